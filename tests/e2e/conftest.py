@@ -1,0 +1,34 @@
+"""Every test here runs on one shared lab, which is reset after each."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+from tests.lab import Lab, NodeSpec, unsupported_reason
+
+NODES = (NodeSpec("gpu-1"), NodeSpec("gpu-2", kubelet_root="/var/lib/elsewhere/k8s"), NodeSpec("gpu-3"))
+
+
+@pytest.hookimpl(tryfirst=True)  # Before `-m` selects by the mark.
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    reason = unsupported_reason()
+    for item in items:
+        if item.path.is_relative_to(Path(__file__).parent):
+            item.add_marker(pytest.mark.lab)
+            if reason:
+                item.add_marker(pytest.mark.skip(reason=reason))
+
+
+@pytest.fixture(scope="session")
+def cluster() -> Iterator[Lab]:
+    with Lab(NODES) as lab:
+        lab.apply_manifests()
+        yield lab
+
+
+@pytest.fixture
+def lab(cluster: Lab) -> Iterator[Lab]:
+    """Three Ready nodes with no GPU, driver, GPU label or pod."""
+    yield cluster
+    cluster.reset()

@@ -1,0 +1,52 @@
+"""Fetch the lab's tools, or open a shell on a lab with simulated GPUs and sample workloads."""
+
+import argparse
+import os
+import signal
+import sys
+
+from tests.lab import PROBE_IMAGE, Lab, LabError, images, pip_index, samples, tools, unsupported_reason
+
+
+def fetch() -> int:
+    """Afterwards, a lab with the probe image starts without a network."""
+    fetched = tools.fetch()
+    images.workload(fetched)
+    images.stock(fetched)
+    pip_index.probe_wheels(fetched)
+    return 0
+
+
+def shell(command: list[str]) -> int:
+    print("lab: starting the cluster", file=sys.stderr)
+    with Lab(samples.nodes()) as lab:
+        lab.apply_manifests()
+        samples.populate(lab)
+        if not command:
+            print("lab: ready. Try `kubectl gpu-top`. Leaving this shell removes the cluster.", file=sys.stderr)
+            command = [os.environ.get("SHELL", "sh")]
+        # Ctrl-C is meant for the command. An ignored signal, unlike a handled one, would stay ignored there too.
+        signal.signal(signal.SIGINT, lambda *_: None)
+        status = lab.popen(*command, env={"GPU_TOP_IMAGE": PROBE_IMAGE}, stdin=None, stdout=None, stderr=None).wait()
+    return status if status >= 0 else 128 - status
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m tests.lab", description=__doc__)
+    actions = parser.add_subparsers(dest="action", required=True)
+    actions.add_parser("fetch", help="put the tools and base images into the cache")
+    actions.add_parser("shell", help="run a shell, or COMMAND, on a sample cluster").add_argument(
+        "command", metavar="COMMAND", nargs=argparse.REMAINDER
+    )
+    arguments = parser.parse_args()
+    try:
+        if reason := unsupported_reason():
+            raise LabError(reason)
+        return fetch() if arguments.action == "fetch" else shell(arguments.command)
+    except LabError as error:
+        print(f"lab: {error}", file=sys.stderr)
+        return 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,57 @@
+"""Builds the project's Dockerfile with buildah, inside the lab, from the lab's stock image and package index."""
+
+import json
+from pathlib import Path
+
+from tests.lab import cache, images, namespaces, network, pip_index
+from tests.lab.errors import output_of
+from tests.lab.tools import Tools
+
+TAGS = {None: images.PROBE_IMAGE, "cli": images.CLI_IMAGE}
+SOURCES = {
+    None: ("Dockerfile", ".dockerignore", "setup.cfg", "gpu_probe"),
+    "cli": ("Dockerfile", ".dockerignore", "setup.cfg", "gpu_probe", "pyproject.toml", "README.md", "plugin"),
+}
+
+
+def build(tools: Tools, inside: namespaces.Entrance, index: pip_index.PipIndex, target: str | None) -> Path:
+    """Returns the image's archive, which is built only when its sources have changed."""
+    base = images.stock(tools)
+    base_key = cache.digest(images.stock_key(tools), Path(__file__))
+    # vfs copies the whole image at every step, but it is the only driver that works on top of overlayfs.
+    driver = "vfs" if "overlay" in output_of("stat", "--file-system", "--format=%T", cache.root()) else "overlay"
+
+    def buildah(store: Path, *args: object) -> None:
+        options = [f"--root={store}/layers", f"--runroot={store}/run", f"--storage-driver={driver}"]
+        options += [f"--registries-conf={store}/registries.conf"]
+        policy = [] if args[0] == "rmi" else [f"--signature-policy={store}/policy.json"]
+        inside.run("buildah", *options, args[0], *policy, *args[1:], timeout=600, check=True)
+
+    def create_store(store: Path) -> None:
+        (store / "policy.json").write_text(json.dumps({"default": [{"type": "insecureAcceptAnything"}]}))
+        (store / "registries.conf").write_text('unqualified-search-registries = ["docker.io"]\n')
+        buildah(store, "pull", f"docker-archive:{base}")
+
+    def make(directory: Path) -> None:
+        index.add_probe_wheels()
+        if target == "cli":
+            index.add_client_wheels()
+        # The store outlives the lab, so that a change to the sources reuses the layer with the libraries.
+        store = cache.entry("buildah", create_store, base_key)
+        buildah(
+            store,
+            "bud",
+            "--layers",
+            "--pull-never",
+            "--isolation=chroot",
+            f"--build-arg=PIP_INDEX_URL={pip_index.URL}",
+            f"--build-arg=PIP_TRUSTED_HOST={network.LAB_ADDRESS}",
+            f"--tag={TAGS[target]}",
+            *([f"--target={target}"] if target else []),
+            cache.PROJECT,
+        )
+        buildah(store, "push", TAGS[target], f"docker-archive:{directory}/image.tar:{TAGS[target]}")
+        buildah(store, "rmi", "--prune")
+
+    key = cache.digest(base_key, *(cache.PROJECT / name for name in SOURCES[target]))
+    return cache.entry(f"image-{target or 'probe'}", make, key) / "image.tar"

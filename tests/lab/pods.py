@@ -1,0 +1,48 @@
+"""Workload pods. The simulated driver takes any process with SIM_USE in its environment for a GPU process."""
+
+from collections.abc import Mapping, Sequence
+
+from tests.lab.images import WORKLOAD_IMAGE
+
+
+def pod_manifest(
+    name: str,
+    *,
+    namespace: str = "default",
+    node: str | None = None,
+    resources: Mapping[str, int | str] | None = None,
+    env: Mapping[str, str] | None = None,
+    labels: Mapping[str, str] | None = None,
+    annotations: Mapping[str, str] | None = None,
+    process: str | Sequence[str] = "python3",
+) -> dict:
+    """A pod whose container `main` is one idle process, shown under `process`: a name, or a whole command line.
+
+    It is pinned by a selector rather than bound, so the real scheduler accounts for it. By default it requests nothing.
+    """
+    container = {
+        "name": "main",
+        "image": WORKLOAD_IMAGE,
+        "command": ["sh", "-c", 'exec -a "$0" /bin/hold "$@"', *([process] if isinstance(process, str) else process)],
+        "env": [{"name": key, "value": value} for key, value in (env or {}).items()],
+        "resources": {"limits": {key: str(value) for key, value in (resources or {}).items()}},
+    }
+    by_name = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
+    pinning = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [by_name]}}}
+    spec = {"containers": [container], "terminationGracePeriodSeconds": 0, "automountServiceAccountToken": False}
+    if node and len(node) <= 63:
+        spec["nodeSelector"] = {"kubernetes.io/hostname": node}
+    elif node:  # Too long for a label's value.
+        spec["affinity"] = pinning
+    metadata = {
+        "name": name,
+        "namespace": namespace,
+        "labels": dict(labels or {}),
+        "annotations": dict(annotations or {}),
+    }
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+
+
+def is_running(pod: dict) -> bool:
+    states = [status["state"] for status in pod["status"].get("containerStatuses", [])]
+    return bool(states) and all("running" in state for state in states)
