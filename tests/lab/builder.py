@@ -24,12 +24,15 @@ def build(tools: Tools, inside: namespaces.Entrance, index: pip_index.PipIndex, 
     def buildah(store: Path, *args: object) -> None:
         options = [f"--root={store}/layers", f"--runroot={store}/run", f"--storage-driver={driver}"]
         options += [f"--registries-conf={store}/registries.conf"]
+        settings = {"CONTAINERS_CONF": f"{store}/containers.conf"}
         policy = [] if args[0] == "rmi" else [f"--signature-policy={store}/policy.json"]
-        inside.run("buildah", *options, args[0], *policy, *args[1:], timeout=600, check=True)
+        inside.run("buildah", *options, args[0], *policy, *args[1:], env=settings, timeout=600, check=True)
 
     def create_store(store: Path) -> None:
         (store / "policy.json").write_text(json.dumps({"default": [{"type": "insecureAcceptAnything"}]}))
-        (store / "registries.conf").write_text('unqualified-search-registries = ["docker.io"]\n')
+        (store / "registries.conf").touch()
+        # By default buildah would create /etc/cni on the machine.
+        (store / "containers.conf").write_text(f'[network]\nnetwork_config_dir = "{store}/networks"\n')
         buildah(store, "pull", f"docker-archive:{base}")
 
     def make(directory: Path) -> None:
@@ -44,6 +47,7 @@ def build(tools: Tools, inside: namespaces.Entrance, index: pip_index.PipIndex, 
             "--layers",
             "--pull-never",
             "--isolation=chroot",
+            f"--build-arg=BASE_IMAGE={images.STOCK_IMAGE}",
             f"--build-arg=PIP_INDEX_URL={pip_index.URL}",
             f"--build-arg=PIP_TRUSTED_HOST={network.LAB_ADDRESS}",
             f"--tag={TAGS[target]}",

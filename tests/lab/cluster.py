@@ -13,7 +13,7 @@ from tests.lab import builder, cache, images, keeper, namespaces, network, pip_i
 from tests.lab.control_plane import API_URL, ControlPlane
 from tests.lab.errors import LabError
 from tests.lab.node import Node
-from tests.lab.node_config import NodeSpec
+from tests.lab.node_config import PRIVATE_DIRECTORIES, NodeSpec
 
 
 class Lab:
@@ -45,6 +45,9 @@ class Lab:
     def __enter__(self) -> "Lab":
         if reason := tools.unsupported_reason():
             raise LabError(reason)
+        for needed in (cache.PROJECT, cache.root(), Path(sys.prefix)):
+            if any(needed.is_relative_to(private) for private in PRIVATE_DIRECTORIES):
+                raise LabError(f"move {needed}: nodes cannot see below {', '.join(PRIVATE_DIRECTORIES)}")
         self.tools = tools.fetch(self._kubernetes)
         with contextlib.ExitStack() as stack:
             locks = [stack.enter_context(cache.lock("cluster")).fileno()] if self._exclusive else []
@@ -180,6 +183,8 @@ class Lab:
     def _start(self, stack: contextlib.ExitStack) -> None:
         self._inside = namespaces.Entrance(self._grounds.pid, ["net", "mount", "pid"], self.tools.environment)
         stack.callback(self._inside.stop_all)
+        # buildah keeps state in /var/lib whatever its settings, and that must not be the machine's.
+        self._inside.run("mount", "-t", "tmpfs", "tmpfs", "/var/lib", check=True)
         self._inside.run_all([*self.tools.linker_commands(self._grounds.home), *network.bridge_commands()])
         with self.network():
             self._index = stack.enter_context(pip_index.PipIndex(self.tools))
