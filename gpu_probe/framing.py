@@ -1,0 +1,105 @@
+"""Carries JSON documents through a container's log.
+
+A log mixes stdout with stderr, and can be cut anywhere. So a document travels as short numbered lines, each written in
+one piece, and a last line gives their number and checksum:
+
+    GPU-TOP/1 data 0 15 {"final":true}
+    GPU-TOP/1 end 1 3a0f5c21
+"""
+
+import dataclasses
+import json
+import re
+import zlib
+from collections import deque
+from collections.abc import Iterator
+from typing import Any
+
+VERSION = 1
+# Writes under PIPE_BUF (4096) are atomic, so another writer's text can't land inside a line.
+CHUNK_BYTES = 2000
+# The kubelet rotates a log at 10 MiB, and serves only the newest file.
+MAX_DOCUMENT_BYTES = 8 * 1024 * 1024
+
+_MAX_LINE_BYTES = 64 * 1024
+_FRAME = re.compile(rb"GPU-TOP/(\d{1,6}) (?:data (\d{1,9}) (\d{1,9}) |end (\d{1,9}) ([0-9a-f]{8}))?")
+
+
+class FrameError(Exception):
+    """The log can't be trusted."""
+
+
+class VersionError(FrameError):
+    def __init__(self, version: int) -> None:
+        super().__init__(f"the probe writes report format {version}, and this client reads format {VERSION}")
+
+
+def encode(record: Any) -> Iterator[bytes]:
+    """The lines that carry a `wire` record."""
+    document = json.dumps(record, default=_known_fields, separators=(",", ":"), allow_nan=False).encode()
+    chunks = [document[start : start + CHUNK_BYTES] for start in range(0, len(document), CHUNK_BYTES)]
+    for number, chunk in enumerate(chunks):
+        yield b"GPU-TOP/%d data %d %d %s\n" % (VERSION, number, len(chunk), chunk)
+    yield b"GPU-TOP/%d end %d %08x\n" % (VERSION, len(chunks), zlib.crc32(document))
+
+
+def _known_fields(record: Any) -> dict[str, Any]:
+    values = ((field, getattr(record, field.name)) for field in dataclasses.fields(record))
+    return {field.name: value for field, value in values if value is not field.default}
+
+
+class Decoder:
+    """Takes a log in pieces of any size, and gives back the documents in it."""
+
+    def __init__(self) -> None:
+        self._pending = b""
+        self._chunks: list[bytes] = []
+        self._size = 0
+        self._stray: deque[bytes] = deque(maxlen=3)
+
+    @property
+    def inside_document(self) -> bool:
+        """At the end of a log, this means that it was cut."""
+        return bool(self._chunks) or b"GPU-TOP/" in self._pending
+
+    @property
+    def stray_text(self) -> str:
+        """The last lines that were no frames: they usually say why a probe died."""
+        lines = [*self._stray, self._pending[:300]]
+        return " ".join(line.decode(errors="replace").strip() for line in lines).strip()
+
+    def feed(self, data: bytes) -> Iterator[bytes]:
+        *lines, rest = (self._pending + data).split(b"\n")
+        self._pending = rest[-_MAX_LINE_BYTES:]
+        for line in lines:
+            if (document := self._take(line)) is not None:
+                yield document
+
+    def _take(self, line: bytes) -> bytes | None:
+        frame = _FRAME.search(line)
+        if frame and int(frame[1]) != VERSION:
+            raise VersionError(int(frame[1]))
+        if frame and frame[2]:
+            self._add(int(frame[2]), int(frame[3]), line[frame.end() :])
+        elif frame and frame[4]:
+            return self._finish(int(frame[4]), int(frame[5], 16))
+        elif line.strip():
+            self._stray.append(line[:300])
+        return None
+
+    def _add(self, number: int, length: int, rest: bytes) -> None:
+        if number != len(self._chunks) or not 0 < length <= len(rest):
+            raise FrameError("part of the report is missing from the log")
+        self._size += length
+        if self._size > MAX_DOCUMENT_BYTES:
+            raise FrameError(f"the report is larger than {MAX_DOCUMENT_BYTES >> 20} MiB")
+        self._chunks.append(rest[:length])
+
+    def _finish(self, count: int, checksum: int) -> bytes:
+        chunks, self._chunks, self._size = self._chunks, [], 0
+        document = b"".join(chunks)
+        if count != len(chunks):
+            raise FrameError("part of the report is missing from the log")
+        if checksum != zlib.crc32(document):
+            raise FrameError("the report's checksum is wrong")
+        return document

@@ -1,0 +1,50 @@
+"""How busy a card is: now on the first sample, and since the previous sample on every later one.
+
+The driver keeps about 12 seconds of its own samples, so bursts between two of ours are not missed. The clock behind
+their timestamps differs between drivers, so they are only ever compared with each other.
+"""
+
+from typing import Any
+
+import pynvml
+
+from gpu_probe import wire
+from gpu_probe.gpus.nvidia import calls
+
+_SECOND = 1_000_000
+
+
+class Activity:
+    def __init__(self) -> None:
+        self._newest: dict[int, int] = {}
+
+    def read(self, handle: Any, reading: wire.Reading) -> int:
+        """Fill in the reading. Returns the driver's timestamp from which processes' utilisation should count."""
+        previous = self._newest.get(pynvml.NVML_GPU_UTILIZATION_SAMPLES)
+        if history := self._history(handle, pynvml.NVML_GPU_UTILIZATION_SAMPLES):
+            reading.utilization_percent = _mean(history)
+            reading.peak_utilization_percent = max(history)
+        elif rates := calls.query(pynvml.nvmlDeviceGetUtilizationRates, handle):
+            reading.utilization_percent = rates.gpu if rates.gpu <= 100 else None
+        reading.encoder_percent = self._video(handle, pynvml.NVML_ENC_UTILIZATION_SAMPLES, "Encoder")
+        reading.decoder_percent = self._video(handle, pynvml.NVML_DEC_UTILIZATION_SAMPLES, "Decoder")
+        return previous or max(0, self._newest.get(pynvml.NVML_GPU_UTILIZATION_SAMPLES, 0) - _SECOND)
+
+    def _video(self, handle: Any, kind: int, engine: str) -> float | None:
+        if history := self._history(handle, kind):
+            return _mean(history)
+        now = calls.query(getattr(pynvml, f"nvmlDeviceGet{engine}Utilization"), handle)
+        return now[0] if now and now[0] <= 100 else None
+
+    def _history(self, handle: Any, kind: int) -> list[int]:
+        """The driver's samples since the previous call. The first call only notes the time."""
+        since = self._newest.get(kind)
+        _, samples = calls.query(pynvml.nvmlDeviceGetSamples, handle, kind, since or 0) or (None, [])
+        samples = [each for each in samples if each.timeStamp > (since or 0) and each.sampleValue.uiVal <= 100]
+        if samples:
+            self._newest[kind] = max(each.timeStamp for each in samples)
+        return [] if since is None else [each.sampleValue.uiVal for each in samples]
+
+
+def _mean(values: list[int]) -> float:
+    return round(sum(values) / len(values), 2)

@@ -1,0 +1,86 @@
+"""Reads one card, in steps, and reports after each step."""
+
+import re
+from typing import Any
+
+import pynvml
+
+from gpu_probe import source, wire
+from gpu_probe.gpus.nvidia import activity, calls, memory, processes
+
+_UNFINISHED = "the driver stopped answering"
+
+
+class Card:
+    def __init__(self, index: int, driver_version: str | None) -> None:
+        self._index = index
+        self._activity = activity.Activity()
+        self.device = wire.Device(f"nvidia-{index}", "nvidia", index, driver="nvidia", driver_version=driver_version)
+
+    def announce(self, emit: source.Emit) -> None:
+        """Report the card as unread, which stands if the driver hangs or crashes from here on."""
+        self.device.error = _UNFINISHED
+        self.publish(emit)
+
+    def publish(self, emit: source.Emit, reading: wire.Reading | None = None) -> None:
+        emit(("device", self._index), self.device)
+        if reading:
+            emit(("reading", self._index), reading)
+
+    def read(self, emit: source.Emit) -> None:
+        try:
+            self._read(emit)
+            self.device.lost, self.device.error = False, None
+        except calls.GpuLostError as error:
+            self.device.lost, self.device.error = True, str(error)
+            emit(("reading", self._index), None)
+        except Exception as error:
+            self.device.error = f"{type(error).__name__}: {error}"
+        self.publish(emit)
+
+    def _read(self, emit: source.Emit) -> None:
+        handle, code = calls.attempt(pynvml.nvmlDeviceGetHandleByIndex, self._index)
+        if code in (pynvml.NVML_ERROR_NO_PERMISSION, pynvml.NVML_ERROR_OPERATING_SYSTEM):
+            raise PermissionError(calls.describe(code))
+        if code is not None:
+            raise calls.GpuLostError(calls.describe(code))
+        if self.device.model is None:
+            self._identify(handle)
+            self.publish(emit)
+
+        reading = wire.Reading(self.device.id)
+        memory.read(handle, self.device, reading)
+        since = self._activity.read(handle, reading)
+        self.publish(emit, reading)
+
+        listed = processes.running(handle)
+        reading.processes = None if listed is None else processes.merge(listed)
+        processes.add_utilization(handle, reading.processes or [], since)
+        self.publish(emit, reading)
+
+        reading.temperature_celsius = _temperature(handle)
+        reading.power_watts = _watts(calls.query(pynvml.nvmlDeviceGetPowerUsage, handle))
+        self.device.power_limit_watts = _watts(calls.query(pynvml.nvmlDeviceGetEnforcedPowerLimit, handle))
+        self.publish(emit, reading)
+
+    def _identify(self, handle: Any) -> None:
+        device = self.device
+        device.uuid = calls.text("nvmlDeviceGetUUID", handle)
+        device.id = device.uuid or device.id
+        device.minor = calls.query(pynvml.nvmlDeviceGetMinorNumber, handle)
+        if pci := calls.query(pynvml.nvmlDeviceGetPciInfo, handle):
+            device.pci_address = re.sub(r"^0+(?=[0-9a-f]{4}:)", "", pci.busId.lower())
+        device.model = calls.text("nvmlDeviceGetName", handle)
+        device.serial = calls.text("nvmlDeviceGetSerial", handle)
+        device.vbios = calls.text("nvmlDeviceGetVbiosVersion", handle)
+
+
+def _temperature(handle: Any) -> float | None:
+    celsius: float | None = calls.query(pynvml.nvmlDeviceGetTemperature, handle, pynvml.NVML_TEMPERATURE_GPU)
+    if celsius is None:  # API 13 deprecates the first call for this one
+        celsius = calls.query(pynvml.nvmlDeviceGetTemperatureV, handle, pynvml.NVML_TEMPERATURE_GPU)
+    return celsius
+
+
+def _watts(milliwatts: int | None) -> float | None:
+    return None if milliwatts is None else milliwatts / 1000

@@ -1,0 +1,62 @@
+"""Reads all cards side by side, so that one that hangs or is slow to wake doesn't hold up the rest."""
+
+import dataclasses
+import threading
+import time
+
+import pynvml
+
+from gpu_probe import host, options, source
+from gpu_probe.gpus.nvidia import calls, card, library, procfs
+
+# Give up on a card a little before the main process gives up on this source, so that it can say which card it was.
+_SHARE_OF_TIMEOUT = 0.9
+
+
+class Collector:
+    def __init__(self, node: host.Host, chosen: options.Options) -> None:
+        self._node = node
+        self._options = chosen
+        self._cards: list[card.Card] | None = None
+        self._threads: dict[card.Card, threading.Thread] = {}
+
+    def collect(self, emit: source.Emit, request: None) -> None:
+        deadline = time.monotonic() + self._options.timeout * _SHARE_OF_TIMEOUT
+        if self._cards is None:
+            self._cards = self._open(emit)
+        stuck = [each for each, thread in self._threads.items() if thread.is_alive()]
+        for each in self._cards:
+            each.announce(emit)
+        fresh = {c: threading.Thread(target=c.read, args=(emit,), daemon=True) for c in self._cards if c not in stuck}
+        self._threads.update(fresh)
+        for thread in fresh.values():
+            thread.start()
+        for thread in fresh.values():
+            thread.join(max(0.0, deadline - time.monotonic()))
+        if silent := [str(each.device.index) for each, thread in self._threads.items() if thread.is_alive()]:
+            raise source.SourceTimeoutError(f"the driver hangs on GPU {', '.join(silent)}")
+        self._name_lost_card(emit, self._cards)
+
+    def _open(self, emit: source.Emit) -> list[card.Card]:
+        try:
+            library.start(self._node, self._options.driver_root)
+            count, code = calls.attempt(pynvml.nvmlDeviceGetCount)
+            if code is not None:
+                raise source.SourceError(f"can't count the GPUs: {calls.describe(code)}")
+        except (source.SourceError, calls.GpuLostError):
+            for device in procfs.cards(self._node):
+                emit(("device", device.id), dataclasses.replace(device, error="NVML is unavailable"))
+            raise
+        version = calls.text("nvmlSystemGetDriverVersion")
+        return [card.Card(index, version) for index in range(count)]
+
+    def _name_lost_card(self, emit: source.Emit, cards: list[card.Card]) -> None:
+        """NVML won't say which card it lost. If there is just one, it is the one that only the kernel lists."""
+        nameless = [each for each in cards if each.device.uuid is None and each.device.lost]
+        if len(nameless) == 1:
+            named = {each.device.pci_address for each in cards}
+            others = [device for device in procfs.cards(self._node) if device.pci_address not in named]
+            if len(others) == 1:
+                lost = nameless[0].device
+                nameless[0].device = dataclasses.replace(others[0], index=lost.index, lost=True, error=lost.error)
+                nameless[0].publish(emit)

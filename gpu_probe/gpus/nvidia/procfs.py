@@ -1,0 +1,31 @@
+"""What the kernel module says of itself under /proc, for when NVML can't."""
+
+import re
+
+from gpu_probe import host, wire
+
+
+def module_version(node: host.Host) -> str | None:
+    match = re.search(r"\s(\d{3,}\.\d+(?:\.\d+)?)\s", host.read_text(node.path("/proc/driver/nvidia/version")) or "")
+    return match[1] if match else None
+
+
+def cards(node: host.Host) -> list[wire.Device]:
+    found = []
+    for directory in host.list_directory(node.path("/proc/driver/nvidia/gpus")):
+        lines = (line.partition(":") for line in (host.read_text(directory / "information") or "").splitlines())
+        fields = {key: value.strip() for key, _, value in lines if "?" not in value}  # a dead card's UUID is GPU-????
+        minor = fields.get("Device Minor", "")
+        found.append(
+            wire.Device(
+                id=fields.get("GPU UUID") or directory.name,
+                vendor="nvidia",
+                uuid=fields.get("GPU UUID"),
+                model=fields.get("Model"),
+                pci_address=directory.name,
+                minor=int(minor) if minor.isdecimal() else None,
+                driver="nvidia",
+                driver_version=module_version(node),
+            )
+        )
+    return found

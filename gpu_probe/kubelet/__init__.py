@@ -1,0 +1,1 @@
+"""The source of grants: the kubelet's pod-resources socket."""

@@ -1,0 +1,61 @@
+"""The probe's life: sample on a schedule, print reports, end."""
+
+import math
+import os
+import resource
+import signal
+import sys
+import time
+from collections.abc import Iterator, Sequence
+
+from gpu_probe import framing, options, sampler, window, wire
+
+# Bounds a log and a snapshot, however long the window is.
+MAX_REPORTS = 30
+# NVML maps 52 bytes for every descriptor allowed, and runtimes allow 2^30.
+# https://github.com/NVIDIA/nvidia-container-toolkit/issues/1053
+_MAX_OPEN_FILES = 4096
+
+
+def main(arguments: Sequence[str]) -> int:
+    chosen = options.parse(arguments)
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if not 0 <= soft <= _MAX_OPEN_FILES:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (_MAX_OPEN_FILES, hard))
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    node = sampler.Sampler(chosen)
+    try:
+        reports = _samples(node, chosen)
+        if not chosen.stream:
+            reports = window.thin(reports, every=math.ceil(chosen.duration / chosen.interval / MAX_REPORTS))
+        for report in reports:
+            write(report)
+    except (BrokenPipeError, KeyboardInterrupt):
+        return 1
+    finally:
+        node.stop()
+    return 0
+
+
+def write(report: wire.Report) -> None:
+    for line in framing.encode(report):
+        os.write(1, line)
+
+
+def _samples(node: sampler.Sampler, chosen: options.Options) -> Iterator[wire.Report]:
+    report = node.sample()
+    previous = time.monotonic()
+    end = previous + chosen.duration  # counted from here, since the first sample includes starting the driver
+    due = previous
+    while due < end:
+        report.final = False
+        yield report
+        due = max(due + chosen.interval, time.monotonic())
+        if end - due < chosen.interval / 2:  # a short last step would be all noise
+            due = end
+        time.sleep(max(0.0, due - time.monotonic()))
+        started = time.monotonic()
+        report = node.sample()
+        report.sample.span_seconds = round(started - previous, 3)
+        previous = started
+    yield report

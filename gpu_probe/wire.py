@@ -1,0 +1,174 @@
+"""The schema of what a probe reports.
+
+Unknown is `None`, never zero. Snapshots store these records, so within one `framing.VERSION` fields may be added, with
+a default, but never removed or given another meaning.
+"""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(slots=True)
+class Source:
+    """How reading one source went. `absent` means that the node has no such thing, which need not be a fault."""
+
+    name: str
+    status: str  # ok, absent, failed or timeout
+    detail: str | None = None
+
+
+@dataclass(slots=True)
+class Health:
+    ecc_uncorrected: int | None = None  # since the driver was loaded
+    ecc_corrected: int | None = None
+    remap_pending: bool | None = None
+    remap_failed: bool | None = None
+    retirement_pending: bool | None = None
+    throttle_reasons: list[str] | None = None
+    recovery_action: str | None = None  # the driver's own verdict; "none" when it asks for nothing
+
+
+@dataclass(slots=True)
+class Device:
+    """A card, or a slice of one: a MIG device, an AMD partition or a mediated vGPU."""
+
+    id: str  # unique on the node: the UUID where there is one
+    vendor: str
+    index: int | None = None
+    uuid: str | None = None
+    parent_id: str | None = None
+    model: str | None = None
+    serial: str | None = None
+    vbios: str | None = None
+    pci_address: str | None = None  # as sysfs spells it: 0000:8f:00.0
+    minor: int | None = None  # the N of /dev/nvidiaN, which is not the index
+    aliases: list[str] = field(default_factory=list)  # the kernel's other names: card0, amdgpu_xcp_3, an IOMMU group
+    driver: str | None = None
+    driver_version: str | None = None
+    memory_total_bytes: int | None = None
+    power_limit_watts: float | None = None
+    partitioned: bool = False  # work runs on its slices, not on the card
+    profile: str | None = None
+    fraction: float | None = None  # a slice's part of the card's compute
+    gpu_instance: int | None = None
+    compute_instance: int | None = None
+    health: Health | None = None
+    lost: bool = False
+    error: str | None = None  # why it could not be read, or not to the end
+
+
+@dataclass(slots=True)
+class Process:
+    """One process on one device."""
+
+    pid: int
+    memory_used_bytes: int | None = None
+    utilization_percent: float | None = None
+    video_percent: float | None = None
+    mps_client: bool = False
+    name: str | None = None  # None: /proc has no such process, so nothing below is known either
+    cmdline: str | None = None
+    age_seconds: float | None = None
+    pod_uid: str | None = None
+    container_id: str | None = None
+    namespace: str | None = None  # the pod's, from the name of its log directory: known even where the API isn't
+    pod: str | None = None
+
+
+@dataclass(slots=True)
+class Reading:
+    """One device's figures. After a run's first sample, activity is the mean since the sample before."""
+
+    device_id: str
+    utilization_percent: float | None = None
+    peak_utilization_percent: float | None = None  # where the driver keeps finer samples than the mean
+    encoder_percent: float | None = None
+    decoder_percent: float | None = None
+    sm_percent: float | None = None
+    tensor_percent: float | None = None
+    memory_used_bytes: int | None = None
+    memory_includes_reserved: bool = False  # an old driver can't tell its own reservation from allocations
+    temperature_celsius: float | None = None
+    power_watts: float | None = None
+    processes: list[Process] | None = None
+
+
+@dataclass(slots=True)
+class DeviceIds:
+    """A device plugin's IDs of one resource.
+
+    `ids` maps an ID to the number of IDs that it stands for. That is 1 unless the list was long: then one ID stands for
+    all that differ from it only in a trailing counter, and `count` may exceed the sum.
+    """
+
+    resource: str
+    count: int
+    ids: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class ClaimedDevice:
+    """A device given through Dynamic Resource Allocation. Kubelets before 1.31 name only the claim."""
+
+    claim: str
+    driver: str | None = None
+    pool: str | None = None
+    device: str | None = None
+
+
+@dataclass(slots=True)
+class Holding:
+    """What the kubelet gave one container. It reports no pod UID."""
+
+    namespace: str
+    pod: str
+    container: str
+    devices: list[DeviceIds] = field(default_factory=list)
+    claims: list[ClaimedDevice] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Sample:
+    """The node at one moment, or over several moments between which no grant changed."""
+
+    taken_at: float  # seconds since the epoch, by the node's clock
+    span_seconds: float = 0.0  # the time before `taken_at` that the readings cover
+    readings: list[Reading] = field(default_factory=list)
+    holdings: list[Holding] | None = None
+
+
+@dataclass(slots=True)
+class PciDevice:
+    """A GPU as the bus lists it, whichever driver has it."""
+
+    address: str
+    vendor: str
+    device_id: str
+    driver: str | None = None
+    slot: str | None = None
+
+
+@dataclass(slots=True)
+class Xid:
+    """Every kernel-log line with one NVIDIA error code on one card."""
+
+    pci_address: str
+    code: int
+    count: int = 1
+    age_seconds: float | None = None  # of the latest
+    text: str = ""
+    uuid: str | None = None
+
+
+@dataclass(slots=True)
+class Report:
+    """One framed document. A run prints one or more, each whole in itself, and the last has `final` set."""
+
+    probe_version: str
+    sample: Sample
+    final: bool = True
+    skipped: Sample | None = None  # the samples since the previous report, folded into one
+    sources: list[Source] = field(default_factory=list)
+    devices: list[Device] = field(default_factory=list)
+    allocatable: list[DeviceIds] | None = None
+    pci: list[PciDevice] = field(default_factory=list)
+    xids: list[Xid] = field(default_factory=list)

@@ -1,0 +1,107 @@
+"""Runs a source in a process of its own.
+
+Any driver call can block in the kernel or crash, and none takes a timeout. The main process therefore never makes one:
+it takes what has arrived by the deadline, and waits for no child.
+"""
+
+import contextlib
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Hashable, Sequence
+from multiprocessing import connection
+from typing import Any, NoReturn
+
+from gpu_probe import source, wire
+
+
+class Worker:
+    def __init__(self, name: str, make_collector: Callable[[], source.Collector]) -> None:
+        self.status = wire.Source(name, "timeout")
+        self.facts: dict[Hashable, Any] = {}
+        self.busy = False
+        self._make_collector = make_collector
+        self._start()
+
+    def _start(self) -> None:
+        self.pipe, child_pipe = connection.Pipe()
+        self._pid: int | None = os.fork()
+        if self._pid == 0:
+            self.pipe.close()
+            _serve(self.status.name, self._make_collector, child_pipe)
+        child_pipe.close()
+
+    def ask(self, request: Any) -> bool:
+        """Start a sample, unless the source is still stuck in the previous one."""
+        while self.busy and self.pipe.poll():
+            self.receive()
+        if self.busy:
+            self.facts = {key: fact for key, fact in self.facts.items() if not isinstance(fact, wire.Reading)}
+            return False
+        if self._pid is None:
+            self._start()
+        self.facts, self.busy = {}, True
+        with contextlib.suppress(OSError):  # a dead child shows as the end of the pipe
+            self.pipe.send(request)
+        return True
+
+    def receive(self) -> None:
+        try:
+            key, fact = self.pipe.recv()
+        except (EOFError, OSError):
+            key, fact = None, wire.Source(self.status.name, "failed", self._reap())
+        if isinstance(fact, wire.Source):
+            self.status, self.busy = fact, False
+        else:
+            self.facts[key] = fact
+
+    def _reap(self) -> str:
+        assert self._pid is not None
+        code = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
+        self._pid = None
+        self.pipe.close()
+        return f"crashed with {signal.Signals(-code).name}" if code < 0 else f"ended with status {code}"
+
+    def stop(self) -> None:
+        if self._pid is not None:
+            os.kill(self._pid, signal.SIGKILL)
+
+
+def sample(workers: Sequence[Worker], timeout_seconds: float, request: Any = None) -> None:
+    """Leave each worker with the facts and status of one new sample, within the time given."""
+    deadline = time.monotonic() + timeout_seconds
+    waiting = [worker for worker in workers if worker.ask(request)]
+    while waiting and (remaining := deadline - time.monotonic()) > 0:
+        ready = connection.wait([worker.pipe for worker in waiting], remaining)
+        for worker in waiting:
+            if worker.pipe in ready:
+                worker.receive()
+        waiting = [worker for worker in waiting if worker.busy]
+    for worker in waiting:
+        worker.status = wire.Source(worker.status.name, "timeout", f"no answer within {timeout_seconds:g}s")
+
+
+def _serve(name: str, make_collector: Callable[[], source.Collector], pipe: "connection.Connection[Any, Any]") -> NoReturn:
+    lock = threading.Lock()
+
+    def emit(key: Hashable, fact: Any) -> None:
+        with lock:
+            pipe.send((key, fact))
+
+    try:
+        os.dup2(2, 1)  # a library's chatter stays out of the report, and a stuck child doesn't hold stdout open
+        collector = None
+        while True:
+            request = pipe.recv()
+            status = wire.Source(name, "ok")
+            try:
+                collector = collector or make_collector()
+                collector.collect(emit, request)
+            except source.SourceError as error:
+                status = wire.Source(name, error.status, str(error))
+            except Exception as error:
+                status = wire.Source(name, "failed", f"{type(error).__name__}: {error}")
+            emit(None, status)
+    finally:
+        os._exit(0)
