@@ -20,14 +20,14 @@ _PIP = "install --require-hashes --only-binary=:all: --no-deps --no-compile --no
 _PIP_LIMITS = "--timeout=4 --retries=1 --disable-pip-version-check --root-user-action=ignore"
 
 
-def main(arguments: Sequence[str]) -> int:
+def main(arguments: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(allow_abbrev=False)
     parser.add_argument("--pip-index-url")
     own, rest = parser.parse_known_args(arguments)
     target = Path(tempfile.mkdtemp())
     if problem := _install(target, own.pip_index_url):
         run.write(wire.Report(gpu_probe.__version__, wire.Sample(time.time()), sources=[problem]))
-        return 0
+        return
     search_path = os.pathsep.join([str(Path(gpu_probe.__file__).parent.parent), str(target)])
     os.execve(sys.executable, [sys.executable, "-m", "gpu_probe", *rest], {**os.environ, "PYTHONPATH": search_path})
 
@@ -54,4 +54,4 @@ def _explain(output: str) -> str:
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    main(sys.argv[1:])

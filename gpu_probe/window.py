@@ -43,7 +43,9 @@ def _fold_readings(readings: list[wire.Reading]) -> wire.Reading:
     folded = dataclasses.replace(readings[-1])
     for name in _AVERAGED:
         setattr(folded, name, _mean(getattr(reading, name) for reading in readings))
-    peaks = [value for r in readings for value in (r.peak_utilization_percent, r.utilization_percent) if value is not None]
+    peaks = [
+        value for r in readings for value in (r.peak_utilization_percent, r.utilization_percent) if value is not None
+    ]
     folded.peak_utilization_percent = max(peaks, default=None)
     folded.memory_used_bytes = _most(reading.memory_used_bytes for reading in readings)
     lists = [reading.processes for reading in readings if reading.processes is not None]

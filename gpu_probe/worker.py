@@ -82,7 +82,9 @@ def sample(workers: Sequence[Worker], timeout_seconds: float, request: Any = Non
         worker.status = wire.Source(worker.status.name, "timeout", f"no answer within {timeout_seconds:g}s")
 
 
-def _serve(name: str, make_collector: Callable[[], source.Collector], pipe: "connection.Connection[Any, Any]") -> NoReturn:
+def _serve(
+    name: str, make_collector: Callable[[], source.Collector], pipe: "connection.Connection[Any, Any]"
+) -> NoReturn:
     lock = threading.Lock()
 
     def emit(key: Hashable, fact: Any) -> None:

@@ -23,7 +23,9 @@ class CallError(Exception):
 
 class Client:
     def __init__(self, socket: Path, timeout_seconds: float) -> None:
-        descriptors = descriptor_pb2.FileDescriptorSet.FromString(pkgutil.get_data(__name__, "podresources.binpb") or b"")
+        descriptors = descriptor_pb2.FileDescriptorSet.FromString(
+            pkgutil.get_data(__name__, "podresources.binpb") or b""
+        )
         self._messages = message_factory.GetMessages(descriptors.file)
         self._timeout_seconds = timeout_seconds
         # A socket's path may have 107 bytes at most. Through a descriptor of its directory, it is always short.
@@ -49,7 +51,8 @@ class Client:
         delays = iter(_RETRY_DELAYS_SECONDS)
         while True:
             try:
-                data: bytes = self._channel.unary_unary(method)(b"", timeout=self._timeout_seconds)
+                call: grpc.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(method)
+                data = call(b"", timeout=self._timeout_seconds)
                 return self._messages[f"v1.{reply}"].FromString(data)
             except grpc.RpcError as error:
                 delay = next(delays, None) if error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED else None

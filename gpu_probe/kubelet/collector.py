@@ -41,7 +41,9 @@ class Collector:
                 failures.append(f"{root}/{_SOCKET}: {getattr(error, 'strerror', error)}")
         if failures:
             raise source.SourceError("; ".join(failures))
-        raise source.SourceAbsentError(f"no {_SOCKET} " + (f"under {self._override}" if self._override else "was found"))
+        raise source.SourceAbsentError(
+            f"no {_SOCKET} " + (f"under {self._override}" if self._override else "was found")
+        )
 
 
 def _holdings(pods: Iterable[Any]) -> list[wire.Holding]:

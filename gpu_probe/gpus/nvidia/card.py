@@ -40,7 +40,7 @@ class Card:
 
     def _read(self, emit: source.Emit) -> None:
         handle, code = calls.attempt(pynvml.nvmlDeviceGetHandleByIndex, self._index)
-        if code in (pynvml.NVML_ERROR_NO_PERMISSION, pynvml.NVML_ERROR_OPERATING_SYSTEM):
+        if code and code in (pynvml.NVML_ERROR_NO_PERMISSION, pynvml.NVML_ERROR_OPERATING_SYSTEM):
             raise PermissionError(calls.describe(code))
         if code is not None:
             raise calls.GpuLostError(calls.describe(code))

@@ -99,4 +99,6 @@ def _call(function: Any, handle: Any) -> tuple[bytes, int] | None:
 def _entry(record: tuple[int, ...], mps_client: bool) -> Listed:
     pid, memory, *instance = record
     in_mig = bool(instance) and instance[0] != _NO_INSTANCE
-    return Listed(pid, None if memory == _NO_MEMORY else memory, (instance[0], instance[1]) if in_mig else None, mps_client)
+    return Listed(
+        pid, None if memory == _NO_MEMORY else memory, (instance[0], instance[1]) if in_mig else None, mps_client
+    )

@@ -1,0 +1,3 @@
+from kubectl_gpu_top.cli import main
+
+main.main()

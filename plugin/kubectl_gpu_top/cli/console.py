@@ -1,0 +1,37 @@
+"""Standard output carries data, and standard error all else."""
+
+import os
+import sys
+from typing import TextIO
+
+from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.render import text
+
+COMPLETE, NO_RESULT, USAGE, PARTIAL, FINDINGS = range(5)
+
+
+def wants_colour(stream: TextIO) -> bool:
+    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def data(output: str) -> None:
+    try:
+        sys.stdout.write(output)
+        sys.stdout.flush()
+    except OSError as error:
+        # What is still buffered would fail again when Python exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):  # `| head` has what it wanted
+            raise errors.GpuTopError(f"can't write the output: {error.strerror}", "Free some space.") from error
+
+
+def say(message: str) -> None:
+    print(text.inert(message), file=sys.stderr, flush=True)
+
+
+def warn(problem: errors.Problem, label: str = "warning") -> None:
+    colour = "31" if label == "error" else "33"
+    head = f"\x1b[{colour}m{label}:\x1b[0m" if wants_colour(sys.stderr) else f"{label}:"
+    print(head, text.inert(" ".join(problem.reason.split())), file=sys.stderr, flush=True)
+    if problem.remedy:
+        say("  " + " ".join(problem.remedy.split()))

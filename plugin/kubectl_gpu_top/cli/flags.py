@@ -1,0 +1,161 @@
+"""The flags that several commands share. They mean the same everywhere."""
+
+import dataclasses
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import click
+
+from kubectl_gpu_top.core import probing, quantities, selectors
+
+T = TypeVar("T")
+Values = dict[str, Any]
+
+TABLE_FORMATS = ("table", "wide", "json", "yaml", "csv", "markdown")
+
+
+class Parsed(click.ParamType):  # type: ignore[type-arg]
+    """A value read by a function that raises ValueError."""
+
+    def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
+        self.name = name
+        self._parse = parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value) if isinstance(value, str) else value
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+
+
+def _matching(name: str, pattern: str, what: str) -> Parsed:
+    def parse(value: str) -> str:
+        if not re.fullmatch(pattern, value):
+            raise ValueError(f"{value!r} is not {what}")
+        return value
+
+    return Parsed(name, parse)
+
+
+def duration(least_seconds: float = 0) -> Parsed:
+    def parse(value: str) -> float:
+        if (seconds := quantities.duration_seconds(value)) < least_seconds:
+            raise ValueError(f"{value} is too short; the least is {least_seconds:g}s")
+        return seconds
+
+    return Parsed("DURATION", parse)
+
+
+NAME = _matching("NAME", r"[a-z0-9]([-a-z0-9.]*[a-z0-9])?", "a Kubernetes name: lower-case letters, digits, - and .")
+_NODE_PATH = _matching("PATH", r"/.*", "an absolute path on the node")
+_SELECTOR = Parsed("SELECTOR", selectors.Selector)
+
+
+class Flag(click.Option):
+    """An option that knows its heading in the help."""
+
+    def __init__(self, section: str, names: str, description: str, env: bool = False, **settings: Any) -> None:
+        declarations = names.split()
+        if env:
+            long_name = next(name for name in declarations if name.startswith("--"))
+            settings["envvar"] = "GPU_TOP_" + long_name[2:].upper().replace("-", "_")
+        super().__init__(declarations, help=description, **settings)
+        self.section = section
+
+
+def own(names: str, description: str, **settings: Any) -> Flag:
+    return Flag("Options", names, description, **settings)
+
+
+def build(kind: type[T], values: Values) -> T:
+    """A dataclass whose fields are named after flags."""
+    names = (field.name for field in dataclasses.fields(kind))  # type: ignore[arg-type]
+    return kind(**{name: values[name] for name in names if values.get(name) is not None})
+
+
+def output(formats: Sequence[str] = TABLE_FORMATS) -> list[Flag]:
+    choice = click.Choice(formats, case_sensitive=False)
+    return [
+        Flag("Output", "-o --output", f"One of {', '.join(formats)}.", type=choice, default="table", metavar="FORMAT"),
+        Flag("Output", "--sort-by", "A column's name, such as util, mem-used or pod.", metavar="COLUMN"),
+        Flag("Output", "--no-headers", "Leave out the header line.", is_flag=True),
+    ]
+
+
+NODE_SELECTION = [
+    Flag("Selection", "--node", "Only this node. Can be repeated.", multiple=True, metavar="NAME"),
+    Flag("Selection", "--node-selector", "Only nodes with these labels.", type=_SELECTOR),
+]
+SELECTION = [
+    Flag("Selection", "-n --namespace", "Only pods in this namespace. The default is all.", type=NAME),
+    Flag("Selection", "-A --all-namespaces", "Pods in all namespaces, whatever -n says.", is_flag=True),
+    Flag("Selection", "-l --selector", "Only pods with these labels.", type=_SELECTOR),
+    *NODE_SELECTION,
+]
+EPHEMERAL = Flag("Source", "--ephemeral", "Launch a short-lived probe on each GPU node (the default).", is_flag=True)
+API_ONLY = Flag("Source", "--api-only", "Launch nothing, and show only what the API knows.", is_flag=True)
+FROM = Flag(
+    "Source", "--from from_file", "Read a saved snapshot; - is standard input.", metavar="FILE", type=click.Path()
+)
+LOCAL = Flag("Source", "--local", "Read this machine's GPUs, without a cluster.", is_flag=True)
+DEMO = Flag("Source", "--demo", "Replay sample data, recorded with simulated GPUs.", is_flag=True)
+SAVE = Flag(
+    "Source", "--save", "Also save the snapshot, gzipped if FILE ends in .gz.", metavar="FILE", type=click.Path()
+)
+SOURCE = [EPHEMERAL, API_ONLY, FROM, LOCAL, DEMO, SAVE]
+
+
+def _connection(names: str, description: str, **settings: Any) -> Flag:
+    return Flag("Connection", names, description, env=True, **settings)
+
+
+CONNECTION = [
+    _connection("--kubeconfig", "The kubeconfig file, in place of KUBECONFIG.", metavar="FILE", type=click.Path()),
+    _connection("--context", "The kubeconfig's context.", metavar="NAME"),
+    _connection("--as as_user", "A user to impersonate.", metavar="USER"),
+    _connection("--as-group", "A group to impersonate. Can be repeated.", multiple=True, metavar="GROUP"),
+    _connection("--request-timeout", "The limit for one API request, with its retries (default 30s).", type=duration()),
+]
+
+
+def _probe(names: str, description: str, **settings: Any) -> Flag:
+    return Flag("Probe", names, description, env=True, **settings)
+
+
+PROBE_NAMESPACE = _probe("--probe-namespace", "Where probes run: gpu-top if it exists, else the context's.", type=NAME)
+PROBE = [
+    _probe("--image", "The probe image. Without one, the probe is put into a stock Python image.", metavar="IMAGE"),
+    _probe("--stock-image", f"That stock image (default {probing.STOCK_IMAGE}).", metavar="IMAGE"),
+    _probe(
+        "--pip-index-url",
+        "Where the stock image gets the probe's libraries.",
+        type=_matching("URL", r"https?://\S+", "an http(s) URL"),
+    ),
+    _probe("--image-pull-secret", "A pull secret in the probe's namespace. Can be repeated.", multiple=True, type=NAME),
+    _probe(
+        "--image-pull-policy",
+        "Always, IfNotPresent or Never.",
+        type=click.Choice(["Always", "IfNotPresent", "Never"]),
+        metavar="POLICY",
+    ),
+    _probe("--runtime-class", "A runtime class that injects the NVIDIA driver.", type=NAME),
+    _probe("--service-account", "The probe's service account. Its token is never mounted.", type=NAME),
+    PROBE_NAMESPACE,
+    _probe("--driver-root", "Where the NVIDIA driver is installed, if it isn't found.", type=_NODE_PATH),
+    _probe("--kubelet-root", "The kubelet's --root-dir, if it isn't found.", type=_NODE_PATH),
+    _probe("--timeout", "How long to wait for the probes (default 90s, and more for many nodes).", type=duration(1)),
+    _probe(
+        "--launcher",
+        "jobs: a Job per node. pods: one Job that owns the other pods. auto: pods above 12 nodes.",
+        type=click.Choice(["auto", "jobs", "pods"]),
+        metavar="KIND",
+    ),
+    _probe(
+        "--cmdline",
+        "Also collect command lines. They may hold secrets, and pass through the probe's log.",
+        is_flag=True,
+    ),
+]
+DRY_RUN = Flag("Probe", "--dry-run", "Print what would be created, and create nothing.", is_flag=True)
+COLLECTING = [*SELECTION, *SOURCE, *CONNECTION, *PROBE, DRY_RUN]

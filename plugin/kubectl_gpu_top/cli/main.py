@@ -1,0 +1,101 @@
+"""The entry point: finds the command, and turns every way of ending into a message and an exit status."""
+
+import gc
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from types import FrameType
+from typing import NoReturn
+
+import click
+
+import gpu_probe
+from kubectl_gpu_top.cli import console, manifests, views
+from kubectl_gpu_top.core import errors
+
+PROGRAM = "kubectl gpu-top"
+_COMMANDS = (views.top, views.pods, views.procs, views.nodes, manifests.manifests)
+
+
+class _Group(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, self._command_first(args, ctx.resilient_parsing))
+
+    def _command_first(self, args: list[str], completing: bool) -> list[str]:
+        """Flags may stand before the command, and no command means `top`."""
+        options = (param for each in self.commands.values() for param in each.params if isinstance(param, click.Option))
+        take_a_value = {name for option in options if not option.is_flag for name in option.opts}
+        words = iter(enumerate(args))
+        for position, word in words:
+            if word in take_a_value:
+                next(words, None)
+            elif not word.startswith("-"):
+                return [word, *args[:position], *args[position + 1 :]]
+        if own := [word for word in args if word in ("-h", "--help", "--version")]:
+            return own
+        return args if completing and not args else ["top", *args]
+
+
+@click.group(
+    cls=_Group, commands=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
+@click.version_option(gpu_probe.__version__, message=f"{PROGRAM} %(version)s")
+def group() -> None:
+    """Shows who holds each GPU in a cluster and who really uses it. Nothing is installed, and nothing is left behind.
+
+    Without a command it runs top, whose flags are listed by kubectl gpu-top top --help.
+
+    \b
+    Examples:
+      kubectl gpu-top --demo        # sample data; needs no cluster
+      kubectl gpu-top --ephemeral   # a short-lived probe on each GPU node
+      kubectl gpu-top pods -n ml    # one team's pods
+
+    Exit status: 0 complete, 1 no result, 2 usage, 3 partial result, 4 findings that --fail-on names.
+    """
+
+
+class _Terminated(KeyboardInterrupt):
+    """Cleans up just as Ctrl-C does."""
+
+
+def _terminate(number: int, frame: FrameType | None) -> NoReturn:
+    signal.signal(number, signal.SIG_IGN)  # a closing terminal can send it twice
+    raise _Terminated(number)
+
+
+def run(arguments: Sequence[str]) -> int:
+    try:
+        with group.make_context(PROGRAM, list(arguments)) as context:
+            return int(group.invoke(context))
+    except click.exceptions.Exit as early:
+        return early.exit_code
+    except click.UsageError as error:
+        path = error.ctx.command_path if error.ctx else PROGRAM
+        console.warn(errors.Problem(error.format_message(), f"See {path} --help."), "error")
+        return console.USAGE
+    except errors.GpuTopError as error:
+        console.warn(error.problem, "error")
+        return console.NO_RESULT
+    except KeyboardInterrupt as interruption:
+        console.say("Interrupted.")
+        return 128 + int(interruption.args[0] if isinstance(interruption, _Terminated) else signal.SIGINT)
+    except BrokenPipeError:
+        return console.COMPLETE
+
+
+def main() -> NoReturn:
+    for name in ("SIGTERM", "SIGHUP"):
+        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:  # as under nohup
+            signal.signal(getattr(signal, name), _terminate)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding=sys.stdout.encoding if sys.stdout.isatty() else "utf-8", errors="replace")
+    gc.set_threshold(50_000)  # a large cluster is millions of objects that all stay alive
+    status = run(sys.argv[1:])
+    sys.stderr.flush()
+    os._exit(status)  # freeing those objects takes seconds, and threads may still be blocked on dead connections

@@ -1,0 +1,61 @@
+"""Prints a result, says what it lacks, and gives the exit status."""
+
+import sys
+from collections import defaultdict
+from collections.abc import Sequence
+
+import click
+
+from kubectl_gpu_top.cli import console, flags
+from kubectl_gpu_top.core import coverage, errors, model, snapshot
+from kubectl_gpu_top.render import formats, listing, text
+
+_MAX_WARNINGS = 10
+
+
+def sort_column(values: flags.Values, columns: Sequence[listing.Column]) -> listing.Column | None:
+    """Call it before collecting, so that a typo costs no run."""
+    try:
+        return listing.find_column(columns, values["sort_by"]) if values.get("sort_by") is not None else None
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="--sort-by") from error
+
+
+def show(
+    values: flags.Values, result: listing.Listing, facts: snapshot.Snapshot, nodes: Sequence[model.NodeStatus]
+) -> None:
+    if column := sort_column(values, result.columns):
+        result.sort(column)
+    kind, headers = values["output"], not values["no_headers"]
+    if kind in ("json", "yaml"):
+        document = formats.document(result, facts, nodes)
+        console.data(formats.as_json(document) if kind == "json" else formats.as_yaml(document))
+        return
+    if kind == "csv":
+        console.data(formats.comma_separated(result, headers))
+    elif kind == "markdown":
+        console.data(formats.markdown(result, headers))
+    else:
+        console.data(formats.table(result, kind == "wide", headers, console.wants_colour(sys.stdout)))
+    for line in ([] if result.groups else [result.empty]) + result.footer:
+        console.say(line)
+
+
+def conclude(facts: snapshot.Snapshot, nodes: Sequence[model.NodeStatus]) -> int:
+    """Nodes with the same trouble share a warning."""
+    troubled = defaultdict(list)
+    for node in nodes:
+        if not coverage.is_complete(node):
+            troubled[node.reason, node.remedy].append(node.name)
+    for (reason, remedy), names in list(troubled.items())[:_MAX_WARNINGS]:
+        console.warn(errors.Problem(f"{text.some(names)}: {reason}", remedy))
+    if len(troubled) > _MAX_WARNINGS:
+        console.say(f"{len(troubled) - _MAX_WARNINGS} more problems: kubectl gpu-top nodes lists every node's.")
+    for gap in facts.gaps:
+        console.warn(gap.problem)
+    if troubled and not any(
+        probe.report and (probe.report.devices or probe.report.sample.holdings is not None)
+        for probe in facts.probes.values()
+    ):
+        return console.NO_RESULT
+    return console.PARTIAL if troubled or facts.gaps else console.COMPLETE

@@ -1,0 +1,38 @@
+"""Shows on a terminal what a run is waiting for."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Iterator
+
+from kubectl_gpu_top.core import probing
+from kubectl_gpu_top.render import text
+
+
+@contextlib.contextmanager
+def shown(window_seconds: float) -> Iterator[Callable[[probing.Progress], None]]:
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich import console, progress, table
+
+    description = progress.TextColumn("{task.description}", markup=False, table_column=table.Column(no_wrap=True))
+    columns = (progress.SpinnerColumn(), progress.BarColumn(20), progress.TimeElapsedColumn(), description)
+    with progress.Progress(
+        *columns, console=console.Console(stderr=True), transient=True, redirect_stdout=False
+    ) as bar:
+        task = bar.add_task("Finding GPU nodes", total=None)
+        sampling_since = None
+
+        def update(state: probing.Progress) -> None:
+            nonlocal sampling_since
+            if window_seconds and state.running:
+                sampling_since = sampling_since or time.monotonic()
+                line = f"Sampling {text.plural(state.running, 'node')} for {text.duration(window_seconds)}"
+                share = min(0.99, (time.monotonic() - sampling_since) / window_seconds)
+            else:
+                line, share = f"{state.done} of {text.plural(state.total, 'node')} done", state.done / state.total
+            waiting = f"; waiting for {text.inert(state.waiting_for)}" if state.waiting_for else ""
+            bar.update(task, description=line + waiting, completed=share, total=1)
+
+        yield update

@@ -1,0 +1,91 @@
+"""Gets a command its snapshot, from the source that the flags name.
+
+Flows are imported where they are needed, so that `--help` and `--from` load no network code.
+"""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from kubectl_gpu_top.cli import console, flags, progress
+from kubectl_gpu_top.core import probing, selection, snapshot
+from kubectl_gpu_top.outside import files, snapshots
+from kubectl_gpu_top.render import formats
+
+if TYPE_CHECKING:
+    from kubectl_gpu_top.kube import api
+
+_SOURCES = {
+    "ephemeral": "--ephemeral",
+    "api_only": "--api-only",
+    "from_file": "--from",
+    "local": "--local",
+    "demo": "--demo",
+}
+SAMPLE_DATA = "Sample data: a recording of a test cluster with simulated GPUs, not your cluster."
+
+
+def chosen(values: flags.Values) -> selection.Selection:
+    return flags.build(selection.Selection, values | ({"namespace": None} if values.get("all_namespaces") else {}))
+
+
+def name(values: flags.Values) -> str:
+    """The one source flag in force."""
+    given = [flag for key, flag in _SOURCES.items() if values.get(key) not in (None, False)]
+    if len(given) > 1:
+        raise click.UsageError(f"{given[0]} and {given[1]} are different sources; choose one.")
+    source = given[0] if given else "--ephemeral"
+    if values.get("dry_run") and (source != "--ephemeral" or values.get("save")):
+        other = "--save" if values.get("save") else source
+        raise click.UsageError(f"--dry-run shows the probes that would be launched, so it can't go with {other}.")
+    return source
+
+
+def connect(values: flags.Values) -> "api.Api":
+    from kubectl_gpu_top.kube import api, kubeconfig
+
+    return api.connect(flags.build(kubeconfig.Connection, values))
+
+
+def acquire(values: flags.Values, window: probing.Window | None = None, probes: bool = True) -> snapshot.Snapshot:
+    source = name(values)
+    if values.get("save") is not None:
+        files.check_writable(values["save"])
+    if source in ("--from", "--demo"):
+        facts = snapshots.demo() if source == "--demo" else snapshots.load(values["from_file"])
+        facts = chosen(values).narrow_snapshot(facts)
+    elif source == "--local":
+        facts = chosen(values).narrow_snapshot(_from_this_machine(values, window or probing.Window()))
+    else:
+        facts = _from_cluster(values, window or probing.Window(), probes and source == "--ephemeral")
+    if facts.sample_data:
+        console.say(SAMPLE_DATA)
+    if values.get("save") is not None:
+        snapshots.save(facts, values["save"])
+    return facts
+
+
+def _from_this_machine(values: flags.Values, window: probing.Window) -> snapshot.Snapshot:
+    from kubectl_gpu_top.flows import local
+
+    with progress.shown(window.duration_seconds) as update:
+        return local.collect(flags.build(probing.Options, values), window, update)
+
+
+def _from_cluster(values: flags.Values, window: probing.Window, probes: bool) -> snapshot.Snapshot:
+    from kubectl_gpu_top.flows import collect
+    from kubectl_gpu_top.kube import probe_spec
+
+    collector = collect.Collector(connect(values), chosen(values))
+    options = flags.build(probing.Options, values)
+    if not probes:
+        return collector.from_api()
+    facts = collector.find_nodes()  # before the progress bar, as a credential plugin may have to ask for a password
+    if values.get("dry_run"):
+        run = collector.plan(facts, options, window, tolerate_refusal=console.warn)
+        objects = list(probe_spec.manifests(run)) if run else []
+        as_list = {"apiVersion": "v1", "kind": "List", "items": objects}
+        console.data(formats.as_json(as_list) if values.get("output") == "json" else formats.as_yaml(*objects))
+        raise click.exceptions.Exit(console.COMPLETE)
+    with progress.shown(window.duration_seconds) as update:
+        return collector.with_probes(facts, options, window, collect.Observer(update, console.warn))

@@ -1,0 +1,73 @@
+"""`top`, `pods`, `procs` and `nodes`: four views of one joined picture."""
+
+from collections.abc import Callable, Sequence
+
+from kubectl_gpu_top.cli import command, flags, output, sources
+from kubectl_gpu_top.core import cluster, join, model, summaries
+from kubectl_gpu_top.render import listing
+from kubectl_gpu_top.render import summaries as summary_rows
+from kubectl_gpu_top.render import top as top_rows
+
+Build = Callable[[cluster.Cluster, model.View], listing.Listing]
+
+
+@command.define("top", *flags.output(), *flags.COLLECTING)
+def top(values: flags.Values) -> int:
+    """Every GPU, with its readings and the pod that holds it.
+
+    Examples:
+      # Probe every GPU node
+      kubectl gpu-top --ephemeral
+
+      # One team's GPUs, busiest first
+      kubectl gpu-top -n ml --sort-by util
+
+      # Keep the facts, and look at them again later
+      kubectl gpu-top --save today.json.gz
+      kubectl gpu-top --from today.json.gz -o wide
+    """
+    return _run(values, top_rows.COLUMNS, lambda _, view: top_rows.build(view))
+
+
+@command.define("pods", *flags.output(), *flags.COLLECTING)
+def pods(values: flags.Values) -> int:
+    """Each pod that holds or uses a GPU, with its workload.
+
+    Examples:
+      # The largest users of GPU memory
+      kubectl gpu-top pods --sort-by mem-used
+
+      # Who holds what, without starting a probe
+      kubectl gpu-top pods --api-only
+    """
+    return _run(values, summary_rows.POD_COLUMNS, lambda whole, view: summary_rows.pods(summaries.pods(whole, view)))
+
+
+@command.define("procs", *flags.output(), *flags.COLLECTING)
+def procs(values: flags.Values) -> int:
+    """Each process on a GPU, and whether its pod was granted that GPU.
+
+    Examples:
+      # What runs on one node, with command lines
+      kubectl gpu-top procs --node gpu-7 --cmdline -o wide
+    """
+    return _run(values, summary_rows.PROCESS_COLUMNS, lambda _, view: summary_rows.processes(summaries.processes(view)))
+
+
+@command.define("nodes", *flags.output(), *flags.COLLECTING)
+def nodes(values: flags.Values) -> int:
+    """Each GPU node's totals, and how its probe went.
+
+    Examples:
+      # One node pool
+      kubectl gpu-top nodes --node-selector pool=training
+    """
+    return _run(values, summary_rows.NODE_COLUMNS, lambda _, view: summary_rows.nodes(summaries.nodes(view)))
+
+
+def _run(values: flags.Values, columns: Sequence[listing.Column], build: Build) -> int:
+    output.sort_column(values, columns)
+    whole = cluster.Cluster(sources.acquire(values))
+    view = sources.chosen(values).narrow_view(whole, join.view(whole))
+    output.show(values, build(whole, view), whole.facts, view.nodes)
+    return output.conclude(whole.facts, view.nodes)

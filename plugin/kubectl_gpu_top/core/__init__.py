@@ -1,0 +1,1 @@
+"""Facts and judgements, as pure functions: no network, no files, no clock, no terminal."""

@@ -1,0 +1,41 @@
+"""A snapshot's API objects, indexed once."""
+
+from collections import defaultdict
+
+from kubectl_gpu_top.core import objects, snapshot
+
+_MAX_OWNERS = 8
+
+
+class Cluster:
+    def __init__(self, facts: snapshot.Snapshot) -> None:
+        self.facts = facts
+        self.nodes = {node.metadata.name: node for node in sorted(facts.nodes, key=lambda node: node.metadata.name)}
+        self.pods_by_uid = {pod.metadata.uid: pod for pod in facts.pods}
+        self.pods_on: dict[str | None, list[objects.Pod]] = defaultdict(list)
+        for pod in sorted(facts.pods, key=lambda pod: (pod.metadata.key, pod.metadata.uid)):
+            self.pods_on[pod.spec.node_name].append(pod)
+        self._owners = {each.metadata.uid: each.metadata for each in (*facts.owners, *facts.vmis)}
+
+    def workload(self, pod: objects.Pod) -> str | None:
+        """`Kind/name` of the outermost controller that is known, or None for a bare pod."""
+        owner = pod.metadata.controller
+        if owner is None or owner.kind == "Node":  # a static pod's mirror
+            return None
+        revision = pod.metadata.labels.get("pod-template-hash")
+        if owner.uid not in self._owners and owner.kind == "ReplicaSet" and owner.name.endswith(f"-{revision}"):
+            return f"Deployment/{owner.name.rpartition('-')[0]}"
+        for _ in range(_MAX_OWNERS):
+            known = self._owners.get(owner.uid)
+            if known is None or known.controller is None:
+                break
+            owner = known.controller
+        return f"{owner.kind}/{owner.name}"
+
+
+def vm_name(pod: objects.Pod) -> str | None:
+    """The virtual machine that a KubeVirt launcher pod runs."""
+    owners = (owner.name for owner in pod.metadata.owner_references if owner.kind == "VirtualMachineInstance")
+    if pod.metadata.labels.get("kubevirt.io") != "virt-launcher":
+        return None
+    return next(owners, None) or pod.metadata.name.removeprefix("virt-launcher-").rpartition("-")[0] or None

@@ -1,0 +1,105 @@
+"""The joined picture. Field names are those of `-o json`, so they are a promise to users."""
+
+from datetime import datetime
+from typing import Literal
+
+import msgspec
+
+State = Literal["free", "allocated", "unavailable", "lost", "unknown"]
+Status = Literal["ok", "partial", "failed", "skipped"]
+Relation = Literal["granted", "ungranted", "host", "leftover", "system", "unknown"]
+FOREIGN = ("ungranted", "host", "leftover")
+
+
+class Grant(msgspec.Struct, kw_only=True, gc=False):
+    """One container's right to one device, and the use that its pod makes of it."""
+
+    namespace: str
+    pod: str
+    container: str | None
+    resource: str
+    count: int
+    pod_uid: str | None = None
+    workload: str | None = None  # Kind/name
+    vm: str | None = None
+    allocator: str | None = None
+    shared: bool = False  # others may be granted the same device
+    card_fraction: float | None = None
+    utilization_percent: float | None = None
+    video_percent: float | None = None
+    memory_used_bytes: int | None = None
+
+    @property
+    def holder(self) -> str:
+        return f"{self.namespace}/{self.pod}"
+
+
+class Process(msgspec.Struct, kw_only=True, gc=False):
+    pid: int
+    name: str | None
+    namespace: str | None = None
+    pod: str | None = None
+    container: str | None = None
+    memory_used_bytes: int | None = None
+    utilization_percent: float | None = None
+    granted: bool | None = None
+    relation: Relation = "unknown"
+    pod_uid: str | None = None
+    video_percent: float | None = None
+    age_seconds: float | None = None
+    cmdline: str | None = None
+
+    @property
+    def owner(self) -> str:
+        if self.pod:
+            return f"{self.namespace}/{self.pod}"
+        return f"pod {self.pod_uid}" if self.pod_uid else f"{self.name or 'process'} (pid {self.pid})"
+
+
+class Gpu(msgspec.Struct, kw_only=True, gc=False):
+    """A card or a slice; or a stand-in that carries grants whose device is not known."""
+
+    node: str
+    uuid: str | None = None
+    index: int | None = None
+    parent_uuid: str | None = None
+    vendor: str | None = None
+    model: str | None = None
+    state: State = "unknown"
+    utilization_percent: float | None = None
+    memory_used_bytes: int | None = None
+    memory_total_bytes: int | None = None
+    temperature_celsius: float | None = None
+    power_watts: float | None = None
+    grants: list[Grant] = []
+    processes: list[Process] = []
+    kind: Literal["card", "slice", "unresolved"] = "card"
+    id: str | None = None  # unique on the node; None on an entry that was not probed
+    parent_id: str | None = None
+    device: str | None = None  # the short name in tables: 0, or 0/gi5 for a slice
+    profile: str | None = None
+    shared: bool = False
+    sole_user: bool = False  # the device's figures are those of its one holder
+    processes_known: bool = False
+    peak_utilization_percent: float | None = None
+    encoder_percent: float | None = None
+    decoder_percent: float | None = None
+    sm_percent: float | None = None
+    tensor_percent: float | None = None
+    power_limit_watts: float | None = None
+    pci_address: str | None = None
+    driver_version: str | None = None
+    notes: list[str] = []
+
+
+class NodeStatus(msgspec.Struct, kw_only=True, gc=False):
+    name: str
+    status: Status
+    reason: str | None = None
+    remedy: str | None = None
+
+
+class View(msgspec.Struct, kw_only=True):
+    taken_at: datetime
+    nodes: list[NodeStatus]
+    gpus: list[Gpu]  # by node; each card is followed by its slices

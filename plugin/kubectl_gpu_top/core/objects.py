@@ -1,0 +1,272 @@
+"""Kubernetes objects, typed only for the fields in use.
+
+They keep the API's own shape, so the same types decode a live reply, a `kubectl get -o json` dump and a snapshot.
+"""
+
+from datetime import datetime
+from typing import Any
+
+import msgspec
+from msgspec import field
+
+Quantities = dict[str, str | int | float]
+
+
+class Raw(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
+    pass
+
+
+class OwnerReference(Raw):
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool = False
+
+
+class Metadata(Raw):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    owner_references: list[OwnerReference] = []
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.namespace, self.name
+
+    @property
+    def controller(self) -> OwnerReference | None:
+        return next((owner for owner in self.owner_references if owner.controller), None)
+
+
+class Object(Raw):
+    metadata: Metadata = field(default_factory=Metadata)
+
+
+class Condition(Raw):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+    last_transition_time: datetime | None = None
+
+
+class Taint(Raw):
+    key: str = ""
+    effect: str = ""
+
+
+class NodeSpec(Raw):
+    unschedulable: bool = False
+    taints: list[Taint] = []
+
+
+class NodeInfo(Raw):
+    kubelet_version: str = ""
+    os_image: str = ""
+    operating_system: str = ""
+    architecture: str = ""
+
+
+class NodeStatus(Raw):
+    capacity: Quantities = {}
+    allocatable: Quantities = {}
+    conditions: list[Condition] = []
+    node_info: NodeInfo = field(default_factory=NodeInfo)
+
+
+class Node(Object):
+    spec: NodeSpec = field(default_factory=NodeSpec)
+    status: NodeStatus = field(default_factory=NodeStatus)
+
+
+class Resources(Raw):
+    requests: Quantities = {}
+    limits: Quantities = {}
+
+
+class Container(Raw):
+    name: str = ""
+    resources: Resources = field(default_factory=Resources)
+    restart_policy: str | None = None
+
+
+class PodClaim(Raw):
+    name: str = ""
+
+
+class PodSpec(Raw):
+    node_name: str | None = None
+    host_pid: bool = field(default=False, name="hostPID")
+    containers: list[Container] = []
+    init_containers: list[Container] = []
+    overhead: Quantities = {}
+    resource_claims: list[PodClaim] = []
+
+
+class StateDetail(Raw):
+    reason: str = ""
+    message: str = ""
+    exit_code: int | None = None
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+
+
+class ContainerState(Raw):
+    waiting: StateDetail | None = None
+    running: StateDetail | None = None
+    terminated: StateDetail | None = None
+
+
+class ContainerStatus(Raw):
+    name: str = ""
+    container_id: str = field(default="", name="containerID")
+    restart_count: int = 0
+    state: ContainerState = field(default_factory=ContainerState)
+
+
+class PodStatus(Raw):
+    phase: str = ""
+    reason: str = ""
+    message: str = ""
+    start_time: datetime | None = None
+    container_statuses: list[ContainerStatus] = []
+    init_container_statuses: list[ContainerStatus] = []
+    ephemeral_container_statuses: list[ContainerStatus] = []
+
+
+class Pod(Object):
+    spec: PodSpec = field(default_factory=PodSpec)
+    status: PodStatus = field(default_factory=PodStatus)
+    gone: bool = False  # not an API field: the pod was listed when the run began, and no longer when it ended
+
+    @property
+    def finished(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def active(self) -> bool:
+        """Whether the scheduler counts its requests. A pod that is being deleted still does."""
+        return not self.finished and not self.gone
+
+    @property
+    def statuses(self) -> list[ContainerStatus]:
+        status = self.status
+        return [*status.init_container_statuses, *status.container_statuses, *status.ephemeral_container_statuses]
+
+
+class AllocatedDevice(Raw):
+    driver: str = ""
+    pool: str = ""
+    device: str = ""
+    admin_access: bool | None = None
+
+
+class AllocatedDevices(Raw):
+    results: list[AllocatedDevice] = []
+
+
+class Allocation(Raw):
+    devices: AllocatedDevices = field(default_factory=AllocatedDevices)
+
+
+class Consumer(Raw):
+    resource: str = ""
+    name: str = ""
+    uid: str = ""
+
+
+class ClaimStatus(Raw):
+    allocation: Allocation | None = None
+    reserved_for: list[Consumer] = []
+
+
+class ExactRequest(Raw):
+    device_class_name: str = ""
+    count: int = 1
+
+
+class DeviceRequest(ExactRequest):
+    exactly: ExactRequest | None = None  # from v1beta2, the fields are nested here
+
+
+class DeviceRequests(Raw):
+    requests: list[DeviceRequest] = []
+
+
+class ClaimSpec(Raw):
+    devices: DeviceRequests = field(default_factory=DeviceRequests)
+
+
+class ResourceClaim(Object):
+    spec: ClaimSpec = field(default_factory=ClaimSpec)
+    status: ClaimStatus = field(default_factory=ClaimStatus)
+
+
+class BasicDevice(Raw):
+    attributes: dict[str, dict[str, Any]] = {}
+    taints: list[Taint] = []
+
+
+class SliceDevice(BasicDevice):
+    name: str = ""
+    basic: BasicDevice | None = None  # up to v1beta1, the fields are nested here
+
+    def attribute(self, name: str) -> str | None:
+        for key, value in (self.basic or self).attributes.items():
+            if key.rpartition("/")[2] == name and value:
+                return str(next(iter(value.values())))
+        return None
+
+
+class Pool(Raw):
+    name: str = ""
+    generation: int = 0
+
+
+class SliceSpec(Raw):
+    driver: str = ""
+    node_name: str | None = None
+    pool: Pool = field(default_factory=Pool)
+    devices: list[SliceDevice] | None = None
+
+
+class ResourceSlice(Object):
+    spec: SliceSpec = field(default_factory=SliceSpec)
+
+
+class VmDevice(Raw):
+    device_name: str = ""
+
+
+class VmDevices(Raw):
+    gpus: list[VmDevice] = []
+    host_devices: list[VmDevice] = []
+
+
+class VmDomain(Raw):
+    devices: VmDevices = field(default_factory=VmDevices)
+
+
+class VmiSpec(Raw):
+    domain: VmDomain = field(default_factory=VmDomain)
+
+
+class VmInterface(Raw):
+    ip_address: str = ""
+
+
+class VmiStatus(Raw):
+    phase: str = ""
+    node_name: str | None = None
+    interfaces: list[VmInterface] = []
+
+
+class Vmi(Object):
+    """A KubeVirt VirtualMachineInstance."""
+
+    spec: VmiSpec = field(default_factory=VmiSpec)
+    status: VmiStatus = field(default_factory=VmiStatus)

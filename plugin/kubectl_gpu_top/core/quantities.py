@@ -1,0 +1,34 @@
+"""Kubernetes quantities and durations."""
+
+import functools
+import math
+import re
+from decimal import Decimal
+
+_QUANTITY = re.compile(
+    r"\+?(\d{1,30}(?:\.\d{0,30})?|\.\d{1,30})(?:([KMGTPE]i|[numkMGTPE])|[eE]([+-]?\d{1,2}))?", re.ASCII
+)
+_DECIMAL = {"n": -9, "u": -6, "m": -3, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
+_DURATION_PART = re.compile(r"(\d{1,9}(?:\.\d{1,9})?)(ms|s|m|h|d|w)", re.ASCII)
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+
+
+@functools.lru_cache(maxsize=1024)
+def count(quantity: str | int | float) -> int | None:
+    """A quantity as a whole number, rounded up as the scheduler does. The API server writes 1000 as `1k`."""
+    match = _QUANTITY.fullmatch(str(quantity))
+    if not match:
+        return None
+    number, suffix, exponent = match.groups()
+    if suffix and suffix.endswith("i"):
+        return math.ceil(Decimal(number) * (1024 << 10 * "KMGTPE".index(suffix[0])))
+    return math.ceil(Decimal(number).scaleb(_DECIMAL[suffix] if suffix else int(exponent or 0)))
+
+
+def duration_seconds(text: str) -> float:
+    if text == "0":
+        return 0.0
+    parts = _DURATION_PART.findall(text)
+    if not parts or "".join(number + unit for number, unit in parts) != text:
+        raise ValueError(f"{text!r} is not a duration; write it like 90s, 5m, 1h30m or 7d")
+    return sum(float(number) * _SECONDS[unit] for number, unit in parts)

@@ -1,0 +1,50 @@
+"""Label selectors, in kubectl's syntax. They are evaluated here, so that they also work on a saved snapshot."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+_KEY = r"[A-Za-z0-9][-A-Za-z0-9_./]*"
+_VALUE = r"[-A-Za-z0-9_.]*"
+_TERM = re.compile(
+    rf"\s*(?:!\s*(?P<absent>{_KEY})|(?P<key>{_KEY})"
+    rf"(?:\s*(?P<sign>==|!=|=|<|>)\s*(?P<value>{_VALUE})|\s+(?P<word>in|notin)\s*\((?P<values>[-\w.,\s]*)\))?)\s*(?:,(?!$)|$)"
+)
+
+
+@dataclass(frozen=True)
+class _Term:
+    key: str
+    operator: str
+    values: tuple[str, ...]
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        value = labels.get(self.key)
+        match self.operator:
+            case "exists" | "absent":
+                return (value is not None) == (self.operator == "exists")
+            case "!=" | "notin":
+                return value not in self.values
+            case "<" | ">":
+                if not (value and value.isdecimal()):
+                    return False
+                return int(value) < int(self.values[0]) if self.operator == "<" else int(value) > int(self.values[0])
+        return value in self.values
+
+
+class Selector:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self._terms: list[_Term] = []
+        position = 0
+        while text[position:].strip():
+            term = _TERM.match(text, position)
+            if not term or (term["sign"] in ("<", ">") and not term["value"].isdecimal()):
+                raise ValueError(f"{text!r} is not a label selector; write it like team=ml,tier!=dev or 'env in (a,b)'")
+            operator = "absent" if term["absent"] else term["sign"] or term["word"] or "exists"
+            values = tuple(value.strip() for value in (term["values"] or term["value"] or "").split(","))
+            self._terms.append(_Term(term["absent"] or term["key"], operator, values))
+            position = term.end()
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        return all(term.matches(labels) for term in self._terms)

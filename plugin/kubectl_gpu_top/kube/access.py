@@ -1,0 +1,22 @@
+"""Asks the API server what the user may do."""
+
+import msgspec
+
+from kubectl_gpu_top.kube import api
+
+
+class _Verdict(msgspec.Struct):
+    allowed: bool = False
+
+
+class _Review(msgspec.Struct):
+    status: _Verdict
+
+
+def allowed(client: api.Api, verb: str, resource: str, namespace: str | None = None) -> bool:
+    """`resource` is written as for `kubectl auth can-i`: `jobs.batch`, `pods/log`."""
+    name, _, subresource = resource.partition("/")
+    name, _, group = name.partition(".")
+    attributes = {"verb": verb, "group": group, "resource": name, "subresource": subresource, "namespace": namespace}
+    body = {"spec": {"resourceAttributes": attributes}}
+    return client.create("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", body, _Review).status.allowed

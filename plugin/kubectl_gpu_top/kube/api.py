@@ -1,0 +1,185 @@
+"""Requests to the API server, with its failures turned into our own errors.
+
+Replies stay bytes until they are decoded into partial structs, which is many times faster than building the client
+library's models, and leaves logs intact.
+"""
+
+import os
+import random
+import re
+import time
+import urllib.parse
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar
+
+import msgspec
+import urllib3
+
+from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.kube import credentials, kubeconfig, transport
+
+T = TypeVar("T")
+Query = Mapping[str, str | int | None]
+
+_CONNECT_SECONDS = 10.0
+_MAX_BACKOFF_SECONDS = 4.0
+_UNREACHABLE = "Check the network or VPN; kubectl get nodes should fail the same way."
+
+
+class ApiError(errors.GpuTopError):
+    """The server answered, and said no."""
+
+    def __init__(self, status: int, message: str, remedy: str | None = None) -> None:
+        super().__init__(message, remedy)
+        self.status = status
+        self.message = message
+
+    @property
+    def lacks_rights(self) -> bool:
+        """RBAC refused. Admission refuses with the same status."""
+        return self.status == 403 and bool(re.search(r" cannot \w+ resource", self.message))
+
+
+class UnreachableError(errors.GpuTopError):
+    """No answer came, or it broke off."""
+
+
+class _Status(msgspec.Struct):
+    kind: str
+    message: str
+
+
+class Api:
+    def __init__(self, target: kubeconfig.Target, timeout_seconds: float, environment: Mapping[str, str]) -> None:
+        self.target = target
+        self.timeout_seconds = timeout_seconds
+        self._transport = transport.Transport(target, environment)
+        self._credentials = credentials.Provider(target)
+        self._has_answered = False
+
+    def get(self, path: str, kind: type[T], query: Query | None = None, accept: str = "application/json") -> T:
+        return self._decode(self.request("GET", path, query, accept=accept), kind)
+
+    def create(self, path: str, body: Any, kind: type[T], dry_run: bool = False) -> T:
+        return self._decode(self.request("POST", path, {"dryRun": "All" if dry_run else None}, body), kind)
+
+    def delete(self, path: str, patience_seconds: float | None = None) -> None:
+        """By default the API orphans a Job's pods. The pods have nothing to save, so they get no grace period."""
+        options = {"propagationPolicy": "Background", "gracePeriodSeconds": 0}
+        try:
+            self.request("DELETE", path, body=options, patience_seconds=patience_seconds)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        query: Query | None = None,
+        body: Any = None,
+        accept: str = "application/json",
+        patience_seconds: float | None = None,
+    ) -> bytes:
+        """Tries again while the server is busy or restarting. A server that never answered fails at once."""
+        patience = self.timeout_seconds if patience_seconds is None else patience_seconds
+        deadline = time.monotonic() + patience
+        headers = {"Accept": accept, "Accept-Encoding": "gzip", "Content-Type": "application/json"}
+        data = None if body is None else msgspec.json.encode(body)
+        backoff = 0.1
+        while True:
+            pause = backoff * random.uniform(0.5, 1.5)
+            try:
+                response = self._send(method, path, query, headers, patience or self.timeout_seconds, body=data)
+                if response.status < 300:
+                    return response.data
+                asked = response.headers.get("Retry-After", "")
+                pause += int(asked) if asked.isdecimal() else 0
+                raise self._refusal(response)
+            except (ApiError, UnreachableError) as error:
+                if not self._is_transient(error) or time.monotonic() + pause > deadline:
+                    raise
+            time.sleep(pause)
+            backoff = min(backoff * 2, _MAX_BACKOFF_SECONDS)
+
+    def stream(self, path: str, query: Query, silence_seconds: float) -> Iterator[bytes]:
+        """A watch or a log, piece by piece as it arrives. The caller decides whether to try again."""
+        response = self._send("GET", path, query, {"Accept": "*/*"}, silence_seconds, preload_content=False)
+        try:
+            if response.status >= 300:
+                raise self._refusal(response)
+            while piece := response.read1(1 << 16):
+                yield piece
+            response.release_conn()
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            raise self._unreachable(error) from error
+        finally:
+            response.close()
+
+    def _send(
+        self, method: str, path: str, query: Query | None, headers: dict[str, str], read_seconds: float, **options: Any
+    ) -> urllib3.BaseHTTPResponse:
+        parameters = urllib.parse.urlencode({key: value for key, value in (query or {}).items() if value is not None})
+        url = f"{path}?{parameters}" if parameters else path
+        options["timeout"] = urllib3.Timeout(connect=min(_CONNECT_SECONDS, read_seconds), read=read_seconds)
+        credential = self._credentials.get()
+        try:
+            response = self._transport.send(credential, method, url, headers, **options)
+            if response.status == 401 and self._credentials.renewable:
+                response.close()
+                response = self._transport.send(self._credentials.get(credential), method, url, headers, **options)
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            raise self._unreachable(error) from error
+        except ValueError as error:  # its text would quote the header
+            raise errors.GpuTopError(
+                "a token or user name holds characters that HTTP forbids", "Correct it."
+            ) from error
+        self._has_answered = True
+        return response
+
+    def _is_transient(self, error: errors.GpuTopError) -> bool:
+        if isinstance(error, ApiError):
+            # Two creations that race for one quota object conflict; a broken admission webhook stays broken.
+            busy = error.status == 429 or (error.status == 409 and "resourcequotas" in error.message)
+            return busy or (error.status >= 500 and "webhook" not in error.message)
+        return self._has_answered
+
+    def _refusal(self, response: urllib3.BaseHTTPResponse) -> ApiError:
+        try:
+            message = msgspec.json.decode(response.data, type=_Status).message[:600]
+        except msgspec.MsgspecError:  # not the API server's own words, so it could be anything, secrets included
+            message = f"{self._transport.server} answered HTTP {response.status} {response.reason}"
+        if response.status == 401:
+            return ApiError(
+                401, f"the server rejected the credentials of context {self.target.name!r}", "Log in again."
+            )
+        error = ApiError(response.status, message)
+        if error.lacks_rights:
+            remedy = "Ask for the roles that kubectl gpu-top manifests prints."
+        elif response.status == 429 or response.status >= 500:
+            remedy = "The API server is overloaded or failing: try again later, or raise --request-timeout."
+        else:
+            remedy = None
+        return ApiError(response.status, message, remedy)
+
+    def _unreachable(self, error: Exception) -> UnreachableError:
+        cause: BaseException = error
+        while inner := cause.__cause__ or next((a for a in cause.args if isinstance(a, BaseException)), None):
+            cause = inner
+        why = getattr(cause, "verify_message", None) or getattr(cause, "strerror", None) or str(cause)
+        remedy = "Check the kubeconfig's certificate-authority." if hasattr(cause, "verify_message") else _UNREACHABLE
+        route = " through the proxy" if self._transport.proxy else ""
+        return UnreachableError(
+            f"can't reach {self._transport.server}{route} (context {self.target.name!r}): {why}", remedy
+        )
+
+    def _decode(self, data: bytes, kind: type[T]) -> T:
+        try:
+            return msgspec.json.decode(data, type=kind)
+        except msgspec.MsgspecError as error:
+            reason = f"{self._transport.server} did not answer like a Kubernetes API server: {error}"
+            raise errors.GpuTopError(reason, "Check the kubeconfig's server, and any proxy in between.") from error
+
+
+def connect(flags: kubeconfig.Connection) -> Api:
+    return Api(kubeconfig.choose(flags, os.environ), flags.request_timeout or 3600.0, os.environ)

@@ -1,0 +1,142 @@
+"""Chooses the cluster and the identity by kubectl's rules.
+
+The `kubernetes` package merges a KUBECONFIG list the other way round, which would start privileged pods on another
+cluster than the one that kubectl shows. So the choice is made here. Files are only ever read.
+"""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from kubectl_gpu_top.core import errors
+
+SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+_SECTIONS = {"clusters": "cluster", "users": "user", "contexts": "context"}
+_FILE_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
+_CHECK = "Check it with kubectl config view."
+
+
+@dataclass(frozen=True)
+class Connection:
+    """The connection flags."""
+
+    kubeconfig: str | None = None
+    context: str | None = None
+    as_user: str | None = None
+    as_group: tuple[str, ...] = ()
+    request_timeout: float = 30.0
+
+
+@dataclass
+class Target:
+    name: str
+    namespace: str
+    cluster: dict[str, Any]
+    user: dict[str, Any] = field(default_factory=dict)
+
+
+def choose(flags: Connection, environment: Mapping[str, str], service_account: Path = SERVICE_ACCOUNT) -> Target:
+    paths = _paths(flags, environment)
+    current, entries = _merge(paths)
+    name = flags.context or current
+    if name:
+        target = _from_context(name, entries)
+    elif "KUBERNETES_SERVICE_HOST" in environment and (service_account / "token").exists():
+        target = _in_cluster(environment, service_account)
+    elif entries["contexts"]:
+        raise errors.GpuTopError("the kubeconfig has no current context", f"Pass --context: {_names(entries)}.")
+    else:
+        raise errors.GpuTopError(
+            f"no kubeconfig found (looked at {', '.join(map(str, paths))})",
+            "Set KUBECONFIG or pass --kubeconfig. To try it without a cluster, use --demo or --local.",
+        )
+    if flags.as_user:
+        target.user["as"] = flags.as_user
+    if flags.as_group:
+        target.user["as-groups"] = list(flags.as_group)
+    if target.user.get("as-groups") and not target.user.get("as"):
+        raise errors.GpuTopError("--as-group needs a user to impersonate", "Pass --as too.")
+    return target
+
+
+def _paths(flags: Connection, environment: Mapping[str, str]) -> list[Path]:
+    if flags.kubeconfig:
+        path = Path(flags.kubeconfig).expanduser()
+        if not path.exists():
+            raise errors.GpuTopError(f"the kubeconfig {path} does not exist", "Check the path given to --kubeconfig.")
+        return [path]
+    listed = [Path(each) for each in environment.get("KUBECONFIG", "").split(os.pathsep) if each]
+    return listed or [Path(environment.get("HOME") or os.path.expanduser("~"), ".kube", "config")]
+
+
+def _merge(paths: list[Path]) -> tuple[str | None, dict[str, dict[str, dict[str, Any]]]]:
+    """The first file to name a current context, or to define an entry, wins."""
+    current = None
+    entries: dict[str, dict[str, dict[str, Any]]] = {section: {} for section in _SECTIONS}
+    for path in paths:
+        try:
+            # A context named 2024, or an argument of 8080, is text to kubectl.
+            document = yaml.load(path.read_bytes(), _Loader) or {}
+            current = current or document.get("current-context")
+            for section, key in _SECTIONS.items():
+                for entry in document.get(section) or ():
+                    entries[section].setdefault(entry["name"], _anchor(entry.get(key) or {}, path.absolute().parent))
+        except FileNotFoundError:
+            continue
+        except OSError as error:
+            raise errors.GpuTopError(f"can't read the kubeconfig {path}: {error.strerror}", _CHECK) from error
+        except (yaml.YAMLError, AttributeError, KeyError, TypeError) as error:
+            mark = getattr(error, "problem_mark", None)  # the error's own text would quote the file's secrets
+            where = f" (line {mark.line + 1})" if mark else ""
+            raise errors.GpuTopError(f"{path} is not a valid kubeconfig{where}", _CHECK) from error
+    return current, entries
+
+
+class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        is_scalar_of_no_use = node.tag.endswith((":int", ":float", ":timestamp"))
+        return node.value if is_scalar_of_no_use else super().construct_object(node, deep)
+
+
+def _anchor(entry: dict[str, Any], directory: Path) -> dict[str, Any]:
+    """Relative paths count from the file that holds them."""
+    entry = {key: value for key, value in entry.items() if value not in (None, "")}
+    for key in _FILE_FIELDS:
+        if key in entry:
+            entry[key] = str(directory / entry[key])
+    command = entry.get("exec", {}).get("command", "")
+    if os.sep in command:
+        entry["exec"]["command"] = str(directory / command)
+    return entry
+
+
+def _from_context(name: str, entries: dict[str, dict[str, dict[str, Any]]]) -> Target:
+    context = entries["contexts"].get(name)
+    if context is None:
+        raise errors.GpuTopError(f"the kubeconfig has no context {name!r}", f"Pass --context: {_names(entries)}.")
+    cluster = entries["clusters"].get(context.get("cluster", ""), {})
+    if not isinstance(cluster.get("server"), str):
+        raise errors.GpuTopError(f"context {name!r} names no cluster with a server", _CHECK)
+    return Target(name, context.get("namespace", "default"), cluster, entries["users"].get(context.get("user", ""), {}))
+
+
+def _in_cluster(environment: Mapping[str, str], directory: Path) -> Target:
+    address = environment["KUBERNETES_SERVICE_HOST"]
+    server = (
+        f"https://{f'[{address}]' if ':' in address else address}:{environment.get('KUBERNETES_SERVICE_PORT', 443)}"
+    )
+    namespace = directory / "namespace"
+    return Target(
+        "in-cluster",
+        namespace.read_text().strip() if namespace.exists() else "default",
+        {"server": server, "certificate-authority": str(directory / "ca.crt")},
+        {"tokenFile": str(directory / "token")},
+    )
+
+
+def _names(entries: dict[str, dict[str, dict[str, Any]]]) -> str:
+    return ", ".join(sorted(map(str, entries["contexts"]))[:10]) or "it has none"

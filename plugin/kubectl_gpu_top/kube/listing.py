@@ -1,0 +1,102 @@
+"""Paged lists, and a watch that starts over whenever it has to."""
+
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from kubectl_gpu_top.core import errors, objects
+from kubectl_gpu_top.kube import api
+
+T = TypeVar("T", bound=objects.Object)
+
+_PAGE_SIZE = 1000
+_METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
+_WATCH_SECONDS = 240
+_PAUSE_SECONDS = 0.5
+
+
+class _ListMetadata(objects.Raw):
+    resource_version: str = ""
+    token: str = msgspec.field(default="", name="continue")
+
+
+class _Page(objects.Raw, Generic[T]):
+    items: list[T] | None
+    metadata: _ListMetadata = msgspec.field(default_factory=_ListMetadata)
+
+
+class _Event(objects.Raw):
+    type: str
+    object: msgspec.Raw
+
+
+def items(client: api.Api, path: str, kind: type[T], query: api.Query | None = None) -> Iterator[T]:
+    """One page is in memory at a time. With `objects.Object` as the kind, the server sends only metadata."""
+    for page in _pages(client, path, kind, query or {}):
+        yield from page.items or ()
+
+
+def _pages(client: api.Api, path: str, kind: type[T], query: api.Query) -> Iterator[_Page[T]]:
+    accept = _METADATA_ONLY if kind is objects.Object else "application/json"
+    page_type: Any = _Page[kind]  # type: ignore[valid-type]
+    token, seen, restarted = None, set[str](), False
+    while True:
+        try:
+            page: _Page[T] = client.get(path, page_type, {**query, "limit": _PAGE_SIZE, "continue": token}, accept)
+        except api.ApiError as error:
+            if error.status != 410 or restarted:
+                raise
+            token, restarted = None, True  # the list outlived its revision
+            continue
+        if restarted:
+            page.items = [each for each in page.items or () if each.metadata.uid not in seen]
+        seen.update(each.metadata.uid for each in page.items or ())
+        yield page
+        if not (token := page.metadata.token):
+            return
+
+
+def watch(
+    client: api.Api,
+    path: str,
+    kind: type[T],
+    query: api.Query,
+    changed: Callable[[T, bool], None],
+    stop: threading.Event,
+) -> None:
+    """Calls `changed(object, deleted)` until stopped. After any break it lists again, so no change is missed."""
+    known: dict[str, T] = {}
+    while not stop.is_set():
+        try:
+            pages = list(_pages(client, path, kind, query))
+            current = {each.metadata.uid: each for page in pages for each in page.items or ()}
+            for uid in known.keys() - current.keys():
+                changed(known[uid], True)
+            known = current
+            for each in list(current.values()):
+                changed(each, False)
+            options: api.Query = {
+                "watch": 1,
+                "resourceVersion": pages[0].metadata.resource_version,
+                "timeoutSeconds": _WATCH_SECONDS,
+            }
+            for event in _events(client.stream(path, {**query, **options}, _WATCH_SECONDS + 10)):
+                if stop.is_set() or event.type == "ERROR":  # as a rule, 410: the revision has expired
+                    break
+                each = msgspec.json.decode(event.object, type=kind)
+                known[each.metadata.uid] = each
+                if event.type == "DELETED":
+                    del known[each.metadata.uid]
+                changed(each, event.type == "DELETED")
+        except (errors.GpuTopError, msgspec.MsgspecError):
+            pass  # the caller has a deadline, and its other requests will name the cause
+        stop.wait(_PAUSE_SECONDS)
+
+
+def _events(pieces: Iterator[bytes]) -> Iterator[_Event]:
+    pending = b""
+    for piece in pieces:
+        *lines, pending = (pending + piece).split(b"\n")
+        yield from (msgspec.json.decode(line, type=_Event) for line in lines if line)

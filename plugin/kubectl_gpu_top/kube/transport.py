@@ -1,0 +1,110 @@
+"""Connections to the API server: TLS, proxies and impersonation."""
+
+import ipaddress
+import socket
+import threading
+import urllib.parse
+from collections.abc import Mapping
+from typing import Any
+
+import urllib3
+
+import gpu_probe
+from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.kube import credentials, kubeconfig
+
+_KEPT_CONNECTIONS = 96
+
+
+class Transport:
+    def __init__(self, target: kubeconfig.Target, environment: Mapping[str, str]) -> None:
+        server = target.cluster["server"].rstrip("/")
+        self.server = server if "://" in server else f"https://{server}"
+        self._target = target
+        try:
+            self.proxy = target.cluster.get("proxy-url") or proxy_for(self.server, environment)
+        except ValueError as error:
+            raise errors.GpuTopError(f"the kubeconfig's server {server!r} is not a URL", "Correct it.") from error
+        self._lock = threading.Lock()
+        self._pools: dict[bytes | None, urllib3.PoolManager] = {}
+
+    def send(
+        self, credential: credentials.Credential, method: str, path: str, headers: dict[str, str], **options: Any
+    ) -> urllib3.BaseHTTPResponse:
+        all_headers = urllib3.HTTPHeaderDict(headers, **{"User-Agent": f"kubectl-gpu-top/{gpu_probe.__version__}"})
+        if credential.authorization and self.server.startswith("https:"):  # like kubectl, never in clear text
+            all_headers["Authorization"] = credential.authorization
+        for name, value in _impersonation(self._target.user):
+            all_headers.add(name, value)
+        pool = self._pool(credential)
+        return pool.urlopen(method, self.server + path, headers=all_headers, retries=False, redirect=False, **options)
+
+    def _pool(self, credential: credentials.Credential) -> urllib3.PoolManager:
+        with self._lock:
+            if credential.certificate not in self._pools:
+                self._pools = {credential.certificate: self._new_pool(credential)}
+            return self._pools[credential.certificate]
+
+    def _new_pool(self, credential: credentials.Credential) -> urllib3.PoolManager:
+        cluster = self._target.cluster
+        options: dict[str, Any] = {
+            "maxsize": _KEPT_CONNECTIONS,
+            "socket_options": [
+                (socket.IPPROTO_TCP, socket.TCP_NODELAY, 1),
+                (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
+            ],
+        }
+        if self.server.startswith("https:"):
+            options["ssl_context"] = credentials.tls_context(cluster, credential)
+            options["server_hostname"] = cluster.get("tls-server-name")
+            if cluster.get("insecure-skip-tls-verify"):
+                options["cert_reqs"] = "CERT_NONE"
+                urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
+        if not self.proxy:
+            return urllib3.PoolManager(**options)
+        proxy = self.proxy if "://" in self.proxy else f"http://{self.proxy}"
+        try:
+            if proxy.startswith("socks5"):
+                from urllib3.contrib import socks
+
+                return socks.SOCKSProxyManager(proxy.replace("socks5:", "socks5h:", 1), **options)
+            login = urllib3.util.parse_url(proxy).auth
+            headers = urllib3.make_headers(proxy_basic_auth=login and urllib.parse.unquote(login))
+            return urllib3.ProxyManager(proxy, proxy_headers=headers, **options)
+        except ValueError as error:
+            remedy = "Give proxy-url or HTTPS_PROXY as http://, https:// or socks5://HOST:PORT."
+            raise errors.GpuTopError("the proxy's address is not usable", remedy) from error
+
+
+def _impersonation(user: dict[str, Any]) -> list[tuple[str, str]]:
+    headers = [(f"Impersonate-{name}", user[key]) for key, name in (("as", "User"), ("as-uid", "Uid")) if key in user]
+    headers += [("Impersonate-Group", group) for group in user.get("as-groups", ())]
+    for key, values in user.get("as-user-extra", {}).items():
+        headers += [(f"Impersonate-Extra-{urllib.parse.quote(key, safe='')}", value) for value in values]
+    return headers
+
+
+def proxy_for(url: str, environment: Mapping[str, str]) -> str | None:
+    """The proxy that a Go program would use: none for loopback, and NO_PROXY may hold CIDR ranges."""
+    parts = urllib.parse.urlsplit(url)
+    host, port = parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
+
+    def variable(name: str) -> str:
+        return environment.get(name.upper()) or environment.get(name) or ""
+
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        address = None
+    if host == "localhost" or (address and address.is_loopback):
+        return None
+    for entry in filter(None, variable("no_proxy").lower().replace(" ", "").split(",")):
+        name = entry.removesuffix(f":{port}").strip("[]").removeprefix("*")
+        if entry == "*" or name == host or host.endswith(name if name.startswith(".") else f".{name}"):
+            return None
+        try:
+            if address and address in ipaddress.ip_network(name, strict=False):
+                return None
+        except ValueError:
+            continue
+    return variable(f"{parts.scheme}_proxy") or None

@@ -1,0 +1,1 @@
+"""Everything outside the process that is not Kubernetes: files, subprocesses, other servers."""

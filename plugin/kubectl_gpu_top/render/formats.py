@@ -1,0 +1,105 @@
+"""Writes a listing as a table, CSV, Markdown, JSON or YAML."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from kubectl_gpu_top.core import model, snapshot
+from kubectl_gpu_top.render import listing, text
+
+SCHEMA = "gpu-top/v1"
+_ANSI = {"bad": "31", "warn": "33", "good": "32", "dim": "2"}
+_UNSAFE_IN_JSON = re.compile(f"(?!\n){text.UNSAFE.pattern}")
+
+
+def table(result: listing.Listing, wide: bool, headers: bool, colour: bool) -> str:
+    import tabulate
+
+    columns, rows = _shown(result.columns, wide), result.rows
+    cells = [[column.header for column in columns]] if headers else []
+    cells += [[_paint(column.cell(row), row, column, colour) for column in columns] for row in rows]
+    if not rows:
+        return ""
+    gaps = tabulate.DataRow("", "   ", "")
+    plain = tabulate.TableFormat(None, None, None, None, gaps, gaps, 0, None)
+    return tabulate.tabulate(cells, tablefmt=plain, disable_numparse=True) + "\n"
+
+
+def _paint(cell: str, row: listing.Row, column: listing.Column, colour: bool) -> str:
+    tone = row.get(listing.TONES, {}).get(column.key) if colour and cell else None
+    return f"\x1b[{_ANSI[tone]}m{cell}\x1b[0m" if tone else cell
+
+
+def markdown(result: listing.Listing, headers: bool) -> str:
+    columns = _shown(result.columns, wide=False)
+    lines = [[column.header for column in columns], ["---"] * len(columns)] if headers else []
+    lines += [[_escape_markdown(column.cell(row)) for column in columns] for row in result.rows]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def _escape_markdown(cell: str) -> str:
+    return re.sub(r"[\\`*_\[\]|~]", r"\\\g<0>", cell).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+
+def comma_separated(result: listing.Listing, headers: bool) -> str:
+    """Every column, in base units. Unknown is an empty cell."""
+    output = io.StringIO()
+    writer = csv.writer(output, lineterminator="\n")
+    if headers:
+        writer.writerow(column.key for column in result.columns)
+    writer.writerows([_csv_cell(row.get(column.key)) for column in result.columns] for row in result.rows)
+    return output.getvalue()
+
+
+def _csv_cell(value: Any) -> Any:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float):
+        return round(value, 4)
+    if isinstance(value, list):
+        value = ", ".join(map(str, value))
+    if not isinstance(value, str):
+        return value
+    # A spreadsheet runs a cell that starts like a formula, and in many locales a semicolon starts a new cell.
+    return re.sub(r'(^|;)(?=[\s"]*[=+\-@])', r"\1'", text.inert(value))
+
+
+def document(result: listing.Listing, facts: snapshot.Snapshot, nodes: Sequence[model.NodeStatus]) -> dict[str, Any]:
+    return {
+        "schema": SCHEMA,
+        "kind": result.kind,
+        "taken_at": facts.taken_at,
+        "source": facts.source,
+        "context": facts.context,
+        "sample_data": facts.sample_data,
+        "warnings": [gap.problem.reason for gap in facts.gaps],
+        "nodes": nodes,
+        result.key: [entry for group in result.groups for entry in group.entries],
+        **result.extra,
+    }
+
+
+def as_json(value: Any) -> str:
+    output = msgspec.json.format(msgspec.json.encode(value), indent=2).decode()
+    if not output.isascii() or "\x7f" in output:
+        output = _UNSAFE_IN_JSON.sub(lambda match: f"\\u{ord(match[0]):04x}", output)
+    return output + "\n"
+
+
+def as_yaml(*values: Any) -> str:
+    import yaml
+
+    class Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
+        pass
+
+    # kubectl's YAML reader takes more words for numbers and booleans than PyYAML does: 1e3, 0o7, y.
+    Dumper.add_implicit_resolver("!quote", re.compile(r"^([-+.]?\d[\w.+-]*|[yYnN])$"), list("-+.0123456789yYnN"))
+    return str(yaml.dump_all(map(msgspec.to_builtins, values), Dumper=Dumper, sort_keys=False, width=1 << 20))
+
+
+def _shown(columns: Sequence[listing.Column], wide: bool) -> list[listing.Column]:
+    return [column for column in columns if column.shown == "always" or (wide and column.shown == "wide")]

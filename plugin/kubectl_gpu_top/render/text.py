@@ -1,0 +1,72 @@
+"""Numbers and names as people read them."""
+
+import re
+
+UNKNOWN = "?"
+NONE = "-"
+# Control characters, line separators, and the marks that reorder text.
+UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
+
+
+def inert(text: str) -> str:
+    """Tenants choose their names, and must not get to write to the operator's terminal."""
+    return text if text.isprintable() else UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def percent(value: float) -> str:
+    return f"{value:.0f}%"
+
+
+def mebibytes(value: int) -> str:
+    """Rounded up, as nvidia-smi does."""
+    return f"{-(-value >> 20)}Mi"
+
+
+def celsius(value: float) -> str:
+    return f"{value:.0f}C"
+
+
+def watts(value: float) -> str:
+    return f"{value:.0f}W"
+
+
+def number(value: float) -> str:
+    return f"{round(value, 2):g}"
+
+
+def duration(seconds: float) -> str:
+    """The two largest units, like kubectl's ages."""
+    seconds = round(seconds)
+    for size, unit, smaller, smaller_unit in ((86400, "d", 3600, "h"), (3600, "h", 60, "m"), (60, "m", 1, "s")):
+        if seconds >= 2 * size or (seconds >= size and seconds % size == 0):
+            rest = seconds % size // smaller
+            return f"{seconds // size}{unit}" + (f"{rest}{smaller_unit}" if rest and seconds < 10 * size else "")
+    return f"{seconds}s"
+
+
+def model(name: str) -> str:
+    return name.removeprefix("NVIDIA ").removeprefix("NVIDIA-")
+
+
+def commas(values: list[str]) -> str:
+    return ",".join(values)
+
+
+def models(names: list[str]) -> str:
+    return ",".join(map(model, names))
+
+
+def notes(values: list[str]) -> str:
+    return "; ".join(values)
+
+
+def yes_no(value: bool) -> str:
+    return "yes" if value else "no"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def some(names: list[str], most: int = 3) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
