@@ -1,0 +1,42 @@
+"""Runs the installed command as a user would, cut off from the real kubeconfig and settings."""
+
+import os
+import subprocess
+import sysconfig
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+COMMAND = Path(sysconfig.get_path("scripts"), "kubectl-gpu_top")
+GpuTop = Callable[..., subprocess.CompletedProcess[str]]
+
+
+@pytest.fixture
+def clean_environment(tmp_path: Path) -> dict[str, str]:
+    """An allow-list, so that no KUBECONFIG, GPU_TOP_*, proxy or in-cluster variable gets through."""
+    home = tmp_path / "home"
+    home.mkdir(exist_ok=True)
+    kept = {name: os.environ[name] for name in ("PATH", "TMPDIR", "LD_LIBRARY_PATH") if name in os.environ}
+    return kept | {"HOME": str(home), "LANG": "C.UTF-8"}
+
+
+@pytest.fixture
+def gpu_top(clean_environment: dict[str, str], tmp_path: Path) -> GpuTop:
+    """Runs the command in `tmp_path`. `env` adds to the clean environment; other keywords go to `subprocess.run`."""
+
+    def run(
+        *args: object, env: Mapping[str, object] | None = None, input: str = "", **options: Any
+    ) -> subprocess.CompletedProcess[str]:
+        defaults = {"cwd": tmp_path, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "timeout": 120}
+        return subprocess.run(
+            [COMMAND, *map(str, args)],
+            env=clean_environment | {name: str(value) for name, value in (env or {}).items()},
+            input=input,
+            encoding="utf-8",
+            check=False,
+            **defaults | options,
+        )
+
+    return run
