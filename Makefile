@@ -1,0 +1,44 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+.PHONY: demo test lint lab bench generated
+
+demo: $(VENV)/.runtime
+	@$(BIN)/kubectl-gpu_top --demo
+
+test: lint
+	$(BIN)/python -m pytest $(PYTEST_ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+lab: $(VENV)/.dev
+	$(BIN)/python -m tests.lab shell
+
+bench: $(VENV)/.dev
+	$(BIN)/python -m benchmarks
+
+generated: $(VENV)/.dev
+	$(BIN)/python -m grpc_tools.protoc --proto_path=gpu_probe/kubelet \
+		--descriptor_set_out=gpu_probe/kubelet/podresources.binpb podresources.proto
+	env -u GPU_TOP_PROBE_NAMESPACE $(BIN)/kubectl-gpu_top manifests > $(VENV)/gpu-top.yaml
+	mv $(VENV)/gpu-top.yaml manifests/gpu-top.yaml
+
+# pip, not python, marks a usable environment: without Debian's python3-venv, only python gets there.
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 10) or sys.exit("Python 3.10 or later is needed: set PYTHON.")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.runtime: setup.cfg pyproject.toml | $(BIN)/pip
+	$(INSTALL) --editable .
+	@touch $@
+
+# The simulated NVIDIA driver is written in C. ziglang is a C compiler that pip can install.
+$(VENV)/.dev: setup.cfg pyproject.toml | $(BIN)/pip
+	$(INSTALL) --editable '.[dev]' $(if $(shell command -v cc),,ziglang)
+	@touch $@ $(VENV)/.runtime
