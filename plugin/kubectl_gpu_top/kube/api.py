@@ -24,6 +24,8 @@ Query = Mapping[str, str | int | None]
 _CONNECT_SECONDS = 10.0
 _MAX_BACKOFF_SECONDS = 4.0
 _UNREACHABLE = "Check the network or VPN; kubectl get nodes should fail the same way."
+_WRONG_SERVER = "Check the kubeconfig's server, and any proxy in between."
+_UNDECODABLE = (msgspec.MsgspecError, UnicodeDecodeError)
 
 
 class ApiError(errors.GpuTopError):
@@ -145,9 +147,11 @@ class Api:
         return self._has_answered
 
     def _refusal(self, response: urllib3.BaseHTTPResponse) -> ApiError:
+        remedy = None
         try:
             message = msgspec.json.decode(response.data, type=_Status).message[:600]
-        except msgspec.MsgspecError:  # not the API server's own words, so it could be anything, secrets included
+        except _UNDECODABLE:  # not the API server's own words, so it could be anything, secrets included
+            remedy = _WRONG_SERVER
             message = f"{self._transport.server} answered HTTP {response.status} {response.reason}"
         if response.status == 401:
             return ApiError(
@@ -158,8 +162,6 @@ class Api:
             remedy = "Ask for the roles that kubectl gpu-top manifests prints."
         elif response.status == 429 or response.status >= 500:
             remedy = "The API server is overloaded or failing: try again later, or raise --request-timeout."
-        else:
-            remedy = None
         return ApiError(response.status, message, remedy)
 
     def _unreachable(self, error: Exception) -> UnreachableError:
@@ -176,9 +178,9 @@ class Api:
     def _decode(self, data: bytes, kind: type[T]) -> T:
         try:
             return msgspec.json.decode(data, type=kind)
-        except msgspec.MsgspecError as error:
+        except _UNDECODABLE as error:
             reason = f"{self._transport.server} did not answer like a Kubernetes API server: {error}"
-            raise errors.GpuTopError(reason, "Check the kubeconfig's server, and any proxy in between.") from error
+            raise errors.GpuTopError(reason, _WRONG_SERVER) from error
 
 
 def connect(flags: kubeconfig.Connection) -> Api:

@@ -1,19 +1,26 @@
 """Proves who we are, for as long as a run lasts. This is the only module that imports `kubernetes`.
 
-That import takes a quarter of a whole run, so it waits until a credential needs the package: an exec plugin or an auth
-provider. The package's own refresh is not used: it goes on without credentials when a plugin fails, and ignores a 401.
+That import takes a quarter of a whole run, so it waits until an auth provider needs the package. Exec plugins are run
+here: the package hides their login prompts when output is piped, goes on without credentials when they fail, and
+ignores a 401.
 """
 
 import base64
 import binascii
 import copy
+import os
+import shutil
 import ssl
+import subprocess
 import tempfile
 import threading
 import time
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.kube import kubeconfig
@@ -28,6 +35,17 @@ class Credential:
     authorization: str | None = None
     certificate: bytes | None = None  # PEM, followed by its key
     expires_at: float = float("inf")
+
+
+class _PluginStatus(msgspec.Struct, rename="camel"):
+    token: str | None = None
+    client_certificate_data: str | None = None
+    client_key_data: str | None = None
+    expiration_timestamp: datetime | None = None
+
+
+class _PluginReply(msgspec.Struct):
+    status: _PluginStatus
 
 
 class Provider:
@@ -63,29 +81,23 @@ class Provider:
         return Credential(None, certificate)
 
     def _from_exec_plugin(self) -> Credential:
-        from kubernetes.config import dateutil, exec_provider, kube_config
-
-        plugin, cluster = self._target.user["exec"], dict(self._target.cluster)
-        if authority := _data(cluster, "certificate-authority"):
-            cluster["certificate-authority-data"] = base64.b64encode(authority).decode()
+        plugin = self._target.user["exec"]
+        subject = f"the kubeconfig's credential plugin {plugin.get('command')!r}"
         try:
-            node = kube_config.ConfigNode
-            status = exec_provider.ExecProvider(node("exec", plugin), None, node("cluster", cluster)).run()
-            expiry = status.get("expirationTimestamp")
-            token, certificate = status.get("token"), status.get("clientCertificateData")
-            if not token and not certificate:
-                raise ValueError("it gave neither a token nor a certificate")
-            return Credential(
-                f"Bearer {token}" if token else None,
-                f"{certificate}\n{status.get('clientKeyData')}".encode() if certificate else None,
-                dateutil.parse_rfc3339(expiry).timestamp() - _EARLY_SECONDS if expiry else float("inf"),
-            )
+            status = _run_plugin(plugin, self._target.cluster)
         except FileNotFoundError as error:
-            reason = f"the kubeconfig's credential plugin {plugin['command']!r} is not installed"
-            raise errors.GpuTopError(reason, plugin.get("installHint") or _SAME_AS_KUBECTL) from error
-        except Exception as error:
-            reason = f"the kubeconfig's credential plugin {plugin.get('command')!r} failed: {error}"
-            raise errors.GpuTopError(reason, "Log in again. " + _SAME_AS_KUBECTL) from error
+            remedy = plugin.get("installHint") or _SAME_AS_KUBECTL
+            raise errors.GpuTopError(f"{subject} is not installed", remedy) from error
+        except (KeyError, TypeError) as error:
+            raise errors.GpuTopError(f"{subject} is not configured correctly", _SAME_AS_KUBECTL) from error
+        except (OSError, ValueError, msgspec.MsgspecError) as error:
+            raise errors.GpuTopError(f"{subject} failed: {error}", "Log in again. " + _SAME_AS_KUBECTL) from error
+        certificate, expiry = status.client_certificate_data, status.expiration_timestamp
+        return Credential(
+            f"Bearer {status.token}" if status.token else None,
+            f"{certificate}\n{status.client_key_data}".encode() if certificate else None,
+            expiry.timestamp() - _EARLY_SECONDS if expiry else float("inf"),
+        )
 
     def _from_auth_provider(self, certificate: bytes | None) -> Credential:
         """Uses the stored token. Refreshing would spend a one-time refresh token, which only kubectl may write back."""
@@ -106,6 +118,41 @@ class Provider:
         except Exception as error:
             reason = f"the kubeconfig's auth provider {provider.get('name')!r} has no valid token"
             raise errors.GpuTopError(reason, "Run kubectl get nodes, which renews it, and try again.") from error
+
+
+def _run_plugin(plugin: dict[str, Any], cluster: dict[str, Any]) -> _PluginStatus:
+    """As under kubectl, the plugin shares our standard error, which is where it asks the user to log in."""
+    interactive = plugin.get("interactiveMode") != "Never" and os.isatty(0)
+    spec: dict[str, Any] = {"interactive": interactive}
+    if plugin.get("provideClusterInfo"):
+        spec["cluster"] = _cluster_info(cluster)
+    request = {"apiVersion": plugin["apiVersion"], "kind": "ExecCredential", "spec": spec}
+    environment = {each["name"]: each.get("value") or "" for each in plugin.get("env") or ()}
+    environment["KUBERNETES_EXEC_INFO"] = msgspec.json.encode(request).decode()
+    result = subprocess.run(
+        [shutil.which(plugin["command"]) or plugin["command"], *(plugin.get("args") or ())],  # finds az.cmd on Windows
+        stdin=None if interactive else subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        env=os.environ | environment,
+        check=False,
+    )
+    if result.returncode:
+        raise ValueError(f"it exited with status {result.returncode}")
+    status = msgspec.json.decode(result.stdout, type=_PluginReply).status
+    if not status.token and not status.client_certificate_data:
+        raise ValueError("it gave neither a token nor a certificate")
+    return status
+
+
+def _cluster_info(cluster: dict[str, Any]) -> dict[str, Any]:
+    shared = ("server", "tls-server-name", "insecure-skip-tls-verify", "proxy-url", "disable-compression")
+    info = {key: cluster[key] for key in shared if key in cluster}
+    if authority := _data(cluster, "certificate-authority"):
+        info["certificate-authority-data"] = base64.b64encode(authority).decode()
+    for extension in cluster.get("extensions", ()):
+        if extension["name"] == "client.authentication.k8s.io/exec":
+            info["config"] = extension["extension"]
+    return info
 
 
 def tls_context(cluster: dict[str, Any], credential: Credential) -> ssl.SSLContext:

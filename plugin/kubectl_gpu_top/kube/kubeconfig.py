@@ -81,7 +81,7 @@ def _merge(paths: list[Path]) -> tuple[str | None, dict[str, dict[str, dict[str,
         try:
             # A context named 2024, or an argument of 8080, is text to kubectl.
             document = yaml.load(path.read_bytes(), _Loader) or {}
-            current = current or document.get("current-context")
+            current = current or (document.get("current-context") or "").strip()
             for section, key in _SECTIONS.items():
                 for entry in document.get(section) or ():
                     entries[section].setdefault(entry["name"], _anchor(entry.get(key) or {}, path.absolute().parent))

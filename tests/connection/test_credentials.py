@@ -1,0 +1,97 @@
+import base64
+import json
+
+import pytest
+
+from tests.cli.outcomes import error, output
+from tests.connection import server
+
+VERSION = "client.authentication.k8s.io/v1"
+
+
+@pytest.fixture
+def plugin(tmp_path):
+    """A user whose exec plugin lies beside the kubeconfig. `$run` counts its runs, also inside `status`."""
+
+    def install(status, before="", **settings):
+        reply = json.dumps({"apiVersion": VERSION, "kind": "ExecCredential", "status": status})
+        script = tmp_path / "conf/plugin"
+        script.parent.mkdir(exist_ok=True)
+        script.write_text(f"#!/bin/sh\necho >>runs\nrun=$(($(wc -l <runs)))\n{before}\ncat <<END\n{reply}\nEND\n")
+        script.chmod(0o755)
+        return {"exec": {"apiVersion": VERSION, "command": "./plugin", "interactiveMode": "IfAvailable", **settings}}
+
+    return install
+
+
+def test_a_client_certificate_identifies_the_user(connect, api):
+    issued = api.ca.issue_cert("alice.test", common_name="alice")
+    certificate, key = server.encoded(issued.cert_chain_pems[0]), server.encoded(issued.private_key_pem)
+    output(connect(user={"client-certificate-data": certificate, "client-key-data": key}))
+    assert {request.client_name for request in api.requests} == {"alice"}
+
+
+def test_a_plugin_runs_once_with_its_arguments_and_variables(connect, api, plugin):
+    status = {"token": "$1-$TEAM-$run", "expirationTimestamp": "2200-01-01T00:00:00.123456789+02:00"}
+    output(connect(user=plugin(status, args=[8080], env=[{"name": "TEAM", "value": "ml"}])))
+    assert api.seen("Authorization") == {"Bearer 8080-ml-1"}
+
+
+def test_a_plugin_is_told_about_the_cluster_if_it_asks(connect, api, plugin, tmp_path):
+    output(connect(user=plugin({"token": "t"}, 'echo "$KUBERNETES_EXEC_INFO" >info', provideClusterInfo=True)))
+    assert json.loads((tmp_path / "info").read_text())["spec"] == {"interactive": False, "cluster": api.cluster}
+
+
+def test_a_plugin_may_give_a_certificate(connect, api, plugin):
+    issued = api.ca.issue_cert("bob.test", common_name="bob")
+    certificate, key = issued.cert_chain_pems[0].bytes().decode(), issued.private_key_pem.bytes().decode()
+    output(connect(user=plugin({"clientCertificateData": certificate, "clientKeyData": key})))
+    assert {request.client_name for request in api.requests} == {"bob"}
+
+
+def test_an_expired_token_is_renewed(connect, api, plugin):
+    output(connect(user=plugin({"token": "t$run", "expirationTimestamp": "2001-01-01T00:00:00Z"})))
+    assert len(api.seen("Authorization")) == len(api.requests) > 1
+
+
+def test_a_rejected_token_is_renewed_once(connect, api, plugin):
+    api.intercept = lambda request: server.refusal(401) if request.headers["Authorization"] == "Bearer t1" else None
+    output(connect(user=plugin({"token": "t$run"})))
+    assert api.seen("Authorization") == {"Bearer t1", "Bearer t2"}
+
+
+def test_a_login_prompt_reaches_the_user_when_output_is_piped(connect, plugin):
+    result = connect(user=plugin({"token": "t"}, "echo Enter the code ABCD >&2"))
+    assert "gpu-1" in output(result)
+    assert "Enter the code ABCD" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("before", "reason"), [("exit 7", "status 7"), ("echo Welcome", "malformed"), ("", "neither a token")]
+)
+def test_a_failing_plugin_stops_the_run_before_any_request(connect, api, plugin, before, reason):
+    assert reason in error(connect(user=plugin({}, before)))
+    assert not api.requests
+
+
+def test_a_missing_plugin_shows_its_install_hint(connect, plugin):
+    message = error(connect(user=plugin({}, command="no-such-login", installHint="Install it\nfirst.")))
+    assert "'no-such-login' is not installed" in message
+    assert "Install it first." in message
+
+
+def oidc(api, expires_at):
+    claims = base64.urlsafe_b64encode(json.dumps({"exp": expires_at}).encode()).decode().rstrip("=")
+    config = {"id-token": f"e30.{claims}.c2ln", "refresh-token": "once", "client-id": "k", "idp-issuer-url": api.url}
+    return {"auth-provider": {"name": "oidc", "config": config}}, config["id-token"]
+
+
+def test_an_auth_provider_gives_its_stored_token(connect, api):
+    user, token = oidc(api, 7_000_000_000)
+    output(connect(user=user))
+    assert api.seen("Authorization") == {f"Bearer {token}"}
+
+
+def test_an_auth_providers_refresh_token_is_left_to_kubectl(connect, api):
+    assert "kubectl get nodes" in error(connect(user=oidc(api, 1)[0]))
+    assert not api.requests
