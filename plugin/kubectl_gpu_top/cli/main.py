@@ -3,6 +3,7 @@
 import gc
 import io
 import os
+import re
 import signal
 import sys
 from collections.abc import Sequence
@@ -32,13 +33,19 @@ class _Group(click.Group):
         take_a_value = {name for option in options if not option.is_flag for name in option.opts}
         words = iter(enumerate(args))
         for position, word in words:
-            if word in take_a_value:
+            if _last_flag(word, take_a_value) in take_a_value:
                 next(words, None)
             elif not word.startswith("-"):
                 return [word, *args[:position], *args[position + 1 :]]
         if own := [word for word in args if word in ("-h", "--help", "--version")]:
             return own
         return args if completing and not args else ["top", *args]
+
+
+def _last_flag(word: str, take_a_value: set[str]) -> str:
+    """`-An` ends in `-n`, but the rest of `-ojson` is a value."""
+    is_bundle = re.fullmatch(r"-[a-zA-Z]{2,}", word) and not any(f"-{each}" in take_a_value for each in word[1:-1])
+    return f"-{word[-1]}" if is_bundle else word
 
 
 @click.group(
