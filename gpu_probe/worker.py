@@ -5,6 +5,7 @@ it takes what has arrived by the deadline, and waits for no child.
 """
 
 import contextlib
+import ctypes
 import os
 import signal
 import threading
@@ -14,6 +15,8 @@ from multiprocessing import connection
 from typing import Any, NoReturn
 
 from gpu_probe import source, wire
+
+_PR_SET_PDEATHSIG = 1
 
 
 class Worker:
@@ -93,6 +96,8 @@ def _serve(
 
     try:
         os.dup2(2, 1)  # a library's chatter stays out of the report, and a stuck child doesn't hold stdout open
+        # A child that is stuck in a call would never notice that the main process was killed.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
         collector = None
         while True:
             request = pipe.recv()
