@@ -1,0 +1,127 @@
+"""Which processes are on a card, and whose they are."""
+
+import os
+
+import pynvml
+import pytest
+
+from gpu_probe import host, options, wire
+from gpu_probe.procs import cgroups, collector
+from tests.probe.node import MIB
+from tests.sim import nvml
+
+UID = "0f3c2a9e-5b1d-4e7a-9c64-2d8b7a1e6f50"
+U_ID = UID.replace("-", "_")
+CID, OTHER_CID, HASH = "ab12" * 16, "cd34" * 16, "9e" * 16
+SLICE = f"/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-pod{U_ID}.slice"
+NO_SUCH_PID = 2**22  # the kernel's PIDs are all lower
+
+
+def listed(node, *flags):
+    [reading] = node.probe(*flags).sample.readings
+    return reading.processes
+
+
+def test_a_process_has_its_figures_and_its_name(node, spawn):
+    busy, idle = spawn("train"), spawn(b"idle\xff")
+    node.install(nvml.Card(processes=[nvml.Process(busy, 2000, 60, encoder=5), nvml.Process(idle, None)]))
+    assert [(p.pid, p.name, p.memory_used_bytes, p.utilization_percent, p.video_percent) for p in listed(node)] == [
+        (busy, "train", 2000 * MIB, 60, 5),
+        (idle, "idle\ufffd", None, 0, 0),
+    ]
+
+
+def test_a_command_line_is_reported_only_when_asked_for(node, spawn):
+    node.install(nvml.Card(processes=[nvml.Process(spawn("train", "--token=hunter2"))]))
+    assert b"hunter2" not in node.log()
+    assert listed(node, "--cmdline")[0].cmdline.endswith("train --token=hunter2")
+
+
+def test_a_process_in_several_lists_counts_once(node):
+    node.install(nvml.Card(processes=[nvml.Process(NO_SUCH_PID, 100, kinds=["compute", "graphics", "mps"])]))
+    assert [(p.memory_used_bytes, p.mps_client) for p in listed(node)] == [(100 * MIB, True)]
+
+
+# Field case: https://github.com/XuehaiPan/nvitop/issues/75
+@pytest.mark.parametrize(
+    "driver",
+    [
+        {"early_535": True},
+        {"missing": ["nvmlDeviceGetComputeRunningProcesses_v3"]},
+        {"missing": ["nvmlDeviceGetComputeRunningProcesses_v3", "nvmlDeviceGetComputeRunningProcesses_v2"]},
+    ],
+    ids=["early-535", "v2", "v1"],
+)
+def test_every_record_layout_is_read(node, driver):
+    node.install(nvml.Card(processes=[nvml.Process(4100, 1024), nvml.Process(4200, 2048)]), **driver)
+    assert [(p.pid, p.memory_used_bytes) for p in listed(node)] == [(4100, 1024 * MIB), (4200, 2048 * MIB)]
+
+
+def test_a_long_list_is_read_whole(node):
+    pids = list(range(NO_SUCH_PID - 500, NO_SUCH_PID))
+    node.install(nvml.Card(processes=[nvml.Process(pid, 1) for pid in pids]))
+    assert [process.pid for process in listed(node)] == pids
+
+
+def test_an_unreadable_list_is_unknown_not_empty(node):
+    node.install(nvml.Card(faults={"nvmlDeviceGetComputeRunningProcesses": pynvml.NVML_ERROR_NO_PERMISSION}))
+    assert listed(node) is None
+
+
+def test_impossible_utilisation_rows_are_dropped(node):
+    node.install(nvml.Card(processes=[nvml.Process(NO_SUCH_PID, 100, 30)], garbage_rows=True))
+    assert [(p.pid, p.utilization_percent) for p in listed(node)] == [(NO_SUCH_PID, 30)]
+
+
+# Field case: https://github.com/Syllo/nvtop/issues/149
+def test_a_pid_of_another_namespace_stays_unidentified(node):
+    node.install(nvml.Card(processes=[nvml.Process(NO_SUCH_PID, 2000)]))
+    assert listed(node) == [wire.Process(NO_SUCH_PID, 2000 * MIB, utilization_percent=0, video_percent=0)]
+
+
+# Field cases: https://github.com/cnvrg/metagpu/pull/3 and https://github.com/spiffe/spire/issues/2578
+@pytest.mark.parametrize(
+    "path",
+    [
+        f"/kubepods/burstable/pod{UID}/{CID}",
+        f"/kubepods/pod{UID}/{CID}",
+        f"/kubepods/besteffort/pod{UID}/crio-{CID}",
+        f"{SLICE}/cri-containerd-{CID}.scope",
+        f"{SLICE}/crio-{CID}.scope/container",
+        f"{SLICE}/docker-{CID}.scope",
+        f"/kubepods.slice/kubepods-pod{U_ID}.slice/cri-containerd-{CID}.scope",
+        f"/system.slice/containerd.service/kubepods-burstable-pod{U_ID}.slice:cri-containerd:{CID}",
+        f"/kubelet.slice/kubelet-kubepods.slice/kubelet-kubepods-pod{U_ID}.slice/cri-containerd-{CID}.scope",
+        f"/docker/{OTHER_CID}/kubepods/pod{UID}/{CID}",
+        f"/../../pod{UID}/{CID}",
+        f"/../../../burstable/pod{UID}/{CID}",
+        f"/kubepods/pod{UID}/{CID}/pod{HASH}/{OTHER_CID}",
+    ],
+)
+@pytest.mark.parametrize("lines", ["0::{}\n", "12:rdma:/\n4:cpu,cpuacct:{}\n0::/\n"], ids=["v2", "hybrid"])
+def test_every_cgroup_shape_gives_the_pod_and_the_container(lines, path):
+    assert cgroups.parse(lines.format(path)) == (UID, CID)
+
+
+@pytest.mark.parametrize(
+    ("path", "expected"),
+    [
+        (f"/kubepods/burstable/pod{HASH}/{CID}", (HASH, CID)),
+        (f"{SLICE}/crio-conmon-{CID}.scope", (UID, None)),
+        (f"/system.slice/docker-{CID}.scope", (None, None)),
+        ("/user.slice/user-1000.slice/session-3.scope", (None, None)),
+    ],
+    ids=["static-pod", "monitor", "plain-docker", "login"],
+)
+def test_a_cgroup_gives_only_what_it_proves(path, expected):
+    assert cgroups.parse(f"0::{path}\n") == expected
+
+
+def test_a_pod_is_named_by_its_log_directory(node):
+    node.write(f"proc/{os.getpid()}/cgroup", f"0::{SLICE}/cri-containerd-{CID}.scope\n")
+    node.write(f"var/log/pods/ml_train-0_{UID}/main/0.log", "")
+    facts = {}
+    procs = collector.Collector(host.Host(node.root, node.root / "proc"), options.Options())
+    procs.collect(facts.__setitem__, [os.getpid()])
+    expected = {"namespace": "ml", "pod": "train-0", "pod_uid": UID, "container_id": CID}
+    assert expected.items() <= facts[os.getpid()].items()
