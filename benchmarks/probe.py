@@ -82,6 +82,7 @@ def _cpu_seconds(node: Node) -> float:
 def _peak_mib(node: Node) -> tuple[float, float]:
     """The report overfills the pipe, so the last sample finds the probe writing it, with every worker still alive."""
     with node.start() as probe:
+        assert probe.stdout
         samples = []
         while not select.select([probe.stdout], [], [], 0.005)[0]:
             samples.append(_memory_kib(probe.pid))
