@@ -1,0 +1,41 @@
+"""The whole command against the least that any tool could take: a pod that does nothing, on the same nodes."""
+
+import statistics
+import time
+from collections.abc import Callable
+
+from tests.lab import WORKLOAD_IMAGE, Lab, samples
+
+RUNS = 7
+LIMIT = 1.6
+
+
+def main() -> None:
+    with Lab(samples.nodes()) as lab:
+        lab.apply_manifests()
+        samples.populate(lab)
+
+        def debug_nodes() -> None:
+            flags = ["--image", WORKLOAD_IMAGE, "--profile=general", "--attach", "--quiet", "--", "true"]
+            for each in [lab.popen("kubectl", "debug", f"node/{node.name}", *flags) for node in lab.nodes]:
+                _, stderr = each.communicate(timeout=60)
+                assert each.returncode == 0, stderr
+
+        def gpu_top() -> None:
+            lab.gpu_top("--ephemeral", check=True)
+
+        pairs = [(_seconds(debug_nodes), _seconds(gpu_top)) for _ in range(RUNS)]
+        floor, ours = (statistics.median(column) for column in zip(*pairs, strict=True))
+        print(f"{len(lab.nodes)} nodes, medians of {RUNS} alternating runs")
+        print(f"kubectl debug node {floor:.2f} s, kubectl gpu-top {ours:.2f} s: {ours / floor:.2f}x (at most {LIMIT}x)")
+
+
+def _seconds(work: Callable[[], None]) -> float:
+    time.sleep(3)  # the kubelets finish tearing down the previous run's pods
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+if __name__ == "__main__":
+    main()

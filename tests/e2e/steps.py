@@ -1,0 +1,70 @@
+"""Steps that many lab tests share."""
+
+import json
+
+from tests.lab import PROBE_IMAGE, waiting
+from tests.sim import nvml
+
+GPU = "nvidia.com/gpu"
+MIB = 1 << 20
+
+
+def equip(lab, *names, count=2, model="H100"):
+    """Gives each node a driver and a device plugin. Returns the cards by node."""
+    cards = {name: nvml.cards(count, model, seed=seed) for seed, name in enumerate(names)}
+    for name in names:
+        lab.node(name).install_driver(nvml.Driver(cards=cards[name]))
+    waiting.in_parallel(lambda name: lab.node(name).offer(GPU, [card.uuid for card in cards[name]]), names)
+    return cards
+
+
+def mark(lab, *names):
+    """Cards and a GPU label but no device plugin, which is quicker to set up and to reset."""
+    for seed, name in enumerate(names):
+        lab.node(name).install_driver(nvml.Driver(cards=nvml.cards(1, seed=seed)))
+        lab.node(name).label({"nvidia.com/gpu.present": "true"})
+
+
+def work(lab, key, node, use=None, resources=None, **options):
+    namespace, name = key.split("/")
+    resources = {GPU: 1} if resources is None else resources
+    return lab.start_pod(
+        name, namespace=namespace, node=node, resources=resources, env={"SIM_USE": use} if use else {}, **options
+    )
+
+
+def document(lab, *arguments, status=0, **options):
+    result = lab.gpu_top(*arguments, "-o", "json", **options)
+    assert result.returncode == status, result.stderr
+    return json.loads(result.stdout)
+
+
+def statuses(document):
+    return {node["name"]: node["status"] for node in document["nodes"]}
+
+
+def holders(gpu):
+    return [f"{grant['namespace']}/{grant['pod']}" for grant in gpu["grants"]]
+
+
+def start(lab, *arguments, env=None):
+    return lab.popen("kubectl", "gpu-top", *arguments, env={"GPU_TOP_IMAGE": PROBE_IMAGE, **(env or {})})
+
+
+def ours(lab, *kinds):
+    paths = {"jobs": "/apis/batch/v1/jobs", "pods": "/api/v1/pods", "configmaps": "/api/v1/configmaps"}
+    query = "?labelSelector=app.kubernetes.io/name%3Dgpu-top,app.kubernetes.io/component%3Dprobe"
+    return [item for kind in kinds or paths for item in lab.api.get(paths[kind] + query)["items"]]
+
+
+def running_probe(lab, node):
+    def find():
+        pods = (pod for pod in ours(lab, "pods") if pod["spec"]["nodeName"] == node)
+        return next((pod for pod in pods if pod["status"]["phase"] == "Running"), None)
+
+    return lab.wait_for(find, f"the probe on {node} to run")
+
+
+def assert_nothing_is_left(lab, timeout=10):
+    """Well inside the shortest TTL, so it is the client that cleaned up."""
+    lab.wait_for(lambda: not ours(lab), "the probes' objects to be gone", timeout)

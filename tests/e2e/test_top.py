@@ -1,0 +1,142 @@
+"""The main job, through kubectl and real kubelets."""
+
+import json
+import signal
+
+import pytest
+import yaml
+
+from tests.e2e import steps
+from tests.e2e.steps import GPU, MIB
+from tests.sim import nvml
+
+STOCK = {"GPU_TOP_IMAGE": None}
+
+
+def test_every_gpu_is_shown_with_its_readings_and_its_pod(lab, tmp_path):
+    cards = steps.equip(lab, "gpu-1", "gpu-2")  # gpu-2's kubelet has an unusual root
+    steps.work(lab, "ml/train", "gpu-1", "granted:30000:90")
+    steps.work(lab, "web/serve", "gpu-2", "granted:500:5", process="vllm")
+    saved = tmp_path / "saved.json.gz"
+
+    live = steps.document(lab, "--ephemeral", "--save", saved)
+
+    assert steps.statuses(live) == {"gpu-1": "ok", "gpu-2": "ok"}
+    assert [gpu["uuid"] for gpu in live["gpus"]] == [card.uuid for each in cards.values() for card in each]
+    assert [
+        (gpu["state"], steps.holders(gpu), gpu["utilization_percent"], gpu["memory_used_bytes"]) for gpu in live["gpus"]
+    ] == [
+        ("allocated", ["ml/train"], 90, 30000 * MIB),
+        ("free", [], 0, 0),
+        ("allocated", ["web/serve"], 5, 500 * MIB),
+        ("free", [], 0, 0),
+    ]
+    (process,) = live["gpus"][2]["processes"]
+    assert (process["name"], process["pod"], process["container"], process["granted"]) == (
+        "vllm",
+        "serve",
+        "main",
+        True,
+    )
+    steps.assert_nothing_is_left(lab)
+    assert steps.document(lab, "--from", saved) == live
+    assert [pod["pod"] for pod in steps.document(lab, "-n", "ml", "pods", "--api-only")["pods"]] == ["train"]
+
+
+def test_a_user_with_only_the_shipped_roles_can_use_the_stock_image(lab):
+    steps.mark(lab, "gpu-1", "gpu-2")
+    operator = lab.kubeconfig_for("olga", ["gpu-top:operators"])
+    result = steps.document(lab, "--pip-index-url", lab.pip_index_url, "--kubeconfig", operator, env=STOCK)
+    assert steps.statuses(result) == {"gpu-1": "ok", "gpu-2": "ok"}
+    steps.assert_nothing_is_left(lab)
+
+
+def test_the_stock_image_without_an_index_gives_the_commands_to_build_one(lab):
+    steps.mark(lab, "gpu-1")
+    result = lab.gpu_top("--pip-index-url", "http://10.77.0.1:9/simple", env=STOCK)
+    assert result.returncode == 1
+    assert "can't be reached" in result.stderr
+    assert "docker build" in result.stderr
+    steps.assert_nothing_is_left(lab)
+
+
+def test_full_tainted_and_cordoned_nodes_without_a_device_plugin_are_probed(lab):
+    steps.mark(lab, "gpu-1", "gpu-2", "gpu-3")
+    steps.work(lab, "ml/hog", "gpu-1", resources={"cpu": lab.node("gpu-1").get()["status"]["allocatable"]["cpu"]})
+    lab.kubectl("taint", "node", "gpu-2", "team=vision:NoExecute")
+    lab.kubectl("cordon", "gpu-3")
+    result = steps.document(lab)
+    assert set(steps.statuses(result).values()) == {"ok"}
+    assert [gpu["state"] for gpu in result["gpus"]] == ["unavailable"] * 3
+
+
+def test_a_hung_driver_and_a_lost_card_cost_nothing_else(lab):
+    cards = steps.equip(lab, "gpu-1", count=3)["gpu-1"]
+    steps.work(lab, "ml/train", "gpu-1", resources={GPU: 2})
+    cards[1].faults = {"nvmlDeviceGetHandleByIndex": 15}
+    lab.node("gpu-1").install_driver(nvml.Driver(cards=cards))
+    steps.mark(lab, "gpu-2")
+    lab.node("gpu-2").install_driver(nvml.Driver(cards=nvml.cards(1), faults={"nvmlInit": "hang"}))
+
+    result = steps.document(lab, "--timeout", "12s", status=3)
+
+    assert steps.statuses(result) == {"gpu-1": "ok", "gpu-2": "failed"}
+    assert "timed out" in result["nodes"][1]["reason"]
+    assert [(gpu["state"], steps.holders(gpu)) for gpu in result["gpus"]] == [
+        ("allocated", ["ml/train"]),
+        ("lost", ["ml/train"]),
+        ("free", []),
+    ]
+    steps.assert_nothing_is_left(lab)
+
+
+@pytest.mark.parametrize(("sent", "launcher"), [(signal.SIGINT, "jobs"), (signal.SIGTERM, "pods")])
+def test_an_interrupted_run_cleans_up(lab, sent, launcher):
+    steps.mark(lab, "gpu-1", "gpu-2")
+    lab.node("gpu-2").install_driver(nvml.Driver(faults={"nvmlInit": "hang"}))
+    client = steps.start(lab, "--launcher", launcher)
+    steps.running_probe(lab, "gpu-2")
+    client.send_signal(sent)
+    _, stderr = client.communicate(timeout=30)
+    assert (client.returncode, stderr) == (128 + sent, "Interrupted.\n")
+    steps.assert_nothing_is_left(lab)
+
+
+def test_the_cluster_cleans_up_after_a_killed_client(lab):
+    """Both launchers at once, with an image that runs, one that never pulls, and the stock image's ConfigMap."""
+    steps.mark(lab, "gpu-1", "gpu-2")
+    lab.node("gpu-2").install_driver(nvml.Driver(faults={"nvmlInit": "hang"}))
+    variants = [
+        (["--launcher", "jobs", "--image", "lab.test/absent:1", "--image-pull-policy", "Never"], None),
+        (["--launcher", "pods", "--pip-index-url", lab.pip_index_url], STOCK),
+        (["--launcher", "jobs"], None),
+    ]
+    for flags, env in variants:
+        before = len(steps.ours(lab, "pods"))
+        client = steps.start(lab, "--timeout", "5s", *flags, env=env)
+        lab.wait_for(lambda before=before: len(steps.ours(lab, "pods")) > before, "a probe's pod")
+        client.kill()
+    assert steps.ours(lab, "jobs")
+    steps.assert_nothing_is_left(lab, timeout=60)  # the deadline of 10 s, a TTL of 30 s, and time to act
+
+
+def test_a_dry_run_prints_what_a_run_creates_and_creates_nothing(lab):
+    steps.mark(lab, "gpu-1")
+    lab.node("gpu-1").install_driver(nvml.Driver(faults={"nvmlInit": "hang"}))
+    (printed,) = yaml.safe_load_all(lab.gpu_top("--dry-run").stdout)
+    assert not steps.ours(lab)
+    assert "hostNetwork" not in printed["spec"]["template"]["spec"]
+
+    accepted = json.loads(lab.kubectl("create", "--dry-run=server", "-ojson", "-f-", input=json.dumps(printed)))
+    steps.start(lab)
+    (created,) = lab.wait_for(lambda: steps.ours(lab, "jobs"), "the Job")
+    assert created["spec"]["template"]["spec"] == accepted["spec"]["template"]["spec"]
+
+
+def test_missing_rights_and_missing_gpus_get_one_message_each(lab):
+    no_gpus = lab.gpu_top()
+    assert (no_gpus.returncode, no_gpus.stdout) == (1, "")
+    assert "none of the 3 nodes" in no_gpus.stderr
+    nobody = lab.gpu_top("--as", "nobody")
+    assert (nobody.returncode, nobody.stderr.count("error:")) == (1, 1)
+    assert "kubectl gpu-top manifests" in nobody.stderr
