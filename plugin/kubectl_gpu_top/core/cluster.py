@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from kubectl_gpu_top.core import objects, snapshot
+from kubectl_gpu_top.core import claims, objects, snapshot
 
 _MAX_OWNERS = 8
 
@@ -15,6 +15,7 @@ class Cluster:
         self.pods_on: dict[str | None, list[objects.Pod]] = defaultdict(list)
         for pod in sorted(facts.pods, key=lambda pod: (pod.metadata.key, pod.metadata.uid)):
             self.pods_on[pod.spec.node_name].append(pod)
+        self.claims = claims.Index(facts.claims, facts.resource_slices)
         self._owners = {each.metadata.uid: each.metadata for each in (*facts.owners, *facts.vmis)}
 
     def workload(self, pod: objects.Pod) -> str | None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from kubectl_gpu_top.core import cluster, model, nodes, objects, resources
+from kubectl_gpu_top.core import claims, cluster, model, nodes, objects, resources
 
 _MAX_ENTRIES = 64  # a larger count is of replicas or memory units, whatever the labels say
 
@@ -21,11 +21,37 @@ def gpus(whole: cluster.Cluster, node: objects.Node, trust_free: bool) -> list[m
         for resource, count in resources.gpu_request(pod).items() if pod.active else ():
             grants.setdefault(resource, []).append(grant(whole, pod, resource, count))
     trust_free = trust_free and whole.facts.knows_pods(None)
-    return [
-        gpu
-        for resource in sorted(grants)
-        for gpu in _entries(node, resource, capacity.get(resource, 0), grants[resource], trust_free)
-    ]
+    by_claim = whole.claims.vendors_on(node.metadata.name)
+    found = list(_published(whole, node, trust_free and not whole.facts.gap("resourceclaims")))
+    for resource in sorted(grants):
+        if resource in capacity or resources.vendor(resource) not in by_claim:  # else a claim stands for the request
+            found += _entries(node, resource, capacity.get(resource, 0), grants[resource], trust_free)
+    return found
+
+
+def _published(whole: cluster.Cluster, node: objects.Node, trust_free: bool) -> Iterator[model.Gpu]:
+    index = whole.claims
+    for key in index.offered_on(node.metadata.name):
+        device = index.devices[key]
+        pods = [pod for uid in sorted(index.holders.get(key, ())) if (pod := whole.pods_by_uid.get(uid)) and pod.active]
+        grants = [grant(whole, pod, key[0], 1) for pod in pods]
+        fraction = resources.profile_fraction(claims.model(device)) if claims.is_slice(device) else 1.0
+        for each in grants:
+            each.shared, each.card_fraction = len(grants) > 1, fraction and fraction / len(grants)
+        withheld = key in index.holders or nodes.why_closed(node) or index.is_blocked(key)
+        yield model.Gpu(
+            node=node.metadata.name,
+            uuid=device.attribute("uuid"),
+            parent_uuid=device.attribute("parentUUID"),
+            vendor=claims.DRIVERS[key[0]],
+            model=claims.model(device),
+            kind="slice" if claims.is_slice(device) else "card",
+            device=device.name,
+            state="allocated" if grants else "unavailable" if withheld else "free" if trust_free else "unknown",
+            grants=grants,
+            shared=len(grants) > 1,
+            sole_user=len(grants) == 1,
+        )
 
 
 def grant(whole: cluster.Cluster, pod: objects.Pod, resource: str, count: int) -> model.Grant:

@@ -184,7 +184,6 @@ def _short_name(node: scene.Scene, device: wire.Device) -> str:
 
 
 def _stand_in(node: scene.Scene, placement: base.Placement) -> model.Gpu:
-    kind = resources.classify(placement.resource)
     if placement.reference != placements.NOT_LISTED:
         note = f"unresolved: {placement.resource} {placement.reference}"
     else:
@@ -192,7 +191,7 @@ def _stand_in(node: scene.Scene, placement: base.Placement) -> model.Gpu:
         note = f"holds {placement.count} {placement.resource}, unknown which: {why}"
     return model.Gpu(
         node=node.node.metadata.name,
-        vendor=kind.vendor if kind else None,
+        vendor=resources.vendor(placement.resource),
         kind="unresolved",
         grants=[_grant(node, placement)],
         sole_user=True,

@@ -95,7 +95,7 @@ def _unlisted(node: scene.Scene, pod: objects.Pod, placed: list[base.Placement])
     """
     found: list[base.Placement] = []
     for resource, wanted in sorted(resources.gpu_request(pod).items()):
-        # A DRA driver can serve an extended resource, so every placement of the vendor's devices counts.
+        # A DRA driver can serve an extended resource, so its devices count too.
         missing = wanted - sum(each.count for each in placed if each.pod is pod and _serves(each, resource))
         if missing <= 0:
             continue
@@ -114,7 +114,9 @@ def _unlisted(node: scene.Scene, pod: objects.Pod, placed: list[base.Placement])
 
 
 def _serves(placement: base.Placement, resource: str) -> bool:
-    return placement.resource == resource or resources.classify(placement.resource) is None
+    return placement.resource == resource or (
+        placement.allocator == "dra" and resources.vendor(placement.resource) == resources.vendor(resource)
+    )
 
 
 def _unclaimed_devices_used_by(node: scene.Scene, pod: objects.Pod, placed: list[base.Placement]) -> list[wire.Device]:

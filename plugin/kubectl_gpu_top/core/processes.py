@@ -50,7 +50,7 @@ def _relation(
     device = node.by_id.get(reading.device_id)
     if device and any(each.device and _covers(each.device, device) for each in own):
         return "granted"
-    if _is_daemon(raw, pod, reading):
+    if _is_daemon(raw, pod, reading) or (pod and pod.metadata.uid in node.cluster.claims.admins):
         return "system"
     facts = node.cluster.facts
     if raw.pod_uid is None:
@@ -63,7 +63,7 @@ def _relation(
         return "unknown"  # an annotation or a claim that can't be read may be its grant
     if node.had_finished(pod) or node.pod_named(*pod.metadata.key) is not pod:
         return "leftover"
-    if not own and (pod.spec.resource_claims and facts.gap("resourceclaims")):
+    if not own and pod.spec.resource_claims and facts.gap("resourceclaims"):
         return "unknown"
     if node.sample.holdings is None and resources.pod_request(pod):
         return "unknown"

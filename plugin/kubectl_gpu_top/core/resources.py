@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Literal
 
-from kubectl_gpu_top.core import objects, quantities
+from kubectl_gpu_top.core import claims, objects, quantities
 
 Unit = Literal["gpu", "slice", "replica"]
 
@@ -53,6 +53,12 @@ def classify(resource: str) -> Kind | None:
     return Kind(
         _VENDORS[prefix], "replica" if name.endswith(".shared") else "slice" if _A_SLICE.search(name) else "gpu"
     )
+
+
+def vendor(resource: str) -> str | None:
+    """Of an extended resource, or of a DRA driver."""
+    kind = classify(resource)
+    return kind.vendor if kind else claims.DRIVERS.get(resource)
 
 
 def unit_on(node: objects.Node, resource: str) -> Unit:

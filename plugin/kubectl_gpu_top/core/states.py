@@ -2,7 +2,7 @@
 
 from gpu_probe import wire
 from kubectl_gpu_top.core import model, nodes, placements, resources, scene
-from kubectl_gpu_top.core.allocators import base
+from kubectl_gpu_top.core.allocators import base, dra
 
 _FOREIGN_NOTES = {
     "ungranted": "used without a grant by {}",
@@ -27,7 +27,7 @@ def judge(
         taken, offered = sum(grant.count for grant in gpu.grants), offers.replicas[device.id]
         counted = offered > 1 and all(grant.allocator not in ("hami", "volcano", "kai") for grant in gpu.grants)
         gpu.notes.append(f"shared, {taken} of {offered} granted" if counted else "shared")
-    if device.driver == "vfio-pci":
+    if (device.driver or "").startswith("vfio"):
         gpu.notes.append("passthrough")
     elif device.id in node.readings and not gpu.processes_known and not device.partitioned and not device.error:
         gpu.notes.append("process list unavailable")
@@ -62,6 +62,14 @@ def _state(
         return "unknown", "holder unknown"
     if suspect := next((each for each in unresolved if _may_hold(each, device)), None):
         return "unknown", f"may be held by {suspect.namespace}/{suspect.pod_name}"
+    claims = node.cluster.claims
+    kept = (
+        key
+        for key in claims.on_node.get(node.node.metadata.name, ())
+        if key in claims.holders or claims.is_blocked(key)
+    )
+    if any(dra.resolve(node, claims.devices[key]) is device for key in kept):
+        return "unavailable", "claimed by no running pod, or withheld by its DRA driver"
     if closed := nodes.why_closed(node.node):
         return "unavailable", closed
     if not local and not _is_offered(node, device, offers):
@@ -70,14 +78,16 @@ def _state(
 
 
 def _may_hold(placement: base.Placement, device: wire.Device) -> bool:
-    kind = resources.classify(placement.resource)
-    if kind and kind.vendor != device.vendor:
+    if resources.vendor(placement.resource) not in (None, device.vendor):
         return False
     return not (device.uuid and placements.names_one_device(placement.reference))
 
 
 def _is_offered(node: scene.Scene, device: wire.Device, offers: placements.Offers) -> bool:
     if offers.replicas[device.id]:
+        return True
+    whole = node.cluster
+    if device.vendor in whole.claims.vendors_on(node.node.metadata.name) or whole.facts.gap("resourceslices"):
         return True
     allocatable = map(resources.classify, resources.counts(node.node.status.allocatable))
     if not any(kind and kind.vendor == device.vendor for kind in allocatable):

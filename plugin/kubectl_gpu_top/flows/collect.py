@@ -106,7 +106,9 @@ class Collector:
         every = self._reader.nodes()
         # A node that is asked for by name or by label is probed whatever it looks like.
         picked = self._chosen.pick_nodes(every)
-        marked = [node for node in picked if nodes.vendors(node)]
+        facts.resource_slices = self._reader.resource_slices()
+        published = {each.spec.node_name for each in facts.resource_slices}
+        marked = [node for node in picked if nodes.vendors(node) or _name(node) in published]
         facts.nodes = sorted(picked if self._chosen.node else marked or (picked if facts.node_scope else []), key=_name)
         if not facts.nodes:
             raise errors.GpuTopError(
@@ -117,6 +119,13 @@ class Collector:
 
     def read_workloads(self, facts: snapshot.Snapshot, with_owners: bool = True) -> None:
         facts.pods = self._reader.pods({node.metadata.name for node in facts.nodes}, with_waiting=True)
+        # Every cluster has the DRA API since 1.34. Where nothing uses it, a missing right to it is no loss.
+        uses_dra = facts.resource_slices or any(pod.spec.resource_claims for pod in facts.pods)
+        if uses_dra:
+            facts.claims = self._reader.resource_claims()
+        else:
+            self._reader.gaps.pop("resourceslices", None)
+        facts.vmis = self._reader.vmis()
         if with_owners:
             facts.owners = self._reader.owners(pod for pod in facts.pods if trimming.wants_gpu(pod))
         facts.gaps = list(self._reader.gaps.values())
@@ -127,6 +136,10 @@ class Collector:
         stale = set(whole.nodes) if everywhere else timing.nodes_out_of_step(whole)
         if stale:
             facts.pods = timing.merge_pods(facts.pods, self._reader.pods(stale, with_waiting=False), stale)
+            if facts.resource_slices:  # those of pods that are gone stay, as the pods do
+                facts.claims = list(
+                    {each.metadata.uid: each for each in facts.claims + self._reader.resource_claims()}.values()
+                )
             whole = cluster.Cluster(facts)
         facts.owners += self._reader.owners(timing.gpu_users(whole))
 

@@ -1,10 +1,11 @@
 """Reads the objects that a snapshot holds. What the user may not read becomes a gap, not a failure."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
-from kubectl_gpu_top.core import errors, objects, snapshot, trimming
+from kubectl_gpu_top.core import claims, errors, objects, snapshot, trimming
 from kubectl_gpu_top.kube import access, api, listing
 
 T = TypeVar("T", bound=objects.Object)
@@ -16,6 +17,19 @@ _OWNED_KINDS = {
     "Job": ("/apis/batch/v1", "jobs"),
 }
 _FEW = 8  # up to this many namespaces or nodes are asked for one by one
+
+
+class _Version(objects.Raw):
+    group_version: str
+
+
+class _Group(objects.Raw):
+    name: str
+    preferred_version: _Version
+
+
+class _Groups(objects.Raw):
+    groups: list[_Group]
 
 
 class Reader:
@@ -66,6 +80,46 @@ class Reader:
         reason = f"you may not list {resource} {where}" if error.lacks_rights else f"can't list {resource}: {error}"
         self.gaps[resource] = snapshot.Gap(resource, errors.Problem(reason, error.problem.remedy), namespaces)
         return namespaces
+
+    def resource_slices(self) -> list[objects.ResourceSlice]:
+        listed = self._optional(self._dra_path(), "resourceslices", objects.ResourceSlice)
+        return [each for each in listed if each.spec.driver in claims.DRIVERS]
+
+    def resource_claims(self) -> list[objects.ResourceClaim]:
+        listed = self._optional(self._dra_path(), "resourceclaims", objects.ResourceClaim)
+        return [each for each in listed if each.status.allocation is None or claims.gpu_results(each)]
+
+    def vmis(self) -> list[objects.Vmi]:
+        listed = self._optional(self._groups.get("kubevirt.io"), "virtualmachineinstances", objects.Vmi)
+        return [each for each in listed if each.spec.domain.devices.gpus or each.spec.domain.devices.host_devices]
+
+    def _dra_path(self) -> str | None:
+        """Versions before 1.31 had another design, with no devices in it."""
+        path = self._groups.get("resource.k8s.io")
+        return None if path and path.endswith(("v1alpha1", "v1alpha2")) else path
+
+    @functools.cached_property
+    def _groups(self) -> dict[str, str]:
+        """The path of each API group's preferred version. RBAC refuses even a list of a kind that doesn't exist."""
+        try:
+            groups = self._client.get("/apis", _Groups).groups
+        except api.ApiError as error:
+            if error.status not in (403, 404):
+                raise
+            return {"resource.k8s.io": "/apis/resource.k8s.io/v1", "kubevirt.io": "/apis/kubevirt.io/v1"}
+        return {group.name: f"/apis/{group.preferred_version.group_version}" for group in groups}
+
+    def _optional(self, group_path: str | None, plural: str, kind: type[T]) -> list[T]:
+        try:
+            return (
+                [trimming.trim(each) for each in listing.items(self._client, f"{group_path}/{plural}", kind)]
+                if group_path
+                else []
+            )
+        except api.ApiError as error:
+            if error.status != 404:
+                self._note_gap(plural, error, [])
+            return []
 
     def owners(self, pods: Iterable[objects.Pod]) -> list[objects.Object]:
         """Those not asked for before. Without the right to list them, a pod's own controller is its workload."""

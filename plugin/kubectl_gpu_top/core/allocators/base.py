@@ -1,10 +1,11 @@
 """What an allocator provides."""
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from gpu_probe import wire
-from kubectl_gpu_top.core import objects, scene
+from kubectl_gpu_top.core import objects, resources, scene
 
 
 @dataclass(frozen=True)
@@ -46,3 +47,18 @@ class Allocator:
     match: Callable[[scene.Scene, str, str], Match | None] | None = None  # from a resource name and one of its IDs
     place: Callable[[scene.Scene], Iterable[Placement]] | None = None  # from API objects
     annotations: tuple[str, ...] = ()  # the ones that it reads; no others are kept, since they may hold secrets
+
+
+def number(text: str) -> float | None:
+    """From an annotation, where a tenant can write anything."""
+    return float(text) if re.fullmatch(r"\d{1,9}(\.\d{0,20})?|\.\d{1,20}", text, re.ASCII) else None
+
+
+def part_of_memory(device: wire.Device | None, mebibytes: str) -> float | None:
+    amount = number(mebibytes)
+    return amount * (1 << 20) / device.memory_total_bytes if amount and device and device.memory_total_bytes else None
+
+
+def asks_for_a_gpu(pod: objects.Pod) -> bool:
+    """Any tenant can write an annotation, so that alone is no grant."""
+    return any(resources.classify(name) or resources.is_auxiliary(name) for name in resources.pod_request(pod))

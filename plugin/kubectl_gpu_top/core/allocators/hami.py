@@ -1,0 +1,69 @@
+"""HAMi. Its scheduler chooses the card and writes it in an annotation; the kubelet's IDs are only counted.
+
+https://github.com/Project-HAMi/HAMi/issues/1741
+"""
+
+import re
+from collections.abc import Iterator
+
+import msgspec
+
+from kubectl_gpu_top.core import objects, scene
+from kubectl_gpu_top.core.allocators import base
+
+_ALLOCATED = "hami.io/vgpu-devices-allocated"
+_MIG = "hami.io/vgpu-mig-allocations"
+_NODE = "hami.io/node-nvidia-register"
+_UUID_LENGTH = 40  # the counter is cut off by length, as a UUID's last group can be all digits too
+
+
+class _MigAllocation(msgspec.Struct):
+    container: int = msgspec.field(name="containerIndex", default=0)
+    device: int = msgspec.field(name="deviceIndex", default=0)
+    uuid: str = msgspec.field(name="migUUID", default="")
+
+
+def _match(node: scene.Scene, resource: str, device_id: str) -> base.Match | None:
+    """Volcano's and Aliyun's counters look the same."""
+    device = node.by_id.get(device_id[:_UUID_LENGTH])
+    is_counter = re.fullmatch(r"-(_-)?\d+", device_id[_UUID_LENGTH:])
+    return base.Match(device, shared=True, counter=True) if device and is_counter else None
+
+
+def _place(node: scene.Scene) -> Iterator[base.Placement]:
+    for pod in node.live_pods():
+        try:
+            slices = msgspec.json.decode(pod.metadata.annotations.get(_MIG, "[]"), type=list[_MigAllocation])
+        except msgspec.MsgspecError:
+            slices = []
+        yield from records(node, pod, _ALLOCATED, "nvidia.com/gpu", {(s.container, s.device): s.uuid for s in slices})
+
+
+def records(
+    node: scene.Scene, pod: objects.Pod, annotation: str, resource: str, slices: dict[tuple[int, int], str]
+) -> Iterator[base.Placement]:
+    """Reads `UUID,type,MiB,cores:` for each device, with `;` after each container's devices."""
+    slots = pod.metadata.annotations.get(annotation, "").split(";")
+    if slots == [""] or not base.asks_for_a_gpu(pod):
+        return
+    slots = slots if slots[-1] else slots[:-1]
+    containers = pod.spec.containers
+    if len(slots) > len(containers):  # from HAMi 2.9, init containers have slots too, and come first
+        containers = pod.spec.init_containers + containers
+    for slot, (container, text) in enumerate(zip(containers, slots, strict=False)):
+        if pod.status.phase == "Running" and container in pod.spec.init_containers and not container.restart_policy:
+            continue
+        for number, record in enumerate(filter(None, text.split(":"))):
+            name, _, memory, cores = (*record.split(","), "", "", "")[:4]
+            name = slices.get((slot, number)) or name
+            device = node.by_id.get(name.partition("[")[0])  # 2.9 appends a MIG slot, which names no slice
+            placement = base.Placement.of(pod, container.name, resource, device, name)
+            placement.replaces = pod.metadata.key
+            if not name.startswith("MIG-"):
+                placement.shared = True
+                parts = (base.part_of_memory(device, memory), (base.number(cores) or 0) / 100)
+                placement.fraction = max(part or 0 for part in parts) or None
+            yield placement
+
+
+ALLOCATOR = base.Allocator("hami", match=_match, place=_place, annotations=(_ALLOCATED, _MIG, _NODE))
