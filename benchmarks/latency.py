@@ -4,16 +4,19 @@ import statistics
 import time
 from collections.abc import Callable
 
-from tests.lab import WORKLOAD_IMAGE, Lab, samples
+from tests.lab import WORKLOAD_IMAGE, Lab, NodeSpec, waiting
+from tests.sim import nvml
 
 RUNS = 7
 LIMIT = 1.6
+GPU = "nvidia.com/gpu"
+NODES = {"h100-1": ("H100", 4, 2), "a100-1": ("A100", 4, 3), "t4-1": ("T4", 2, 1)}  # model, cards, pods
 
 
 def main() -> None:
-    with Lab(samples.nodes()) as lab:
+    with Lab(NodeSpec(name) for name in NODES) as lab:
         lab.apply_manifests()
-        samples.populate(lab)
+        waiting.in_parallel(lambda name: _equip(lab, name), NODES)
 
         def debug_nodes() -> None:
             flags = ["--image", WORKLOAD_IMAGE, "--profile=general", "--attach", "--quiet", "--", "true"]
@@ -28,6 +31,15 @@ def main() -> None:
         floor, ours = (statistics.median(column) for column in zip(*pairs, strict=True))
         print(f"{len(lab.nodes)} nodes, medians of {RUNS} alternating runs")
         print(f"kubectl debug node {floor:.2f} s, kubectl gpu-top {ours:.2f} s: {ours / floor:.2f}x (at most {LIMIT}x)")
+
+
+def _equip(lab: Lab, name: str) -> None:
+    model, count, pods = NODES[name]
+    cards = nvml.cards(count, model, seed=name)
+    lab.node(name).install_driver(nvml.Driver(cards=cards))
+    lab.node(name).offer(GPU, [card.uuid for card in cards])
+    for number in range(pods):
+        lab.start_pod(f"{name}-{number}", node=name, resources={GPU: 1}, env={"SIM_USE": "granted:9000:80"})
 
 
 def _seconds(work: Callable[[], None]) -> float:

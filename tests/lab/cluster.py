@@ -132,8 +132,11 @@ class Lab:
 
     def start_pod(self, name: str, *, namespace: str = "default", wait: bool = True, **options) -> dict:
         """Creates `pod_manifest(name, ...)`, and its namespace if need be. Returns the Pod object."""
+        return self.create_pod(pods.pod_manifest(name, namespace=namespace, **options), wait=wait)
+
+    def create_pod(self, manifest: dict, wait: bool = True) -> dict:
+        name, namespace = manifest["metadata"]["name"], manifest["metadata"]["namespace"]
         self.ensure_namespace(namespace)
-        manifest = pods.pod_manifest(name, namespace=namespace, **options)
         pod = self.api.request("POST", f"/api/v1/namespaces/{namespace}/pods", manifest)
         return self.wait_for_pod(name, namespace) if wait else pod
 
@@ -164,13 +167,16 @@ class Lab:
         self._control.start_api_server()
 
     def reset(self) -> None:
-        """Removes workloads, ConfigMaps, quotas, started commands, and all that was done to the nodes.
+        """Removes workloads, ConfigMaps, quotas, DRA objects, custom resources, commands, and all done to the nodes.
 
         Namespaces, accounts, RBAC and other cluster-wide objects stay: a test that changes those puts them back.
         """
         self._visitors.stop_all()
         self._control.ensure_api_server()
+        for node in self.nodes:
+            node.remove_static_pods()
         sweep.delete_workloads(self.api)
+        sweep.delete_extensions(self.api)
         sweep.delete_other_nodes(self.api, kept={node.name for node in self.nodes})
         remaining = {pod["metadata"]["uid"] for pod in self.api.get("/api/v1/pods")["items"]}
         waiting.in_parallel(lambda node: node.reset(remaining), self.nodes)

@@ -2,8 +2,10 @@
 
 import json
 import os
+import select
 import shutil
 import subprocess
+import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -40,6 +42,7 @@ class Node:
         self._entrances: list[namespaces.Entrance] = []
         self._kubelet: subprocess.Popen[str] | None = None
         self._drivers: list[Path] = []
+        self._dra_drivers: list[str] = []
         self.path(spec.kubelet_root)  # Any other root would be created on the machine itself.
 
     def path(self, path: str) -> Path:
@@ -63,6 +66,23 @@ class Node:
 
     def label(self, labels: Mapping[str, str | None]) -> None:
         self._control.api.patch(self._api_path, {"metadata": {"labels": dict(labels)}})
+
+    def pid_of(self, pod: dict) -> int:
+        """The node's PID of the process in a running pod's first container."""
+        container = pod["status"]["containerStatuses"][0]["containerID"].rpartition("/")[2]
+        return int(self.run("sh", "-c", f"grep -ls {container} /proc/[0-9]*/cgroup").stdout.split("/")[2])
+
+    def add_static_pod(self, manifest: dict) -> str:
+        """Returns the name of its mirror in the API, whose namespace must exist."""
+        name = manifest["metadata"]["name"]
+        draft = self.path(f"/run/{name}.json")
+        draft.write_text(json.dumps(manifest))
+        draft.rename(self.path(node_config.STATIC_PODS) / draft.name)
+        return f"{name}-{self.name}"
+
+    def remove_static_pods(self) -> None:
+        for manifest in self.path(node_config.STATIC_PODS).iterdir():
+            manifest.unlink()
 
     def import_image(self, archive: Path) -> None:
         self._host.run("ctr", "--namespace=k8s.io", "images", "import", archive, check=True)
@@ -94,6 +114,16 @@ class Node:
         """Ends the device plugin. As after a real crash, the capacity stays and nothing is allocatable."""
         self._offers.withdraw(resource)
         wait_for(lambda: self._counts(resource)[1] == 0, f"{self.name} to withdraw {resource}")
+
+    def start_dra_plugin(self, driver: str) -> None:
+        """Returns once the kubelet can start pods that have claims on this driver's devices."""
+        self._dra_drivers.append(driver)
+        script, log = Path(__file__).with_name("dra_plugin.py"), self._log("dra-plugins")
+        command = [sys.executable, "-B", script, driver, self.spec.kubelet_root, self._control.kubeconfig]
+        plugin = self._visitors.daemon(log, *command, stdout=subprocess.PIPE)
+        answer = plugin.stdout.readline() if select.select([plugin.stdout], [], [], 40)[0] else ""
+        if answer != "registered\n":
+            raise LabError(f"the kubelet did not take {driver}: {answer}\n{log.read_text()[-2000:]}")
 
     def stop_kubelet(self) -> None:
         """Kills the kubelet. Its containers keep running, and its sockets stay behind."""
@@ -174,7 +204,7 @@ class Node:
         self._restore_object()
         self.start_kubelet()
         wait_for(lambda: self._cgroup.pods_with_processes() <= remaining_pods, f"the pods on {self.name} to stop")
-        if self._offers.ever_made:
+        if self._offers.ever_made or self._dra_drivers:
             self._forget_devices()
         self._restore_object()
         self._sysfs.clear()
@@ -194,6 +224,11 @@ class Node:
         self._offers.forget()
         for root in ("/var/lib/kubelet", self.spec.kubelet_root):
             self.path(f"{root}/device-plugins/kubelet_internal_checkpoint").unlink(missing_ok=True)
+        self.path(f"{self.spec.kubelet_root}/dra_manager_state").unlink(missing_ok=True)
+        while self._dra_drivers:
+            self.path(f"{self.spec.kubelet_root}/plugins_registry/{self._dra_drivers.pop()}.sock").unlink(
+                missing_ok=True
+            )
         self._control.api.patch(f"{self._api_path}/status", {"status": {"capacity": gone, "allocatable": gone}})
         self.start_kubelet()
 

@@ -9,6 +9,7 @@ from tests.lab.images import WORKLOAD_IMAGE
 from tests.lab.tools import Tools
 
 PRIVATE_DIRECTORIES = ("/run", "/var/lib", "/var/log", "/sys")
+STATIC_PODS = "/run/static-pods"
 
 # A node's /sys is a plain directory that tests fill. The kubelet and runc need these parts of the real one.
 REAL_SYSFS = ("class/net", "devices/system", "devices/virtual", "kernel/mm")
@@ -48,6 +49,7 @@ def prepare_mounts(home: Path) -> list[list[object]]:
         directory.mkdir(parents=True)
     for name in (*REAL_SYSFS, *EMPTY_SYSFS):
         (root / "sys" / name).mkdir(parents=True)
+    (root / STATIC_PODS.lstrip("/")).mkdir()
     (home / "kmsg").touch()
 
     commands: list[list[object]] = [["mount", "-t", "sysfs", "-o", "ro", "sysfs", sysfs]]
@@ -92,6 +94,7 @@ def kubelet(spec: NodeSpec, tools: Tools) -> dict:
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
         "maxPods": spec.max_pods,
+        "staticPodPath": STATIC_PODS,
         # Only the lab can reach the kubelet.
         "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
         "authorization": {"mode": "AlwaysAllow"},

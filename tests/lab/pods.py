@@ -15,6 +15,8 @@ def pod_manifest(
     labels: Mapping[str, str] | None = None,
     annotations: Mapping[str, str] | None = None,
     process: str | Sequence[str] = "python3",
+    image: str = WORKLOAD_IMAGE,
+    claim: str | None = None,
 ) -> dict:
     """A pod whose container `main` is one idle process, shown under `process`: a name, or a whole command line.
 
@@ -22,7 +24,7 @@ def pod_manifest(
     """
     container = {
         "name": "main",
-        "image": WORKLOAD_IMAGE,
+        "image": image,
         "command": ["sh", "-c", 'exec -a "$0" /bin/hold "$@"', *([process] if isinstance(process, str) else process)],
         "env": [{"name": key, "value": value} for key, value in (env or {}).items()],
         "resources": {"limits": {key: str(value) for key, value in (resources or {}).items()}},
@@ -30,6 +32,9 @@ def pod_manifest(
     by_name = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
     pinning = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [by_name]}}}
     spec = {"containers": [container], "terminationGracePeriodSeconds": 0, "automountServiceAccountToken": False}
+    if claim:
+        spec["resourceClaims"] = [{"name": "gpu", "resourceClaimName": claim}]
+        container["resources"]["claims"] = [{"name": "gpu"}]
     if node and len(node) <= 63:
         spec["nodeSelector"] = {"kubernetes.io/hostname": node}
     elif node:  # Too long for a label's value.
