@@ -110,3 +110,11 @@ def joined(*arguments, **fields):
 
 def holders(gpu):
     return [grant.holder for grant in gpu.grants]
+
+
+def launcher(vm, limits, **fields):
+    """The pod that runs KubeVirt's `namespace/name`."""
+    namespace, name = vm.split("/")
+    owners = owned_by("VirtualMachineInstance", name)
+    labels = {"kubevirt.io": "virt-launcher", "kubevirt.io/created-by": owners[0]["uid"]}
+    return pod(f"{namespace}/virt-launcher-{name}-x", limits, labels=labels, ownerReferences=owners, **fields)
