@@ -57,3 +57,13 @@ def list_directory(path: Path) -> list[Path]:
         return sorted(path.iterdir())
     except OSError:
         return []
+
+
+def read_integer(path: Path) -> int | None:
+    text = read_text(path) or ""
+    return int(text) if text.removeprefix("-").isdecimal() else None
+
+
+def link_name(path: Path) -> str | None:
+    """The last component of a link's target, which is how sysfs names a driver or a group."""
+    return os.path.basename(read_link(path) or "") or None

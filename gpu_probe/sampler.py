@@ -7,6 +7,8 @@ from typing import TypeVar
 
 import gpu_probe
 from gpu_probe import host, options, source, wire, worker
+from gpu_probe.gpus.drm import cards
+from gpu_probe.gpus.pci import parents
 
 T = TypeVar("T")
 
@@ -15,6 +17,13 @@ T = TypeVar("T")
 _SOURCES = {
     "nvml": "gpu_probe.gpus.nvidia.collector",
     "kubelet": "gpu_probe.kubelet.collector",
+    "pci": "gpu_probe.gpus.pci.collector",
+    "kmsg": "gpu_probe.kmsg.collector",
+}
+# These get a worker only once the node has a card of their vendor.
+_DRM_SOURCES = {
+    "amdgpu": ("1002", "gpu_probe.gpus.amd.collector"),
+    "intel": ("8086", "gpu_probe.gpus.intel.collector"),
 }
 _PROCS = "gpu_probe.procs.collector"
 _PROCS_TIMEOUT_SECONDS = 5.0
@@ -23,20 +32,29 @@ _PROCS_TIMEOUT_SECONDS = 5.0
 class Sampler:
     def __init__(self, chosen: options.Options) -> None:
         self._options = chosen
-        self._first = [worker.Worker(name, functools.partial(self._load, module)) for name, module in _SOURCES.items()]
-        self._procs = worker.Worker("procs", functools.partial(self._load, _PROCS))
+        self._node = host.Host(chosen.host_root)
+        self._first = [self._start(name, module) for name, module in _SOURCES.items()]
+        self._unstarted = dict(_DRM_SOURCES)
+        self._procs = self._start("procs", _PROCS)
+
+    def _start(self, name: str, module: str) -> worker.Worker:
+        return worker.Worker(name, functools.partial(self._load, module))
 
     def _load(self, module: str) -> source.Collector:
-        node = host.Host(self._options.host_root)
-        collector: source.Collector = importlib.import_module(module).Collector(node, self._options)
+        collector: source.Collector = importlib.import_module(module).Collector(self._node, self._options)
         return collector
 
     def sample(self) -> wire.Report:
         taken_at = time.time()
+        for name, (vendor_id, module) in list(self._unstarted.items()):
+            if cards.any_from(self._node, vendor_id):
+                self._first.append(self._start(name, module))
+                del self._unstarted[name]
         worker.sample(self._first, self._options.timeout)
         readings = self._facts(wire.Reading)
         self._identify([process for reading in readings for process in reading.processes or ()])
         sources = [each.status for each in (*self._first, self._procs)]
+        sources += [wire.Source(name, "absent", "no card is bound to its driver") for name in self._unstarted]
         if self._options.unknown:
             ignored = " ".join(self._options.unknown)
             sources.append(wire.Source("options", "failed", f"probe {gpu_probe.__version__} ignored {ignored}"))
@@ -45,14 +63,19 @@ class Sampler:
             probe_version=gpu_probe.__version__,
             sample=wire.Sample(round(taken_at, 3), readings=readings, holdings=named.get("holdings")),
             sources=sources,
-            devices=self._facts(wire.Device),
+            devices=self._devices(),
             allocatable=named.get("allocatable"),
             pci=self._facts(wire.PciDevice),
             xids=self._facts(wire.Xid),
         )
 
-    def _facts(self, kind: type[T]) -> list[T]:
-        return [fact for each in self._first for fact in each.facts.values() if isinstance(fact, kind)]
+    def _devices(self) -> list[wire.Device]:
+        bus = [each for each in self._first if each.status.name == "pci"]
+        drivers = [each for each in self._first if each not in bus]
+        return parents.merge(self._facts(wire.Device, drivers), self._facts(wire.Device, bus))
+
+    def _facts(self, kind: type[T], workers: list[worker.Worker] | None = None) -> list[T]:
+        return [fact for each in workers or self._first for fact in each.facts.values() if isinstance(fact, kind)]
 
     def _identify(self, processes: list[wire.Process]) -> None:
         pids = sorted({process.pid for process in processes})

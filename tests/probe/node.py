@@ -10,7 +10,7 @@ from pathlib import Path
 
 from gpu_probe import wire
 from kubectl_gpu_top.core import probing
-from tests.sim import compiler, nvml
+from tests.sim import compiler, nvml, sysfs
 
 MIB = 1 << 20
 _DEADLINE_SECONDS = 60
@@ -36,6 +36,9 @@ class Node:
     def link(self, path: str, target: str) -> None:
         (self.root / path).parent.mkdir(parents=True, exist_ok=True)
         (self.root / path).symlink_to(target)
+
+    def set_sysfs(self, files, links=None) -> None:
+        sysfs.write(self.root / "sys", files, links or {})
 
     @contextlib.contextmanager
     def start(self, *flags: str) -> Iterator["subprocess.Popen[bytes]"]:

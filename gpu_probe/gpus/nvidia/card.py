@@ -1,12 +1,13 @@
 """Reads one card, in steps, and reports after each step."""
 
+import dataclasses
 import re
 from typing import Any
 
 import pynvml
 
 from gpu_probe import source, wire
-from gpu_probe.gpus.nvidia import activity, calls, memory, processes
+from gpu_probe.gpus.nvidia import activity, calls, gpm, health, memory, mig, processes
 
 _UNFINISHED = "the driver stopped answering"
 
@@ -15,6 +16,9 @@ class Card:
     def __init__(self, index: int, driver_version: str | None) -> None:
         self._index = index
         self._activity = activity.Activity()
+        self._meter = gpm.Meter()
+        self._slice_meters = mig.Meters()
+        self._slices: list[mig.Slice] = []
         self.device = wire.Device(f"nvidia-{index}", "nvidia", index, driver="nvidia", driver_version=driver_version)
 
     def announce(self, emit: source.Emit) -> None:
@@ -34,6 +38,9 @@ class Card:
         except calls.GpuLostError as error:
             self.device.lost, self.device.error = True, str(error)
             emit(("reading", self._index), None)
+            for device, _ in self._slices:
+                emit(("device", self._index, device.index), dataclasses.replace(device, lost=True, error=str(error)))
+                emit(("reading", self._index, device.index), None)
         except Exception as error:
             self.device.error = f"{type(error).__name__}: {error}"
         self.publish(emit)
@@ -49,19 +56,50 @@ class Card:
             self.publish(emit)
 
         reading = wire.Reading(self.device.id)
+        self.device.partitioned = mig.is_enabled(handle)
         memory.read(handle, self.device, reading)
-        since = self._activity.read(handle, reading)
-        self.publish(emit, reading)
-
-        listed = processes.running(handle)
-        reading.processes = None if listed is None else processes.merge(listed)
-        processes.add_utilization(handle, reading.processes or [], since)
+        if self.device.partitioned:
+            self._read_slices(emit, handle, reading)
+        else:
+            self._read_whole(emit, handle, reading)
         self.publish(emit, reading)
 
         reading.temperature_celsius = _temperature(handle)
         reading.power_watts = _watts(calls.query(pynvml.nvmlDeviceGetPowerUsage, handle))
         self.device.power_limit_watts = _watts(calls.query(pynvml.nvmlDeviceGetEnforcedPowerLimit, handle))
         self.publish(emit, reading)
+
+        self.device.health = health.read(handle)
+        self.publish(emit)
+
+        if self.device.partitioned:
+            self._meter.close()
+        else:
+            self._meter.start(handle)
+            self._meter.read(handle, reading)
+        self._slice_meters.read(handle, self._slices)
+        self.publish(emit, reading)
+        self._publish_slices(emit)
+
+    def _read_whole(self, emit: source.Emit, handle: Any, reading: wire.Reading) -> None:
+        self._slices = []
+        since = self._activity.read(handle, reading)
+        self.publish(emit, reading)
+        listed = processes.running(handle)
+        reading.processes = None if listed is None else processes.merge(listed)
+        processes.add_utilization(handle, reading.processes or [], since)
+
+    def _read_slices(self, emit: source.Emit, handle: Any, reading: wire.Reading) -> None:
+        self.publish(emit, reading)
+        listed = processes.running(handle)
+        self._slices = mig.read(handle, self.device, listed)
+        reading.processes = None if listed is None else processes.merge(mig.outside(listed, self._slices))
+        self._publish_slices(emit)
+
+    def _publish_slices(self, emit: source.Emit) -> None:
+        for device, reading in self._slices:
+            emit(("device", self._index, device.index), device)
+            emit(("reading", self._index, device.index), reading)
 
     def _identify(self, handle: Any) -> None:
         device = self.device

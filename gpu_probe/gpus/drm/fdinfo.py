@@ -1,0 +1,48 @@
+"""Parses a DRM descriptor's statistics. https://docs.kernel.org/gpu/drm-usage-stats.html"""
+
+import re
+from dataclasses import dataclass
+
+_UNITS = {"": 1, "KiB": 1 << 10, "MiB": 1 << 20}
+_NUMBER = re.compile(r"^drm-([\w-]+):[ \t]+(\d+)[ \t]*(\w*)", re.MULTILINE)
+_CARD_MEMORY = re.compile(r"(resident|memory|total)-(?:vram|local)\d*")
+
+
+@dataclass(frozen=True)
+class Engine:
+    busy: int  # nanoseconds, or cycles where there is a clock
+    clock: int | None = None
+    capacity: int = 1
+
+
+@dataclass(frozen=True)
+class Client:
+    id: int
+    pci_address: str | None
+    memory_bytes: int | None  # in the card's own memory, which an integrated Intel GPU doesn't have
+    engines: dict[str, Engine]
+
+
+def parse(text: str) -> Client | None:
+    """None where the driver publishes no statistics."""
+    values = {key: int(number) * _UNITS.get(unit, 1) for key, number, unit in _NUMBER.findall(text)}
+    if "client-id" not in values:
+        return None
+    engines = {}
+    memory: dict[str, int] = {}
+    for key, value in values.items():
+        kind, _, name = key.partition("-")
+        if kind in ("engine", "cycles") and not name.startswith("capacity-"):
+            clock = values.get(f"total-cycles-{name}") if kind == "cycles" else None
+            if kind == "engine" or clock is not None:
+                engines[name] = Engine(value, clock, values.get(f"engine-capacity-{name}") or 1)
+        elif _CARD_MEMORY.fullmatch(key):
+            memory[kind] = memory.get(kind, 0) + value
+    address = re.search(r"^drm-pdev:\s+(\S+)", text, re.MULTILINE)
+    used = next((memory[kind] for kind in ("resident", "memory", "total") if kind in memory), None)
+    return Client(values["client-id"], address[1] if address else None, used, engines)
+
+
+def busy_percent(before: Engine, after: Engine, elapsed_seconds: float) -> float:
+    span = elapsed_seconds * 1e9 if after.clock is None or before.clock is None else after.clock - before.clock
+    return min(100.0, 100 * max(0, after.busy - before.busy) / span / after.capacity) if span > 0 else 0.0

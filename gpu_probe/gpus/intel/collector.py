@@ -1,0 +1,57 @@
+"""Reads Intel cards. Their drivers publish only counters, so the first sample reads them twice."""
+
+import time
+
+from gpu_probe import host, options, source, wire
+from gpu_probe.gpus.drm import cards, clients
+
+_FIRST_GAP_SECONDS = 0.25
+
+
+class Collector:
+    def __init__(self, node: host.Host, chosen: options.Options) -> None:
+        self._node = node
+        self._clients = clients.Tracker(node.proc)
+        self._energy: dict[str, tuple[float, float]] = {}  # when, and joules
+
+    def collect(self, emit: source.Emit, request: None) -> None:
+        found = cards.find(self._node, "8086", "i915", "xe")
+        if not found:
+            raise source.SourceAbsentError("no card is bound to i915 or xe")
+        devices = [card.device(self._node, index) for index, card in enumerate(found)]
+        for device in devices:
+            emit(("device", device.id), device)
+        asleep = [card for card in found if card.asleep]
+        nodes = {name for card in found for name in card.nodes}
+        if self._clients.scanned_at is None:
+            self._clients.scan(nodes, asleep)
+            for card in found:
+                if card not in asleep:
+                    self._watts(card)
+            time.sleep(_FIRST_GAP_SECONDS)
+        uses = self._clients.scan(nodes, asleep)
+        for card, device in zip(found, devices, strict=True):
+            reading = self._activity(device, [use for use in uses if use.node in card.nodes])
+            if card in asleep:
+                reading.utilization_percent = reading.encoder_percent = reading.decoder_percent = 0
+            else:
+                reading.power_watts = self._watts(card)
+                reading.temperature_celsius = card.sensor("temp1_input", "temp2_input", per_unit=1000)
+                device.power_limit_watts = card.sensor("power1_max", "power2_max", per_unit=10**6)
+            emit(("device", device.id), device)
+            emit(("reading", device.id), reading)
+
+    def _activity(self, device: wire.Device, uses: list[clients.Use]) -> wire.Reading:
+        """A card's load is the sum of its clients', so it can't be called idle while some are hidden."""
+        figures = [clients.busiest(uses, engines) for engines in (None, clients.ENCODERS, clients.DECODERS)]
+        busy, encoder, decoder = (each if each or self._clients.complete else None for each in figures)
+        listed = clients.processes(uses) if uses or self._clients.complete else None
+        return wire.Reading(device.id, busy, encoder_percent=encoder, decoder_percent=decoder, processes=listed)
+
+    def _watts(self, card: cards.Card) -> float | None:
+        joules, now = card.sensor("energy1_input", "energy2_input", per_unit=10**6), time.monotonic()
+        before = self._energy.pop(card.address, None)
+        if joules is None:
+            return None
+        self._energy[card.address] = now, joules
+        return round((joules - before[1]) / (now - before[0]), 2) if before and joules > before[1] else None

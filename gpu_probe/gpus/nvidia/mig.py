@@ -1,0 +1,86 @@
+"""A card's MIG slices. They are looked up for every sample, since a card can be divided anew at any time."""
+
+import re
+from typing import Any, NamedTuple
+
+import pynvml
+
+from gpu_probe import wire
+from gpu_probe.gpus.nvidia import calls, gpm, memory, processes
+
+_PROFILE = re.compile(r"\bMIG (\S+)$")
+
+
+class Slice(NamedTuple):
+    device: wire.Device
+    reading: wire.Reading
+
+
+def is_enabled(card: Any) -> bool:
+    modes = calls.query(pynvml.nvmlDeviceGetMigMode, card)
+    return bool(modes and modes[0] == pynvml.NVML_DEVICE_MIG_ENABLE)
+
+
+def read(card: Any, parent: wire.Device, on_card: list[processes.Listed] | None) -> list[Slice]:
+    found = []
+    most = calls.query(pynvml.nvmlDeviceGetMaxMigDeviceCount, card) or 0
+    for index in range(most):
+        if handle := calls.query(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, card, index):  # indices have gaps
+            device = _identify(handle, parent, index, most)
+            reading = wire.Reading(device.id, processes=_processes(handle, device, on_card))
+            memory.read(handle, device, reading)
+            found.append(Slice(device, reading))
+    return found
+
+
+def outside(on_card: list[processes.Listed], slices: list[Slice]) -> list[processes.Listed]:
+    """The card lists the processes of all its slices. These are the rest."""
+    instances = {(each.device.gpu_instance, each.device.compute_instance) for each in slices}
+    pids = {process.pid for each in slices for process in each.reading.processes or ()}
+    return [entry for entry in on_card if entry.instance not in instances and entry.pid not in pids]
+
+
+class Meters:
+    """GPM knows only GPU instances, so each compute instance gets the activity of the one that it is part of."""
+
+    def __init__(self) -> None:
+        self._by_id: dict[str, gpm.Meter] = {}  # not by instance number, which the driver reuses
+
+    def read(self, card: Any, slices: list[Slice]) -> None:
+        slices = [each for each in slices if each.device.gpu_instance is not None]
+        for gone in self._by_id.keys() - {each.device.id for each in slices}:
+            self._by_id.pop(gone).close()
+        for device, _ in slices:
+            self._by_id.setdefault(device.id, gpm.Meter(device.gpu_instance)).start(card)
+        for device, reading in slices:
+            self._by_id[device.id].read(card, reading)
+
+
+def _identify(handle: Any, parent: wire.Device, index: int, most: int) -> wire.Device:
+    uuid, model = calls.text("nvmlDeviceGetUUID", handle), calls.text("nvmlDeviceGetName", handle)
+    profile = _PROFILE.search(model or "")
+    attributes = calls.query(pynvml.nvmlDeviceGetAttributes, handle)
+    compute_slices = attributes.computeInstanceSliceCount if attributes else None
+    return wire.Device(
+        id=uuid or f"{parent.id}/mig{index}",
+        vendor=parent.vendor,
+        index=index,
+        uuid=uuid,
+        parent_id=parent.id,
+        model=model,
+        driver=parent.driver,
+        driver_version=parent.driver_version,
+        profile=profile[1] if profile else None,
+        fraction=min(1.0, compute_slices / most) if compute_slices else None,
+        gpu_instance=calls.query(pynvml.nvmlDeviceGetGpuInstanceId, handle),
+        compute_instance=calls.query(pynvml.nvmlDeviceGetComputeInstanceId, handle),
+    )
+
+
+def _processes(handle: Any, device: wire.Device, on_card: list[processes.Listed] | None) -> list[wire.Process] | None:
+    listed = processes.running(handle)
+    instance = (device.gpu_instance, device.compute_instance)
+    # The oldest form of the card's list doesn't say where a process runs.
+    if listed is None and on_card is not None and None not in instance and all(entry.instance for entry in on_card):
+        listed = [entry for entry in on_card if entry.instance == instance]
+    return None if listed is None else processes.merge(listed)

@@ -1,0 +1,49 @@
+"""Lists the GPUs on the PCI bus, from what the kernel cached. It touches no card, so a sleeping one stays asleep."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpu_probe import host
+from gpu_probe.gpus import names
+
+VFIO = "vfio-pci"
+
+
+@dataclass
+class Function:
+    directory: Path
+    address: str
+    vendor_id: str
+    device_id: str
+    driver: str | None
+    card_address: str | None  # of the physical function, if this is a virtual one
+
+
+def gpus(node: host.Host) -> list[Function]:
+    found = []
+    for directory in host.list_directory(node.path("/sys/bus/pci/devices")):
+        kind = _hex(directory / "class")[:2]
+        if kind not in ("03", "12"):  # display controllers, and processing accelerators
+            continue
+        vendor_id = _hex(directory / "vendor")
+        if vendor_id in names.VENDORS and (kind == "03" or names.VENDORS[vendor_id] == "amd"):
+            driver = host.link_name(directory / "driver")
+            if driver and "vfio" in driver:  # there are variants, such as nvgrace_gpu_vfio_pci
+                driver = VFIO
+            card = host.link_name(directory / "physfn")
+            found.append(Function(directory, directory.name, vendor_id, _hex(directory / "device"), driver, card))
+    return found
+
+
+def slots(node: host.Host) -> dict[str, str]:
+    """Slots' names, by PCI address without the function."""
+    listed = host.list_directory(node.path("/sys/bus/pci/slots"))
+    return {address: slot.name for slot in listed if (address := host.read_text(slot / "address"))}
+
+
+def iommu_group(directory: Path) -> list[str]:
+    return [group] if (group := host.link_name(directory / "iommu_group")) else []
+
+
+def _hex(path: Path) -> str:
+    return (host.read_text(path) or "").removeprefix("0x")

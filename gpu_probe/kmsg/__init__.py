@@ -1,0 +1,1 @@
+"""The source of past faults: the kernel log."""

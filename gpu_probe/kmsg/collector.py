@@ -1,0 +1,44 @@
+"""Reads /dev/kmsg: all that the ring holds at first, then what is new."""
+
+import os
+from collections.abc import Iterator
+
+from gpu_probe import host, options, source
+from gpu_probe.kmsg import xids
+
+_READ_BYTES = 64 * 1024  # the device gives one record for each read, and refuses a buffer that is too small for it
+_MAX_READS = 500_000  # a log that is flooded has no end
+
+
+class Collector:
+    def __init__(self, node: host.Host, chosen: options.Options) -> None:
+        self._node = node
+        self._tally = xids.Tally()
+        try:
+            self._log = os.open(node.path("/dev/kmsg"), os.O_RDONLY | os.O_NONBLOCK)
+        except FileNotFoundError as error:
+            raise source.SourceAbsentError("no /dev/kmsg") from error
+        except OSError as error:
+            raise source.SourceError(f"/dev/kmsg: {error.strerror}") from error
+
+    def collect(self, emit: source.Emit, request: None) -> None:
+        lines = (line.decode(errors="replace") for line in self._lines() if b"NVRM: " in line)
+        self._tally = xids.tally(lines, self._tally)
+        uptime = host.read_text(self._node.path("/proc/uptime")) or host.read_text(self._node.proc / "uptime")
+        for xid in self._tally.report(float(uptime.split()[0]) if uptime else None):
+            emit((xid.pci_address, xid.code), xid)
+
+    def _lines(self) -> Iterator[bytes]:
+        rest = b""
+        for _ in range(_MAX_READS):
+            try:
+                data = os.read(self._log, _READ_BYTES)
+            except BrokenPipeError:  # records were overwritten, and the next read gives the oldest that is left
+                continue
+            except BlockingIOError:
+                break
+            if not data:
+                break
+            *lines, rest = (rest[-_READ_BYTES:] + data).split(b"\n")
+            yield from lines
+        yield rest
