@@ -13,7 +13,7 @@ def platform_names(node: host.Host) -> dict[str, list[str]]:
     for directory in host.list_directory(node.path("/sys/devices/platform")):
         if directory.name.startswith("amdgpu_xcp"):
             nodes = [each.name for each in cards.nodes_in(directory / "drm")]
-            found.update(dict.fromkeys(nodes, [directory.name.replace(".", "_"), *nodes]))
+            found.update({name: [directory.name.replace(".", "_"), *nodes] for name in nodes})
     return found
 
 

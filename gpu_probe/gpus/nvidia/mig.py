@@ -80,7 +80,7 @@ def _identify(handle: Any, parent: wire.Device, index: int, most: int) -> wire.D
 def _processes(handle: Any, device: wire.Device, on_card: list[processes.Listed] | None) -> list[wire.Process] | None:
     listed = processes.running(handle)
     instance = (device.gpu_instance, device.compute_instance)
-    # The oldest form of the card's list doesn't say where a process runs.
-    if listed is None and on_card is not None and None not in instance and all(entry.instance for entry in on_card):
+    placed = not on_card or any(entry.instance for entry in on_card)  # the oldest form of the list names no instance
+    if listed is None and on_card is not None and placed and None not in instance:
         listed = [entry for entry in on_card if entry.instance == instance]
     return None if listed is None else processes.merge(listed)
