@@ -1,0 +1,1 @@
+"""Output recorded on real hardware, read from a folder beside the repository."""
