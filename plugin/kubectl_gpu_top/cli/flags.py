@@ -1,5 +1,6 @@
 """The flags that several commands share. They mean the same everywhere."""
 
+import copy
 import dataclasses
 import re
 from collections.abc import Callable, Sequence
@@ -47,6 +48,15 @@ def duration(least_seconds: float = 0) -> Parsed:
     return Parsed("DURATION", parse)
 
 
+def number(name: str, most: float) -> Parsed:
+    def parse(value: str) -> float:
+        if not re.fullmatch(r"\d+\.?\d*|\.\d+", value) or float(value) > most:
+            raise ValueError(f"{value!r} is not a number from 0 to {most:,.0f}, written like 2.5")
+        return float(value)
+
+    return Parsed(name, parse)
+
+
 NAME = _matching("NAME", r"[a-z0-9]([-a-z0-9.]*[a-z0-9])?", "a Kubernetes name: lower-case letters, digits, - and .")
 _NODE_PATH = _matching("PATH", r"/.*", "an absolute path on the node")
 _SELECTOR = Parsed("SELECTOR", selectors.Selector)
@@ -66,6 +76,14 @@ class Flag(click.Option):
 
 def own(names: str, description: str, **settings: Any) -> Flag:
     return Flag("Options", names, description, **settings)
+
+
+def unlisted(*accepted: Flag) -> list[Flag]:
+    """Flags that a command has no use for, but takes, so that one shell alias serves every command."""
+    copies = [copy.copy(flag) for flag in accepted]
+    for flag in copies:
+        flag.hidden = True
+    return copies
 
 
 def build(kind: type[T], values: Values) -> T:

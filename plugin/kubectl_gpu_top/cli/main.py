@@ -13,11 +13,11 @@ from typing import NoReturn
 import click
 
 import gpu_probe
-from kubectl_gpu_top.cli import console, manifests, views
+from kubectl_gpu_top.cli import audit, capacity, console, manifests, views, waste
 from kubectl_gpu_top.core import errors
 
 PROGRAM = "kubectl gpu-top"
-_COMMANDS = (views.top, views.pods, views.procs, views.nodes, manifests.manifests)
+_COMMANDS = (views.top, views.pods, views.procs, views.nodes, waste.run, capacity.run, audit.run, manifests.manifests)
 
 
 class _Group(click.Group):

@@ -1,5 +1,6 @@
 """Prints a result, says what it lacks, and gives the exit status."""
 
+import dataclasses
 import sys
 from collections import defaultdict
 from collections.abc import Sequence
@@ -33,15 +34,29 @@ def show(
         return
     if kind == "csv":
         console.data(formats.comma_separated(result, headers))
-    elif kind == "markdown":
-        console.data(formats.markdown(result, headers))
     else:
-        console.data(formats.table(result, kind == "wide", headers, console.wants_colour(sys.stdout)))
+        console.data(_for_people(result, kind, headers))
     for line in ([] if result.groups else [result.empty]) + result.footer:
         console.say(line)
 
 
-def conclude(facts: snapshot.Snapshot, nodes: Sequence[model.NodeStatus]) -> int:
+def _for_people(result: listing.Listing, kind: str, headers: bool) -> str:
+    """With --no-headers a script is reading, so it gets the main table alone."""
+
+    def draw(part: listing.Listing) -> str:
+        if kind == "markdown":
+            return formats.markdown(part, headers)
+        return formats.table(part, kind == "wide", headers, console.wants_colour(sys.stdout))
+
+    parts = [draw(result)]
+    for section in result.sections if headers else ():
+        if section.groups:
+            title = f"### {section.title}\n\n" if kind == "markdown" else f"{section.title}:\n"
+            parts.append(title + draw(dataclasses.replace(result, columns=section.columns, groups=section.groups)))
+    return "\n".join(filter(None, parts))
+
+
+def conclude(facts: snapshot.Snapshot, nodes: Sequence[model.NodeStatus], needs_vmis: bool = False) -> int:
     """Nodes with the same trouble share a warning."""
     troubled = defaultdict(list)
     for node in nodes:
@@ -51,11 +66,14 @@ def conclude(facts: snapshot.Snapshot, nodes: Sequence[model.NodeStatus]) -> int
         console.warn(errors.Problem(f"{text.some(names)}: {reason}", remedy))
     if len(troubled) > _MAX_WARNINGS:
         console.say(f"{len(troubled) - _MAX_WARNINGS} more problems: kubectl gpu-top nodes lists every node's.")
-    for gap in facts.gaps:
+    gaps = [gap for gap in facts.gaps if needs_vmis or gap.resource != "virtualmachineinstances"]
+    for gap in gaps:
         console.warn(gap.problem)
+    if facts.interrupted:
+        console.warn(errors.Problem("sampling was interrupted, so the window is shorter than was asked for"))
     if troubled and not any(
         probe.report and (probe.report.devices or probe.report.sample.holdings is not None)
         for probe in facts.probes.values()
     ):
         return console.NO_RESULT
-    return console.PARTIAL if troubled or facts.gaps else console.COMPLETE
+    return console.PARTIAL if troubled or gaps or facts.interrupted else console.COMPLETE

@@ -57,7 +57,7 @@ def acquire(values: flags.Values, window: probing.Window | None = None, probes: 
     elif source == "--local":
         facts = chosen(values).narrow_snapshot(_from_this_machine(values, window or probing.Window()))
     else:
-        facts = _from_cluster(values, window or probing.Window(), probes and source == "--ephemeral")
+        facts = _from_cluster(values, window or probing.Window(), probes)
     if facts.sample_data:
         console.say(SAMPLE_DATA)
     if values.get("save") is not None:
@@ -78,8 +78,8 @@ def _from_cluster(values: flags.Values, window: probing.Window, probes: bool) ->
 
     collector = collect.Collector(connect(values), chosen(values))
     options = flags.build(probing.Options, values)
-    if not probes:
-        return collector.from_api()
+    if not probes or values.get("api_only"):
+        return collector.from_api(with_owners=probes or values.get("save") is not None)
     facts = collector.find_nodes()  # before the progress bar, as a credential plugin may have to ask for a password
     if values.get("dry_run"):
         run = collector.plan(facts, options, window, tolerate_refusal=console.warn)

@@ -2,16 +2,17 @@
 
 from collections.abc import Callable, Sequence
 
-from kubectl_gpu_top.cli import command, flags, output, sources
+from kubectl_gpu_top.cli import command, console, flags, output, sources
 from kubectl_gpu_top.core import cluster, join, model, summaries
 from kubectl_gpu_top.render import listing
 from kubectl_gpu_top.render import summaries as summary_rows
 from kubectl_gpu_top.render import top as top_rows
 
 Build = Callable[[cluster.Cluster, model.View], listing.Listing]
+_WITH_METRICS = (*flags.TABLE_FORMATS, "prometheus")
 
 
-@command.define("top", *flags.output(), *flags.COLLECTING)
+@command.define("top", *flags.output(_WITH_METRICS), *flags.COLLECTING)
 def top(values: flags.Values) -> int:
     """Every GPU, with its readings and the pod that holds it.
 
@@ -43,7 +44,7 @@ def pods(values: flags.Values) -> int:
     return _run(values, summary_rows.POD_COLUMNS, lambda whole, view: summary_rows.pods(summaries.pods(whole, view)))
 
 
-@command.define("procs", *flags.output(), *flags.COLLECTING)
+@command.define("procs", *flags.output(_WITH_METRICS), *flags.COLLECTING)
 def procs(values: flags.Values) -> int:
     """Each process on a GPU, and whether its pod was granted that GPU.
 
@@ -69,5 +70,11 @@ def _run(values: flags.Values, columns: Sequence[listing.Column], build: Build) 
     output.sort_column(values, columns)
     whole = cluster.Cluster(sources.acquire(values))
     view = sources.chosen(values).narrow_view(whole, join.view(whole))
-    output.show(values, build(whole, view), whole.facts, view.nodes)
+    if values["output"] == "prometheus":
+        from kubectl_gpu_top.render import metrics
+
+        families = metrics.of_gpus(view) if columns is top_rows.COLUMNS else metrics.of_processes(view)
+        console.data(metrics.exposition(families))
+    else:
+        output.show(values, build(whole, view), whole.facts, view.nodes)
     return output.conclude(whole.facts, view.nodes)

@@ -189,11 +189,17 @@ def _stand_in(node: scene.Scene, placement: base.Placement) -> model.Gpu:
     else:
         why = "the kubelet can't be asked" if node.sample.holdings is None else placements.NOT_LISTED
         note = f"holds {placement.count} {placement.resource}, unknown which: {why}"
+    grant, vendor = _grant(node, placement), resources.vendor(placement.resource)
+    cards = [each for each in node.devices if each.vendor == vendor]
+    alike = len({each.model for each in cards}) == 1
+    if alike and placement.reference == placements.NOT_LISTED and not grant.shared:
+        grant.card_fraction = placement.count
     return model.Gpu(
         node=node.node.metadata.name,
-        vendor=resources.vendor(placement.resource),
+        vendor=vendor,
+        model=cards[0].model if alike else None,
         kind="unresolved",
-        grants=[_grant(node, placement)],
+        grants=[grant],
         sole_user=True,
         notes=[note],
     )

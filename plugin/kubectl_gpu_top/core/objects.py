@@ -96,6 +96,7 @@ class Container(Raw):
 
 class PodClaim(Raw):
     name: str = ""
+    resource_claim_name: str = ""
 
 
 class PodSpec(Raw):

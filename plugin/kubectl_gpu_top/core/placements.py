@@ -51,6 +51,19 @@ def offers(node: scene.Scene) -> Offers:
     return found
 
 
+def is_offered(node: scene.Scene, device: wire.Device, offered: Offers) -> bool:
+    if offered.replicas[device.id]:
+        return True
+    whole = node.cluster
+    if device.vendor in whole.claims.vendors_on(node.node.metadata.name) or whole.facts.gap("resourceslices"):
+        return True
+    allocatable = map(resources.classify, resources.counts(node.node.status.allocatable))
+    if not any(kind and kind.vendor == device.vendor for kind in allocatable):
+        return False
+    # The kubelet leaves out devices that their plugin calls unhealthy. That shows only beside one that it does list.
+    return not (offered.complete and any(node.by_id[each].vendor == device.vendor for each in +offered.replicas))
+
+
 def names_one_device(reference: str) -> bool:
     """An unresolved UUID is at least none of the devices whose UUID is known."""
     return bool(_UUID.match(reference))

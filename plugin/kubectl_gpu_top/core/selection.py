@@ -41,6 +41,9 @@ class Selection:
         pod = whole.pods_by_uid.get(uid or "")
         return self.selector is None or (pod is not None and self.selector.matches(pod.metadata.labels))
 
+    def wants_labels(self, namespace: str, labels: dict[str, str]) -> bool:
+        return self.namespace in (None, namespace) and (self.selector is None or self.selector.matches(labels))
+
     def narrow_snapshot(self, facts: snapshot.Snapshot) -> snapshot.Snapshot:
         if not self.node_scope:
             return facts

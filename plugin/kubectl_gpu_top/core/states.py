@@ -72,7 +72,7 @@ def _state(
         return "unavailable", "claimed by no running pod, or withheld by its DRA driver"
     if closed := nodes.why_closed(node.node):
         return "unavailable", closed
-    if not local and not _is_offered(node, device, offers):
+    if not local and not placements.is_offered(node, device, offers):
         return "unavailable", "no device plugin offers it"
     return "free", None
 
@@ -81,16 +81,3 @@ def _may_hold(placement: base.Placement, device: wire.Device) -> bool:
     if resources.vendor(placement.resource) not in (None, device.vendor):
         return False
     return not (device.uuid and placements.names_one_device(placement.reference))
-
-
-def _is_offered(node: scene.Scene, device: wire.Device, offers: placements.Offers) -> bool:
-    if offers.replicas[device.id]:
-        return True
-    whole = node.cluster
-    if device.vendor in whole.claims.vendors_on(node.node.metadata.name) or whole.facts.gap("resourceslices"):
-        return True
-    allocatable = map(resources.classify, resources.counts(node.node.status.allocatable))
-    if not any(kind and kind.vendor == device.vendor for kind in allocatable):
-        return False
-    # The kubelet leaves out devices that their plugin calls unhealthy. That shows only beside one that it does list.
-    return not (offers.complete and any(node.by_id[each].vendor == device.vendor for each in +offers.replicas))

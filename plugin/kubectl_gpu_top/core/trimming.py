@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
-from kubectl_gpu_top.core import allocators, objects, resources, scene
+from kubectl_gpu_top.core import allocators, cluster, objects, resources, scene
 
 T = TypeVar("T", bound=objects.Object)
 
@@ -30,7 +30,7 @@ def trim(each: T) -> T:
 def wants_gpu(pod: objects.Pod) -> bool:
     """Whether it asks for a GPU, or for something that may turn out to be one."""
     asks_by_annotation = any(key not in scene.STATIC_POD_ANNOTATIONS for key in pod.metadata.annotations)
-    return bool(pod.spec.resource_claims or asks_by_annotation or resources.gpu_request(pod))
+    return bool(pod.spec.resource_claims or asks_by_annotation or resources.gpu_request(pod) or cluster.vm_name(pod))
 
 
 def relevant_pods(pods: Iterable[objects.Pod], node_names: set[str]) -> Iterator[objects.Pod]:

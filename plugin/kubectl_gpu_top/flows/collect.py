@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, timezone
 
 from gpu_probe import wire
-from kubectl_gpu_top.core import cluster, errors, nodes, objects, probing, selection, snapshot, timing, trimming
+from kubectl_gpu_top.core import cluster, errors, nodes, objects, probing, selection, snapshot, timing, trimming, vms
 from kubectl_gpu_top.flows import sweep
 from kubectl_gpu_top.kube import api, inventory, preflight, probe_spec, workers
 
@@ -107,8 +107,14 @@ class Collector:
         # A node that is asked for by name or by label is probed whatever it looks like.
         picked = self._chosen.pick_nodes(every)
         facts.resource_slices = self._reader.resource_slices()
+        facts.vmis = self._reader.vmis()
+        passed_through = vms.gpu_resources(facts.vmis)
         published = {each.spec.node_name for each in facts.resource_slices}
-        marked = [node for node in picked if nodes.vendors(node) or _name(node) in published]
+        marked = [
+            node
+            for node in picked
+            if nodes.vendors(node) or _name(node) in published or passed_through & node.status.capacity.keys()
+        ]
         facts.nodes = sorted(picked if self._chosen.node else marked or (picked if facts.node_scope else []), key=_name)
         if not facts.nodes:
             raise errors.GpuTopError(
@@ -125,7 +131,6 @@ class Collector:
             facts.claims = self._reader.resource_claims()
         else:
             self._reader.gaps.pop("resourceslices", None)
-        facts.vmis = self._reader.vmis()
         if with_owners:
             facts.owners = self._reader.owners(pod for pod in facts.pods if trimming.wants_gpu(pod))
         facts.gaps = list(self._reader.gaps.values())

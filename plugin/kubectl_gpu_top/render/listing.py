@@ -22,6 +22,7 @@ class Column:
     format: Callable[[Any], str] = str
     shown: Literal["always", "wide", "csv"] = "always"
     none: str = text.UNKNOWN  # for fields where None means "there is none"
+    order: Sequence[str] = ()  # the values from least to most, where the alphabet would mislead
 
     def cell(self, row: Row) -> str:
         value = row.get(self.key, "")
@@ -45,6 +46,15 @@ class Group:
 
 
 @dataclass
+class Section:
+    """A further table for people, under the main one."""
+
+    title: str
+    columns: Sequence[Column]
+    groups: list[Group]
+
+
+@dataclass
 class Listing:
     kind: str
     key: str  # the JSON list's name
@@ -52,6 +62,7 @@ class Listing:
     groups: list[Group]
     empty: str  # said on stderr when there are no rows
     extra: dict[str, Any] = field(default_factory=dict)  # further JSON fields
+    sections: list[Section] = field(default_factory=list)
     footer: list[str] = field(default_factory=list)  # for people: not part of the data
 
     @property
@@ -60,7 +71,9 @@ class Listing:
 
     def sort(self, column: Column) -> None:
         """Figures descend and names ascend, as in `kubectl top`. Rows without a value come last."""
-        self.groups.sort(key=lambda group: min(_rank(row.get(column.key)) for row in group.rows))
+        places = {value: place for place, value in enumerate(column.order)}
+        values = (lambda row: places.get(row[column.key])) if places else (lambda row: row.get(column.key))
+        self.groups.sort(key=lambda group: min(_rank(values(row)) for row in group.rows))
 
 
 def one_row_each(

@@ -70,3 +70,11 @@ def plural(count: int, noun: str) -> str:
 
 def some(names: list[str], most: int = 3) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def currency_sign(currency: str) -> str:
+    return {"USD": "$", "EUR": "€", "GBP": "£"}.get(currency, f"{currency} ")
+
+
+def money(value: float, currency: str, digits: int = 0) -> str:
+    return f"{currency_sign(currency)}{value:,.{digits if value >= 10 or not value else 2}f}"

@@ -1,0 +1,38 @@
+"""`capacity`."""
+
+from kubectl_gpu_top.cli import command, console, flags, output, sources
+from kubectl_gpu_top.core import capacity, cluster, demand, model, vms
+from kubectl_gpu_top.render import capacity as capacity_rows
+
+_SOURCES = (flags.API_ONLY, flags.FROM, flags.DEMO, flags.SAVE, *flags.unlisted(flags.EPHEMERAL, *flags.PROBE))
+
+
+@command.define(
+    "capacity", *flags.output((*flags.TABLE_FORMATS, "prometheus")), *flags.SELECTION, *_SOURCES, *flags.CONNECTION
+)
+def run(values: flags.Values) -> int:
+    """Capacity, reserved and free per node and type, and what waits. It only reads the API.
+
+    -n and -l narrow the pending pods and the VMs. What is free depends on every namespace.
+
+    Examples:
+      # Will a pod with 8 GPUs fit anywhere?
+      kubectl gpu-top capacity
+
+      # For node_exporter's textfile collector
+      kubectl gpu-top capacity -o prometheus
+    """
+    output.sort_column(values, capacity_rows.COLUMNS)
+    whole, chosen = cluster.Cluster(sources.acquire(values, probes=False)), sources.chosen(values)
+    rows = capacity.rows(whole)
+    instances = vms.Index(whole).instances(whole.nodes, chosen)
+    nodes = [model.NodeStatus(name=name, status="ok") for name in whole.nodes]
+    if values["output"] == "prometheus":
+        from kubectl_gpu_top.render import metrics
+
+        console.data(metrics.exposition(metrics.of_capacity(rows, instances)))
+    else:
+        output.show(
+            values, capacity_rows.build(rows, demand.pending(whole, rows, chosen), instances), whole.facts, nodes
+        )
+    return output.conclude(whole.facts, nodes, needs_vmis=True)

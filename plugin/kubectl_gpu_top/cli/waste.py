@@ -1,0 +1,69 @@
+"""`waste`, and the flags that `audit` shares with it."""
+
+import click
+
+from kubectl_gpu_top.cli import command, flags, output, sources
+from kubectl_gpu_top.core import cluster, join, prices, probing, waste
+from kubectl_gpu_top.outside import price_files
+from kubectl_gpu_top.render import waste as waste_rows
+
+
+def _grouping(value: str) -> str:
+    if value not in waste.GROUPINGS and not (value.startswith("label:") and value != "label:"):
+        raise ValueError(f"{value!r} is not one of {', '.join(waste.GROUPINGS)} or label:KEY")
+    return value
+
+
+def waste_flags(duration: str, grouping_help: str) -> list[flags.Flag]:
+    percent = flags.number("PERCENT", 100)
+    return [
+        flags.own("--duration", f"How long to sample (default {duration}).", type=flags.duration(), default=duration),
+        flags.own("--interval", "The time between samples (default 5s).", type=flags.duration(0.2), default="5s"),
+        flags.own("--util-threshold", "Mean utilisation below this is no work (default 5).", type=percent),
+        flags.own(
+            "--mem-threshold", "With mean memory below this too, idle; else compute-idle (default 10).", type=percent
+        ),
+        flags.own(
+            "--hourly-rate",
+            "One price per card and hour, for every model that --prices lacks.",
+            type=flags.number("PRICE", 1e9),
+        ),
+        flags.own("--prices", "Prices per card and hour by model, as CSV or YAML.", metavar="FILE", type=click.Path()),
+        flags.own(
+            "--group-by",
+            f"{grouping_help}: namespace, workload, node, model or label:KEY.",
+            type=flags.Parsed("KEY", _grouping),
+        ),
+    ]
+
+
+def price_table(values: flags.Values) -> prices.Table:
+    table = prices.Table() if values["prices"] is None else price_files.load(values["prices"])
+    if values["hourly_rate"] is None:
+        return table
+    return prices.Table((*table.own, prices.Price("", values["hourly_rate"], "--hourly-rate")), table.currency)
+
+
+def window(values: flags.Values) -> probing.Window:
+    return probing.Window(values["duration"], values["interval"])
+
+
+@command.define("waste", *waste_flags("60s", "Show totals by"), *flags.output(), *flags.COLLECTING)
+def run(values: flags.Values) -> int:
+    """Held GPUs that do no work, and what they cost. Ctrl-C reports what was gathered until then.
+
+    Examples:
+      # Watch for a minute
+      kubectl gpu-top waste
+
+      # Better evidence, your own prices, and a total per team
+      kubectl gpu-top waste --duration 30m --prices prices.csv --group-by label:team
+    """
+    table, chosen, group_by = price_table(values), sources.chosen(values), values["group_by"]
+    output.sort_column(values, waste_rows.columns(table.currency, group_by))
+    whole = cluster.Cluster(sources.acquire(values, window(values)))
+    view = join.view(whole)
+    rows = waste.find(whole, view, chosen, flags.build(waste.Rules, values), table)
+    groups = waste.grouped(whole, rows, group_by) if group_by else None
+    output.show(values, waste_rows.build(rows, groups, group_by, table.currency), whole.facts, view.nodes)
+    return output.conclude(whole.facts, view.nodes)

@@ -1,0 +1,63 @@
+"""What a card costs per hour."""
+
+import functools
+import re
+from dataclasses import dataclass
+
+HOURS_PER_MONTH = 720
+_AWS = "AWS on-demand list prices in us-east-1 of 2026-07-20, per GPU of an instance"
+_AZURE = "Azure's list price as reported on 2026-05-18"
+
+
+@dataclass(frozen=True)
+class Price:
+    model: str  # words that a card's name must all have; empty matches every card
+    hourly: float
+    source: str
+
+
+BUILT_IN = (
+    Price("T4", 0.526, _AWS),
+    Price("L4", 0.805, _AWS),
+    Price("A10", 1.006, _AWS),
+    Price("A10G", 1.006, _AWS),
+    Price("L40S", 1.861, _AWS),
+    Price("V100 16GB", 3.06, _AWS),
+    Price("V100 32GB", 3.90, _AWS),
+    Price("A100 40GB", 2.74, _AWS),
+    Price("A100 80GB", 3.43, _AWS),
+    Price("H100", 6.88, _AWS),
+    Price("H200", 7.91, _AWS),
+    Price("B200", 14.24, _AWS),
+    Price("B300", 17.80, _AWS),
+    Price("MI300X", 6.00, _AZURE),
+)
+
+
+@dataclass(frozen=True)
+class Table:
+    """The user's own prices come first. The built-in ones fill in, unless the user's are in another currency."""
+
+    own: tuple[Price, ...] = ()
+    currency: str = "USD"
+
+    def find(self, model: str | None, memory_total_bytes: int | None = None) -> Price | None:
+        return _find(self, model or "", memory_total_bytes)
+
+
+def words(name: str) -> frozenset[str]:
+    """Whole words are matched, so that an RTX A1000 is no A100. Brand names say nothing, and are often left out."""
+    found = re.findall(r"[^\W_]+", re.sub(r"(?<=\d)\s*GI?B\b", "GB", name.upper()))
+    return frozenset(found) - {"NVIDIA", "AMD", "INTEL", "TESLA", "GEFORCE", "INSTINCT", "COM"} or frozenset(found)
+
+
+@functools.lru_cache(maxsize=1024)
+def _find(table: Table, model: str, memory_total_bytes: int | None) -> Price | None:
+    card = words(re.split(r"[- ]MIG[- ]", model, flags=re.IGNORECASE)[0])
+    if memory_total_bytes and not any(word.endswith("GB") for word in card):
+        card |= {f"{round(memory_total_bytes / 2**30)}GB"}
+    is_vgpu = any(re.fullmatch(r"\d+[ABCQ]", word) for word in card)  # T4-4Q is an unknown part of a T4
+    for prices in (table.own, BUILT_IN if table.currency == "USD" and not is_vgpu else ()):
+        if matches := [price for price in prices if words(price.model) <= card]:
+            return max(matches, key=lambda price: len(words(price.model)))
+    return None
