@@ -118,3 +118,26 @@ def launcher(vm, limits, **fields):
     owners = owned_by("VirtualMachineInstance", name)
     labels = {"kubevirt.io": "virt-launcher", "kubevirt.io/created-by": owners[0]["uid"]}
     return pod(f"{namespace}/virt-launcher-{name}-x", limits, labels=labels, ownerReferences=owners, **fields)
+
+
+def window(*reports, seconds=5):
+    """A probe that took these reports one after another, the last one now."""
+    probe = snapshot.Probe()
+    for number, each in enumerate(reports):
+        each.sample.taken_at -= seconds * (len(reports) - 1 - number)
+        each.sample.span_seconds = seconds if number else 0
+        probe.add(each)
+    return probe
+
+
+def vmi(key, gpus=(), host_devices=(), node="node-1", phase="Running", address="10.1.2.3"):
+    namespace, name = key.split("/")
+    devices = {
+        "gpus": [{"deviceName": each} for each in gpus],
+        "hostDevices": [{"deviceName": each} for each in host_devices],
+    }
+    status = {"phase": phase, "nodeName": node, "interfaces": [{"ipAddress": address}] if address else []}
+    metadata = {"namespace": namespace, "name": name, "uid": f"uid-VirtualMachineInstance-{name}"}
+    return msgspec.convert(
+        {"metadata": metadata, "spec": {"domain": {"devices": devices}}, "status": status}, objects.Vmi
+    )
