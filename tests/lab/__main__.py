@@ -1,11 +1,13 @@
-"""Fetch the lab's tools, or open a shell on a lab with simulated GPUs and sample workloads."""
+"""Fetch the lab's tools, open a shell on a sample cluster with simulated GPUs, or record that cluster as the demo."""
 
 import argparse
 import os
 import signal
 import sys
 
-from tests.lab import PROBE_IMAGE, Lab, LabError, images, pip_index, samples, tools, unsupported_reason
+from tests.lab import PROBE_IMAGE, Lab, LabError, cache, images, pip_index, samples, tools, unsupported_reason
+
+DEMO = cache.PROJECT / "plugin/kubectl_gpu_top/data/demo.json"
 
 
 def fetch() -> int:
@@ -31,10 +33,23 @@ def shell(command: list[str]) -> int:
     return status if status >= 0 else 128 - status
 
 
+def record_demo() -> int:
+    print("lab: starting the cluster", file=sys.stderr)
+    with Lab(samples.nodes()) as lab:
+        lab.apply_manifests()
+        samples.populate(lab)
+        recording = lab.logs.parent / DEMO.name
+        lab.gpu_top("waste", "--duration", "60s", "--save", recording, check=True, timeout=180)
+        DEMO.write_bytes(recording.read_bytes())
+    print(f"lab: wrote {DEMO.relative_to(cache.PROJECT)}", file=sys.stderr)
+    return 0
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m tests.lab", description=__doc__)
     actions = parser.add_subparsers(dest="action", required=True)
     actions.add_parser("fetch", help="put the tools and base images into the cache")
+    actions.add_parser("record-demo", help="save the sample cluster as the snapshot that --demo shows")
     actions.add_parser("shell", help="run a shell, or COMMAND, on a sample cluster").add_argument(
         "command", metavar="COMMAND", nargs=argparse.REMAINDER
     )
@@ -42,7 +57,9 @@ def main() -> int:
     try:
         if reason := unsupported_reason():
             raise LabError(reason)
-        return fetch() if arguments.action == "fetch" else shell(arguments.command)
+        if arguments.action == "shell":
+            return shell(arguments.command)
+        return fetch() if arguments.action == "fetch" else record_demo()
     except LabError as error:
         print(f"lab: {error}", file=sys.stderr)
         return 1

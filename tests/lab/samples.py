@@ -1,74 +1,132 @@
-"""A small cluster as a platform team might find it: busy cards, held but idle ones, and free ones."""
+"""A small cluster as a platform team might find it: several ways of handing out GPUs, some waste, and some faults."""
 
-import dataclasses
+from collections.abc import Callable, Sequence
 
-from tests.lab import waiting
+from tests.lab import controllers, dra, kubevirt, waiting
 from tests.lab.cluster import Lab
+from tests.lab.node import Node
 from tests.lab.node_config import NodeSpec
-from tests.sim import nvml
+from tests.sim import nvml, sysfs
 
-RESOURCE = "nvidia.com/gpu"
-
-CARDS = {
-    "h100-1": nvml.cards(4, "H100", seed=1),
-    "a100-1": nvml.cards(4, "A100", seed=2),
-    "t4-1": nvml.cards(2, "T4", seed=3),
-}
-
-
-@dataclasses.dataclass(frozen=True)
-class Workload:
-    """`use` is each granted card's `<memory MiB>:<utilisation %>`, or None for a pod that never opens its card."""
-
-    node: str
-    namespace: str
-    name: str
-    gpus: int
-    command: str
-    use: str | None
-
-
-WORKLOADS = (
-    Workload("h100-1", "research", "llama-finetune-0", 2, "python3 train.py --config llama-8b.yaml", "71200:96"),
-    Workload("h100-1", "serving", "chat-vllm-0", 1, "vllm serve mistral-7b", "73400:58"),
-    Workload("a100-1", "research", "diffusion-train-0", 1, "python3 train_unet.py", "33800:89"),
-    Workload("a100-1", "notebooks", "jupyter-alice", 1, "python3 -m ipykernel_launcher", "18400:0"),
-    Workload("a100-1", "notebooks", "jupyter-bob", 1, "jupyter-lab", None),
-    Workload("t4-1", "serving", "embeddings-0", 1, "tritonserver --model-repository /models", "5900:34"),
-)
+GPU = "nvidia.com/gpu"
+TEAMS = {"research": "research", "notebooks": "data-science", "serving": "product", "dev": "product", "vms": "design"}
 
 
 def nodes() -> list[NodeSpec]:
-    """Labelled as NVIDIA's GPU feature discovery would."""
-    return [
-        NodeSpec(
-            name,
-            labels={
-                "nvidia.com/gpu.present": "true",
-                "nvidia.com/gpu.count": str(len(cards)),
-                "nvidia.com/gpu.product": cards[0].name.replace(" ", "-"),
-            },
-        )
-        for name, cards in CARDS.items()
-    ]
+    return [NodeSpec(name) for name in _SETUPS]
 
 
 def populate(lab: Lab) -> None:
-    """Gives a lab with these nodes its cards and workloads."""
-    for name, cards in CARDS.items():
-        lab.node(name).install_driver(nvml.Driver(cards=cards))
-    waiting.in_parallel(lambda name: lab.node(name).offer(RESOURCE, [card.uuid for card in CARDS[name]]), CARDS)
+    """Gives a lab with these nodes its cards and workloads. A node's pods start in turn, so each run is alike."""
+    waiting.in_parallel(lambda name: _SETUPS[name](lab, lab.node(name)), _SETUPS)
+    _start(lab, None, "Job", "research/pretrain", "torchrun pretrain.py", resources={GPU: 8}, wait=False)
 
-    def start_workloads(node: str) -> None:
-        # One at a time on each node, so that every run gives each pod the same cards.
-        for workload in (workload for workload in WORKLOADS if workload.node == node):
-            lab.start_pod(
-                workload.name,
-                namespace=workload.namespace,
-                node=node,
-                resources={RESOURCE: workload.gpus},
-                env={"SIM_USE": f"granted:{workload.use}"} if workload.use else {},
-                process=workload.command.split(),
-            )
 
-    waiting.in_parallel(start_workloads, CARDS)
+def _training(lab: Lab, node: Node) -> None:
+    cards = nvml.cards(4, "H100", seed=node.name)
+    cards[1].remapped_rows, cards[1].ecc_uncorrected = (0, 1, True, False), 2
+    _install(node, cards, celsius={0: 71, 1: 74, 2: 65})
+    node.offer(GPU, [card.uuid for card in cards])
+    _start(lab, node, "Job", "research/finetune", "python3 train.py --config 8b.yaml", "granted:71200:96", {GPU: 2})
+    _start(lab, node, "Pod", "research/ablation", "python3 ablate.py", f"{cards[2].uuid}:38400:81", {GPU: 2})
+
+
+def _claimed(lab: Lab, node: Node) -> None:
+    cards = nvml.cards(2, "H100", seed=node.name)
+    _install(node, cards, celsius={0: 57})
+    if dra.is_available(lab):
+        dra.publish(lab, node.name, cards)
+        request = {"claim": dra.claim(lab, "serving", "chat-gpu")}
+    else:
+        node.offer(GPU, [card.uuid for card in cards])
+        request = {"resources": {GPU: 1}}
+    _start(lab, node, "StatefulSet", "serving/chat", "vllm serve chat-7b", f"{cards[0].uuid}:73400:58", **request)
+
+
+def _development(lab: Lab, node: Node) -> None:
+    *whole, split = cards = nvml.cards(4, "A100", seed=node.name)
+    split.slices = [nvml.Slice(f"MIG-{split.uuid[4:-1]}{gi}", gi=gi, profile="3g.20gb") for gi in (1, 2)]
+    resource = "nvidia.com/mig-3g.20gb"
+    _install(node, cards, celsius={2: 51, 3: 55})
+    node.label({f"{GPU}.count": str(len(whole)), "nvidia.com/mig.strategy": "mixed", f"{resource}.count": "2"})
+    node.offer(GPU, [card.uuid for card in whole])
+    node.offer(resource, [each.uuid for each in split.slices])
+    _start(lab, node, "StatefulSet", "notebooks/jupyter", "python3 -m ipykernel_launcher", "granted:18400:0", {GPU: 1})
+    stuck = _start(lab, node, "Pod", "research/eval", "python3", None, {GPU: 1}, image="lab.test/eval:v2", wait=False)
+    _start(lab, node, "Pod", "dev/shell", "python3 scratch.py", f"{whole[2].uuid}:9100:47")
+    _start(lab, node, "CronJob", "serving/reindex", "python3 reindex.py", "granted:12600:70", {resource: 1})
+    lab.wait_for(lambda: _waiting_reason(lab, stuck) == "ImagePullBackOff", "the image pull to fail")
+
+
+def _time_sliced(lab: Lab, node: Node) -> None:
+    (card,) = nvml.cards(1, "T4", seed=node.name)
+    resource = f"{GPU}.shared"
+    _install(node, [card], celsius={0: 54})
+    node.label({f"{GPU}.sharing-strategy": "time-slicing", f"{GPU}.replicas": "4"})
+    node.offer(resource, [f"{card.uuid}::{replica}" for replica in range(4)])
+    _start(lab, node, "Deployment", "serving/embed", "tritonserver --model-store /m", "granted:5900:34", {resource: 2})
+    _start(lab, node, "Deployment", "serving/ocr", "python3 serve.py", "granted:2100:12", {resource: 1})
+
+
+def _amd(lab: Lab, node: Node) -> None:
+    node.label({"amd.com/gpu.product-name": "AMD_Instinct_MI300X"})
+    node.offer("amd.com/gpu", [sysfs.amd_id(0)])
+    pod = _start(lab, node, "Deployment", "serving/coder", "vllm serve coder-70b", None, {"amd.com/gpu": 1})
+    files, links = sysfs.amd_cards(1, processes=[(node.pid_of(pod), 0, 0, 171000)], busy={0: 74})
+    sensors = f"{sysfs.directory(0)}/hwmon/hwmon0"
+    node.set_sysfs(files | {f"{sensors}/power1_input": "585000000\n", f"{sensors}/temp2_input": "68000\n"}, links)
+
+
+def _passthrough(lab: Lab, node: Node) -> None:
+    resource = "nvidia.com/TU104GL_TESLA_T4"
+    node.label({f"{GPU}.present": "true", f"{GPU}.workload.config": "vm-passthrough"})
+    node.set_sysfs(*sysfs.vfio_cards(2))
+    node.offer(resource, [sysfs.iommu_group(card) for card in range(2)])
+    kubevirt.start_vm(lab, "cad", namespace="vms", node=node.name, gpus=[resource], labels={"team": TEAMS["vms"]})
+
+
+_SETUPS: dict[str, Callable[[Lab, Node], None]] = {
+    "h100-1": _training,
+    "h100-2": _claimed,
+    "a100-1": _development,
+    "t4-1": _time_sliced,
+    "mi300-1": _amd,
+    "vm-1": _passthrough,
+}
+
+
+def _install(node: Node, cards: Sequence[nvml.Card], celsius: dict[int, int]) -> None:
+    """Labels the node as NVIDIA's GPU feature discovery would. Simulated load makes no heat, hence `celsius`."""
+    for index, temperature in celsius.items():
+        cards[index].temperature_c = temperature
+    node.install_driver(nvml.Driver(cards=cards))
+    node.set_sysfs(*sysfs.nvidia_cards(len(cards), ids=f"10de:{cards[0].pci_device_id:04x}"))
+    product = cards[0].name.replace(" ", "-")
+    node.label({f"{GPU}.present": "true", f"{GPU}.count": str(len(cards)), f"{GPU}.product": product})
+
+
+def _start(
+    lab: Lab,
+    node: Node | None,
+    kind: str,
+    key: str,
+    command: str,
+    use: str | None = None,
+    resources: dict[str, int] | None = None,
+    **options,
+) -> dict:
+    namespace, name = key.split("/")
+    options |= {
+        "namespace": namespace,
+        "node": node.name if node else None,
+        "resources": resources,
+        "env": {"SIM_USE": use} if use else {},
+        "labels": {"team": TEAMS[namespace]},
+        "process": command.split(),
+    }
+    return lab.start_pod(name, **options) if kind == "Pod" else controllers.start(lab, kind, name, **options)
+
+
+def _waiting_reason(lab: Lab, pod: dict) -> str | None:
+    status = lab.api.get("/api/v1/namespaces/{namespace}/pods/{name}".format(**pod["metadata"]))["status"]
+    return next((each["state"].get("waiting", {}).get("reason") for each in status.get("containerStatuses", [])), None)
