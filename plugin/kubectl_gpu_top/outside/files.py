@@ -3,19 +3,25 @@
 import codecs
 import contextlib
 import gzip
-import io
 import os
+import re
 import stat
 import sys
 import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import IO
 
 from kubectl_gpu_top.core import errors
 
 _PIECE_BYTES = 1 << 22
+_HEAD_BYTES = 1 << 16
+_SPOOL_BYTES = 1 << 26  # more of a pipe than this waits on disk until it is known to fit
+# Deflate peaks at about 1,000 to 1, on one repeated byte. Kubernetes objects have UIDs, and stay far below.
+_MAX_RATIO = 500
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_KUBECONFIG = re.compile(rb'^(clusters|contexts|users|current-context):|"current-context"\s*:', re.MULTILINE)
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -24,19 +30,52 @@ _MARKS = (
 )
 
 
-def read(path: str, limit_bytes: int, remedy: str) -> bytes:
-    """The content as UTF-8, from plain or gzipped text in any Unicode encoding. `-` is standard input."""
+def read(path: str, limit_bytes: int, remedy: str, may_open_with: Callable[[bytes], bool] = lambda _: True) -> bytes:
+    """The content as UTF-8, from plain or gzipped text in any Unicode encoding. `-` is standard input.
+
+    Nothing large is held in memory until its first bytes have passed `may_open_with` and its size is known to fit.
+    """
     too_large = errors.GpuTopError(f"{path} is larger than {limit_bytes >> 20:,} MiB, the most that is read", remedy)
+
+    def check(head: bytes) -> None:
+        if head.startswith(_WORKBOOKS):
+            reason = f"{path} is an Excel workbook or a zip archive, not text"
+            raise errors.GpuTopError(reason, "Save the sheet as CSV, or unpack the archive.")
+        text = head.decode(_wide_encoding(head) or "utf-8-sig", errors="replace").encode()
+        if b"\0" in text:
+            raise errors.GpuTopError(f"{path} is not a text file", remedy)
+        if not may_open_with(text):
+            raise errors.GpuTopError(f"{path} is not JSON or YAML: it starts with {text.decode()[:24]!r}", remedy)
+
     try:
-        with contextlib.nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file:
-            if os.fstat(file.fileno()).st_size > limit_bytes or (data := _read_up_to(file, limit_bytes)) is None:
+        with contextlib.ExitStack() as stack:
+            file: IO[bytes] = sys.stdin.buffer if path == "-" else stack.enter_context(open(path, "rb"))
+            status = os.fstat(file.fileno())
+            if (size := status.st_size) > limit_bytes:
                 raise too_large
-        if data.startswith(b"\x1f\x8b"):
-            # Measured first without being kept, so that a small file can't fill the memory.
-            if not _fits(gzip.GzipFile(fileobj=io.BytesIO(data)), limit_bytes):
-                raise too_large
-            data = gzip.decompress(data)
-        return _as_utf8(data)
+            head = file.read(_HEAD_BYTES)
+            if not (zipped := head.startswith(b"\x1f\x8b")):
+                check(head)
+            if path == "-" or not stat.S_ISREG(status.st_mode):
+                pipe, file = file, stack.enter_context(tempfile.SpooledTemporaryFile(_SPOOL_BYTES))
+                size = file.write(head)
+                while size <= limit_bytes and (piece := pipe.read(_PIECE_BYTES)):
+                    size += file.write(piece)
+                if size > limit_bytes:
+                    raise too_large
+            file.seek(0)
+            if not zipped:
+                return _as_utf8(file.read())
+            with gzip.GzipFile(fileobj=file, mode="rb") as unzipped:
+                check(unzipped.read(_HEAD_BYTES))
+                while unzipped.tell() <= limit_bytes and unzipped.read(_PIECE_BYTES):
+                    if unzipped.tell() > max(_SPOOL_BYTES, _MAX_RATIO * file.tell()):
+                        reason = f"{path} expands to more than {_MAX_RATIO} times its size, too large to be real data"
+                        raise errors.GpuTopError(reason, remedy)
+                if (size := unzipped.tell()) > limit_bytes:
+                    raise too_large
+                unzipped.seek(0)
+                return _as_utf8(unzipped.read(size))
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise errors.GpuTopError(
             f"{path} is a damaged or incomplete gzip file", "Copy it again, in binary mode."
@@ -49,28 +88,18 @@ def read(path: str, limit_bytes: int, remedy: str) -> bytes:
         ) from error
 
 
-def _pieces(file: IO[bytes] | gzip.GzipFile) -> Iterator[bytes]:
-    return iter(lambda: file.read(_PIECE_BYTES), b"")
-
-
-def _read_up_to(file: IO[bytes], limit_bytes: int) -> bytes | None:
-    data = io.BytesIO()
-    for piece in _pieces(file):
-        if data.tell() + data.write(piece) > limit_bytes:
-            return None
-    return data.getvalue()
-
-
-def _fits(file: gzip.GzipFile, limit_bytes: int) -> bool:
-    return all(file.tell() <= limit_bytes for _ in _pieces(file))
+def _wide_encoding(data: bytes) -> str | None:
+    for mark, encoding in _MARKS:
+        if data.startswith(mark):
+            return encoding
+    if len(data) > 3 and (data[0] == 0) != (data[1] == 0):
+        return "utf-16-be" if data[0] == 0 else "utf-16-le"
+    return None
 
 
 def _as_utf8(data: bytes) -> bytes:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return data.decode(encoding).encode()
-    if len(data) > 3 and (data[0] == 0) != (data[1] == 0):
-        return data.decode("utf-16-be" if data[0] == 0 else "utf-16-le").encode()
+    if encoding := _wide_encoding(data):
+        return data.decode(encoding).encode()
     data = data.removeprefix(codecs.BOM_UTF8)
     if not data.isascii():
         try:
@@ -80,8 +109,8 @@ def _as_utf8(data: bytes) -> bytes:
     return data
 
 
-def check_writable(path: str) -> None:
-    """Lets a long run fail before it starts."""
+def check_writable(path: str, inputs: Iterable[str | None] = ()) -> None:
+    """Lets a long run fail before it starts, and protects the files that it reads."""
     target = Path(path).resolve()
     if target.is_dir():
         raise errors.GpuTopError(f"can't write {path}: it is a directory", "Name a file.")
@@ -91,6 +120,13 @@ def check_writable(path: str) -> None:
         )
     if not _is_special(Path(path)) and not os.access(target.parent, os.W_OK):
         raise errors.GpuTopError(f"can't write {path}: no permission for its directory", "Choose another path.")
+    if not target.is_file():
+        return
+    if any(each and os.path.exists(each) and target.samefile(each) for each in inputs):
+        raise errors.GpuTopError(f"won't overwrite {path}: this command reads it", "Choose another path.")
+    with contextlib.suppress(OSError, UnicodeError), open(target, "rb") as file:
+        if _KUBECONFIG.search(_as_utf8(file.read(_PIECE_BYTES))):
+            raise errors.GpuTopError(f"won't overwrite {path}: it is a kubeconfig", "Choose another path.")
 
 
 def write(path: str, data: bytes) -> None:
