@@ -60,7 +60,7 @@ def report(whole: cluster.Cluster, result: audit.Audit, group_by: str, currency:
         fleet=fleet,
         unread=[node for node in result.view.nodes if node.status in ("failed", "skipped")],
         partly_read=[node for node in result.view.nodes if node.status == "partial"],
-        severities={each: 0 for each in reversed(findings.SEVERITIES)} | Counter(f.severity for f in result.findings),
+        severities=dict.fromkeys(reversed(findings.SEVERITIES), 0) | Counter(f.severity for f in result.findings),
         total=total,
         waste_is_known=bool(total.holdings or fleet.measured),
         bars=_bars(waste.grouped(whole, result.waste, group_by)),

@@ -20,7 +20,7 @@ function sortBy(table, heading) {
     if (a === null || b === null) return (a === null) - (b === null); // unknown is last in both directions
     return sign * (typeof a === "number" ? a - b : collator.compare(a, b));
   });
-  body.replaceChildren(); // moving thousands of rows one by one within the table is far slower
+  body.replaceChildren();
   for (const [, row] of keyed) body.append(row);
 }
 

@@ -1,0 +1,41 @@
+"""Clusters that give the report something to show."""
+
+from gpu_probe import wire
+from kubectl_gpu_top.core import errors, snapshot
+from tests.core import build
+
+H100 = "NVIDIA H100 80GB HBM3"
+FAILED = snapshot.Probe(problem=errors.Problem("the image can't be pulled", "Check --image."))
+
+
+def mixed(model=H100, team="vision", intruder="miner", **fields):
+    """node-1: busy, wasted, unmeasured, free with an intruder, lost, and wasted at an unknown price. node-2 failed."""
+    ids = [f"GPU-{index}" for index in range(6)]
+    cards = [build.card(each, index, model) for index, each in enumerate(ids[:4])]
+    cards += [build.card(ids[4], 4, error="GPU is lost", lost=True), build.card(ids[5], 5, "Prototype 9")]
+    readings = [
+        build.reading(ids[0], build.process("ml/busy", busy=100), busy=100),
+        wire.Reading(ids[2]),
+        build.reading(ids[3], build.process(None, name=intruder, pid=7, busy=9), busy=9),
+    ]
+    held = {"ml/busy": ids[0], "ml/idle": ids[1], "dark/opaque": ids[2], "lab/new": ids[5]}
+    report = build.report(cards, readings, [build.holding(*each) for each in held.items()], offered=ids)
+    pods = [build.pod(key, {build.GPU: "1"}, labels={"team": team}) for key in held]
+    nodes = [build.node(offers={build.GPU: "6"}), build.node("node-2")]
+    return build.facts({"node-1": report, "node-2": FAILED}, pods, nodes, **fields)
+
+
+def large(size):
+    """Eight cards a node, seven of them held. Every hundredth node failed."""
+    nodes, pods, probes = [], [], {}
+    for number in range(size):
+        name, key = f"node-{number}", f"team-{number % 7}/train-{number}"
+        ids = [f"GPU-{number}-{index}" for index in range(8)]
+        nodes.append(build.node(name, {build.GPU: "8"}))
+        pods.append(build.pod(key, {build.GPU: "7"}, node=name))
+        busy = number * 37 % 101
+        readings = [build.reading(each, build.process(key, busy=busy), busy=busy) for each in ids[:7]]
+        cards = [build.card(each, index) for index, each in enumerate(ids)]
+        report = build.report(cards, readings, [build.holding(key, *ids[:7])], offered=ids)
+        probes[name] = FAILED if number % 100 == 99 else report
+    return build.facts(probes, pods, nodes)
