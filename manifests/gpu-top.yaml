@@ -88,6 +88,7 @@ rules:
   - create
   - get
   - list
+  - patch
   - delete
 - apiGroups:
   - ''

@@ -21,7 +21,7 @@ def shown(window_seconds: float) -> Iterator[Callable[[probing.Progress], None]]
     with progress.Progress(
         *columns, console=console.Console(stderr=True), transient=True, redirect_stdout=False
     ) as bar:
-        task = bar.add_task("Finding GPU nodes", total=None)
+        task = bar.add_task("Starting", total=None)
         sampling_since = None
 
         def update(state: probing.Progress) -> None:

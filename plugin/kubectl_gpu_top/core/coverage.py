@@ -4,6 +4,7 @@ from gpu_probe import wire
 from kubectl_gpu_top.core import errors, model, nodes, objects, snapshot
 
 NOT_ASKED = "not probed: only the API was read"
+NO_GPU = errors.Problem("no GPU was found on the node", "Check its driver, or remove its GPU labels if it has no GPUs.")
 _STOCK_IMAGE_REMEDY = (
     "Name a reachable index with --pip-index-url, or build the probe image, which needs no network. In a clone: "
     "docker build -t REGISTRY/gpu-probe:1 . && docker push REGISTRY/gpu-probe:1; pass --image REGISTRY/gpu-probe:1."
@@ -50,6 +51,10 @@ def is_complete(node: model.NodeStatus) -> bool:
     return node.status == "ok" or node.reason == NOT_ASKED
 
 
+def faulty_sources(report: wire.Report, node: objects.Node, local: bool = False) -> list[wire.Source]:
+    return [source for source in report.sources if _is_a_fault(source, report, node, local)]
+
+
 def explain(source: wire.Source) -> errors.Problem:
     subject, remedy = _SOURCES.get(source.name, (source.name, "Look at the node's kernel log."))
     if source.status == "timeout":
@@ -62,13 +67,12 @@ def explain(source: wire.Source) -> errors.Problem:
 
 
 def _problems(report: wire.Report, node: objects.Node, local: bool) -> list[errors.Problem]:
-    problems = [explain(source) for source in report.sources if _is_a_fault(source, report, node, local)]
+    problems = [explain(source) for source in faulty_sources(report, node, local)]
     if not problems:
         unread = [device for device in report.devices if device.error and not device.lost]
         problems = [errors.Problem(f"{each.vendor} GPU {each.index}: {each.error}", _HUNG_DRIVER) for each in unread]
     if not problems and not report.devices and _expected_vendors(node):
-        remedy = "Check the node's driver, or remove its GPU labels if it has no GPUs."
-        problems.append(errors.Problem("the node is marked as a GPU node, but no GPU was found", remedy))
+        problems.append(NO_GPU)
     return problems
 
 

@@ -174,7 +174,7 @@ def _short_name(node: scene.Scene, device: wire.Device) -> str:
     parent = node.by_id.get(device.parent_id or "")
     if parent is None:
         if device.index is None:
-            return device.pci_address or device.id
+            return (device.pci_address or device.id).removeprefix("0000:")
         mixed = any(each.vendor != device.vendor and each.index is not None for each in node.devices)
         return f"{device.vendor}:{device.index}" if mixed else str(device.index)
     if device.gpu_instance is None:

@@ -158,6 +158,30 @@ class Pod(Object):
         status = self.status
         return [*status.init_container_statuses, *status.container_statuses, *status.ephemeral_container_statuses]
 
+    def why_not_running(self, containers: set[str | None]) -> str | None:
+        own = [each.state for each in self.statuses if each.name in containers]
+        if any(state.running for state in own or (each.state for each in self.statuses)):
+            return None
+        if self.status.phase != "Pending" and not own:
+            return None
+        if self.status.phase == "Running" and containers <= {each.name for each in self.spec.init_containers}:
+            return None  # the init container is done, and its pod keeps the device
+        details = (state.waiting or state.terminated for state in (*own, *(each.state for each in self.statuses)))
+        reasons = [each.reason for each in details if each and each.reason]
+        return next(
+            (each for each in reasons if each not in ("PodInitializing", "Completed")),
+            reasons[0] if reasons else "Pending",
+        )
+
+
+class JobSpec(Raw):
+    suspend: bool = False
+    active_deadline_seconds: int | None = None
+
+
+class Job(Object):
+    spec: JobSpec = field(default_factory=JobSpec)
+
 
 class AllocatedDevice(Raw):
     driver: str = ""

@@ -10,6 +10,7 @@ _FOREIGN_NOTES = {
     "leftover": "used by a process left over from {}",
 }
 _MAX_NAMED = 2
+FAULTY = "faulty: see audit"
 
 
 def judge(
@@ -19,6 +20,16 @@ def judge(
     gpu.notes += [note] if note else []
     if device.error and not device.lost:
         gpu.notes.append(device.error)
+    health = device.health or wire.Health()
+    if (
+        health.ecc_uncorrected
+        or health.remap_failed
+        or health.remap_pending
+        or health.recovery_action not in (None, "none")
+    ):
+        gpu.notes.append(FAULTY)
+    if gpu.sole_user and (pod := node.cluster.pods_by_uid.get(gpu.grants[0].pod_uid or "")):
+        gpu.notes += filter(None, [pod.why_not_running({gpu.grants[0].container})])
     for relation, template in _FOREIGN_NOTES.items():
         if owners := list(dict.fromkeys(each.owner for each in gpu.processes if each.relation == relation)):
             more = f" and {len(owners) - _MAX_NAMED} more" if len(owners) > _MAX_NAMED else ""
@@ -28,7 +39,7 @@ def judge(
         counted = offered > 1 and all(grant.allocator not in ("hami", "volcano", "kai") for grant in gpu.grants)
         gpu.notes.append(f"shared, {taken} of {offered} granted" if counted else "shared")
     if (device.driver or "").startswith("vfio"):
-        gpu.notes.append("passthrough")
+        gpu.notes.append("vGPU" if device.parent_id else "passthrough")
     elif device.id in node.readings and not gpu.processes_known and not device.partitioned and not device.error:
         gpu.notes.append("process list unavailable")
     if unidentified := sum(process.name is None for process in gpu.processes):

@@ -1,12 +1,12 @@
 """The joined picture regrouped: by pod, by process and by node."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from datetime import datetime
 
 import msgspec
 
-from kubectl_gpu_top.core import cluster, model, objects, usage
+from kubectl_gpu_top.core import cluster, model, objects, resources, usage
 
 
 class PodUse(msgspec.Struct, kw_only=True):
@@ -52,6 +52,7 @@ class NodeUse(model.NodeStatus, kw_only=True):
     memory_total_bytes: int | None
     max_temperature_celsius: float | None
     power_watts: float | None
+    notes: list[str]
 
 
 class _Holdings:
@@ -90,6 +91,13 @@ def _pod(whole: cluster.Cluster, now: datetime, key: tuple[str, str, str, str], 
     for relation, text in (("ungranted", "uses {} without a grant"), ("leftover", "left a process on {}")):
         if devices := _distinct(gpu.device for gpu, each in outside if each.relation == relation):
             notes.append(text.format("device " + ",".join(devices)))
+    if pod and held.grants:
+        notes += filter(None, [pod.why_not_running({grant.container for _, grant in held.grants})])
+    units: Counter[str] = Counter()
+    for gpu, grant in held.grants:
+        kind = resources.classify(grant.resource)
+        is_slice = gpu.kind == "slice" or (kind and kind.unit == "slice")
+        units["replica" if grant.shared else "slice" if is_slice else "gpu"] += grant.count
     return PodUse(
         namespace=key[0],
         pod=key[1],
@@ -101,9 +109,9 @@ def _pod(whole: cluster.Cluster, now: datetime, key: tuple[str, str, str, str], 
         models=_distinct(gpu.model for gpu, _ in uses),
         devices=_distinct(gpu.device for gpu, _ in uses),
         uuids=_distinct(gpu.uuid for gpu, _ in uses),
-        gpus=sum(grant.count for gpu, grant in held.grants if not grant.shared and gpu.kind != "slice"),
-        slices=sum(grant.count for gpu, grant in held.grants if not grant.shared and gpu.kind == "slice"),
-        replicas=sum(grant.count for _, grant in held.grants if grant.shared),
+        gpus=units["gpu"],
+        slices=units["slice"],
+        replicas=units["replica"],
         card_fraction=usage.total(grant.card_fraction for _, grant in held.grants),
         utilization_percent=None if busy is None else min(100, busy / len(by_device)),
         memory_used_bytes=usage.total(use.memory_used_bytes for _, use in uses),
@@ -145,7 +153,15 @@ def _node(status: model.NodeStatus, gpus: list[model.Gpu]) -> NodeUse:
     with_memory = [card for card in cards if card.memory_used_bytes is not None and card.memory_total_bytes]
     watts = [card.power_watts for card in cards if card.power_watts is not None]
     heat = [card.temperature_celsius for card in cards if card.temperature_celsius is not None]
+    notes = [status.reason] if status.reason else []
+    if busy and len(busy) < len(cards):
+        notes.append(f"utilisation is of {len(busy)} of {len(cards)} cards")
+    if intruded := sum(any(each.relation in model.FOREIGN for each in gpu.processes) for gpu in gpus):
+        notes.append(f"{intruded} used without a grant")
+    if lost := count("lost"):
+        notes.append(f"{lost} lost")
     return NodeUse(
+        notes=notes,
         **msgspec.structs.asdict(status),
         models=_distinct(gpu.model for gpu in cards or gpus),
         driver_versions=_distinct(card.driver_version for card in cards),

@@ -6,7 +6,7 @@ from typing import Literal
 
 import msgspec
 
-from kubectl_gpu_top.core import cluster, model, objects, prices, selection, summaries, tenures, usage
+from kubectl_gpu_top.core import cluster, model, prices, selection, summaries, tenures, usage
 
 Reason = Literal["idle", "compute-idle", "not-running", "unmeasured"]
 GROUPINGS = ("namespace", "workload", "node", "model")
@@ -99,7 +99,7 @@ def _judge(
     if reason is None:
         return None
     pod = whole.pods_by_uid.get(grant.pod_uid or "")
-    if detail := pod and _why_not_running(pod, {each.container for each in tenure.grants}):
+    if detail := pod and pod.why_not_running({each.container for each in tenure.grants}):
         reason = "not-running"
     elif reason == "unmeasured":
         detail = _why_unmeasured(tenure)
@@ -129,21 +129,6 @@ def _judge(
         window_seconds=round(sum(each.seconds for each in points), 1) if points else None,
         pod_age_seconds=summaries.age_seconds(pod, whole.facts.taken_at),
         price_source=price.source if price and hourly is not None else None,
-    )
-
-
-def _why_not_running(pod: objects.Pod, containers: set[str | None]) -> str | None:
-    own = [each.state for each in pod.statuses if each.name in containers]
-    if any(state.running for state in own or (each.state for each in pod.statuses)):
-        return None
-    if pod.status.phase != "Pending" and not own:
-        return None
-    if pod.status.phase == "Running" and containers <= {each.name for each in pod.spec.init_containers}:
-        return None  # the init container is done, and its pod keeps the device
-    details = (state.waiting or state.terminated for state in (*own, *(each.state for each in pod.statuses)))
-    reasons = [each.reason for each in details if each and each.reason]
-    return next(
-        (each for each in reasons if each not in ("PodInitializing", "Completed")), reasons[0] if reasons else "Pending"
     )
 
 

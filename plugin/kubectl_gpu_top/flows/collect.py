@@ -5,7 +5,18 @@ from dataclasses import dataclass
 from datetime import datetime, timezone
 
 from gpu_probe import wire
-from kubectl_gpu_top.core import cluster, errors, nodes, objects, probing, selection, snapshot, timing, trimming, vms
+from kubectl_gpu_top.core import (
+    cluster,
+    errors,
+    gpu_nodes,
+    nodes,
+    objects,
+    probing,
+    selection,
+    snapshot,
+    timing,
+    trimming,
+)
 from kubectl_gpu_top.flows import sweep
 from kubectl_gpu_top.kube import api, inventory, preflight, probe_spec, workers
 
@@ -84,7 +95,7 @@ class Collector:
         workloads = workers.Pool(1).submit(self.read_workloads, facts)
         try:
             if run:
-                sweep.Sweep(self._client, run, _Recorder(facts.probes, len(run.nodes), observer)).run()
+                launch(self._client, run, facts, observer)
         except KeyboardInterrupt:
             if not any(probe.earlier for probe in facts.probes.values()):
                 raise
@@ -108,13 +119,7 @@ class Collector:
         picked = self._chosen.pick_nodes(every)
         facts.resource_slices = self._reader.resource_slices()
         facts.vmis = self._reader.vmis()
-        passed_through = vms.gpu_resources(facts.vmis)
-        published = {each.spec.node_name for each in facts.resource_slices}
-        marked = [
-            node
-            for node in picked
-            if nodes.vendors(node) or _name(node) in published or passed_through & node.status.capacity.keys()
-        ]
+        marked = gpu_nodes.marked(picked, facts)
         facts.nodes = sorted(picked if self._chosen.node else marked or (picked if facts.node_scope else []), key=_name)
         if not facts.nodes:
             raise errors.GpuTopError(
@@ -147,6 +152,11 @@ class Collector:
                 )
             whole = cluster.Cluster(facts)
         facts.owners += self._reader.owners(timing.gpu_users(whole))
+
+
+def launch(client: api.Api, run: probe_spec.Run, facts: snapshot.Snapshot, observer: Observer) -> None:
+    """Runs the probes, and records what comes of each in `facts`."""
+    sweep.Sweep(client, run, _Recorder(facts.probes, len(run.nodes), observer)).run()
 
 
 def why_not_probed(node: objects.Node) -> errors.Problem | None:

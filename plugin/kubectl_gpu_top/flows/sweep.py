@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent import futures
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from gpu_probe import wire
 from kubectl_gpu_top.core import errors, objects, probing
@@ -19,7 +19,6 @@ from kubectl_gpu_top.kube import api, diagnosis, launcher, listing, logs, probe_
 LOG_CONNECTIONS = 64
 _TICK_SECONDS = 0.1
 _EVENTS_EVERY_SECONDS = 2.0
-_RETRY_SECONDS = 0.5
 # A live kubelet takes up a pod within a second or two. Its node stays Ready for most of a minute after it has died.
 _KUBELET_SECONDS = 15.0
 _LOG_ERROR_SECONDS = 10.0
@@ -55,6 +54,7 @@ class _Node:
     failing_since: float | None = None
     waiting_for: str = "the Job controller to create the pod"
     reports: int = 0
+    backoff: api.Backoff = field(default_factory=api.Backoff)
 
 
 class Sweep:
@@ -72,14 +72,13 @@ class Sweep:
             client, run, lambda number, why: self._post(self._fail, run.nodes[number], why)
         )
         self._namespace = f"/api/v1/namespaces/{run.namespace}"
+        self._window_ends_at = time.monotonic() + run.window.duration_seconds
         # With more nodes than connections, a window's logs are read once it is over.
         self._crowded = len(run.nodes) > LOG_CONNECTIONS
 
     def run(self) -> None:
         try:
-            pods, query = f"{self._namespace}/pods", {"labelSelector": self._run.selector}
-            changed = functools.partial(self._post, self._pod_changed)
-            self._background.submit(listing.watch, self._client, pods, objects.Pod, query, changed, self._stop)
+            self._background.submit(self._watch)
             self._launcher.start()
             self._loop(self._run.timeout_seconds + self._run.window.duration_seconds)
             for node in list(self._open.values()):
@@ -100,6 +99,23 @@ class Sweep:
 
     def _post(self, handler: Callable[..., None], *arguments: object) -> None:
         self._inbox.put(functools.partial(handler, *arguments))
+
+    def _watch(self) -> None:
+        query, changed = {"labelSelector": self._run.selector}, functools.partial(self._post, self._pod_changed)
+        try:
+            listing.watch(self._client, f"{self._namespace}/pods", objects.Pod, query, changed, self._stop)
+        except errors.GpuTopError as error:
+            self._post(self._lost_sight, error.problem)
+
+    def _lost_sight(self, problem: errors.Problem) -> None:
+        """The server is gone, or no longer accepts us. A window still has time, so it goes on trying."""
+        if time.monotonic() < self._window_ends_at:
+            timer = threading.Timer(_EVENTS_EVERY_SECONDS, self._background.submit, [self._watch])
+            timer.daemon = True
+            timer.start()
+            return
+        for name in list(self._open):
+            self._fail(name, problem)
 
     def _loop(self, seconds: float) -> None:
         now = time.monotonic()
@@ -185,13 +201,14 @@ class Sweep:
         if node is None:
             return
         now = time.monotonic()
-        node.reading, node.read_at = False, now + _RETRY_SECONDS
+        node.reading, node.read_at = False, now + node.backoff.after(failure)
         if isinstance(failure, api.UnreachableError):
-            node.waiting_for = f"the probe's log: {failure}"
+            node.waiting_for, node.failing_since = f"the probe's log: {failure}", None
         elif isinstance(failure, api.ApiError) and failure.status != 429:
             node.failing_since = node.failing_since or now
             if now - node.failing_since > _LOG_ERROR_SECONDS:
                 remedy = "Check that kubectl logs works for this node: it needs the kubelet's port 10250."
+                remedy = (failure.problem.remedy if failure.status in (401, 403) else None) or remedy
                 self._fail(name, errors.Problem(f"can't read the probe's log: {failure}", remedy))
         elif failure and not isinstance(failure, api.ApiError):
             self._fail(name, failure.problem)

@@ -4,6 +4,7 @@ Replies stay bytes until they are decoded into partial structs, which is many ti
 library's models, and leaves logs intact.
 """
 
+import email.utils
 import os
 import random
 import re
@@ -22,7 +23,7 @@ T = TypeVar("T")
 Query = Mapping[str, str | int | None]
 
 _CONNECT_SECONDS = 10.0
-_MAX_BACKOFF_SECONDS = 4.0
+_MAX_BACKOFF_SECONDS = 2.0
 _UNREACHABLE = "Check the network or VPN; kubectl get nodes should fail the same way."
 _WRONG_SERVER = "Check the kubeconfig's server, and any proxy in between."
 _UNDECODABLE = (msgspec.MsgspecError, UnicodeDecodeError)
@@ -35,6 +36,13 @@ class ApiError(errors.GpuTopError):
         super().__init__(message, remedy)
         self.status = status
         self.message = message
+        self.retry_after_seconds = 0
+
+    @property
+    def is_busy(self) -> bool:
+        """Trying again may help. Creations that race for one quota conflict; a broken webhook stays broken."""
+        racing = self.status == 409 and "resourcequotas" in self.message
+        return racing or self.status == 429 or (self.status >= 500 and "webhook" not in self.message)
 
     @property
     def lacks_rights(self) -> bool:
@@ -44,6 +52,17 @@ class ApiError(errors.GpuTopError):
 
 class UnreachableError(errors.GpuTopError):
     """No answer came, or it broke off."""
+
+
+class Backoff:
+    """Pauses that grow, are spread out, and are never shorter than the server asked for."""
+
+    def __init__(self) -> None:
+        self._seconds = 0.1
+
+    def after(self, error: Exception | None) -> float:
+        pause, self._seconds = self._seconds * random.uniform(0.5, 1.5), min(self._seconds * 2, _MAX_BACKOFF_SECONDS)
+        return pause + (error.retry_after_seconds if isinstance(error, ApiError) else 0)
 
 
 class _Status(msgspec.Struct):
@@ -58,6 +77,11 @@ class Api:
         self._transport = transport.Transport(target, environment)
         self._credentials = credentials.Provider(target)
         self._has_answered = False
+        self._clock_offset_seconds = 0.0
+
+    def now(self) -> float:
+        """By the server's clock, to the second."""
+        return time.time() + self._clock_offset_seconds
 
     def get(self, path: str, kind: type[T], query: Query | None = None, accept: str = "application/json") -> T:
         return self._decode(self.request("GET", path, query, accept=accept), kind)
@@ -87,22 +111,21 @@ class Api:
         patience = self.timeout_seconds if patience_seconds is None else patience_seconds
         deadline = time.monotonic() + patience
         headers = {"Accept": accept, "Accept-Encoding": "gzip", "Content-Type": "application/json"}
+        if method == "PATCH":
+            headers["Content-Type"] = "application/merge-patch+json"
         data = None if body is None else msgspec.json.encode(body)
-        backoff = 0.1
+        backoff = Backoff()
         while True:
-            pause = backoff * random.uniform(0.5, 1.5)
             try:
                 response = self._send(method, path, query, headers, patience or self.timeout_seconds, body=data)
                 if response.status < 300:
                     return response.data
-                asked = response.headers.get("Retry-After", "")
-                pause += int(asked) if asked.isdecimal() else 0
                 raise self._refusal(response)
             except (ApiError, UnreachableError) as error:
+                pause = backoff.after(error)
                 if not self._is_transient(error) or time.monotonic() + pause > deadline:
                     raise
             time.sleep(pause)
-            backoff = min(backoff * 2, _MAX_BACKOFF_SECONDS)
 
     def stream(self, path: str, query: Query, silence_seconds: float) -> Iterator[bytes]:
         """A watch or a log, piece by piece as it arrives. The caller decides whether to try again."""
@@ -137,14 +160,12 @@ class Api:
                 "a token or user name holds characters that HTTP forbids", "Correct it."
             ) from error
         self._has_answered = True
+        if date := email.utils.parsedate_tz(response.headers.get("Date", "")):
+            self._clock_offset_seconds = email.utils.mktime_tz(date) - time.time()
         return response
 
     def _is_transient(self, error: errors.GpuTopError) -> bool:
-        if isinstance(error, ApiError):
-            # Two creations that race for one quota object conflict; a broken admission webhook stays broken.
-            busy = error.status == 429 or (error.status == 409 and "resourcequotas" in error.message)
-            return busy or (error.status >= 500 and "webhook" not in error.message)
-        return self._has_answered
+        return error.is_busy if isinstance(error, ApiError) else self._has_answered
 
     def _refusal(self, response: urllib3.BaseHTTPResponse) -> ApiError:
         remedy = None
@@ -162,7 +183,9 @@ class Api:
             remedy = "Ask for the roles that kubectl gpu-top manifests prints."
         elif response.status == 429 or response.status >= 500:
             remedy = "The API server is overloaded or failing: try again later, or raise --request-timeout."
-        return ApiError(response.status, message, remedy)
+        error, asked = ApiError(response.status, message, remedy), response.headers.get("Retry-After", "")
+        error.retry_after_seconds = int(asked) if asked.isdecimal() else 0
+        return error
 
     def _unreachable(self, error: Exception) -> UnreachableError:
         cause: BaseException = error

@@ -19,7 +19,7 @@ def objects(namespace: str) -> list[Manifest]:
         _rule("kubevirt.io", "virtualmachineinstances", "list"),
     ]
     prober = [
-        _rule("batch", "jobs", "create get list delete"),
+        _rule("batch", "jobs", "create get list patch delete"),
         _rule("", "pods", "create get list watch delete"),
         _rule("", "pods/log", "get"),
         _rule("", "configmaps", "create get list delete"),

@@ -1,11 +1,12 @@
 """Creates a run's objects, and deletes them again."""
 
+import contextlib
 import threading
 from collections.abc import Callable
 from concurrent import futures
 
-from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.kube import api, diagnosis, preflight, probe_spec, workers
+from kubectl_gpu_top.core import errors, leftovers, objects
+from kubectl_gpu_top.kube import api, diagnosis, probe_spec, workers
 
 _PARALLEL_WRITES = 16
 _CLEANUP_PATIENCE_SECONDS = 15
@@ -18,7 +19,7 @@ class Launcher:
         self._failed = failed
         self._pool = workers.Pool(_PARALLEL_WRITES)
         self._lock = threading.Lock()
-        self._closed = False
+        self._closed = threading.Event()
         self._creations: dict[int, futures.Future[None]] = {}
         self._deletions: dict[int, futures.Future[None]] = {}
         self._giving_up = threading.Event()
@@ -41,8 +42,20 @@ class Launcher:
                 self._failed(number, self._explain(error))
             return
         with self._lock:
-            for number in range(1, 0 if self._closed else len(self._run.nodes)):
+            for number in range(1, 0 if self._closed.is_set() else len(self._run.nodes)):
                 self._creations[number] = self._pool.submit(self._create_probe, number)
+        if self._run.window.duration_seconds:
+            threading.Thread(target=self._beat, daemon=True).start()
+
+    def _beat(self) -> None:
+        """Lets `cleanup` tell a long run from an abandoned one. Without the right to patch, it can't."""
+        while not self._closed.is_set():
+            annotations = {leftovers.HEARTBEAT: str(int(self._client.now()))}
+            with contextlib.suppress(errors.GpuTopError):
+                self._client.request(
+                    "PATCH", f"{self._jobs}/{self._run.name(0)}", body={"metadata": {"annotations": annotations}}
+                )
+            self._closed.wait(leftovers.HEARTBEAT_SECONDS)
 
     def _create_probe(self, number: int) -> None:
         try:
@@ -60,17 +73,17 @@ class Launcher:
             raise errors.GpuTopError(problem.reason, problem.remedy)
         return job.metadata.uid
 
-    def _create(self, path: str, manifest: probe_spec.Manifest) -> preflight.Job:
+    def _create(self, path: str, manifest: probe_spec.Manifest) -> objects.Job:
         try:
-            return self._client.create(path, manifest, preflight.Job)
+            return self._client.create(path, manifest, objects.Job)
         except api.ApiError as error:
             if error.status != 409:
                 raise
         # An earlier try went through, and only its answer was lost.
-        return self._client.get(f"{path}/{manifest['metadata']['name']}", preflight.Job)
+        return self._client.get(f"{path}/{manifest['metadata']['name']}", objects.Job)
 
     def _explain(self, error: errors.GpuTopError) -> errors.Problem:
-        refused = isinstance(error, api.ApiError) and error.problem.remedy is None
+        refused = isinstance(error, api.ApiError) and not (error.is_busy or error.lacks_rights or error.status == 401)
         return diagnosis.refusal(error.problem.reason, self._run.namespace) if refused else error.problem
 
     def release(self, number: int) -> None:
@@ -101,7 +114,7 @@ class Launcher:
     def close(self) -> errors.Problem | None:
         """Deletes all that is left, also after an interruption."""
         with self._lock:
-            self._closed = True
+            self._closed.set()
             for creation in self._creations.values():
                 creation.cancel()
         futures.wait(list(self._deletions.values()))

@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from kubectl_gpu_top.core import errors, objects
+from kubectl_gpu_top.core import objects
 from kubectl_gpu_top.kube import api
 
 T = TypeVar("T", bound=objects.Object)
@@ -14,7 +14,6 @@ T = TypeVar("T", bound=objects.Object)
 _PAGE_SIZE = 1000
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 _WATCH_SECONDS = 240
-_PAUSE_SECONDS = 0.5
 
 
 class _ListMetadata(objects.Raw):
@@ -66,11 +65,15 @@ def watch(
     changed: Callable[[T, bool], None],
     stop: threading.Event,
 ) -> None:
-    """Calls `changed(object, deleted)` until stopped. After any break it lists again, so no change is missed."""
+    """Calls `changed(object, deleted)` until stopped. After any break it lists again, so no change is missed.
+
+    It raises if a list fails, since that has had its own retries, or if the watch is refused.
+    """
+    backoff = api.Backoff()
     known: dict[str, T] = {}
     while not stop.is_set():
+        pages, failure = list(_pages(client, path, kind, query)), None
         try:
-            pages = list(_pages(client, path, kind, query))
             current = {each.metadata.uid: each for page in pages for each in page.items or ()}
             for uid in known.keys() - current.keys():
                 changed(known[uid], True)
@@ -90,9 +93,11 @@ def watch(
                 if event.type == "DELETED":
                     del known[each.metadata.uid]
                 changed(each, event.type == "DELETED")
-        except (errors.GpuTopError, msgspec.MsgspecError):
-            pass  # the caller has a deadline, and its other requests will name the cause
-        stop.wait(_PAUSE_SECONDS)
+        except (api.ApiError, api.UnreachableError, msgspec.MsgspecError) as error:
+            if isinstance(error, api.ApiError) and error.lacks_rights:
+                raise
+            failure = error
+        stop.wait(backoff.after(failure))
 
 
 def _events(pieces: Iterator[bytes]) -> Iterator[_Event]:

@@ -4,8 +4,6 @@ import dataclasses
 import secrets
 from collections.abc import Sequence
 
-import msgspec
-
 from kubectl_gpu_top.core import errors, objects, probing
 from kubectl_gpu_top.kube import access, api, diagnosis, install, probe_spec, workers
 
@@ -14,13 +12,13 @@ MAX_JOBS = 12
 _RIGHTS = (("create", "jobs.batch"), ("delete", "jobs.batch"), ("list", "pods"), ("watch", "pods"), ("get", "pods/log"))
 
 
-class JobSpec(objects.Raw):
-    suspend: bool = False
-    active_deadline_seconds: int | None = None
+class RightsError(errors.GpuTopError):
+    """The user may not launch probes."""
 
 
-class Job(objects.Object):
-    spec: JobSpec = msgspec.field(default_factory=JobSpec)
+def is_refusal(problem: errors.Problem) -> bool:
+    """Whether admission stopped the probe, so that it never reached a node."""
+    return (problem.remedy or "").endswith(diagnosis.API_ONLY)
 
 
 def probe_namespace(client: api.Api, options: probing.Options) -> str:
@@ -51,7 +49,7 @@ def check(client: api.Api, run: probe_spec.Run) -> probe_spec.Run:
         remedy = "Ask for the roles that kubectl gpu-top manifests prints, or choose another --probe-namespace."
         if missing == ["create configmaps"]:
             remedy = "Only the stock image needs that right: pass a built probe image as --image."
-        raise errors.GpuTopError(
+        raise RightsError(
             f"you may not {', '.join(missing)} in namespace {run.namespace}", f"{remedy} {diagnosis.API_ONLY}"
         )
     if problem := job.result():
@@ -70,9 +68,11 @@ def _try_job(client: api.Api, run: probe_spec.Run) -> errors.Problem | None:
     """A suspended Job would never reach its deadline, so it must not be created even for a moment."""
     try:
         job = client.create(
-            f"/apis/batch/v1/namespaces/{run.namespace}/jobs", probe_spec.job(run, 0), Job, dry_run=True
+            f"/apis/batch/v1/namespaces/{run.namespace}/jobs", probe_spec.job(run, 0), objects.Job, dry_run=True
         )
     except api.ApiError as error:
+        if error.is_busy:
+            raise
         return None if "does not support dry run" in error.message else diagnosis.refusal(error.message, run.namespace)
     return diagnosis.suspended(run.namespace) if job.spec.suspend else None
 
@@ -83,5 +83,7 @@ def _try_pod(client: api.Api, run: probe_spec.Run) -> api.ApiError | None:
         manifest = probe_spec.pod(run, 0, probe_spec.NO_UID)
         client.create(f"/api/v1/namespaces/{run.namespace}/pods", manifest, objects.Object, dry_run=True)
     except api.ApiError as error:
+        if error.is_busy:
+            raise
         return error
     return None

@@ -57,7 +57,7 @@ NODE_COLUMNS = (
     Column("SLICES", "slices", shown="wide"),
     Column("FREE SLICES", "slices_free", shown="wide"),
     Column("MAX TEMP", "max_temperature_celsius", text.celsius, "wide"),
-    Column("NOTE", "reason", none=""),
+    Column("NOTE", "notes", text.notes),
 )
 _RELATION_NOTES = {
     "ungranted": "its pod was not granted this device",

@@ -7,7 +7,7 @@ and each holder and each intruder follows with its own.
 from collections import defaultdict
 from collections.abc import Iterator
 
-from kubectl_gpu_top.core import coverage, model, usage
+from kubectl_gpu_top.core import coverage, model, states, usage
 from kubectl_gpu_top.render import listing, text
 from kubectl_gpu_top.render.listing import Column
 
@@ -62,7 +62,10 @@ def _rows(gpu: model.Gpu, status: model.NodeStatus) -> Iterator[listing.Row]:
     row |= {"row": gpu.kind, "video_percent": usage.video_percent(gpu), "notes": list(gpu.notes)}
     if gpu.profile:
         row["model"] = gpu.profile
-    if gpu.state == "free" and not any(" granted" in note for note in gpu.notes):
+    intruded = any(each.relation in model.FOREIGN for each in gpu.processes)
+    if intruded and gpu.state == "free":  # the rows below say by whom
+        row["notes"] = [note.partition(" by ")[0] if "without a grant" in note else note for note in gpu.notes]
+    elif gpu.state == "free" and not any(" granted" in note for note in gpu.notes):
         row["notes"].insert(0, "free")
     if gpu.id is None and gpu.kind != "unresolved" and not coverage.is_complete(status):
         row["notes"] = [_trouble(status)]
@@ -120,7 +123,7 @@ def _trouble(status: model.NodeStatus) -> str:
 
 
 def _tones(gpu: model.Gpu) -> dict[str, listing.Tone]:
-    if gpu.state == "lost":
+    if gpu.state == "lost" or states.FAULTY in gpu.notes:
         return {"notes": "bad", "state": "bad"}
     if gpu.state in ("unknown", "unavailable") or any(each.relation in model.FOREIGN for each in gpu.processes):
         return {"notes": "warn"}

@@ -58,6 +58,8 @@ def build(
     else:
         key, shown = "groups", listing.one_row_each(groups)
         extra |= {"rows": rows, "group_by": group_by}
+    for row in (group.rows[0] for group in shown if group.rows[0].get("profile")):
+        row["model"] = f"{row['model']} {row['profile']}"
     result = listing.Listing("waste", key, columns(currency, group_by), shown, "No held GPU was found idle.", extra)
     if total.holdings:
         result.footer.append(summary(total, currency))
