@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core import cluster, errors, join
 from kubectl_gpu_top.outside import snapshots
 
 DATA = Path(__file__).parents[1] / "data"
@@ -54,7 +54,8 @@ def test_the_shape_of_a_dump_does_not_matter(load, shape):
 
 def test_a_snapshot_opens_as_yaml(load):
     text = (DATA / "snapshot-v1.json").read_text()
-    assert load(yaml.safe_dump(json.loads(text))) == load(text)
+    as_yaml, as_json = (cluster.Cluster(load(each)) for each in (yaml.safe_dump(json.loads(text)), text))
+    assert join.view(as_yaml) == join.view(as_json)
 
 
 @pytest.mark.parametrize(("items", "namespaces"), [(ITEMS[0], []), (ITEMS[:3], ["ml"])])

@@ -9,6 +9,7 @@ from kubectl_gpu_top.core import errors, prices
 from kubectl_gpu_top.outside import documents, files, price_amounts, price_rows
 
 MAX_BYTES = 1 << 20  # thousands of rows, where there are dozens of models
+_FENCE = re.compile(r"^```\w* *$", re.MULTILINE)  # left over from a wiki page or a chat
 _EVERY_MODEL = ("*", "default")
 
 
@@ -17,7 +18,7 @@ def load(path: str) -> prices.Table:
     # NFKC turns no-break spaces and full-width signs into plain ones.
     text = re.sub("[\u200b-\u200f\ufeff]", "", unicodedata.normalize("NFKC", text)).replace("\u2212", "-")
     try:
-        sheet = price_rows.find(re.sub(r"\r+\n?", "\n", text))
+        sheet = price_rows.find(_FENCE.sub("", re.sub(r"\r+\n?", "\n", text)))
         if not sheet.rows:
             raise errors.GpuTopError(f"{path} has no prices", price_rows.EXAMPLE)
         return _table(sheet, "standard input" if path == "-" else Path(path).name)

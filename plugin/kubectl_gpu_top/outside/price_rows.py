@@ -22,6 +22,7 @@ _PRICE_WORDS |= {"amount", "hourlyrate", "hourlyprice", "priceperhour", "stunden
 _CURRENCY_WORDS = {"currency", "ccy", "währung", "devise", "moneda"}
 _UNIT_WORDS = {"unit", "period", "per", "billing"}
 _ASIDES = {"count", "memory", "mem", "vram", "date", "source", "note", "notes", "comment", "center", "centre", "hours"}
+_TOTAL = re.compile(r"((grand |sub)?totals?|sum|summe|average):?", re.IGNORECASE)
 _YAML_LINE = re.compile(r"""-(\s|--|$)|[{}\[\]]|("[^"]*"|'[^']*'|[^,;\t]+?)\s*:(\s|$)""")
 
 
@@ -155,7 +156,10 @@ def _from_table(text: str) -> Sheet:
             remedy = "Put quotes around a number that has a comma. With more columns, name each in a header."
             reason = f"{delimiter.join(cells)[:80]!r} has more than {len(header)} columns"
             raise RowError(line, reason, remedy if headed else f"{remedy} {EXAMPLE}")
-        if cells != header:
+        filled = [cell for cell in cells if cell]
+        if not sheet.rows and all(map(_is_unit, filled)):
+            sheet.note_unit(line, " ".join(filled))
+        elif cells != header and not _TOTAL.fullmatch(filled[0]):
             sheet.add(line, header, cells, header_line)
     says_hourly = price_amounts.HOURLY.intersection(price_amounts.words(" ".join(header)))
     for line, cells in titles:
@@ -167,6 +171,11 @@ def _from_table(text: str) -> Sheet:
         if not sheet.currencies:
             sheet.note_currencies(line, title)
     return sheet
+
+
+def _is_unit(cell: str) -> bool:
+    """As in a row of units under the header: `$`, `EUR/h`."""
+    return not re.search(r"\d", cell) and bool(price_amounts.currencies(cell))
 
 
 def _is_title(cells: list[str]) -> bool:
