@@ -121,7 +121,13 @@ DEMO = Flag("Source", "--demo", "Replay sample data, recorded with simulated GPU
 SAVE = Flag(
     "Source", "--save", "Also save the snapshot, gzipped if FILE ends in .gz.", metavar="FILE", type=click.Path()
 )
-SOURCE = [EPHEMERAL, API_ONLY, FROM, LOCAL, DEMO, SAVE]
+REDACT = Flag(
+    "Source",
+    "--redact",
+    "Replace names, addresses and serials. Set GPU_TOP_REDACT_KEY to get the same ones in every run.",
+    is_flag=True,
+)
+SOURCE = [EPHEMERAL, API_ONLY, FROM, LOCAL, DEMO, SAVE, REDACT]
 
 
 def _connection(names: str, description: str, **settings: Any) -> Flag:

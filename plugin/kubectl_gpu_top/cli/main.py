@@ -13,11 +13,21 @@ from typing import NoReturn
 import click
 
 import gpu_probe
-from kubectl_gpu_top.cli import audit, capacity, console, manifests, views, waste
+from kubectl_gpu_top.cli import audit, capacity, console, diff, manifests, sources, views, waste
 from kubectl_gpu_top.core import errors
 
 PROGRAM = "kubectl gpu-top"
-_COMMANDS = (views.top, views.pods, views.procs, views.nodes, waste.run, capacity.run, audit.run, manifests.manifests)
+_COMMANDS = (
+    views.top,
+    views.pods,
+    views.procs,
+    views.nodes,
+    waste.run,
+    capacity.run,
+    audit.run,
+    diff.run,
+    manifests.manifests,
+)
 
 
 class _Group(click.Group):
@@ -49,7 +59,9 @@ def _last_flag(word: str, take_a_value: set[str]) -> str:
 
 
 @click.group(
-    cls=_Group, commands=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+    cls=_Group,
+    commands=[sources.with_redaction(each) for each in _COMMANDS],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(gpu_probe.__version__, message=f"{PROGRAM} %(version)s")
 def group() -> None:

@@ -3,12 +3,14 @@
 Flows are imported where they are needed, so that `--help` and `--from` load no network code.
 """
 
-from typing import TYPE_CHECKING
+import os
+import secrets
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from kubectl_gpu_top.cli import console, flags, progress
-from kubectl_gpu_top.core import probing, selection, snapshot
+from kubectl_gpu_top.core import errors, probing, redaction, redaction_labels, redaction_names, selection, snapshot
 from kubectl_gpu_top.outside import files, snapshots
 from kubectl_gpu_top.render import formats
 
@@ -25,7 +27,33 @@ _SOURCES = {
 SAMPLE_DATA = "Sample data: a recording of a test cluster with simulated GPUs, not your cluster."
 
 
+def with_redaction(command: click.Command) -> click.Command:
+    """Gives --redact to a command that reads or saves snapshots, and its `pseudonyms` to the values of such a run."""
+    if flags.REDACT not in command.params and {flags.FROM, flags.SAVE}.intersection(command.params):
+        command.params.append(flags.REDACT)
+    run = command.callback
+    assert run
+
+    def prepared(**values: Any) -> Any:
+        if values.get("redact"):
+            key = os.fsencode(os.environ.get("GPU_TOP_REDACT_KEY", "")) or secrets.token_bytes(32)
+            names = values["pseudonyms"] = redaction_names.Pseudonyms(key)
+            if (values.get("group_by") or "").startswith("label:"):
+                values["group_by"] = "label:" + redaction_labels.key(names, values["group_by"].removeprefix("label:"))
+        return run(**values)
+
+    command.callback = prepared
+    return command
+
+
 def chosen(values: flags.Values) -> selection.Selection:
+    """The selection, in the names of the snapshot that `acquire` gives."""
+    names = values.get("pseudonyms")
+    return redaction.translate(requested(values), names) if names else requested(values)
+
+
+def requested(values: flags.Values) -> selection.Selection:
+    """The selection, in the real names."""
     return flags.build(selection.Selection, values | ({"namespace": None} if values.get("all_namespaces") else {}))
 
 
@@ -35,8 +63,8 @@ def name(values: flags.Values) -> str:
     if len(given) > 1:
         raise click.UsageError(f"{given[0]} and {given[1]} are different sources; choose one.")
     source = given[0] if given else "--ephemeral"
-    if values.get("dry_run") and (source != "--ephemeral" or values.get("save")):
-        other = "--save" if values.get("save") else source
+    if values.get("dry_run") and (source != "--ephemeral" or values.get("save") or values.get("redact")):
+        other = "--save" if values.get("save") else "--redact" if values.get("redact") else source
         raise click.UsageError(f"--dry-run shows the probes that would be launched, so it can't go with {other}.")
     return source
 
@@ -53,11 +81,13 @@ def acquire(values: flags.Values, window: probing.Window | None = None, probes: 
         files.check_writable(values["save"])
     if source in ("--from", "--demo"):
         facts = snapshots.demo() if source == "--demo" else snapshots.load(values["from_file"])
-        facts = chosen(values).narrow_snapshot(facts)
+        facts = requested(values).narrow_snapshot(facts)
     elif source == "--local":
-        facts = chosen(values).narrow_snapshot(_from_this_machine(values, window or probing.Window()))
+        facts = requested(values).narrow_snapshot(_from_this_machine(values, window or probing.Window()))
     else:
         facts = _from_cluster(values, window or probing.Window(), probes)
+    if names := values.get("pseudonyms"):
+        facts = redaction.redact(facts, names)
     if facts.sample_data:
         console.say(SAMPLE_DATA)
     if values.get("save") is not None:
@@ -76,7 +106,7 @@ def _from_cluster(values: flags.Values, window: probing.Window, probes: bool) ->
     from kubectl_gpu_top.flows import collect
     from kubectl_gpu_top.kube import probe_spec
 
-    collector = collect.Collector(connect(values), chosen(values))
+    collector = collect.Collector(connect(values), requested(values))
     options = flags.build(probing.Options, values)
     if not probes or values.get("api_only"):
         return collector.from_api(with_owners=probes or values.get("save") is not None)
@@ -87,5 +117,10 @@ def _from_cluster(values: flags.Values, window: probing.Window, probes: bool) ->
         as_list = {"apiVersion": "v1", "kind": "List", "items": objects}
         console.data(formats.as_json(as_list) if values.get("output") == "json" else formats.as_yaml(*objects))
         raise click.exceptions.Exit(console.COMPLETE)
+
+    def warn(problem: errors.Problem) -> None:
+        hidden = errors.Problem("some probes could not be removed", "Run kubectl gpu-top cleanup.")
+        console.warn(hidden if values.get("redact") else problem)
+
     with progress.shown(window.duration_seconds) as update:
-        return collector.with_probes(facts, options, window, collect.Observer(update, console.warn))
+        return collector.with_probes(facts, options, window, collect.Observer(update, warn))

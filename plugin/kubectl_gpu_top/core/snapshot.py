@@ -48,6 +48,7 @@ class Snapshot(msgspec.Struct, kw_only=True, omit_defaults=True):
     context: str | None = None
     node_scope: str | None = None  # the flags that left nodes out, if any
     sample_data: bool = False
+    redaction: str | None = None  # the fingerprint of the key, if names are pseudonyms
     interrupted: bool = False  # the window was cut short
     nodes: list[objects.Node] = []
     pods: list[objects.Pod] = []

@@ -1,0 +1,50 @@
+"""Redacts free text. It may quote anything, so only phrases that are known to name nothing are kept."""
+
+import re
+
+MARK = "[redacted]"
+REASONS = (
+    "ContainerCreating|PodInitializing|Completed|Error|OOMKilled|CrashLoopBackOff|ErrImagePull|ImagePullBackOff"
+    "|ErrImageNeverPull|InvalidImageName|CreateContainerConfigError|CreateContainerError|RunContainerError|StartError"
+    "|ContainerStatusUnknown|ContainerCannotRun|Evicted|UnexpectedAdmissionError|OutOfpods|DeadlineExceeded|NodeLost"
+)
+_PHRASES = (
+    # Findings depend on these three.
+    "(?:GPU requires )?reset",
+    "(?:Driver/library )?version mismatch",
+    "(?<= )Fatal",
+    "GPU is lost",
+    "(?:GPU has )?fallen off the bus",
+    "NVML is unavailable",
+    "Driver Not Loaded",
+    "Insufficient Permissions",
+    "Unknown Error",
+    "Permission denied",
+    "Operation not permitted",
+    "No such file or directory",
+    "nothing listens there",
+    "no card is bound to its driver",
+    r"no libnvidia-ml\.so\.1(?: and no NVIDIA kernel module)?",
+    r"no answer within [\d.]{1,6}s",
+    "timed out(?: waiting for)?",
+    "the node is not Ready, so no probe was started",
+    "the node has no free pod slot",
+    "the cluster refuses the probe",
+    "the probe runs only on Linux",
+    "the probe ran out of memory",
+    r"the probe ended with status \d{1,3}",
+    "the probe's container can't start",
+    "the probe's pod was deleted before it had finished",
+    "interrupted before the probe had reported",
+    "can't read the probe's log",
+    "can't pull",
+    "(?:you may not|can't) list (?:pods|resourceclaims|resourceslices|virtualmachineinstances)(?: in the cluster)?",
+    rf"\b(?:{REASONS})\b",
+)
+_KNOWN = re.compile(f"({'|'.join(_PHRASES)})")
+
+
+def scrub(text: str) -> str:
+    parts = _KNOWN.split(text)
+    kept = (part if place % 2 else MARK for place, part in enumerate(parts) if part.strip(" .,:;()"))
+    return " ".join(kept) or (text and MARK)

@@ -1,0 +1,43 @@
+"""The table of `diff`."""
+
+from kubectl_gpu_top.core import diff, findings, snapshot
+from kubectl_gpu_top.render import listing, text
+from kubectl_gpu_top.render.listing import Column
+
+
+def _value(value: str | list[str]) -> str:
+    return value if isinstance(value, str) else text.commas(value)
+
+
+COLUMNS = (
+    Column("CHANGE", "change"),
+    Column("NODE", "node"),
+    Column("DEVICE", "device", none=text.NONE),
+    Column("GPU", "model", text.model, none=text.NONE),
+    Column("UUID", "uuid", shown="wide", none=text.NONE),
+    Column("SERIAL", "serial", shown="wide", none=text.NONE),
+    Column("CODE", "code", shown="wide", none=text.NONE),
+    Column("SEVERITY", "severity", shown="wide", none=text.NONE, order=findings.SEVERITIES),
+    Column("BEFORE", "before", _value, none=text.NONE),
+    Column("AFTER", "after", _value, none=text.NONE),
+)
+_NOT_COMPARED = (Column("NODE", "node"), Column("REASON", "reason"))
+_TONES: dict[str, listing.Tone] = {"removed": "bad", "finding-new": "warn", "added": "good", "finding-resolved": "good"}
+
+
+def build(result: diff.Diff, earlier: snapshot.Snapshot, later: snapshot.Snapshot) -> listing.Listing:
+    groups = listing.one_row_each(
+        result.changes, lambda each: {"change": _TONES[each.change]} if each.change in _TONES else {}
+    )
+    extra = {
+        "sample_data": earlier.sample_data or later.sample_data,
+        "warnings": result.warnings,
+        "not_compared": result.not_compared,
+        "compared_with": {"taken_at": earlier.taken_at, "source": earlier.source, "context": earlier.context},
+    }
+    empty = "No changes in what could be compared." if result.not_compared else "No changes."
+    shown = listing.Listing("diff", "changes", COLUMNS, groups, empty, extra)
+    shown.sections = [listing.Section("Not compared", _NOT_COMPARED, listing.one_row_each(result.not_compared))]
+    compared = f"{len(result.nodes) - len(result.not_compared)} of {text.plural(len(result.nodes), 'node')}"
+    shown.footer = [f"{compared} compared, from {earlier.taken_at.isoformat()} to {later.taken_at.isoformat()}."]
+    return shown

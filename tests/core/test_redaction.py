@@ -1,0 +1,192 @@
+import collections
+import json
+
+import msgspec
+import pytest
+
+from gpu_probe import wire
+from kubectl_gpu_top.core import (
+    allocators,
+    audit,
+    capacity,
+    cluster,
+    errors,
+    nodes,
+    objects,
+    redaction,
+    redaction_labels,
+    redaction_names,
+    snapshot,
+)
+from kubectl_gpu_top.core.checks import drift
+from kubectl_gpu_top.outside import snapshots
+from tests.core import build
+from tests.core.build import GPU, A, B, X, card, holding, mig, pod, process, reading
+
+NODE, POD = "acme-node", "acme-ns/acme-pod"
+PCI = "0000:18:00.0"
+
+
+def names(key=b"key"):
+    return redaction_names.Pseudonyms(key)
+
+
+def site(devices, holdings, pods, readings=None, offers=None, labels=None, problem=None, xids=(), **fields):
+    for each in pods:
+        each.spec.node_name = NODE
+    probe = snapshot.Probe(build.report(devices, readings, holdings, xids=list(xids)), problem=problem)
+    labels = {"acme.com/rack": "acme-1", "pool": "acme-pool"} | (labels or {})
+    node = build.node(NODE, offers, labels=labels, taints=[{"key": "acme.com/mine", "effect": "NoSchedule"}])
+    return build.facts({NODE: probe}, pods, [node], context="acme-prod", node_scope=f"--node {NODE}", **fields)
+
+
+def by_id(device_id, devices, resource=GPU):
+    using = [reading(devices[-1].id, process(POD, name="acme-train", cmdline="acme --token"))]
+    owned = {"labels": {"pod-template-hash": "acme5"}, "ownerReferences": build.owned_by("ReplicaSet", "acme-acme5")}
+    pods = [pod(POD, {resource: "1"}, **owned)]
+    return site(devices, [holding(POD, device_id, resource=resource)], pods, using, {resource: "2"})
+
+
+def by_annotation(resource, annotations):
+    pods = [pod(POD, {resource: "1"}, annotations=annotations)]
+    return site([card(), card(B, 1), mig(X, B)], [holding(POD, f"{A}-1", resource=resource)], pods)
+
+
+def kai(reservation):
+    group = {"runai-gpu-group/acme": "acme-group"}
+    pods = [pod(reservation, {GPU: "1"}, labels=group), pod(POD, labels=group, annotations={"gpu-fraction": "0.5"})]
+    return site([card()], [holding(reservation, A)], pods)
+
+
+def dra():
+    attributes = {"uuid": {"string": A}, "acme.com/serial": {"string": "acme"}}
+    spec = {"driver": "gpu.nvidia.com", "nodeName": NODE, "pool": {"name": "acme-pool"}}
+    published = {
+        "metadata": {"name": "acme"},
+        "spec": spec | {"devices": [{"name": "acme-0", "attributes": attributes}]},
+    }
+    claimed = holding(POD, claims=[wire.ClaimedDevice("acme-claim", "gpu.nvidia.com", "acme-pool", "acme-0")])
+    return site([card()], [claimed], [pod(POD)], resource_slices=[msgspec.convert(published, objects.ResourceSlice)])
+
+
+def kubevirt():
+    resource, launcher = "acme.com/acme-card", build.launcher("acme-ns/acme-vm", {"acme.com/acme-card": "1"})
+    launcher.metadata.owner_references = []
+    device = wire.Device(PCI, "nvidia", pci_address=PCI, driver="vfio-pci", aliases=["40"])
+    held = [holding("/".join(launcher.metadata.key), "40", resource=resource)]
+    vmis = [build.vmi("acme-ns/acme-vm", [resource], node=NODE)]
+    return site([device], held, [launcher], offers={resource: "1"}, vmis=vmis)
+
+
+def faults():
+    daemons = [process(None, name=name, pid=pid) for pid, name in enumerate(("dcgm-acme", "Xorg", "acme"))]
+    devices = [card(serial="acme123"), card(B, 1, lost=True, error="acme: GPU requires reset")]
+    return site(
+        devices,
+        [],
+        [],
+        [reading(A, *daemons)],
+        problem=errors.Problem("can't pull acme.io/probe from https://10.1.2.3", "Ask acme."),
+        xids=[wire.Xid(PCI, 145, text="name=acme, RLW Fatal", uuid=A)],
+        gaps=[snapshot.Gap("pods", errors.Problem("you may not list pods outside acme-ns"), ["acme-ns"])],
+    )
+
+
+def other_vendor(vendor, alias):
+    return [wire.Device(PCI, vendor, 0, "acme77", pci_address=PCI, aliases=[alias])]
+
+
+HAMI = "hami.io/vgpu-devices-allocated"
+CASES = {
+    "nvidia": by_id(A, [card()]),
+    "nvidia replica": by_id(f"{A}::3", [card()]),
+    "nvidia old mig": by_id(f"MIG-{A}/1/0", [card(partitioned=True), mig(X)]),
+    "gke": by_id("nvidia0/gi1/vgpu2", [card(partitioned=True), mig(X)]),
+    "amd": by_id("amdgpu_xcp_3", other_vendor("amd", "amdgpu_xcp_3"), "amd.com/gpu"),
+    "intel": by_id("card1-2", other_vendor("intel", "card1"), "gpu.intel.com/i915"),
+    "hami": by_annotation(GPU, {HAMI: f"{B},NVIDIA,20000,30:;"}),
+    "hami mig": by_annotation(
+        GPU, {HAMI: f"{B}[1-2],NVIDIA,1,0:;", "hami.io/vgpu-mig-allocations": json.dumps([{"migUUID": X, "x": "acme"}])}
+    ),
+    "volcano": by_annotation("volcano.sh/vgpu-number", {"volcano.sh/vgpu-ids-new": f"{B},NVIDIA,20000,30:;"}),
+    "aliyun": by_annotation("aliyun.com/gpu-mem", {"ALIYUN_COM_GPU_MEM_IDX": "1", "ALIYUN_COM_GPU_MEM_DEV": "80"}),
+    "kai by namespace": kai("acme-reservation/acme"),
+    "kai by pod": kai("acme/gpu-reservation-acme"),
+    "dra": dra(),
+    "kubevirt": kubevirt(),
+    "faults": faults(),
+}
+
+
+def answers(facts):
+    """Every figure and verdict, without names and without an order."""
+    whole = cluster.Cluster(facts)
+    result = audit.run(whole)
+    rows = [*result.view.nodes, *result.view.gpus, *result.findings, *result.waste, *capacity.rows(whole)]
+    verdicts = ("state", "status", "relation", "code", "severity", "kind", "allocator", "unit", "vendor")
+
+    def nameless(key, value):
+        if isinstance(value, dict):
+            return {name: nameless(name, each) for name, each in value.items()}
+        if isinstance(value, list):
+            return sorted(repr(nameless(key, each)) for each in value)
+        if isinstance(value, str) and key not in verdicts:
+            return value.partition("/")[0] if key == "workload" else "text"
+        return value
+
+    found = [msgspec.to_builtins(row) | {"remedy": None} for row in rows]
+    return collections.Counter(repr(nameless("", row)) for row in found), sorted(row.reason for row in result.waste)
+
+
+@pytest.mark.parametrize("case", [*CASES, "demo"])
+def test_a_redacted_snapshot_gives_the_same_answers(case):
+    real = CASES.get(case) or snapshots.demo()
+    untouched = msgspec.json.encode(real)
+    redacted = msgspec.json.encode(redaction.redact(real, names()))
+    reopened = msgspec.json.Decoder(snapshot.Snapshot).decode
+    assert answers(reopened(redacted)) == answers(reopened(untouched))
+    assert msgspec.json.encode(real) == untouched
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_no_name_survives(case):
+    saved = msgspec.json.encode(redaction.redact(CASES[case], names())).decode()
+    assert [each for each in ("acme", A[4:], B[4:], X[4:], "10.1.2.3") if each in saved] == []
+
+
+def holds_text(kind):
+    if isinstance(kind, msgspec.inspect.UnionType):
+        return any(map(holds_text, kind.types))
+    parts = [getattr(kind, name) for name in ("item_type", "key_type", "value_type") if hasattr(kind, name)]
+    parts += getattr(kind, "item_types", ())
+    return isinstance(kind, msgspec.inspect.StrType | msgspec.inspect.AnyType) or any(map(holds_text, parts))
+
+
+def test_every_field_that_holds_text_has_a_decision():
+    records = [
+        each
+        for module in (snapshot, objects, wire, errors)
+        for each in vars(module).values()
+        if isinstance(each, type) and (issubclass(each, msgspec.Struct) or hasattr(each, "__dataclass_fields__"))
+    ]
+    undecided = [
+        f"{record.__name__}.{field.name}"
+        for record in records
+        for field in msgspec.inspect.type_info(record).fields
+        if holds_text(field.type) and field.name not in redaction.RULES.get(record, {})
+    ]
+    assert undecided == []
+
+
+def test_every_annotation_and_label_that_is_read_has_a_decision():
+    assert {name for each in allocators.ALL for name in each.annotations} <= redaction_labels.ANNOTATIONS.keys()
+    models = {key: "T4" for keys in nodes._MODEL_LABELS.values() for key in keys}
+    assert redaction_labels.labels(names(), models) == models
+    assert tuple(redaction_labels.key(names(), key) for key in drift._POOL_LABELS) == drift._POOL_LABELS
+
+
+def test_pseudonyms_depend_on_the_key_alone():
+    one, same, other = (redaction.redact(CASES["nvidia"], names(key)) for key in (b"1", b"1", b"2"))
+    assert one == same
+    assert one.redaction != other.redaction
+    assert one.probes.keys() != other.probes.keys()
