@@ -1,16 +1,18 @@
 """A snapshot's API objects, indexed once."""
 
+import re
 from collections import defaultdict
 
 from kubectl_gpu_top.core import claims, objects, snapshot
 
 _MAX_OWNERS = 8
+_NUMBER = re.compile(r"(\d{1,18})", re.ASCII)
 
 
 class Cluster:
     def __init__(self, facts: snapshot.Snapshot) -> None:
         self.facts = facts
-        self.nodes = {node.metadata.name: node for node in sorted(facts.nodes, key=lambda node: node.metadata.name)}
+        self.nodes = {node.metadata.name: node for node in sorted(facts.nodes, key=lambda node: natural(node.metadata.name))}
         self.pods_by_uid = {pod.metadata.uid: pod for pod in facts.pods}
         self.pods_on: dict[str | None, list[objects.Pod]] = defaultdict(list)
         for pod in sorted(facts.pods, key=lambda pod: (pod.metadata.key, pod.metadata.uid)):
@@ -32,6 +34,11 @@ class Cluster:
                 break
             owner = known.controller
         return f"{owner.kind}/{owner.name}"
+
+
+def natural(name: str) -> list[str | int]:
+    """A sort key by which gpu-2 comes before gpu-10."""
+    return [int(part) if index % 2 else part for index, part in enumerate(_NUMBER.split(name))]
 
 
 def vm_name(pod: objects.Pod) -> str | None:

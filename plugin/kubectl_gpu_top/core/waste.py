@@ -45,7 +45,7 @@ class Row(msgspec.Struct, kw_only=True, gc=False):
 
 
 class Total(msgspec.Struct, kw_only=True):
-    """Of wasted holdings. The cost leaves out the `unpriced` ones, and is unknown if that is all of them."""
+    """Of wasted holdings. The cost leaves out the `unpriced` ones, and is unknown if no row has one."""
 
     name: str
     holdings: int
@@ -148,7 +148,7 @@ def _why_unmeasured(tenure: tenures.Tenure) -> str:
 def total(name: str, rows: list[Row]) -> Total:
     wasted = [row for row in rows if row.reason != "unmeasured"]
     costs = [row.hourly_cost for row in wasted if row.hourly_cost is not None]
-    hourly = sum(costs) if costs or not wasted else None
+    hourly = sum(costs) if costs or not rows else None
     return Total(
         name=name,
         holdings=len(wasted),

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from kubectl_gpu_top.core import cluster
 from kubectl_gpu_top.render import text
 
 # By column key. A missing key does not apply to the row; None is unknown.
@@ -99,5 +100,4 @@ def _rank(value: Any) -> tuple[int, float, list[str | int]]:
         return 0, -value, []
     if not value:
         return 2, 0, []
-    parts = re.split(r"(\d{1,18})", str(value), flags=re.ASCII)  # gpu-2 comes before gpu-10
-    return 1, 0, [int(part) if index % 2 else part for index, part in enumerate(parts)]
+    return 1, 0, cluster.natural(str(value))
