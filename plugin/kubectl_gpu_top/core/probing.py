@@ -9,6 +9,7 @@ from gpu_probe import framing, wire
 from kubectl_gpu_top.core import errors
 
 STOCK_IMAGE = "python:3.12-slim"
+CUT_OFF = "its report was cut off"
 _BASE_TIMEOUT_SECONDS = 90
 # The Job controller makes 20 requests a second, and needs several per Job.
 _SECONDS_PER_JOB = 0.4
@@ -78,8 +79,10 @@ class Reader:
 
     def __init__(self) -> None:
         self._decoder = framing.Decoder()
+        self.has_input = False
 
     def feed(self, data: bytes) -> list[wire.Report]:
+        self.has_input = True
         try:
             return [_REPORT.decode(document) for document in self._decoder.feed(data)]
         except framing.VersionError as error:
@@ -90,7 +93,7 @@ class Reader:
     def why_unfinished(self) -> str:
         """For output that ended before its final report."""
         if self._decoder.inside_document:
-            return "its report was cut off"
+            return CUT_OFF
         return (
             f"its last words were: {self._decoder.stray_text}"
             if self._decoder.stray_text

@@ -186,6 +186,8 @@ class Sweep:
                     self._post(self._reported, name, count, report)
         except errors.GpuTopError as error:
             failure = error
+            if isinstance(error, api.UnreachableError) and reader.has_input and diagnosis.state(pod).terminated:
+                failure = api.ApiError(502, "it keeps breaking off")  # the server answers, so this is no outage
         self._post(self._read_ended, name, pod, reader.why_unfinished(), failure)
 
     def _reported(self, name: str, count: int, report: wire.Report) -> None:

@@ -2,7 +2,7 @@
 
 import re
 
-from kubectl_gpu_top.core import errors, objects
+from kubectl_gpu_top.core import errors, objects, probing
 from kubectl_gpu_top.kube import probe_spec
 
 API_ONLY = "Without probes, --api-only shows what the API knows."
@@ -122,6 +122,9 @@ def ended_early(pod: objects.Pod, why_unfinished: str) -> errors.Problem:
         return errors.Problem(
             reason, "Check the node for memory pressure, or a security agent that ends privileged pods."
         )
+    if detail.exit_code == 0 and why_unfinished == probing.CUT_OFF:
+        remedy = "Check that kubectl logs gives whole logs on this node, and any proxy in between."
+        return errors.Problem(f"the probe finished, but {why_unfinished}", remedy)
     return errors.Problem(f"the probe ended with status {detail.exit_code}, and {why_unfinished}", _CHECK_IMAGE)
 
 
