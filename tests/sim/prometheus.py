@@ -1,0 +1,67 @@
+"""A real Prometheus on a free loopback port."""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import subprocess
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+_START_SECONDS = 60
+
+
+def require() -> None:
+    """Skips the test where Prometheus isn't installed, except in CI."""
+    if not (shutil.which("prometheus") and shutil.which("promtool")):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs prometheus and promtool; .ci/run unpacks them")
+
+
+@contextlib.contextmanager
+def running(
+    directory: Path,
+    backfill: str | None = None,
+    scrape_configs: Sequence[Mapping[str, Any]] = (),
+    prefix: Sequence[str] = (),
+    flags: Sequence[str] = (),
+) -> Iterator[str]:
+    """Gives the server's URL. `backfill` is OpenMetrics text; `prefix` is a command that execs it, such as nsenter."""
+    require()
+    data, config, log = directory / "data", directory / "prometheus.yml", directory / "prometheus.log"
+    data.mkdir(parents=True, exist_ok=True)
+    config.write_text(json.dumps({"scrape_configs": list(scrape_configs)}))
+    if backfill:
+        samples = directory / "backfill.txt"
+        samples.write_text(backfill.removesuffix("# EOF\n") + "# EOF\n")
+        create = ["promtool", "tsdb", "create-blocks-from", "openmetrics", "--max-block-duration=2000h"]
+        subprocess.run([*create, samples, data], check=True, stdout=subprocess.DEVNULL, timeout=120)
+    command = [
+        *prefix,
+        shutil.which("prometheus"),
+        f"--config.file={config}",
+        f"--storage.tsdb.path={data}",
+        "--storage.tsdb.retention.time=10y",
+        "--web.listen-address=127.0.0.1:0",
+        *flags,
+    ]
+    with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output) as server:
+        try:
+            yield f"http://{_address(server, log)}"
+        finally:
+            server.kill()
+
+
+def _address(server: subprocess.Popen[bytes], log: Path) -> str:
+    """Read from the log, which also works when the server is in another network namespace."""
+    deadline = time.monotonic() + _START_SECONDS
+    while server.poll() is None and time.monotonic() < deadline:
+        said = log.read_text()
+        if "Server is ready" in said and (found := re.search(r'"Listening on" address=(127\.0\.0\.1:\d+)', said)):
+            return found[1]
+        time.sleep(0.05)
+    raise RuntimeError(f"Prometheus did not start:\n{log.read_text()[-2000:]}")
