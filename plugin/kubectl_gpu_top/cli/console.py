@@ -2,12 +2,14 @@
 
 import os
 import sys
+import threading
 from typing import TextIO
 
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.render import text
 
 COMPLETE, NO_RESULT, USAGE, PARTIAL, FINDINGS = range(5)
+_closed = threading.Event()
 
 
 def wants_colour(stream: TextIO) -> bool:
@@ -19,10 +21,16 @@ def data(output: str) -> None:
         sys.stdout.write(output)
         sys.stdout.flush()
     except OSError as error:
+        _closed.set()
         # What is still buffered would fail again when Python exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if not isinstance(error, BrokenPipeError):  # `| head` has what it wanted
             raise errors.GpuTopError(f"can't write the output: {error.strerror}", "Free some space.") from error
+
+
+def output_closed() -> bool:
+    """Whether its reader has gone."""
+    return _closed.is_set()
 
 
 def say(message: str) -> None:

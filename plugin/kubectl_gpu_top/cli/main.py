@@ -13,7 +13,19 @@ from typing import NoReturn
 import click
 
 import gpu_probe
-from kubectl_gpu_top.cli import audit, capacity, console, diff, manifests, sources, views, waste
+from kubectl_gpu_top.cli import (
+    audit,
+    capacity,
+    console,
+    diff,
+    live,
+    maintenance,
+    manifests,
+    serve,
+    sources,
+    views,
+    waste,
+)
 from kubectl_gpu_top.core import errors
 
 PROGRAM = "kubectl gpu-top"
@@ -26,6 +38,10 @@ _COMMANDS = (
     capacity.run,
     audit.run,
     diff.run,
+    live.tui,
+    serve.run,
+    maintenance.doctor,
+    maintenance.cleanup,
     manifests.manifests,
 )
 

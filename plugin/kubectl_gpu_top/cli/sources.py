@@ -77,8 +77,7 @@ def connect(values: flags.Values) -> "api.Api":
 
 def acquire(values: flags.Values, window: probing.Window | None = None, probes: bool = True) -> snapshot.Snapshot:
     source = name(values)
-    if values.get("save") is not None:
-        files.check_writable(values["save"])
+    check_save(values)
     if source in ("--from", "--demo"):
         facts = snapshots.demo() if source == "--demo" else snapshots.load(values["from_file"])
         facts = requested(values).narrow_snapshot(facts)
@@ -90,9 +89,18 @@ def acquire(values: flags.Values, window: probing.Window | None = None, probes: 
         facts = redaction.redact(facts, names)
     if facts.sample_data:
         console.say(SAMPLE_DATA)
+    save(values, facts)
+    return facts
+
+
+def check_save(values: flags.Values) -> None:
+    if values.get("save") is not None:
+        files.check_writable(values["save"], [values.get(key) for key in ("prices", "from_file", "kubeconfig")])
+
+
+def save(values: flags.Values, facts: snapshot.Snapshot) -> None:
     if values.get("save") is not None:
         snapshots.save(facts, values["save"])
-    return facts
 
 
 def _from_this_machine(values: flags.Values, window: probing.Window) -> snapshot.Snapshot:

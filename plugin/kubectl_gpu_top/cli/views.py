@@ -2,17 +2,20 @@
 
 from collections.abc import Callable, Sequence
 
-from kubectl_gpu_top.cli import command, console, flags, output, sources
-from kubectl_gpu_top.core import cluster, join, model, summaries
+import click
+
+from kubectl_gpu_top.cli import command, console, flags, live, output, sources
+from kubectl_gpu_top.core import cluster, join, model, snapshot, summaries
 from kubectl_gpu_top.render import listing
 from kubectl_gpu_top.render import summaries as summary_rows
 from kubectl_gpu_top.render import top as top_rows
 
 Build = Callable[[cluster.Cluster, model.View], listing.Listing]
+_WATCH = flags.own("-w --watch", "Print it again and again, from probes that stream.", is_flag=True)
 _WITH_METRICS = (*flags.TABLE_FORMATS, "prometheus")
 
 
-@command.define("top", *flags.output(_WITH_METRICS), *flags.COLLECTING)
+@command.define("top", _WATCH, live.INTERVAL, *flags.output(_WITH_METRICS), *flags.COLLECTING)
 def top(values: flags.Values) -> int:
     """Every GPU, with its readings and the pod that holds it.
 
@@ -68,7 +71,24 @@ def nodes(values: flags.Values) -> int:
 
 def _run(values: flags.Values, columns: Sequence[listing.Column], build: Build) -> int:
     output.sort_column(values, columns)
-    whole = cluster.Cluster(sources.acquire(values))
+    if not values.get("watch"):
+        return _show(values, columns, build, sources.acquire(values))
+    if values["dry_run"]:
+        raise click.UsageError("--dry-run can't go with --watch.")
+
+    def again(facts: snapshot.Snapshot, is_first: bool) -> None:
+        if values["output"] == "yaml":
+            console.data("---\n")
+        elif values["output"] in ("table", "wide", "markdown") and not values["no_headers"]:
+            console.data(("" if is_first else "\n") + f"{facts.taken_at:%Y-%m-%dT%H:%M:%SZ}\n")
+        once = values["output"] == "csv" and not is_first
+        _show(values | ({"no_headers": True} if once else {}), columns, build, facts)
+
+    return live.watch(values, again)
+
+
+def _show(values: flags.Values, columns: Sequence[listing.Column], build: Build, facts: snapshot.Snapshot) -> int:
+    whole = cluster.Cluster(facts)
     view = sources.chosen(values).narrow_view(whole, join.view(whole))
     if values["output"] == "prometheus":
         from kubectl_gpu_top.render import metrics

@@ -15,6 +15,7 @@ class Audit:
     findings: list[findings.Finding]  # worst first
     inventory: list[inventory.Card]
     waste: list[waste.Row]
+    scope: str  # the flags that left pods or findings out
 
 
 def run(
@@ -49,7 +50,12 @@ def run(
         }
         found = [each for each in found if each.code == "node-not-probed" or pods.intersection(each.pods)]
         cards = [card for card in cards if pods.intersection(card.holders)]
-    return Audit(view, findings.worst_first([each for each in found if each.code not in ignore]), cards, wasted)
+    scope = [f"--namespace {chosen.namespace}"] if chosen.namespace else []
+    scope += ["--selector"] if chosen.selector else []
+    scope += [f"--ignore {code}" for code in sorted(ignore)]
+    return Audit(
+        view, findings.worst_first([each for each in found if each.code not in ignore]), cards, wasted, " ".join(scope)
+    )
 
 
 def _coverage(status: model.NodeStatus, report: wire.Report | None) -> Iterator[findings.Finding]:

@@ -7,7 +7,7 @@ from kubectl_gpu_top.core import model, objects, resources, scene
 from kubectl_gpu_top.core.allocators import base
 
 # The kernel cuts names at 15 characters, hence the short forms.
-_DAEMON = re.compile(
+DAEMON = re.compile(
     r"nvidia-(cuda-mps.*|persist.*|smi|gridd|vgpu.*|device-p.*|imex|powerd)|nv-(hostengine|fabricmanage.*)|dcgm.*"
     r"|gpu-feature-dis.*|gpuagent|amd-(metrics.*|smi)|rocm-smi|rdcd|xpu-smi|xpumd|intel_gpu_.*"
     r"|X|Xorg|Xwayland|gnome-shell|systemd(-logind)?"
@@ -86,7 +86,7 @@ def _is_daemon(raw: wire.Process, pod: objects.Pod | None, reading: wire.Reading
 
     The exception is an MPS server, which the DRA driver runs from a Deployment. It is one if it acts like one.
     """
-    if not _DAEMON.fullmatch(raw.name or ""):
+    if not DAEMON.fullmatch(raw.name or ""):
         return False
     owner = pod.metadata.controller if pod else None
     if raw.pod_uid is None or (owner and owner.kind == "DaemonSet"):

@@ -73,12 +73,12 @@ class Pseudonyms:
 
     def process(self, value: str) -> str:
         """A vendor's daemon is known by how its name starts. What follows may be the site's own."""
-        if not processes._DAEMON.fullmatch(value):
+        if not processes.DAEMON.fullmatch(value):
             return self.name("process", value)
         if _DAEMONS.fullmatch(value):
             return value
         masked = (f"{value[:length]}-{self.suffix(value)}" for length in range(1, len(value)))
-        return next(filter(processes._DAEMON.fullmatch, masked), value)
+        return next(filter(processes.DAEMON.fullmatch, masked), value)
 
     def uid(self, value: str) -> str:
         digits = self.digest("uid", value)

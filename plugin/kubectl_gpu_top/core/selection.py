@@ -7,6 +7,10 @@ import msgspec
 from kubectl_gpu_top.core import cluster, errors, model, objects, selectors, snapshot
 
 
+class NoNodesError(errors.GpuTopError):
+    """The cluster was read, and has no such GPU node."""
+
+
 @dataclass(frozen=True)
 class Selection:
     namespace: str | None = None
@@ -25,10 +29,10 @@ class Selection:
 
     def pick_nodes(self, nodes: list[objects.Node]) -> list[objects.Node]:
         if missing := sorted(set(self.node) - {node.metadata.name for node in nodes}):
-            raise errors.GpuTopError(f"there is no node named {missing[0]!r}", "Check the name given to --node.")
+            raise NoNodesError(f"there is no node named {missing[0]!r}", "Check the name given to --node.")
         picked = [node for node in nodes if self.wants_node(node)]
         if nodes and not picked:
-            raise errors.GpuTopError(f"no GPU node matches {self.node_scope}", "See kubectl get nodes --show-labels.")
+            raise NoNodesError(f"no GPU node matches {self.node_scope}", "See kubectl get nodes --show-labels.")
         return picked
 
     def wants_node(self, node: objects.Node) -> bool:

@@ -122,7 +122,7 @@ class Collector:
         marked = gpu_nodes.marked(picked, facts)
         facts.nodes = sorted(picked if self._chosen.node else marked or (picked if facts.node_scope else []), key=_name)
         if not facts.nodes:
-            raise errors.GpuTopError(
+            raise selection.NoNodesError(
                 f"none of the {len(every)} nodes of context {facts.context!r} has a GPU resource or a GPU label",
                 "Check the context. To probe nodes anyway, name them with --node or --node-selector.",
             )

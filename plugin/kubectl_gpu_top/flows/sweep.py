@@ -65,7 +65,7 @@ class Sweep:
         self._open = {name: _Node(number, name) for number, name in enumerate(run.nodes)}
         self._inbox: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._stop = threading.Event()
-        self._readers = workers.Pool(LOG_CONNECTIONS)
+        self._readers = workers.Pool(len(run.nodes) if run.window.stream else LOG_CONNECTIONS)
         self._background = workers.Pool(2)
         self._events: futures.Future[None] | None = None
         self._launcher = launcher.Launcher(

@@ -71,10 +71,14 @@ class Listing:
         return [row for group in self.groups for row in group.rows]
 
     def sort(self, column: Column) -> None:
+        self.groups = [self.groups[place] for place in self.order(column)]
+
+    def order(self, column: Column) -> list[int]:
         """Figures descend and names ascend, as in `kubectl top`. Rows without a value come last."""
         places = {value: place for place, value in enumerate(column.order)}
         values = (lambda row: places.get(row[column.key])) if places else (lambda row: row.get(column.key))
-        self.groups.sort(key=lambda group: min(_rank(values(row)) for row in group.rows))
+        ranks = [min(_rank(values(row)) for row in group.rows) for group in self.groups]
+        return sorted(range(len(ranks)), key=ranks.__getitem__)
 
 
 def one_row_each(

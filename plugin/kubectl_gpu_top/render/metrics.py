@@ -71,6 +71,19 @@ def of_capacity(rows: list[capacity.Row], instances: list[vms.Instance]) -> list
     ]
 
 
+def of_exporter(up: bool, unlisted: list[str], succeeded_at: float | None) -> list[core.Metric]:
+    return [
+        gauge("gpu_top_api_up", "Whether the last read of the API succeeded.", "", [((), float(up))]),
+        gauge("gpu_top_api_last_success_timestamp_seconds", "When a read last succeeded.", "", [((), succeeded_at)]),
+        gauge(
+            "gpu_top_api_list_incomplete",
+            "A kind of object that can't be listed in full.",
+            "resource",
+            (((each,), 1) for each in unlisted),
+        ),
+    ]
+
+
 def of_gpus(view: model.View) -> list[core.Metric]:
     def of_devices(name: str, description: str, field: str, scale: float = 1) -> core.Metric:
         series = (((g.node, g.uuid, g.device, g.kind, g.model), _scaled(getattr(g, field), scale)) for g in view.gpus)

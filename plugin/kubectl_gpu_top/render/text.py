@@ -78,3 +78,13 @@ def currency_sign(currency: str) -> str:
 
 def money(value: float, currency: str, digits: int = 0) -> str:
     return f"{currency_sign(currency)}{value:,.{digits if value >= 10 or not value else 2}f}"
+
+
+def spark(percent: float | None) -> str:
+    """One step of a sparkline. A gap is a dot, so that it doesn't pass for idle."""
+    return "·" if percent is None else "▁▂▃▄▅▆▇█"[max(0, min(7, round(percent * 7 / 100)))]
+
+
+def bar(percent: float, width: int) -> str:
+    filled = max(0, min(width, round(percent * width / 100)))
+    return "━" * filled + "┄" * (width - filled)

@@ -37,7 +37,14 @@ def check(whole: cluster.Cluster, cards: list[inventory.Card]) -> Iterator[findi
             for version in sorted(versions.keys() - {usual}):
                 for node in sorted(versions[version]):
                     message = f"{name} {version} differs from {usual} in {peers}"
-                    yield findings.new("version-drift", severity, node, message, evidence, subject=f"{name} {version}")
+                    yield findings.new(
+                        "version-drift",
+                        severity,
+                        node,
+                        message,
+                        evidence,
+                        subject=f"{name} {version} {model or ''}".strip(),
+                    )
 
 
 def _pool(node: objects.Node) -> str | None:

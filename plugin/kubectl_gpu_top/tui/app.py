@@ -1,0 +1,192 @@
+"""The screen and its keys."""
+
+import threading
+import time
+from collections.abc import Callable
+from typing import ClassVar
+
+from rich.text import Text
+from textual.app import App, ComposeResult
+from textual.binding import Binding, BindingType
+from textual.message import Message
+from textual.screen import ModalScreen
+from textual.widgets import Input, Static
+
+from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.render import text
+from kubectl_gpu_top.tui import frames, table, views
+
+_KEYS = "q quit  1-5 view  s sort  n namespace  / search  enter detail  ? help"
+HELP = """\
+1-5, tab       GPUs, pods, processes, nodes, findings
+j k, arrows    move; also PgUp, PgDn, g and G
+enter, d       show or hide the detail of the row
+s              sort by the next column
+n              show the next namespace, or all
+/              search every field; enter keeps it
+esc            clear search and namespace
+q              quit, and remove the probes
+
+? is unknown, never zero. A node that fails or goes
+silent loses its readings, and says why."""
+
+
+class Help(ModalScreen[None]):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,question_mark,q,h,enter", "dismiss")]
+
+    def compose(self) -> ComposeResult:
+        yield Static(HELP, markup=False)
+
+
+class Arrived(Message):
+    def __init__(self, frame: frames.Frame) -> None:
+        super().__init__()
+        self.frame = frame
+
+
+class LiveView(App[None]):
+    ENABLE_COMMAND_PALETTE = False
+    AUTO_FOCUS = "Table"
+    CSS = """
+    #title, #tabs, #trouble, #keys, Input { height: 1; text-wrap: nowrap; text-overflow: ellipsis; }
+    #title { background: $primary-darken-2; color: $text; }
+    #trouble { color: $warning; }
+    #keys { color: $text-muted; }
+    #detail { height: auto; max-height: 50%; border-top: solid $primary; }
+    #trouble, #detail, Input { display: none; }
+    Table { height: 1fr; }
+    Help { align: center middle; }
+    Help Static { width: auto; border: round $primary; padding: 1 2; }
+    """
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("q", "quit"),
+        Binding("ctrl+c", "quit", priority=True),
+        *(Binding(str(number + 1), f"view({number})") for number in range(len(views.VIEWS))),
+        Binding("tab,right", "next_view(1)"),
+        Binding("shift+tab,left", "next_view(-1)"),
+        Binding("s", "sort"),
+        Binding("n", "namespace"),
+        Binding("slash", "search"),
+        Binding("escape", "clear"),
+        Binding("enter,d", "detail"),
+        Binding("question_mark,h", "help"),
+    ]
+
+    def __init__(self, next_frame: Callable[[], frames.Frame], interval_seconds: float, source: str) -> None:
+        super().__init__()
+        self.frame = frames.Frame()
+        self.table = table.Table()
+        self._next_frame = next_frame
+        self._interval_seconds = interval_seconds
+        self._source = text.inert(source)
+        self._stopped = threading.Event()
+        self._view = 0
+        self._sorts: dict[int, str | None] = {}
+        self._namespace: str | None = None
+        self._bars = {name: Static(id=name, markup=False) for name in ("title", "tabs", "trouble", "detail")}
+        self._search = Input(placeholder="search", compact=True)
+
+    def compose(self) -> ComposeResult:
+        yield from (self._bars["title"], self._bars["tabs"], self._bars["trouble"], self.table, self._bars["detail"])
+        yield from (self._search, Static(_KEYS, id="keys", markup=False))
+
+    def on_mount(self) -> None:
+        self._show()
+        threading.Thread(target=self._produce, daemon=True).start()
+
+    def on_unmount(self) -> None:
+        self._stopped.set()
+
+    def _produce(self) -> None:
+        while not self._stopped.is_set():
+            started = time.monotonic()
+            try:
+                frame = self._next_frame()
+            except Exception as error:  # whatever it is, the last frame must not stay up as if it were live
+                reason = error.problem.reason if isinstance(error, errors.GpuTopError) else repr(error)
+                frame = frames.Frame(trouble=text.inert(f"no data: {reason}"))
+            self.post_message(Arrived(frame))
+            busy_seconds = time.monotonic() - started
+            self._stopped.wait(max(self._interval_seconds - busy_seconds, min(busy_seconds, 5)))
+
+    def on_arrived(self, message: Arrived) -> None:
+        self.frame = message.frame
+        self._show(stay=True)
+
+    def _show(self, stay: bool = False) -> None:
+        page, sort, wanted = self.frame.pages[self._view], self._sorts.get(self._view), self._search.value.lower()
+        blocks = [page.blocks[place] for place in page.orders[sort]] if sort in page.orders and sort else page.blocks
+        if self._namespace and views.VIEWS[self._view].title != "Nodes":
+            blocks = [block for block in blocks if self._namespace in block.namespaces]
+        lines = [line for block in blocks if wanted in block.haystack for line in block.lines]
+        self.table.present(
+            views.VIEWS[self._view], page, lines, sort, "Nothing matches." if page.blocks else page.empty, stay
+        )
+        tabs = Text()
+        for number, view in enumerate(views.VIEWS):
+            tabs.append(f" {number + 1} {view.title} ", "reverse" if number == self._view else "")
+        tabs.append(text.inert(f"  namespace: {self._namespace or 'all'}" + (f"  /{wanted}" if wanted else "")))
+        self._bars["tabs"].update(tabs, layout=False)
+        self._bars["title"].update(f" {self._source}  {self.frame.taken_at}  {self.frame.summary}", layout=False)
+        self._bars["trouble"].update(self.frame.trouble, layout=False)
+        self._bars["trouble"].display = bool(self.frame.trouble)
+
+    def on_table_moved(self) -> None:
+        if self._bars["detail"].display:
+            shown = Text()
+            for name, _, value in (
+                part.partition("\t")
+                for part in (self.table.selected.detail if self.table.selected else "").splitlines()
+            ):
+                shown.append(f"{name.lower().replace(' ', '-')}:\N{NO-BREAK SPACE}", "dim").append(f"{value}   ")
+            self._bars["detail"].update(shown)
+
+    def action_view(self, number: int) -> None:
+        self._view = number % len(views.VIEWS)
+        self._show()
+
+    def action_next_view(self, step: int) -> None:
+        self.action_view(self._view + step)
+
+    def action_focus_next(self) -> None:
+        self.action_next_view(1)
+
+    def action_focus_previous(self) -> None:
+        self.action_next_view(-1)
+
+    def action_sort(self) -> None:
+        self._sorts[self._view] = _after(self._sorts.get(self._view), list(views.VIEWS[self._view].sorts))
+        self._show()
+
+    def action_namespace(self) -> None:
+        self._namespace = _after(self._namespace, self.frame.namespaces)
+        self._show()
+
+    def action_search(self) -> None:
+        self._search.display = True
+        self.screen.set_focus(self._search)
+
+    def on_input_changed(self) -> None:
+        self._show()
+
+    def on_input_submitted(self) -> None:
+        self._search.display = False
+        self.screen.set_focus(self.table)
+
+    def action_clear(self) -> None:
+        self._namespace, self._search.value = self._namespace if self._search.display else None, ""
+        self.on_input_submitted()
+        self._show()
+
+    def action_detail(self) -> None:
+        self._bars["detail"].display = not self._bars["detail"].display
+        self.on_table_moved()
+
+    def action_help(self) -> None:
+        self.push_screen(Help())
+
+
+def _after(current: str | None, choices: list[str]) -> str | None:
+    """The next choice, and after the last, none."""
+    ring = [None, *choices]
+    return ring[(ring.index(current) + 1) % len(ring)] if current in ring else None

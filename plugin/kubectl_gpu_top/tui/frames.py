@@ -1,0 +1,135 @@
+"""Turns a snapshot into the text of every view, so that a key press has nothing left to compute."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from kubectl_gpu_top.core import audit, cluster, coverage, selection, snapshot
+from kubectl_gpu_top.render import listing, text
+from kubectl_gpu_top.tui import views
+
+_TREND_LENGTH = 16
+_BAR_WIDTH = 5
+
+
+class Line(msgspec.Struct, gc=False):
+    identity: str
+    cells: tuple[str, ...]
+    tones: tuple[tuple[str, str], ...]
+    detail: str
+
+
+class Block(msgspec.Struct, gc=False):
+    """Lines that are sorted and filtered together: a card, its slices and their holders."""
+
+    lines: tuple[Line, ...]
+    namespaces: tuple[str, ...]
+    haystack: str
+
+
+@dataclass
+class Page:
+    blocks: list[Block] = field(default_factory=list)
+    orders: dict[str, list[int]] = field(default_factory=dict)  # by sort key
+    widths: tuple[int, ...] = ()  # what each field needs
+    empty: str = "Waiting for the first readings."
+
+
+@dataclass
+class Frame:
+    pages: list[Page] = field(default_factory=lambda: [Page() for _ in views.VIEWS])
+    namespaces: list[str] = field(default_factory=list)
+    summary: str = ""
+    trouble: str = ""
+    taken_at: str = ""
+
+
+class Builder:
+    def __init__(self, chosen: selection.Selection) -> None:
+        self._chosen = chosen
+        self._trends: list[dict[str, str]] = [{} for _ in views.VIEWS]  # only of rows that still exist
+
+    def build(self, facts: snapshot.Snapshot) -> Frame:
+        whole = cluster.Cluster(facts)
+        result = audit.run(whole, self._chosen)
+        pages = [self._page(number, view.build(whole, result)) for number, view in enumerate(views.VIEWS)]
+        states = Counter(gpu.state for gpu in result.view.gpus if gpu.kind == "card")
+        counts = ", ".join(f"{count} {state}" for state, count in states.most_common())
+        unread = [node for node in result.view.nodes if not coverage.is_complete(node)]
+        troubles = [gap.problem.reason for gap in facts.gaps]
+        troubles += [f"{text.some([node.name for node in unread])}: {unread[0].reason}"] if unread else []
+        return Frame(
+            pages,
+            sorted({name for block in pages[1].blocks for name in block.namespaces}),
+            f"{text.plural(len(result.view.nodes), 'node')}, {text.plural(states.total(), 'card')}"
+            + (f": {counts}" if counts else ""),
+            text.inert("; ".join(troubles)),
+            f"{facts.taken_at.astimezone():%X}",
+        )
+
+    def _page(self, number: int, shown: listing.Listing) -> Page:
+        view, before, trends = views.VIEWS[number], self._trends[number], {}
+        columns = {column.key: column for column in shown.columns}
+        blocks = []
+        for group in shown.groups:
+            lines = []
+            for row in group.rows:
+                identity = "\0".join([str(row.get(key)) for key in view.identity])
+                known = {key: column.cell(row) for key, column in columns.items() if key in row}
+                detail = "\n".join(
+                    [f"{columns[key].header}\t{cell}" for key, cell in known.items() if cell not in ("", text.NONE)]
+                )
+                if "utilization_percent" in row:
+                    busy = row["utilization_percent"]
+                    known[views.TREND] = trends[identity] = before.get(identity, " " * _TREND_LENGTH)[1:] + text.spark(
+                        busy
+                    )
+                    known["utilization_percent"] = _gauge(busy)
+                    known["memory_used_bytes"] = _memory(row.get("memory_used_bytes"), row.get("memory_total_bytes"))
+                cells = tuple([known.get(each.key, "") for each in view.fields])
+                lines.append(
+                    Line(
+                        identity,
+                        cells,
+                        tuple(row.get(listing.TONES, {}).items()),
+                        detail + _processes(group.entries, row),
+                    )
+                )
+            namespaces = {row.get("namespace") for row in group.rows} | {
+                pod.partition("/")[0] for row in group.rows for pod in row.get("pods", ())
+            }
+            haystack = "\n".join(
+                [part.partition("\t")[2] for line in lines for part in line.detail.split("\n")]
+            ).lower()
+            blocks.append(Block(tuple(lines), tuple(filter(None, namespaces)), haystack))
+        self._trends[number] = trends
+        every = [line.cells for block in blocks for line in block.lines]
+        widths = tuple(
+            max([len(each.header) + 1, *(len(cells[place]) for cells in every)])
+            for place, each in enumerate(view.fields)
+        )
+        return Page(blocks, {key: shown.order(columns[key]) for key in view.sorts}, widths, shown.empty)
+
+
+def _gauge(percent: float | None) -> str:
+    return text.UNKNOWN if percent is None else f"{text.bar(percent, _BAR_WIDTH)} {text.percent(percent):>4}"
+
+
+def _memory(used: int | None, total: int | None) -> str:
+    if used is None:
+        return text.UNKNOWN
+    gibibytes = f"{used / 2**30:.{1 if used < 10 << 30 else 0}f}G"
+    return f"{text.bar(100 * used / total, _BAR_WIDTH) if total else '':{_BAR_WIDTH}} {gibibytes:>4}"
+
+
+def _processes(entries: list[Any], row: listing.Row) -> str:
+    """For the detail of a row of the GPU view."""
+    found = (each for gpu in entries if "row" in row and gpu.device == row.get("device") for each in gpu.processes)
+    return "".join(
+        "\nPROCESS\t"
+        + text.inert(f"{each.pid} {each.name or text.UNKNOWN}" + (f" of {each.owner}" if each.pod else ""))
+        + ("" if each.memory_used_bytes is None else f", {text.mebibytes(each.memory_used_bytes)}")
+        for each in found
+    )

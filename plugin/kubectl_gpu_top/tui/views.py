@@ -1,0 +1,128 @@
+"""The five views: which columns each has, and which give way on a narrow terminal."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from kubectl_gpu_top.core import audit, cluster, summaries
+from kubectl_gpu_top.render import audit as audit_rows
+from kubectl_gpu_top.render import listing, top
+from kubectl_gpu_top.render import summaries as summary_rows
+
+TREND = "trend"
+
+
+@dataclass(frozen=True)
+class Field:
+    key: str
+    header: str
+    least: int  # its width when cut short
+    priority: int  # the higher, the sooner it is left out
+
+
+@dataclass(frozen=True)
+class View:
+    title: str
+    build: Callable[[cluster.Cluster, audit.Audit], listing.Listing]
+    fields: tuple[Field, ...]
+    sorts: tuple[str, ...]
+    identity: tuple[str, ...]  # the keys that tell one row from another from frame to frame
+
+
+_NODE, _NAMESPACE, _POD = Field("node", "NODE", 9, 0), Field("namespace", "NAMESPACE", 9, 2), Field("pod", "POD", 14, 0)
+_DEVICE, _MODELS = Field("device", "DEV", 5, 0), Field("models", "GPU", 14, 4)
+_UTIL, _TREND = Field("utilization_percent", "UTIL", 10, 0), Field(TREND, "TREND", 5, 3)
+_MEMORY, _POWER, _NOTE = (
+    Field("memory_used_bytes", "MEM", 10, 0),
+    Field("power_watts", "POWER", 6, 5),
+    Field("notes", "NOTE", 10, 1),
+)
+_LOAD = ("utilization_percent", "memory_used_bytes")
+
+VIEWS = (
+    View(
+        "GPUs",
+        lambda _, result: top.build(result.view),
+        (
+            _NODE,
+            _DEVICE,
+            _NAMESPACE,
+            _POD,
+            Field("model", "GPU", 14, 4),
+            _UTIL,
+            _TREND,
+            _MEMORY,
+            Field("temperature_celsius", "TEMP", 4, 5),
+            _POWER,
+            _NOTE,
+        ),
+        (*_LOAD, "temperature_celsius", "power_watts", "pod"),
+        ("node", "device", "row", "namespace", "pod", "container"),
+    ),
+    View(
+        "Pods",
+        lambda whole, result: summary_rows.pods(summaries.pods(whole, result.view)),
+        (
+            Field("namespace", "NAMESPACE", 9, 0),
+            _POD,
+            Field("workload", "WORKLOAD", 16, 4),
+            _NODE,
+            _MODELS,
+            Field("card_fraction", "CARDS", 5, 2),
+            _UTIL,
+            _TREND,
+            _MEMORY,
+            _NOTE,
+        ),
+        (*_LOAD, "card_fraction", "node"),
+        ("namespace", "pod", "pod_uid"),
+    ),
+    View(
+        "Processes",
+        lambda _, result: summary_rows.processes(summaries.processes(result.view)),
+        (
+            _NODE,
+            _DEVICE,
+            Field("pid", "PID", 7, 2),
+            Field("name", "NAME", 9, 0),
+            _NAMESPACE,
+            _POD,
+            _UTIL,
+            _TREND,
+            _MEMORY,
+            Field("granted", "GRANTED", 7, 1),
+        ),
+        (*_LOAD, "name", "pod"),
+        ("node", "device", "pid"),
+    ),
+    View(
+        "Nodes",
+        lambda _, result: summary_rows.nodes(summaries.nodes(result.view)),
+        (
+            Field("name", "NODE", 12, 0),
+            Field("status", "STATUS", 7, 0),
+            _MODELS,
+            Field("gpus", "GPUS", 4, 0),
+            Field("free", "FREE", 4, 0),
+            _UTIL,
+            _TREND,
+            _MEMORY,
+            _POWER,
+            _NOTE,
+        ),
+        (*_LOAD, "free", "status"),
+        ("name",),
+    ),
+    View(
+        "Findings",
+        lambda _, result: audit_rows.build(result),
+        (
+            Field("severity", "SEVERITY", 8, 0),
+            Field("code", "CODE", 14, 0),
+            _NODE,
+            _DEVICE,
+            Field("message", "FINDING", 30, 0),
+        ),
+        ("code", "node"),
+        ("code", "node", "device", "subject"),
+    ),
+)

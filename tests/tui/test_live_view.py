@@ -1,0 +1,130 @@
+"""The live view, driven by its keys on an 80x24 screen."""
+
+import asyncio
+import json
+import signal
+import subprocess
+
+import pytest
+
+from kubectl_gpu_top.core import errors, selection
+from kubectl_gpu_top.flows import feeds
+from kubectl_gpu_top.tui import app, frames
+from tests.conftest import COMMAND
+from tests.core import build
+from tests.core.build import GPU, A, B, card, holding, pod, process, reading, report
+from tests.sim import nvml
+
+PODS = [pod("ml/train", {GPU: "1"}), pod("web/serve", {GPU: "1"}), pod("dev/x")]
+
+
+def facts(busy=20):
+    hostile = process("dev/x", pid=7, name="[red]\x1b[2J")
+    readings = [
+        reading(A, process("ml/train", busy=busy), busy=busy),
+        reading(B, process("web/serve", busy=90), hostile, busy=90),
+    ]
+    return build.facts(report([card(A), card(B, 1)], readings, [holding("ml/train", A), holding("web/serve", B)]), PODS)
+
+
+def screen_after(*keys, next_frame=None):
+    builder = frames.Builder(selection.Selection())
+    view = app.LiveView(next_frame or (lambda: builder.build(facts())), 3600, "test")
+
+    async def drive():
+        async with view.run_test(size=(80, 24)) as pilot:
+            while not (view.frame.summary or view.frame.trouble):
+                await pilot.pause(0.01)
+            await pilot.press(*keys)
+            await pilot.pause()
+            return "\n".join(strip.text for strip in view.screen._compositor.render_strips())
+
+    return asyncio.run(drive())
+
+
+def test_the_first_screen_has_the_pods_their_bars_and_the_keys():
+    screen = screen_after()
+    assert all(word in screen for word in ("train", "serve", "━┄┄┄┄  20%", "no grant", "q quit", "2 allocated"))
+
+
+@pytest.mark.parametrize(
+    ("key", "word"),
+    [("2", "CARDS"), ("3", "GRANTED"), ("4", "STATUS"), ("5", "ungranted-use"), ("tab", "CARDS"), ("?", "sort by")],
+)
+def test_each_view_and_the_help_has_its_key(key, word):
+    assert word in screen_after(key)
+
+
+def test_s_sorts_by_utilisation_first():
+    screen = screen_after("s")
+    assert screen.index("serve") < screen.index("train")
+
+
+@pytest.mark.parametrize("keys", [("n", "n"), ("/", *"TRAIN", "enter")], ids=["namespace", "search"])
+def test_filters_narrow_the_rows_until_escape(keys):
+    assert "serve" not in screen_after(*keys)
+    assert "serve" in screen_after(*keys, "escape")
+
+
+def test_the_detail_follows_the_cursor_and_shows_a_hostile_name_as_text():
+    assert A in screen_after("j", "k", "enter")
+    screen = screen_after("j", "enter")
+    assert B in screen
+    assert r"[red]\x1b[2J" in screen
+
+
+def test_a_feed_that_fails_shows_why_and_no_readings():
+    def fail():
+        raise errors.GpuTopError("the server is gone")
+
+    assert "no data: the server is gone" in screen_after(next_frame=fail)
+
+
+def test_a_trend_has_a_step_per_frame_and_marks_what_is_unknown():
+    builder = frames.Builder(selection.Selection())
+    last = [builder.build(facts(busy)) for busy in (0, None, 100)][-1]
+    assert "▁·█" in map(str.strip, last.pages[0].blocks[0].lines[0].cells)
+
+
+def test_a_silent_node_loses_its_readings():
+    heard = feeds.Heard(report([card()]), report_at=100)
+    assert heard.probe(104, 2).report
+    stale = heard.probe(130, 2)
+    assert (stale.report, stale.problem.reason) == (None, "stale: no report for 30s")
+
+
+def test_tui_in_a_pipe_points_to_watch(gpu_top):
+    result = gpu_top("tui", "--demo")
+    assert (result.returncode, "top --watch" in result.stderr) == (2, True)
+
+
+def test_watch_ends_when_its_reader_does(clean_environment):
+    command = f"'{COMMAND}' --demo --watch --interval 0.5s -o csv | head -n 30"
+    lines = subprocess.run(
+        command, shell=True, env=clean_environment, capture_output=True, text=True, timeout=60, check=True
+    ).stdout.splitlines()
+    assert (len(lines), sum(line.startswith("node,") for line in lines)) == (30, 1)
+
+
+def test_watch_follows_this_machines_readings_and_saves_the_last(clean_environment, tmp_path):
+    (gpu,) = nvml.cards(1)
+    nvml.install(tmp_path, nvml.Driver(cards=[gpu]))
+    flags = [
+        "--local",
+        "--driver-root",
+        tmp_path,
+        "--kubelet-root",
+        tmp_path,
+        "-w",
+        "--interval",
+        "0.5s",
+        "--save",
+        tmp_path / "last.json",
+    ]
+    with subprocess.Popen([COMMAND, *flags], env=clean_environment, stdout=subprocess.PIPE, text=True) as client:
+        assert any(" 0% " in line for line in client.stdout)
+        gpu.utilization = 77
+        nvml.install(tmp_path, nvml.Driver(cards=[gpu]))
+        assert any(" 77% " in line for line in client.stdout)
+        client.send_signal(signal.SIGINT)
+    assert json.loads((tmp_path / "last.json").read_text())["source"] == "local"
