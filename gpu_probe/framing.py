@@ -98,7 +98,7 @@ class Decoder:
     def _finish(self, count: int, checksum: int) -> bytes:
         chunks, self._chunks, self._size = self._chunks, [], 0
         document = b"".join(chunks)
-        if count != len(chunks):
+        if not chunks or count != len(chunks):
             raise FrameError("part of the report is missing from the log")
         if checksum != zlib.crc32(document):
             raise FrameError("the report's checksum is wrong")

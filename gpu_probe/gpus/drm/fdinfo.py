@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 _UNITS = {"": 1, "KiB": 1 << 10, "MiB": 1 << 20}
-_NUMBER = re.compile(r"^drm-([\w-]+):[ \t]+(\d+)[ \t]*(\w*)", re.MULTILINE)
+_NUMBER = re.compile(r"^drm-([\w-]+):[ \t]+(\d{1,20})(?!\d)[ \t]*(\w*)", re.MULTILINE)  # counters have 64 bits
 _CARD_MEMORY = re.compile(r"(resident|memory|total)-(?:vram|local)\d*")
 
 
@@ -38,7 +38,7 @@ def parse(text: str) -> Client | None:
                 engines[name] = Engine(value, clock, values.get(f"engine-capacity-{name}") or 1)
         elif _CARD_MEMORY.fullmatch(key):
             memory[kind] = memory.get(kind, 0) + value
-    address = re.search(r"^drm-pdev:\s+(\S+)", text, re.MULTILINE)
+    address = re.search(r"^drm-pdev:[ \t]+(\S+)", text, re.MULTILINE)
     used = next((memory[kind] for kind in ("resident", "memory", "total") if kind in memory), None)
     return Client(values["client-id"], address[1] if address else None, used, engines)
 

@@ -3,7 +3,7 @@
 import functools
 import math
 import re
-from decimal import Decimal
+from fractions import Fraction
 
 _QUANTITY = re.compile(
     r"\+?(\d{1,30}(?:\.\d{0,30})?|\.\d{1,30})(?:([KMGTPE]i|[numkMGTPE])|[eE]([+-]?\d{1,2}))?", re.ASCII
@@ -21,8 +21,8 @@ def count(quantity: str | int | float) -> int | None:
         return None
     number, suffix, exponent = match.groups()
     if suffix and suffix.endswith("i"):
-        return math.ceil(Decimal(number) * (1024 << 10 * "KMGTPE".index(suffix[0])))
-    return math.ceil(Decimal(number).scaleb(_DECIMAL[suffix] if suffix else int(exponent or 0)))
+        return math.ceil(Fraction(number) * (1024 << 10 * "KMGTPE".index(suffix[0])))
+    return math.ceil(Fraction(number) * Fraction(10) ** (_DECIMAL[suffix] if suffix else int(exponent or 0)))
 
 
 def duration_seconds(text: str) -> float:

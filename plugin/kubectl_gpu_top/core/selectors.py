@@ -5,10 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 _KEY = r"[A-Za-z0-9][-A-Za-z0-9_./]*"
-_VALUE = r"[-A-Za-z0-9_.]*"
+_VALUE = r"[-A-Za-z0-9_.]{0,63}"
+_ITEM = r"\s*(?:[-A-Za-z0-9_.]{1,63}\s*)?"
 _TERM = re.compile(
     rf"\s*(?:!\s*(?P<absent>{_KEY})|(?P<key>{_KEY})"
-    rf"(?:\s*(?P<sign>==|!=|=|<|>)\s*(?P<value>{_VALUE})|\s+(?P<word>in|notin)\s*\((?P<values>[-\w.,\s]*)\))?)\s*(?:,(?!$)|$)"
+    rf"(?:\s*(?P<sign>==|!=|=|<|>)\s*(?P<value>{_VALUE})|\s+(?P<word>in|notin)\s*\((?P<values>{_ITEM}(?:,{_ITEM})*)\))?)"
+    r"\s*(?:,(?!\s*$)|$)"
 )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from kubectl_gpu_top.core import resources, scene
-from kubectl_gpu_top.core.allocators import base
+from kubectl_gpu_top.core.allocators import base, exact
 
 _RESOURCE = "aliyun.com/gpu-mem"
 _MINOR = "ALIYUN_COM_GPU_MEM_IDX"
@@ -13,7 +13,7 @@ _CARD_UNITS = "ALIYUN_COM_GPU_MEM_DEV"  # GiB or MiB, like the request
 def _place(node: scene.Scene) -> Iterator[base.Placement]:
     for pod in node.live_pods():
         minor = pod.metadata.annotations.get(_MINOR, "")
-        if (number := base.number(minor)) is None:
+        if (number := base.number(minor)) is None or exact.device_ids(node, pod):
             continue
         card_units = base.number(pod.metadata.annotations.get(_CARD_UNITS, ""))
         for container in pod.spec.containers:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import msgspec
 
 from kubectl_gpu_top.core import objects, scene
-from kubectl_gpu_top.core.allocators import base
+from kubectl_gpu_top.core.allocators import base, exact
 
 _ALLOCATED = "hami.io/vgpu-devices-allocated"
 _MIG = "hami.io/vgpu-mig-allocations"
@@ -34,7 +34,7 @@ def _place(node: scene.Scene) -> Iterator[base.Placement]:
     for pod in node.live_pods():
         try:
             slices = msgspec.json.decode(pod.metadata.annotations.get(_MIG, "[]"), type=list[_MigAllocation])
-        except msgspec.MsgspecError:
+        except (msgspec.MsgspecError, RecursionError):
             slices = []
         yield from records(node, pod, _ALLOCATED, "nvidia.com/gpu", {(s.container, s.device): s.uuid for s in slices})
 
@@ -44,7 +44,7 @@ def records(
 ) -> Iterator[base.Placement]:
     """Reads `UUID,type,MiB,cores:` for each device, with `;` after each container's devices."""
     slots = pod.metadata.annotations.get(annotation, "").split(";")
-    if slots == [""] or not base.asks_for_a_gpu(pod):
+    if slots == [""] or not base.asks_for_a_gpu(pod) or exact.device_ids(node, pod):
         return
     slots = slots if slots[-1] else slots[:-1]
     containers = pod.spec.containers

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from kubectl_gpu_top.core import objects, scene
-from kubectl_gpu_top.core.allocators import base
+from kubectl_gpu_top.core.allocators import base, exact
 
 _GROUP = "runai-gpu-group"
 _CARD = "run.ai/reserve_for_gpu_index"  # a UUID, despite its name
@@ -15,7 +15,11 @@ def _place(node: scene.Scene) -> Iterator[base.Placement]:
     reservations = {group: pod for pod, groups in grouped if _is_reservation(pod) for group in groups}
     for pod, groups in grouped:
         for reservation in () if _is_reservation(pod) else filter(None, map(reservations.get, groups)):
-            name = _reserved_card(node, reservation)
+            # The kubelet knows the card first: the reservation pod writes the annotation only once it runs.
+            held = exact.device_ids(node, reservation)
+            if len(held) > 1:  # a real reservation holds one
+                continue
+            name = held.pop() if held else reservation.metadata.annotations.get(_CARD) or reservation.metadata.name
             device, notes = node.by_id.get(name), pod.metadata.annotations
             container = notes.get(_CONTAINER) or next((each.name for each in pod.spec.containers), None)
             placement = base.Placement.of(pod, container, "nvidia.com/gpu", device, name)
@@ -33,13 +37,6 @@ def _groups(pod: objects.Pod) -> list[str]:
 
 def _is_reservation(pod: objects.Pod) -> bool:
     return pod.metadata.namespace.endswith("-reservation") or "gpu-reservation-" in pod.metadata.name
-
-
-def _reserved_card(node: scene.Scene, reservation: objects.Pod) -> str:
-    """The kubelet knows it first: the reservation pod writes the annotation only once it runs."""
-    holdings = (each for each in node.sample.holdings or () if (each.namespace, each.pod) == reservation.metadata.key)
-    listed = (name for holding in holdings for given in holding.devices for name in given.ids if name in node.by_id)
-    return next(listed, None) or reservation.metadata.annotations.get(_CARD) or reservation.metadata.name
 
 
 ALLOCATOR = base.Allocator("kai", place=_place, annotations=(_CARD, _FRACTION, _MEMORY, _CONTAINER))
