@@ -50,6 +50,7 @@ class _Node:
     pod: objects.Pod | None = None
     pod_seen_at: float = 0.0
     read_at: float | None = None  # when the log is next to be read; None until the container has started
+    asked_to_wait_until: float = 0.0  # by the server's Retry-After
     reading: bool = False
     failing_since: float | None = None
     waiting_for: str = "the Job controller to create the pod"
@@ -163,7 +164,7 @@ class Sweep:
             self._fail(node.name, errors.Problem("the probe's pod was deleted before it had finished", remedy))
         elif state.running or state.terminated:  # the pod's phase lags a second behind
             if node.read_at is None or state.terminated:
-                node.read_at = now + (self._unread_seconds() if state.running else 0)
+                node.read_at = max(now + (self._unread_seconds() if state.running else 0), node.asked_to_wait_until)
                 node.waiting_for = "the probe's report"
             self._read_if_due(node, now)
 
@@ -204,6 +205,7 @@ class Sweep:
             return
         now = time.monotonic()
         node.reading, node.read_at = False, now + node.backoff.after(failure)
+        node.asked_to_wait_until = now + (failure.retry_after_seconds if isinstance(failure, api.ApiError) else 0)
         if isinstance(failure, api.UnreachableError):
             node.waiting_for, node.failing_since = f"the probe's log: {failure}", None
         elif isinstance(failure, api.ApiError) and failure.status != 429:
