@@ -2,7 +2,7 @@
 
 import click
 
-from kubectl_gpu_top.cli import command, console, flags, output, sources
+from kubectl_gpu_top.cli import alerts, command, console, flags, output, sources
 from kubectl_gpu_top.cli import waste as waste_command
 from kubectl_gpu_top.core import audit, cluster, findings, waste
 from kubectl_gpu_top.render import audit as audit_rows
@@ -34,6 +34,8 @@ _SEVERITY = click.Choice(findings.SEVERITIES, case_sensitive=False)
     ),
     flags.own("--inventory", "Print only the inventory, as for CSV.", is_flag=True),
     *waste_command.waste_flags("0s", "What a team is in the HTML report (default namespace)"),
+    *alerts.FLAGS,
+    alerts.ALERT_ON,
     *flags.output((*flags.TABLE_FORMATS, "html")),
     *flags.COLLECTING,
 )
@@ -47,11 +49,15 @@ def run(values: flags.Values) -> int:
       # In CI
       kubectl gpu-top audit --fail-on warning --ignore version-drift
 
+      # Tell the channel in GPU_TOP_WEBHOOK what is new
+      kubectl gpu-top audit --state alerts.json
+
       # The asset list
       kubectl gpu-top audit --inventory -o csv
     """
     table = waste_command.price_table(values)
     output.sort_column(values, audit_rows.INVENTORY_COLUMNS if values["inventory"] else audit_rows.COLUMNS)
+    alerter = alerts.Alerter(values)
     whole = cluster.Cluster(sources.acquire(values, waste_command.window(values)))
     ignored = {code for codes in values["ignore"] for code in codes}
     result = audit.run(whole, sources.chosen(values), flags.build(waste.Rules, values), table, ignored)
@@ -63,4 +69,6 @@ def run(values: flags.Values) -> int:
         shown = audit_rows.inventory(result) if values["inventory"] else audit_rows.build(result)
         output.show(values, shown, whole.facts, result.view.nodes)
     status = output.conclude(whole.facts, result.view.nodes)
-    return console.FINDINGS if values["fail_on"] and findings.at_least(result.findings, values["fail_on"]) else status
+    if values["fail_on"] and findings.at_least(result.findings, values["fail_on"]):
+        status = console.FINDINGS
+    return alerter.audit(result.findings, whole.facts, result.view.nodes) or status

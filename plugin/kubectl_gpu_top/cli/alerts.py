@@ -1,0 +1,183 @@
+"""`--webhook` and its state, for `waste` and `audit`. Network code is loaded only when a webhook is given."""
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from typing import Protocol, TypeVar
+
+import click
+
+from kubectl_gpu_top.cli import console, flags, sources
+from kubectl_gpu_top.core import alerts, errors, findings, model, snapshot, waste
+from kubectl_gpu_top.outside import files
+from kubectl_gpu_top.render import alerts as messages
+
+T = TypeVar("T")
+UNDELIVERED = 5
+_MAX_STATE_BYTES = 1 << 26
+
+
+def _format(value: str) -> str:
+    if value.lower() not in ("auto", "slack", "json"):  # not quoted, as it may be the URL in the wrong place
+        raise ValueError("it is not one of auto, slack or json")
+    return value.lower()
+
+
+def _config_map(value: str) -> list[str]:
+    if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?/[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?", value):
+        raise ValueError("it is not NAMESPACE/NAME, such as gpu-top/alert-state")
+    return value.split("/")
+
+
+FLAGS = [
+    flags.Flag(
+        "Alerts",
+        "--webhook",
+        "Post what was found here; exit with 5 if that fails. Set GPU_TOP_WEBHOOK to keep it off the command line.",
+        env=True,
+        metavar="URL",
+    ),
+    flags.Flag(
+        "Alerts",
+        "--webhook-format",
+        "slack, json, or auto (the default): slack for Slack's hosts.",
+        type=flags.Parsed("FORMAT", _format),
+    ),
+    flags.Flag(
+        "Alerts", "--state", "Remember here what was posted, and don't repeat it.", metavar="FILE", type=click.Path()
+    ),
+    flags.Flag(
+        "Alerts", "--state-configmap", "The same, in a ConfigMap.", type=flags.Parsed("NAMESPACE/NAME", _config_map)
+    ),
+]
+ALERT_ON = flags.Flag(
+    "Alerts",
+    "--alert-on",
+    "Post findings this severe: info, warning (the default) or critical.",
+    type=click.Choice(findings.SEVERITIES, case_sensitive=False),
+    metavar="SEVERITY",
+)
+
+
+class _Store(Protocol):
+    def load(self) -> dict[str, alerts.Said]: ...
+
+    def save(self, scope: str, said: alerts.Said) -> bool: ...
+
+
+class _FileState:
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def load(self) -> dict[str, alerts.Said]:
+        data = files.read(self._path, _MAX_STATE_BYTES, alerts.REMEDY) if os.path.exists(self._path) else b""
+        return alerts.decode(data, self._path)
+
+    def save(self, scope: str, said: alerts.Said) -> bool:
+        files.write(self._path, alerts.encode(self.load() | {scope: said}))
+        return True
+
+
+class Alerter:
+    """Make it before collecting, so that a bad URL or state costs no run. Its methods give `UNDELIVERED` or 0."""
+
+    def __init__(self, values: flags.Values) -> None:
+        _check_flags(values)
+        self._values = values
+        self._post: Callable[[bytes], None] | None = None
+        self._store: _Store | None = None
+        if values["webhook"] is None:
+            return
+        from kubectl_gpu_top.kube import transport
+        from kubectl_gpu_top.outside import webhook
+
+        url = values["webhook"].strip()  # a Secret made from a file ends in a newline
+        if not webhook.is_valid(url):
+            raise click.UsageError("--webhook (or GPU_TOP_WEBHOOK) is not an http(s) URL. It is secret, so not shown.")
+        is_slack = {"slack": True, "json": False}.get(values["webhook_format"], webhook.is_slack(url))
+        self._render = messages.slack if is_slack else messages.document
+        if not values.get("dry_run"):
+            self._post = webhook.Webhook(url, transport.proxy_for(url, os.environ)).post
+            self._store = _open_store(values)
+
+    def audit(self, found: list[findings.Finding], facts: snapshot.Snapshot, nodes: Sequence[model.NodeStatus]) -> int:
+        if not self._post:
+            return 0
+        least: findings.Severity = self._values["alert_on"] or "warning"
+        ignored = sorted({code for codes in self._values["ignore"] for code in codes})
+        scope = self._scope(facts, "audit", least, ignored)
+        return self._deliver(scope, alerts.of_findings(found, least), messages.of_findings, facts, nodes)
+
+    def waste(
+        self, rows: list[waste.Row], currency: str, facts: snapshot.Snapshot, nodes: Sequence[model.NodeStatus]
+    ) -> int:
+        if not self._post:
+            return 0
+        scope = self._scope(facts, "waste")
+        return self._deliver(scope, alerts.of_waste(rows), lambda new: messages.of_waste(new, currency), facts, nodes)
+
+    def _scope(self, facts: snapshot.Snapshot, *question: object) -> str:
+        """Runs that ask different questions must not take each other's findings for resolved."""
+        chosen, rules = sources.requested(self._values), flags.build(waste.Rules, self._values)
+        return alerts.digest(
+            question,
+            (facts.context, facts.source, facts.sample_data, facts.redaction, facts.node_scope),
+            (chosen.namespace, chosen.selector and chosen.selector.text),
+            (rules.util_threshold, rules.mem_threshold),
+        )
+
+    def _deliver(
+        self,
+        scope: str,
+        items: Sequence[alerts.Item[T]],
+        describe: Callable[[list[T]], messages.Alert],
+        facts: snapshot.Snapshot,
+        nodes: Sequence[model.NodeStatus],
+    ) -> int:
+        assert self._post
+        try:
+            said = self._store.load().get(scope, {}) if self._store else {}
+            new = alerts.news(items, said)
+            unchanged = sum(each.level is not None for each in items) - len(new)
+            if new:
+                self._post(self._render(describe(new), facts, nodes, unchanged))
+            outcome = f"Alert posted: {len(new):,} reported" if new else "No alert posted: nothing to report"
+            console.say(outcome + (f", {unchanged:,} unchanged." if unchanged else "."))
+            now = alerts.remembered(items, said, alerts.unsure_nodes(facts, nodes))
+            if self._store and now != said and not self._store.save(scope, now):
+                remedy = "Give each command and selection a ConfigMap of its own, or use --state."
+                console.warn(errors.Problem("the alert state is full, so some findings will be repeated", remedy))
+        except errors.GpuTopError as error:
+            console.warn(error.problem, "error")
+            return UNDELIVERED
+        return 0
+
+
+def _check_flags(values: flags.Values) -> None:
+    given = [key for key in ("state", "state_configmap", "webhook_format", "alert_on") if values.get(key) is not None]
+    if given and values["webhook"] is None:
+        raise click.UsageError(f"--{given[0].replace('_', '-')} needs --webhook or GPU_TOP_WEBHOOK.")
+    stores = [key for key in given if key.startswith("state")]
+    if len(stores) > 1:
+        raise click.UsageError("--state and --state-configmap are different places; choose one.")
+    if stores and values.get("redact") and not os.environ.get("GPU_TOP_REDACT_KEY"):
+        raise click.UsageError("With --redact, a state needs GPU_TOP_REDACT_KEY: otherwise every run has new names.")
+    if (path := values["state"]) in ("", "-"):
+        raise click.UsageError("--state needs a file that lasts from run to run.")
+    if path and values.get("save") and os.path.realpath(path) == os.path.realpath(values["save"]):
+        raise click.UsageError("--state and --save name the same file.")
+
+
+def _open_store(values: flags.Values) -> _Store | None:
+    store: _Store
+    if values["state"]:
+        files.check_writable(values["state"], [values.get(key) for key in ("prices", "from_file", "kubeconfig")])
+        store = _FileState(values["state"])
+    elif values["state_configmap"]:
+        from kubectl_gpu_top.kube import alert_state
+
+        store = alert_state.ConfigMapState(sources.connect(values), *values["state_configmap"])
+    else:
+        return None
+    store.load()
+    return store

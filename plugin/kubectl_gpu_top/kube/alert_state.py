@@ -1,0 +1,73 @@
+"""The alert state in a ConfigMap. Each scope has a key of its own, so runs side by side don't undo each other."""
+
+import msgspec
+
+from kubectl_gpu_top.core import alerts, errors
+from kubectl_gpu_top.kube import api
+
+# None of the probes' labels: `cleanup` removes what carries those.
+LABELS = {"app.kubernetes.io/managed-by": "gpu-top", "app.kubernetes.io/component": "alert-state"}
+_HEADER = {"format": alerts.FORMAT, "version": str(alerts.VERSION)}
+_MAX_BYTES = 1_000_000  # the API's limit is 1 MiB
+
+
+class _ConfigMap(msgspec.Struct, rename="camel"):
+    data: dict[str, str] | None = None
+    binary_data: dict[str, str] | None = None
+
+
+class ConfigMapState:
+    def __init__(self, client: api.Api, namespace: str, name: str) -> None:
+        self._client = client
+        self._metadata = {"namespace": namespace, "name": name, "labels": LABELS}
+        self._collection = f"/api/v1/namespaces/{namespace}/configmaps"
+        self._path = f"{self._collection}/{name}"
+        self._title = f"ConfigMap {namespace}/{name}"
+
+    def load(self) -> dict[str, alerts.Said]:
+        return self._get() or {}
+
+    def save(self, scope: str, said: alerts.Said) -> bool:
+        """Whether all of it had room."""
+        scopes = self._get()
+        others = {key: each for key, each in (scopes or {}).items() if key != scope}
+        kept = alerts.within(said, _MAX_BYTES - len(alerts.encode(others)))
+        data = {**_HEADER, scope: msgspec.json.encode(kept, order="deterministic").decode() if kept else None}
+        try:
+            if scopes is not None or not self._create({key: value for key, value in data.items() if value}):
+                self._client.request("PATCH", self._path, body={"data": data})
+        except api.ApiError as error:
+            raise self._refused("write", error) from error
+        return kept == said
+
+    def _create(self, data: dict[str, str]) -> bool:
+        """False if another run got there first."""
+        body = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": self._metadata, "data": data}
+        try:
+            self._client.create(self._collection, body, _ConfigMap)
+        except api.ApiError as error:
+            if error.status != 409:
+                raise
+            self._get()  # refuses one that is not ours
+            return False
+        return True
+
+    def _get(self) -> dict[str, alerts.Said] | None:
+        try:
+            found = self._client.get(self._path, _ConfigMap)
+        except api.ApiError as error:
+            if error.status == 404:
+                return None
+            raise self._refused("read", error) from error
+        data = dict(found.data or {})
+        if data or found.binary_data:
+            alerts.check_format(data.pop("format", None), data.pop("version", None), self._title)
+        try:
+            return {scope: msgspec.json.decode(value, type=alerts.Said) for scope, value in data.items()}
+        except msgspec.MsgspecError as error:
+            raise errors.GpuTopError(f"{self._title} is damaged", alerts.REMEDY) from error
+
+    def _refused(self, verb: str, error: api.ApiError) -> errors.GpuTopError:
+        rights = "Ask for get and patch on it, and create it beforehand, empty."
+        remedy = rights if error.lacks_rights else error.problem.remedy
+        return errors.GpuTopError(f"can't {verb} {self._title}: {error.message}", remedy)

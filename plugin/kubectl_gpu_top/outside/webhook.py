@@ -1,0 +1,148 @@
+"""Posts to a webhook. Its URL is a secret, so errors hold neither the library's words nor the server's."""
+
+import email.utils
+import os
+import queue
+import re
+import ssl
+import threading
+import time
+import urllib.parse
+from collections.abc import Callable
+
+import urllib3
+
+import gpu_probe
+from kubectl_gpu_top.core import errors
+
+_SLACK_HOSTS = ("hooks.slack.com", "hooks.slack-gov.com")
+_PAUSES_SECONDS = (0.5, 1.0, 2.0)
+_MAX_RETRY_AFTER_SECONDS = 30.0
+_ATTEMPT_SECONDS = 10.0
+_NETWORK = "Check the URL, the network, and HTTPS_PROXY and NO_PROXY."
+
+
+class _FailedError(errors.GpuTopError):
+    def __init__(self, reason: str, remedy: str, transient: bool = True, wait_seconds: float = 0) -> None:
+        super().__init__(reason, remedy)
+        self.transient = transient
+        self.wait_seconds = wait_seconds
+
+
+def is_valid(url: str) -> bool:
+    if not re.fullmatch(r"(?i:https?)://[!-~]+", url):
+        return False
+    try:
+        parsed, split = urllib3.util.parse_url(url), urllib.parse.urlsplit(url)
+        host = (parsed.host or "").strip("[]")
+        return bool(host.encode("idna")) and host == split.hostname and split.port != 0
+    except ValueError:
+        return False
+
+
+def is_slack(url: str) -> bool:
+    return (urllib.parse.urlsplit(url).hostname or "").removesuffix(".") in _SLACK_HOSTS
+
+
+class Webhook:
+    def __init__(self, url: str, proxy: str | None, attempt_seconds: float = _ATTEMPT_SECONDS) -> None:
+        parsed = urllib3.util.parse_url(url)
+        self._url = parsed._replace(auth=None, fragment=None).url
+        self._headers = {
+            "Content-Type": "application/json",
+            "User-Agent": f"kubectl-gpu-top/{gpu_probe.__version__}",
+            **({"Authorization": _basic(parsed.auth)} if parsed.auth else {}),
+        }
+        self._pool = _pool(proxy)
+        self._attempt_seconds = attempt_seconds
+
+    def post(self, body: bytes, sleep: Callable[[float], None] = time.sleep) -> None:
+        for attempt, pause in enumerate((*_PAUSES_SECONDS, None), 1):
+            if (failure := self._in_time(body)) is None:
+                return
+            if pause is None or not failure.transient:
+                tries = f" in {attempt} attempts" if attempt > 1 else ""
+                reason = f"the alert was not delivered{tries}: {failure.problem.reason}"
+                raise errors.GpuTopError(reason, failure.problem.remedy)
+            sleep(max(pause, min(failure.wait_seconds, _MAX_RETRY_AFTER_SECONDS)))
+
+    def _in_time(self, body: bytes) -> _FailedError | None:
+        """A socket's timeout covers neither the name's lookup nor a reply that trickles in."""
+        outcome: queue.SimpleQueue[_FailedError | None] = queue.SimpleQueue()
+        threading.Thread(target=lambda: outcome.put(self._attempt(body)), daemon=True).start()
+        try:
+            return outcome.get(timeout=self._attempt_seconds)
+        except queue.Empty:
+            return _FailedError(f"the webhook gave no answer within {self._attempt_seconds:g}s", _NETWORK)
+
+    def _attempt(self, body: bytes) -> _FailedError | None:
+        try:
+            response = self._pool.urlopen(
+                "POST",
+                self._url,
+                body=body,
+                headers=self._headers,
+                timeout=self._attempt_seconds + 1,
+                retries=False,
+                redirect=False,
+                preload_content=False,
+            )
+            response.close()
+            return _refusal(response.status, response.headers.get("Retry-After", ""))
+        except Exception as error:  # any traceback could quote the URL
+            return _unreachable(error)
+
+
+def _refusal(status: int, retry_after: str) -> _FailedError | None:
+    reason = f"the webhook answered HTTP {status}"
+    if 200 <= status < 300:
+        return None
+    if status == 429 or status >= 500:
+        return _FailedError(reason, "It is overloaded or failing: try again later.", True, _seconds(retry_after))
+    if 300 <= status < 400:
+        return _FailedError(f"{reason}, a redirect, which is not followed", "Give the final URL.", False)
+    return _FailedError(reason, "Check that the URL is still valid, and --webhook-format.", False)
+
+
+def _seconds(retry_after: str) -> float:
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", retry_after.strip()):
+        return float(retry_after)
+    try:
+        return email.utils.parsedate_to_datetime(retry_after).timestamp() - time.time()
+    except (ValueError, OverflowError):
+        return 0
+
+
+def _unreachable(error: BaseException) -> _FailedError:
+    route = " through the proxy" if isinstance(error, urllib3.exceptions.ProxyError) else ""
+    why = "its host name is unknown" if isinstance(error, urllib3.exceptions.NameResolutionError) else None
+    while inner := error.__cause__ or next((each for each in error.args if isinstance(each, BaseException)), None):
+        error = inner
+    if isinstance(error, ssl.SSLCertVerificationError):
+        remedy = "Check the URL. For a private CA, set SSL_CERT_FILE."
+        return _FailedError(f"the webhook's certificate is not trusted{route}", remedy, False)
+    if isinstance(error, ssl.SSLError):
+        why = "TLS failed"
+    elif not why and isinstance(error, OSError) and error.errno:
+        why = os.strerror(error.errno)
+    return _FailedError(f"can't reach the webhook{route}: {why or 'the connection failed'}", _NETWORK)
+
+
+def _basic(login: str) -> str:
+    return urllib3.make_headers(basic_auth=urllib.parse.unquote(login, "latin-1"))["authorization"]
+
+
+def _pool(proxy: str | None) -> urllib3.PoolManager:
+    if not proxy:
+        return urllib3.PoolManager()
+    proxy = proxy if "://" in proxy else f"http://{proxy}"
+    try:
+        if proxy.startswith("socks5"):
+            from urllib3.contrib import socks
+
+            return socks.SOCKSProxyManager(proxy.replace("socks5:", "socks5h:", 1))
+        login = urllib3.util.parse_url(proxy).auth
+        return urllib3.ProxyManager(proxy, proxy_headers={"Proxy-Authorization": _basic(login)} if login else None)
+    except ValueError:
+        remedy = "Give HTTPS_PROXY or HTTP_PROXY as http://, https:// or socks5://HOST:PORT."
+        raise errors.GpuTopError("the proxy's address is not usable", remedy) from None

@@ -1,0 +1,74 @@
+import json
+import re
+import shutil
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from kubectl_gpu_top.core import alerts, errors, findings, snapshot
+from kubectl_gpu_top.outside import snapshots
+from tests.core import build
+
+VERSION_1 = Path(__file__).parents[1] / "data" / "alert-state-v1.json"
+
+
+@pytest.fixture
+def audit(gpu_top, hook, tmp_path):
+    """Audits one node, and gives the codes that were posted."""
+
+    def run(reported, *arguments, **fields):
+        snapshots.save(build.facts(reported, **fields), str(tmp_path / "now.json"))
+        hook.bodies.clear()
+        done = gpu_top("audit", "--from", "now.json", "--webhook", hook.url, "--state", "state.json", *arguments)
+        assert "lert posted" in done.stderr
+        return [each["code"] for body in hook.bodies for each in body["findings"]]
+
+    return run
+
+
+def intruded(mib=1000):
+    return build.report([build.card(), build.card(build.B, 1)], [build.reading(build.A, build.process(None, mib))])
+
+
+def test_a_finding_is_posted_again_only_after_it_was_seen_to_be_resolved(audit, tmp_path):
+    assert audit(intruded()) == ["host-process"]
+    assert not re.search("node-1|python|GPU-", (tmp_path / "state.json").read_text())
+    assert audit(snapshot.Probe(problem=errors.Problem("timed out"))) == ["node-not-probed"]
+    assert audit(intruded(2000)) == []
+    assert audit(build.report([build.card(), build.card(build.B, 1)])) == []
+    assert audit(intruded()) == ["host-process"]
+
+
+def test_contexts_and_selections_are_kept_apart(audit):
+    assert audit(intruded(), context="a") == audit(intruded(), context="b") == ["host-process"]
+    assert audit(intruded(), "-n", "ml", context="a") == []
+    assert audit(intruded(), context="a") == []
+
+
+def test_a_change_of_severity_is_news():
+    before = findings.new("xid", "warning", "node-1", "", "")
+    after = msgspec.structs.replace(before, severity="critical")
+    said = alerts.remembered(alerts.of_findings([before], "info"), {}, ())
+    assert alerts.news(alerts.of_findings([after], "info"), said) == [after]
+
+
+def test_a_state_of_version_1_is_still_understood(audit, tmp_path):
+    shutil.copy(VERSION_1, tmp_path / "state.json")
+    assert audit(intruded()) == []
+
+
+@pytest.mark.parametrize(
+    "content", ['{"a": 1}', '{"format": "gpu-top-alert-st', json.dumps({"format": alerts.FORMAT, "version": 2})]
+)
+def test_a_foreign_damaged_or_newer_state_is_an_error_that_overwrites_nothing(gpu_top, hook, tmp_path, content):
+    (tmp_path / "state.json").write_text(content)
+    done = gpu_top("audit", "--demo", "--webhook", hook.url, "--state", "state.json")
+    assert (done.returncode, hook.bodies, (tmp_path / "state.json").read_text()) == (1, [], content)
+    assert "alert state" in done.stderr
+
+
+def test_a_state_with_redaction_needs_a_fixed_key(gpu_top, hook):
+    done = gpu_top("audit", "--demo", "--redact", "--webhook", hook.url, "--state", "state.json")
+    assert done.returncode == 2
+    assert "GPU_TOP_REDACT_KEY" in done.stderr
