@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-ALL = ("probe", "latency", "audit", "scale")
+ALL = ("probe", "latency", "audit", "tui", "scale")
 
 for name in sys.argv[1:] or ALL:
     print(f"== {name}", flush=True)

@@ -1,5 +1,6 @@
 """The screen and its keys."""
 
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -91,6 +92,7 @@ class LiveView(App[None]):
         yield from (self._search, Static(_KEYS, id="keys", markup=False))
 
     def on_mount(self) -> None:
+        sys.setswitchinterval(0.001)  # a key press needs the interpreter many times while a frame is being built
         self._show()
         threading.Thread(target=self._produce, daemon=True).start()
 

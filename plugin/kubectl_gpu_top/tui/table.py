@@ -21,7 +21,7 @@ _TONES = {
     "dim": Style(dim=True),
 }
 _GAUGES = dict.fromkeys(("utilization_percent", views.TREND), Style(color="cyan")) | {
-    "memory_used_bytes": Style(color="magenta")
+    "memory_used_bytes": Style(color="blue")
 }
 
 
