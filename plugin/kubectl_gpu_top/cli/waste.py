@@ -2,10 +2,19 @@
 
 import click
 
-from kubectl_gpu_top.cli import command, flags, output, sources
-from kubectl_gpu_top.core import cluster, join, prices, probing, waste
+from kubectl_gpu_top.cli import command, flags, history_source, output, sources
+from kubectl_gpu_top.core import cluster, errors, history_waste, join, prices, probing, waste
 from kubectl_gpu_top.outside import price_files
 from kubectl_gpu_top.render import waste as waste_rows
+
+PRICE_FLAGS = [
+    flags.own(
+        "--hourly-rate",
+        "One price per card and hour, for every model that --prices lacks.",
+        type=flags.number("PRICE", 1e9),
+    ),
+    flags.own("--prices", "Prices per card and hour by model, as CSV or YAML.", metavar="FILE", type=click.Path()),
+]
 
 
 def _grouping(value: str) -> str:
@@ -23,12 +32,7 @@ def waste_flags(duration: str, grouping_help: str) -> list[flags.Flag]:
         flags.own(
             "--mem-threshold", "With mean memory below this too, idle; else compute-idle (default 10).", type=percent
         ),
-        flags.own(
-            "--hourly-rate",
-            "One price per card and hour, for every model that --prices lacks.",
-            type=flags.number("PRICE", 1e9),
-        ),
-        flags.own("--prices", "Prices per card and hour by model, as CSV or YAML.", metavar="FILE", type=click.Path()),
+        *PRICE_FLAGS,
         flags.own(
             "--group-by",
             f"{grouping_help}: namespace, workload, node, model or label:KEY.",
@@ -48,7 +52,40 @@ def window(values: flags.Values) -> probing.Window:
     return probing.Window(values["duration"], values["interval"])
 
 
-@command.define("waste", *waste_flags("60s", "Show totals by"), *flags.output(), *flags.COLLECTING)
+def _from_snapshot(values: flags.Values, table: prices.Table) -> tuple[list[waste.Row], int]:
+    history_source.refuse([flag.name for flag in history_source.FLAGS], "needs --prometheus")
+    chosen, group_by = sources.chosen(values), values["group_by"]
+    whole = cluster.Cluster(sources.acquire(values, window(values)))
+    view = join.view(whole)
+    rows = waste.find(whole, view, chosen, flags.build(waste.Rules, values), table)
+    groups = waste.grouped(whole, rows, group_by) if group_by else None
+    output.show(values, waste_rows.build(rows, groups, group_by, table.currency), whole.facts, view.nodes)
+    return rows, output.conclude(whole.facts, view.nodes)
+
+
+def _from_prometheus(values: flags.Values, table: prices.Table) -> tuple[list[waste.Row], int]:
+    others = [flag.name for flag in (*flags.SOURCE, *flags.PROBE, flags.DRY_RUN)]
+    history_source.refuse([*others, "node_selector"], "can't go with --prometheus, which reads no nodes or snapshots")
+    history_source.refuse(["duration", "interval"], "can't go with --prometheus, whose window is set by --since")
+    past, group_by = history_source.read(values), values["group_by"]
+    if not any(node.status == "ok" for node in past.nodes):
+        raise errors.GpuTopError(
+            f"{past.source} has no DCGM readings at the end of the window, so the present holders are unknown",
+            "Check dcgm-exporter, or end the window earlier with --until.",
+        )
+    rows = history_waste.find(past, past.chosen(sources.requested(values)), flags.build(waste.Rules, values), table)
+    groups = history_waste.grouped(past, rows, group_by) if group_by else None
+    return rows, history_source.show(values, waste_rows.build(rows, groups, group_by, table.currency), past)
+
+
+@command.define(
+    "waste",
+    *waste_flags("60s", "Show totals by"),
+    history_source.address("Judge the past instead of probing: a URL, or service/NAMESPACE/NAME:PORT."),
+    *history_source.FLAGS,
+    *flags.output(),
+    *flags.COLLECTING,
+)
 def run(values: flags.Values) -> int:
     """Held GPUs that do no work, and what they cost. Ctrl-C reports what was gathered until then.
 
@@ -58,12 +95,12 @@ def run(values: flags.Values) -> int:
 
       # Better evidence, your own prices, and a total per team
       kubectl gpu-top waste --duration 30m --prices prices.csv --group-by label:team
+
+      # A week's evidence, from a Prometheus that scrapes dcgm-exporter
+      kubectl gpu-top waste --prometheus https://prometheus.example.com --since 7d
     """
-    table, chosen, group_by = price_table(values), sources.chosen(values), values["group_by"]
-    output.sort_column(values, waste_rows.columns(table.currency, group_by))
-    whole = cluster.Cluster(sources.acquire(values, window(values)))
-    view = join.view(whole)
-    rows = waste.find(whole, view, chosen, flags.build(waste.Rules, values), table)
-    groups = waste.grouped(whole, rows, group_by) if group_by else None
-    output.show(values, waste_rows.build(rows, groups, group_by, table.currency), whole.facts, view.nodes)
-    return output.conclude(whole.facts, view.nodes)
+    table = price_table(values)
+    output.sort_column(values, waste_rows.columns(table.currency, values["group_by"]))
+    report = _from_prometheus if values["prometheus"] else _from_snapshot
+    _rows, status = report(values, table)
+    return status

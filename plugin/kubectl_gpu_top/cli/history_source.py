@@ -1,0 +1,104 @@
+"""Prometheus as a command's source: its flags, and reading and showing a window."""
+
+import re
+import time
+import urllib.parse
+from datetime import datetime, timezone
+
+import click
+
+from kubectl_gpu_top.cli import console, flags, output, sources
+from kubectl_gpu_top.core import errors, history, snapshot
+from kubectl_gpu_top.render import history as history_rows
+from kubectl_gpu_top.render import listing
+
+_SERVICE = re.compile(r"(?:service|svc)/[a-z0-9-]+/(?:https?:)?[a-z0-9-]+:[a-z0-9-]+(?:/[\w-][\w.-]*)*/?", re.ASCII)
+_DEFAULT_SECONDS = 7 * 86400
+_TIMEOUT_SECONDS = 30.0
+
+
+def _address(value: str) -> str:
+    """The value is never quoted: it may hold a password."""
+    try:
+        parts = urllib.parse.urlsplit(value)
+        is_url = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and not parts.query
+    except ValueError:
+        is_url = False
+    if not (is_url or _SERVICE.fullmatch(value)):
+        raise ValueError("write it like https://HOST[:PORT][/PREFIX] or service/NAMESPACE/NAME:PORT")
+    return value
+
+
+def _moment(value: str) -> float:
+    try:
+        moment = datetime.fromisoformat(value.replace("Z", "+00:00"))
+    except ValueError:
+        raise ValueError(f"{value!r} is not a time; write it like 2026-03-01 or 2026-03-01T12:00:00Z") from None
+    return moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp()
+
+
+def address(description: str, env: bool = False) -> flags.Flag:
+    return flags.Flag("Prometheus", "--prometheus", description, env, type=flags.Parsed("URL", _address))
+
+
+FLAGS = [
+    flags.Flag("Prometheus", "--since", "How far to look back (default 7d).", type=flags.duration(60)),
+    flags.Flag("Prometheus", "--until", "The window's end, in UTC (default now).", type=flags.Parsed("TIME", _moment)),
+    flags.Flag(
+        "Prometheus",
+        "--prometheus-token-file",
+        "A file with a bearer token. Or put the token in GPU_TOP_PROMETHEUS_TOKEN.",
+        metavar="FILE",
+        type=click.Path(),
+    ),
+    flags.Flag("Prometheus", "--prometheus-ca", "A private CA's certificate.", metavar="FILE", type=click.Path()),
+]
+
+
+def refuse(names: list[str | None], why: str) -> None:
+    """Only what was typed: GPU_TOP_* variables are set for all commands."""
+    context = click.get_current_context()
+    for param in context.command.params:
+        typed = context.get_parameter_source(param.name or "") == click.core.ParameterSource.COMMANDLINE
+        if typed and param.name in names:
+            raise click.UsageError(f"{param.opts[-1]} {why}.")
+
+
+def read(values: flags.Values) -> history.Past:
+    from kubectl_gpu_top.flows import history as flow
+
+    where, wanted = values["prometheus"], sources.requested(values)
+    end, seconds = min(values["until"] or time.time(), time.time()), values["since"] or _DEFAULT_SECONDS
+    if seconds > end:
+        raise click.UsageError("The window that --since and --until give starts before 1970.")
+    if _SERVICE.fullmatch(where):
+        refuse(["prometheus_token_file", "prometheus_ca"], "needs a URL: a Service is reached with the kubeconfig")
+        client = flow.behind_service(sources.connect(values), where)
+    else:
+        refuse(["context", "as_user", "as_group"], "has no effect on a URL; it applies to service/NAMESPACE/NAME:PORT")
+        timeout_seconds = values["request_timeout"]
+        timeout_seconds = _TIMEOUT_SECONDS if timeout_seconds is None else timeout_seconds or 3600.0
+        client = flow.at_url(where, values["prometheus_token_file"], values["prometheus_ca"], timeout_seconds)
+    with_labels = bool(wanted.selector) or (values["group_by"] or "").startswith("label:")
+    past = flow.read(client, end, seconds, with_labels)
+    if (
+        with_labels
+        and past.holdings
+        and not any(past.owners.labels(each.namespace, each.pod) for each in past.holdings)
+    ):
+        raise click.UsageError(
+            f"{past.source} has no labels of these pods in kube_pod_labels, so pods can't be chosen or grouped by "
+            "label. kube-state-metrics exports those in its --metric-labels-allowlist."
+        )
+    if missing := sorted(set(wanted.node) - {node.name for node in past.nodes}):
+        raise errors.GpuTopError(f"no DCGM series is from a node named {missing[0]!r}", "-o json lists the nodes.")
+    past.nodes = [node for node in past.nodes if not wanted.node or node.name in wanted.node]
+    return past
+
+
+def show(values: flags.Values, result: listing.Listing, past: history.Past) -> int:
+    history_rows.describe(result, past)
+    output.show(values, result, snapshot.new(datetime.fromtimestamp(past.grid.end, timezone.utc), "api"), past.nodes)
+    for warning in past.warnings:
+        console.warn(errors.Problem(f"{past.source}: {warning}", "The result may be incomplete."))
+    return console.PARTIAL if past.warnings else console.COMPLETE

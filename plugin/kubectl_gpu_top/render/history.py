@@ -1,0 +1,94 @@
+"""The table of `history`, and what any result from Prometheus says about its window."""
+
+import functools
+import itertools
+import statistics
+from datetime import datetime, timezone
+
+from kubectl_gpu_top.core import history
+from kubectl_gpu_top.render import listing, text
+from kubectl_gpu_top.render.listing import Column
+
+_SPARKS = 28  # four a day for a week
+
+
+def columns(currency: str, group_by: str) -> tuple[Column, ...]:
+    money = functools.partial(text.money, currency=currency)
+    by_workload = group_by == "workload"
+    return (
+        Column("NAMESPACE", "namespace"),
+        *([Column("WORKLOAD", "workload")] if by_workload else []),
+        Column("PODS", "pods"),
+        Column("USE", "sparkline"),
+        Column("AVG UTIL", "mean_utilization_percent", text.percent),
+        Column("PEAK", "peak_utilization_percent", text.percent),
+        Column("HELD GPU-H", "gpu_hours_held", _hours),
+        Column("MEASURED", "gpu_hours_measured", _hours),
+        Column("USED", "gpu_hours_used", _hours),
+        Column("COST", "cost", money),
+        Column("WASTED", "wasted_cost", money),
+        Column("UNPRICED", "gpu_hours_unpriced", _hours, "wide"),
+        Column("GPU", "models", text.models, "wide"),
+        *([Column("NAMED BY", "workload_source", shown="wide")] if by_workload else []),
+    )
+
+
+def _hours(value: float) -> str:
+    return f"{value:,.1f}"
+
+
+def sparkline(percents: list[float | None]) -> str:
+    width = min(_SPARKS, len(percents))
+    edges = (place * len(percents) // width for place in range(width + 1))
+    parts = ([each for each in percents[a:b] if each is not None] for a, b in itertools.pairwise(edges))
+    return "".join(text.spark(statistics.fmean(part) if part else None) for part in parts)
+
+
+def build(
+    rows: list[history.Row], total: history.Row, group_by: str, currency: str, price_sources: list[str]
+) -> listing.Listing:
+    shown = listing.one_row_each(rows)
+    for group, row in zip(shown, rows, strict=True):
+        group.rows[0]["sparkline"] = sparkline(row.utilization_percent)
+    extra = {"total": total, "group_by": group_by, "currency": currency, "price_sources": price_sources}
+    empty = "No pod held a GPU in this window."
+    result = listing.Listing("history", "rows", columns(currency, group_by), shown, empty, extra)
+    if rows:
+        result.footer.append(_summary(total, currency))
+    if total.gpu_hours_unpriced:
+        unpriced = _hours(total.gpu_hours_unpriced)
+        result.footer.append(f"No price for {unpriced} of these GPU-hours: pass --prices FILE or --hourly-rate.")
+    if named_by := {row.workload_source for row in rows if row.workload_source}:
+        guessed = sum(row.workload_source == "pod name" for row in rows)
+        others = f", except {guessed} guessed from pod names" if guessed else ""
+        result.footer.append(
+            "Workloads are guessed from pod names, for lack of kube-state-metrics' owner series."
+            if named_by == {"pod name"}
+            else f"Workloads are from kube-state-metrics{others}."
+        )
+    if price_sources:
+        result.footer.append(f"Prices: {'; '.join(price_sources)}.")
+    return result
+
+
+def _summary(total: history.Row, currency: str) -> str:
+    parts = [f"Total: {_hours(total.gpu_hours_held)} GPU-hours held", f"{_hours(total.gpu_hours_measured)} measured"]
+    if total.gpu_hours_used is not None:
+        parts.append(f"{_hours(total.gpu_hours_used)} used")
+    if total.cost is not None:
+        parts.append(f"at {'at least ' if total.gpu_hours_unpriced else ''}{text.money(total.cost, currency)}")
+    if total.wasted_cost is not None:
+        parts.append(f"of which {text.money(total.wasted_cost, currency)} without working")
+    return ", ".join(parts) + "."
+
+
+def describe(result: listing.Listing, past: history.Past) -> None:
+    grid = past.grid
+    start, end = (datetime.fromtimestamp(each, timezone.utc) for each in (grid.start, grid.end))
+    window = {"start": start, "end": end, "step_seconds": grid.step_seconds, "resolution_seconds": grid.slot_seconds}
+    result.extra |= {"source": "prometheus", "prometheus": past.source, "window": window, "warnings": past.warnings}
+    result.footer.append(f"From {past.source}: {text.duration(grid.end - grid.start)} until {end:%Y-%m-%d %H:%M} UTC.")
+    if not past.holdings:
+        result.footer.append("No DCGM series names a pod. dcgm-exporter does so with DCGM_EXPORTER_KUBERNETES=true.")
+    if silent := [node.name for node in past.nodes if node.status != "ok"]:
+        result.footer.append(f"No readings at the end from {text.some(silent)}: removed, or the exporter is down.")
