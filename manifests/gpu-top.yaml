@@ -71,6 +71,9 @@ subjects:
 - apiGroup: rbac.authorization.k8s.io
   kind: Group
   name: gpu-top:operators
+- apiGroup: rbac.authorization.k8s.io
+  kind: Group
+  name: gpu-top:viewers
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -114,6 +117,7 @@ rules:
   - create
   - get
   - list
+  - patch
   - delete
 - apiGroups:
   - ''

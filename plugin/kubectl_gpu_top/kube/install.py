@@ -4,11 +4,12 @@ from kubectl_gpu_top.kube.probe_spec import Manifest
 
 NAMESPACE = "gpu-top"
 OPERATORS = "gpu-top:operators"
+VIEWERS = "gpu-top:viewers"
 _RBAC = "rbac.authorization.k8s.io"
 
 
 def objects(namespace: str) -> list[Manifest]:
-    """Only members of a group that nobody is in yet get any rights."""
+    """Only members of two groups that nobody is in yet get any rights."""
     pod_security = {f"pod-security.kubernetes.io/{mode}": "privileged" for mode in ("enforce", "audit", "warn")}
     reader = [
         _rule("", "nodes pods", "list"),
@@ -22,12 +23,12 @@ def objects(namespace: str) -> list[Manifest]:
         _rule("batch", "jobs", "create get list patch delete"),
         _rule("", "pods", "create get list watch delete"),
         _rule("", "pods/log", "get"),
-        _rule("", "configmaps", "create get list delete"),
+        _rule("", "configmaps", "create get list patch delete"),
         _rule("", "events", "list"),
     ]
     return [
         {"apiVersion": "v1", "kind": "Namespace", "metadata": _metadata(namespace, labels=pod_security)},
-        *_role("ClusterRole", _metadata("gpu-top-reader"), reader, [OPERATORS]),
+        *_role("ClusterRole", _metadata("gpu-top-reader"), reader, [OPERATORS, VIEWERS]),
         *_role("Role", _metadata("gpu-top-prober", namespace), prober, [OPERATORS]),
     ]
 

@@ -1,0 +1,1 @@
+"""Builds what derives from the source: generated files, release artefacts and the air-gap bundle."""
