@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint lab bench generated
+.PHONY: demo test lint lab bench generated dist bundle
 
 demo: $(VENV)/.runtime
 	@$(BIN)/kubectl-gpu_top --demo
@@ -26,8 +26,13 @@ bench: $(VENV)/.dev
 generated: $(VENV)/.dev
 	$(BIN)/python -m grpc_tools.protoc --proto_path=gpu_probe/kubelet \
 		--descriptor_set_out=gpu_probe/kubelet/podresources.binpb podresources.proto
-	env -u GPU_TOP_PROBE_NAMESPACE $(BIN)/kubectl-gpu_top manifests > $(VENV)/gpu-top.yaml
-	mv $(VENV)/gpu-top.yaml manifests/gpu-top.yaml
+	$(BIN)/python -m scripts.generate
+
+dist: $(VENV)/.dev
+	$(BIN)/python -m scripts.dist $(DIST_ARGS)
+
+bundle: $(VENV)/.dev
+	$(BIN)/python -m scripts.bundle $(BUNDLE_ARGS)
 
 # pip, not python, marks a usable environment: without Debian's python3-venv, only python gets there.
 $(BIN)/pip:
