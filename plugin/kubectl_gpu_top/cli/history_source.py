@@ -96,9 +96,16 @@ def read(values: flags.Values) -> history.Past:
     return past
 
 
+def envelope(past: history.Past) -> snapshot.Snapshot:
+    """An empty snapshot that says when and where a result is from."""
+    facts = snapshot.new(datetime.fromtimestamp(past.grid.end, timezone.utc), "api")
+    facts.context = past.source
+    return facts
+
+
 def show(values: flags.Values, result: listing.Listing, past: history.Past) -> int:
     history_rows.describe(result, past)
-    output.show(values, result, snapshot.new(datetime.fromtimestamp(past.grid.end, timezone.utc), "api"), past.nodes)
+    output.show(values, result, envelope(past), past.nodes)
     for warning in past.warnings:
         console.warn(errors.Problem(f"{past.source}: {warning}", "The result may be incomplete."))
     return console.PARTIAL if past.warnings else console.COMPLETE

@@ -11,11 +11,13 @@ from types import FrameType
 from typing import NoReturn
 
 import click
+from click import shell_completion
 
 import gpu_probe
 from kubectl_gpu_top.cli import (
     audit,
     capacity,
+    completion,
     console,
     diff,
     history,
@@ -45,6 +47,7 @@ _COMMANDS = (
     maintenance.doctor,
     maintenance.cleanup,
     manifests.manifests,
+    completion.run,
 )
 
 
@@ -93,7 +96,8 @@ def group() -> None:
       kubectl gpu-top --ephemeral   # a short-lived probe on each GPU node
       kubectl gpu-top pods -n ml    # one team's pods
 
-    Exit status: 0 complete, 1 no result, 2 usage, 3 partial result, 4 findings that --fail-on names.
+    Exit status: 0 complete, 1 no result, 2 usage, 3 partial result, 4 findings that --fail-on names,
+    5 alert not delivered.
     """
 
 
@@ -107,6 +111,11 @@ def _terminate(number: int, frame: FrameType | None) -> NoReturn:
 
 
 def run(arguments: Sequence[str]) -> int:
+    if instruction := os.environ.get(completion.VARIABLE):
+        return shell_completion.shell_complete(group, {}, completion.EXECUTABLE, completion.VARIABLE, instruction)
+    if arguments and arguments[0] == completion.FOR_KUBECTL:
+        console.data(completion.for_kubectl(group, arguments[1:]))
+        return console.COMPLETE
     try:
         with group.make_context(PROGRAM, list(arguments)) as context:
             return int(group.invoke(context))
@@ -124,6 +133,11 @@ def run(arguments: Sequence[str]) -> int:
         return 128 + int(interruption.args[0] if isinstance(interruption, _Terminated) else signal.SIGINT)
     except BrokenPipeError:
         return console.COMPLETE
+
+
+def complete_for_kubectl() -> int:
+    """The executable kubectl_complete-gpu_top."""
+    return run([completion.FOR_KUBECTL, *sys.argv[1:]])
 
 
 def main() -> NoReturn:

@@ -2,7 +2,7 @@
 
 import click
 
-from kubectl_gpu_top.cli import command, flags, history_source, output, sources
+from kubectl_gpu_top.cli import alerts, command, flags, history_source, output, sources
 from kubectl_gpu_top.core import cluster, errors, history_waste, join, prices, probing, waste
 from kubectl_gpu_top.outside import price_files
 from kubectl_gpu_top.render import waste as waste_rows
@@ -52,7 +52,7 @@ def window(values: flags.Values) -> probing.Window:
     return probing.Window(values["duration"], values["interval"])
 
 
-def _from_snapshot(values: flags.Values, table: prices.Table) -> tuple[list[waste.Row], int]:
+def _from_snapshot(values: flags.Values, table: prices.Table, alerter: alerts.Alerter) -> int:
     history_source.refuse([flag.name for flag in history_source.FLAGS], "needs --prometheus")
     chosen, group_by = sources.chosen(values), values["group_by"]
     whole = cluster.Cluster(sources.acquire(values, window(values)))
@@ -60,10 +60,11 @@ def _from_snapshot(values: flags.Values, table: prices.Table) -> tuple[list[wast
     rows = waste.find(whole, view, chosen, flags.build(waste.Rules, values), table)
     groups = waste.grouped(whole, rows, group_by) if group_by else None
     output.show(values, waste_rows.build(rows, groups, group_by, table.currency), whole.facts, view.nodes)
-    return rows, output.conclude(whole.facts, view.nodes)
+    status = output.conclude(whole.facts, view.nodes)
+    return alerter.waste(rows, table.currency, whole.facts, view.nodes) or status
 
 
-def _from_prometheus(values: flags.Values, table: prices.Table) -> tuple[list[waste.Row], int]:
+def _from_prometheus(values: flags.Values, table: prices.Table, alerter: alerts.Alerter) -> int:
     others = [flag.name for flag in (*flags.SOURCE, *flags.PROBE, flags.DRY_RUN)]
     history_source.refuse([*others, "node_selector"], "can't go with --prometheus, which reads no nodes or snapshots")
     history_source.refuse(["duration", "interval"], "can't go with --prometheus, whose window is set by --since")
@@ -75,7 +76,8 @@ def _from_prometheus(values: flags.Values, table: prices.Table) -> tuple[list[wa
         )
     rows = history_waste.find(past, past.chosen(sources.requested(values)), flags.build(waste.Rules, values), table)
     groups = history_waste.grouped(past, rows, group_by) if group_by else None
-    return rows, history_source.show(values, waste_rows.build(rows, groups, group_by, table.currency), past)
+    status = history_source.show(values, waste_rows.build(rows, groups, group_by, table.currency), past)
+    return alerter.waste(rows, table.currency, history_source.envelope(past), past.nodes) or status
 
 
 @command.define(
@@ -83,6 +85,7 @@ def _from_prometheus(values: flags.Values, table: prices.Table) -> tuple[list[wa
     *waste_flags("60s", "Show totals by"),
     history_source.address("Judge the past instead of probing: a URL, or service/NAMESPACE/NAME:PORT."),
     *history_source.FLAGS,
+    *alerts.FLAGS,
     *flags.output(),
     *flags.COLLECTING,
 )
@@ -102,5 +105,4 @@ def run(values: flags.Values) -> int:
     table = price_table(values)
     output.sort_column(values, waste_rows.columns(table.currency, values["group_by"]))
     report = _from_prometheus if values["prometheus"] else _from_snapshot
-    _rows, status = report(values, table)
-    return status
+    return report(values, table, alerts.Alerter(values))

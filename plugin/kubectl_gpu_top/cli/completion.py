@@ -1,0 +1,53 @@
+"""Shell completion, for the executable itself and through kubectl."""
+
+from collections.abc import Sequence
+
+import click
+from click import shell_completion
+
+from kubectl_gpu_top.cli import command, console, flags
+
+VARIABLE = "_GPU_TOP_COMPLETE"
+EXECUTABLE = "kubectl-gpu_top"
+FOR_KUBECTL = "__complete"
+_SHIM = f'#!/bin/sh\nexec {EXECUTABLE} {FOR_KUBECTL} "$@"\n'
+# kubectl's directives: what the shell offers besides the candidates.
+_FILES, _NOTHING = ":0", ":4"
+
+
+@command.define("completion", click.Argument(["shell"], type=click.Choice(["bash", "zsh", "fish", "kubectl"])))
+def run(values: flags.Values) -> int:
+    """Prints a completion script.
+
+    kubectl's own completion covers this plugin through kubectl_complete-gpu_top, which pip and pipx install.
+
+    Examples:
+      # For the executable's own name
+      source <(kubectl gpu-top completion bash)
+
+      # For kubectl gpu-top, if you have the single-file executable
+      kubectl gpu-top completion kubectl > ~/.local/bin/kubectl_complete-gpu_top
+      chmod +x ~/.local/bin/kubectl_complete-gpu_top
+    """
+    shell = shell_completion.get_completion_class(values["shell"])
+    console.data(
+        shell(click.get_current_context().find_root().command, {}, EXECUTABLE, VARIABLE).source() + "\n"
+        if shell
+        else _SHIM
+    )
+    return console.COMPLETE
+
+
+def for_kubectl(group: click.Group, words: Sequence[str]) -> str:
+    """The last word is the one being typed, and may be empty."""
+    *before, incomplete = words or [""]
+    completer = shell_completion.ShellComplete(group, {}, EXECUTABLE, VARIABLE)
+    if incomplete.startswith("-") and not before:
+        before = ["top"]
+    items = completer.get_completions(before, incomplete)
+    if not items and not set(before) & group.commands.keys() and not (before and before[-1].startswith("-")):
+        items = completer.get_completions([], incomplete)  # flags may stand before the command
+    if any(item.type == "file" for item in items):
+        return _FILES + "\n"
+    lines = [item.value + (f"\t{item.help}" if item.help else "") for item in items]
+    return "\n".join([*lines, _NOTHING]) + "\n"
