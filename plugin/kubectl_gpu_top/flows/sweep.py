@@ -174,10 +174,13 @@ class Sweep:
     def _read_if_due(self, node: _Node, now: float, follow: bool = True) -> None:
         if node.pod and not node.reading and node.read_at is not None and node.read_at <= now:
             node.reading = True
-            self._readers.submit(self._read, node.name, node.pod, follow)
+            self._readers.submit(self._read, node, follow)
 
-    def _read(self, name: str, pod: objects.Pod, follow: bool) -> None:
-        """On a reader's thread. `pod` is as it was before the read, so if it had ended, the log was whole."""
+    def _read(self, node: _Node, follow: bool) -> None:
+        """On a reader's thread. `pod` is as it was just before the read, so if it had ended, the log was whole."""
+        name, pod = node.name, node.pod
+        assert pod
+        follow = follow and not diagnosis.state(pod).terminated
         reader, failure = probing.Reader(), None
         try:
             if not self._stop.is_set():

@@ -17,7 +17,8 @@ class Launcher:
         self._client = client
         self._run = run
         self._failed = failed
-        self._pool = workers.Pool(_PARALLEL_WRITES)
+        self._creators = workers.Pool(_PARALLEL_WRITES)
+        self._deleters = workers.Pool(_PARALLEL_WRITES)  # in one queue, deletions would wait for the last creation
         self._lock = threading.Lock()
         self._closed = threading.Event()
         self._creations: dict[int, futures.Future[None]] = {}
@@ -30,7 +31,7 @@ class Launcher:
     def start(self) -> None:
         """Returns at once. Requests are never made on the main thread, where a signal could leave one half done."""
         with self._lock:
-            self._creations[0] = self._pool.submit(self._create_anchor)
+            self._creations[0] = self._creators.submit(self._create_anchor)
 
     def _create_anchor(self) -> None:
         try:
@@ -43,7 +44,7 @@ class Launcher:
             return
         with self._lock:
             for number in range(1, 0 if self._closed.is_set() else len(self._run.nodes)):
-                self._creations[number] = self._pool.submit(self._create_probe, number)
+                self._creations[number] = self._creators.submit(self._create_probe, number)
         if self._run.window.duration_seconds:
             threading.Thread(target=self._beat, daemon=True).start()
 
@@ -90,7 +91,7 @@ class Launcher:
         """Deletes one node's probe. The anchor stays until the end, since it may own the others."""
         with self._lock:
             if number and number not in self._deletions and number in self._creations:
-                self._deletions[number] = self._pool.submit(self._delete, number)
+                self._deletions[number] = self._deleters.submit(self._delete, number)
 
     def _delete(self, number: int) -> None:
         if self._creations[number].cancel():
@@ -121,7 +122,8 @@ class Launcher:
         self._giving_up.clear()  # the server may be back
         done = {number for number, deletion in self._deletions.items() if deletion.exception() is None}
         last = [
-            self._pool.submit(self._delete, number) for number in sorted(self._creations.keys() - done, reverse=True)
+            self._deleters.submit(self._delete, number)
+            for number in sorted(self._creations.keys() - done, reverse=True)
         ]
         if not [deletion for deletion in last if deletion.exception()]:
             return None

@@ -11,11 +11,14 @@ _SILENCE_SECONDS = 60
 
 
 def reports(client: api.Api, namespace: str, pod: str, reader: probing.Reader, follow: bool) -> Iterator[wire.Report]:
-    """Stops at the final report: the pod is marked as finished more than a second later."""
+    """Following stops at the final report: the pod is marked as finished more than a second later.
+
+    That costs the connection. Any other read goes on to the log's end, which spares the next one a TLS handshake.
+    """
     query = {"container": probe_spec.CONTAINER, "follow": "true" if follow else None}
     silence = _SILENCE_SECONDS if follow else client.timeout_seconds
     for piece in client.stream(f"/api/v1/namespaces/{namespace}/pods/{pod}/log", query, silence):
         for report in reader.feed(piece):
             yield report
-            if report.final:
+            if report.final and follow:
                 return
