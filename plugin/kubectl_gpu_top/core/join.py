@@ -199,6 +199,7 @@ def _stand_in(node: scene.Scene, placement: base.Placement) -> model.Gpu:
         vendor=vendor,
         model=cards[0].model if alike else None,
         kind="unresolved",
+        unresolved_id=None if placement.reference == placements.NOT_LISTED else placement.reference,
         grants=[grant],
         sole_user=True,
         notes=[note],

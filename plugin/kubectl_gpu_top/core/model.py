@@ -77,6 +77,7 @@ class Gpu(msgspec.Struct, kw_only=True, gc=False):
     id: str | None = None  # unique on the node; None on an entry that was not probed
     parent_id: str | None = None
     device: str | None = None  # the short name in tables: 0, or 0/gi5 for a slice
+    unresolved_id: str | None = None  # what the allocator calls a device that could not be found
     profile: str | None = None
     shared: bool = False
     sole_user: bool = False  # the device's figures are those of its one holder

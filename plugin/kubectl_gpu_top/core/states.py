@@ -1,7 +1,7 @@
 """Gives a device its state, and the notes that explain it. `free` has to be earned: any doubt makes it `unknown`."""
 
 from gpu_probe import wire
-from kubectl_gpu_top.core import model, nodes, placements, resources, scene
+from kubectl_gpu_top.core import allocators, model, nodes, placements, resources, scene
 from kubectl_gpu_top.core.allocators import base, dra
 
 _FOREIGN_NOTES = {
@@ -9,6 +9,8 @@ _FOREIGN_NOTES = {
     "host": "used by host process {}",
     "leftover": "used by a process left over from {}",
 }
+# These give out parts of a card of any size, so a count of the plugin's IDs would mislead.
+_SCHEDULERS = {each.name for each in allocators.ALL if each.place}
 _MAX_NAMED = 2
 FAULTY = "faulty: see audit"
 
@@ -36,7 +38,7 @@ def judge(
             gpu.notes.append(template.format(", ".join(owners[:_MAX_NAMED]) + more))
     if gpu.shared:
         taken, offered = sum(grant.count for grant in gpu.grants), offers.replicas[device.id]
-        counted = offered > 1 and all(grant.allocator not in ("hami", "volcano", "kai") for grant in gpu.grants)
+        counted = offered > 1 and all(grant.allocator not in _SCHEDULERS for grant in gpu.grants)
         gpu.notes.append(f"shared, {taken} of {offered} granted" if counted else "shared")
     if (device.driver or "").startswith("vfio"):
         gpu.notes.append("vGPU" if device.parent_id else "passthrough")

@@ -65,7 +65,7 @@ def _rows(gpu: model.Gpu, status: model.NodeStatus) -> Iterator[listing.Row]:
     intruded = any(each.relation in model.FOREIGN for each in gpu.processes)
     if intruded and gpu.state == "free":  # the rows below say by whom
         row["notes"] = [note.partition(" by ")[0] if "without a grant" in note else note for note in gpu.notes]
-    elif gpu.state == "free" and not any(" granted" in note for note in gpu.notes):
+    elif gpu.state == "free":
         row["notes"].insert(0, "free")
     if gpu.id is None and gpu.kind != "unresolved" and not coverage.is_complete(status):
         row["notes"] = [_trouble(status)]

@@ -40,7 +40,7 @@ def probed(node: scene.Scene, gpus: list[model.Gpu]) -> Iterator[findings.Findin
         vanished = [
             gpu
             for gpu in gpus
-            if gpu.vendor == vendor and gpu.kind == "unresolved" and was_read and any(map(_names_a_uuid, gpu.notes))
+            if gpu.vendor == vendor and was_read and placements.names_one_device(gpu.unresolved_id or "")
         ]
         if vanished:
             differences.append(f"{vanished[0].grants[0].holder} holds a device that the driver does not have")
@@ -56,10 +56,6 @@ def probed(node: scene.Scene, gpus: list[model.Gpu]) -> Iterator[findings.Findin
             yield findings.new(
                 "count-mismatch", severity, node.node.metadata.name, "; ".join(differences), evidence, at_risk, vendor
             )
-
-
-def _names_a_uuid(note: str) -> bool:
-    return placements.names_one_device(note.rpartition(" ")[2])
 
 
 def _of_kubelet_and_labels(node: scene.Scene, vendor: str, gpus: list[model.Gpu], cards: int | None) -> Iterator[str]:
