@@ -1,0 +1,116 @@
+{{- /* The reader role's name is cluster-wide, so a cluster has one release, and no name needs the release's. */}}
+
+{{- /* Not empty if the policy is to be installed. */}}
+{{- define "gpu-top.policy" }}
+{{- if and .Values.probe.image (ne (toString .Values.policy) "false") }}true{{ end }}
+{{- end }}
+
+{{- /* Takes a list of subjects. */}}
+{{- define "gpu-top.subjects" }}
+{{- $all := list }}
+{{- range . }}
+{{- $group := eq .kind "ServiceAccount" | ternary dict (dict "apiGroup" "rbac.authorization.k8s.io") }}
+{{- $all = merge dict . $group | append $all }}
+{{- end }}
+{{- toJson $all }}
+{{- end }}
+
+{{- /* The rest take a dict of `root` and `command`: audit, waste or serve. */}}
+
+{{- define "gpu-top.labels" -}}
+app.kubernetes.io/name: gpu-top
+app.kubernetes.io/component: {{ .command }}
+{{- end }}
+
+{{- define "gpu-top.metadata" -}}
+name: gpu-top-{{ .command }}
+namespace: {{ .root.Release.Namespace | quote }}
+labels:
+  {{- include "gpu-top.labels" . | nindent 2 }}
+{{- end }}
+
+{{- /* Binds the command's account to the `role` of that `kind`; a Role also needs its `namespace`. */}}
+{{- define "gpu-top.binding" -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ .kind }}Binding
+metadata:
+  name: gpu-top-{{ .command }}
+  {{- with .namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels:
+    {{- include "gpu-top.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ .kind }}
+  name: {{ .role }}
+subjects:
+  - kind: ServiceAccount
+    name: gpu-top-{{ .command }}
+    namespace: {{ .root.Release.Namespace | quote }}
+{{- end }}
+
+{{- define "gpu-top.reader" -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "gpu-top.metadata" . | nindent 2 }}
+---
+{{ include "gpu-top.binding" (merge (dict "kind" "ClusterRole" "role" "gpu-top-reader") .) }}
+{{- end }}
+
+{{- /* A pod's spec, up to its containers. The image sets the user, so that OpenShift can choose another. */}}
+{{- define "gpu-top.pod" }}
+{{- $client := .root.Values.client -}}
+serviceAccountName: gpu-top-{{ .command }}
+{{- /* A Service named gpu-top would set variables that look like the client's own. */}}
+enableServiceLinks: false
+securityContext:
+  runAsNonRoot: true
+  seccompProfile:
+    type: RuntimeDefault
+{{- with $client.imagePullSecrets }}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ quote . }}
+  {{- end }}
+{{- end }}
+{{- with $client.nodeSelector }}
+nodeSelector: {{ toJson . }}
+{{- end }}
+{{- with $client.tolerations }}
+tolerations: {{ toJson . }}
+{{- end }}
+volumes:
+  - name: tmp
+    emptyDir:
+      sizeLimit: 64Mi
+  {{- range $client.volumes }}
+  - {{ toJson . }}
+  {{- end }}
+{{- end }}
+
+{{- /* A container, up to its arguments and variables. */}}
+{{- define "gpu-top.container" }}
+{{- $client := .root.Values.client -}}
+name: {{ .command }}
+image: {{ quote $client.image }}
+{{- with $client.imagePullPolicy }}
+imagePullPolicy: {{ . }}
+{{- end }}
+{{- with $client.resources }}
+resources: {{ toJson . }}
+{{- end }}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+terminationMessagePolicy: FallbackToLogsOnError
+volumeMounts:
+  - name: tmp
+    mountPath: /tmp
+  {{- range $client.volumeMounts }}
+  - {{ toJson . }}
+  {{- end }}
+{{- end }}

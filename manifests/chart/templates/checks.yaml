@@ -1,0 +1,37 @@
+{{- /* Refuses values that are well formed but can't work. It renders nothing. */}}
+{{- if eq .Release.Namespace .Values.probe.namespace }}
+{{- fail (printf "the release can't be in %s: the chart creates that namespace, and it is for probes only. Pass another --namespace, such as gpu-top-system." .Release.Namespace) }}
+{{- end }}
+
+{{- if and (eq (toString .Values.policy) "true") (not .Values.probe.image) }}
+{{- fail "policy=true needs probe.image: the stock image runs whatever code it is handed." }}
+{{- end }}
+
+{{- if and (include "gpu-top.policy" .) (semverCompare "<1.30.0-0" .Capabilities.KubeVersion.Version) }}
+{{- fail (printf "the admission policy needs Kubernetes 1.30, and this is %s. With helm template, pass --kube-version. To go without it, which makes operators root on every node, set policy=false." .Capabilities.KubeVersion.Version) }}
+{{- end }}
+
+{{- range list "audit" "waste" "serve" }}
+{{- if and (get $.Values .).enabled (not $.Values.client.image) }}
+{{- fail (printf "%s.enabled needs client.image. Build it with: docker build --target cli" .) }}
+{{- end }}
+{{- end }}
+
+{{- range $command := list "audit" "waste" }}
+{{- $alerts := get $.Values $command }}
+{{- if and $alerts.enabled (not $alerts.webhookSecret.name) }}
+{{- fail (printf "%s.enabled needs %s.webhookSecret.name: a Secret in %s that holds the webhook's URL." $command $command $.Release.Namespace) }}
+{{- end }}
+{{- range $alerts.args }}
+{{- if regexMatch "^--duration(=|$)" . }}
+{{- fail (printf "set %s.durationSeconds instead of passing --duration, so that the Job's deadline allows for it." $command) }}
+{{- end }}
+{{- if regexMatch "^--webhook(=|$)" . }}
+{{- fail (printf "set %s.webhookSecret instead of passing --webhook, which everyone who may list pods could read." $command) }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- if and .Values.serve.serviceMonitor.enabled (not .Values.serve.enabled) }}
+{{- fail "serve.serviceMonitor.enabled needs serve.enabled." }}
+{{- end }}

@@ -1,0 +1,92 @@
+# No image is published, so none has a default. The project's Dockerfile builds both.
+
+# Probes run on GPU nodes. They tolerate every taint and request nothing.
+probe:
+  # The chart creates it, and allows privileged pods there. It can't be the release's namespace.
+  namespace: gpu-top
+  # The policy admits only this image, driver root and runtime class. Scheduled runs use them too.
+  image: ""
+  driverRoot: ""
+  runtimeClass: ""
+  # The rest is for scheduled runs; people pass the flags of the same names.
+  imagePullPolicy: ""
+  # Names of Secrets in the probe namespace.
+  imagePullSecrets: []
+  kubeletRoot: ""
+  serviceAccount: ""
+
+# The admission policy (Kubernetes 1.30+): true, false, or auto for whenever probe.image is set.
+policy: auto
+
+# Who may launch probes, and who may only read the API. A kind is User, Group, or ServiceAccount with a namespace.
+operators:
+  - kind: Group
+    name: gpu-top:operators
+viewers:
+  - kind: Group
+    name: gpu-top:viewers
+
+# The pods of audit, waste and serve, in the release's namespace.
+client:
+  # Built with --target cli.
+  image: ""
+  imagePullPolicy: ""
+  # Names of Secrets in the release's namespace.
+  imagePullSecrets: []
+  resources:
+    requests:
+      cpu: 100m
+      memory: 128Mi
+    limits:
+      memory: 1Gi
+  tolerations: []
+  nodeSelector: {}
+  # As in a pod: for a proxy, a private CA or a price list.
+  env: []
+  volumes: []
+  volumeMounts: []
+
+audit:
+  enabled: false
+  schedule: "7 * * * *"
+  # Empty is the controller manager's zone.
+  timeZone: ""
+  suspend: false
+  # A Secret in the release's namespace, which holds the URL.
+  webhookSecret:
+    name: ""
+    key: url
+  # How long to sample. 0 leaves --duration out.
+  durationSeconds: 0
+  # How much longer than that a run may take.
+  timeoutSeconds: 900
+  # Whether the Job fails when some nodes or lists could not be read (exit status 3).
+  failOnPartial: false
+  # More flags, such as --alert-on=critical.
+  args: []
+
+# The same keys as audit.
+waste:
+  enabled: false
+  schedule: "37 */6 * * *"
+  timeZone: ""
+  suspend: false
+  webhookSecret:
+    name: ""
+    key: url
+  durationSeconds: 600
+  timeoutSeconds: 900
+  failOnPartial: false
+  args: []
+
+serve:
+  enabled: false
+  port: 9100
+  # More flags, such as --interval=1m, or --address=:: where pods have only IPv6.
+  args: []
+  # Needs the Prometheus Operator.
+  serviceMonitor:
+    enabled: false
+    interval: 30s
+    # What your Prometheus selects ServiceMonitors by.
+    labels: {}

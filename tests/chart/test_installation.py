@@ -1,0 +1,86 @@
+"""The namespace, the roles and the policy, and what the chart refuses."""
+
+import pytest
+import yaml
+
+import gpu_probe
+from tests.lab import helm as lab_helm
+
+IMAGE = "example.com:5000/gpu-probe@sha256:" + "0" * 64
+HOOK = {"enabled": True, "webhookSecret": {"name": "hook"}}
+CLIENT = {"client": {"image": "example.com/gpu-top:1"}}
+AWKWARD_ROOT = """/opt/a&b/"it's" <here>: #\\1"""
+
+
+def by_kind(objects):
+    return sorted(objects, key=lambda each: (each["kind"], each["metadata"]["name"]))
+
+
+@pytest.mark.parametrize(
+    ("values", "flags"),
+    [
+        ({}, []),
+        ({"probe": {"namespace": "123"}}, ["--probe-namespace=123"]),
+        ({"probe": {"image": IMAGE}, "policy": False}, []),
+        ({"probe": {"image": IMAGE}}, ["--policy", f"--image={IMAGE}"]),
+        (
+            {"probe": {"namespace": "no", "image": "a", "driverRoot": AWKWARD_ROOT, "runtimeClass": "1e3"}},
+            ["--policy", "--probe-namespace=no", "--image=a", f"--driver-root={AWKWARD_ROOT}", "--runtime-class=1e3"],
+        ),
+    ],
+)
+def test_helm_renders_what_the_manifests_command_prints(render, gpu_top, values, flags):
+    assert by_kind(render(values)) == by_kind(yaml.safe_load_all(gpu_top("manifests", *flags).stdout))
+
+
+def test_operators_get_both_roles_and_viewers_only_read(render):
+    robot, rbac = {"kind": "ServiceAccount", "name": "ci", "namespace": "dev"}, "rbac.authorization.k8s.io"
+    objects = render({"operators": [robot], "viewers": [{"kind": "User", "name": "vic"}]})
+    assert {each["metadata"]["name"]: each["subjects"] for each in objects if "subjects" in each} == {
+        "gpu-top-reader": [robot, {"apiGroup": rbac, "kind": "User", "name": "vic"}],
+        "gpu-top-prober": [robot],
+    }
+
+
+def test_the_roles_can_be_bound_to_nobody(render):
+    assert [each["subjects"] for each in render({"operators": [], "viewers": []}) if "subjects" in each] == [[], []]
+
+
+def test_the_chart_has_the_version_of_the_code():
+    chart = yaml.safe_load((lab_helm.CHART / "Chart.yaml").read_text())
+    assert chart["version"] == chart["appVersion"] == gpu_probe.__version__
+
+
+def test_helm_lint_passes_with_nothing_and_everything_turned_on(helm, everything):
+    for values in ({}, everything):
+        result = helm("lint", "--strict", values=values)
+        assert result.returncode == 0, result.stdout
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"policy": True}, "policy=true needs probe.image"),
+        ({"probe": {"namespace": "tools"}}, "Pass another --namespace"),
+        ({"audit": HOOK}, "audit.enabled needs client.image"),
+        ({"serve": {"enabled": True}}, "serve.enabled needs client.image"),
+        ({"waste": {"enabled": True}} | CLIENT, "waste.enabled needs waste.webhookSecret.name"),
+        ({"waste": HOOK | {"args": ["--duration", "1h"]}} | CLIENT, "set waste.durationSeconds"),
+        ({"audit": HOOK | {"args": ["--webhook=https://example.com"]}} | CLIENT, "set audit.webhookSecret"),
+        ({"serve": {"serviceMonitor": {"enabled": True}}}, "needs serve.enabled"),
+        ({"probe": {"imgae": IMAGE}}, "imgae"),
+        ({"probe": {"driverRoot": "relative"}}, "driverRoot"),
+        ({"policy": "no"}, "policy"),
+        ({"operators": [{"kind": "ServiceAccount", "name": "ci"}]}, "namespace"),
+    ],
+)
+def test_values_that_cannot_work_are_refused_by_name(helm, values, message):
+    result = helm("template", values=values)
+    assert result.returncode == 1
+    assert message in result.stderr
+
+
+def test_a_cluster_too_old_for_the_policy_goes_without_it_only_when_told_to(helm, render):
+    values = {"probe": {"image": IMAGE}}
+    assert "set policy=false" in helm("template", values=values, kubernetes="1.29.9").stderr
+    assert render(values | {"policy": False}, kubernetes="1.29.9") == render({})
