@@ -147,14 +147,28 @@ def _probe(names: str, description: str, **settings: Any) -> Flag:
     return Flag("Probe", names, description, env=True, **settings)
 
 
+def _image(ctx: click.Context, param: click.Parameter, given: str | None) -> str | None:
+    """The stock image's flags set a default image aside. They are eager, and so have been read."""
+    wants_stock = any(isinstance(ctx.params.get(name), str) for name in ("stock_image", "pip_index_url"))
+    return given or (None if wants_stock else probing.DEFAULT_IMAGE)
+
+
 PROBE_NAMESPACE = _probe("--probe-namespace", "Where probes run: gpu-top if it exists, else the context's.", type=NAME)
 PROBE = [
-    _probe("--image", "The probe image. Without one, the probe is put into a stock Python image.", metavar="IMAGE"),
-    _probe("--stock-image", f"That stock image (default {probing.STOCK_IMAGE}).", metavar="IMAGE"),
+    _probe(
+        "--image",
+        f"The probe image (default {probing.DEFAULT_IMAGE}). The next two flags choose a stock Python image instead."
+        if probing.DEFAULT_IMAGE
+        else "The probe image. Without one, the probe is put into a stock Python image.",
+        metavar="IMAGE",
+        callback=_image,
+    ),
+    _probe("--stock-image", f"That stock image (default {probing.STOCK_IMAGE}).", metavar="IMAGE", is_eager=True),
     _probe(
         "--pip-index-url",
         "Where the stock image gets the probe's libraries.",
         type=_matching("URL", r"https?://\S+", "an http(s) URL"),
+        is_eager=True,
     ),
     _probe("--image-pull-secret", "A pull secret in the probe's namespace. Can be repeated.", multiple=True, type=NAME),
     _probe(

@@ -9,6 +9,7 @@ from gpu_probe import framing, wire
 from kubectl_gpu_top.core import errors
 
 STOCK_IMAGE = "python:3.12-slim"
+DEFAULT_IMAGE: str | None = None  # an executable that was built with one sets it at its start
 CUT_OFF = "its report was cut off"
 _BASE_TIMEOUT_SECONDS = 90
 # The Job controller makes 20 requests a second, and needs several per Job.

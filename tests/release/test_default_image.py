@@ -1,0 +1,28 @@
+import os
+
+import click
+import pytest
+
+from kubectl_gpu_top.cli import flags
+from kubectl_gpu_top.core import probing
+
+
+@pytest.mark.parametrize(
+    ("default", "arguments", "variables", "image"),
+    [
+        (None, "", {}, None),
+        ("baked:1", "", {}, "baked:1"),
+        ("baked:1", "--image mine:1", {}, "mine:1"),
+        ("baked:1", "", {"GPU_TOP_IMAGE": "mine:1"}, "mine:1"),
+        ("baked:1", "--image mine:1 --stock-image python:3", {}, "mine:1"),
+        ("baked:1", "--stock-image python:3", {}, None),
+        ("baked:1", "--pip-index-url https://example.com/simple", {}, None),
+        ("baked:1", "", {"GPU_TOP_STOCK_IMAGE": "python:3"}, None),
+        ("baked:1", "", {"GPU_TOP_PIP_INDEX_URL": "https://example.com/simple"}, None),
+    ],
+)
+def test_a_default_image_yields_to_whatever_the_user_chose(monkeypatch, default, arguments, variables, image):
+    monkeypatch.setattr(probing, "DEFAULT_IMAGE", default)
+    monkeypatch.setattr(os, "environ", variables)
+    values = click.Command("top", params=list(flags.PROBE)).make_context("top", arguments.split()).params
+    assert flags.build(probing.Options, values).image == image
