@@ -257,11 +257,10 @@ class Sweep:
 
     def _salvage(self) -> None:
         """After an interruption, fetches what the probes whose logs were not being followed have so far."""
-        deadline = time.monotonic() + _SALVAGE_SECONDS
-        unread = [node for node in self._open.values() if node.read_at is not None and not node.reading]
-        for node in unread:
+        self._open = {name: node for name, node in self._open.items() if node.read_at is not None}
+        deadline = time.monotonic() + _SALVAGE_SECONDS + len(self._open) / 20
+        for node in self._open.values():  # one that is being read already has reached the end of its window
             self._read_if_due(node, float("inf"), follow=False)
-        self._open = {node.name: node for node in unread}
         while any(node.reading for node in self._open.values()) and time.monotonic() < deadline:
             try:
                 self._inbox.get(timeout=_TICK_SECONDS)()
