@@ -171,7 +171,10 @@ def test_amd_nvidia_and_passed_through_cards_are_shown_in_one_cluster(lab, tmp_p
         "0/p0": free,
         "0/p1": ("allocated", {"half": (20000, None)}),
     }
-    assert picture(top, "gpu-3") == {sysfs.address(0): free, sysfs.address(1): ("allocated", {launcher: (None, None)})}
+    assert picture(top, "gpu-3") == {
+        sysfs.address(0)[5:]: free,
+        sysfs.address(1)[5:]: ("allocated", {launcher: (None, None)}),
+    }
     pod = steps.document(lab, "pods", "--from", saved)["pods"][-1]
     assert (pod["pod"], pod["vm"], pod["workload"], pod["gpus"]) == (launcher, "vm1", "VirtualMachineInstance/vm1", 1)
     processes = steps.document(lab, "procs", "--from", saved)["processes"]

@@ -1,4 +1,4 @@
-"""A real Prometheus on a free loopback port."""
+"""A real Prometheus on a free port."""
 
 import contextlib
 import json
@@ -27,10 +27,10 @@ def running(
     directory: Path,
     backfill: str | None = None,
     scrape_configs: Sequence[Mapping[str, Any]] = (),
-    prefix: Sequence[str] = (),
+    address: str = "127.0.0.1",
     flags: Sequence[str] = (),
 ) -> Iterator[str]:
-    """Gives the server's URL. `backfill` is OpenMetrics text; `prefix` is a command that execs it, such as nsenter."""
+    """Gives the server's URL. `backfill` is OpenMetrics text."""
     require()
     data, config, log = directory / "data", directory / "prometheus.yml", directory / "prometheus.log"
     data.mkdir(parents=True, exist_ok=True)
@@ -41,12 +41,11 @@ def running(
         create = ["promtool", "tsdb", "create-blocks-from", "openmetrics", "--max-block-duration=2000h"]
         subprocess.run([*create, samples, data], check=True, stdout=subprocess.DEVNULL, timeout=120)
     command = [
-        *prefix,
         shutil.which("prometheus"),
         f"--config.file={config}",
         f"--storage.tsdb.path={data}",
         "--storage.tsdb.retention.time=10y",
-        "--web.listen-address=127.0.0.1:0",
+        f"--web.listen-address={address}:0",
         *flags,
     ]
     with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output) as server:
@@ -61,7 +60,7 @@ def _address(server: subprocess.Popen[bytes], log: Path) -> str:
     deadline = time.monotonic() + _START_SECONDS
     while server.poll() is None and time.monotonic() < deadline:
         said = log.read_text()
-        if "Server is ready" in said and (found := re.search(r'"Listening on" address=(127\.0\.0\.1:\d+)', said)):
+        if "Server is ready" in said and (found := re.search(r'"Listening on" address=([\d.]+:\d+)', said)):
             return found[1]
         time.sleep(0.05)
     raise RuntimeError(f"Prometheus did not start:\n{log.read_text()[-2000:]}")

@@ -1,0 +1,62 @@
+"""A JSON Schema for each command's `-o json`, from the types that are printed."""
+
+import json
+from datetime import datetime
+from typing import Any, Literal
+
+import msgspec
+
+from kubectl_gpu_top.core import (
+    capacity,
+    checkup,
+    demand,
+    diff,
+    findings,
+    history,
+    inventory,
+    leftovers,
+    model,
+    summaries,
+    vms,
+    waste,
+)
+
+_ENVELOPE = {
+    "schema": Literal["gpu-top/v1"],
+    "taken_at": datetime,
+    "source": str,
+    "context": str | None,
+    "sample_data": bool,
+    "warnings": list[str],
+    "nodes": list[model.NodeStatus],
+}
+_PRICED = {"currency": str, "price_sources": list[str]}
+_BODIES: dict[str, dict[str, Any]] = {
+    "top": {"gpus": list[model.Gpu]},
+    "pods": {"pods": list[summaries.PodUse]},
+    "procs": {"processes": list[summaries.ProcessUse]},
+    "nodes": {"nodes": list[summaries.NodeUse]},
+    "waste": {"rows": list[waste.Row], "total": waste.Total, "hours_per_month": int, **_PRICED},
+    "capacity": {
+        "rows": list[capacity.Row],
+        "totals": list[capacity.Total],
+        "pending": list[demand.Demand],
+        "instances": list[vms.Instance],
+    },
+    "audit": {"findings": list[findings.Finding], "inventory": list[inventory.Card]},
+    "diff": {"changes": list[diff.Change], "not_compared": list[diff.NotCompared], "compared_with": dict[str, Any]},
+    "history": {"rows": list[history.Row], "total": history.Row, "group_by": str, "window": dict[str, Any], **_PRICED},
+    "doctor": {"checks": list[checkup.Check]},
+    "cleanup": {"runs": list[leftovers.Outcome]},
+}
+_OPTIONAL = {"waste": [("groups", list[waste.Total], []), ("group_by", str, "")]}
+
+
+def files() -> dict[str, str]:
+    return {f"docs/schemas/{kind}.json": json.dumps(_schema(kind), indent=1) + "\n" for kind in _BODIES}
+
+
+def _schema(kind: str) -> dict[str, Any]:
+    fields: dict[str, Any] = {"kind": Literal[kind], **_ENVELOPE, **_BODIES[kind]}
+    document = msgspec.defstruct(kind, [*fields.items(), *_OPTIONAL.get(kind, [])])
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **msgspec.json.schema(document)}

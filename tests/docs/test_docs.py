@@ -1,0 +1,62 @@
+"""The manual says what the product does."""
+
+import json
+import re
+import shlex
+import string
+
+import jsonschema
+import pytest
+import yaml
+
+from kubectl_gpu_top.cli import main
+from scripts import generate
+from tests.cli.outcomes import output
+
+ROOT = generate.ROOT
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def parse(arguments):
+    """Raises on a command or flag that doesn't exist, or a value that it refuses."""
+    name, *rest = main.group._command_first(arguments, completing=False)
+    return main.group.commands[name].make_context(name, rest)
+
+
+def test_generated_files_are_current():
+    stale = [name for name, content in generate.files().items() if (ROOT / name).read_text(encoding="utf-8") != content]
+    assert stale == [], "run make generated"
+
+
+@pytest.mark.parametrize(
+    "command", ["top", "pods", "procs", "nodes", "waste", "waste --group-by node", "capacity", "audit", "diff"]
+)
+def test_json_output_fits_its_schema_and_has_no_field_that_it_lacks(gpu_top, command):
+    document = json.loads(output(gpu_top(*command.split(), "--demo", "-o", "json")))
+    schema = json.loads((ROOT / f"docs/schemas/{document['kind']}.json").read_text())
+    for definition in schema["$defs"].values():
+        definition["additionalProperties"] = False
+    jsonschema.validate(document, schema)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere_and_examples_parse(page):
+    text = page.read_text(encoding="utf-8")
+    assert [link for link in re.findall(r"\]\((?!https?:|#)([^)#]+)", text) if not (page.parent / link).exists()] == []
+    for example in re.findall(r"^kubectl gpu-top ((?:\\\n|[^|>#\n])*)", text, re.MULTILINE):
+        if "--version" not in example and "--help" not in example:
+            assert parse(shlex.split(example.replace("\\\n", " ")))
+
+
+def test_the_readme_lists_every_page():
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text(encoding="utf-8")] == []
+
+
+def test_every_command_has_examples_in_its_help():
+    assert [name for name, command in main.group.commands.items() if "kubectl gpu-top" not in command.examples] == []
+
+
+def test_the_k9s_plugins_run_real_commands():
+    for plugin in yaml.safe_load((ROOT / "contrib/k9s-plugins.yaml").read_text())["plugins"].values():
+        arguments = [string.Template(each).substitute(CONTEXT="c", NAME="n", NAMESPACE="ml") for each in plugin["args"]]
+        assert parse(arguments[1:]).info_name == "tui"
