@@ -10,6 +10,7 @@ from tests.lab.tools import Tools
 
 PRIVATE_DIRECTORIES = ("/run", "/var/lib", "/var/log", "/sys")
 STATIC_PODS = "/run/static-pods"
+REGISTRY_SETTINGS = "/var/lib/registries"
 
 # A node's /sys is a plain directory that tests fill. The kubelet and runc need these parts of the real one.
 REAL_SYSFS = ("class/net", "devices/system", "devices/virtual", "kernel/mm")
@@ -85,7 +86,7 @@ restrict_oom_score_adj = true
 disable_apparmor = true
 disable_hugetlb_controller = true
 cni = {{ bin_dir = "{tools.cni_plugins}", conf_dir = "{home / "cni"}" }}
-registry = {{ config_path = "/var/lib/registries" }}
+registry = {{ config_path = "{REGISTRY_SETTINGS}" }}
 """
 
 

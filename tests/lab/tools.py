@@ -86,9 +86,14 @@ def fetch(kubernetes: str | None = None) -> Tools:
         version=(major, minor),
         kubernetes=_conda_environment(f"kubernetes-{version}", *parts),
         python=_conda_environment("python", f"python={PYTHON_VERSION}", "pip"),
-        debian=cache.entry("debian", _unpack_debian_packages, " ".join(DEBIAN_PACKAGES)) / "root",
+        debian=debian_packages("debian", *DEBIAN_PACKAGES),
         hold=hold / "hold",
     )
+
+
+def debian_packages(name: str, *packages: str) -> Path:
+    """The root below which the packages are unpacked."""
+    return cache.entry(name, lambda to: _unpack_debian_packages(to, packages), " ".join(packages)) / "root"
 
 
 def _conda_environment(name: str, *specs: str) -> Path:
@@ -113,7 +118,7 @@ async def _install_with_rattler(prefix: Path, specs: tuple[str, ...]) -> None:
     await rattler.install(records, prefix, show_progress=False)
 
 
-def _unpack_debian_packages(directory: Path) -> None:
+def _unpack_debian_packages(directory: Path, packages: tuple[str, ...]) -> None:
     """Takes the packages and the libraries that this machine lacks, with package lists of its own."""
     lists, archives = directory / "lists", directory / "archives"
     for path in (lists, archives):
@@ -127,7 +132,7 @@ def _unpack_debian_packages(directory: Path) -> None:
     }
     apt = ["apt-get", "-qq", *(f"-o{name}={value}" for name, value in settings.items())]
     output_of(*apt, "update")
-    output_of(*apt, "install", "--download-only", "--reinstall", "--no-install-recommends", *DEBIAN_PACKAGES)
+    output_of(*apt, "install", "--download-only", "--reinstall", "--no-install-recommends", *packages)
     for package in archives.glob("*.deb"):
         # A second C library would not match the machine's loader.
         if not package.name.startswith("libc6"):
