@@ -106,3 +106,10 @@ def test_metrics_pass_promtool(gpu_top, saved, command, metric):
 @pytest.mark.parametrize("kind", ["table", "wide", "yaml", "csv", "markdown"])
 def test_the_demo_has_rows_in_every_format(gpu_top, command, kind):
     assert len(output(gpu_top(command, "--demo", "-o", kind)).splitlines()) > 2
+
+
+def test_audit_fails_also_when_nobody_reads_its_output(gpu_top, saved):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "w") as closed:
+        assert gpu_top("audit", *saved, "--fail-on", "warning", stdout=closed, stderr=closed).returncode == 4

@@ -19,4 +19,4 @@ def unsupported_reason() -> str | None:
 
 def fetch() -> Path:
     version = os.environ.get("GPU_TOP_LAB_HELM") or DEFAULT_VERSION
-    return tools._conda_environment(f"helm-{version}", f"kubernetes-helm={version}") / "bin/helm"
+    return tools.conda_environment(f"helm-{version}", f"kubernetes-helm={version}") / "bin/helm"

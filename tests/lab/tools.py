@@ -84,8 +84,8 @@ def fetch(kubernetes: str | None = None) -> Tools:
     parts = [f"kubernetes-{part}={version}" for part in ("server", "node", "client")]
     return Tools(
         version=(major, minor),
-        kubernetes=_conda_environment(f"kubernetes-{version}", *parts),
-        python=_conda_environment("python", f"python={PYTHON_VERSION}", "pip"),
+        kubernetes=conda_environment(f"kubernetes-{version}", *parts),
+        python=conda_environment("python", f"python={PYTHON_VERSION}", "pip"),
         debian=debian_packages("debian", *DEBIAN_PACKAGES),
         hold=hold / "hold",
     )
@@ -96,7 +96,7 @@ def debian_packages(name: str, *packages: str) -> Path:
     return cache.entry(name, lambda to: _unpack_debian_packages(to, packages), " ".join(packages)) / "root"
 
 
-def _conda_environment(name: str, *specs: str) -> Path:
+def conda_environment(name: str, *specs: str) -> Path:
     def create(directory: Path) -> None:
         prefix = directory / "env"
         if installer := next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None):

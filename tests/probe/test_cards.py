@@ -104,3 +104,15 @@ def test_the_drivers_reservation_is_left_out_or_else_flagged(node, faults, expec
 def test_a_name_that_is_not_utf8_gets_replacement_characters(node):
     node.install(nvml.Card(name=b"Tesla \xff"))
     assert node.probe().devices[0].model == "Tesla \ufffd"
+
+
+def test_a_card_whose_every_reading_fails_is_lost(node):
+    calls = ("GetUtilizationRates", "GetSamples", "GetMemoryInfo", "GetTemperature", "GetTemperatureV", "GetPowerUsage")
+    node.install(nvml.Card(faults={f"nvmlDevice{call}": pynvml.NVML_ERROR_UNKNOWN for call in calls}))
+    assert [device.lost for device in node.probe().devices] == [True]
+
+
+def test_slices_that_cannot_be_listed_are_not_taken_for_none(node):
+    faults = {"nvmlDeviceGetMigDeviceHandleByIndex": pynvml.NVML_ERROR_NO_PERMISSION}
+    node.install(nvml.Card(slices=[nvml.Slice("MIG-1", 1)], faults=faults))
+    assert [device.error for device in node.probe().devices] == ["can't list its MIG slices: no permission (NVML 4)"]

@@ -9,7 +9,7 @@ WORKFLOWS = cache.PROJECT / ".github/workflows"
 
 
 def test_actionlint_and_shellcheck_accept_the_workflows():
-    programs = tools._conda_environment("actionlint", "actionlint>=1.7.8", "shellcheck") / "bin"
+    programs = tools.conda_environment("actionlint", "actionlint>=1.7.8", "shellcheck") / "bin"
     result = subprocess.run(
         [programs / "actionlint", *WORKFLOWS.iterdir()],
         env=os.environ | {"PATH": f"{programs}:{os.environ['PATH']}"},

@@ -41,6 +41,8 @@ class Card:
             for device, _ in self._slices:
                 emit(("device", self._index, device.index), dataclasses.replace(device, lost=True, error=str(error)))
                 emit(("reading", self._index, device.index), None)
+        except source.SourceError as error:
+            self.device.error = str(error)
         except Exception as error:
             self.device.error = f"{type(error).__name__}: {error}"
         self.publish(emit)
@@ -48,7 +50,7 @@ class Card:
     def _read(self, emit: source.Emit) -> None:
         handle, code = calls.attempt(pynvml.nvmlDeviceGetHandleByIndex, self._index)
         if code and code in (pynvml.NVML_ERROR_NO_PERMISSION, pynvml.NVML_ERROR_OPERATING_SYSTEM):
-            raise PermissionError(calls.describe(code))
+            raise source.SourceError(calls.describe(code))
         if code is not None:
             raise calls.GpuLostError(calls.describe(code))
         if self.device.model is None:
@@ -65,7 +67,14 @@ class Card:
         self.publish(emit, reading)
 
         reading.temperature_celsius = _temperature(handle)
-        reading.power_watts = _watts(calls.query(pynvml.nvmlDeviceGetPowerUsage, handle))
+        milliwatts, code = calls.attempt(pynvml.nvmlDeviceGetPowerUsage, handle)
+        if (
+            code
+            and code == pynvml.NVML_ERROR_UNKNOWN
+            and reading.temperature_celsius is reading.utilization_percent is None
+        ):
+            raise calls.GpuLostError(f"every reading fails: {calls.describe(code)}")  # nvidia-smi shows ERR!
+        reading.power_watts = _watts(milliwatts)
         self.device.power_limit_watts = _watts(calls.query(pynvml.nvmlDeviceGetEnforcedPowerLimit, handle))
         self.publish(emit, reading)
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import pynvml
 
-from gpu_probe import wire
+from gpu_probe import source, wire
 from gpu_probe.gpus.nvidia import calls, gpm, memory, processes
 
 _PROFILE = re.compile(r"\bMIG (\S+)$")
@@ -25,7 +25,10 @@ def read(card: Any, parent: wire.Device, on_card: list[processes.Listed] | None)
     found = []
     most = calls.query(pynvml.nvmlDeviceGetMaxMigDeviceCount, card) or 0
     for index in range(most):
-        if handle := calls.query(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, card, index):  # indices have gaps
+        handle, code = calls.attempt(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, card, index)
+        if code and code not in (pynvml.NVML_ERROR_NOT_FOUND, pynvml.NVML_ERROR_INVALID_ARGUMENT):  # indices have gaps
+            raise source.SourceError(f"can't list its MIG slices: {calls.describe(code)}")
+        if handle:
             device = _identify(handle, parent, index, most)
             reading = wire.Reading(device.id, processes=_processes(handle, device, on_card))
             memory.read(handle, device, reading)

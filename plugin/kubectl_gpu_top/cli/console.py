@@ -34,12 +34,20 @@ def output_closed() -> bool:
 
 
 def say(message: str) -> None:
-    print(text.inert(message), file=sys.stderr, flush=True)
+    _to_stderr(text.inert(message))
+
+
+def _to_stderr(line: str) -> None:
+    """That nobody reads it any more must not change the exit status."""
+    try:
+        print(line, file=sys.stderr, flush=True)
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
 
 
 def warn(problem: errors.Problem, label: str = "warning") -> None:
     colour = "31" if label == "error" else "33"
     head = f"\x1b[{colour}m{label}:\x1b[0m" if wants_colour(sys.stderr) else f"{label}:"
-    print(head, text.inert(" ".join(problem.reason.split())), file=sys.stderr, flush=True)
+    _to_stderr(head + " " + text.inert(" ".join(problem.reason.split())))
     if problem.remedy:
         say("  " + " ".join(problem.remedy.split()))

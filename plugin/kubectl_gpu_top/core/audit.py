@@ -38,9 +38,10 @@ def run(
         if report and (report.devices or report.pci or report.xids):
             cards += inventory.cards(status.name, report, gpus)
             found += _devices(status.name, report, gpus)
+            found += _earlier_intruders(scene.Scene(whole, node, report, report.sample), probe.earlier if probe else [])
             found += counts.probed(scene.Scene(whole, node, report, report.sample), gpus)
         else:
-            found += counts.unprobed(node)
+            found += counts.unprobed(whole, node)
     wasted = waste.find(whole, view, chosen, rules, table)
     found += [*drift.check(whole, cards), *use.idle_grants(wasted)]
     if chosen.narrows_pods:
@@ -48,7 +49,13 @@ def run(
         pods = {each.holder for gpu in view.gpus for each in gpu.grants} | {
             p.owner for gpu in view.gpus for p in gpu.processes
         }
-        found = [each for each in found if each.code == "node-not-probed" or pods.intersection(each.pods)]
+        devices = {(gpu.node, gpu.device) for gpu in view.gpus if gpu.device and gpu.grants}
+        found = [
+            each
+            for each in found
+            if each.code == "node-not-probed"
+            or (pods.intersection(each.pods) if each.pods else (each.node, each.device) in devices)
+        ]
         cards = [card for card in cards if pods.intersection(card.holders)]
     scope = [f"--namespace {chosen.namespace}"] if chosen.namespace else []
     scope += ["--selector"] if chosen.selector else []
@@ -72,6 +79,25 @@ def _coverage(status: model.NodeStatus, report: wire.Report | None) -> Iterator[
                 yield findings.new(
                     "node-not-probed", "info", status.name, message, source.detail or "", subject="kmsg", remedy=remedy
                 )
+
+
+def _earlier_intruders(last: scene.Scene, earlier: list[wire.Sample]) -> Iterator[findings.Finding]:
+    """Those that left before the window ended. A pod that came and went is in no list, so it is not called gone."""
+
+    def users(sample: wire.Sample) -> set[tuple[str, str | None]]:
+        return {(r.device_id, each.pod_uid or each.name) for r in sample.readings for each in r.processes or ()}
+
+    seen = users(last.sample)
+    for sample in reversed(earlier):
+        if new := users(sample) - seen:
+            seen |= new
+            for gpu in join.gpus_in(scene.Scene(last.cluster, last.node, last.report, sample)):
+                gpu.processes = [
+                    each
+                    for each in gpu.processes
+                    if each.relation != "leftover" and (gpu.id, each.pod_uid or each.name) in new
+                ]
+                yield from use.intruders(gpu)
 
 
 def _devices(node: str, report: wire.Report, gpus: list[model.Gpu]) -> Iterator[findings.Finding]:

@@ -1,11 +1,12 @@
 """Capacity, reserved and free, from the API alone. Cards, slices and replicas are never added together."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 
 import msgspec
 
-from kubectl_gpu_top.core import claims, cluster, nodes, objects, quantities, resources, usage, vms
+from kubectl_gpu_top.core import claims, cluster, nodes, objects, quantities, resources, stock, usage, vms
+from kubectl_gpu_top.core.allocators import hami
 
 _UNIT_SUFFIX = {"gpu": "", "slice": "-SLICE", "replica": "-SHARED"}
 
@@ -84,56 +85,29 @@ def _from_resources(
     for pod in whole.pods_on.get(name, ()):
         reserved.update(resources.pod_request(pod) if pod.active else {})
 
-    def counts(amounts: objects.Quantities) -> Counter[str]:
-        return +Counter({key: quantities.count(value) or 0 for key, value in amounts.items() if machines.is_gpu(key)})
-
-    allocatable = counts(node.status.allocatable)
-    capacity = counts(node.status.capacity) | allocatable
-    types = {}
-    for label, count in nodes.declared_capacity(node).items():
-        if twin := _offered_as(node, label, count, capacity):
-            types[twin] = label
-            reserved[twin] += reserved.pop(label, 0)
-        elif label not in capacity:
-            capacity[label], allocatable[label] = count, 0 if label in node.status.allocatable else count
-    by_claim = whole.claims.vendors_on(name)
-    stranded = {key for key in +reserved if machines.is_gpu(key) and resources.vendor(key) not in by_claim}
-    # A plugin that is down leaves its resource at 0. That is worth a row only if the node has no other.
-    down = set() if capacity or by_claim else set(filter(resources.classify, node.status.capacity))
-    for resource in sorted(capacity.keys() | stranded | down):
+    stocks, by_claim = stock.of_node(whole, node), whole.claims.vendors_on(name)
+    for resource, each in stocks.items():
+        reserved[resource] += reserved.pop(each.label or "", 0)
+    stranded = {key for key in +reserved if whole.is_gpu(key) and resources.vendor(key) not in by_claim}
+    for resource in sorted(stocks.keys() | stranded):
+        offered = stocks.get(resource, stock.Stock())
         unit = resources.unit_on(node, resource)
         yield _row(
             Row(
                 node=name,
                 resource=resource,
-                gpu_type=types.get(resource) or _gpu_type(node, resource, unit),
+                gpu_type=offered.label or _gpu_type(node, resource, unit),
                 unit=unit,
-                capacity=capacity[resource],
-                allocatable=allocatable[resource],
+                capacity=offered.capacity,
+                allocatable=offered.allocatable,
                 reserved=reserved[resource] if whole.facts.knows_pods(None) else None,
                 free=None,
                 unavailable=None,
                 vendor=resources.vendor(resource),
                 reason=closed,
-            )
+            ),
+            hami.unusable_slots(node, whole.pods_on.get(name, ())) if resource == "nvidia.com/gpu" else 0,
         )
-
-
-def _offered_as(node: objects.Node, label: str, count: int, capacity: Counter[str]) -> str | None:
-    """The resource under which a plugin offers the very cards that a label declares, if it has another name."""
-    vendor = resources.vendor(label)
-    labels = [each for each in nodes.declared_capacity(node) if resources.vendor(each) == vendor]
-    offered = [
-        each
-        for each in capacity
-        if resources.vendor(each) == vendor and each in (*node.status.capacity, *node.status.allocatable)
-    ]
-    same = (
-        len(labels) == len(offered) == 1
-        and capacity[offered[0]] == count
-        and resources.unit_on(node, offered[0]) == "gpu"
-    )
-    return offered[0] if same and offered[0] != label else None
 
 
 def _gpu_type(node: objects.Node, resource: str, unit: resources.Unit) -> str:
@@ -173,10 +147,10 @@ def _from_claims(whole: cluster.Cluster, node: objects.Node, closed: str | None)
         )
 
 
-def _row(row: Row) -> Row:
+def _row(row: Row, unusable: int = 0) -> Row:
     """Works out what is free. A `reason` on the way in means that the node takes no pod."""
     if row.reason or row.reserved is not None:
-        row.free = 0 if row.reason else max(0, row.allocatable - (row.reserved or 0))
+        row.free = 0 if row.reason else max(0, row.allocatable - (row.reserved or 0) - unusable)
     if row.reserved is not None:
         row.unavailable = max(0, row.capacity - row.reserved - (row.free or 0))
     if not row.reason and (row.allocatable < row.capacity or not row.capacity):
@@ -185,4 +159,6 @@ def _row(row: Row) -> Row:
             if row.allocatable
             else "its device plugin offers none"
         )
+    if unusable and not row.reason:
+        row.reason = f"{unusable} are on cards with no memory or cores left"
     return row

@@ -10,6 +10,7 @@ _STOCK_IMAGE_REMEDY = (
     "docker build -t REGISTRY/gpu-probe:1 . && docker push REGISTRY/gpu-probe:1; pass --image REGISTRY/gpu-probe:1."
 )
 _HUNG_DRIVER = "Look for Xid errors in the node's kernel log; a hung driver usually needs a reboot."
+_CHECK_CARD = "Check the card with its vendor's tool on the node, and look at the kernel log."
 _SOURCES = {
     "nvml": (
         "NVIDIA driver",
@@ -70,7 +71,7 @@ def _problems(report: wire.Report, node: objects.Node, local: bool) -> list[erro
     problems = [explain(source) for source in faulty_sources(report, node, local)]
     if not problems:
         unread = [device for device in report.devices if device.error and not device.lost]
-        problems = [errors.Problem(f"{each.vendor} GPU {each.index}: {each.error}", _HUNG_DRIVER) for each in unread]
+        problems = [errors.Problem(f"{each.vendor} GPU {each.index}: {each.error}", _CHECK_CARD) for each in unread]
     if not problems and not report.devices and _expected_vendors(node):
         problems.append(NO_GPU)
     return problems

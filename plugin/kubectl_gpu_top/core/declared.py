@@ -4,28 +4,34 @@ from collections.abc import Iterator
 
 import msgspec
 
-from kubectl_gpu_top.core import claims, cluster, model, nodes, objects, resources
+from kubectl_gpu_top.core import claims, cluster, model, nodes, objects, resources, stock
+from kubectl_gpu_top.core.allocators import kai
 
 _MAX_ENTRIES = 64  # a larger count is of replicas or memory units, whatever the labels say
 
 
 def gpus(whole: cluster.Cluster, node: objects.Node, trust_free: bool) -> list[model.Gpu]:
     """`trust_free` is false where a probe failed: the cards may be broken, or in use behind the scheduler's back."""
-    capacity = (
-        nodes.declared_capacity(node)
-        | resources.counts(node.status.allocatable)
-        | resources.counts(node.status.capacity)
-    )
-    grants: dict[str, list[model.Grant]] = {resource: [] for resource in capacity}
-    for pod in whole.pods_on.get(node.metadata.name, ()):
-        for resource, count in resources.gpu_request(pod).items() if pod.active else ():
-            grants.setdefault(resource, []).append(grant(whole, pod, resource, count))
+    stocks = stock.of_node(whole, node)
+    twins = {each.label: resource for resource, each in stocks.items()}
+    grants: dict[str, list[model.Grant]] = {resource: [] for resource in stocks}
+    pods = [pod for pod in whole.pods_on.get(node.metadata.name, ()) if pod.active]
+    for pod in pods:
+        for resource, count in resources.pod_request(pod).items():
+            if whole.is_gpu(resource):
+                grants.setdefault(twins.get(resource, resource), []).append(grant(whole, pod, resource, count))
     trust_free = trust_free and whole.facts.knows_pods(None)
     by_claim = whole.claims.vendors_on(node.metadata.name)
     found = list(_published(whole, node, trust_free and not whole.facts.gap("resourceclaims")))
     for resource in sorted(grants):
-        if resource in capacity or resources.vendor(resource) not in by_claim:  # else a claim stands for the request
-            found += _entries(node, resource, capacity.get(resource, 0), grants[resource], trust_free)
+        if resource in stocks or resources.vendor(resource) not in by_claim:  # else a claim stands for the request
+            found += _entries(node, resource, stocks.get(resource, stock.Stock()), grants[resource], trust_free)
+    for reservation, members in kai.workloads(pods).items():
+        for gpu in (gpu for gpu in found if [each.pod_uid for each in gpu.grants] == [reservation]):
+            gpu.grants = [grant(whole, member, gpu.grants[0].resource, 1) for member in members]
+            gpu.shared, gpu.sole_user = True, len(members) == 1
+            for each in gpu.grants:
+                each.shared = True
     return found
 
 
@@ -69,9 +75,9 @@ def grant(whole: cluster.Cluster, pod: objects.Pod, resource: str, count: int) -
 
 
 def _entries(
-    node: objects.Node, resource: str, capacity: int, grants: list[model.Grant], trust_free: bool
+    node: objects.Node, resource: str, offered: stock.Stock, grants: list[model.Grant], trust_free: bool
 ) -> Iterator[model.Gpu]:
-    kind = resources.classify(resource)
+    kind, capacity = resources.classify(resource), offered.capacity
     unit = resources.unit_on(node, resource)
     reserved = sum(each.count for each in grants)
     closed = nodes.why_closed(node)
@@ -81,7 +87,7 @@ def _entries(
         return model.Gpu(
             node=node.metadata.name,
             vendor=kind.vendor if kind else None,
-            model=nodes.model(node, resource),
+            model=nodes.model(node, offered.label or resource),
             kind="slice" if unit == "slice" else "card",
             state=state,
             grants=held,
@@ -105,7 +111,5 @@ def _entries(
         fraction = 1.0 if unit == "gpu" else resources.profile_fraction(nodes.model(node, resource))
         for _ in range(each.count):
             yield entry("allocated", [msgspec.structs.replace(each, count=1, card_fraction=fraction)], None)
-    declared = resource not in node.status.capacity and resource not in node.status.allocatable
-    healthy = capacity if declared else resources.counts(node.status.allocatable).get(resource, 0)
     for number in range(reserved, capacity):
-        yield entry(unheld, [], closed) if number < healthy else entry("unavailable", [], "not allocatable")
+        yield entry(unheld, [], closed) if number < offered.allocatable else entry("unavailable", [], "not allocatable")

@@ -52,7 +52,7 @@ def _requests(whole: cluster.Cluster) -> Iterator[tuple[objects.Metadata, str, i
     machines = vms.Index(whole)
     waiting = {pod.metadata.uid: pod for pod in whole.facts.pods if pod.active and not pod.spec.node_name}
     for pod in waiting.values():
-        yield from ((pod.metadata, name, n) for name, n in resources.pod_request(pod).items() if machines.is_gpu(name))
+        yield from ((pod.metadata, name, n) for name, n in resources.pod_request(pod).items() if whole.is_gpu(name))
     for vmi, missing in machines.unlaunched(None):
         yield from ((vmi.metadata, name, count) for name, count in missing.items())
     by_name = {

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 
-from kubectl_gpu_top.core import nodes, objects, snapshot, vms
+from kubectl_gpu_top.core import cluster, nodes, objects, snapshot
 
 
 def marked(candidates: Iterable[objects.Node], facts: snapshot.Snapshot) -> list[objects.Node]:
     """Those that have a GPU by their own account, or by that of the snapshot's resource slices and VMs."""
-    passed_through = vms.gpu_resources(facts.vmis)
+    passed_through = cluster.gpu_resources(facts.vmis)
     published = {each.spec.node_name for each in facts.resource_slices}
     return [
         node

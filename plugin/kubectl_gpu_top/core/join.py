@@ -56,7 +56,7 @@ def gpus_in(node: scene.Scene) -> list[model.Gpu]:
             states.judge(node, gpu, device, offers, unresolved)
             if sharers:
                 gpu.notes.append(f"shares memory with {', '.join(_short_name(node, each) for each in sharers)}")
-        if card.partitioned:
+        if card.partitioned and (family[1:] or not card.error):
             _sum_up_slices(family, devices)
         gpus += family
     return gpus + [_stand_in(node, placement) for placement in unresolved]

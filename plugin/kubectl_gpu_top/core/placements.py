@@ -32,6 +32,7 @@ def find(node: scene.Scene) -> list[base.Placement]:
         pod = node.pod_named(holding.namespace, holding.pod)
         if (holding.namespace, holding.pod) not in replaced and not (pod and node.had_finished(pod)):
             placed += _from_kubelet(node, holding, pod)
+    placed = [each for each in placed if not _was_succeeded(each, placed)]
     _adopt_lost_card(node, placed)
     accounted = {(placement.namespace, placement.pod_name) for placement in placed if placement.replaces} | replaced
     for pod in node.live_pods():
@@ -90,6 +91,15 @@ def _from_kubelet(node: scene.Scene, holding: wire.Holding, pod: objects.Pod | N
                 placement.device, placement.shared = match.device, match.shared
             if matched or resources.classify(given.resource):
                 yield placement
+
+
+def _was_succeeded(placement: base.Placement, placed: list[base.Placement]) -> bool:
+    """Old kubelets list finished pods. One that the API can't confirm has finished if a live pod has its device."""
+    if placement.pod or placement.shared or placement.device is None:
+        return False
+    return any(
+        each.pod and each.device is placement.device and each.reference == placement.reference for each in placed
+    )
 
 
 def _adopt_lost_card(node: scene.Scene, placed: list[base.Placement]) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from kubectl_gpu_top.core import claims, objects, resources, scene, selectors
-from kubectl_gpu_top.core.allocators import base
+from kubectl_gpu_top.core.allocators import base, hami
 from kubectl_gpu_top.core.redaction_names import Pseudonyms
 
 _STANDARD_RESOURCE = re.compile(r"cpu|memory|pods|ephemeral-storage|hugepages-\d+[KMG]i")
@@ -110,6 +110,10 @@ class _MigAllocation(
     uuid: str = ""
 
 
+def _hami_cards(names: Pseudonyms, value: str) -> str:
+    return "".join(f"{names.reference(card.id)},{card.count},{card.devmem:.0f}:" for card in hami.registered(value))
+
+
 def _mig_allocations(names: Pseudonyms, value: str) -> str:
     try:
         found = msgspec.json.decode(value, type=list[_MigAllocation])
@@ -130,7 +134,7 @@ ANNOTATIONS: dict[str, Callable[[Pseudonyms, str], str]] = {
     "volcano.sh/vgpu-ids-new": Pseudonyms.reference,
     "hami.io/vgpu-devices-allocated": Pseudonyms.reference,
     "hami.io/vgpu-mig-allocations": _mig_allocations,
-    "hami.io/node-nvidia-register": lambda names, value: "",  # only its presence is read
+    "hami.io/node-nvidia-register": _hami_cards,
 }
 
 

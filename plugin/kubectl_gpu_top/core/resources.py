@@ -18,7 +18,7 @@ _AUXILIARY = re.compile(
 )
 # The vendors' prefixes also name network cards, switches and other accelerators.
 _NOT_A_GPU = re.compile(
-    r"switch|rdma|sriov|hostdev|mlnx|connectx|bluefield|roce|imex|audio|ethernet|qat|fpga|^(ib|cx|bf|eth|vf|nic)[-_\d]",
+    r"switch|rdma|sriov|hostdev|mlnx|connectx|bluefield|roce|imex|usb|audio|ethernet|qat|fpga|^(ib|cx|bf|eth|vf|nic)[-_\d]",
     re.IGNORECASE,
 )
 # Passthrough plugins use the upper-cased model; administrators rename `gpu` to models such as `a100`.
@@ -48,6 +48,8 @@ def classify(resource: str) -> Kind | None:
         return Kind("nvidia", "replica")
     if prefix == "gpu.intel.com":
         return Kind("intel", "gpu")
+    if prefix == "intel.com" and not re.search(r"gpu|flex|max|arc|graphics", name, re.IGNORECASE):
+        return None  # most of Intel's devices are not
     if prefix not in _VENDORS or _NOT_A_GPU.search(name) or not _A_GPU.search(name):
         return None
     return Kind(

@@ -26,10 +26,19 @@ class Probe(msgspec.Struct, omit_defaults=True):
     def add(self, report: wire.Report) -> None:
         if self.report:
             self.earlier.append(self.report.sample)
+            _keep_throttling(self.report, report)
         if report.skipped:
             self.earlier.append(report.skipped)
         report.skipped = None
         self.report = report
+
+
+def _keep_throttling(before: wire.Report, now: wire.Report) -> None:
+    """It comes and goes, while every other sign of bad health stays."""
+    reasons = {each.id: each.health.throttle_reasons for each in before.devices if each.health}
+    for device in now.devices:
+        if device.health and (earlier := reasons.get(device.id)):
+            device.health.throttle_reasons = sorted({*earlier, *(device.health.throttle_reasons or ())})
 
 
 class Gap(msgspec.Struct, omit_defaults=True):

@@ -1,7 +1,7 @@
 """Gives a device its state, and the notes that explain it. `free` has to be earned: any doubt makes it `unknown`."""
 
 from gpu_probe import wire
-from kubectl_gpu_top.core import allocators, model, nodes, placements, resources, scene
+from kubectl_gpu_top.core import allocators, model, nodes, placements, resources, scene, usage
 from kubectl_gpu_top.core.allocators import base, dra
 
 _FOREIGN_NOTES = {
@@ -70,11 +70,21 @@ def _state(
     local = node.cluster.facts.source == "local"
     if node.sample.holdings is None:
         no_kubelet = any(each.name == "kubelet" and each.status == "absent" for each in node.report.sources)
-        if local and no_kubelet and gpu.processes_known and not any(each.pod_uid for each in gpu.processes):
+        if (
+            local
+            and no_kubelet
+            and gpu.processes_known
+            and not (usage.has_hidden_user(gpu) and not gpu.processes)
+            and not any(each.pod_uid for each in gpu.processes)
+        ):
             return "allocated" if any(each.relation != "system" for each in gpu.processes) else "free", None
         return "unknown", "holder unknown"
     if suspect := next((each for each in unresolved if _may_hold(each, device)), None):
         return "unknown", f"may be held by {suspect.namespace}/{suspect.pod_name}"
+    if node.cluster.facts.gap("resourceclaims") and not any(each.claims for each in node.sample.holdings):
+        claimant = next((pod.metadata for pod in node.live_pods() if pod.spec.resource_claims), None)
+        if claimant:
+            return "unknown", f"may be held by {claimant.namespace}/{claimant.name}"
     claims = node.cluster.claims
     kept = (
         key

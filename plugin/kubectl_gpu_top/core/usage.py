@@ -8,13 +8,18 @@ from kubectl_gpu_top.core import model
 N = TypeVar("N", int, float)
 
 _BUSY_PERCENT = 5
+_UNEXPLAINED_PERCENT = 25  # less than this is the two readings being of slightly different moments
 # What a device may show in use with no process on it: page tables, and slices' bookkeeping.
 BASELINE_BYTES = 512 << 20
 
 
 def credit(gpu: model.Gpu, memory_is_own: bool) -> None:
     """Fill in each grant's figures. `memory_is_own` is false for compute instances that share their memory."""
-    foreign = any(process.relation in model.FOREIGN for process in gpu.processes)
+    holders = {grant.holder for grant in gpu.grants}
+    foreign = any(
+        each.relation in model.FOREIGN or (each.relation == "unknown" and each.pod and each.owner not in holders)
+        for each in gpu.processes
+    )
     gpu.sole_user = len(gpu.grants) == 1 and not foreign and memory_is_own
     owned: list[list[model.Process]] = [[] for _ in gpu.grants]
     for process in gpu.processes:
@@ -24,6 +29,24 @@ def credit(gpu: model.Gpu, memory_is_own: bool) -> None:
         _from_processes(gpu, grant, own, memory_is_own)
         if gpu.sole_user and (not grant.shared or grant.memory_used_bytes is None):
             _from_device(gpu, grant)
+    if not gpu.sole_user and _unexplained_percent(gpu) > _UNEXPLAINED_PERCENT:
+        for grant, own in zip(gpu.grants, owned, strict=True):
+            if sum(process.utilization_percent or 0 for process in own) < _BUSY_PERCENT:
+                grant.utilization_percent = None
+
+
+def has_hidden_user(gpu: model.Gpu, memory_is_own: bool = True) -> bool:
+    """A driver leaves out processes of other PID namespaces without saying so. Load with no process gives it away."""
+    in_use = memory_is_own and (gpu.memory_used_bytes or 0) > BASELINE_BYTES
+    return all(each.relation == "system" for each in gpu.processes) and (
+        in_use or (gpu.utilization_percent or 0) >= _BUSY_PERCENT
+    )
+
+
+def _unexplained_percent(gpu: model.Gpu) -> float:
+    """Load that no listed process made: that of short-lived ones, which could be any holder's."""
+    explained = total(process.utilization_percent for process in gpu.processes)
+    return 0 if explained is None else (gpu.utilization_percent or 0) - explained
 
 
 def video_percent(gpu: model.Gpu) -> float | None:
@@ -57,10 +80,7 @@ def _from_processes(gpu: model.Gpu, grant: model.Grant, own: list[model.Process]
         return
     users = [process for process in gpu.processes if process.relation != "system"]
     if not own:
-        # A driver leaves out processes of other PID namespaces without saying so. Load with no process gives it away.
-        in_use = memory_is_own and (gpu.memory_used_bytes or 0) > BASELINE_BYTES
-        hidden = not users and (in_use or (gpu.utilization_percent or 0) >= _BUSY_PERCENT)
-        if not hidden and not any(_could_be_of(grant, process) for process in users):
+        if not has_hidden_user(gpu, memory_is_own) and not any(_could_be_of(grant, process) for process in users):
             grant.utilization_percent, grant.video_percent, grant.memory_used_bytes = 0, 0, 0
         return
     grant.memory_used_bytes = total(process.memory_used_bytes for process in own)

@@ -17,14 +17,9 @@ class Instance(msgspec.Struct, kw_only=True):
     address: str | None
 
 
-def gpu_resources(vmis: Iterable[objects.Vmi]) -> set[str]:
-    """An administrator can give a passed-through GPU any name. Being listed under `gpus` gives it away."""
-    return {each.device_name for vmi in vmis for each in vmi.spec.domain.devices.gpus if each.device_name}
-
-
 class Index:
     def __init__(self, whole: cluster.Cluster) -> None:
-        self._named = gpu_resources(whole.facts.vmis)
+        self._whole = whole
         self._launchers: dict[tuple[str, str | None], list[objects.Pod]] = defaultdict(list)
         for pod in whole.facts.pods:
             if pod.active and (name := cluster.vm_name(pod)):
@@ -35,12 +30,11 @@ class Index:
                 launched_on = (pod.spec.node_name for pod in self._launchers[vmi.metadata.key])
                 self._on_node[vmi.status.node_name or next(launched_on, None) or None].append(vmi)
 
-    def is_gpu(self, resource: str) -> bool:
-        return resource in self._named or resources.classify(resource) is not None
-
     def request(self, vmi: objects.Vmi) -> Counter[str]:
         devices = vmi.spec.domain.devices
-        return Counter(filter(self.is_gpu, (each.device_name for each in (*devices.gpus, *devices.host_devices))))
+        return Counter(
+            filter(self._whole.is_gpu, (each.device_name for each in (*devices.gpus, *devices.host_devices)))
+        )
 
     def unlaunched(self, node: str | None) -> list[tuple[objects.Vmi, Counter[str]]]:
         """Each VM on a node (None: on none yet), with the devices that no launcher pod there requests for it."""

@@ -4,7 +4,8 @@ https://github.com/Project-HAMi/HAMi/issues/1741
 """
 
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 
 import msgspec
 
@@ -15,6 +16,12 @@ _ALLOCATED = "hami.io/vgpu-devices-allocated"
 _MIG = "hami.io/vgpu-mig-allocations"
 _NODE = "hami.io/node-nvidia-register"
 _UUID_LENGTH = 40  # the counter is cut off by length, as a UUID's last group can be all digits too
+
+
+class Card(msgspec.Struct):
+    id: str
+    count: int = 0  # how many pods may share it
+    devmem: float = 0
 
 
 class _MigAllocation(msgspec.Struct):
@@ -64,6 +71,32 @@ def records(
                 parts = (base.part_of_memory(device, memory), (base.number(cores) or 0) / 100)
                 placement.fraction = max(part or 0 for part in parts) or None
             yield placement
+
+
+def registered(text: str) -> list[Card]:
+    """The node's cards, from its annotation: JSON from HAMi 2.8, and `UUID,count,MiB,...:` before."""
+    try:
+        return msgspec.json.decode(text, type=list[Card])
+    except (msgspec.MsgspecError, RecursionError):
+        fields = ((*record.split(","), "", "") for record in text.split(":") if record)
+        return [Card(each[0], int(base.number(each[1]) or 0), base.number(each[2]) or 0) for each in fields]
+
+
+def unusable_slots(node: objects.Node, pods: Iterable[objects.Pod]) -> int:
+    """The slots that are left on cards whose memory or cores are all given out."""
+    cards = registered(node.metadata.annotations[_NODE]) if _NODE in node.metadata.annotations else []
+    given = defaultdict(list)
+    for pod in pods if cards else ():
+        text = pod.metadata.annotations.get(_ALLOCATED, "") if pod.active and base.asks_for_a_gpu(pod) else ""
+        for record in filter(None, re.split("[:;]", text)):
+            name, _, memory, cores = (*record.split(","), "", "", "")[:4]
+            given[name].append((base.number(memory) or 0, base.number(cores) or 0))
+    return sum(
+        max(0, card.count - len(parts))
+        for card in cards
+        if (parts := given[card.id])
+        and (0 < card.devmem <= sum(memory for memory, _ in parts) or sum(cores for _, cores in parts) >= 100)
+    )
 
 
 ALLOCATOR = base.Allocator("hami", match=_match, place=_place, annotations=(_ALLOCATED, _MIG, _NODE))

@@ -30,6 +30,17 @@ def _place(node: scene.Scene) -> Iterator[base.Placement]:
             yield placement
 
 
+def workloads(pods: list[objects.Pod]) -> dict[str, list[objects.Pod]]:
+    """By the UID of their reservation pod."""
+    grouped = [(pod, set(groups)) for pod in pods if (groups := _groups(pod))]
+    found = {
+        reservation.metadata.uid: [pod for pod, own in grouped if own & groups and not _is_reservation(pod)]
+        for reservation, groups in grouped
+        if _is_reservation(reservation)
+    }
+    return {uid: members for uid, members in found.items() if members}
+
+
 def _groups(pod: objects.Pod) -> list[str]:
     """A pod with fractions of several cards has a label for each."""
     return sorted({value for key, value in pod.metadata.labels.items() if key.partition("/")[0] == _GROUP})

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from kubectl_gpu_top.core import findings, model, nodes, objects, placements, resources, scene
+from kubectl_gpu_top.core import cluster, findings, model, nodes, objects, placements, resources, scene, stock
 
 _SOURCES = {"nvidia": "nvml", "amd": "amdgpu", "intel": "intel"}
 
@@ -14,9 +14,14 @@ def of_node_object(node: objects.Node, vendor: str) -> Iterator[str]:
             yield f"only {allocatable.get(resource, 0)} of {capacity} {resource} are allocatable"
 
 
-def unprobed(node: objects.Node) -> Iterator[findings.Finding]:
+def unprobed(whole: cluster.Cluster, node: objects.Node) -> Iterator[findings.Finding]:
     for vendor in sorted(nodes.vendors(node)):
-        if differences := list(of_node_object(node, vendor)):
+        differences = [
+            f"only {each.allocatable} of {each.capacity} {resource} are allocatable"
+            for resource, each in sorted(stock.of_node(whole, node).items())
+            if resources.vendor(resource) == vendor and each.allocatable < each.capacity
+        ]
+        if differences:
             yield findings.new(
                 "count-mismatch", "warning", node.metadata.name, differences[0], "; ".join(differences), subject=vendor
             )

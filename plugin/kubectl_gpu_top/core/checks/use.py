@@ -19,7 +19,7 @@ _COHERENT_MEMORY = re.compile(r"\bG[HB]\d{2,3}\b")
 
 
 def on_device(gpu: model.Gpu, family: list[model.Gpu], devices: dict[str, wire.Device]) -> Iterator[findings.Finding]:
-    yield from _intruders(gpu)
+    yield from intruders(gpu)
     yield from _unaccounted(gpu, family, devices)
     holders = sorted({grant.holder for grant in gpu.grants})
     namespaces = sorted({grant.namespace for grant in gpu.grants})
@@ -44,7 +44,7 @@ def idle_grants(rows: list[waste.Row]) -> Iterator[findings.Finding]:
         yield findings.new("idle-grant", "info", where, message, evidence, [holder], holder)
 
 
-def _intruders(gpu: model.Gpu) -> Iterator[findings.Finding]:
+def intruders(gpu: model.Gpu) -> Iterator[findings.Finding]:
     groups = defaultdict(list)
     for process in gpu.processes:
         if process.relation in model.FOREIGN:
