@@ -15,6 +15,7 @@ _UNFINISHED = "the driver stopped answering"
 class Card:
     def __init__(self, index: int, driver_version: str | None) -> None:
         self._index = index
+        self._incomplete: str | None = None
         self._activity = activity.Activity()
         self._meter = gpm.Meter()
         self._slice_meters = mig.Meters()
@@ -34,7 +35,7 @@ class Card:
     def read(self, emit: source.Emit) -> None:
         try:
             self._read(emit)
-            self.device.lost, self.device.error = False, None
+            self.device.lost, self.device.error = False, self._incomplete
         except calls.GpuLostError as error:
             self.device.lost, self.device.error = True, str(error)
             emit(("reading", self._index), None)
@@ -91,7 +92,7 @@ class Card:
         self._publish_slices(emit)
 
     def _read_whole(self, emit: source.Emit, handle: Any, reading: wire.Reading) -> None:
-        self._slices = []
+        self._slices, self._incomplete = [], None
         since = self._activity.read(handle, reading)
         self.publish(emit, reading)
         listed = processes.running(handle)
@@ -101,7 +102,7 @@ class Card:
     def _read_slices(self, emit: source.Emit, handle: Any, reading: wire.Reading) -> None:
         self.publish(emit, reading)
         listed = processes.running(handle)
-        self._slices = mig.read(handle, self.device, listed)
+        self._slices, self._incomplete = mig.read(handle, self.device, listed)
         reading.processes = None if listed is None else processes.merge(mig.outside(listed, self._slices))
         self._publish_slices(emit)
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import pynvml
 
-from gpu_probe import source, wire
+from gpu_probe import wire
 from gpu_probe.gpus.nvidia import calls, gpm, memory, processes
 
 _PROFILE = re.compile(r"\bMIG (\S+)$")
@@ -21,19 +21,20 @@ def is_enabled(card: Any) -> bool:
     return bool(modes and modes[0] == pynvml.NVML_DEVICE_MIG_ENABLE)
 
 
-def read(card: Any, parent: wire.Device, on_card: list[processes.Listed] | None) -> list[Slice]:
-    found = []
+def read(card: Any, parent: wire.Device, on_card: list[processes.Listed] | None) -> tuple[list[Slice], str | None]:
+    """The slices, and why there may be more."""
+    found, problem = [], None
     most = calls.query(pynvml.nvmlDeviceGetMaxMigDeviceCount, card) or 0
     for index in range(most):
         handle, code = calls.attempt(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, card, index)
         if code and code not in (pynvml.NVML_ERROR_NOT_FOUND, pynvml.NVML_ERROR_INVALID_ARGUMENT):  # indices have gaps
-            raise source.SourceError(f"can't list its MIG slices: {calls.describe(code)}")
+            problem = f"can't list its MIG slices: {calls.describe(code)}"
         if handle:
             device = _identify(handle, parent, index, most)
             reading = wire.Reading(device.id, processes=_processes(handle, device, on_card))
             memory.read(handle, device, reading)
             found.append(Slice(device, reading))
-    return found
+    return found, problem
 
 
 def outside(on_card: list[processes.Listed], slices: list[Slice]) -> list[processes.Listed]:

@@ -53,6 +53,7 @@ class _Node:
     asked_to_wait_until: float = 0.0  # by the server's Retry-After
     reading: bool = False
     failing_since: float | None = None
+    unreachable_since: float | None = None
     waiting_for: str = "the Job controller to create the pod"
     reports: int = 0
     backoff: api.Backoff = field(default_factory=api.Backoff)
@@ -197,7 +198,7 @@ class Sweep:
     def _reported(self, name: str, count: int, report: wire.Report) -> None:
         node = self._open.get(name)
         if node and count >= node.reports:  # a log that is read again starts from its beginning
-            node.reports, node.failing_since = count + 1, None
+            node.reports, node.failing_since, node.unreachable_since = count + 1, None, None
             self._listener.report(name, report)
             if report.final:
                 self._finish(name)
@@ -211,6 +212,9 @@ class Sweep:
         node.asked_to_wait_until = now + (failure.retry_after_seconds if isinstance(failure, api.ApiError) else 0)
         if isinstance(failure, api.UnreachableError):
             node.waiting_for, node.failing_since = f"the probe's log: {failure}", None
+            node.unreachable_since = node.unreachable_since or now
+            if now - max(node.unreachable_since, self._window_ends_at) > self._client.timeout_seconds:
+                self._fail(name, errors.Problem(f"can't read the probe's log: {failure}", failure.problem.remedy))
         elif isinstance(failure, api.ApiError) and failure.status != 429:
             node.failing_since = node.failing_since or now
             if now - node.failing_since > _LOG_ERROR_SECONDS:

@@ -16,6 +16,7 @@ class Launcher:
     def __init__(self, client: api.Api, run: probe_spec.Run, failed: Callable[[int, errors.Problem], None]) -> None:
         self._client = client
         self._run = run
+        self._patience_seconds = min(_CLEANUP_PATIENCE_SECONDS, client.timeout_seconds)
         self._failed = failed
         self._creators = workers.Pool(_PARALLEL_WRITES)
         self._deleters = workers.Pool(_PARALLEL_WRITES)  # in one queue, deletions would wait for the last creation
@@ -96,13 +97,13 @@ class Launcher:
     def _delete(self, number: int) -> None:
         if self._creations[number].cancel():
             return
-        futures.wait([self._creations[number]], _CLEANUP_PATIENCE_SECONDS)
+        futures.wait([self._creations[number]], self._patience_seconds)
         name = self._run.name(number)
         is_pod = bool(number and self._run.direct_pods)
         try:
             if not self._giving_up.is_set():
                 self._client.delete(
-                    f"{self._core}/pods/{name}" if is_pod else f"{self._jobs}/{name}", _CLEANUP_PATIENCE_SECONDS
+                    f"{self._core}/pods/{name}" if is_pod else f"{self._jobs}/{name}", self._patience_seconds
                 )
                 return
         except api.ApiError as error:
