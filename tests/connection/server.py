@@ -80,6 +80,8 @@ class ApiServer(http.server.ThreadingHTTPServer):
         self.requests.append(request)
         if reply := self.intercept(request):
             return reply
+        if request.path == "/apis":
+            return Reply({"groups": []})
         items = self.nodes if request.path == "/api/v1/nodes" else []
         start = int(request.query.get("continue", 0))
         end = start + self.page_size

@@ -58,7 +58,6 @@ def run(start):
 @pytest.fixture
 def api():
     with server.running(server.ApiServer()) as running:
-        running.intercept = lambda request: server.Reply({"groups": []}) if request.path == "/apis" else None
         yield running
 
 
