@@ -51,8 +51,8 @@ def delete_workloads(api: Api) -> None:
 
 def delete_extensions(api: Api) -> None:
     for path in EXTENSIONS:
-        if _items(api, path):
-            api.request("DELETE", path)
+        for item in _items(api, path):  # deleted as a collection, definitions would leave their objects in etcd
+            api.request("DELETE", f"{path}/{item['metadata']['name']}", tolerate=404)
     wait_for(lambda: not any(_items(api, path) for path in EXTENSIONS), "definitions and DRA devices to be deleted")
 
 
