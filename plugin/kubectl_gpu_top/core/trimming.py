@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
-from kubectl_gpu_top.core import allocators, cluster, objects, resources, scene
+from kubectl_gpu_top.core import allocators, claims, cluster, objects, resources, scene
 
 T = TypeVar("T", bound=objects.Object)
 
@@ -25,6 +25,17 @@ def trim(each: T) -> T:
             if detail := status.state.waiting or status.state.terminated:
                 detail.message = ""
     return each
+
+
+def concerns_gpus(each: objects.Object) -> bool:
+    """Of a ResourceSlice, a ResourceClaim or a VMI. A claim that is not allocated yet may turn out to."""
+    if isinstance(each, objects.ResourceSlice):
+        return each.spec.driver in claims.DRIVERS
+    if isinstance(each, objects.ResourceClaim):
+        return each.status.allocation is None or bool(claims.gpu_results(each))
+    return isinstance(each, objects.Vmi) and bool(
+        each.spec.domain.devices.gpus or each.spec.domain.devices.host_devices
+    )
 
 
 def wants_gpu(pod: objects.Pod) -> bool:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
-from kubectl_gpu_top.core import claims, errors, objects, snapshot, trimming
+from kubectl_gpu_top.core import errors, objects, snapshot, trimming
 from kubectl_gpu_top.kube import access, api, listing
 
 T = TypeVar("T", bound=objects.Object)
@@ -82,16 +82,13 @@ class Reader:
         return namespaces
 
     def resource_slices(self) -> list[objects.ResourceSlice]:
-        listed = self._optional(self._dra_path(), "resourceslices", objects.ResourceSlice)
-        return [each for each in listed if each.spec.driver in claims.DRIVERS]
+        return self._optional(self._dra_path(), "resourceslices", objects.ResourceSlice)
 
     def resource_claims(self) -> list[objects.ResourceClaim]:
-        listed = self._optional(self._dra_path(), "resourceclaims", objects.ResourceClaim)
-        return [each for each in listed if each.status.allocation is None or claims.gpu_results(each)]
+        return self._optional(self._dra_path(), "resourceclaims", objects.ResourceClaim)
 
     def vmis(self) -> list[objects.Vmi]:
-        listed = self._optional(self._groups.get("kubevirt.io"), "virtualmachineinstances", objects.Vmi)
-        return [each for each in listed if each.spec.domain.devices.gpus or each.spec.domain.devices.host_devices]
+        return self._optional(self._groups.get("kubevirt.io"), "virtualmachineinstances", objects.Vmi)
 
     def _dra_path(self) -> str | None:
         """Versions before 1.31 had another design, with no devices in it."""
@@ -111,11 +108,8 @@ class Reader:
 
     def _optional(self, group_path: str | None, plural: str, kind: type[T]) -> list[T]:
         try:
-            return (
-                [trimming.trim(each) for each in listing.items(self._client, f"{group_path}/{plural}", kind)]
-                if group_path
-                else []
-            )
+            listed = listing.items(self._client, f"{group_path}/{plural}", kind) if group_path else ()
+            return [trimming.trim(each) for each in listed if trimming.concerns_gpus(each)]
         except api.ApiError as error:
             if error.status != 404:
                 self._note_gap(plural, error, [])

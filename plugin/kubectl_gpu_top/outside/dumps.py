@@ -85,12 +85,8 @@ class Dump:
         if not every:
             raise errors.GpuTopError(f"{self._name} has no nodes", f"Save them too: {COMMAND}")
         facts = snapshot.new(self._newest.astimezone(timezone.utc), "api")
-        facts.resource_slices = [each for each in self._all("ResourceSlice") if each.spec.driver in claims.DRIVERS]
-        facts.vmis = [
-            each
-            for each in self._all("VirtualMachineInstance")
-            if each.spec.domain.devices.gpus or each.spec.domain.devices.host_devices
-        ]
+        facts.resource_slices = list(filter(trimming.concerns_gpus, self._all("ResourceSlice")))
+        facts.vmis = list(filter(trimming.concerns_gpus, self._all("VirtualMachineInstance")))
         facts.nodes = gpu_nodes.marked(every, facts)
         if not facts.nodes:
             raise errors.GpuTopError(
@@ -100,8 +96,7 @@ class Dump:
         pods = (pod for pod in self._all("Pod") if not trimming.is_probe(pod))
         facts.pods = list(trimming.relevant_pods(pods, {node.metadata.name for node in facts.nodes}))
         if facts.resource_slices or any(pod.spec.resource_claims for pod in facts.pods):
-            listed = self._all("ResourceClaim")
-            facts.claims = [each for each in listed if each.status.allocation is None or claims.gpu_results(each)]
+            facts.claims = list(filter(trimming.concerns_gpus, self._all("ResourceClaim")))
         wanted = {owner.uid for pod in facts.pods if trimming.wants_gpu(pod) and (owner := pod.metadata.controller)}
         owners = (each for kind in ("ReplicaSet", "StatefulSet", "Job") for each in self._all(kind))
         facts.owners = [each for each in owners if each.metadata.uid in wanted]
