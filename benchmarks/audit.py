@@ -11,7 +11,8 @@ from pathlib import Path
 import msgspec
 
 from benchmarks import meter
-from kubectl_gpu_top.core import objects, snapshot, trimming
+from kubectl_gpu_top.core.attribution import trimming
+from kubectl_gpu_top.core.facts import objects, snapshot
 from kubectl_gpu_top.outside import snapshots
 from tests.lab import fleet_objects, fleet_reports
 

@@ -19,7 +19,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from kubectl_gpu_top.core import probing
+from kubectl_gpu_top.core.runs import probing
 from tests.probe.node import Node
 from tests.sim import kubelet, nvml
 

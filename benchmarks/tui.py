@@ -12,7 +12,8 @@ from textual import events
 from textual.strip import Strip
 
 from benchmarks import audit, meter
-from kubectl_gpu_top.core import selection, snapshot
+from kubectl_gpu_top.core.answers import selection
+from kubectl_gpu_top.core.facts import snapshot
 from kubectl_gpu_top.tui import app, frames
 
 NODES = 1000

@@ -50,7 +50,7 @@ def _find_certificates() -> None:
 
 
 def _run_client() -> None:
-    from kubectl_gpu_top.core import probing
+    from kubectl_gpu_top.core.runs import probing
 
     probing.DEFAULT_IMAGE = Path(__file__).with_name(DEFAULT_IMAGE_FILE).read_text() or None
 

@@ -6,20 +6,10 @@ from typing import Any, Literal
 
 import msgspec
 
-from kubectl_gpu_top.core import (
-    capacity,
-    checkup,
-    demand,
-    diff,
-    findings,
-    history,
-    inventory,
-    leftovers,
-    model,
-    summaries,
-    vms,
-    waste,
-)
+from kubectl_gpu_top.core.answers import capacity, demand, diff, findings, inventory, summaries, vms, waste
+from kubectl_gpu_top.core.attribution import model
+from kubectl_gpu_top.core.past import history
+from kubectl_gpu_top.core.runs import checkup, leftovers
 
 _ENVELOPE = {
     "schema": Literal["gpu-top/v1"],

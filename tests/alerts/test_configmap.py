@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from kubectl_gpu_top.core import alerts
+from kubectl_gpu_top.core.answers import alerts
 from kubectl_gpu_top.kube import alert_state, api, kubeconfig, probe_spec
 from tests.connection import server
 

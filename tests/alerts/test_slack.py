@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from kubectl_gpu_top.core import findings
+from kubectl_gpu_top.core.answers import findings
 from kubectl_gpu_top.render import alerts
 from tests.core import build
 

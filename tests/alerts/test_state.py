@@ -6,7 +6,9 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from kubectl_gpu_top.core import alerts, errors, findings, snapshot
+from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.answers import alerts, findings
+from kubectl_gpu_top.core.facts import snapshot
 from kubectl_gpu_top.outside import snapshots
 from tests.core import build
 

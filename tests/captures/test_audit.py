@@ -2,7 +2,8 @@
 
 import pytest
 
-from kubectl_gpu_top.core import audit, cluster, findings
+from kubectl_gpu_top.core.answers import audit, findings
+from kubectl_gpu_top.core.facts import cluster
 from tests.captures import recordings, replay, test_sysfs
 from tests.core import build
 

@@ -5,7 +5,8 @@ from datetime import datetime, timedelta, timezone
 import msgspec
 
 from gpu_probe import wire
-from kubectl_gpu_top.core import cluster, join, objects, snapshot, trimming
+from kubectl_gpu_top.core.attribution import join, trimming
+from kubectl_gpu_top.core.facts import cluster, objects, snapshot
 
 NOW = datetime(2026, 1, 15, 12, tzinfo=timezone.utc)
 MIB = 1 << 20

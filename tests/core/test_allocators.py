@@ -4,7 +4,8 @@ import msgspec
 import pytest
 
 from gpu_probe import wire
-from kubectl_gpu_top.core import errors, objects, snapshot
+from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.facts import objects, snapshot
 from tests.core import build
 from tests.core.build import GPU, MIB, A, B, X, Y, card, holders, holding, joined, mig, pod, process, reading, report
 

@@ -5,7 +5,10 @@ import itertools
 import msgspec
 import pytest
 
-from kubectl_gpu_top.core import cluster, errors, join, objects, snapshot, summaries, timing
+from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.answers import summaries
+from kubectl_gpu_top.core.attribution import join, timing
+from kubectl_gpu_top.core.facts import cluster, objects, snapshot
 from kubectl_gpu_top.render import top
 from tests.core import build
 from tests.core.build import GPU, MIB, A, B, X, Y, card, holders, holding, joined, mig, pod, process, reading, report

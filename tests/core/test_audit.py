@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 
 from gpu_probe import wire
-from kubectl_gpu_top.core import audit, cluster, errors, findings, selection, snapshot
+from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.answers import audit, findings, selection
+from kubectl_gpu_top.core.facts import cluster, snapshot
 from tests.core import build
 from tests.core.build import GPU, A, B, card, holding, pod, process, reading, report
 

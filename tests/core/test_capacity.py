@@ -2,7 +2,9 @@
 
 import pytest
 
-from kubectl_gpu_top.core import capacity, cluster, demand, errors, selection, snapshot, vms
+from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.answers import capacity, demand, selection, vms
+from kubectl_gpu_top.core.facts import cluster, snapshot
 from kubectl_gpu_top.render import metrics
 from tests.core import build
 from tests.core.build import GPU, container, launcher, node, pod, vmi

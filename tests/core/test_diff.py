@@ -1,7 +1,9 @@
 import pytest
 
 from gpu_probe import wire
-from kubectl_gpu_top.core import diff, errors, selection, snapshot
+from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.answers import diff, selection
+from kubectl_gpu_top.core.facts import snapshot
 from tests.core.build import GPU, A, B, card, facts, holding, node, pod, process, reading, report
 
 SLOT_1, SLOT_2 = "0000:18:00.0", "0000:28:00.0"

@@ -5,7 +5,9 @@ import json
 import pytest
 
 from gpu_probe import wire
-from kubectl_gpu_top.core import audit, capacity, cluster, errors, resources, selection, snapshot
+from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.answers import audit, capacity, selection
+from kubectl_gpu_top.core.facts import cluster, resources, snapshot
 from tests.core import build
 from tests.core.build import GPU, A, B, card, holders, holding, joined, node, pod, process, reading, report
 

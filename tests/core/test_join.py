@@ -3,7 +3,9 @@
 import pytest
 
 from gpu_probe import wire
-from kubectl_gpu_top.core import errors, nodes, probing, quantities, selectors, snapshot
+from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.facts import nodes, quantities, selectors, snapshot
+from kubectl_gpu_top.core.runs import probing
 from tests.core import build
 from tests.core.build import GPU, MIB, A, B, card, holders, holding, joined, pod, process, reading, report
 

@@ -3,7 +3,8 @@
 import msgspec
 import pytest
 
-from kubectl_gpu_top.core import leftovers, objects
+from kubectl_gpu_top.core.facts import objects
+from kubectl_gpu_top.core.runs import leftovers
 from tests.core import build
 
 NOW = build.NOW.timestamp()

@@ -5,7 +5,9 @@ import copy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kubectl_gpu_top.core import cluster, join, summaries
+from kubectl_gpu_top.core.answers import summaries
+from kubectl_gpu_top.core.attribution import join
+from kubectl_gpu_top.core.facts import cluster
 from tests.core import build
 from tests.core.build import GPU, A, B, X, Y
 

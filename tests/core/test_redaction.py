@@ -5,20 +5,12 @@ import msgspec
 import pytest
 
 from gpu_probe import wire
-from kubectl_gpu_top.core import (
-    allocators,
-    audit,
-    capacity,
-    cluster,
-    errors,
-    nodes,
-    objects,
-    redaction,
-    redaction_labels,
-    redaction_names,
-    snapshot,
-)
-from kubectl_gpu_top.core.checks import drift
+from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.answers import audit, capacity
+from kubectl_gpu_top.core.answers.checks import drift
+from kubectl_gpu_top.core.attribution import allocators
+from kubectl_gpu_top.core.facts import cluster, nodes, objects, snapshot
+from kubectl_gpu_top.core.privacy import keyed, pseudonyms, redaction
 from kubectl_gpu_top.outside import snapshots
 from tests.core import build
 from tests.core.build import GPU, A, B, X, card, holding, mig, pod, process, reading
@@ -28,7 +20,7 @@ PCI = "0000:18:00.0"
 
 
 def names(key=b"key"):
-    return redaction_names.Pseudonyms(key)
+    return pseudonyms.Pseudonyms(key)
 
 
 def site(devices, holdings, pods, readings=None, offers=None, labels=None, problem=None, xids=(), **fields):
@@ -179,10 +171,10 @@ def test_every_field_that_holds_text_has_a_decision():
 
 
 def test_every_annotation_and_label_that_is_read_has_a_decision():
-    assert {name for each in allocators.ALL for name in each.annotations} <= redaction_labels.ANNOTATIONS.keys()
+    assert {name for each in allocators.ALL for name in each.annotations} <= keyed.ANNOTATIONS.keys()
     models = {key: "T4" for keys in nodes._MODEL_LABELS.values() for key in keys}
-    assert redaction_labels.labels(names(), models) == models
-    assert tuple(redaction_labels.key(names(), key) for key in drift._POOL_LABELS) == drift._POOL_LABELS
+    assert keyed.labels(names(), models) == models
+    assert tuple(keyed.key(names(), key) for key in drift._POOL_LABELS) == drift._POOL_LABELS
 
 
 def test_pseudonyms_depend_on_the_key_alone():

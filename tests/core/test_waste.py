@@ -2,7 +2,9 @@
 
 import pytest
 
-from kubectl_gpu_top.core import cluster, join, prices, selection, timing, waste
+from kubectl_gpu_top.core.answers import prices, selection, waste
+from kubectl_gpu_top.core.attribution import join, timing
+from kubectl_gpu_top.core.facts import cluster
 from tests.core import build
 from tests.core.build import GPU, A, X, card, holding, mig, pod, process, reading, report, window
 

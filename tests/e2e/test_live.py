@@ -6,7 +6,8 @@ import time
 
 import pytest
 
-from kubectl_gpu_top.core import probing, selection
+from kubectl_gpu_top.core.answers import selection
+from kubectl_gpu_top.core.runs import probing
 from kubectl_gpu_top.flows import streaming
 from kubectl_gpu_top.kube import api, kubeconfig
 from tests.e2e import steps

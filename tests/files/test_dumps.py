@@ -4,7 +4,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from kubectl_gpu_top.core import cluster, errors, join
+from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.attribution import join
+from kubectl_gpu_top.core.facts import cluster
 from kubectl_gpu_top.outside import snapshots
 
 DATA = Path(__file__).parents[1] / "data"

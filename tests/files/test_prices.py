@@ -2,7 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from kubectl_gpu_top.core import errors, prices
+from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.answers import prices
 from kubectl_gpu_top.outside import price_files
 
 DATA = Path(__file__).parents[1] / "data"

@@ -6,7 +6,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from gpu_probe import wire
-from kubectl_gpu_top.core import allocators
+from kubectl_gpu_top.core.attribution import allocators
 from tests.core import build
 from tests.core.build import GPU, A, B, X, Y
 from tests.fuzz.seeded import seeded

@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpu_probe import framing
-from kubectl_gpu_top.core import errors, probing
+from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.runs import probing
 from tests.core import build
 from tests.fuzz.seeded import seeded
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from kubectl_gpu_top.core import quantities
+from kubectl_gpu_top.core.facts import quantities
 from tests.fuzz.seeded import seeded
 
 FACTORS = (

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kubectl_gpu_top.core import selectors
+from kubectl_gpu_top.core.facts import selectors
 from tests.fuzz.seeded import seeded
 
 KEYS = st.sampled_from(["team", "index", "a", "example.com/in", "notin.x"])

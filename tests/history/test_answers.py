@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from kubectl_gpu_top.core import history_owners, history_queries
+from kubectl_gpu_top.core.past import pod_owners, promql
 from tests.history.conftest import ODD, WINDOW, backfill, forward
 from tests.sim import prometheus
 
@@ -119,12 +119,12 @@ def test_waste_does_not_call_a_silent_exporter_no_waste(gpu_top, url):
 
 
 def test_slots_are_never_shorter_than_scrapes_and_grow_with_the_fleet():
-    slots = [history_queries.plan(1e9, 604800, *case).slot_seconds for case in ((15, 8), (120, 8), (15, 8000))]
+    slots = [promql.plan(1e9, 604800, *case).slot_seconds for case in ((15, 8), (120, 8), (15, 8000))]
     assert slots == [60, 120, 1800]
 
 
 def test_owners_are_followed_to_the_outermost_controller():
-    owners = history_owners.Owners(
+    owners = pod_owners.Owners(
         [
             {"__name__": "kube_pod_owner", "namespace": "a", "pod": "p", "owner_kind": "Job", "owner_name": "j"},
             {

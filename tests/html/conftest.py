@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 import pytest
 from playwright import sync_api
 
-from kubectl_gpu_top.core import audit, cluster
+from kubectl_gpu_top.core.answers import audit
+from kubectl_gpu_top.core.facts import cluster
 from kubectl_gpu_top.render import html
 
 

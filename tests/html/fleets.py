@@ -1,7 +1,8 @@
 """Clusters that give the report something to show."""
 
 from gpu_probe import wire
-from kubectl_gpu_top.core import errors, snapshot
+from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.facts import snapshot
 from tests.core import build
 
 H100 = "NVIDIA H100 80GB HBM3"

@@ -3,7 +3,8 @@ import io
 import pypdf
 import pytest
 
-from kubectl_gpu_top.core import errors, snapshot
+from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.facts import snapshot
 from tests.core import build
 from tests.html import fleets
 

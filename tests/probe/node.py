@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gpu_probe import wire
-from kubectl_gpu_top.core import probing
+from kubectl_gpu_top.core.runs import probing
 from tests.sim import compiler, nvml, sysfs
 
 MIB = 1 << 20

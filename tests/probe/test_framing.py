@@ -3,7 +3,8 @@
 import pytest
 
 from gpu_probe import framing, wire
-from kubectl_gpu_top.core import errors, probing
+from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.runs import probing
 
 REPORT = wire.Report(
     "1", wire.Sample(1.0), devices=[wire.Device(f"GPU-{n}", "nvidia", model="é\n") for n in range(200)]

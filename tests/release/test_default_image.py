@@ -4,7 +4,7 @@ import click
 import pytest
 
 from kubectl_gpu_top.cli import flags
-from kubectl_gpu_top.core import probing
+from kubectl_gpu_top.core.runs import probing
 
 
 @pytest.mark.parametrize(

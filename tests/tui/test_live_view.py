@@ -7,7 +7,8 @@ import subprocess
 
 import pytest
 
-from kubectl_gpu_top.core import errors, selection
+from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.answers import selection
 from kubectl_gpu_top.flows import feeds
 from kubectl_gpu_top.tui import app, frames
 from tests.conftest import COMMAND

@@ -8,7 +8,10 @@ from typing import Protocol, TypeVar
 import click
 
 from kubectl_gpu_top.cli import console, flags, sources
-from kubectl_gpu_top.core import alerts, errors, findings, model, snapshot, waste
+from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.answers import alerts, findings, waste
+from kubectl_gpu_top.core.attribution import model
+from kubectl_gpu_top.core.facts import snapshot
 from kubectl_gpu_top.outside import files
 from kubectl_gpu_top.render import alerts as messages
 

@@ -4,7 +4,8 @@ import click
 
 from kubectl_gpu_top.cli import alerts, command, console, flags, output, sources
 from kubectl_gpu_top.cli import waste as waste_command
-from kubectl_gpu_top.core import audit, cluster, findings, waste
+from kubectl_gpu_top.core.answers import audit, findings, waste
+from kubectl_gpu_top.core.facts import cluster
 from kubectl_gpu_top.render import audit as audit_rows
 
 

@@ -1,7 +1,9 @@
 """`capacity`."""
 
 from kubectl_gpu_top.cli import command, console, flags, output, sources
-from kubectl_gpu_top.core import capacity, cluster, demand, model, vms
+from kubectl_gpu_top.core.answers import capacity, demand, vms
+from kubectl_gpu_top.core.attribution import model
+from kubectl_gpu_top.core.facts import cluster
 from kubectl_gpu_top.render import capacity as capacity_rows
 
 _SOURCES = (flags.API_ONLY, flags.FROM, flags.DEMO, flags.SAVE, *flags.unlisted(flags.EPHEMERAL, *flags.PROBE))

@@ -3,7 +3,10 @@
 import click
 
 from kubectl_gpu_top.cli import command, console, flags, output, sources
-from kubectl_gpu_top.core import diff, errors, redaction, snapshot
+from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.answers import diff
+from kubectl_gpu_top.core.facts import snapshot
+from kubectl_gpu_top.core.privacy import redaction
 from kubectl_gpu_top.outside import snapshots
 from kubectl_gpu_top.render import diff as diff_rows
 from kubectl_gpu_top.render import text

@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 
 import click
 
-from kubectl_gpu_top.core import probing, quantities, selectors
+from kubectl_gpu_top.core.facts import quantities, selectors
+from kubectl_gpu_top.core.runs import probing
 
 T = TypeVar("T")
 Values = dict[str, Any]

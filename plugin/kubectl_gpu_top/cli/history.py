@@ -4,7 +4,8 @@ import click
 
 from kubectl_gpu_top.cli import command, flags, history_source, output, sources
 from kubectl_gpu_top.cli import waste as waste_command
-from kubectl_gpu_top.core import history, waste
+from kubectl_gpu_top.core.answers import waste
+from kubectl_gpu_top.core.past import history
 from kubectl_gpu_top.render import history as history_rows
 
 

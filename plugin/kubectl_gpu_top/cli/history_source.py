@@ -8,7 +8,9 @@ from datetime import datetime, timezone
 import click
 
 from kubectl_gpu_top.cli import console, flags, output, sources
-from kubectl_gpu_top.core import errors, history, snapshot
+from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.facts import snapshot
+from kubectl_gpu_top.core.past import history
 from kubectl_gpu_top.render import history as history_rows
 from kubectl_gpu_top.render import listing
 

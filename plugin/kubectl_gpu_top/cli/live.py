@@ -9,7 +9,10 @@ from typing import TYPE_CHECKING
 import click
 
 from kubectl_gpu_top.cli import command, console, flags, sources
-from kubectl_gpu_top.core import errors, probing, redaction, snapshot
+from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.facts import snapshot
+from kubectl_gpu_top.core.privacy import redaction
+from kubectl_gpu_top.core.runs import probing
 
 if TYPE_CHECKING:
     from kubectl_gpu_top.flows import feeds

@@ -3,7 +3,8 @@
 from datetime import datetime, timezone
 
 from kubectl_gpu_top.cli import command, console, flags, output, progress, sources
-from kubectl_gpu_top.core import probing, snapshot
+from kubectl_gpu_top.core.facts import snapshot
+from kubectl_gpu_top.core.runs import probing
 from kubectl_gpu_top.render import maintenance
 
 

@@ -8,7 +8,9 @@ from collections.abc import Sequence
 import click
 
 from kubectl_gpu_top.cli import console, flags
-from kubectl_gpu_top.core import coverage, errors, model, snapshot
+from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.attribution import coverage, model
+from kubectl_gpu_top.core.facts import snapshot
 from kubectl_gpu_top.render import formats, listing, text
 
 _MAX_WARNINGS = 10

@@ -5,7 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 
-from kubectl_gpu_top.core import probing
+from kubectl_gpu_top.core.runs import probing
 from kubectl_gpu_top.render import text
 
 

@@ -7,7 +7,9 @@ from collections.abc import Callable
 import click
 
 from kubectl_gpu_top.cli import command, console, flags, sources
-from kubectl_gpu_top.core import capacity, cluster, errors, selection, snapshot, vms
+from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.answers import capacity, selection, vms
+from kubectl_gpu_top.core.facts import cluster, snapshot
 
 
 @command.define(

@@ -10,7 +10,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from kubectl_gpu_top.cli import console, flags, progress
-from kubectl_gpu_top.core import errors, probing, redaction, redaction_labels, redaction_names, selection, snapshot
+from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.answers import selection
+from kubectl_gpu_top.core.facts import snapshot
+from kubectl_gpu_top.core.privacy import keyed, pseudonyms, redaction
+from kubectl_gpu_top.core.runs import probing
 from kubectl_gpu_top.outside import files, snapshots
 from kubectl_gpu_top.render import formats
 
@@ -37,9 +41,9 @@ def with_redaction(command: click.Command) -> click.Command:
     def prepared(**values: Any) -> Any:
         if values.get("redact"):
             key = os.fsencode(os.environ.get("GPU_TOP_REDACT_KEY", "")) or secrets.token_bytes(32)
-            names = values["pseudonyms"] = redaction_names.Pseudonyms(key)
+            names = values["pseudonyms"] = pseudonyms.Pseudonyms(key)
             if (values.get("group_by") or "").startswith("label:"):
-                values["group_by"] = "label:" + redaction_labels.key(names, values["group_by"].removeprefix("label:"))
+                values["group_by"] = "label:" + keyed.key(names, values["group_by"].removeprefix("label:"))
         return run(**values)
 
     command.callback = prepared

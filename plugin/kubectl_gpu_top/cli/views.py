@@ -5,7 +5,9 @@ from collections.abc import Callable, Sequence
 import click
 
 from kubectl_gpu_top.cli import command, console, flags, live, output, sources
-from kubectl_gpu_top.core import cluster, join, model, snapshot, summaries
+from kubectl_gpu_top.core.answers import summaries
+from kubectl_gpu_top.core.attribution import join, model
+from kubectl_gpu_top.core.facts import cluster, snapshot
 from kubectl_gpu_top.render import listing
 from kubectl_gpu_top.render import summaries as summary_rows
 from kubectl_gpu_top.render import top as top_rows

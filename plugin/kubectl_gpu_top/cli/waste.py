@@ -3,7 +3,12 @@
 import click
 
 from kubectl_gpu_top.cli import alerts, command, flags, history_source, output, sources
-from kubectl_gpu_top.core import cluster, errors, history_waste, join, prices, probing, waste
+from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.answers import prices, waste
+from kubectl_gpu_top.core.attribution import join
+from kubectl_gpu_top.core.facts import cluster
+from kubectl_gpu_top.core.past import verdicts
+from kubectl_gpu_top.core.runs import probing
 from kubectl_gpu_top.outside import price_files
 from kubectl_gpu_top.render import waste as waste_rows
 
@@ -74,8 +79,8 @@ def _from_prometheus(values: flags.Values, table: prices.Table, alerter: alerts.
             f"{past.source} has no DCGM readings at the end of the window, so the present holders are unknown",
             "Check dcgm-exporter, or end the window earlier with --until.",
         )
-    rows = history_waste.find(past, past.chosen(sources.requested(values)), flags.build(waste.Rules, values), table)
-    groups = history_waste.grouped(past, rows, group_by) if group_by else None
+    rows = verdicts.find(past, past.chosen(sources.requested(values)), flags.build(waste.Rules, values), table)
+    groups = verdicts.grouped(past, rows, group_by) if group_by else None
     status = history_source.show(values, waste_rows.build(rows, groups, group_by, table.currency), past)
     return alerter.waste(rows, table.currency, history_source.envelope(past), past.nodes) or status
 

@@ -1,8 +1,5 @@
 """Facts and judgements, as pure functions: no network, no files, no clock, no terminal.
 
-Facts:    snapshot holds objects and the probes' reports; cluster, claims and vms index it; trimming keeps it small.
-The API:  nodes, resources, stock and gpu_nodes say what is a GPU and how many there are.
-The join: scene is one node at one moment. placements (through allocators) finds its grants, processes its users, usage
-          credits the load, states judges each device, and join puts that into model. declared does without a probe.
-Answers:  summaries; waste (tenures, prices); capacity and demand; audit (checks, inventory); diff; history; alerts.
+`facts` holds what was read, `attribution` joins it, and `answers` judges the result. `past` does so for Prometheus's
+series, `privacy` redacts a snapshot, and `runs` is about this tool's own probes.
 """

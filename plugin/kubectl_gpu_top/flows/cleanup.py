@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import TypeVar
 
-from kubectl_gpu_top.core import leftovers, objects, probing
+from kubectl_gpu_top.core.facts import objects
+from kubectl_gpu_top.core.runs import leftovers, probing
 from kubectl_gpu_top.kube import api, listing, preflight, probe_spec, workers
 
 T = TypeVar("T", bound=objects.Object)

@@ -5,18 +5,11 @@ from dataclasses import dataclass
 from datetime import datetime, timezone
 
 from gpu_probe import wire
-from kubectl_gpu_top.core import (
-    cluster,
-    errors,
-    gpu_nodes,
-    nodes,
-    objects,
-    probing,
-    selection,
-    snapshot,
-    timing,
-    trimming,
-)
+from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.answers import selection
+from kubectl_gpu_top.core.attribution import timing, trimming
+from kubectl_gpu_top.core.facts import cluster, gpu_nodes, nodes, objects, snapshot
+from kubectl_gpu_top.core.runs import probing
 from kubectl_gpu_top.flows import sweep
 from kubectl_gpu_top.kube import api, inventory, preflight, probe_spec, workers
 

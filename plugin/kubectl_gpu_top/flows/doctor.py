@@ -2,7 +2,10 @@
 
 from collections.abc import Callable, Iterator
 
-from kubectl_gpu_top.core import checkup, errors, objects, probing, selection, snapshot
+from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.answers import selection
+from kubectl_gpu_top.core.facts import objects, snapshot
+from kubectl_gpu_top.core.runs import checkup, probing
 from kubectl_gpu_top.flows import collect
 from kubectl_gpu_top.kube import api, preflight
 

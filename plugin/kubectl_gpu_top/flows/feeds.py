@@ -10,7 +10,9 @@ from collections.abc import Callable
 import msgspec
 
 from gpu_probe import wire
-from kubectl_gpu_top.core import errors, probing, snapshot
+from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.facts import snapshot
+from kubectl_gpu_top.core.runs import probing
 from kubectl_gpu_top.flows import local
 from kubectl_gpu_top.outside import local_probe
 

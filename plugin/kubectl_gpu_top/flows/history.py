@@ -6,7 +6,10 @@ import os
 import statistics
 from collections.abc import Iterator, Mapping
 
-from kubectl_gpu_top.core import cluster, errors, history, history_owners, history_queries, model
+from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.attribution import model
+from kubectl_gpu_top.core.facts import cluster
+from kubectl_gpu_top.core.past import history, pod_owners, promql
 from kubectl_gpu_top.kube import api, transport
 from kubectl_gpu_top.outside import prometheus
 
@@ -48,18 +51,18 @@ def behind_service(server: api.Api, address: str) -> prometheus.Client:
 
 def read(client: prometheus.Client, end: float, seconds: float, with_labels: bool) -> history.Past:
     step = math.ceil(seconds / _SURVEY_STEPS)
-    coarse = history_queries.Grid(int(end), _SURVEY_STEPS, step, step)
-    survey = sorted(client.over(history_queries.devices(step), coarse), key=lambda series: max(series[1]))
+    coarse = promql.Grid(int(end), _SURVEY_STEPS, step, step)
+    survey = sorted(client.over(promql.devices(step), coarse), key=lambda series: max(series[1]))
     if not survey:
         raise errors.GpuTopError(
-            f"{client.name} has no DCGM series, such as {history_queries.UTIL}, in this window",
+            f"{client.name} has no DCGM series, such as {promql.UTIL}, in this window",
             "Check that it scrapes dcgm-exporter, or try a longer --since. Without Prometheus, waste probes the nodes.",
         )
     devices = {_key(labels): history.device(labels) for labels, _ in survey}
     scrape_seconds = _scrape_seconds(client, survey, coarse)
-    grid = history_queries.plan(end, seconds, scrape_seconds, len(devices))
+    grid = promql.plan(end, seconds, scrape_seconds, len(devices))
     holdings: dict[tuple[str, ...], history.Holding] = {}
-    for field, query in history_queries.readings(grid).items():
+    for field, query in promql.readings(grid).items():
         for labels, values in client.over(query, grid):
             if field == "slots" and _key(labels) in devices:
                 holder = labels.get("holder_ns", ""), labels["holder"]
@@ -67,21 +70,21 @@ def read(client: prometheus.Client, end: float, seconds: float, with_labels: boo
             if holding := holdings.get(_holding_key(labels)):
                 setattr(holding, field, values)
 
-    slot = history_queries.slot_seconds(scrape_seconds)
-    final = history_queries.Grid(grid.end, _FINAL_SLOTS, slot, slot)
-    reporting = {_key(labels): at for labels, at in _latest(client.over(history_queries.devices(slot), final))}
-    for labels, shares in client.over(history_queries.shares(slot), final):
+    slot = promql.slot_seconds(scrape_seconds)
+    final = promql.Grid(grid.end, _FINAL_SLOTS, slot, slot)
+    reporting = {_key(labels): at for labels, at in _latest(client.over(promql.devices(slot), final))}
+    for labels, shares in client.over(promql.shares(slot), final):
         if holding := holdings.get(_holding_key(labels)):
             holding.final_share = shares.get(reporting.get(_key(labels), -1))
 
     namespaces = sorted({each.namespace for each in holdings.values()} - {""})
-    metrics = history_owners.METRICS + ("|kube_pod_labels" if with_labels else "")
+    metrics = pod_owners.METRICS + ("|kube_pod_labels" if with_labels else "")
     owned = (client.label_sets(each, grid.start, grid.end) for each in _selectors(metrics, namespaces))
-    owners = history_owners.Owners(itertools.chain.from_iterable(owned))
+    owners = pod_owners.Owners(itertools.chain.from_iterable(owned))
     created = {
-        (history_owners.own_label(labels, "namespace"), history_owners.own_label(labels, "pod")): values[0]
+        (pod_owners.own_label(labels, "namespace"), pod_owners.own_label(labels, "pod")): values[0]
         for selector in _selectors("kube_pod_created", namespaces)
-        for labels, values in client.over(selector, history_queries.Grid(grid.end, 1, slot, slot))
+        for labels, values in client.over(selector, promql.Grid(grid.end, 1, slot, slot))
     }
     nodes = _nodes({each.node for each in devices.values()}, {devices[key].node for key in reporting if key in devices})
     return history.Past(client.name, grid, list(holdings.values()), owners, nodes, sorted(client.warnings), created)
@@ -99,13 +102,13 @@ def _latest(survey: _Survey) -> list[tuple[prometheus.Labels, int]]:
     return sorted(((labels, max(values)) for labels, values in survey), key=lambda series: series[1])
 
 
-def _scrape_seconds(client: prometheus.Client, survey: _Survey, grid: history_queries.Grid) -> float:
+def _scrape_seconds(client: prometheus.Client, survey: _Survey, grid: promql.Grid) -> float:
     """Of the slowest job, from one device's latest samples. A shorter slot would see gaps between scrapes."""
     intervals = [0.0]
     for job, (labels, step) in {labels.get("job", ""): (labels, step) for labels, step in _latest(survey)}.items():
-        one = f"job={history_queries.quoted(job)},UUID={history_queries.quoted(labels['UUID'])}"
+        one = f"job={promql.quoted(job)},UUID={promql.quoted(labels['UUID'])}"
         seconds = min(max(grid.step_seconds, 1800), 86400)
-        series = client.sample_times(f"{{{history_queries.ANY},{one}}}", grid.time(step), seconds)
+        series = client.sample_times(f"{{{promql.ANY},{one}}}", grid.time(step), seconds)
         if gaps := [later - earlier for times in series for earlier, later in itertools.pairwise(times)]:
             intervals.append(statistics.median_low(gaps))
     return max(intervals)
@@ -113,7 +116,7 @@ def _scrape_seconds(client: prometheus.Client, survey: _Survey, grid: history_qu
 
 def _selectors(metrics: str, namespaces: list[str]) -> Iterator[str]:
     for first in range(0, len(namespaces), _NAMESPACES_PER_QUERY):
-        some = history_queries.one_of(namespaces[first : first + _NAMESPACES_PER_QUERY])
+        some = promql.one_of(namespaces[first : first + _NAMESPACES_PER_QUERY])
         yield f'{{__name__=~"{metrics}",namespace=~{some},exported_namespace=""}}'
         yield f'{{__name__=~"{metrics}",exported_namespace=~{some}}}'
 

@@ -4,7 +4,8 @@ import socket
 from collections.abc import Callable
 from datetime import datetime, timezone
 
-from kubectl_gpu_top.core import objects, probing, snapshot
+from kubectl_gpu_top.core.facts import objects, snapshot
+from kubectl_gpu_top.core.runs import probing
 from kubectl_gpu_top.outside import local_probe
 
 

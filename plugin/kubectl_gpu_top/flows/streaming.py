@@ -13,7 +13,10 @@ from datetime import datetime, timezone
 import msgspec
 
 from gpu_probe import wire
-from kubectl_gpu_top.core import errors, probing, selection, snapshot
+from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.answers import selection
+from kubectl_gpu_top.core.facts import snapshot
+from kubectl_gpu_top.core.runs import probing
 from kubectl_gpu_top.flows import collect, feeds, sweep
 from kubectl_gpu_top.kube import api, preflight
 

@@ -13,7 +13,9 @@ from concurrent import futures
 from dataclasses import dataclass, field
 
 from gpu_probe import wire
-from kubectl_gpu_top.core import errors, objects, probing
+from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.facts import objects
+from kubectl_gpu_top.core.runs import probing
 from kubectl_gpu_top.kube import api, diagnosis, launcher, listing, logs, probe_spec, workers
 
 LOG_CONNECTIONS = 64

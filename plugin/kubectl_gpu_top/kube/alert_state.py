@@ -2,7 +2,8 @@
 
 import msgspec
 
-from kubectl_gpu_top.core import alerts, errors
+from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.answers import alerts
 from kubectl_gpu_top.kube import api
 
 # None of the probes' labels: `cleanup` removes what carries those.

@@ -2,7 +2,9 @@
 
 import re
 
-from kubectl_gpu_top.core import errors, objects, probing
+from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.facts import objects
+from kubectl_gpu_top.core.runs import probing
 from kubectl_gpu_top.kube import probe_spec
 
 API_ONLY = "Without probes, --api-only shows what the API knows."

@@ -5,7 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
-from kubectl_gpu_top.core import errors, objects, snapshot, trimming
+from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.attribution import trimming
+from kubectl_gpu_top.core.facts import objects, snapshot
 from kubectl_gpu_top.kube import access, api, listing
 
 T = TypeVar("T", bound=objects.Object)

@@ -5,7 +5,9 @@ import threading
 from collections.abc import Callable
 from concurrent import futures
 
-from kubectl_gpu_top.core import errors, leftovers, objects
+from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.facts import objects
+from kubectl_gpu_top.core.runs import leftovers
 from kubectl_gpu_top.kube import api, diagnosis, probe_spec, workers
 
 _PARALLEL_WRITES = 16

@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from kubectl_gpu_top.core import objects
+from kubectl_gpu_top.core.facts import objects
 from kubectl_gpu_top.kube import api
 
 T = TypeVar("T", bound=objects.Object)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gpu_probe import wire
-from kubectl_gpu_top.core import probing
+from kubectl_gpu_top.core.runs import probing
 from kubectl_gpu_top.kube import api, probe_spec
 
 # Load balancers drop quiet connections without a word. Reading again from the start costs little.

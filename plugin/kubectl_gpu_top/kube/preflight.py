@@ -4,7 +4,9 @@ import dataclasses
 import secrets
 from collections.abc import Sequence
 
-from kubectl_gpu_top.core import errors, objects, probing
+from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.facts import objects
+from kubectl_gpu_top.core.runs import probing
 from kubectl_gpu_top.kube import access, api, diagnosis, install, probe_spec, workers
 
 # The Job controller's burst allowance covers about this many Jobs. Beyond it, it slows everyone's Jobs down.

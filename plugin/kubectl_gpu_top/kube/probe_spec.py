@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from importlib import resources
 from typing import Any
 
-from kubectl_gpu_top.core import probing
+from kubectl_gpu_top.core.runs import probing
 
 CONTAINER = "probe"
 LABELS = {"app.kubernetes.io/name": "gpu-top", "app.kubernetes.io/component": "probe"}

@@ -8,7 +8,9 @@ from typing import Any
 
 import msgspec
 
-from kubectl_gpu_top.core import claims, cluster, errors, gpu_nodes, objects, snapshot, trimming
+from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.attribution import trimming
+from kubectl_gpu_top.core.facts import claims, cluster, gpu_nodes, objects, snapshot
 from kubectl_gpu_top.outside import documents
 
 COMMAND = "kubectl get nodes,pods,replicasets,statefulsets,jobs -A -o json"

@@ -6,7 +6,8 @@ import sys
 from collections.abc import Generator
 
 from gpu_probe import wire
-from kubectl_gpu_top.core import errors, probing
+from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.runs import probing
 
 
 def reports(options: probing.Options, window: probing.Window) -> Generator[wire.Report, None, None]:

@@ -5,7 +5,8 @@ import re
 import unicodedata
 from pathlib import Path
 
-from kubectl_gpu_top.core import errors, prices
+from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.answers import prices
 from kubectl_gpu_top.outside import documents, files, price_amounts, price_rows
 
 MAX_BYTES = 1 << 20  # thousands of rows, where there are dozens of models

@@ -12,7 +12,8 @@ import msgspec
 import urllib3
 
 import gpu_probe
-from kubectl_gpu_top.core import errors, history_queries
+from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.past import promql
 
 T = TypeVar("T")
 Labels = dict[str, str]
@@ -138,7 +139,7 @@ class Client:
         self._get = get
         self._query_timeout = f"{timeout_seconds * 0.8:.3f}"  # the server gives up first, so the query can be split
 
-    def over(self, query: str, grid: history_queries.Grid) -> list[tuple[Labels, dict[int, float]]]:
+    def over(self, query: str, grid: promql.Grid) -> list[tuple[Labels, dict[int, float]]]:
         """Each series' values by step. A query that is too heavy is asked in ever shorter parts."""
         found: dict[frozenset[tuple[str, str]], dict[int, float]] = defaultdict(dict)
         first, size = 0, grid.steps

@@ -5,7 +5,8 @@ from importlib import resources
 
 import msgspec
 
-from kubectl_gpu_top.core import errors, snapshot
+from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.facts import snapshot
 from kubectl_gpu_top.outside import documents, dumps, files
 
 # Kubernetes supports 150,000 pods on 5,000 nodes. A snapshot of that takes about 0.3 GiB, and kubectl's dump up to 3.

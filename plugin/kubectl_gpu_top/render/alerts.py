@@ -8,7 +8,9 @@ from typing import Any
 
 import msgspec
 
-from kubectl_gpu_top.core import findings, model, snapshot, waste
+from kubectl_gpu_top.core.answers import findings, waste
+from kubectl_gpu_top.core.attribution import model
+from kubectl_gpu_top.core.facts import snapshot
 from kubectl_gpu_top.render import formats, listing, text
 from kubectl_gpu_top.render import waste as waste_rows
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from kubectl_gpu_top.core import audit, findings
+from kubectl_gpu_top.core.answers import audit, findings
 from kubectl_gpu_top.render import listing, text
 from kubectl_gpu_top.render.listing import Column
 

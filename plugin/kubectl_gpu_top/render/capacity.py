@@ -1,6 +1,6 @@
 """The tables of `capacity`."""
 
-from kubectl_gpu_top.core import capacity, demand, vms
+from kubectl_gpu_top.core.answers import capacity, demand, vms
 from kubectl_gpu_top.render import listing, text
 from kubectl_gpu_top.render.listing import Column
 

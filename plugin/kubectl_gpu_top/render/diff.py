@@ -1,6 +1,7 @@
 """The table of `diff`."""
 
-from kubectl_gpu_top.core import diff, findings, snapshot
+from kubectl_gpu_top.core.answers import diff, findings
+from kubectl_gpu_top.core.facts import snapshot
 from kubectl_gpu_top.render import listing, text
 from kubectl_gpu_top.render.listing import Column
 

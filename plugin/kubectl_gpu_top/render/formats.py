@@ -8,7 +8,8 @@ from typing import Any
 
 import msgspec
 
-from kubectl_gpu_top.core import model, snapshot
+from kubectl_gpu_top.core.attribution import model
+from kubectl_gpu_top.core.facts import snapshot
 from kubectl_gpu_top.render import listing, text
 
 SCHEMA = "gpu-top/v1"

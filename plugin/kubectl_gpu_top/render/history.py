@@ -5,7 +5,7 @@ import itertools
 import statistics
 from datetime import datetime, timezone
 
-from kubectl_gpu_top.core import history
+from kubectl_gpu_top.core.past import history
 from kubectl_gpu_top.render import listing, text
 from kubectl_gpu_top.render.listing import Column
 

@@ -12,7 +12,8 @@ import jinja2
 import markupsafe
 
 import gpu_probe
-from kubectl_gpu_top.core import audit, cluster, findings, prices, waste
+from kubectl_gpu_top.core.answers import audit, findings, prices, waste
+from kubectl_gpu_top.core.facts import cluster
 from kubectl_gpu_top.render import html_fleet, text
 
 

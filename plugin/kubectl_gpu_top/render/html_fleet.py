@@ -4,7 +4,8 @@ import bisect
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from kubectl_gpu_top.core import audit, inventory, model
+from kubectl_gpu_top.core.answers import audit, inventory
+from kubectl_gpu_top.core.attribution import model
 from kubectl_gpu_top.render import text
 
 # Where each shade after the lightest starts, in percent. The legend in fleet.html names the same ranges.

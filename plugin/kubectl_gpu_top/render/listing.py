@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from kubectl_gpu_top.core import cluster
+from kubectl_gpu_top.core.facts import cluster
 from kubectl_gpu_top.render import text
 
 # By column key. A missing key does not apply to the row; None is unknown.

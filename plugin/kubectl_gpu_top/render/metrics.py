@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import prometheus_client
 from prometheus_client import core
 
-from kubectl_gpu_top.core import capacity, model, summaries, vms
+from kubectl_gpu_top.core.answers import capacity, summaries, vms
+from kubectl_gpu_top.core.attribution import model
 
 Series = tuple[Sequence[object], float | None]
 

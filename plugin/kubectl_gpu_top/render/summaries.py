@@ -1,6 +1,7 @@
 """The columns of `pods`, `procs` and `nodes`."""
 
-from kubectl_gpu_top.core import coverage, model, summaries
+from kubectl_gpu_top.core.answers import summaries
+from kubectl_gpu_top.core.attribution import coverage, model
 from kubectl_gpu_top.render import listing, text
 from kubectl_gpu_top.render.listing import Column
 

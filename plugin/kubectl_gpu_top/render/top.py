@@ -7,7 +7,7 @@ and each holder and each intruder follows with its own.
 from collections import defaultdict
 from collections.abc import Iterator
 
-from kubectl_gpu_top.core import coverage, model, states, usage
+from kubectl_gpu_top.core.attribution import coverage, model, states, usage
 from kubectl_gpu_top.render import listing, text
 from kubectl_gpu_top.render.listing import Column
 

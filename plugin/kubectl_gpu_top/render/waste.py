@@ -2,7 +2,7 @@
 
 import functools
 
-from kubectl_gpu_top.core import prices, waste
+from kubectl_gpu_top.core.answers import prices, waste
 from kubectl_gpu_top.render import listing, text
 from kubectl_gpu_top.render.listing import Column
 

@@ -6,7 +6,9 @@ from typing import Any
 
 import msgspec
 
-from kubectl_gpu_top.core import audit, cluster, coverage, selection, snapshot
+from kubectl_gpu_top.core.answers import audit, selection
+from kubectl_gpu_top.core.attribution import coverage
+from kubectl_gpu_top.core.facts import cluster, snapshot
 from kubectl_gpu_top.render import listing, text
 from kubectl_gpu_top.tui import views
 

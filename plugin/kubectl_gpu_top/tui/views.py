@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from kubectl_gpu_top.core import audit, cluster, summaries
+from kubectl_gpu_top.core.answers import audit, summaries
+from kubectl_gpu_top.core.facts import cluster
 from kubectl_gpu_top.render import audit as audit_rows
 from kubectl_gpu_top.render import listing, top
 from kubectl_gpu_top.render import summaries as summary_rows

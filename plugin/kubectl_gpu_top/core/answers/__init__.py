@@ -1,0 +1,1 @@
+"""What the commands report: summaries, waste, capacity, audit findings, differences and alerts."""

@@ -1,0 +1,118 @@
+"""Runs every check on a snapshot."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from gpu_probe import wire
+from kubectl_gpu_top.core.answers import findings, inventory, prices, selection, waste
+from kubectl_gpu_top.core.answers.checks import counts, drift, health, use
+from kubectl_gpu_top.core.attribution import coverage, join, model, scene
+from kubectl_gpu_top.core.facts import cluster
+
+
+@dataclass
+class Audit:
+    view: model.View
+    findings: list[findings.Finding]  # worst first
+    inventory: list[inventory.Card]
+    waste: list[waste.Row]
+    scope: str  # the flags that left pods or findings out
+
+
+def run(
+    whole: cluster.Cluster,
+    chosen: selection.Selection = selection.Selection(),  # noqa: B008 (frozen)
+    rules: waste.Rules = waste.Rules(),  # noqa: B008
+    table: prices.Table = prices.Table(),  # noqa: B008
+    ignore: Collection[str] = (),
+) -> Audit:
+    view = join.view(whole)
+    on_node = defaultdict(list)
+    for gpu in view.gpus:
+        on_node[gpu.node].append(gpu)
+    found: list[findings.Finding] = []
+    cards: list[inventory.Card] = []
+    for status in view.nodes:
+        probe, node, gpus = whole.facts.probes.get(status.name), whole.nodes[status.name], on_node[status.name]
+        report = probe.report if probe else None
+        found += _coverage(status, report)
+        if report and (report.devices or report.pci or report.xids):
+            cards += inventory.cards(status.name, report, gpus)
+            found += _devices(status.name, report, gpus)
+            found += _earlier_intruders(scene.Scene(whole, node, report, report.sample), probe.earlier if probe else [])
+            found += counts.probed(scene.Scene(whole, node, report, report.sample), gpus)
+        else:
+            found += counts.unprobed(whole, node)
+    wasted = waste.find(whole, view, chosen, rules, table)
+    found += [*drift.check(whole, cards), *use.idle_grants(wasted)]
+    if chosen.narrows_pods:
+        view = chosen.narrow_view(whole, view)
+        pods = {each.holder for gpu in view.gpus for each in gpu.grants} | {
+            p.owner for gpu in view.gpus for p in gpu.processes
+        }
+        devices = {(gpu.node, gpu.device) for gpu in view.gpus if gpu.device and gpu.grants}
+        found = [
+            each
+            for each in found
+            if each.code == "node-not-probed"
+            or (pods.intersection(each.pods) if each.pods else (each.node, each.device) in devices)
+        ]
+        cards = [card for card in cards if pods.intersection(card.holders)]
+    scope = [f"--namespace {chosen.namespace}"] if chosen.namespace else []
+    scope += ["--selector"] if chosen.selector else []
+    scope += [f"--ignore {code}" for code in sorted(ignore)]
+    return Audit(
+        view, findings.worst_first([each for each in found if each.code not in ignore]), cards, wasted, " ".join(scope)
+    )
+
+
+def _coverage(status: model.NodeStatus, report: wire.Report | None) -> Iterator[findings.Finding]:
+    if status.status != "ok":
+        severity: findings.Severity = "info" if coverage.is_complete(status) else "warning"
+        message = "the node was read only in part" if status.status == "partial" else "the node's GPUs were not read"
+        remedy = status.remedy or ("Run it without --api-only." if coverage.is_complete(status) else None)
+        yield findings.new("node-not-probed", severity, status.name, message, status.reason or "", remedy=remedy)
+    elif report and any(device.driver == "nvidia" for device in report.devices):
+        for source in report.sources:
+            if source.name == "kmsg" and source.status != "ok":
+                message = "the kernel log was not read, so Xid errors are unknown"
+                remedy = "Run as root, or look for Xid in dmesg on the node."
+                yield findings.new(
+                    "node-not-probed", "info", status.name, message, source.detail or "", subject="kmsg", remedy=remedy
+                )
+
+
+def _earlier_intruders(last: scene.Scene, earlier: list[wire.Sample]) -> Iterator[findings.Finding]:
+    """Those that left before the window ended. A pod that came and went is in no list, so it is not called gone."""
+
+    def users(sample: wire.Sample) -> set[tuple[str, str | None]]:
+        return {(r.device_id, each.pod_uid or each.name) for r in sample.readings for each in r.processes or ()}
+
+    seen = users(last.sample)
+    for sample in reversed(earlier):
+        if new := users(sample) - seen:
+            seen |= new
+            for gpu in join.gpus_in(scene.Scene(last.cluster, last.node, last.report, sample)):
+                gpu.processes = [
+                    each
+                    for each in gpu.processes
+                    if each.relation != "leftover" and (gpu.id, each.pod_uid or each.name) in new
+                ]
+                yield from use.intruders(gpu)
+
+
+def _devices(node: str, report: wire.Report, gpus: list[model.Gpu]) -> Iterator[findings.Finding]:
+    devices = {device.id: device for device in report.devices}
+    families = inventory.families(gpus)
+    for family in families:
+        yield from health.on_card(family[0], devices[family[0].id or ""], inventory.holders(family))
+        for gpu in family:
+            yield from use.on_device(gpu, family, devices)
+    for error in report.xids:
+        unlisted = [model.Gpu(node=node, uuid=error.uuid, device=error.pci_address)]
+        mine = (
+            f for f in families if f[0].pci_address == error.pci_address or (error.uuid and f[0].uuid == error.uuid)
+        )
+        family = next(mine, unlisted)
+        yield health.xid(error, family[0], inventory.holders(family))

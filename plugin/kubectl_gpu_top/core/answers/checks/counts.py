@@ -1,0 +1,102 @@
+"""The bus, the driver, the kubelet and the Node object should all know the same cards."""
+
+from collections.abc import Iterator
+
+from kubectl_gpu_top.core.answers import findings
+from kubectl_gpu_top.core.attribution import model, placements, scene
+from kubectl_gpu_top.core.facts import cluster, nodes, objects, resources, stock
+
+_SOURCES = {"nvidia": "nvml", "amd": "amdgpu", "intel": "intel"}
+
+
+def of_node_object(node: objects.Node, vendor: str) -> Iterator[str]:
+    allocatable = resources.counts(node.status.allocatable)
+    for resource, capacity in sorted(resources.counts(node.status.capacity).items()):
+        if resources.vendor(resource) == vendor and allocatable.get(resource, 0) < capacity:
+            yield f"only {allocatable.get(resource, 0)} of {capacity} {resource} are allocatable"
+
+
+def unprobed(whole: cluster.Cluster, node: objects.Node) -> Iterator[findings.Finding]:
+    for vendor in sorted(nodes.vendors(node)):
+        differences = [
+            f"only {each.allocatable} of {each.capacity} {resource} are allocatable"
+            for resource, each in sorted(stock.of_node(whole, node).items())
+            if resources.vendor(resource) == vendor and each.allocatable < each.capacity
+        ]
+        if differences:
+            yield findings.new(
+                "count-mismatch", "warning", node.metadata.name, differences[0], "; ".join(differences), subject=vendor
+            )
+
+
+def probed(node: scene.Scene, gpus: list[model.Gpu]) -> Iterator[findings.Finding]:
+    """Only of vendors that the node is meant to offer: a server's on-board graphics is nobody's concern."""
+    local = node.cluster.facts.source == "local"
+    vendors = nodes.vendors(node.node) | node.cluster.claims.vendors_on(node.node.metadata.name)
+    for vendor in sorted(vendors | ({"nvidia"} if local else set())):
+        cards = [each for each in node.devices if each.vendor == vendor and each.parent_id is None]
+        on_bus = [each for each in node.report.pci if each.vendor == vendor]
+        known = {each.pci_address for each in cards}
+        was_read = any(each.name == _SOURCES[vendor] and each.status == "ok" for each in node.report.sources)
+        absent = (
+            [each.address for each in on_bus if each.address not in known]
+            if was_read and len(on_bus) > len(cards)
+            else []
+        )
+        differences = [f"the driver does not have the card at {', '.join(absent)}"] if absent else []
+        vanished = [
+            gpu
+            for gpu in gpus
+            if gpu.vendor == vendor and was_read and placements.names_one_device(gpu.unresolved_id or "")
+        ]
+        if vanished:
+            differences.append(f"{vanished[0].grants[0].holder} holds a device that the driver does not have")
+        severity: findings.Severity = "critical" if differences else "warning"
+        if not local:
+            differences += of_node_object(node.node, vendor)
+            differences += _of_kubelet_and_labels(node, vendor, gpus, len(cards) if was_read else None)
+        if differences:
+            at_risk = sorted({grant.holder for gpu in vanished for grant in gpu.grants})
+            evidence = (
+                f"PCI {len(on_bus) if node.report.pci else 'unknown'}, driver {len(cards)}, {_offered(node, vendor)}"
+            )
+            yield findings.new(
+                "count-mismatch", severity, node.node.metadata.name, "; ".join(differences), evidence, at_risk, vendor
+            )
+
+
+def _of_kubelet_and_labels(node: scene.Scene, vendor: str, gpus: list[model.Gpu], cards: int | None) -> Iterator[str]:
+    allocatable = resources.counts(node.node.status.allocatable)
+    for offer in node.report.allocatable or ():
+        if resources.vendor(offer.resource) == vendor and offer.count != allocatable.get(offer.resource, 0):
+            yield f"the kubelet has {offer.count} {offer.resource}, the node {allocatable.get(offer.resource, 0)}"
+    offers = placements.offers(node)
+    devices = [each for each in node.devices if each.vendor == vendor and not each.partitioned and not each.error]
+    unoffered = {each.id for each in devices if not placements.is_offered(node, each, offers)}
+    names = [gpu.device or "" for gpu in gpus if gpu.id in unoffered]
+    # Intel's and AMD's processors have graphics of their own, which a plugin may rightly leave out.
+    if names and (vendor == "nvidia" or len(names) == len(devices)) and not any(of_node_object(node.node, vendor)):
+        yield f"no device plugin offers GPU {', '.join(names)}"
+    if vendor == "nvidia" and cards is not None and not any(each.partitioned for each in node.devices):
+        expected = max(resources.device_count(node.node, "nvidia.com/gpu") or 0, _whole_cards(node.node))
+        if expected > cards:
+            yield f"the node declares {expected} cards, and the driver has {cards}"
+
+
+def _whole_cards(node: objects.Node) -> int:
+    return sum(
+        count
+        for label, count in nodes.declared_capacity(node).items()
+        if resources.classify(label) == resources.Kind("nvidia", "gpu")
+    )
+
+
+def _offered(node: scene.Scene, vendor: str) -> str:
+    def listed(counts: dict[str, int]) -> str:
+        return (
+            " + ".join(f"{n} {name}" for name, n in sorted(counts.items()) if resources.vendor(name) == vendor) or "0"
+        )
+
+    offered = node.report.allocatable
+    kubelet = "unknown" if offered is None else listed({each.resource: each.count for each in offered})
+    return f"kubelet {kubelet}, node {listed(resources.counts(node.node.status.capacity))}"

@@ -1,0 +1,101 @@
+"""Grant against use."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+from gpu_probe import wire
+from kubectl_gpu_top.core.answers import findings, waste
+from kubectl_gpu_top.core.attribution import model, usage
+
+_CODES = {
+    "ungranted": ("ungranted-use", "{} uses a GPU that it was not granted"),
+    "host": ("host-process", "{} uses a GPU from outside any pod"),
+    "leftover": ("leftover-process", "a process of {} is still on the GPU, though that pod is gone"),
+}
+# Below this, a difference is the driver's own: contexts, page tables, and on old drivers its reservation.
+_SLACK_BYTES = 1 << 30
+# On these the operating system manages GPU memory, and keeps its page cache there.
+_COHERENT_MEMORY = re.compile(r"\bG[HB]\d{2,3}\b")
+
+
+def on_device(gpu: model.Gpu, family: list[model.Gpu], devices: dict[str, wire.Device]) -> Iterator[findings.Finding]:
+    yield from intruders(gpu)
+    yield from _unaccounted(gpu, family, devices)
+    holders = sorted({grant.holder for grant in gpu.grants})
+    namespaces = sorted({grant.namespace for grant in gpu.grants})
+    if len(namespaces) > 1 and gpu.kind != "unresolved":
+        message = f"namespaces {', '.join(namespaces)} share a GPU, with no fault isolation between them"
+        yield findings.new("shared-across-namespaces", "info", gpu, message, f"held by {', '.join(holders)}", holders)
+
+
+def idle_grants(rows: list[waste.Row]) -> Iterator[findings.Finding]:
+    for row in rows:
+        if row.reason == "unmeasured":
+            continue
+        holder = f"{row.namespace}/{row.pod}"
+        if row.reason == "not-running":
+            message, evidence = f"{holder} holds a GPU and is not running", row.detail or ""
+        else:
+            span = f"over {row.window_seconds:.0f}s" if row.window_seconds else "in one reading"
+            message = f"{holder} holds a GPU and does no work on it"
+            memory = findings.mebibytes(row.mean_memory_used_bytes)
+            evidence = f"{row.mean_utilization_percent:g}% utilisation {span}, with {memory} of memory"
+        where = model.Gpu(node=row.node, uuid=row.uuid, device=row.device)
+        yield findings.new("idle-grant", "info", where, message, evidence, [holder], holder)
+
+
+def intruders(gpu: model.Gpu) -> Iterator[findings.Finding]:
+    groups = defaultdict(list)
+    for process in gpu.processes:
+        if process.relation in model.FOREIGN:
+            groups[process.relation, process.owner].append(process)
+    holders = sorted({grant.holder for grant in gpu.grants})
+    for (relation, owner), processes in groups.items():
+        code, template = _CODES[relation]
+        first = processes[0]
+        memory = findings.mebibytes(usage.total(each.memory_used_bytes for each in processes))
+        busy = usage.total(each.utilization_percent for each in processes)
+        evidence = f"{first.name} (pid {', '.join(str(each.pid) for each in processes[:5])}) has {memory} of memory"
+        evidence += "" if busy is None else f" at {min(100, busy):g}% utilisation"
+        evidence += f"; the GPU is held by {', '.join(holders)}" if holders else "; no pod holds the GPU"
+        severity: findings.Severity = "critical" if holders and relation == "ungranted" else "warning"
+        finding = findings.new(
+            code,
+            severity,
+            gpu,
+            template.format(owner),
+            evidence,
+            [owner] if first.pod else [],
+            owner if first.pod_uid else first.name or "",
+        )
+        finding.pods = list(dict.fromkeys(finding.pods + holders))
+        yield finding
+
+
+def _unaccounted(
+    gpu: model.Gpu, family: list[model.Gpu], devices: dict[str, wire.Device]
+) -> Iterator[findings.Finding]:
+    device = devices.get(gpu.id or "")
+    if (
+        device is None
+        or device.partitioned
+        or gpu.memory_used_bytes is None
+        or _COHERENT_MEMORY.search(gpu.model or "")
+    ):
+        return
+    instance = device.gpu_instance
+    pool = [gpu] if instance is None else [each for each in family if devices[each.id or ""].gpu_instance == instance]
+    listed = usage.total(process.memory_used_bytes for each in pool for process in each.processes)
+    if gpu is not pool[0] or listed is None or not all(each.processes_known for each in pool):
+        return
+    missing = gpu.memory_used_bytes - listed
+    if missing > _SLACK_BYTES + listed // 4:
+        evidence = (
+            f"{findings.mebibytes(gpu.memory_used_bytes)} in use, of which processes have {findings.mebibytes(listed)}"
+        )
+        # Other vendors' drivers keep buffers for the display and the kernel that they charge to no process.
+        severity: findings.Severity = "warning" if gpu.vendor == "nvidia" else "info"
+        yield findings.new(
+            "unaccounted-memory", severity, gpu, f"{findings.mebibytes(missing)} belong to no process", evidence
+        )

@@ -1,0 +1,70 @@
+"""Pods, VMs and claims that wait for a GPU."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import msgspec
+
+from kubectl_gpu_top.core.answers import capacity, selection, vms
+from kubectl_gpu_top.core.facts import claims, cluster, objects, resources
+
+_DEVICE_CLASSES = {driver: driver for driver in claims.DRIVERS} | {"mig.nvidia.com": "gpu.nvidia.com"}
+
+
+class Demand(msgspec.Struct, kw_only=True):
+    resource: str
+    pods: int
+    requested: int
+    largest_request: int
+    largest_fit: int | None  # the most that is free on one node
+    waiting: list[str]
+
+
+def pending(whole: cluster.Cluster, rows: list[capacity.Row], chosen: selection.Selection) -> list[Demand]:
+    """A pod that is only nominated for a node holds nothing there, so it still waits."""
+    asked = defaultdict(list)
+    for metadata, resource, count in _requests(whole):
+        if chosen.wants_labels(metadata.namespace, metadata.labels):
+            asked[resource].append((f"{metadata.namespace}/{metadata.name}", count))
+    found = []
+    for resource, requests in sorted(asked.items()):
+        driver = _DEVICE_CLASSES.get(resource)
+        unit = "slice" if resource.startswith("mig.") else "gpu"
+        serving = (
+            row
+            for row in rows
+            if (row.resource == driver and row.unit == unit if driver else resource in (row.resource, row.gpu_type))
+        )
+        free = [row.free for row in serving]
+        found.append(
+            Demand(
+                resource=resource,
+                pods=len(requests),
+                requested=sum(count for _, count in requests),
+                largest_request=max(count for _, count in requests),
+                largest_fit=None if None in free else max(filter(None, free), default=0),
+                waiting=sorted(name for name, _ in requests),
+            )
+        )
+    return found
+
+
+def _requests(whole: cluster.Cluster) -> Iterator[tuple[objects.Metadata, str, int]]:
+    machines = vms.Index(whole)
+    waiting = {pod.metadata.uid: pod for pod in whole.facts.pods if pod.active and not pod.spec.node_name}
+    for pod in waiting.values():
+        yield from ((pod.metadata, name, n) for name, n in resources.pod_request(pod).items() if whole.is_gpu(name))
+    for vmi, missing in machines.unlaunched(None):
+        yield from ((vmi.metadata, name, count) for name, count in missing.items())
+    by_name = {
+        (pod.metadata.namespace, each.resource_claim_name): pod
+        for pod in waiting.values()
+        for each in pod.spec.resource_claims
+    }
+    for claim in whole.facts.claims:
+        owner = claim.metadata.controller
+        wanted_by = by_name.get(claim.metadata.key) or waiting.get(owner.uid if owner else "")
+        for request in claim.spec.devices.requests if wanted_by and claim.status.allocation is None else ():
+            exact = request.exactly or request
+            if wanted_by and exact.device_class_name in _DEVICE_CLASSES:
+                yield wanted_by.metadata, exact.device_class_name, exact.count

@@ -1,0 +1,89 @@
+"""What an audit can find. Each code has a paragraph in docs/findings.md."""
+
+from typing import Literal
+
+import msgspec
+
+from kubectl_gpu_top.core.attribution import model
+
+Severity = Literal["info", "warning", "critical"]
+SEVERITIES: tuple[Severity, ...] = ("info", "warning", "critical")
+
+_RESET = "Drain the node, then reset the GPU (nvidia-smi -r) or reboot."
+REMEDIES = {
+    "gpu-lost": "Drain and reboot the node. If it happens again, have the card reseated or replaced.",
+    "reset-required": _RESET,
+    "ecc": f"{_RESET} Distrust results since the error; if errors return, replace the card.",
+    "row-remap": f"{_RESET} A card whose remapping failed must be replaced.",
+    "xid": f"{_RESET} If the error returns, send nvidia-bug-report.sh's output to the supplier.",
+    "count-mismatch": "Read the device plugin's log and restart it. A card that the driver lacks needs a reboot.",
+    "throttled": "Check the node's cooling and power supply.",
+    "ungranted-use": "Make the pod request a GPU, and keep NVIDIA_VISIBLE_DEVICES from granting devices.",
+    "host-process": "Stop the process on the node, or run it in a pod that requests a GPU.",
+    "leftover-process": "Kill the process on the node. If it won't die, drain and reboot.",
+    "unaccounted-memory": "See what holds the device (fuser -v /dev/nvidia*). If nothing does, reset the GPU.",
+    "version-drift": "Bring the pool's nodes to one version.",
+    "node-not-probed": "See the reason; kubectl gpu-top nodes gives it in full.",
+    "shared-across-namespaces": "If these tenants must be isolated, give them separate cards or MIG slices.",
+    "idle-grant": "Confirm it with kubectl gpu-top waste --duration 10m, then ask the owner to release the GPU.",
+}
+
+
+class Finding(msgspec.Struct, kw_only=True, gc=False):
+    code: str
+    severity: Severity
+    node: str
+    uuid: str | None = None
+    namespace: str | None = None  # of the pod at fault, or of the first one at risk
+    pod: str | None = None
+    message: str
+    evidence: str
+    remedy: str
+    device: str | None = None
+    pods: list[str] = []  # every pod concerned, as namespace/name
+    subject: str = ""  # tells findings of one code on one device apart, and stays the same from run to run
+
+    @property
+    def identity(self) -> tuple[str, str, str, str]:
+        return self.code, self.node, self.uuid or self.device or "", self.subject
+
+
+def new(
+    code: str,
+    severity: Severity,
+    where: model.Gpu | str,
+    message: str,
+    evidence: str,
+    pods: list[str] | None = None,
+    subject: str = "",
+    remedy: str | None = None,
+) -> Finding:
+    """`where` is a device, or a node's name."""
+    namespace, _, pod = pods[0].partition("/") if pods else ("", "", "")
+    return Finding(
+        code=code,
+        severity=severity,
+        node=where if isinstance(where, str) else where.node,
+        uuid=None if isinstance(where, str) else where.uuid,
+        device=None if isinstance(where, str) else where.device,
+        namespace=namespace or None,
+        pod=pod or None,
+        message=message,
+        evidence=evidence,
+        remedy=remedy or REMEDIES[code],
+        pods=pods or [],
+        subject=subject,
+    )
+
+
+def worst_first(found: list[Finding]) -> list[Finding]:
+    codes = list(REMEDIES)
+    return sorted(found, key=lambda each: (-SEVERITIES.index(each.severity), codes.index(each.code)))
+
+
+def at_least(found: list[Finding], severity: Severity) -> list[Finding]:
+    return [each for each in found if SEVERITIES.index(each.severity) >= SEVERITIES.index(severity)]
+
+
+def mebibytes(value: int | None) -> str:
+    return "an unknown amount" if value is None else f"{round(value / 2**20)} MiB"

@@ -1,0 +1,80 @@
+"""Narrows a result to the nodes and pods that were asked for. It comes after the join, which needs everything."""
+
+from dataclasses import dataclass
+
+import msgspec
+
+from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.attribution import model
+from kubectl_gpu_top.core.facts import cluster, objects, selectors, snapshot
+
+
+class NoNodesError(errors.GpuTopError):
+    """The cluster was read, and has no such GPU node."""
+
+
+@dataclass(frozen=True)
+class Selection:
+    namespace: str | None = None
+    selector: selectors.Selector | None = None
+    node: tuple[str, ...] = ()
+    node_selector: selectors.Selector | None = None
+
+    @property
+    def narrows_pods(self) -> bool:
+        return bool(self.namespace or self.selector)
+
+    @property
+    def node_scope(self) -> str | None:
+        flags = [f"--node {name}" for name in self.node]
+        return " ".join(flags + ([f"--node-selector {self.node_selector.text}"] if self.node_selector else [])) or None
+
+    def pick_nodes(self, nodes: list[objects.Node]) -> list[objects.Node]:
+        if missing := sorted(set(self.node) - {node.metadata.name for node in nodes}):
+            raise NoNodesError(f"there is no node named {missing[0]!r}", "Check the name given to --node.")
+        picked = [node for node in nodes if self.wants_node(node)]
+        if nodes and not picked:
+            raise NoNodesError(f"no GPU node matches {self.node_scope}", "See kubectl get nodes --show-labels.")
+        return picked
+
+    def wants_node(self, node: objects.Node) -> bool:
+        named = not self.node or node.metadata.name in self.node
+        return named and (self.node_selector is None or self.node_selector.matches(node.metadata.labels))
+
+    def wants_pod(self, whole: cluster.Cluster, namespace: str | None, uid: str | None) -> bool:
+        if self.namespace and namespace != self.namespace:
+            return False
+        pod = whole.pods_by_uid.get(uid or "")
+        return self.selector is None or (pod is not None and self.selector.matches(pod.metadata.labels))
+
+    def wants_labels(self, namespace: str, labels: dict[str, str]) -> bool:
+        return self.namespace in (None, namespace) and (self.selector is None or self.selector.matches(labels))
+
+    def narrow_snapshot(self, facts: snapshot.Snapshot) -> snapshot.Snapshot:
+        if not self.node_scope:
+            return facts
+        nodes = self.pick_nodes(facts.nodes)
+        names = {node.metadata.name for node in nodes}
+        return msgspec.structs.replace(
+            facts,
+            nodes=nodes,
+            node_scope=self.node_scope,
+            pods=[pod for pod in facts.pods if pod.spec.node_name in names or not pod.spec.node_name],
+            probes={name: probe for name, probe in facts.probes.items() if name in names},
+        )
+
+    def narrow_view(self, whole: cluster.Cluster, view: model.View) -> model.View:
+        """Keeps the devices that the chosen pods hold or use, and the cards of such slices."""
+        if not self.narrows_pods:
+            return view
+        narrowed = [
+            msgspec.structs.replace(
+                gpu,
+                grants=[each for each in gpu.grants if self.wants_pod(whole, each.namespace, each.pod_uid)],
+                processes=[each for each in gpu.processes if self.wants_pod(whole, each.namespace, each.pod_uid)],
+            )
+            for gpu in view.gpus
+        ]
+        parents = {(gpu.node, gpu.parent_id) for gpu in narrowed if gpu.parent_id and (gpu.grants or gpu.processes)}
+        kept = [gpu for gpu in narrowed if gpu.grants or gpu.processes or (gpu.node, gpu.id) in parents]
+        return msgspec.structs.replace(view, gpus=kept)

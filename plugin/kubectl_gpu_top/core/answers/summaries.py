@@ -1,0 +1,185 @@
+"""The joined picture regrouped: by pod, by process and by node."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from datetime import datetime
+
+import msgspec
+
+from kubectl_gpu_top.core.attribution import model, usage
+from kubectl_gpu_top.core.facts import cluster, objects, resources
+
+
+class PodUse(msgspec.Struct, kw_only=True):
+    namespace: str
+    pod: str
+    node: str
+    workload: str | None
+    vm: str | None
+    phase: str | None
+    age_seconds: float | None
+    models: list[str]
+    devices: list[str]
+    uuids: list[str]
+    gpus: int  # granted whole; the next two are never added to it
+    slices: int
+    replicas: int
+    card_fraction: float | None
+    utilization_percent: float | None  # the mean over its devices
+    memory_used_bytes: int | None
+    processes: int
+    notes: list[str]
+
+
+class ProcessUse(model.Process, kw_only=True):
+    node: str
+    uuid: str | None
+    device: str | None
+    model: str | None
+
+
+class NodeUse(model.NodeStatus, kw_only=True):
+    models: list[str]
+    driver_versions: list[str]
+    gpus: int | None  # physical cards, which the next four count by state
+    allocated: int | None
+    free: int | None
+    unavailable: int | None  # with the lost ones
+    unknown: int | None
+    slices: int
+    slices_free: int
+    utilization_percent: float | None  # the mean over the cards that tell theirs
+    memory_used_bytes: int | None
+    memory_total_bytes: int | None
+    max_temperature_celsius: float | None
+    power_watts: float | None
+    notes: list[str]
+
+
+class _Holdings:
+    def __init__(self) -> None:
+        self.grants: list[tuple[model.Gpu, model.Grant]] = []
+        self.processes: list[tuple[model.Gpu, model.Process]] = []
+
+
+def pods(whole: cluster.Cluster, view: model.View) -> list[PodUse]:
+    """Every pod that holds a device or uses one."""
+    found: dict[tuple[str, str, str, str], _Holdings] = defaultdict(_Holdings)
+    for gpu in view.gpus:
+        for grant in gpu.grants:
+            found[grant.namespace, grant.pod, gpu.node, grant.pod_uid or ""].grants.append((gpu, grant))
+    for gpu in view.gpus:
+        for each in gpu.processes:
+            if each.namespace and each.pod and each.relation != "system":
+                by_name = (each.namespace, each.pod, gpu.node, "")
+                key = by_name if by_name in found else (*by_name[:3], each.pod_uid or "")
+                found[key].processes.append((gpu, each))
+    return [_pod(whole, view.taken_at, key, found[key]) for key in sorted(found)]
+
+
+def _pod(whole: cluster.Cluster, now: datetime, key: tuple[str, str, str, str], held: _Holdings) -> PodUse:
+    pod = whole.pods_by_uid.get(key[3])
+    outside = [(gpu, each) for gpu, each in held.processes if not any(gpu is own for own, _ in held.grants)]
+    outside += [
+        (gpu, each) for gpu, each in held.processes if each.relation == "leftover" and (gpu, each) not in outside
+    ]
+    uses: list[tuple[model.Gpu, model.Grant | model.Process]] = [*held.grants, *outside]
+    by_device = defaultdict(list)
+    for gpu, use in uses:
+        by_device[id(gpu)].append(use.utilization_percent)
+    busy = usage.total(usage.total(values) for values in by_device.values())
+    notes = [note for gpu, _ in held.grants if gpu.kind == "unresolved" or gpu.state == "lost" for note in gpu.notes]
+    for relation, text in (("ungranted", "uses {} without a grant"), ("leftover", "left a process on {}")):
+        if devices := _distinct(gpu.device for gpu, each in outside if each.relation == relation):
+            notes.append(text.format("device " + ",".join(devices)))
+    if pod and held.grants:
+        notes += filter(None, [pod.why_not_running({grant.container for _, grant in held.grants})])
+    units: Counter[str] = Counter()
+    for gpu, grant in held.grants:
+        kind = resources.classify(grant.resource)
+        is_slice = gpu.kind == "slice" or (kind and kind.unit == "slice")
+        units["replica" if grant.shared else "slice" if is_slice else "gpu"] += grant.count
+    return PodUse(
+        namespace=key[0],
+        pod=key[1],
+        node=key[2],
+        workload=whole.workload(pod) if pod else None,
+        vm=cluster.vm_name(pod) if pod else None,
+        phase=pod.status.phase if pod else None,
+        age_seconds=age_seconds(pod, now),
+        models=_distinct(gpu.model for gpu, _ in uses),
+        devices=_distinct(gpu.device for gpu, _ in uses),
+        uuids=_distinct(gpu.uuid for gpu, _ in uses),
+        gpus=units["gpu"],
+        slices=units["slice"],
+        replicas=units["replica"],
+        card_fraction=usage.total(grant.card_fraction for _, grant in held.grants),
+        utilization_percent=None if busy is None else min(100, busy / len(by_device)),
+        memory_used_bytes=usage.total(use.memory_used_bytes for _, use in uses),
+        processes=len({process.pid for _, process in held.processes}),
+        notes=_distinct(notes),
+    )
+
+
+def age_seconds(pod: objects.Pod | None, now: datetime) -> float | None:
+    created = pod.metadata.creation_timestamp if pod else None
+    return max(0.0, now.timestamp() - created.timestamp()) if created else None
+
+
+def processes(view: model.View) -> list[ProcessUse]:
+    return [
+        ProcessUse(**msgspec.structs.asdict(process), node=gpu.node, uuid=gpu.uuid, device=gpu.device, model=gpu.model)
+        for gpu in view.gpus
+        for process in gpu.processes
+    ]
+
+
+def nodes(view: model.View) -> list[NodeUse]:
+    on_node = defaultdict(list)
+    for gpu in view.gpus:
+        on_node[gpu.node].append(gpu)
+    return [_node(status, on_node[status.name]) for status in view.nodes]
+
+
+def _node(status: model.NodeStatus, gpus: list[model.Gpu]) -> NodeUse:
+    """Memory and power are summed over the cards that were read, and never over slices."""
+    cards = [gpu for gpu in gpus if gpu.kind == "card"]
+    slices = [gpu for gpu in gpus if gpu.kind == "slice"]
+    countable = bool(cards) or (status.status == "ok" and not gpus)
+
+    def count(*states: model.State) -> int | None:
+        return sum(card.state in states for card in cards) if countable else None
+
+    busy = [card.utilization_percent for card in cards if card.utilization_percent is not None]
+    with_memory = [card for card in cards if card.memory_used_bytes is not None and card.memory_total_bytes]
+    watts = [card.power_watts for card in cards if card.power_watts is not None]
+    heat = [card.temperature_celsius for card in cards if card.temperature_celsius is not None]
+    notes = [status.reason] if status.reason else []
+    if busy and len(busy) < len(cards):
+        notes.append(f"utilisation is of {len(busy)} of {len(cards)} cards")
+    if intruded := sum(any(each.relation in model.FOREIGN for each in gpu.processes) for gpu in gpus):
+        notes.append(f"{intruded} used without a grant")
+    if lost := count("lost"):
+        notes.append(f"{lost} lost")
+    return NodeUse(
+        notes=notes,
+        **msgspec.structs.asdict(status),
+        models=_distinct(gpu.model for gpu in cards or gpus),
+        driver_versions=_distinct(card.driver_version for card in cards),
+        gpus=len(cards) if countable else None,
+        allocated=count("allocated"),
+        free=count("free"),
+        unavailable=count("unavailable", "lost"),
+        unknown=count("unknown"),
+        slices=len(slices),
+        slices_free=sum(each.state == "free" for each in slices),
+        utilization_percent=sum(busy) / len(busy) if busy else None,
+        memory_used_bytes=usage.total(card.memory_used_bytes for card in with_memory) if with_memory else None,
+        memory_total_bytes=usage.total(card.memory_total_bytes for card in with_memory) if with_memory else None,
+        max_temperature_celsius=max(heat, default=None),
+        power_watts=round(sum(watts), 3) if watts else None,
+    )
+
+
+def _distinct(values: Iterable[str | None]) -> list[str]:
+    return [value for value in dict.fromkeys(values) if value]

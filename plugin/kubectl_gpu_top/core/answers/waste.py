@@ -1,0 +1,181 @@
+"""Held GPUs that do no work, and what they cost."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Literal
+
+import msgspec
+
+from kubectl_gpu_top.core.answers import prices, selection, summaries, tenures
+from kubectl_gpu_top.core.attribution import model, usage
+from kubectl_gpu_top.core.facts import cluster
+
+Reason = Literal["idle", "compute-idle", "not-running", "unmeasured"]
+GROUPINGS = ("namespace", "workload", "node", "model")
+NO_VALUE = "<none>"
+
+
+@dataclass(frozen=True)
+class Rules:
+    util_threshold: float = 5.0
+    mem_threshold: float = 10.0
+
+
+class Row(msgspec.Struct, kw_only=True, gc=False):
+    node: str
+    uuid: str | None
+    namespace: str
+    pod: str
+    reason: Reason
+    mean_utilization_percent: float | None
+    peak_utilization_percent: float | None
+    hourly_cost: float | None  # None for an unknown price, and for what is unmeasured
+    monthly_cost: float | None
+    detail: str | None
+    pod_uid: str | None
+    workload: str | None
+    device: str | None
+    model: str | None  # of the card, also for a slice
+    profile: str | None
+    card_fraction: float | None
+    mean_video_percent: float | None
+    mean_memory_used_bytes: int | None
+    mean_memory_percent: float | None
+    window_seconds: float | None
+    pod_age_seconds: float | None
+    price_source: str | None
+
+
+class Total(msgspec.Struct, kw_only=True):
+    """Of wasted holdings. The cost leaves out the `unpriced` ones, and is unknown if no row has one."""
+
+    name: str
+    holdings: int
+    pods: int
+    cards: float
+    hourly_cost: float | None
+    monthly_cost: float | None
+    unpriced: int
+    unmeasured: int  # not counted in any other field
+
+
+def find(
+    whole: cluster.Cluster, view: model.View, chosen: selection.Selection, rules: Rules, table: prices.Table
+) -> list[Row]:
+    """Dearest first, and what couldn't be measured last. `view` is not narrowed: a share depends on all holders."""
+    on_node = defaultdict(list)
+    for gpu in view.gpus:
+        on_node[gpu.node].append(gpu)
+    rows = []
+    for name, gpus in on_node.items():
+        by_id = {gpu.id: gpu for gpu in gpus if gpu.id}
+        for tenure in tenures.on_node(whole, name, gpus):
+            grant, card = tenure.grants[0], by_id.get(tenure.gpu.parent_id or "", tenure.gpu)
+            if chosen.wants_pod(whole, grant.namespace, grant.pod_uid) and (
+                row := _judge(whole, tenure, card, rules, table)
+            ):
+                rows.append(row)
+    return sorted(rows, key=lambda row: (row.reason == "unmeasured", -(row.hourly_cost or 0), row.namespace, row.pod))
+
+
+def verdict(
+    rules: Rules, utilization: float | None, video: float | None, memory_percent: float | None
+) -> Reason | None:
+    """None for a device that works. `idle` says that memory is unused too, so it needs a memory reading."""
+    if max(utilization or 0, video or 0) >= rules.util_threshold and (utilization, video) != (None, None):
+        return None
+    if utilization is None:
+        return "unmeasured"
+    return "idle" if memory_percent is not None and memory_percent < rules.mem_threshold else "compute-idle"
+
+
+def _judge(
+    whole: cluster.Cluster, tenure: tenures.Tenure, card: model.Gpu, rules: Rules, table: prices.Table
+) -> Row | None:
+    gpu, grant, points = tenure.gpu, tenure.grants[0], tenure.points
+    utilization = tenures.mean(points, (each.utilization_percent for each in points))
+    video = tenures.mean(points, (each.video_percent for each in points))
+    memory = tenures.mean(points, (each.memory_used_bytes for each in points))
+    memory_percent = 100 * memory / gpu.memory_total_bytes if memory is not None and gpu.memory_total_bytes else None
+    reason = verdict(rules, utilization, video, memory_percent)
+    if reason is None:
+        return None
+    pod = whole.pods_by_uid.get(grant.pod_uid or "")
+    if detail := pod and pod.why_not_running({each.container for each in tenure.grants}):
+        reason = "not-running"
+    elif reason == "unmeasured":
+        detail = _why_unmeasured(tenure)
+    fraction = usage.total(each.card_fraction for each in tenure.grants)
+    price = table.find(card.model, card.memory_total_bytes) if reason != "unmeasured" else None
+    hourly = price.hourly * fraction if price and fraction is not None else None
+    return Row(
+        node=gpu.node,
+        uuid=gpu.uuid,
+        namespace=grant.namespace,
+        pod=grant.pod,
+        reason=reason,
+        mean_utilization_percent=_rounded(utilization, 2),
+        peak_utilization_percent=max((p.peak_percent for p in points if p.peak_percent is not None), default=None),
+        hourly_cost=_rounded(hourly, 6),
+        monthly_cost=_rounded(hourly and hourly * prices.HOURS_PER_MONTH, 4),
+        detail=detail or None,
+        pod_uid=grant.pod_uid,
+        workload=grant.workload,
+        device=gpu.device,
+        model=card.model,
+        profile=gpu.profile,
+        card_fraction=fraction,
+        mean_video_percent=_rounded(video, 2),
+        mean_memory_used_bytes=None if memory is None else round(memory),
+        mean_memory_percent=_rounded(memory_percent, 2),
+        window_seconds=round(sum(each.seconds for each in points), 1) if points else None,
+        pod_age_seconds=summaries.age_seconds(pod, whole.facts.taken_at),
+        price_source=price.source if price and hourly is not None else None,
+    )
+
+
+def _why_unmeasured(tenure: tenures.Tenure) -> str:
+    gpu = tenure.gpu
+    if gpu.id is None:
+        return "its device is unknown" if gpu.kind == "unresolved" else "not probed"
+    if gpu.state == "lost":
+        return "the GPU is lost"
+    if not tenure.points:
+        return "granted too recently"
+    if tenure.grants[0].vm:
+        return "inside a VM"
+    return "no utilisation per holder" if gpu.utilization_percent is not None else "no utilisation reading"
+
+
+def total(name: str, rows: list[Row]) -> Total:
+    wasted = [row for row in rows if row.reason != "unmeasured"]
+    costs = [row.hourly_cost for row in wasted if row.hourly_cost is not None]
+    hourly = sum(costs) if costs or not rows else None
+    return Total(
+        name=name,
+        holdings=len(wasted),
+        pods=len({(row.namespace, row.pod) for row in wasted}),
+        cards=round(sum(row.card_fraction or 0 for row in wasted), 4),
+        hourly_cost=_rounded(hourly, 6),
+        monthly_cost=_rounded(hourly and hourly * prices.HOURS_PER_MONTH, 4),
+        unpriced=len(wasted) - len(costs),
+        unmeasured=len(rows) - len(wasted),
+    )
+
+
+def grouped(whole: cluster.Cluster, rows: list[Row], by: str) -> list[Total]:
+    """`by` is one of `GROUPINGS`, or `label:KEY` for a label of the pod."""
+    groups = defaultdict(list)
+    for row in rows:
+        if by.startswith("label:"):
+            pod = whole.pods_by_uid.get(row.pod_uid or "")
+            name = pod.metadata.labels.get(by.removeprefix("label:")) if pod else None
+        else:
+            name = f"{row.namespace}/{row.workload or f'Pod/{row.pod}'}" if by == "workload" else getattr(row, by)
+        groups[name or NO_VALUE].append(row)
+    totals = (total(name, members) for name, members in groups.items())
+    return sorted(totals, key=lambda each: (-(each.hourly_cost or 0), -each.cards, each.name))
+
+
+def _rounded(value: float | None, digits: int) -> float | None:
+    return None if value is None else round(value, digits)

@@ -1,0 +1,65 @@
+"""What an allocator provides."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from gpu_probe import wire
+from kubectl_gpu_top.core.attribution import scene
+from kubectl_gpu_top.core.facts import objects, resources
+
+
+@dataclass(frozen=True)
+class Match:
+    """The device behind one of a device plugin's IDs."""
+
+    device: wire.Device
+    shared: bool = False
+    counter: bool = False  # the kubelet only counts such IDs: the pod may really be on another card
+
+
+@dataclass
+class Placement:
+    """A container's right to a device, or to something that can't be resolved to one."""
+
+    namespace: str
+    pod_name: str
+    pod: objects.Pod | None
+    container: str | None
+    resource: str
+    device: wire.Device | None
+    reference: str  # the allocator's own name for the device
+    count: int = 1
+    shared: bool = False
+    fraction: float | None = None  # of the device, where the allocator states one
+    replaces: tuple[str, str] | None = None  # the pod whose device IDs, as the kubelet lists them, mean nothing
+    allocator: str | None = None
+
+    @classmethod
+    def of(
+        cls, pod: objects.Pod, container: str | None, resource: str, device: wire.Device | None, reference: str
+    ) -> "Placement":
+        return cls(pod.metadata.namespace, pod.metadata.name, pod, container, resource, device, reference)
+
+
+@dataclass(frozen=True)
+class Allocator:
+    name: str
+    match: Callable[[scene.Scene, str, str], Match | None] | None = None  # from a resource name and one of its IDs
+    place: Callable[[scene.Scene], Iterable[Placement]] | None = None  # from API objects
+    annotations: tuple[str, ...] = ()  # the ones that it reads; no others are kept, since they may hold secrets
+
+
+def number(text: str) -> float | None:
+    """From an annotation, where a tenant can write anything."""
+    return float(text) if re.fullmatch(r"\d{1,9}(\.\d{0,20})?|\.\d{1,20}", text, re.ASCII) else None
+
+
+def part_of_memory(device: wire.Device | None, mebibytes: str) -> float | None:
+    amount = number(mebibytes)
+    return amount * (1 << 20) / device.memory_total_bytes if amount and device and device.memory_total_bytes else None
+
+
+def asks_for_a_gpu(pod: objects.Pod) -> bool:
+    """Any tenant can write an annotation, so that alone is no grant."""
+    return any(resources.classify(name) or resources.is_auxiliary(name) for name in resources.pod_request(pod))

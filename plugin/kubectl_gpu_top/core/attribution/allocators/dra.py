@@ -1,0 +1,52 @@
+"""Dynamic Resource Allocation. A claim names a driver's device, and a ResourceSlice says which device that is.
+
+Claims come from the API and from the kubelet, since either may be missing: kubelets before 1.34 don't report them, and
+a user may lack the right to list them.
+"""
+
+import re
+from collections.abc import Iterator
+
+from gpu_probe import wire
+from kubectl_gpu_top.core.attribution import scene
+from kubectl_gpu_top.core.attribution.allocators import base
+from kubectl_gpu_top.core.facts import claims, objects
+
+
+def _place(node: scene.Scene) -> Iterator[base.Placement]:
+    index = node.cluster.claims
+    found: dict[tuple[tuple[str, str], claims.Key], str | None] = {}
+    for holding in node.sample.holdings or ():
+        pod = node.pod_named(holding.namespace, holding.pod)
+        for each in () if pod and node.had_finished(pod) else holding.claims:
+            key = (each.driver or "", each.pool or "", each.device or "")
+            if each.driver in claims.DRIVERS and not index.is_admin(holding.namespace, each.claim):
+                first = found.setdefault(((holding.namespace, holding.pod), key), holding.container)
+                found[(holding.namespace, holding.pod), key] = min(first or "", holding.container)
+    for pod in node.live_pods():
+        for key in index.held_by.get(pod.metadata.uid, ()):
+            found.setdefault(
+                (pod.metadata.key, key), pod.spec.containers[0].name if len(pod.spec.containers) == 1 else None
+            )
+    for (owner, key), container in found.items():
+        device = resolve(node, index.devices.get(key))
+        yield base.Placement(*owner, node.pod_named(*owner), container, key[0], device, f"claim on {key[1]}/{key[2]}")
+
+
+def resolve(node: scene.Scene, published: objects.SliceDevice | None) -> wire.Device | None:
+    if published is None:
+        return None
+    names = filter(None, map(published.attribute, ("uuid", "pciBusID", "pciAddr", "pciAddress")))
+    if parent := node.by_id.get(published.attribute("parentUUID") or ""):
+        # A slice that is made on demand has no UUID. Its profile identifies it only if no other slice has that.
+        alike = [each for each in node.slices_of(parent) if each.profile == published.attribute("profile")]
+        uuid = published.attribute("uuid")
+        return node.by_id.get(uuid) if uuid else alike[0] if len(alike) == 1 else None
+    if (card := re.fullmatch(r"gpu-(\d+)-\d{3}", published.name)) and (device := node.device_called(f"card{card[1]}")):
+        return device  # AMD's driver names a card or partition by its DRM numbers
+    return next(
+        filter(None, (node.device_called(name) or node.device_called(name.lower()[-12:]) for name in names)), None
+    )
+
+
+ALLOCATOR = base.Allocator("dra", place=_place)

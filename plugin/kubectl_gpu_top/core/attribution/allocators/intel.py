@@ -1,0 +1,18 @@
+"""Intel's device plugin: `card<DRM number>-<share>`."""
+
+import re
+
+from kubectl_gpu_top.core.attribution import scene
+from kubectl_gpu_top.core.attribution.allocators import base
+from kubectl_gpu_top.core.facts import resources
+
+
+def _match(node: scene.Scene, resource: str, device_id: str) -> base.Match | None:
+    parts = re.fullmatch(r"(card\d+)-(\d+)", device_id)
+    device = node.device_called(parts[1]) if parts and resource.startswith("gpu.intel.com/") else None
+    if not (parts and device):
+        return None
+    return base.Match(device, shared=parts[2] != "0" or resources.unit_on(node.node, resource) == "replica")
+
+
+ALLOCATOR = base.Allocator("intel", match=_match)

@@ -1,0 +1,99 @@
+"""How completely each node was read, and what to try where it wasn't."""
+
+from gpu_probe import wire
+from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.attribution import model
+from kubectl_gpu_top.core.facts import nodes, objects, snapshot
+
+NOT_ASKED = "not probed: only the API was read"
+NO_GPU = errors.Problem("no GPU was found on the node", "Check its driver, or remove its GPU labels if it has no GPUs.")
+_STOCK_IMAGE_REMEDY = (
+    "Name a reachable index with --pip-index-url, or build the probe image, which needs no network. In a clone: "
+    "docker build -t REGISTRY/gpu-probe:1 . && docker push REGISTRY/gpu-probe:1; pass --image REGISTRY/gpu-probe:1."
+)
+_HUNG_DRIVER = "Look for Xid errors in the node's kernel log; a hung driver usually needs a reboot."
+_CHECK_CARD = "Check the card with its vendor's tool on the node, and look at the kernel log."
+_SOURCES = {
+    "nvml": (
+        "NVIDIA driver",
+        "Check nvidia-smi on the node. For a driver in an unusual place, pass --driver-root or --runtime-class.",
+    ),
+    "kubelet": ("holders are unknown", "Pass the kubelet's --root-dir as --kubelet-root."),
+    "procs": ("processes are unidentified", "Look for processes stuck in the kernel (state D) on the node."),
+    "pip": ("the stock image can't install the probe's libraries", _STOCK_IMAGE_REMEDY),
+    "options": (
+        "the probe image is older than this client",
+        "Build the image from this version, and pass it as --image.",
+    ),
+}
+_VENDOR_OF_SOURCE = {"nvml": "nvidia", "amdgpu": "amd", "intel": "intel"}
+
+
+def status(facts: snapshot.Snapshot, node: objects.Node) -> model.NodeStatus:
+    name = node.metadata.name
+    probe = facts.probes.get(name)
+    if probe is None:
+        return model.NodeStatus(name=name, status="skipped", reason=NOT_ASKED)
+    problems = [probe.problem] if probe.problem else []
+    if probe.report:
+        problems += _problems(probe.report, node, local=facts.source == "local")
+    elif not problems:
+        problems.append(errors.Problem("the probe gave no report"))
+    if not problems:
+        return model.NodeStatus(name=name, status="ok")
+    read_some = probe.report and (probe.report.sample.readings or any(not d.error for d in probe.report.devices))
+    return model.NodeStatus(
+        name=name,
+        status="skipped" if probe.skipped else "partial" if read_some else "failed",
+        reason="; ".join(problem.reason for problem in problems),
+        remedy=" ".join(dict.fromkeys(problem.remedy for problem in problems if problem.remedy)) or None,
+    )
+
+
+def is_complete(node: model.NodeStatus) -> bool:
+    return node.status == "ok" or node.reason == NOT_ASKED
+
+
+def faulty_sources(report: wire.Report, node: objects.Node, local: bool = False) -> list[wire.Source]:
+    return [source for source in report.sources if _is_a_fault(source, report, node, local)]
+
+
+def explain(source: wire.Source) -> errors.Problem:
+    subject, remedy = _SOURCES.get(source.name, (source.name, "Look at the node's kernel log."))
+    if source.status == "timeout":
+        return errors.Problem(
+            f"{subject}: timed out, {source.detail}", _HUNG_DRIVER if source.name == "nvml" else remedy
+        )
+    if "version mismatch" in (source.detail or ""):
+        remedy = "The driver was upgraded under a loaded module: reboot the node."
+    return errors.Problem(f"{subject}: {source.detail}", remedy)
+
+
+def _problems(report: wire.Report, node: objects.Node, local: bool) -> list[errors.Problem]:
+    problems = [explain(source) for source in faulty_sources(report, node, local)]
+    if not problems:
+        unread = [device for device in report.devices if device.error and not device.lost]
+        problems = [errors.Problem(f"{each.vendor} GPU {each.index}: {each.error}", _CHECK_CARD) for each in unread]
+    if not problems and not report.devices and _expected_vendors(node):
+        problems.append(NO_GPU)
+    return problems
+
+
+def _is_a_fault(source: wire.Source, report: wire.Report, node: objects.Node, local: bool) -> bool:
+    if source.status == "ok" or source.name == "kmsg":  # only the audit needs the kernel log, and reports its absence
+        return False
+    vendor = _VENDOR_OF_SOURCE.get(source.name)
+    cards = [card for card in report.pci if card.vendor == vendor]
+    if cards and all(card.driver == "vfio-pci" for card in cards):  # they belong to VMs: no driver is needed here
+        return False
+    if source.status != "absent":
+        return True
+    if source.name == "kubelet":
+        return not local
+    return vendor in _expected_vendors(node) or (vendor == "nvidia" and bool(cards))
+
+
+def _expected_vendors(node: objects.Node) -> set[str]:
+    """A resource stays on a node, with a count of 0, long after its cards were removed."""
+    offered = {name: value for name, value in node.status.capacity.items() if value not in ("0", 0)}
+    return nodes.vendors(objects.Node(node.metadata, status=objects.NodeStatus(capacity=offered)))

@@ -1,0 +1,195 @@
+"""Joins devices, grants and processes into the picture that every command starts from."""
+
+from collections import defaultdict
+
+from gpu_probe import wire
+from kubectl_gpu_top.core.attribution import coverage, declared, model, placements, processes, scene, states, usage
+from kubectl_gpu_top.core.attribution.allocators import base
+from kubectl_gpu_top.core.facts import cluster, objects, resources
+
+# Drivers reserve up to 947 MiB of an empty card, and old ones count that as used.
+_MAX_RESERVED_BYTES = 1 << 30
+
+
+def view(whole: cluster.Cluster) -> model.View:
+    statuses, gpus = [], []
+    for node in whole.nodes.values():
+        statuses.append(coverage.status(whole.facts, node))
+        gpus += node_gpus(whole, node, statuses[-1])
+    return model.View(taken_at=whole.facts.taken_at, nodes=statuses, gpus=gpus)
+
+
+def node_gpus(whole: cluster.Cluster, node: objects.Node, status: model.NodeStatus) -> list[model.Gpu]:
+    probe = whole.facts.probes.get(node.metadata.name)
+    if probe and probe.report and probe.report.devices:
+        return gpus_in(scene.Scene(whole, node, probe.report, probe.report.sample))
+    return declared.gpus(whole, node, trust_free=status.reason == coverage.NOT_ASKED)
+
+
+def gpus_in(node: scene.Scene) -> list[model.Gpu]:
+    placed = placements.find(node)
+    offers = placements.offers(node)
+    on_device = defaultdict(list)
+    for placement in placed:
+        on_device[placement.device.id if placement.device else None].append(placement)
+    unresolved = on_device[None]
+    gpus = []
+    for card in node.devices:
+        if card.parent_id in node.by_id:
+            continue
+        devices = [card, *node.slices_of(card)]
+        family = [_gpu(node, device, placed, on_device[device.id], offers) for device in devices]
+        for gpu, device in zip(family, devices, strict=True):
+            sharers = [each for each in devices if each is not device and _same_memory(each, device)]
+            usage.credit(gpu, memory_is_own=not sharers)
+            states.judge(node, gpu, device, offers, unresolved)
+            if sharers:
+                gpu.notes.append(f"shares memory with {', '.join(_short_name(node, each) for each in sharers)}")
+        if card.partitioned and (family[1:] or not card.error):
+            _sum_up_slices(family, devices)
+        gpus += family
+    return gpus + [_stand_in(node, placement) for placement in unresolved]
+
+
+def _gpu(
+    node: scene.Scene,
+    device: wire.Device,
+    placed: list[base.Placement],
+    own: list[base.Placement],
+    offers: placements.Offers,
+) -> model.Gpu:
+    reading = node.readings.get(device.id) or wire.Reading(device.id)
+    parent = node.by_id.get(device.parent_id or "")
+    used = reading.memory_used_bytes
+    if reading.memory_includes_reserved and reading.processes == [] and used and used <= _MAX_RESERVED_BYTES:
+        used = 0
+    grants = [_grant(node, placement) for placement in own]
+    shared = (
+        len({grant.holder for grant in grants}) > 1 or offers.replicas[device.id] > 1 or any(g.shared for g in grants)
+    )
+    for grant, fraction in zip(grants, _fractions(node, device, own, offers), strict=True):
+        grant.card_fraction, grant.shared = fraction, shared
+    listed = sorted(reading.processes or (), key=lambda process: process.pid)
+    return model.Gpu(
+        node=node.node.metadata.name,
+        uuid=device.uuid,
+        index=device.index,
+        parent_uuid=parent.uuid if parent else None,
+        vendor=device.vendor,
+        model=device.model,
+        utilization_percent=reading.utilization_percent,
+        memory_used_bytes=used,
+        memory_total_bytes=device.memory_total_bytes,
+        temperature_celsius=reading.temperature_celsius,
+        power_watts=reading.power_watts,
+        grants=grants,
+        processes=[processes.identify(node, process, reading, placed) for process in listed],
+        kind="slice" if parent else "card",
+        id=device.id,
+        parent_id=device.parent_id,
+        device=_short_name(node, device),
+        profile=device.profile,
+        shared=shared,
+        processes_known=reading.processes is not None,
+        peak_utilization_percent=reading.peak_utilization_percent,
+        encoder_percent=reading.encoder_percent,
+        decoder_percent=reading.decoder_percent,
+        sm_percent=reading.sm_percent,
+        tensor_percent=reading.tensor_percent,
+        power_limit_watts=device.power_limit_watts,
+        pci_address=device.pci_address,
+        driver_version=device.driver_version,
+    )
+
+
+def _grant(node: scene.Scene, placement: base.Placement) -> model.Grant:
+    pod = placement.pod
+    return model.Grant(
+        namespace=placement.namespace,
+        pod=placement.pod_name,
+        container=placement.container,
+        resource=placement.resource,
+        count=placement.count,
+        pod_uid=pod.metadata.uid if pod else None,
+        workload=node.cluster.workload(pod) if pod else None,
+        vm=cluster.vm_name(pod) if pod else None,
+        allocator=placement.allocator,
+        shared=placement.shared,
+    )
+
+
+def _fractions(
+    node: scene.Scene, device: wire.Device, own: list[base.Placement], offers: placements.Offers
+) -> list[float | None]:
+    """Each placement's part of the physical card. Schedulers can overcommit; the parts never exceed the whole."""
+    whole = 1.0 if device.parent_id is None else device.fraction or resources.profile_fraction(device.model)
+    if whole is None:
+        return [None] * len(own)
+    parts = []
+    for each in own:
+        replicas = (
+            max(offers.replicas[device.id] or _replicas_by_capacity(node, each), each.count)
+            if each.shared
+            else each.count
+        )
+        parts.append(each.count / replicas if each.fraction is None else each.fraction)
+    return [whole * part / max(1.0, sum(parts)) for part in parts]
+
+
+def _replicas_by_capacity(node: scene.Scene, placement: base.Placement) -> int:
+    """For kubelets that don't list what is allocatable."""
+    assert placement.device
+    alike = sum(each.model == placement.device.model and not each.partitioned for each in node.devices)
+    return resources.counts(node.node.status.capacity).get(placement.resource, 0) // max(1, alike)
+
+
+def _same_memory(one: wire.Device, other: wire.Device) -> bool:
+    """The compute instances of one GPU instance each report all of its memory."""
+    return one.gpu_instance is not None and one.gpu_instance == other.gpu_instance
+
+
+def _sum_up_slices(family: list[model.Gpu], devices: list[wire.Device]) -> None:
+    card, *slices = family
+    if card.memory_used_bytes is None and slices:
+        pools = {
+            device.id if device.gpu_instance is None else device.gpu_instance: gpu.memory_used_bytes
+            for gpu, device in zip(slices, devices[1:], strict=True)
+        }
+        card.memory_used_bytes = usage.total(pools.values())
+    states.judge_partitioned(card, slices)
+
+
+def _short_name(node: scene.Scene, device: wire.Device) -> str:
+    parent = node.by_id.get(device.parent_id or "")
+    if parent is None:
+        if device.index is None:
+            return (device.pci_address or device.id).removeprefix("0000:")
+        mixed = any(each.vendor != device.vendor and each.index is not None for each in node.devices)
+        return f"{device.vendor}:{device.index}" if mixed else str(device.index)
+    if device.gpu_instance is None:
+        return f"{_short_name(node, parent)}/{device.id[:8] if device.index is None else f'p{device.index}'}"
+    split = sum(_same_memory(each, device) for each in node.slices_of(parent)) > 1
+    return f"{_short_name(node, parent)}/gi{device.gpu_instance}" + (f"/ci{device.compute_instance}" if split else "")
+
+
+def _stand_in(node: scene.Scene, placement: base.Placement) -> model.Gpu:
+    if placement.reference != placements.NOT_LISTED:
+        note = f"unresolved: {placement.resource} {placement.reference}"
+    else:
+        why = "the kubelet can't be asked" if node.sample.holdings is None else placements.NOT_LISTED
+        note = f"holds {placement.count} {placement.resource}, unknown which: {why}"
+    grant, vendor = _grant(node, placement), resources.vendor(placement.resource)
+    cards = [each for each in node.devices if each.vendor == vendor]
+    alike = len({each.model for each in cards}) == 1
+    if alike and placement.reference == placements.NOT_LISTED and not grant.shared:
+        grant.card_fraction = placement.count
+    return model.Gpu(
+        node=node.node.metadata.name,
+        vendor=vendor,
+        model=cards[0].model if alike else None,
+        kind="unresolved",
+        unresolved_id=None if placement.reference == placements.NOT_LISTED else placement.reference,
+        grants=[grant],
+        sole_user=True,
+        notes=[note],
+    )

@@ -1,0 +1,167 @@
+"""Who was granted which device on one node, from every allocator's account."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from gpu_probe import wire
+from kubectl_gpu_top.core.attribution import allocators, scene
+from kubectl_gpu_top.core.attribution.allocators import base
+from kubectl_gpu_top.core.facts import objects, resources
+
+NOT_LISTED = "not listed by the kubelet"
+_UUID = re.compile(r"(GPU|MIG)-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}(?=$|::)")
+
+
+@dataclass
+class Offers:
+    """What the device plugins offer."""
+
+    replicas: Counter[str]  # by device
+    complete: bool  # a device that is not among them is not offered
+
+
+def find(node: scene.Scene) -> list[base.Placement]:
+    placed = []
+    for allocator in allocators.ALL:
+        for placement in allocator.place(node) if allocator.place else ():
+            placement.allocator = allocator.name
+            placed.append(placement)
+    replaced = {placement.replaces for placement in placed}
+    for holding in node.sample.holdings or ():
+        pod = node.pod_named(holding.namespace, holding.pod)
+        if (holding.namespace, holding.pod) not in replaced and not (pod and node.had_finished(pod)):
+            placed += _from_kubelet(node, holding, pod)
+    placed = [each for each in placed if not _was_succeeded(each, placed)]
+    _adopt_lost_card(node, placed)
+    accounted = {(placement.namespace, placement.pod_name) for placement in placed if placement.replaces} | replaced
+    for pod in node.live_pods():
+        if pod.metadata.key not in accounted:
+            placed += _unlisted(node, pod, placed)
+    return _merge(placed)
+
+
+def offers(node: scene.Scene) -> Offers:
+    found = Offers(Counter(), complete=node.report.allocatable is not None)
+    for offer in node.report.allocatable or ():
+        for device_id, count in offer.ids.items():
+            if matched := _match(node, offer.resource, device_id):
+                found.replicas[matched[1].device.id] += count
+            elif resources.classify(offer.resource) and not names_one_device(device_id):
+                found.complete = False
+    return found
+
+
+def is_offered(node: scene.Scene, device: wire.Device, offered: Offers) -> bool:
+    if offered.replicas[device.id]:
+        return True
+    whole = node.cluster
+    if device.vendor in whole.claims.vendors_on(node.node.metadata.name) or whole.facts.gap("resourceslices"):
+        return True
+    allocatable = map(resources.classify, resources.counts(node.node.status.allocatable))
+    if not any(kind and kind.vendor == device.vendor for kind in allocatable):
+        return False
+    # The kubelet leaves out devices that their plugin calls unhealthy. That shows only beside one that it does list.
+    return not (offered.complete and any(node.by_id[each].vendor == device.vendor for each in +offered.replicas))
+
+
+def names_one_device(reference: str) -> bool:
+    """An unresolved UUID is at least none of the devices whose UUID is known."""
+    return bool(_UUID.match(reference))
+
+
+def _match(node: scene.Scene, resource: str, device_id: str) -> tuple[str, base.Match] | None:
+    if not resources.is_auxiliary(resource):
+        for allocator in allocators.ALL:
+            if allocator.match and (match := allocator.match(node, resource, device_id)):
+                return allocator.name, match
+    return None
+
+
+def _from_kubelet(node: scene.Scene, holding: wire.Holding, pod: objects.Pod | None) -> Iterator[base.Placement]:
+    for given in holding.devices:
+        left_out = given.count - sum(given.ids.values())
+        for device_id, count in (*given.ids.items(), *([(f"{left_out} more", left_out)] if left_out > 0 else [])):
+            placement = base.Placement(
+                holding.namespace, holding.pod, pod, holding.container, given.resource, None, device_id, count
+            )
+            matched = _match(node, given.resource, device_id)
+            if matched and not matched[1].counter:
+                placement.allocator, match = matched
+                placement.device, placement.shared = match.device, match.shared
+            if matched or resources.classify(given.resource):
+                yield placement
+
+
+def _was_succeeded(placement: base.Placement, placed: list[base.Placement]) -> bool:
+    """Old kubelets list finished pods. One that the API can't confirm has finished if a live pod has its device."""
+    if placement.pod or placement.shared or placement.device is None:
+        return False
+    return any(
+        each.pod and each.device is placement.device and each.reference == placement.reference for each in placed
+    )
+
+
+def _adopt_lost_card(node: scene.Scene, placed: list[base.Placement]) -> None:
+    """A lost card doesn't tell its UUID. If it is the only one, and one UUID is left over, the two belong together."""
+    nameless = [device for device in node.devices if device.uuid is None and device.vendor == "nvidia" and device.error]
+    orphans = [each for each in placed if each.device is None and names_one_device(each.reference)]
+    if len(nameless) == 1 and len({each.reference.partition("::")[0] for each in orphans}) == 1:
+        for placement in orphans:
+            placement.device, placement.shared = nameless[0], "::" in placement.reference
+
+
+def _unlisted(node: scene.Scene, pod: objects.Pod, placed: list[base.Placement]) -> list[base.Placement]:
+    """Requests that the scheduler counts and the kubelet doesn't list.
+
+    That is every ordinary init container's, a pod's that was just bound, and all of them where the socket is dead.
+    """
+    found: list[base.Placement] = []
+    for resource, wanted in sorted(resources.gpu_request(pod).items()):
+        # A DRA driver can serve an extended resource, so its devices count too.
+        missing = wanted - sum(each.count for each in placed if each.pod is pod and _serves(each, resource))
+        if missing <= 0:
+            continue
+        containers = (*pod.spec.init_containers, *pod.spec.containers)
+        container = next((each.name for each in containers if resource in resources.container_request(each)), None)
+        in_use = _unclaimed_devices_used_by(node, pod, placed + found) if node.sample.holdings is not None else []
+        if len(in_use) <= missing:
+            found += [base.Placement.of(pod, container, resource, device, device.id) for device in in_use]
+            missing -= len(in_use)
+        if missing:
+            found.append(base.Placement.of(pod, container, resource, None, NOT_LISTED))
+            found[-1].count = missing
+    for placement in found:
+        placement.shared = resources.unit_on(node.node, placement.resource) == "replica"
+    return found
+
+
+def _serves(placement: base.Placement, resource: str) -> bool:
+    return placement.resource == resource or (
+        placement.allocator == "dra" and resources.vendor(placement.resource) == resources.vendor(resource)
+    )
+
+
+def _unclaimed_devices_used_by(node: scene.Scene, pod: objects.Pod, placed: list[base.Placement]) -> list[wire.Device]:
+    taken = {each.device.id for each in placed if each.device and (each.pod is pod or not each.shared)}
+    return [
+        device
+        for device in node.devices
+        if device.id not in taken
+        and (reading := node.readings.get(device.id))
+        and any(node.pod_with_uid(process.pod_uid) is pod for process in reading.processes or ())
+    ]
+
+
+def _merge(placed: list[base.Placement]) -> list[base.Placement]:
+    """One placement per container, resource and device, in an order that the inputs' order doesn't affect."""
+    merged: dict[tuple[str, ...], base.Placement] = {}
+    for each in placed:
+        where = each.device.id if each.device else each.reference
+        first = merged.setdefault((each.namespace, each.pod_name, each.container or "", each.resource, where), each)
+        if first is not each:
+            first.count += each.count
+            if first.fraction is not None and each.fraction is not None:
+                first.fraction += each.fraction
+    return [merged[key] for key in sorted(merged)]

@@ -1,0 +1,107 @@
+"""Gives a device its state, and the notes that explain it. `free` has to be earned: any doubt makes it `unknown`."""
+
+from gpu_probe import wire
+from kubectl_gpu_top.core.attribution import allocators, model, placements, scene, usage
+from kubectl_gpu_top.core.attribution.allocators import base, dra
+from kubectl_gpu_top.core.facts import nodes, resources
+
+_FOREIGN_NOTES = {
+    "ungranted": "used without a grant by {}",
+    "host": "used by host process {}",
+    "leftover": "used by a process left over from {}",
+}
+# These give out parts of a card of any size, so a count of the plugin's IDs would mislead.
+_SCHEDULERS = {each.name for each in allocators.ALL if each.place}
+_MAX_NAMED = 2
+FAULTY = "faulty: see audit"
+
+
+def judge(
+    node: scene.Scene, gpu: model.Gpu, device: wire.Device, offers: placements.Offers, unresolved: list[base.Placement]
+) -> None:
+    gpu.state, note = _state(node, gpu, device, offers, unresolved)
+    gpu.notes += [note] if note else []
+    if device.error and not device.lost:
+        gpu.notes.append(device.error)
+    health = device.health or wire.Health()
+    if (
+        health.ecc_uncorrected
+        or health.remap_failed
+        or health.remap_pending
+        or health.recovery_action not in (None, "none")
+    ):
+        gpu.notes.append(FAULTY)
+    if gpu.sole_user and (pod := node.cluster.pods_by_uid.get(gpu.grants[0].pod_uid or "")):
+        gpu.notes += filter(None, [pod.why_not_running({gpu.grants[0].container})])
+    for relation, template in _FOREIGN_NOTES.items():
+        if owners := list(dict.fromkeys(each.owner for each in gpu.processes if each.relation == relation)):
+            more = f" and {len(owners) - _MAX_NAMED} more" if len(owners) > _MAX_NAMED else ""
+            gpu.notes.append(template.format(", ".join(owners[:_MAX_NAMED]) + more))
+    if gpu.shared:
+        taken, offered = sum(grant.count for grant in gpu.grants), offers.replicas[device.id]
+        counted = offered > 1 and all(grant.allocator not in _SCHEDULERS for grant in gpu.grants)
+        gpu.notes.append(f"shared, {taken} of {offered} granted" if counted else "shared")
+    if (device.driver or "").startswith("vfio"):
+        gpu.notes.append("vGPU" if device.parent_id else "passthrough")
+    elif device.id in node.readings and not gpu.processes_known and not device.partitioned and not device.error:
+        gpu.notes.append("process list unavailable")
+    if unidentified := sum(process.name is None for process in gpu.processes):
+        gpu.notes.append(f"{unidentified} unidentified process{'es' if unidentified > 1 else ''}")
+
+
+def judge_partitioned(card: model.Gpu, slices: list[model.Gpu]) -> None:
+    """No pod can get such a card whole, so its state sums up its slices'."""
+    if card.state == "lost" or card.grants:
+        return
+    found = {each.state for each in slices}
+    order: tuple[model.State, ...] = ("allocated", "unknown", "free")
+    card.state = next((state for state in order if state in found), "unavailable")
+    card.notes.insert(0, f"{sum(bool(each.grants) for each in slices)} of {len(slices)} slices granted")
+
+
+def _state(
+    node: scene.Scene, gpu: model.Gpu, device: wire.Device, offers: placements.Offers, unresolved: list[base.Placement]
+) -> tuple[model.State, str | None]:
+    if device.lost:
+        return "lost", f"lost: {device.error}"
+    if gpu.grants:
+        return "allocated", None
+    if device.partitioned or device.error:
+        return "unknown", None
+    local = node.cluster.facts.source == "local"
+    if node.sample.holdings is None:
+        no_kubelet = any(each.name == "kubelet" and each.status == "absent" for each in node.report.sources)
+        if (
+            local
+            and no_kubelet
+            and gpu.processes_known
+            and not (usage.has_hidden_user(gpu) and not gpu.processes)
+            and not any(each.pod_uid for each in gpu.processes)
+        ):
+            return "allocated" if any(each.relation != "system" for each in gpu.processes) else "free", None
+        return "unknown", "holder unknown"
+    if suspect := next((each for each in unresolved if _may_hold(each, device)), None):
+        return "unknown", f"may be held by {suspect.namespace}/{suspect.pod_name}"
+    if node.cluster.facts.gap("resourceclaims") and not any(each.claims for each in node.sample.holdings):
+        claimant = next((pod.metadata for pod in node.live_pods() if pod.spec.resource_claims), None)
+        if claimant:
+            return "unknown", f"may be held by {claimant.namespace}/{claimant.name}"
+    claims = node.cluster.claims
+    kept = (
+        key
+        for key in claims.on_node.get(node.node.metadata.name, ())
+        if key in claims.holders or claims.is_blocked(key)
+    )
+    if any(dra.resolve(node, claims.devices[key]) is device for key in kept):
+        return "unavailable", "claimed by no running pod, or withheld by its DRA driver"
+    if closed := nodes.why_closed(node.node):
+        return "unavailable", closed
+    if not local and not placements.is_offered(node, device, offers):
+        return "unavailable", "no device plugin offers it"
+    return "free", None
+
+
+def _may_hold(placement: base.Placement, device: wire.Device) -> bool:
+    if resources.vendor(placement.resource) not in (None, device.vendor):
+        return False
+    return not (device.uuid and placements.names_one_device(placement.reference))

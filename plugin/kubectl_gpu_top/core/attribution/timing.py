@@ -1,0 +1,52 @@
+"""The pod list is older than the probes' reports. This finds where that matters, and merges in a newer list."""
+
+from collections.abc import Iterator
+
+from gpu_probe import wire
+from kubectl_gpu_top.core.attribution import scene, trimming
+from kubectl_gpu_top.core.facts import cluster, objects, resources
+
+
+def nodes_out_of_step(whole: cluster.Cluster) -> set[str]:
+    return {node.node.metadata.name for node in _scenes(whole) if _is_out_of_step(node)}
+
+
+def merge_pods(earlier: list[objects.Pod], later: list[objects.Pod], nodes: set[str]) -> list[objects.Pod]:
+    """Keeps a pod that has vanished, marked as gone: a sample may well have been taken while it ran."""
+    merged = {pod.metadata.uid: pod for pod in earlier}
+    for pod in earlier:
+        pod.gone = pod.gone or pod.spec.node_name in nodes
+    return list((merged | {pod.metadata.uid: pod for pod in later}).values())
+
+
+def gpu_users(whole: cluster.Cluster) -> Iterator[objects.Pod]:
+    """Pods that ask for a GPU, or use one without asking."""
+    yield from filter(trimming.wants_gpu, whole.facts.pods)
+    for probe in whole.facts.probes.values():
+        for process in _processes(probe.report.sample) if probe.report else ():
+            if pod := whole.pods_by_uid.get(process.pod_uid or ""):
+                yield pod
+
+
+def _scenes(whole: cluster.Cluster) -> Iterator[scene.Scene]:
+    for name, probe in whole.facts.probes.items():
+        if probe.report:
+            yield scene.Scene(whole, whole.nodes[name], probe.report, probe.report.sample)
+
+
+def _is_out_of_step(node: scene.Scene) -> bool:
+    for process in _processes(node.sample):
+        pod = node.pod_with_uid(process.pod_uid)
+        if process.pod_uid and not (
+            pod and any(each.container_id.endswith(process.container_id or "") for each in pod.statuses)
+        ):
+            return True
+    if node.sample.holdings is None:
+        return False
+    holders = {(holding.namespace, holding.pod) for holding in node.sample.holdings}
+    live = {pod.metadata.key: pod for pod in node.live_pods()}
+    return bool(holders - live.keys()) or any(resources.gpu_request(live[key]) for key in live.keys() - holders)
+
+
+def _processes(sample: wire.Sample) -> Iterator[wire.Process]:
+    return (process for reading in sample.readings for process in reading.processes or ())

@@ -1,0 +1,61 @@
+"""Cuts API objects down to what is used, so that a large cluster fits in memory and a snapshot holds no secrets."""
+
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+from kubectl_gpu_top.core.attribution import allocators, scene
+from kubectl_gpu_top.core.facts import claims, cluster, objects, resources
+
+T = TypeVar("T", bound=objects.Object)
+
+_ANNOTATIONS = frozenset(scene.STATIC_POD_ANNOTATIONS).union(*(each.annotations for each in allocators.ALL))
+
+
+def trim(each: T) -> T:
+    metadata = each.metadata
+    metadata.annotations = {key: value for key, value in metadata.annotations.items() if key in _ANNOTATIONS}
+    if isinstance(each, objects.Node):
+        each.status.conditions = [
+            objects.Condition(c.type, c.status) for c in each.status.conditions if c.type == "Ready"
+        ]
+    elif isinstance(each, objects.Pod):
+        for container in (*each.spec.containers, *each.spec.init_containers):
+            container.resources = objects.Resources(limits=dict(resources.container_request(container)))
+        each.status.message = ""  # free text; a container's may be the tail of its log
+        for status in each.statuses:
+            if detail := status.state.waiting or status.state.terminated:
+                detail.message = ""
+    return each
+
+
+def concerns_gpus(each: objects.Object) -> bool:
+    """Of a ResourceSlice, a ResourceClaim or a VMI. A claim that is not allocated yet may turn out to."""
+    if isinstance(each, objects.ResourceSlice):
+        return each.spec.driver in claims.DRIVERS
+    if isinstance(each, objects.ResourceClaim):
+        return each.status.allocation is None or bool(claims.gpu_results(each))
+    return isinstance(each, objects.Vmi) and bool(
+        each.spec.domain.devices.gpus or each.spec.domain.devices.host_devices
+    )
+
+
+def wants_gpu(pod: objects.Pod) -> bool:
+    """Whether it asks for a GPU, or for something that may turn out to be one."""
+    asks_by_annotation = any(key not in scene.STATIC_POD_ANNOTATIONS for key in pod.metadata.annotations)
+    return bool(pod.spec.resource_claims or asks_by_annotation or resources.gpu_request(pod) or cluster.vm_name(pod))
+
+
+def relevant_pods(pods: Iterable[objects.Pod], node_names: set[str]) -> Iterator[objects.Pod]:
+    """Any pod on a GPU node may be using a GPU, granted or not. Of the others, only those that wait for one matter."""
+    for pod in pods:
+        if pod.spec.node_name in node_names:
+            yield trim(pod)
+        elif not pod.spec.node_name and pod.active and wants_gpu(trim(pod)):
+            yield pod
+
+
+def is_probe(pod: objects.Pod) -> bool:
+    """One of our own, of this run or another. It would only add to the count of pods on its node."""
+    labels = pod.metadata.labels
+    ours = (labels.get("app.kubernetes.io/name"), labels.get("app.kubernetes.io/component")) == ("gpu-top", "probe")
+    return ours and pod.spec.host_pid and not resources.pod_request(pod)

@@ -1,0 +1,96 @@
+"""Dynamic Resource Allocation's objects: the GPUs that drivers publish, and who has claimed them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from kubectl_gpu_top.core.facts import objects
+
+DRIVERS = {"gpu.nvidia.com": "nvidia", "gpu.amd.com": "amd", "gpu.intel.com": "intel"}
+Key = tuple[str, str, str]  # driver, pool, device
+
+
+class Index:
+    def __init__(self, claims: Iterable[objects.ResourceClaim], slices: list[objects.ResourceSlice]) -> None:
+        self.devices: dict[Key, objects.SliceDevice] = {}
+        self.on_node: dict[str | None, list[Key]] = defaultdict(list)
+        self.held_by: dict[str, list[Key]] = defaultdict(list)  # by pod UID
+        self.holders: dict[Key, list[str]] = {}  # every allocated device, also one that no pod uses at present
+        self.admins: set[str] = set()  # monitors, which may see devices that others hold
+        self._admin_claims: set[tuple[str, str]] = set()
+        self._pools: dict[tuple[str, str], list[Key]] = defaultdict(list)
+        for each in _current(slices):
+            for device in each.spec.devices or ():
+                key = (each.spec.driver, each.spec.pool.name, device.name)
+                self.devices[key] = device
+                self._pools[key[:2]].append(key)
+                self.on_node[each.spec.node_name].append(key)
+        for claim in claims:
+            pods = [each.uid for each in claim.status.reserved_for if each.resource == "pods"]
+            for result in gpu_results(claim):
+                key = (result.driver, result.pool, result.device)
+                if result.admin_access:
+                    self._admin_claims.add(claim.metadata.key)
+                    self.admins.update(pods)
+                    continue
+                self.holders.setdefault(key, []).extend(pods)
+                for uid in pods:
+                    self.held_by[uid].append(key)
+
+    def is_admin(self, namespace: str, claim: str) -> bool:
+        return (namespace, claim) in self._admin_claims
+
+    def vendors_on(self, node: str) -> set[str]:
+        return {DRIVERS[key[0]] for key in self.on_node.get(node, ())}
+
+    def offered_on(self, node: str) -> list[Key]:
+        """NVIDIA's driver publishes a card a second time for passthrough, which would count it twice."""
+        keys = sorted(self.on_node.get(node, ()))
+        cards = {self.devices[key].attribute("uuid") for key in keys if self.devices[key].attribute("type") == "gpu"}
+        twins = {
+            k
+            for k in keys
+            if self.devices[k].attribute("type") == "vfio" and self.devices[k].attribute("uuid") in cards
+        }
+        passed = {self.devices[key].attribute("uuid") for key in twins if key in self.holders}
+        return [
+            k for k in keys if (k in self.holders if k in twins else self.devices[k].attribute("uuid") not in passed)
+        ]
+
+    def is_blocked(self, key: Key) -> bool:
+        """Whether an unclaimed device can't be had: it is tainted, or overlaps one that is claimed."""
+        device = self.devices[key]
+        if any(taint.effect in ("NoSchedule", "NoExecute") for taint in (device.basic or device).taints):
+            return True
+        uuid, parent = device.attribute("uuid"), device.attribute("parentUUID")
+        taken = (self.devices[other] for other in self._pools[key[:2]] if other in self.holders)
+        return any(
+            (uuid and each.attribute("parentUUID") == uuid) or (parent and each.attribute("uuid") == parent)
+            for each in taken
+        )
+
+
+def is_slice(device: objects.SliceDevice) -> bool:
+    return device.attribute("type") in ("mig", "amdgpu-partition", "vf")
+
+
+def model(device: objects.SliceDevice) -> str | None:
+    name, profile = device.attribute("productName") or device.attribute("model"), device.attribute("profile")
+    return f"{name or 'NVIDIA'} MIG {profile}" if profile and device.attribute("type") == "mig" else name
+
+
+def gpu_results(claim: objects.ResourceClaim) -> list[objects.AllocatedDevice]:
+    allocation = claim.status.allocation
+    return [each for each in allocation.devices.results if each.driver in DRIVERS] if allocation else []
+
+
+def _current(slices: list[objects.ResourceSlice]) -> Iterator[objects.ResourceSlice]:
+    """While a driver republishes a pool, slices of two generations exist."""
+    newest: dict[tuple[str, str], int] = defaultdict(int)
+    for each in slices:
+        pool = (each.spec.driver, each.spec.pool.name)
+        newest[pool] = max(newest[pool], each.spec.pool.generation)
+    return (
+        s
+        for s in slices
+        if s.spec.driver in DRIVERS and s.spec.pool.generation == newest[s.spec.driver, s.spec.pool.name]
+    )

@@ -1,0 +1,82 @@
+"""Everything that one run learned, before any judgement. This is the format of `--save`.
+
+A saved file must open in every later release. Add fields with defaults; for anything else, raise `VERSION` and migrate.
+"""
+
+from datetime import datetime
+from typing import Literal
+
+import msgspec
+
+from gpu_probe import wire
+from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.facts import objects
+
+FORMAT = "gpu-top-snapshot"
+VERSION = 1
+
+
+class Probe(msgspec.Struct, omit_defaults=True):
+    """What came of probing one node. It has both a report and a problem if the probe ended early."""
+
+    report: wire.Report | None = None  # the latest
+    earlier: list[wire.Sample] = []  # the rest of a window, oldest first
+    problem: errors.Problem | None = None
+    skipped: bool = False  # no probe was started
+
+    def add(self, report: wire.Report) -> None:
+        if self.report:
+            self.earlier.append(self.report.sample)
+            _keep_throttling(self.report, report)
+        if report.skipped:
+            self.earlier.append(report.skipped)
+        report.skipped = None
+        self.report = report
+
+
+def _keep_throttling(before: wire.Report, now: wire.Report) -> None:
+    """It comes and goes, while every other sign of bad health stays."""
+    reasons = {each.id: each.health.throttle_reasons for each in before.devices if each.health}
+    for device in now.devices:
+        if device.health and (earlier := reasons.get(device.id)):
+            device.health.throttle_reasons = sorted({*earlier, *(device.health.throttle_reasons or ())})
+
+
+class Gap(msgspec.Struct, omit_defaults=True):
+    """A kind of object that could not be listed, or only in some namespaces."""
+
+    resource: str
+    problem: errors.Problem
+    listed_namespaces: list[str] = []
+
+
+class Snapshot(msgspec.Struct, kw_only=True, omit_defaults=True):
+    format: str
+    version: int
+    taken_at: datetime
+    source: Literal["probes", "api", "local"]
+    context: str | None = None
+    node_scope: str | None = None  # the flags that left nodes out, if any
+    sample_data: bool = False
+    redaction: str | None = None  # the fingerprint of the key, if names are pseudonyms
+    interrupted: bool = False  # the window was cut short
+    nodes: list[objects.Node] = []
+    pods: list[objects.Pod] = []
+    owners: list[objects.Object] = []  # the controllers between pods and their workloads
+    claims: list[objects.ResourceClaim] = []
+    resource_slices: list[objects.ResourceSlice] = []
+    vmis: list[objects.Vmi] = []
+    gaps: list[Gap] = []
+    probes: dict[str, Probe] = {}
+
+    def gap(self, resource: str) -> Gap | None:
+        return next((gap for gap in self.gaps if gap.resource == resource), None)
+
+    def knows_pods(self, namespace: str | None) -> bool:
+        """Whether a pod's absence from this namespace (None: from any) means that there is no such pod."""
+        gap = self.gap("pods")
+        return self.source != "local" and (gap is None or namespace in gap.listed_namespaces)
+
+
+def new(taken_at: datetime, source: Literal["probes", "api", "local"]) -> Snapshot:
+    return Snapshot(format=FORMAT, version=VERSION, taken_at=taken_at.replace(microsecond=0), source=source)

@@ -1,0 +1,152 @@
+"""Redacts what is keyed by name: labels, taints, resources, annotations and DRA attributes."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import msgspec
+
+from kubectl_gpu_top.core.attribution import scene
+from kubectl_gpu_top.core.attribution.allocators import base, hami
+from kubectl_gpu_top.core.facts import claims, objects, resources, selectors
+from kubectl_gpu_top.core.privacy.pseudonyms import Pseudonyms
+
+_STANDARD_RESOURCE = re.compile(r"cpu|memory|pods|ephemeral-storage|hugepages-\d+[KMG]i")
+_PUBLIC_PREFIXES = ("nvidia.com", "amd.com", "intel.com", "devices.kubevirt.io", "runai-gpu-group")
+# Their values describe hardware, or come from a fixed set.
+_PUBLIC_LABEL = re.compile(
+    r"nvidia\.com/(gpu(\.shared)?|mig-[\w.]+)\.(product|family|sharing-strategy)"
+    r"|nvidia\.com/(mig\.strategy|gpu\.workload\.config|cuda\.(driver|runtime)[-.](version\.)?(major|minor|rev|full))"
+    r"|(beta\.)?amd\.com/gpu\.(product-name|family|compute-memory-partition)|gpu\.intel\.com/(product|family)"
+    r"|cloud\.google\.com/gke-(accelerator|gpu-partition-size|gpu-sharing-strategy)"
+    r"|(karpenter\.k8s\.aws|eks\.amazonaws\.com)/instance-gpu-name|karpenter\.azure\.com/sku-gpu-name"
+    r"|(k8s\.amazonaws\.com|kubernetes\.azure\.com)/accelerator|(beta\.)?kubernetes\.io/(arch|os)"
+)
+# Everyone uses these keys, but their values are the site's.
+_PUBLIC_KEY = re.compile(
+    r"app|team|owner|project|env|environment|tier|gpu|gpu-workload|accelerator|(agent|node)?pool|runai-gpu-group"
+    r"|app\.kubernetes\.io/(name|instance|component|part-of|managed-by|version)|kubevirt\.io(/created-by)?"
+    r"|(batch\.kubernetes\.io/)?(job-name|controller-uid)|pod-template-hash|controller-revision-hash"
+    r"|kubernetes\.io/hostname|topology\.kubernetes\.io/(zone|region)|node\.kubernetes\.io/instance-type"
+    r"|cloud\.google\.com/gke-nodepool|eks\.amazonaws\.com/nodegroup|alpha\.eksctl\.io/nodegroup-name"
+    r"|karpenter\.sh/(nodepool|disrupted|disruption|unregistered)|kubernetes\.azure\.com/agentpool"
+    r"|feature\.node\.kubernetes\.io/(pci-[0-9a-f_]+\.present|amd-v?gpu)|intel\.feature\.node\.kubernetes\.io/gpu"
+    r"|beta\.amd\.com/gpu\..+|ToBeDeletedByClusterAutoscaler"
+    r"|node\.kubernetes\.io/(not-ready|unreachable|unschedulable|(memory|disk|pid)-pressure|network-unavailable"
+    r"|out-of-service)"
+)
+_MEANINGFUL_START = re.compile(r"node\.kubernetes\.io/(memory-pressure)?|karpenter\.sh/(disrupt|unregistered)")
+_MANUFACTURER = re.compile(r"(.*)(/(?:instance|sku)-gpu-manufacturer)")
+_PUBLIC_VALUES = ("true", "false", "on", "off", "nvidia", "amd", "intel", "virt-launcher")
+_PUBLIC_ATTRIBUTES = ("type", "productName", "model", "profile")
+_REFERENCE_ATTRIBUTES = ("uuid", "parentUUID", "pciBusID", "pciAddr", "pciAddress")
+
+
+def _is_a_vendors(name: str) -> bool:
+    return resources.classify(name) is not None or resources.is_auxiliary(name)
+
+
+def resource(names: Pseudonyms, name: str) -> str:
+    if _STANDARD_RESOURCE.fullmatch(name) or _is_a_vendors(name):
+        return name
+    prefix, slash, _ = name.partition("/")
+    if slash and prefix not in _PUBLIC_PREFIXES:
+        prefix = names.name("site", prefix) + ".example"
+    return (prefix + slash if slash else "") + names.name("name", name)
+
+
+def amounts(names: Pseudonyms, given: objects.Quantities) -> objects.Quantities:
+    return {resource(names, name): amount for name, amount in given.items()}
+
+
+def driver(names: Pseudonyms, name: str) -> str:
+    """A DRA driver or device class."""
+    return name if name in claims.DRIVERS or name == "mig.nvidia.com" else names.name("driver", name)
+
+
+def key(names: Pseudonyms, name: str) -> str:
+    """Of a label or a taint. A label that declares capacity is named after its resource, and so it stays."""
+    if _PUBLIC_KEY.fullmatch(name) or _PUBLIC_LABEL.fullmatch(name):
+        return name
+    if parts := _MANUFACTURER.fullmatch(name):
+        return f"{names.name('site', parts[1])}.example{parts[2]}"
+    if start := _MEANINGFUL_START.match(name):
+        return start[0] + names.name("name", name)
+    return resource(names, name)
+
+
+def labels(names: Pseudonyms, given: dict[str, str]) -> dict[str, str]:
+    pairs = {(key(names, name), _value(names, name, value)): (name, value) for name, value in given.items()}
+    names.real_labels.update(pairs)
+    return dict(pairs.keys())
+
+
+def _value(names: Pseudonyms, name: str, value: str) -> str:
+    if name == "pod-template-hash":
+        return names.suffix(value)
+    if name == "kubernetes.io/hostname":
+        return names.node(value)
+    is_a_count = re.fullmatch(r"\d{1,7}", value) and _is_a_vendors(name.removesuffix(".count"))
+    if is_a_count or value in _PUBLIC_VALUES or _PUBLIC_LABEL.fullmatch(name):
+        return value
+    return ("nvidia-" if name == "accelerator" and value.startswith("nvidia") else "") + names.name("value", value)
+
+
+class RealSelector(selectors.Selector):
+    """Matches redacted labels by what they were."""
+
+    def __init__(self, names: Pseudonyms, text: str) -> None:
+        super().__init__(text)
+        self._names = names
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        return super().matches(dict(self._names.real_labels.get(pair, pair) for pair in labels.items()))
+
+
+class _MigAllocation(
+    msgspec.Struct, rename={"container": "containerIndex", "device": "deviceIndex", "uuid": "migUUID"}
+):
+    container: int = 0
+    device: int = 0
+    uuid: str = ""
+
+
+def _hami_cards(names: Pseudonyms, value: str) -> str:
+    return "".join(f"{names.reference(card.id)},{card.count},{card.devmem:.0f}:" for card in hami.registered(value))
+
+
+def _mig_allocations(names: Pseudonyms, value: str) -> str:
+    try:
+        found = msgspec.json.decode(value, type=list[_MigAllocation])
+    except (msgspec.MsgspecError, RecursionError):
+        found = []
+    return msgspec.json.encode([_MigAllocation(s.container, s.device, names.reference(s.uuid)) for s in found]).decode()
+
+
+def _number(names: Pseudonyms, value: str) -> str:
+    return "" if base.number(value) is None else value
+
+
+ANNOTATIONS: dict[str, Callable[[Pseudonyms, str], str]] = {
+    **dict.fromkeys(scene.STATIC_POD_ANNOTATIONS, Pseudonyms.uid),
+    **dict.fromkeys(("ALIYUN_COM_GPU_MEM_IDX", "ALIYUN_COM_GPU_MEM_DEV", "gpu-fraction", "gpu-memory"), _number),
+    "gpu-fraction-container-name": Pseudonyms.container,
+    "run.ai/reserve_for_gpu_index": Pseudonyms.reference,
+    "volcano.sh/vgpu-ids-new": Pseudonyms.reference,
+    "hami.io/vgpu-devices-allocated": Pseudonyms.reference,
+    "hami.io/vgpu-mig-allocations": _mig_allocations,
+    "hami.io/node-nvidia-register": _hami_cards,
+}
+
+
+def annotations(names: Pseudonyms, given: dict[str, str]) -> dict[str, str]:
+    return {name: ANNOTATIONS[name](names, value) for name, value in given.items() if name in ANNOTATIONS}
+
+
+def attributes(names: Pseudonyms, given: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    device = objects.SliceDevice(attributes=given)
+    return {
+        name: {"string": value if name in _PUBLIC_ATTRIBUTES else names.reference(value)}
+        for name in (*_PUBLIC_ATTRIBUTES, *_REFERENCE_ATTRIBUTES)
+        if (value := device.attribute(name)) is not None
+    }

@@ -1,0 +1,63 @@
+"""The results of `doctor`, and its reading of a probe's report."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+import msgspec
+
+from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.attribution import coverage
+from kubectl_gpu_top.core.facts import nodes, objects, resources, snapshot
+
+CHECKS = ("connection", "rights", "nodes", "admission", "image", "driver", "socket")
+
+
+class Check(msgspec.Struct, kw_only=True):
+    check: str
+    status: Literal["ok", "warning", "failed", "skipped"]
+    node: str | None = None
+    detail: str
+    remedy: str | None = None
+
+
+def passed(name: str, detail: str, node: str | None = None) -> Check:
+    return Check(check=name, status="ok", node=node, detail=detail)
+
+
+def failed(name: str, problem: errors.Problem, node: str | None = None, fatal: bool = True) -> Check:
+    return Check(
+        check=name, status="failed" if fatal else "warning", node=node, detail=problem.reason, remedy=problem.remedy
+    )
+
+
+def one_of_each_kind(candidates: list[objects.Node]) -> list[objects.Node]:
+    """Nodes of one kind have the same GPUs, system and kubelet, and so as a rule the same layout."""
+    kinds: dict[object, objects.Node] = {}
+    for node in candidates:
+        offered = frozenset((name, nodes.model(node, name)) for name in resources.counts(node.status.capacity))
+        kinds.setdefault(
+            (offered, frozenset(nodes.vendors(node)), msgspec.structs.astuple(node.status.node_info)), node
+        )
+    return list(kinds.values())
+
+
+def of_probe(node: objects.Node, probe: snapshot.Probe) -> Iterator[Check]:
+    name, report = node.metadata.name, probe.report
+    faults = {each.name: coverage.explain(each) for each in coverage.faulty_sources(report, node)} if report else {}
+    if problem := probe.problem or faults.pop("pip", None) or faults.pop("options", None):
+        yield failed("image", problem, name)
+    elif report:
+        yield passed("image", f"probe {report.probe_version} ran", name)
+    if report is None or any(each.name == "pip" for each in report.sources):
+        return
+    socket = faults.pop("kubelet", None)
+    cards = [device for device in report.devices if device.parent_id is None]
+    if problem := next(iter(faults.values()), None) or (None if cards else coverage.NO_GPU):
+        yield failed("driver", problem, name)
+    else:
+        drivers = sorted({f"{card.driver or card.vendor} {card.driver_version or ''}".strip() for card in cards})
+        yield passed("driver", f"{', '.join(drivers)}; cards: {len(cards)}", name)
+    holders = len(report.sample.holdings or ())
+    yield (
+        failed("socket", socket, name) if socket else passed("socket", f"the kubelet answers; holders: {holders}", name)
+    )
