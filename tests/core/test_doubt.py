@@ -85,6 +85,15 @@ def test_hami_slots_on_a_full_card_are_not_free(register):
     ]
 
 
+def test_a_hami_request_fits_only_as_many_gpus_as_there_are_cards_with_room():
+    register = json.dumps([{"id": each, "count": 10, "devmem": 81559} for each in (A, B)])
+    nodes = [node(offers={GPU: "20"}, annotations={"hami.io/node-nvidia-register": register})]
+    for mib, expected in ((1000, (19, 2)), (81559, (10, 1))):
+        holder = pod("ml/a", {GPU: "1"}, annotations={"hami.io/vgpu-devices-allocated": f"{A},NVIDIA,{mib},0:;"})
+        [total] = capacity.totals(capacity.rows(cluster.Cluster(build.facts(pods=[holder], nodes=nodes))))
+        assert (total.free, total.largest_fit) == expected
+
+
 @pytest.mark.parametrize(
     "name", ["intel.com/intel_fec_ACC100", "intel.com/E810_port0", "nvidia.com/TU104_USB_3_1_HOST_CONTROLLER"]
 )

@@ -1,7 +1,7 @@
 """Capacity, reserved and free, from the API alone. Cards, slices and replicas are never added together."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import msgspec
 
@@ -23,6 +23,7 @@ class Row(msgspec.Struct, kw_only=True, gc=False):
     reserved: int | None  # None where not every pod may be listed
     free: int | None
     unavailable: int | None  # neither reserved nor free
+    largest_fit: int | None = None  # the most that one request could get
     vendor: str | None
     reason: str | None  # why some are unavailable
 
@@ -37,7 +38,7 @@ class Total(msgspec.Struct, kw_only=True):
     reserved: int | None
     free: int | None
     unavailable: int | None
-    largest_fit: int | None  # the most that one pod could get
+    largest_fit: int | None
 
 
 def rows(whole: cluster.Cluster) -> list[Row]:
@@ -65,10 +66,15 @@ def totals(found: list[Row]) -> list[Total]:
             reserved=usage.total(row.reserved for row in group),
             free=usage.total(row.free for row in group),
             unavailable=usage.total(row.unavailable for row in group),
-            largest_fit=None if any(row.free is None for row in group) else max(row.free or 0 for row in group),
+            largest_fit=largest_fit(group),
         )
         for (gpu_type, resource, unit), group in sorted(groups.items())
     ]
+
+
+def largest_fit(found: Iterable[Row]) -> int | None:
+    fits = [row.largest_fit for row in found]
+    return None if None in fits else max(filter(None, fits), default=0)
 
 
 def _why_closed(whole: cluster.Cluster, node: objects.Node) -> str | None:
@@ -108,7 +114,7 @@ def _from_resources(
                 vendor=resources.vendor(resource),
                 reason=closed,
             ),
-            hami.unusable_slots(node, whole.pods_on.get(name, ())) if resource == "nvidia.com/gpu" else 0,
+            hami.room(node, whole.pods_on.get(name, ())) if resource == "nvidia.com/gpu" else None,
         )
 
 
@@ -149,10 +155,12 @@ def _from_claims(whole: cluster.Cluster, node: objects.Node, closed: str | None)
         )
 
 
-def _row(row: Row, unusable: int = 0) -> Row:
+def _row(row: Row, room: hami.Room | None = None) -> Row:
     """Works out what is free. A `reason` on the way in means that the node takes no pod."""
+    unusable = room.unusable_slots if room else 0
     if row.reason or row.reserved is not None:
         row.free = 0 if row.reason else max(0, row.allocatable - (row.reserved or 0) - unusable)
+        row.largest_fit = min(row.free, room.open_cards) if room else row.free
     if row.reserved is not None:
         row.unavailable = max(0, row.capacity - row.reserved - (row.free or 0))
     if not row.reason and (row.allocatable < row.capacity or not row.capacity):

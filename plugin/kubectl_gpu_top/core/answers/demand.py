@@ -16,7 +16,7 @@ class Demand(msgspec.Struct, kw_only=True):
     pods: int
     requested: int
     largest_request: int
-    largest_fit: int | None  # the most that is free on one node
+    largest_fit: int | None
     waiting: list[str]
 
 
@@ -35,14 +35,13 @@ def pending(whole: cluster.Cluster, rows: list[capacity.Row], chosen: selection.
             for row in rows
             if (row.resource == driver and row.unit == unit if driver else resource in (row.resource, row.gpu_type))
         )
-        free = [row.free for row in serving]
         found.append(
             Demand(
                 resource=resource,
                 pods=len(requests),
                 requested=sum(count for _, count in requests),
                 largest_request=max(count for _, count in requests),
-                largest_fit=None if None in free else max(filter(None, free), default=0),
+                largest_fit=capacity.largest_fit(serving),
                 waiting=sorted(name for name, _ in requests),
             )
         )

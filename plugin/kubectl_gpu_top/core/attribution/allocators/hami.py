@@ -25,6 +25,11 @@ class Card(msgspec.Struct):
     devmem: float = 0
 
 
+class Room(msgspec.Struct):
+    unusable_slots: int  # left on cards whose memory or cores are all given out
+    open_cards: int  # each GPU that a container asks for must be on a different card
+
+
 class _MigAllocation(msgspec.Struct):
     container: int = msgspec.field(name="containerIndex", default=0)
     device: int = msgspec.field(name="deviceIndex", default=0)
@@ -83,21 +88,26 @@ def registered(text: str) -> list[Card]:
         return [Card(each[0], int(base.number(each[1]) or 0), base.number(each[2]) or 0) for each in fields]
 
 
-def unusable_slots(node: objects.Node, pods: Iterable[objects.Pod]) -> int:
-    """The slots that are left on cards whose memory or cores are all given out."""
+def room(node: objects.Node, pods: Iterable[objects.Pod]) -> Room | None:
+    """What HAMi's scheduler can still give out, or None on a node that it doesn't manage."""
     cards = registered(node.metadata.annotations[_NODE]) if _NODE in node.metadata.annotations else []
+    if not cards:
+        return None
     given = defaultdict(list)
-    for pod in pods if cards else ():
+    for pod in pods:
         text = pod.metadata.annotations.get(_ALLOCATED, "") if pod.active and base.asks_for_a_gpu(pod) else ""
         for record in filter(None, re.split("[:;]", text)):
             name, _, memory, cores = (*record.split(","), "", "", "")[:4]
             given[name].append((base.number(memory) or 0, base.number(cores) or 0))
-    return sum(
-        max(0, card.count - len(parts))
-        for card in cards
-        if (parts := given[card.id])
-        and (0 < card.devmem <= sum(memory for memory, _ in parts) or sum(cores for _, cores in parts) >= 100)
-    )
+    found = Room(unusable_slots=0, open_cards=0)
+    for card in cards:
+        parts = given[card.id]
+        left = max(0, card.count - len(parts))
+        if 0 < card.devmem <= sum(memory for memory, _ in parts) or sum(cores for _, cores in parts) >= 100:
+            found.unusable_slots += left
+        elif left:
+            found.open_cards += 1
+    return found
 
 
 ALLOCATOR = base.Allocator("hami", match=_match, place=_place, annotations=(_ALLOCATED, _MIG, _NODE))
