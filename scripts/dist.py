@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 import gpu_probe
-from scripts import frozen, krew
+from scripts import frozen, krew, notices
 
 _ROOT = Path(__file__).resolve().parents[1]
 
@@ -38,7 +38,9 @@ def main() -> None:
     print(wheel(chosen.output))
     with tempfile.TemporaryDirectory() as scratch:
         executable = Path(shutil.copy(frozen.build(Path(scratch), chosen.default_image), chosen.output))
-    archive = krew.pack(executable, gpu_probe.__version__, chosen.output)
+        licences = chosen.output / notices.NAME
+        licences.write_text(notices.text(frozen.packed(Path(scratch))), encoding="utf-8")
+    archive = krew.pack([executable, licences], gpu_probe.__version__, chosen.output)
     print(executable, archive, krew.write_manifest([archive], chosen.url_base), sep="\n")
 
 

@@ -1,5 +1,6 @@
 """Freezes the client, with the probe and a Python, into one executable for this platform."""
 
+import ast
 import importlib.util
 import subprocess
 import sys
@@ -38,6 +39,14 @@ def build(scratch: Path, default_image: str | None) -> Path:
     ]
     subprocess.run([sys.executable, "-m", "PyInstaller", *arguments, frozen_entry.__file__], cwd=scratch, check=True)
     return scratch / "dist" / NAME
+
+
+def packed(scratch: Path) -> set[Path]:
+    """Where everything in the executable came from, by PyInstaller's tables of (name, source, kind)."""
+    work = scratch / "work" / NAME
+    tables = (ast.literal_eval((work / name).read_text(encoding="utf-8")) for name in ("PYZ-00.toc", "PKG-00.toc"))
+    entries = (entry for table in tables for part in table if isinstance(part, list) for entry in part)
+    return {Path(entry[1]).resolve() for entry in entries if isinstance(entry, tuple) and entry[1]}
 
 
 def _modules(package: Path) -> list[str]:

@@ -28,11 +28,11 @@ To try it without a cluster, run: kubectl gpu-top --demo
 """
 
 
-def pack(executable: Path, version: str, directory: Path) -> Path:
+def pack(files: Sequence[Path], version: str, directory: Path) -> Path:
     architecture = _ARCHITECTURES.get(platform.machine(), platform.machine())
     archive = directory / f"kubectl-gpu-top_v{version}_{sys.platform}_{architecture}.tar.gz"
     with tarfile.open(archive, "w:gz", dereference=True) as writer:
-        for file in (executable, _LICENSE):
+        for file in (*files, _LICENSE):
             writer.add(file, file.name, filter=_without_owner)
     return archive
 

@@ -43,8 +43,19 @@ def test_a_build_is_a_wheel_and_an_archive_that_krew_can_install():
     assert (directory / f"kubectl_gpu_top-{gpu_probe.__version__}-py3-none-any.whl").exists()
     (platform,) = valid_platforms(directory / "gpu-top.yaml", built.URL_BASE)
     with tarfile.open(directory / platform["uri"].rpartition("/")[2]) as archive:
-        assert {member.name: member.isfile() for member in archive} == {platform["bin"]: True, "LICENSE": True}
+        assert {member.name: member.isfile() for member in archive} == dict.fromkeys(
+            [platform["bin"], "LICENSE", "THIRD-PARTY-NOTICES"], True
+        )
         assert archive.getmember(platform["bin"]).mode & 0o111 == 0o111
+
+
+def test_the_notices_hold_the_licences_of_what_is_packed_and_of_nothing_else():
+    _, *parts = re.split(r"(?m)^==== (\S+).* ====$", (built.directory() / "THIRD-PARTY-NOTICES").read_text())
+    licences = dict(zip(parts[::2], parts[1::2], strict=True))
+    assert "PYTHON SOFTWARE FOUNDATION" in licences["Python"]
+    assert "Apache License" in licences["grpcio"]
+    assert "Permission is hereby granted" in licences["textual"]
+    assert not {"pytest", "mypy", "kubectl-gpu-top"} & licences.keys()
 
 
 def test_several_platforms_merge_into_one_manifest(tmp_path):
