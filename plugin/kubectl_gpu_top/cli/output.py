@@ -68,7 +68,7 @@ def conclude(facts: snapshot.Snapshot, nodes: Sequence[model.NodeStatus], needs_
         console.warn(errors.Problem(f"{text.some(names)}: {reason}", remedy))
     if len(troubled) > _MAX_WARNINGS:
         console.say(f"{len(troubled) - _MAX_WARNINGS} more problems: kubectl gpu-top nodes lists every node's.")
-    gaps = [gap for gap in facts.gaps if needs_vmis or gap.resource != "virtualmachineinstances"]
+    gaps = facts.gaps_that_matter(needs_vmis)
     for gap in gaps:
         console.warn(gap.problem)
     if facts.interrupted:

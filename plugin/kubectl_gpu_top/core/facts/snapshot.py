@@ -72,6 +72,10 @@ class Snapshot(msgspec.Struct, kw_only=True, omit_defaults=True):
     def gap(self, resource: str) -> Gap | None:
         return next((gap for gap in self.gaps if gap.resource == resource), None)
 
+    def gaps_that_matter(self, needs_vmis: bool = False) -> list[Gap]:
+        """A launcher pod names its VM, so only the counts of `capacity` depend on the VMIs themselves."""
+        return [gap for gap in self.gaps if needs_vmis or gap.resource != "virtualmachineinstances"]
+
     def knows_pods(self, namespace: str | None) -> bool:
         """Whether a pod's absence from this namespace (None: from any) means that there is no such pod."""
         gap = self.gap("pods")
