@@ -37,6 +37,7 @@ _MAPPING = re.compile(r"^\S+ \S+ (\S+ \S+ [1-9]\d*) .*\n(?:.*\n)*?Rss: +(\d+)(?:
 def main() -> int:
     if ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
         raise OSError("can't adopt the probe's workers")
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     with tempfile.TemporaryDirectory() as directory, _idle_processes() as pids:
         node, cards = Node(Path(directory)), nvml.cards(GPUS)
         for index, card in enumerate(cards):

@@ -3,7 +3,7 @@
 import functools
 import importlib
 import time
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import gpu_probe
 from gpu_probe import host, options, source, wire, worker
@@ -80,8 +80,12 @@ class Sampler:
     def _identify(self, processes: list[wire.Process]) -> None:
         pids = sorted({process.pid for process in processes})
         worker.sample([self._procs], min(self._options.timeout, _PROCS_TIMEOUT_SECONDS), pids)
+        known: dict[int, dict[str, Any]] = {}
+        for fact in self._procs.facts.values():
+            for pid, fields in fact.items():
+                known.setdefault(pid, {}).update(fields)
         for process in processes:
-            for name, value in self._procs.facts.get(process.pid, {}).items():
+            for name, value in known.get(process.pid, {}).items():
                 setattr(process, name, value)
 
     def stop(self) -> None:

@@ -7,6 +7,7 @@ it takes what has arrived by the deadline, and waits for no child.
 import contextlib
 import ctypes
 import os
+import select
 import signal
 import threading
 import time
@@ -76,7 +77,7 @@ def sample(workers: Sequence[Worker], timeout_seconds: float, request: Any = Non
     deadline = time.monotonic() + timeout_seconds
     waiting = [worker for worker in workers if worker.ask(request)]
     while waiting and (remaining := deadline - time.monotonic()) > 0:
-        ready = connection.wait([worker.pipe for worker in waiting], remaining)
+        ready, _, _ = select.select([worker.pipe for worker in waiting], [], [], remaining)
         for worker in waiting:
             if worker.pipe in ready:
                 worker.receive()

@@ -1,5 +1,6 @@
 """Says who each PID is."""
 
+import contextlib
 import os
 import time
 from typing import Any
@@ -11,6 +12,11 @@ from gpu_probe.procs import cgroups
 
 _MAX_NAME = 64
 _MAX_CMDLINE = 1024
+_KERNEL_NAME_BYTES = 15  # the kernel cuts a name off here
+_START_TICKS = 19  # `starttime`, counted from the field after the name: proc_pid_stat(5)
+_BATCH = 100
+# The process has ended, or its PID is of another namespace. It stays in the report, unidentified.
+_GONE = (psutil.Error, OSError, IndexError)
 
 
 class Collector:
@@ -19,32 +25,50 @@ class Collector:
         self._with_cmdline = chosen.cmdline
 
     def collect(self, emit: source.Emit, request: list[int]) -> None:
+        """Each fact maps PIDs to values for the fields of `wire.Process`. A later one adds to an earlier one."""
         # The kubelet names each pod's log directory NAMESPACE_POD_UID.
         logs = (path.name.split("_") for path in host.list_directory(self._node.path("/var/log/pods")))
         names = {parts[2]: (parts[0], parts[1]) for parts in logs if len(parts) == 3}
-        for pid in request:
-            try:
-                emit(pid, self._describe(pid, names))
-            except (psutil.Error, OSError):
-                continue  # it has ended, or its PID is of another namespace: it stays in the report, unidentified
+        found = {}
+        for start in range(0, len(request), _BATCH):
+            batch = {}
+            for pid in request[start : start + _BATCH]:
+                with contextlib.suppress(*_GONE):
+                    batch[pid] = self._describe(pid, names)
+            emit(start, batch)
+            found.update(batch)
+        # These come last: they read the process's memory, and so block while it is stuck in a driver.
+        for pid, fields in found.items():
+            if self._with_cmdline or len(fields["name"].encode()) >= _KERNEL_NAME_BYTES:
+                with contextlib.suppress(*_GONE):
+                    emit(("command", pid), {pid: self._command(psutil.Process(pid))})
 
     def _describe(self, pid: int, names: dict[str, tuple[str, str]]) -> dict[str, Any]:
-        """Values for the fields of `wire.Process`."""
-        process = psutil.Process(pid)
-        pod_uid, container_id = cgroups.parse((self._node.proc / str(pid) / "cgroup").read_text(errors="replace"))
+        # psutil would read stat twice and the node's /proc/stat once for each PID, at three times the cost.
+        head, _, tail = self._read(pid, "stat").rpartition(b")")
+        started = int(tail.split()[_START_TICKS]) / os.sysconf("SC_CLK_TCK")
+        pod_uid, container_id = cgroups.parse(self._read(pid, "cgroup").decode(errors="replace"))
         namespace, pod = names.get(pod_uid or "", (None, None))
-        with process.oneshot():
-            return {
-                "name": _text(process.name())[:_MAX_NAME],
-                "cmdline": _text(" ".join(process.cmdline()))[:_MAX_CMDLINE] if self._with_cmdline else None,
-                "age_seconds": round(max(0.0, time.time() - process.create_time()), 1),
-                "pod_uid": pod_uid,
-                "container_id": container_id,
-                "namespace": namespace,
-                "pod": pod,
-            }
+        return {
+            "name": _text(head.partition(b"(")[2])[:_MAX_NAME],
+            "age_seconds": round(max(0.0, time.clock_gettime(time.CLOCK_BOOTTIME) - started), 1),
+            "pod_uid": pod_uid,
+            "container_id": container_id,
+            "namespace": namespace,
+            "pod": pod,
+        }
+
+    def _command(self, process: psutil.Process) -> dict[str, Any]:
+        return {
+            "name": _text(process.name())[:_MAX_NAME],
+            "cmdline": _text(" ".join(process.cmdline()))[:_MAX_CMDLINE] if self._with_cmdline else None,
+        }
+
+    def _read(self, pid: int, name: str) -> bytes:
+        with open(f"{self._node.proc}/{pid}/{name}", "rb", buffering=0) as file:
+            return file.readall()
 
 
-def _text(value: str) -> str:
+def _text(value: str | bytes) -> str:
     """psutil keeps undecodable bytes as lone surrogates, which JSON can't carry."""
     return os.fsencode(value).decode(errors="replace")

@@ -1,7 +1,11 @@
 """Which processes are on a card, and whose they are."""
 
 import os
+import shutil
+import subprocess
+import time
 
+import psutil
 import pynvml
 import pytest
 
@@ -29,6 +33,20 @@ def test_a_process_has_its_figures_and_its_name(node, spawn):
         (busy, "train", 2000 * MIB, 60, 5),
         (idle, "idle\ufffd", None, 0, 0),
     ]
+
+
+def test_a_name_is_whole_however_long_or_odd(node, spawn, tmp_path):
+    program = shutil.copy(shutil.which("sh"), tmp_path / "a-rather-long-program-name")
+    with subprocess.Popen([program], stdin=subprocess.PIPE) as long:
+        node.install(nvml.Card(processes=[nvml.Process(long.pid), nvml.Process(spawn("a) R (b 1"))]))
+        assert [each.name for each in listed(node)] == ["a-rather-long-program-name", "a) R (b 1"]
+
+
+def test_a_process_is_as_old_as_psutil_says(node):
+    node.install(nvml.Card(processes=[nvml.Process(1)]))
+    started = psutil.Process(1).create_time()  # from a boot time in whole seconds
+    before, [process], after = time.time(), listed(node), time.time()
+    assert before - started - 2 <= process.age_seconds <= after - started + 2
 
 
 def test_a_command_line_is_reported_only_when_asked_for(node, spawn):
@@ -119,9 +137,10 @@ def test_a_cgroup_gives_only_what_it_proves(path, expected):
 
 def test_a_pod_is_named_by_its_log_directory(node):
     node.write(f"proc/{os.getpid()}/cgroup", f"0::{SLICE}/cri-containerd-{CID}.scope\n")
+    node.link(f"proc/{os.getpid()}/stat", "/proc/self/stat")
     node.write(f"var/log/pods/ml_train-0_{UID}/main/0.log", "")
     facts = {}
     procs = collector.Collector(host.Host(node.root, node.root / "proc"), options.Options())
     procs.collect(facts.__setitem__, [os.getpid()])
     expected = {"namespace": "ml", "pod": "train-0", "pod_uid": UID, "container_id": CID}
-    assert expected.items() <= facts[os.getpid()].items()
+    assert expected.items() <= facts[0][os.getpid()].items()
