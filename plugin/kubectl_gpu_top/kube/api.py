@@ -42,7 +42,11 @@ class ApiError(errors.GpuTopError):
     def is_busy(self) -> bool:
         """Trying again may help. Creations that race for one quota conflict; a broken webhook stays broken."""
         racing = self.status == 409 and "resourcequotas" in self.message
-        return racing or self.status == 429 or (self.status >= 500 and "webhook" not in self.message)
+        return (
+            racing
+            or self.status == 429
+            or (self.status >= 500 and self.status != 501 and "webhook" not in self.message)
+        )
 
     @property
     def lacks_rights(self) -> bool:
