@@ -41,6 +41,11 @@ def test_waste_starts_with_kube_gpu_tops_columns_and_takes_its_flags(gpu_top, sa
     assert "$1,440 a month" in result.stderr
 
 
+def test_waste_gives_no_all_clear_where_nothing_is_held(gpu_top, tmp_path):
+    snapshots.save(build.facts({"node-1": report([card(A)], [reading(A)], [])}, []), str(tmp_path / "free.json"))
+    assert "nothing was judged" in gpu_top("waste", "--from", "free.json").stderr
+
+
 def test_waste_names_the_source_and_date_of_built_in_prices(gpu_top, saved):
     assert "AWS on-demand list prices in us-east-1 of 2026-07-20" in gpu_top("waste", *saved).stderr
 

@@ -64,7 +64,8 @@ def _from_snapshot(values: flags.Values, table: prices.Table, alerter: alerts.Al
     view = join.view(whole)
     rows = waste.find(whole, view, chosen, flags.build(waste.Rules, values), table)
     groups = waste.grouped(whole, rows, group_by) if group_by else None
-    output.show(values, waste_rows.build(rows, groups, group_by, table.currency), whole.facts, view.nodes)
+    any_held = any(gpu.grants for gpu in view.gpus)
+    output.show(values, waste_rows.build(rows, groups, group_by, table.currency, any_held), whole.facts, view.nodes)
     status = output.conclude(whole.facts, view.nodes)
     return alerter.waste(rows, table.currency, whole.facts, view.nodes) or status
 

@@ -45,7 +45,7 @@ def columns(currency: str, group_by: str | None) -> tuple[Column, ...]:
 
 
 def build(
-    rows: list[waste.Row], groups: list[waste.Total] | None, group_by: str | None, currency: str
+    rows: list[waste.Row], groups: list[waste.Total] | None, group_by: str | None, currency: str, any_held: bool = True
 ) -> listing.Listing:
     total = waste.total("total", rows)
     sources = sorted({row.price_source for row in rows if row.price_source})
@@ -60,7 +60,8 @@ def build(
         extra |= {"rows": rows, "group_by": group_by}
     for row in (group.rows[0] for group in shown if group.rows[0].get("profile")):
         row["model"] = f"{row['model']} {row['profile']}"
-    result = listing.Listing("waste", key, columns(currency, group_by), shown, "No held GPU was found idle.", extra)
+    empty = "No held GPU was found idle." if any_held else "No pod was found to hold a GPU, so nothing was judged."
+    result = listing.Listing("waste", key, columns(currency, group_by), shown, empty, extra)
     if total.holdings:
         result.footer.append(summary(total, currency))
     if total.unpriced:
