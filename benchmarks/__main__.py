@@ -5,6 +5,9 @@ import sys
 
 ALL = ("probe", "latency", "audit", "tui", "scale")
 
+missed = []
 for name in sys.argv[1:] or ALL:
     print(f"== {name}", flush=True)
-    subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)
+    if subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=False).returncode:
+        missed.append(name)
+sys.exit(f"Failed or missed a target: {', '.join(missed)}" if missed else 0)
