@@ -85,6 +85,14 @@ def test_hami_slots_on_a_full_card_are_not_free(register):
     ]
 
 
+def test_cards_that_no_plugin_offers_are_unknown_while_dra_is_unread():
+    nodes = [node(offers={}, labels={"nvidia.com/gpu.count": "2"})]
+    gaps = [snapshot.Gap("resourceslices", errors.Problem("not in the dump"))]
+    [row] = capacity.rows(cluster.Cluster(build.facts(nodes=nodes, gaps=gaps)))
+    assert (row.capacity, row.reserved, row.free) == (2, None, None)
+    assert [gpu.state for gpu in joined(None, [], nodes, gaps=gaps).gpus] == ["unknown", "unknown"]
+
+
 def test_a_hami_request_fits_only_as_many_gpus_as_there_are_cards_with_room():
     register = json.dumps([{"id": each, "count": 10, "devmem": 81559} for each in (A, B)])
     nodes = [node(offers={GPU: "20"}, annotations={"hami.io/node-nvidia-register": register})]

@@ -100,7 +100,7 @@ def _from_resources(
     for resource in sorted(stocks.keys() | stranded):
         offered = stocks.get(resource, stock.Stock())
         unit = resources.unit_on(node, resource)
-        yield _row(
+        row = _row(
             Row(
                 node=name,
                 resource=resource,
@@ -108,7 +108,7 @@ def _from_resources(
                 unit=unit,
                 capacity=offered.capacity,
                 allocatable=offered.allocatable,
-                reserved=reserved[resource] if whole.facts.knows_pods(None) else None,
+                reserved=reserved[resource] if whole.facts.knows_pods(None) and not offered.maybe_dra else None,
                 free=None,
                 unavailable=None,
                 vendor=resources.vendor(resource),
@@ -116,6 +116,9 @@ def _from_resources(
             ),
             hami.room(node, whole.pods_on.get(name, ())) if resource == "nvidia.com/gpu" else None,
         )
+        if offered.maybe_dra and not closed:
+            row.reason = stock.MAYBE_DRA
+        yield row
 
 
 def _gpu_type(node: objects.Node, resource: str, unit: resources.Unit) -> str:

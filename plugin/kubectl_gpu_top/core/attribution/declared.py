@@ -113,4 +113,9 @@ def _entries(
         for _ in range(each.count):
             yield entry("allocated", [msgspec.structs.replace(each, count=1, card_fraction=fraction)], None)
     for number in range(reserved, capacity):
-        yield entry(unheld, [], closed) if number < offered.allocatable else entry("unavailable", [], "not allocatable")
+        if offered.maybe_dra:
+            yield entry("unknown", [], stock.MAYBE_DRA)
+        elif number < offered.allocatable:
+            yield entry(unheld, [], closed)
+        else:
+            yield entry("unavailable", [], "not allocatable")

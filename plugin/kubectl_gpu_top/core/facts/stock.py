@@ -4,12 +4,15 @@ from dataclasses import dataclass
 
 from kubectl_gpu_top.core.facts import cluster, nodes, objects, quantities, resources
 
+MAYBE_DRA = "DRA may allocate these, and its objects were not read"
+
 
 @dataclass
 class Stock:
     capacity: int = 0
     allocatable: int = 0
     label: str | None = None  # declares the same cards under another name
+    maybe_dra: bool = False  # no device plugin offers them, and what DRA offers is unknown
 
 
 def of_node(whole: cluster.Cluster, node: objects.Node) -> dict[str, Stock]:
@@ -35,6 +38,6 @@ def of_node(whole: cluster.Cluster, node: objects.Node) -> dict[str, Stock]:
             found[label] = Stock(count, 0 if label in node.status.allocatable else count)
     if not found and not whole.claims.vendors_on(node.metadata.name):  # its device plugin is down
         if cards := resources.device_count(node, "nvidia.com/gpu"):
-            return {"nvidia.com/gpu": Stock(cards)}
+            return {"nvidia.com/gpu": Stock(cards, maybe_dra=whole.facts.gap("resourceslices") is not None)}
         return {resource: Stock() for resource in filter(resources.classify, node.status.capacity)}
     return found
