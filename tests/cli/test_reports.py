@@ -8,6 +8,8 @@ import subprocess
 
 import pytest
 
+from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.facts import snapshot
 from kubectl_gpu_top.outside import snapshots
 from tests.cli.outcomes import error, output
 from tests.core import build
@@ -44,6 +46,16 @@ def test_waste_starts_with_kube_gpu_tops_columns_and_takes_its_flags(gpu_top, sa
 def test_waste_gives_no_all_clear_where_nothing_is_held(gpu_top, tmp_path):
     snapshots.save(build.facts({"node-1": report([card(A)], [reading(A)], [])}, []), str(tmp_path / "free.json"))
     assert "nothing was judged" in gpu_top("waste", "--from", "free.json").stderr
+
+
+def test_a_failed_node_with_replicas_says_so_in_its_rows(gpu_top, tmp_path):
+    shared = "nvidia.com/gpu.shared"
+    facts = build.facts(None, [pod("ml/a", {shared: "1"})], [build.node(offers={shared: "4"})])
+    facts.probes = {"node-1": snapshot.Probe(problem=errors.Problem("can't pull the image"))}
+    snapshots.save(facts, str(tmp_path / "failed.json"))
+    assert "failed: can't pull the image; 1 of 4" in gpu_top("--from", "failed.json").stdout
+    assert "not probed" in gpu_top("waste", "--from", "failed.json").stdout
+    assert "not everything could be read" in gpu_top("procs", "--from", "failed.json").stderr
 
 
 def test_waste_names_the_source_and_date_of_built_in_prices(gpu_top, saved):

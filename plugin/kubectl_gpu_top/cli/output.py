@@ -38,7 +38,9 @@ def show(
         console.data(formats.comma_separated(result, headers))
     else:
         console.data(_for_people(result, kind, headers))
-    for line in ([] if result.groups else [result.empty]) + result.footer:
+    partial = facts.gaps_that_matter() or not all(map(coverage.is_complete, nodes))
+    empty = result.empty + (" But not everything could be read." if partial else "")
+    for line in ([] if result.groups else [empty]) + result.footer:
         console.say(line)
 
 

@@ -16,10 +16,11 @@ def shown(window_seconds: float) -> Iterator[Callable[[probing.Progress], None]]
         return
     from rich import console, progress, table
 
-    description = progress.TextColumn("{task.description}", markup=False, table_column=table.Column(no_wrap=True))
-    columns = (progress.SpinnerColumn(), progress.BarColumn(20), progress.TimeElapsedColumn(), description)
+    rest_of_line = table.Column(no_wrap=True, ratio=1)
+    description = progress.TextColumn("{task.description}", markup=False, table_column=rest_of_line)
+    columns = (progress.SpinnerColumn(), progress.BarColumn(12), progress.TimeElapsedColumn(), description)
     with progress.Progress(
-        *columns, console=console.Console(stderr=True), transient=True, redirect_stdout=False
+        *columns, console=console.Console(stderr=True), transient=True, redirect_stdout=False, expand=True
     ) as bar:
         task = bar.add_task("Starting", total=None)
         sampling_since = None

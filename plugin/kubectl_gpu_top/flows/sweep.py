@@ -25,6 +25,7 @@ _EVENTS_EVERY_SECONDS = 2.0
 _KUBELET_SECONDS = 15.0
 _LOG_ERROR_SECONDS = 10.0
 _SALVAGE_SECONDS = 20.0
+_HARMLESS_WARNINGS = ("MissingClusterDNS", "DNSConfigForming")  # the pod starts regardless
 
 
 class Listener:
@@ -250,7 +251,7 @@ class Sweep:
             self._fail(name, diagnosis.refusal(event.message, self._run.namespace))
         elif problem := diagnosis.missing_runtime(event.message):
             self._fail(name, problem)
-        else:
+        elif event.reason not in _HARMLESS_WARNINGS:
             node.waiting_for = f"the container to start ({event.reason}: {event.message})"
 
     def _fail(self, name: str, problem: errors.Problem) -> None:

@@ -132,4 +132,5 @@ def ended_early(pod: objects.Pod, why_unfinished: str) -> errors.Problem:
 
 def _short(message: str) -> str:
     """Runtimes wrap their errors many times over; the cause comes last."""
-    return message if len(message) <= 200 else "..." + message[-200:]
+    message = re.sub(r"\S+:\d+->", "", message)  # the node's own address would keep equal failures apart
+    return message if len(message) <= 200 else "... " + message[-200:].split(" ", 1)[-1]

@@ -48,7 +48,7 @@ def choose(flags: Connection, environment: Mapping[str, str], service_account: P
     elif "KUBERNETES_SERVICE_HOST" in environment and (service_account / "token").exists():
         target = _in_cluster(environment, service_account)
     elif entries["contexts"]:
-        raise errors.GpuTopError("the kubeconfig has no current context", f"Pass --context: {_names(entries)}.")
+        raise errors.GpuTopError("the kubeconfig has no current context", _choose_one(entries))
     else:
         raise errors.GpuTopError(
             f"no kubeconfig found (looked at {', '.join(map(str, paths))})",
@@ -117,7 +117,7 @@ def _anchor(entry: dict[str, Any], directory: Path) -> dict[str, Any]:
 def _from_context(name: str, entries: dict[str, dict[str, dict[str, Any]]]) -> Target:
     context = entries["contexts"].get(name)
     if context is None:
-        raise errors.GpuTopError(f"the kubeconfig has no context {name!r}", f"Pass --context: {_names(entries)}.")
+        raise errors.GpuTopError(f"the kubeconfig has no context {name!r}", _choose_one(entries))
     cluster = entries["clusters"].get(context.get("cluster", ""), {})
     if not isinstance(cluster.get("server"), str):
         raise errors.GpuTopError(f"context {name!r} names no cluster with a server", _CHECK)
@@ -138,5 +138,6 @@ def _in_cluster(environment: Mapping[str, str], directory: Path) -> Target:
     )
 
 
-def _names(entries: dict[str, dict[str, dict[str, Any]]]) -> str:
-    return ", ".join(sorted(map(str, entries["contexts"]))[:10]) or "it has none"
+def _choose_one(entries: dict[str, dict[str, dict[str, Any]]]) -> str:
+    names = ", ".join(sorted(map(str, entries["contexts"]))[:10])
+    return f"Name one of its contexts with --context: {names}." if names else "It has none: check KUBECONFIG."

@@ -67,8 +67,8 @@ def _rows(gpu: model.Gpu, status: model.NodeStatus) -> Iterator[listing.Row]:
         row["notes"] = [note.partition(" by ")[0] if "without a grant" in note else note for note in gpu.notes]
     elif gpu.state == "free":
         row["notes"].insert(0, "free")
-    if gpu.id is None and gpu.kind != "unresolved" and not coverage.is_complete(status):
-        row["notes"] = [_trouble(status)]
+    if gpu.id is None and not coverage.is_complete(status):
+        row["notes"] = [_trouble(status), *(row["notes"] if gpu.kind == "unresolved" else ())]
     if gpu.state == "unknown" and not gpu.grants:
         row["namespace"] = row["pod"] = None
     row[listing.TONES] = _tones(gpu)
@@ -119,7 +119,7 @@ def _intruder(processes: list[model.Process]) -> listing.Row:
 
 def _trouble(status: model.NodeStatus) -> str:
     reason = status.reason or ""
-    return f"{status.status}: {reason if len(reason) <= 60 else reason[:57] + '...'}"
+    return f"{status.status}: {reason if len(reason) <= 60 else reason[:58].rsplit(' ', 1)[0] + '...'}"
 
 
 def _tones(gpu: model.Gpu) -> dict[str, listing.Tone]:

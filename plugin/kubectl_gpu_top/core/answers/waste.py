@@ -104,7 +104,7 @@ def _judge(
     if detail := pod and pod.why_not_running({each.container for each in tenure.grants}):
         reason = "not-running"
     elif reason == "unmeasured":
-        detail = _why_unmeasured(tenure)
+        detail = _why_unmeasured(whole, tenure)
     fraction = usage.total(each.card_fraction for each in tenure.grants)
     price = table.find(card.model, card.memory_total_bytes) if reason != "unmeasured" else None
     hourly = price.hourly * fraction if price and fraction is not None else None
@@ -134,10 +134,11 @@ def _judge(
     )
 
 
-def _why_unmeasured(tenure: tenures.Tenure) -> str:
+def _why_unmeasured(whole: cluster.Cluster, tenure: tenures.Tenure) -> str:
     gpu = tenure.gpu
     if gpu.id is None:
-        return "its device is unknown" if gpu.kind == "unresolved" else "not probed"
+        probe = whole.facts.probes.get(gpu.node)
+        return "its device is unknown" if probe and probe.report and probe.report.devices else "not probed"
     if gpu.state == "lost":
         return "the GPU is lost"
     if not tenure.points:

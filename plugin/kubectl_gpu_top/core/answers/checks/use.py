@@ -33,16 +33,17 @@ def idle_grants(rows: list[waste.Row]) -> Iterator[findings.Finding]:
     for row in rows:
         if row.reason == "unmeasured":
             continue
-        holder = f"{row.namespace}/{row.pod}"
+        holder, remedy = f"{row.namespace}/{row.pod}", None
         if row.reason == "not-running":
             message, evidence = f"{holder} holds a GPU and is not running", row.detail or ""
+            remedy = "See why with kubectl describe pod, then have the owner fix or delete it."
         else:
             span = f"over {row.window_seconds:.0f}s" if row.window_seconds else "in one reading"
             message = f"{holder} holds a GPU and does no work on it"
             memory = findings.mebibytes(row.mean_memory_used_bytes)
             evidence = f"{row.mean_utilization_percent:g}% utilisation {span}, with {memory} of memory"
         where = model.Gpu(node=row.node, uuid=row.uuid, device=row.device)
-        yield findings.new("idle-grant", "info", where, message, evidence, [holder], holder)
+        yield findings.new("idle-grant", "info", where, message, evidence, [holder], holder, remedy)
 
 
 def intruders(gpu: model.Gpu) -> Iterator[findings.Finding]:
