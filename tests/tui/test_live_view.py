@@ -6,6 +6,7 @@ import signal
 import subprocess
 
 import pytest
+from textual import events
 
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.answers import selection
@@ -65,6 +66,21 @@ def test_s_sorts_by_utilisation_first():
 def test_filters_narrow_the_rows_until_escape(keys):
     assert "serve" not in screen_after(*keys)
     assert "serve" in screen_after(*keys, "escape")
+
+
+def test_keys_that_arrive_together_with_the_slash_are_searched_for():
+    builder = frames.Builder(selection.Selection())
+    view = app.LiveView(lambda: builder.build(facts()), 3600, "test")
+
+    async def paste():
+        async with view.run_test(size=(80, 24)) as pilot:
+            await pilot.pause()
+            for character in "/ml/s":
+                view.post_message(events.Key("slash" if character == "/" else character, character))
+            await pilot.pause()
+            return view.query_one("Input").value
+
+    assert asyncio.run(paste()) == "ml/s"
 
 
 def test_the_detail_follows_the_cursor_and_shows_a_hostile_name_as_text():

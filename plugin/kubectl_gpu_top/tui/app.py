@@ -67,7 +67,7 @@ class LiveView(App[None]):
         Binding("shift+tab,left", "next_view(-1)"),
         Binding("s", "sort"),
         Binding("n", "namespace"),
-        Binding("slash", "search"),
+        Binding("slash", "search", priority=True),  # so that keys pasted along with it reach the search box
         Binding("escape", "clear"),
         Binding("enter,d", "detail"),
         Binding("question_mark,h", "help"),
@@ -163,6 +163,9 @@ class LiveView(App[None]):
     def action_namespace(self) -> None:
         self._namespace = _after(self._namespace, self.frame.namespaces)
         self._show()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action != "search" or self.focused is self.table
 
     def action_search(self) -> None:
         self._search.display = True

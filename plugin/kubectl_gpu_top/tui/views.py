@@ -35,7 +35,7 @@ _UTIL, _TREND = Field("utilization_percent", "UTIL", 10, 0), Field(TREND, "TREND
 _MEMORY, _POWER, _NOTE = (
     Field("memory_used_bytes", "MEM", 10, 0),
     Field("power_watts", "POWER", 6, 5),
-    Field("notes", "NOTE", 10, 1),
+    Field("notes", "NOTE", 14, 1),
 )
 _LOAD = ("utilization_percent", "memory_used_bytes")
 
