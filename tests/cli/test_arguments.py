@@ -14,6 +14,7 @@ def pod_names(result):
     [
         ["pods", "-n", "serving", "--no-headers"],
         ["-n", "serving", "--no-headers", "pods"],
+        ["-n=serving", "-o=table", "pods", "--no-headers"],
         ["--namespace=serving", "-otable", "pods", "--no-headers"],
     ],
 )
@@ -23,6 +24,22 @@ def test_flags_may_stand_on_either_side_of_the_command(replay, args):
 
 def test_a_flags_value_is_not_taken_for_the_command(replay):
     assert json.loads(output(replay("-n", "pods", "-ojson")))["gpus"] == []
+
+
+def test_help_and_version_are_also_words(gpu_top):
+    assert output(gpu_top("help")) == output(gpu_top("--help"))
+    assert output(gpu_top("help", "waste")) == output(gpu_top("waste", "--help"))
+    assert output(gpu_top("version")) == output(gpu_top("--version"))
+
+
+def test_a_namespace_without_pods_on_gpu_nodes_is_pointed_out(replay):
+    assert "no pod on a GPU node matches --namespace reserch" in replay("audit", "-n", "reserch").stderr
+    assert "warning:" not in replay("audit", "-n", "research").stderr
+
+
+def test_a_duration_that_has_no_effect_is_pointed_out(replay):
+    assert "--duration has no effect with --from" in replay("waste", "--duration", "20s").stderr
+    assert "--duration" not in replay("waste").stderr
 
 
 def test_short_flags_may_be_bundled(replay):
@@ -45,7 +62,7 @@ def test_figures_sort_downwards(replay):
 def test_an_empty_result_is_explained_on_standard_error(replay):
     result = replay("pods", "-n", "nobody")
     assert output(result) == ""
-    assert result.stderr.startswith("No ")
+    assert result.stderr.endswith("No pod holds or uses a GPU.\n")
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,9 @@ def offered(clean_environment, *words):
         (["--eph"], ["--ephemeral"]),
         (["audit", "--fail-on", ""], ["info", "warning", "critical"]),
         (["-o", "j"], ["json"]),
+        (["audit", "--ignore", "x"], ["xid"]),
+        (["waste", "--group-by", "n"], ["namespace", "node"]),
+        (["--sort-by", "mem"], ["mem-total", "mem-used"]),
         (["-n", ""], []),
     ],
 )

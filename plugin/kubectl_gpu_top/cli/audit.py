@@ -30,14 +30,14 @@ _SEVERITY = click.Choice(findings.SEVERITIES, case_sensitive=False)
     flags.own(
         "--ignore",
         "Leave out findings with this code. Can be repeated.",
-        type=flags.Parsed("CODE", _codes),
+        type=flags.Parsed("CODE", _codes, findings.REMEDIES),
         multiple=True,
     ),
     flags.own("--inventory", "Print only the inventory, as for CSV.", is_flag=True),
     *waste_command.waste_flags("0s", "What a team is in the HTML report (default namespace)"),
     *alerts.FLAGS,
     alerts.ALERT_ON,
-    *flags.output((*flags.TABLE_FORMATS, "html")),
+    *flags.output((*flags.TABLE_FORMATS, "html"), audit_rows.COLUMNS),
     *flags.COLLECTING,
 )
 def run(values: flags.Values) -> int:

@@ -15,6 +15,7 @@ class Command(click.Command):
     def __init__(self, name: str, run: Run, params: Sequence[click.Parameter]) -> None:
         description, _, self.examples = (inspect.getdoc(run) or "").partition("\n\nExamples:\n")
         super().__init__(name, callback=lambda **values: run(values), params=list(params), help=description)
+        self.short_help = description.partition("\n\n")[0]  # click would cut it off at the end of the line
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Examples"):

@@ -3,13 +3,15 @@
 import copy
 import dataclasses
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import click
+from click.shell_completion import CompletionItem
 
 from kubectl_gpu_top.core.facts import quantities, selectors
 from kubectl_gpu_top.core.runs import probing
+from kubectl_gpu_top.render import listing
 
 T = TypeVar("T")
 Values = dict[str, Any]
@@ -20,9 +22,13 @@ TABLE_FORMATS = ("table", "wide", "json", "yaml", "csv", "markdown")
 class Parsed(click.ParamType):  # type: ignore[type-arg]
     """A value read by a function that raises ValueError."""
 
-    def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
+    def __init__(self, name: str, parse: Callable[[str], Any], suggestions: Iterable[str] = ()) -> None:
         self.name = name
         self._parse = parse
+        self._suggestions = sorted(suggestions)
+
+    def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list[CompletionItem]:
+        return [CompletionItem(each) for each in self._suggestions if each.startswith(incomplete)]
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         try:
@@ -93,11 +99,12 @@ def build(kind: type[T], values: Values) -> T:
     return kind(**{name: values[name] for name in names if values.get(name) is not None})
 
 
-def output(formats: Sequence[str] = TABLE_FORMATS) -> list[Flag]:
+def output(formats: Sequence[str] = TABLE_FORMATS, columns: Iterable[listing.Column] = ()) -> list[Flag]:
+    column = Parsed("COLUMN", str, (each.name for each in columns))
     choice = click.Choice(formats, case_sensitive=False)
     return [
         Flag("Output", "-o --output", f"One of {', '.join(formats)}.", type=choice, default="table", metavar="FORMAT"),
-        Flag("Output", "--sort-by", "A column's name, such as util, mem-used or pod.", metavar="COLUMN"),
+        Flag("Output", "--sort-by", "A column's name, such as util, mem-used or pod.", type=column),
         Flag("Output", "--no-headers", "Leave out the header line.", is_flag=True),
     ]
 

@@ -62,15 +62,23 @@ class _Group(click.Group):
         """Flags may stand before the command, and no command means `top`."""
         options = (param for each in self.commands.values() for param in each.params if isinstance(param, click.Option))
         take_a_value = {name for option in options if not option.is_flag for name in option.opts}
+        args = [part for word in args for part in _without_equals(word, take_a_value)]
         words = iter(enumerate(args))
         for position, word in words:
             if _last_flag(word, take_a_value) in take_a_value:
                 next(words, None)
+            elif word in ("help", "version") and not completing:
+                return [*args[position + 1 :], f"--{word}"]
             elif not word.startswith("-"):
                 return [word, *args[:position], *args[position + 1 :]]
         if own := [word for word in args if word in ("-h", "--help", "--version")]:
             return own
         return args if completing and not args else ["top", *args]
+
+
+def _without_equals(word: str, take_a_value: set[str]) -> list[str]:
+    """kubectl reads `-o=json` as `-o json`; click would take the sign for part of the value."""
+    return [word[:2], word[3:]] if word[:2] in take_a_value and word[2:3] == "=" else [word]
 
 
 def _last_flag(word: str, take_a_value: set[str]) -> str:

@@ -94,7 +94,22 @@ def acquire(values: flags.Values, window: probing.Window | None = None, probes: 
     if facts.sample_data:
         console.say(SAMPLE_DATA)
     save(values, facts)
+    _warn_if_no_pod_matches(chosen(values), facts)
     return facts
+
+
+def _warn_if_no_pod_matches(wanted: selection.Selection, facts: snapshot.Snapshot) -> None:
+    """Else a mistyped namespace would read as an all-clear."""
+    known = (each.metadata for each in (*facts.pods, *facts.vmis))
+    if (
+        wanted.narrows_pods
+        and facts.knows_pods(wanted.namespace)
+        and not any(wanted.wants_labels(each.namespace, each.labels) for each in known)
+    ):
+        given = ([f"--namespace {wanted.namespace}"] if wanted.namespace else []) + (
+            ["--selector"] if wanted.selector else []
+        )
+        console.warn(errors.Problem(f"no pod on a GPU node matches {' and '.join(given)}", "Check the spelling."))
 
 
 def check_save(values: flags.Values) -> None:

@@ -17,7 +17,7 @@ _WATCH = flags.own("-w --watch", "Print it again and again, from probes that str
 _WITH_METRICS = (*flags.TABLE_FORMATS, "prometheus")
 
 
-@command.define("top", _WATCH, live.INTERVAL, *flags.output(_WITH_METRICS), *flags.COLLECTING)
+@command.define("top", _WATCH, live.INTERVAL, *flags.output(_WITH_METRICS, top_rows.COLUMNS), *flags.COLLECTING)
 def top(values: flags.Values) -> int:
     """Every GPU, with its readings and the pod that holds it.
 
@@ -35,7 +35,7 @@ def top(values: flags.Values) -> int:
     return _run(values, top_rows.COLUMNS, lambda _, view: top_rows.build(view))
 
 
-@command.define("pods", *flags.output(), *flags.COLLECTING)
+@command.define("pods", *flags.output(columns=summary_rows.POD_COLUMNS), *flags.COLLECTING)
 def pods(values: flags.Values) -> int:
     """Each pod that holds or uses a GPU, with its workload.
 
@@ -49,7 +49,7 @@ def pods(values: flags.Values) -> int:
     return _run(values, summary_rows.POD_COLUMNS, lambda whole, view: summary_rows.pods(summaries.pods(whole, view)))
 
 
-@command.define("procs", *flags.output(_WITH_METRICS), *flags.COLLECTING)
+@command.define("procs", *flags.output(_WITH_METRICS, summary_rows.PROCESS_COLUMNS), *flags.COLLECTING)
 def procs(values: flags.Values) -> int:
     """Each process on a GPU, and whether its pod was granted that GPU.
 
@@ -60,7 +60,7 @@ def procs(values: flags.Values) -> int:
     return _run(values, summary_rows.PROCESS_COLUMNS, lambda _, view: summary_rows.processes(summaries.processes(view)))
 
 
-@command.define("nodes", *flags.output(), *flags.COLLECTING)
+@command.define("nodes", *flags.output(columns=summary_rows.NODE_COLUMNS), *flags.COLLECTING)
 def nodes(values: flags.Values) -> int:
     """Each GPU node's totals, and how its probe went.
 

@@ -2,7 +2,7 @@
 
 import click
 
-from kubectl_gpu_top.cli import alerts, command, flags, history_source, output, sources
+from kubectl_gpu_top.cli import alerts, command, console, flags, history_source, output, sources
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.answers import prices, waste
 from kubectl_gpu_top.core.attribution import join
@@ -41,7 +41,7 @@ def waste_flags(duration: str, grouping_help: str) -> list[flags.Flag]:
         flags.own(
             "--group-by",
             f"{grouping_help}: namespace, workload, node, model or label:KEY.",
-            type=flags.Parsed("KEY", _grouping),
+            type=flags.Parsed("KEY", _grouping, waste.GROUPINGS),
         ),
     ]
 
@@ -54,6 +54,10 @@ def price_table(values: flags.Values) -> prices.Table:
 
 
 def window(values: flags.Values) -> probing.Window:
+    source = sources.name(values)
+    asked = click.get_current_context().get_parameter_source("duration") is click.core.ParameterSource.COMMANDLINE
+    if asked and source in ("--from", "--demo", "--api-only"):
+        console.warn(errors.Problem(f"--duration has no effect with {source}, which samples nothing"))
     return probing.Window(values["duration"], values["interval"])
 
 
