@@ -119,7 +119,7 @@ def _intruder(processes: list[model.Process]) -> listing.Row:
 
 def _trouble(status: model.NodeStatus) -> str:
     reason = status.reason or ""
-    return f"{status.status}: {reason if len(reason) <= 60 else reason[:58].rsplit(' ', 1)[0] + '...'}"
+    return f"{status.status}: {reason if len(reason) <= 60 else reason[:58].rsplit(' ', 1)[0].rstrip(' .:') + '...'}"
 
 
 def _tones(gpu: model.Gpu) -> dict[str, listing.Tone]:

@@ -31,7 +31,7 @@ class View:
 
 _NODE, _NAMESPACE, _POD = Field("node", "NODE", 9, 0), Field("namespace", "NAMESPACE", 9, 2), Field("pod", "POD", 14, 0)
 _DEVICE, _MODELS = Field("device", "DEV", 5, 0), Field("models", "GPU", 14, 4)
-_UTIL, _TREND = Field("utilization_percent", "UTIL", 10, 0), Field(TREND, "TREND", 5, 3)
+_UTIL, _TREND = Field("utilization_percent", "UTIL", 10, 0), Field(TREND, "TREND", 4, 3)
 _MEMORY, _POWER, _NOTE = (
     Field("memory_used_bytes", "MEM", 10, 0),
     Field("power_watts", "POWER", 6, 5),
