@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[2]
 # Importing the probe from this archive is what the stock image does.
 WRITE_ARCHIVE = """
 import base64, pathlib, gpu_probe
-from kubectl_gpu_top.core import probing
+from kubectl_gpu_top.core.runs import probing
 from kubectl_gpu_top.kube import preflight, probe_spec
 run = preflight.new_run("gpu-top", ["gpu-1"], probing.Options(), probing.Window())
 archive = probe_spec.config_map(run, "uid")["binaryData"]["gpu_probe.zip"]
