@@ -19,6 +19,8 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
             item.add_marker(pytest.mark.xdist_group("lab"))  # one worker has the lab, and another runs all else
             if reason:
                 item.add_marker(pytest.mark.skip(reason=reason))
+    # By then the other worker has built the executable, so the lab doesn't stand idle for it.
+    items.sort(key=lambda item: item.path == Path(__file__).with_name("test_executable.py"))
 
 
 @pytest.fixture(scope="session")
