@@ -59,6 +59,9 @@ class ControlPlane:
         self._daemon(
             "kube-controller-manager",
             *common,
+            # It only sets how long kubelets cache secrets, and takes all controllers down with it when its count of
+            # nodes goes negative (1.34, ttl_controller.go). Jobs expire through ttl-after-finished, which stays on.
+            "--controllers=*,-ttl",
             f"--root-ca-file={self.authority.certificate}",
             f"--service-account-private-key-file={self._serving.key}",
             f"--flex-volume-plugin-dir={self._home / 'flex-volumes'}",  # The default would be created in /usr.
