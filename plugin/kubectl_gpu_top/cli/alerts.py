@@ -174,7 +174,7 @@ def _check_flags(values: flags.Values) -> None:
 def _open_store(values: flags.Values) -> _Store | None:
     store: _Store
     if values["state"]:
-        files.check_writable(values["state"], [values.get(key) for key in ("prices", "from_file", "kubeconfig")])
+        sources.check_writable(values, values["state"])
         store = _FileState(values["state"])
     elif values["state_configmap"]:
         from kubectl_gpu_top.kube import alert_state

@@ -6,7 +6,14 @@ from kubectl_gpu_top.core.attribution import model
 from kubectl_gpu_top.core.facts import cluster
 from kubectl_gpu_top.render import capacity as capacity_rows
 
-_SOURCES = (flags.API_ONLY, flags.FROM, flags.DEMO, flags.SAVE, *flags.unlisted(flags.EPHEMERAL, *flags.PROBE))
+_SOURCES = (
+    flags.API_ONLY,
+    flags.FROM,
+    flags.DEMO,
+    flags.SAVE,
+    flags.REDACT,
+    *flags.unlisted(flags.EPHEMERAL, *flags.PROBE),
+)
 
 
 @command.define(

@@ -93,6 +93,11 @@ def unlisted(*accepted: Flag) -> list[Flag]:
     return copies
 
 
+def was_typed(name: str | None) -> bool:
+    """As against a default, or a GPU_TOP_* variable, which is set for all commands."""
+    return click.get_current_context().get_parameter_source(name or "") is click.core.ParameterSource.COMMANDLINE
+
+
 def build(kind: type[T], values: Values) -> T:
     """A dataclass whose fields are named after flags."""
     names = (field.name for field in dataclasses.fields(kind))  # type: ignore[arg-type]

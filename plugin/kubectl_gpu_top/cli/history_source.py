@@ -58,11 +58,8 @@ FLAGS = [
 
 
 def refuse(names: list[str | None], why: str) -> None:
-    """Only what was typed: GPU_TOP_* variables are set for all commands."""
-    context = click.get_current_context()
-    for param in context.command.params:
-        typed = context.get_parameter_source(param.name or "") == click.core.ParameterSource.COMMANDLINE
-        if typed and param.name in names:
+    for param in click.get_current_context().command.params:
+        if param.name in names and flags.was_typed(param.name):
             raise click.UsageError(f"{param.opts[-1]} {why}.")
 
 

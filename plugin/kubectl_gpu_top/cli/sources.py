@@ -32,9 +32,7 @@ SAMPLE_DATA = "Sample data: a recording of a test cluster with simulated GPUs, n
 
 
 def with_redaction(command: click.Command) -> click.Command:
-    """Gives --redact to a command that reads or saves snapshots, and its `pseudonyms` to the values of such a run."""
-    if flags.REDACT not in command.params and {flags.FROM, flags.SAVE}.intersection(command.params):
-        command.params.append(flags.REDACT)
+    """Adds `pseudonyms` to the values of a run with --redact."""
     run = command.callback
     assert run
 
@@ -106,15 +104,18 @@ def _warn_if_no_pod_matches(wanted: selection.Selection, facts: snapshot.Snapsho
         and facts.knows_pods(wanted.namespace)
         and not any(wanted.wants_labels(each.namespace, each.labels) for each in known)
     ):
-        given = ([f"--namespace {wanted.namespace}"] if wanted.namespace else []) + (
-            ["--selector"] if wanted.selector else []
+        console.warn(
+            errors.Problem(f"no pod on a GPU node matches {' and '.join(wanted.pod_flags)}", "Check the spelling.")
         )
-        console.warn(errors.Problem(f"no pod on a GPU node matches {' and '.join(given)}", "Check the spelling."))
 
 
 def check_save(values: flags.Values) -> None:
     if values.get("save") is not None:
-        files.check_writable(values["save"], [values.get(key) for key in ("prices", "from_file", "kubeconfig")])
+        check_writable(values, values["save"])
+
+
+def check_writable(values: flags.Values, path: str) -> None:
+    files.check_writable(path, [values.get(key) for key in ("prices", "from_file", "kubeconfig")])
 
 
 def save(values: flags.Values, facts: snapshot.Snapshot) -> None:

@@ -55,8 +55,7 @@ def price_table(values: flags.Values) -> prices.Table:
 
 def window(values: flags.Values) -> probing.Window:
     source = sources.name(values)
-    asked = click.get_current_context().get_parameter_source("duration") is click.core.ParameterSource.COMMANDLINE
-    if asked and source in ("--from", "--demo", "--api-only"):
+    if flags.was_typed("duration") and source in ("--from", "--demo", "--api-only"):
         console.warn(errors.Problem(f"--duration has no effect with {source}, which samples nothing"))
     return probing.Window(values["duration"], values["interval"])
 

@@ -16,3 +16,10 @@ class GpuTopError(Exception):
     def __init__(self, reason: str, remedy: str | None = None) -> None:
         super().__init__(reason)
         self.problem = Problem(reason, remedy)
+
+
+def root_cause(error: BaseException) -> BaseException:
+    """urllib3 wraps a cause in its arguments as often as it chains one."""
+    while inner := error.__cause__ or next((each for each in error.args if isinstance(each, BaseException)), None):
+        error = inner
+    return error

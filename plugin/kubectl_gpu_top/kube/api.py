@@ -192,9 +192,7 @@ class Api:
         return error
 
     def _unreachable(self, error: Exception) -> UnreachableError:
-        cause: BaseException = error
-        while inner := cause.__cause__ or next((a for a in cause.args if isinstance(a, BaseException)), None):
-            cause = inner
+        cause = errors.root_cause(error)
         why = getattr(cause, "verify_message", None) or getattr(cause, "strerror", None) or str(cause)
         remedy = "Check the kubeconfig's certificate-authority." if hasattr(cause, "verify_message") else _UNREACHABLE
         route = " through the proxy" if self._transport.proxy else ""

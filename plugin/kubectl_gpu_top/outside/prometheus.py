@@ -106,8 +106,7 @@ class Direct:
             raise self._unreachable(error) from error
 
     def _unreachable(self, error: BaseException) -> errors.GpuTopError:
-        while inner := error.__cause__ or next((a for a in error.args if isinstance(a, BaseException)), None):
-            error = inner
+        error = errors.root_cause(error)
         if isinstance(error, ssl.SSLCertVerificationError):
             reason = f"the certificate of {self.url} is not trusted: {error.verify_message}"
             return errors.GpuTopError(reason, "Pass the CA that signed it as --prometheus-ca FILE.")

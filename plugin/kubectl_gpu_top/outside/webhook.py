@@ -116,8 +116,7 @@ def _seconds(retry_after: str) -> float:
 def _unreachable(error: BaseException) -> _FailedError:
     route = " through the proxy" if isinstance(error, urllib3.exceptions.ProxyError) else ""
     why = "its host name is unknown" if isinstance(error, urllib3.exceptions.NameResolutionError) else None
-    while inner := error.__cause__ or next((each for each in error.args if isinstance(each, BaseException)), None):
-        error = inner
+    error = errors.root_cause(error)
     if isinstance(error, ssl.SSLCertVerificationError):
         remedy = "Check the URL. For a private CA, set SSL_CERT_FILE."
         return _FailedError(f"the webhook's certificate is not trusted{route}", remedy, False)

@@ -70,7 +70,7 @@ def news(items: Sequence[Item[T]], said: Said) -> list[T]:
 
 def unsure_nodes(facts: snapshot.Snapshot, nodes: Sequence[model.NodeStatus]) -> set[str]:
     """Those on which a finding's absence doesn't show that it is resolved."""
-    all_of_them = facts.interrupted or any(gap.resource != "virtualmachineinstances" for gap in facts.gaps)
+    all_of_them = facts.interrupted or facts.gaps_that_matter()
     return {digest(node.name) for node in nodes if all_of_them or not coverage.is_complete(node)}
 
 

@@ -40,8 +40,9 @@ def run(
         if report and (report.devices or report.pci or report.xids):
             cards += inventory.cards(status.name, report, gpus)
             found += _devices(status.name, report, gpus)
-            found += _earlier_intruders(scene.Scene(whole, node, report, report.sample), probe.earlier if probe else [])
-            found += counts.probed(scene.Scene(whole, node, report, report.sample), gpus)
+            last = scene.Scene(whole, node, report, report.sample)
+            found += _earlier_intruders(last, probe.earlier if probe else [])
+            found += counts.probed(last, gpus)
         else:
             found += counts.unprobed(whole, node)
     wasted = waste.find(whole, view, chosen, rules, table)
@@ -59,9 +60,7 @@ def run(
             or (pods.intersection(each.pods) if each.pods else (each.node, each.device) in devices)
         ]
         cards = [card for card in cards if pods.intersection(card.holders)]
-    scope = [f"--namespace {chosen.namespace}"] if chosen.namespace else []
-    scope += ["--selector"] if chosen.selector else []
-    scope += [f"--ignore {code}" for code in sorted(ignore)]
+    scope = [*chosen.pod_flags, *(f"--ignore {code}" for code in sorted(ignore))]
     return Audit(
         view, findings.worst_first([each for each in found if each.code not in ignore]), cards, wasted, " ".join(scope)
     )

@@ -1,5 +1,6 @@
 """Narrows a result to the nodes and pods that were asked for. It comes after the join, which needs everything."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import msgspec
@@ -25,6 +26,12 @@ class Selection:
         return bool(self.namespace or self.selector)
 
     @property
+    def pod_flags(self) -> list[str]:
+        """For messages. A selector's text is left out: it is in the real names, also under --redact."""
+        flags = [f"--namespace {self.namespace}"] if self.namespace else []
+        return flags + (["--selector"] if self.selector else [])
+
+    @property
     def node_scope(self) -> str | None:
         flags = [f"--node {name}" for name in self.node]
         return " ".join(flags + ([f"--node-selector {self.node_selector.text}"] if self.node_selector else [])) or None
@@ -47,7 +54,7 @@ class Selection:
         pod = whole.pods_by_uid.get(uid or "")
         return self.selector is None or (pod is not None and self.selector.matches(pod.metadata.labels))
 
-    def wants_labels(self, namespace: str, labels: dict[str, str]) -> bool:
+    def wants_labels(self, namespace: str, labels: Mapping[str, str]) -> bool:
         return self.namespace in (None, namespace) and (self.selector is None or self.selector.matches(labels))
 
     def narrow_snapshot(self, facts: snapshot.Snapshot) -> snapshot.Snapshot:

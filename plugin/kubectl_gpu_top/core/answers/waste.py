@@ -1,6 +1,7 @@
 """Held GPUs that do no work, and what they cost."""
 
 from collections import defaultdict
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -62,7 +63,7 @@ class Total(msgspec.Struct, kw_only=True):
 def find(
     whole: cluster.Cluster, view: model.View, chosen: selection.Selection, rules: Rules, table: prices.Table
 ) -> list[Row]:
-    """Dearest first, and what couldn't be measured last. `view` is not narrowed: a share depends on all holders."""
+    """`view` is not narrowed: a share depends on all holders."""
     on_node = defaultdict(list)
     for gpu in view.gpus:
         on_node[gpu.node].append(gpu)
@@ -75,6 +76,11 @@ def find(
                 row := _judge(whole, tenure, card, rules, table)
             ):
                 rows.append(row)
+    return dearest_first(rows)
+
+
+def dearest_first(rows: list[Row]) -> list[Row]:
+    """What couldn't be measured comes last."""
     return sorted(rows, key=lambda row: (row.reason == "unmeasured", -(row.hourly_cost or 0), row.namespace, row.pod))
 
 
@@ -114,10 +120,10 @@ def _judge(
         namespace=grant.namespace,
         pod=grant.pod,
         reason=reason,
-        mean_utilization_percent=_rounded(utilization, 2),
+        mean_utilization_percent=rounded(utilization, 2),
         peak_utilization_percent=max((p.peak_percent for p in points if p.peak_percent is not None), default=None),
-        hourly_cost=_rounded(hourly, 6),
-        monthly_cost=_rounded(hourly and hourly * prices.HOURS_PER_MONTH, 4),
+        hourly_cost=rounded(hourly, 6),
+        monthly_cost=rounded(hourly and hourly * prices.HOURS_PER_MONTH, 4),
         detail=detail or None,
         pod_uid=grant.pod_uid,
         workload=grant.workload,
@@ -125,9 +131,9 @@ def _judge(
         model=card.model,
         profile=gpu.profile,
         card_fraction=fraction,
-        mean_video_percent=_rounded(video, 2),
+        mean_video_percent=rounded(video, 2),
         mean_memory_used_bytes=None if memory is None else round(memory),
-        mean_memory_percent=_rounded(memory_percent, 2),
+        mean_memory_percent=rounded(memory_percent, 2),
         window_seconds=round(sum(each.seconds for each in points), 1) if points else None,
         pod_age_seconds=summaries.age_seconds(pod, whole.facts.taken_at),
         price_source=price.source if price and hourly is not None else None,
@@ -157,26 +163,33 @@ def total(name: str, rows: list[Row]) -> Total:
         holdings=len(wasted),
         pods=len({(row.namespace, row.pod) for row in wasted}),
         cards=round(sum(row.card_fraction or 0 for row in wasted), 4),
-        hourly_cost=_rounded(hourly, 6),
-        monthly_cost=_rounded(hourly and hourly * prices.HOURS_PER_MONTH, 4),
+        hourly_cost=rounded(hourly, 6),
+        monthly_cost=rounded(hourly and hourly * prices.HOURS_PER_MONTH, 4),
         unpriced=len(wasted) - len(costs),
         unmeasured=len(rows) - len(wasted),
     )
 
 
 def grouped(whole: cluster.Cluster, rows: list[Row], by: str) -> list[Total]:
+    def labels(row: Row) -> Mapping[str, str]:
+        pod = whole.pods_by_uid.get(row.pod_uid or "")
+        return pod.metadata.labels if pod else {}
+
+    return totals(rows, by, labels)
+
+
+def totals(rows: list[Row], by: str, labels: Callable[[Row], Mapping[str, str]]) -> list[Total]:
     """`by` is one of `GROUPINGS`, or `label:KEY` for a label of the pod."""
     groups = defaultdict(list)
     for row in rows:
         if by.startswith("label:"):
-            pod = whole.pods_by_uid.get(row.pod_uid or "")
-            name = pod.metadata.labels.get(by.removeprefix("label:")) if pod else None
+            name = labels(row).get(by.removeprefix("label:"))
         else:
             name = f"{row.namespace}/{row.workload or f'Pod/{row.pod}'}" if by == "workload" else getattr(row, by)
         groups[name or NO_VALUE].append(row)
-    totals = (total(name, members) for name, members in groups.items())
-    return sorted(totals, key=lambda each: (-(each.hourly_cost or 0), -each.cards, each.name))
+    found = (total(name, members) for name, members in groups.items())
+    return sorted(found, key=lambda each: (-(each.hourly_cost or 0), -each.cards, each.name))
 
 
-def _rounded(value: float | None, digits: int) -> float | None:
+def rounded(value: float | None, digits: int) -> float | None:
     return None if value is None else round(value, digits)

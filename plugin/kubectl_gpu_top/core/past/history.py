@@ -87,9 +87,8 @@ class Past:
         return [
             each
             for each in self.holdings
-            if wanted.namespace in (None, each.namespace)
+            if wanted.wants_labels(each.namespace, self.owners.labels(each.namespace, each.pod))
             and (not wanted.node or each.device.node in wanted.node)
-            and (not wanted.selector or wanted.selector.matches(self.owners.labels(each.namespace, each.pod)))
         ]
 
 

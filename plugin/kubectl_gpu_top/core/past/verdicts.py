@@ -1,7 +1,5 @@
 """The waste rules, applied to a past window."""
 
-from collections import defaultdict
-
 from kubectl_gpu_top.core.answers import prices, waste
 from kubectl_gpu_top.core.past import history
 
@@ -11,19 +9,11 @@ def find(
 ) -> list[waste.Row]:
     """A pod that has left costs nothing more, so only those present at the end are judged, each on its own time."""
     rows = [row for each in holdings if each.final_share and (row := _judge(past, each, rules, table))]
-    return sorted(rows, key=lambda row: (row.reason == "unmeasured", -(row.hourly_cost or 0), row.namespace, row.pod))
+    return waste.dearest_first(rows)
 
 
 def grouped(past: history.Past, rows: list[waste.Row], by: str) -> list[waste.Total]:
-    groups = defaultdict(list)
-    for row in rows:
-        if by.startswith("label:"):
-            name = past.owners.labels(row.namespace, row.pod).get(by.removeprefix("label:"))
-        else:
-            name = f"{row.namespace}/{row.workload or f'Pod/{row.pod}'}" if by == "workload" else getattr(row, by)
-        groups[name or waste.NO_VALUE].append(row)
-    totals = (waste.total(name, members) for name, members in groups.items())
-    return sorted(totals, key=lambda each: (-(each.hourly_cost or 0), -each.cards, each.name))
+    return waste.totals(rows, by, lambda row: past.owners.labels(row.namespace, row.pod))
 
 
 def _judge(past: history.Past, held: history.Holding, rules: waste.Rules, table: prices.Table) -> waste.Row | None:
@@ -55,10 +45,10 @@ def _judge(past: history.Past, held: history.Holding, rules: waste.Rules, table:
         namespace=held.namespace,
         pod=held.pod,
         reason=reason,
-        mean_utilization_percent=_rounded(utilization, 2),
-        peak_utilization_percent=_rounded(peak, 2),
-        hourly_cost=_rounded(hourly, 6),
-        monthly_cost=_rounded(hourly and hourly * prices.HOURS_PER_MONTH, 4),
+        mean_utilization_percent=waste.rounded(utilization, 2),
+        peak_utilization_percent=waste.rounded(peak, 2),
+        hourly_cost=waste.rounded(hourly, 6),
+        monthly_cost=waste.rounded(hourly and hourly * prices.HOURS_PER_MONTH, 4),
         detail=detail,
         pod_uid=None,
         workload=past.owners.workload(held.namespace, held.pod),
@@ -66,14 +56,10 @@ def _judge(past: history.Past, held: history.Holding, rules: waste.Rules, table:
         model=device.model,
         profile=device.profile,
         card_fraction=fraction,
-        mean_video_percent=_rounded(video, 2),
+        mean_video_percent=waste.rounded(video, 2),
         mean_memory_used_bytes=memory,
-        mean_memory_percent=_rounded(memory_percent, 2),
+        mean_memory_percent=waste.rounded(memory_percent, 2),
         window_seconds=(slots if reason == "unmeasured" else measured) * past.grid.slot_seconds,
         pod_age_seconds=None if created is None else past.grid.end - created,
         price_source=price.source if price and hourly is not None else None,
     )
-
-
-def _rounded(value: float | None, digits: int) -> float | None:
-    return None if value is None else round(value, digits)

@@ -103,24 +103,13 @@ class RealSelector(selectors.Selector):
         return super().matches(dict(self._names.real_labels.get(pair, pair) for pair in labels.items()))
 
 
-class _MigAllocation(
-    msgspec.Struct, rename={"container": "containerIndex", "device": "deviceIndex", "uuid": "migUUID"}
-):
-    container: int = 0
-    device: int = 0
-    uuid: str = ""
-
-
 def _hami_cards(names: Pseudonyms, value: str) -> str:
     return "".join(f"{names.reference(card.id)},{card.count},{card.devmem:.0f}:" for card in hami.registered(value))
 
 
 def _mig_allocations(names: Pseudonyms, value: str) -> str:
-    try:
-        found = msgspec.json.decode(value, type=list[_MigAllocation])
-    except (msgspec.MsgspecError, RecursionError):
-        found = []
-    return msgspec.json.encode([_MigAllocation(s.container, s.device, names.reference(s.uuid)) for s in found]).decode()
+    found = [msgspec.structs.replace(each, uuid=names.reference(each.uuid)) for each in hami.mig_allocations(value)]
+    return msgspec.json.encode(found).decode()
 
 
 def _number(names: Pseudonyms, value: str) -> str:

@@ -30,7 +30,7 @@ class Room(msgspec.Struct):
     open_cards: int  # each GPU that a container asks for must be on a different card
 
 
-class _MigAllocation(msgspec.Struct):
+class MigAllocation(msgspec.Struct):
     container: int = msgspec.field(name="containerIndex", default=0)
     device: int = msgspec.field(name="deviceIndex", default=0)
     uuid: str = msgspec.field(name="migUUID", default="")
@@ -45,10 +45,7 @@ def _match(node: scene.Scene, resource: str, device_id: str) -> base.Match | Non
 
 def _place(node: scene.Scene) -> Iterator[base.Placement]:
     for pod in node.live_pods():
-        try:
-            slices = msgspec.json.decode(pod.metadata.annotations.get(_MIG, "[]"), type=list[_MigAllocation])
-        except (msgspec.MsgspecError, RecursionError):
-            slices = []
+        slices = mig_allocations(pod.metadata.annotations.get(_MIG, "[]"))
         yield from records(node, pod, _ALLOCATED, "nvidia.com/gpu", {(s.container, s.device): s.uuid for s in slices})
 
 
@@ -77,6 +74,13 @@ def records(
                 parts = (base.part_of_memory(device, memory), (base.number(cores) or 0) / 100)
                 placement.fraction = max(part or 0 for part in parts) or None
             yield placement
+
+
+def mig_allocations(text: str) -> list[MigAllocation]:
+    try:
+        return msgspec.json.decode(text, type=list[MigAllocation])
+    except (msgspec.MsgspecError, RecursionError):
+        return []
 
 
 def registered(text: str) -> list[Card]:
