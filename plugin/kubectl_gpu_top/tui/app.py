@@ -1,5 +1,6 @@
 """The screen and its keys."""
 
+import gc
 import sys
 import threading
 import time
@@ -17,6 +18,10 @@ from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.render import text
 from kubectl_gpu_top.tui import frames, table, views
 
+# Python's cycle collector stops every thread, for 0.3 s if it goes through the frames of a large cluster. So by
+# itself it only takes young objects, a few at a time, and a full collection comes once in many frames.
+_YOUNG_ONLY = (2000, 2, 2**30)
+_FRAMES_PER_FULL_COLLECTION = 100
 _KEYS = "q quit  1-5 view  s sort  n namespace  / search  enter detail  ? help"
 HELP = """\
 1-5, tab       GPUs, pods, processes, nodes, findings
@@ -81,6 +86,8 @@ class LiveView(App[None]):
         self._interval_seconds = interval_seconds
         self._source = text.inert(source)
         self._stopped = threading.Event()
+        self._thresholds = gc.get_threshold()
+        self._arrivals = 0
         self._view = 0
         self._sorts: dict[int, str | None] = {}
         self._namespace: str | None = None
@@ -93,11 +100,13 @@ class LiveView(App[None]):
 
     def on_mount(self) -> None:
         sys.setswitchinterval(0.001)  # a key press needs the interpreter many times while a frame is being built
+        gc.set_threshold(*_YOUNG_ONLY)
         self._show()
         threading.Thread(target=self._produce, daemon=True).start()
 
     def on_unmount(self) -> None:
         self._stopped.set()
+        gc.set_threshold(*self._thresholds)
 
     def _produce(self) -> None:
         while not self._stopped.is_set():
@@ -113,6 +122,9 @@ class LiveView(App[None]):
 
     def on_arrived(self, message: Arrived) -> None:
         self.frame = message.frame
+        self._arrivals += 1
+        if self._arrivals % _FRAMES_PER_FULL_COLLECTION == 0:
+            gc.collect()
         self._show(stay=True)
 
     def _show(self, stay: bool = False) -> None:
@@ -179,7 +191,9 @@ class LiveView(App[None]):
         self.screen.set_focus(self.table)
 
     def action_clear(self) -> None:
-        self._namespace, self._search.value = self._namespace if self._search.display else None, ""
+        self._namespace = self._namespace if self._search.display else None
+        with self.prevent(Input.Changed):  # which would draw the table a second time
+            self._search.value = ""
         self.on_input_submitted()
         self._show()
 

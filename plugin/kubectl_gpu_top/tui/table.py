@@ -7,6 +7,7 @@ from rich.segment import Segment
 from rich.style import Style
 from textual import events
 from textual.binding import Binding, BindingType
+from textual.geometry import Region
 from textual.message import Message
 from textual.strip import Strip
 from textual.widget import Widget
@@ -60,6 +61,7 @@ class Table(Widget, can_focus=True):
         self._empty = ""
         self._cursor = self._top = 0
         self._widths: dict[int, int] = {}
+        self._base = Style()
 
     @property
     def selected(self) -> frames.Line | None:
@@ -98,8 +100,12 @@ class Table(Widget, can_focus=True):
     def on_mouse_scroll_up(self) -> None:
         self.action_move(-3)
 
+    def render_lines(self, crop: Region) -> list[Strip]:
+        self._base = self.rich_style  # costs almost as much as a line
+        return super().render_lines(crop)
+
     def render_line(self, y: int) -> Strip:
-        base, place, fields = self.rich_style, self._top + y - 1, self._view.fields
+        base, place, fields = self._base, self._top + y - 1, self._view.fields
         if y == 0:
             base += Style(bold=True)
             cells, tones = tuple(each.header + ("▾" if each.key == self._sort else "") for each in fields), {}
