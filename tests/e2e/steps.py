@@ -3,10 +3,12 @@
 import json
 
 from tests.lab import PROBE_IMAGE, waiting
+from tests.lab.errors import LabError
 from tests.sim import nvml
 
 GPU = "nvidia.com/gpu"
 MIB = 1 << 20
+_PROBE_PATHS = {"jobs": "/apis/batch/v1/jobs", "pods": "/api/v1/pods", "configmaps": "/api/v1/configmaps"}
 
 
 def equip(lab, *names, count=2, model="H100"):
@@ -52,9 +54,8 @@ def start(lab, *arguments, env=None):
 
 
 def ours(lab, *kinds):
-    paths = {"jobs": "/apis/batch/v1/jobs", "pods": "/api/v1/pods", "configmaps": "/api/v1/configmaps"}
     query = "?labelSelector=app.kubernetes.io/name%3Dgpu-top,app.kubernetes.io/component%3Dprobe"
-    return [item for kind in kinds or paths for item in lab.api.get(paths[kind] + query)["items"]]
+    return [item for kind in kinds or _PROBE_PATHS for item in lab.api.get(_PROBE_PATHS[kind] + query)["items"]]
 
 
 def running_probe(lab, node):
@@ -67,4 +68,8 @@ def running_probe(lab, node):
 
 def assert_nothing_is_left(lab, timeout=10):
     """Well inside the shortest TTL, so it is the client that cleaned up."""
-    lab.wait_for(lambda: not ours(lab), "the probes' objects to be gone", timeout)
+    try:
+        lab.wait_for(lambda: not ours(lab), "the probes' objects to be gone", timeout)
+    except LabError as error:
+        left = {kind: [item["metadata"] | {"managedFields": None} for item in ours(lab, kind)] for kind in _PROBE_PATHS}
+        raise AssertionError(f"{error}: {json.dumps(left, indent=2)}\n{lab.log_tails()}") from None

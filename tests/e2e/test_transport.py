@@ -284,7 +284,6 @@ def test_saving_onto_a_full_disk_keeps_the_old_file(lab, tmp_path):
     assert "Free some space" in result.stderr
 
 
-# These come last, because the controllers and kubelets take a while to find a restarted server.
 def test_a_window_outlives_a_restart_of_the_api_server(lab):
     steps.equip(lab, "gpu-1")
     steps.work(lab, "dev/notebook", "gpu-1")

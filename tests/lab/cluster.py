@@ -172,7 +172,12 @@ class Lab:
         Namespaces, accounts, RBAC and other cluster-wide objects stay: a test that changes those puts them back.
         """
         self._visitors.stop_all()
-        self._control.ensure_api_server()
+        if self._control.had_outage():
+            # Whatever watched the server backs off for up to a minute. Meanwhile pods don't start, a deleted Job's
+            # pods stay, and live nodes are marked NotReady. New processes have no such delay.
+            for node in self.nodes:
+                node.stop_kubelet()  # the node's own reset starts it
+            self._control.recover()
         for node in self.nodes:
             node.remove_static_pods()
         sweep.delete_workloads(self.api)

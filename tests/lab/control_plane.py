@@ -7,6 +7,7 @@ import base64
 import http.client
 import json
 import secrets
+import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -54,9 +55,12 @@ class ControlPlane:
         self._inside.run_all([["mkdir", data], ["mount", "-t", "tmpfs", "-o", "mode=700", "tmpfs", data]])
         self._daemon("etcd", f"--data-dir={data}", "--heartbeat-interval=10", "--election-timeout=100")
         self.start_api_server()
+        self._start_controllers()
+
+    def _start_controllers(self) -> None:
         common = [f"--kubeconfig={self.kubeconfig}", "--leader-elect=false", "--secure-port=0"]
-        self._daemon("kube-scheduler", *common)
-        self._daemon(
+        scheduler = self._daemon("kube-scheduler", *common)
+        manager = self._daemon(
             "kube-controller-manager",
             *common,
             # It only sets how long kubelets cache secrets, and takes all controllers down with it when its count of
@@ -66,9 +70,29 @@ class ControlPlane:
             f"--service-account-private-key-file={self._serving.key}",
             f"--flex-volume-plugin-dir={self._home / 'flex-volumes'}",  # The default would be created in /usr.
         )
+        self._controllers = (scheduler, manager)
+        self._was_stopped = False
 
     def wait_for_controllers(self) -> None:
+        """The garbage collector watches every kind, so it is the last to be ready. An orphan shows when it is."""
         wait_for(lambda: self.api.get("/api/v1/namespaces/default/serviceaccounts/default"), "the controllers")
+        path, name = "/api/v1/namespaces/kube-system/configmaps", f"orphan-{secrets.token_hex(4)}"
+        owner = {"apiVersion": "v1", "kind": "ConfigMap", "name": "absent", "uid": str(uuid.uuid4())}
+        self.api.request("POST", path, {"metadata": {"name": name, "ownerReferences": [owner]}})
+        wait_for(lambda: not self.api.get(f"{path}/{name}"), "the garbage collector")
+
+    def had_outage(self) -> bool:
+        """Whether the API server has been down since the controllers started."""
+        return self._was_stopped or self._api_server.poll() is not None
+
+    def recover(self) -> None:
+        """Brings back the API server if need be, and replaces the controllers and the scheduler."""
+        for process in self._controllers:
+            namespaces.stop(process)
+        if self._api_server.poll() is not None:
+            self.start_api_server()
+        self._start_controllers()
+        self.wait_for_controllers()
 
     def start_api_server(self) -> None:
         self._api_server = self._daemon(
@@ -93,10 +117,7 @@ class ControlPlane:
 
     def stop_api_server(self) -> None:
         namespaces.stop(self._api_server)
-
-    def ensure_api_server(self) -> None:
-        if self._api_server.poll() is not None:
-            self.start_api_server()
+        self._was_stopped = True
 
     def _api_server_is_ready(self) -> bool:
         if self._api_server.poll() is not None:
