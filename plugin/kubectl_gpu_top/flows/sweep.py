@@ -16,6 +16,7 @@ from gpu_probe import wire
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.facts import objects
 from kubectl_gpu_top.core.runs import probing
+from kubectl_gpu_top.flows import interrupts
 from kubectl_gpu_top.kube import api, diagnosis, launcher, listing, logs, probe_spec, workers
 
 LOG_CONNECTIONS = 64
@@ -82,6 +83,11 @@ class Sweep:
         self._crowded = len(run.nodes) > LOG_CONNECTIONS
 
     def run(self) -> None:
+        """An interruption waits its turn in the inbox, so that it finds no step half done."""
+        with interrupts.deferred(functools.partial(self._post, self._interrupted)):
+            self._follow()
+
+    def _follow(self) -> None:
         try:
             self._background.submit(self._watch)
             self._launcher.start()
@@ -104,6 +110,9 @@ class Sweep:
 
     def _post(self, handler: Callable[..., None], *arguments: object) -> None:
         self._inbox.put(functools.partial(handler, *arguments))
+
+    def _interrupted(self, interruption: KeyboardInterrupt) -> None:
+        raise interruption
 
     def _watch(self) -> None:
         query, changed = {"labelSelector": self._run.selector}, functools.partial(self._post, self._pod_changed)

@@ -1,0 +1,43 @@
+"""Puts off an interruption until the code can take it.
+
+Python raises KeyboardInterrupt between any two instructions: between creating a Job and noting that it exists, say.
+"""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from types import FrameType
+
+_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+
+
+@contextlib.contextmanager
+def deferred(notify: Callable[[KeyboardInterrupt], None]) -> Iterator[None]:
+    """Hands the first interruption to `notify`, and raises it after the block unless the block has raised.
+
+    A second one is raised at once, so a user can get out. `notify` runs in a signal handler, and must not block.
+    """
+    on_main_thread = threading.current_thread() is threading.main_thread()  # no other gets signals
+    handlers = {each: handler for each in _SIGNALS if on_main_thread and callable(handler := signal.getsignal(each))}
+    held: list[KeyboardInterrupt] = []
+
+    def hold(number: int, frame: FrameType | None) -> None:
+        try:
+            handlers[number](number, frame)
+        except KeyboardInterrupt as interruption:
+            if held:
+                raise
+            held.append(interruption)
+            notify(interruption)
+
+    try:
+        for number in handlers:
+            signal.signal(number, hold)
+        yield
+    finally:
+        for number, handler in handlers.items():
+            if signal.getsignal(number) is hold:  # a handler may have replaced itself
+                signal.signal(number, handler)
+    if held:
+        raise held[0]
