@@ -30,6 +30,7 @@ from kubectl_gpu_top.cli import (
     waste,
 )
 from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.flows import interrupts
 
 PROGRAM = "kubectl gpu-top"
 _COMMANDS = (
@@ -150,9 +151,9 @@ def complete_for_kubectl() -> int:
 
 def main() -> NoReturn:
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a script's background commands start with it ignored
-    for name in ("SIGTERM", "SIGHUP"):
-        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:  # as under nohup
-            signal.signal(getattr(signal, name), _terminate)
+    for number in interrupts.TERMINATIONS:
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, _terminate)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding=sys.stdout.encoding if sys.stdout.isatty() else "utf-8", errors="replace")
     gc.set_threshold(50_000)  # a large cluster is millions of objects that all stay alive
