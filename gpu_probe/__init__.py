@@ -3,4 +3,4 @@
 `wire` and `framing` are shared with the client and use the standard library only.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -3,5 +3,5 @@ apiVersion: v2
 name: gpu-top
 description: The probe namespace, roles and policy for kubectl gpu-top, with optional alerts and metrics
 type: application
-version: '0.1.0'
-appVersion: '0.1.0'
+version: '0.2.0'
+appVersion: '0.2.0'

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.attribution import backlog_trimming, trimming
+from kubectl_gpu_top.core.attribution import backlog_trimming, claim_trimming, trimming
 from kubectl_gpu_top.core.facts import (
     backlog_objects,
     claims,
@@ -119,7 +119,7 @@ class Dump:
         pods = (pod for pod in self._all("Pod") if not trimming.is_probe(pod))
         facts.pods = list(trimming.relevant_pods(pods, {node.metadata.name for node in facts.nodes}))
         if facts.resource_slices or any(pod.spec.resource_claims for pod in facts.pods):
-            facts.claims = trimming.gpu_claims(self._all("ResourceClaim"), facts)
+            facts.claims = claim_trimming.gpu_claims(self._all("ResourceClaim"), facts)
         if facts.resource_slices or facts.claims:
             facts.device_classes, facts.taint_rules = self._all("DeviceClass"), self._all("DeviceTaintRule")
         wanted = {owner.uid for pod in facts.pods if trimming.wants_gpu(pod) and (owner := pod.metadata.controller)}

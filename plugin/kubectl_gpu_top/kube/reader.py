@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.attribution import trimming
+from kubectl_gpu_top.core.attribution import claim_trimming, trimming
 from kubectl_gpu_top.core.facts import dra_objects, gangs, objects, snapshot
 from kubectl_gpu_top.kube import access, api, paging, workers
 
@@ -181,7 +181,7 @@ class Reader:
     def resource_claims(
         self, facts: snapshot.Snapshot, namespace: str | None = None
     ) -> list[dra_objects.ResourceClaim]:
-        keep = functools.partial(trimming.gpu_claims, facts=facts)
+        keep = functools.partial(claim_trimming.gpu_claims, facts=facts)
         return self._optional(_DRA, "resourceclaims", dra_objects.ResourceClaim, keep, namespace)
 
     def vmis(self) -> list[objects.Vmi]:

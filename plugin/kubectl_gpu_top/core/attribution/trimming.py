@@ -1,6 +1,5 @@
 """Cuts API objects down to what is used, so that a large cluster fits in memory and a snapshot holds no secrets."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
@@ -15,13 +14,11 @@ from kubectl_gpu_top.core.facts import (
     objects,
     resources,
     sharing,
-    snapshot,
     vendors,
 )
 
 T = TypeVar("T", bound=objects.Object)
 
-_MAX_SELECTORS = 20  # different ones in a namespace's waiting claims; each is tried on every device
 _OF_ALLOCATORS = frozenset(key for each in allocators.ALL for key in each.annotations)
 _ANNOTATIONS = _OF_ALLOCATORS.union(node_sample.STATIC_POD_ANNOTATIONS, gangs.ANNOTATIONS)
 
@@ -98,23 +95,6 @@ def concerns_gpus(each: objects.Object) -> bool:
     return isinstance(each, objects.Vmi) and bool(
         each.spec.domain.devices.gpus or each.spec.domain.devices.host_devices
     )
-
-
-def gpu_claims(
-    claims: Iterable[dra_objects.ResourceClaim], facts: snapshot.Snapshot
-) -> list[dra_objects.ResourceClaim]:
-    """Those with a device of a GPU driver. One that is not allocated yet may turn out to have."""
-    drivers = {*vendors.BY_DRA_DRIVER, *(each.spec.driver for each in facts.resource_slices)}
-    kept = [trim(c) for c in claims if c.status.allocation is None or any(r.driver in drivers for r in c.results)]
-    seen: dict[str, set[str]] = defaultdict(set)
-    for claim in kept:
-        own, requests = seen[claim.metadata.namespace], claim.spec.devices.requests
-        for selector in (one for request in requests for each in request.alternatives for one in each.selectors):
-            if len(own) < _MAX_SELECTORS:
-                own.add(selector.cel.expression)
-            elif selector.cel.expression not in own:
-                selector.cel.expression = ""  # which no device is known to match
-    return kept
 
 
 def asks_by_annotation(pod: objects.Pod) -> bool:
