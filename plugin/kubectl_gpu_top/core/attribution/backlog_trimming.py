@@ -2,9 +2,10 @@
 
 import re
 from collections import Counter
+from collections.abc import Mapping
 
 from kubectl_gpu_top.core.attribution import trimming
-from kubectl_gpu_top.core.facts import backlog, gangs, needs, objects, quantities, resources, snapshot
+from kubectl_gpu_top.core.facts import backlog, gangs, needs, objects, quantities, resources, snapshot, valid_names
 from kubectl_gpu_top.core.facts import backlog_objects as raw
 
 _QUOTA = re.compile(r"(?:exceeded|failed) quota: ([a-z0-9.-]+)")
@@ -102,8 +103,10 @@ class Gatherer:
 def _refusal(message: str) -> backlog.Refusal:
     quota, listed = _QUOTA.search(message), _REQUESTED.search(message[:_MAX_MESSAGE])
     pairs = (each.partition("=") for each in (listed[1].split(",") if listed else ()))
-    requested: objects.Quantities = {key: amount for key, _, amount in pairs if quantities.count(amount)}
-    return backlog.Refusal(message[:_MAX_MESSAGE], quota[1] if quota else None, requested)
+    requested: objects.Quantities = {
+        valid_names.resource(key): amount for key, _, amount in pairs if quantities.count(amount)
+    }
+    return backlog.Refusal(message[:_MAX_MESSAGE], valid_names.name(quota[1]) if quota else None, requested)
 
 
 def _controller(kind: str, each: raw.Controller) -> backlog.Controller | None:
@@ -140,6 +143,11 @@ def _ticket(system: backlog.System, each: objects.Object, queue: str | None) -> 
     return backlog.Ticket(system, own.namespace, own.name, own.owner_references, own.creation_timestamp, queue)
 
 
+def _with_valid_names(requests: Mapping[str, int]) -> dict[str, int]:
+    """The API server checks the names of resources in a pod, but not in a queue's object."""
+    return {valid_names.resource(name): amount for name, amount in requests.items()}
+
+
 def _of_kueue(each: raw.Workload) -> backlog.Ticket | None:
     conditions = {c.type: c for c in each.status.conditions}
     true = {name for name, c in conditions.items() if c.status == "True"}
@@ -158,14 +166,14 @@ def _of_kueue(each: raw.Workload) -> backlog.Ticket | None:
         requests.update({name: count * amount for name, amount in resources.pod_request(pod).items()})
     found = _ticket("Kueue", each, each.spec.queue_name)
     found.held, found.active, found.message = True, each.spec.active is not False, "; ".join(said)[:_MAX_MESSAGE]
-    found.pods, found.requests = sum(count for _, count in pods), dict(requests)
+    found.pods, found.requests = sum(count for _, count in pods), _with_valid_names(requests)
     return found
 
 
 def _of_a_group(each: raw.PodGroup, is_kais: bool) -> backlog.Ticket | None:
     found, status = _ticket("KAI" if is_kais else "Volcano", each, each.spec.queue), each.status
     asked = objects.Container(resources=objects.Resources(each.spec.min_resources))
-    found.pods, found.requests = each.spec.min_member, resources.container_request(asked)
+    found.pods, found.requests = each.spec.min_member, _with_valid_names(resources.container_request(asked))
     if is_kais:
         reasons = [one for c in status.scheduling_conditions for one in c.reasons if one.reason in _OF_KAIS_QUEUES]
         found.held, said = bool(reasons), [one.message or one.reason for one in reasons]

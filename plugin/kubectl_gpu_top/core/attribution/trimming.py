@@ -14,6 +14,7 @@ from kubectl_gpu_top.core.facts import (
     objects,
     resources,
     sharing,
+    valid_names,
     vendors,
 )
 
@@ -27,6 +28,8 @@ def trim(each: T, pool: sharing.Pool | None = None) -> T:
     """With a pool, a pod shares its parts with like ones."""
     metadata = each.metadata
     metadata.annotations = {key: value for key, value in metadata.annotations.items() if key in _ANNOTATIONS}
+    for key in gangs.ANNOTATIONS.intersection(metadata.annotations):
+        metadata.annotations[key] = valid_names.name(metadata.annotations[key])
     if isinstance(each, objects.Pod):
         _trim_status(each)
         if pool:
@@ -63,18 +66,27 @@ def _trim_status(pod: objects.Pod) -> None:
 def _trim_spec(pod: objects.Pod) -> None:
     spec, affinity = pod.spec, pod.spec.affinity and pod.spec.affinity.node_affinity
     pod.needs = pod.needs or needs.of(spec)
+    spec.privileged_or_mounts_host |= _is_privileged_or_mounts_host(spec)
     for container in (*spec.containers, *spec.init_containers):
         limits: objects.Quantities = dict(resources.container_request(container))
         container.resources = objects.Resources(limits=limits, claims=container.resources.claims)
-        container.ports = None
+        container.ports = container.security_context = None
     spec.resources = spec.topology_spread_constraints = spec.volumes = None
     if spec.scheduler_name == needs.DEFAULT_SCHEDULER:
         spec.scheduler_name = None
+    elif spec.scheduler_name:
+        spec.scheduler_name = valid_names.name(spec.scheduler_name)
     if keeps_placement(pod):
         spec.affinity = objects.Affinity(affinity) if affinity and affinity.required else None
         spec.tolerations = [each for each in spec.tolerations or () if not needs.is_given_to_all(each)] or None
     else:
         spec.node_selector = spec.affinity = spec.tolerations = spec.scheduling_gates = spec.scheduler_name = None
+
+
+def _is_privileged_or_mounts_host(spec: objects.PodSpec) -> bool:
+    contexts = (container.security_context for container in (*spec.containers, *spec.init_containers))
+    is_privileged = any(context and context.privileged for context in contexts)
+    return is_privileged or any(volume.host_path is not None for volume in spec.volumes or ())
 
 
 def _asks_aside(pod: objects.Pod) -> bool:

@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from kubectl_gpu_top.core.facts import objects, resources
+from kubectl_gpu_top.core.facts import objects, resources, valid_names
 
 System = Literal["Kueue", "Volcano", "KAI"]
 
@@ -55,6 +55,9 @@ class Ticket(msgspec.Struct, omit_defaults=True):
     message: str = ""  # the queue's own words
     pods: int = 0  # for a PodGroup, how many must start together
     requests: dict[str, int] = {}  # extended resources, of all its pods
+
+    def __post_init__(self) -> None:
+        self.queue = self.queue and valid_names.name(self.queue)
 
 
 class Word(msgspec.Struct, omit_defaults=True):

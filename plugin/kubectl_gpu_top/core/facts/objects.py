@@ -9,6 +9,8 @@ from typing import Annotated
 import msgspec
 from msgspec import field
 
+from kubectl_gpu_top.core.facts import valid_names
+
 Quantity = str | int | float
 Quantities = dict[str, Quantity]
 Time = Annotated[datetime, msgspec.Meta(tz=True)]
@@ -23,6 +25,10 @@ class OwnerReference(Raw):
     name: str = ""
     uid: str = ""
     controller: bool = False
+
+    def __post_init__(self) -> None:
+        self.kind = valid_names.kind(self.kind)
+        self.name, self.uid = valid_names.name(self.name), valid_names.name(self.uid)
 
 
 class Metadata(Raw):
@@ -105,11 +111,16 @@ class Port(Raw):
     host_port: int = 0
 
 
+class SecurityContext(Raw):
+    privileged: bool = False
+
+
 class Container(Raw):
     name: str = ""
     resources: Resources = field(default_factory=Resources)
     restart_policy: str | None = None
     ports: list[Port] | None = None
+    security_context: SecurityContext | None = None
 
 
 class NodeRequirement(Raw):
@@ -154,6 +165,7 @@ class Spread(Raw):
 class Volume(Raw):
     persistent_volume_claim: Raw | None = None
     ephemeral: Raw | None = None
+    host_path: Raw | None = None
 
 
 class Gate(Raw):
@@ -163,6 +175,7 @@ class Gate(Raw):
 class PodSpec(Raw):
     node_name: str | None = None
     host_pid: bool = field(default=False, name="hostPID")
+    privileged_or_mounts_host: bool = False  # not an API field: trimming sums up the containers and volumes in it
     containers: list[Container] = []
     init_containers: list[Container] = []
     overhead: Quantities = {}
@@ -246,6 +259,11 @@ class Pod(Object):
         return not self.finished and not self.gone
 
     @property
+    def host_access(self) -> bool:
+        """Whether it reaches into its node, which a tenant's pod is not allowed to do."""
+        return self.spec.host_pid or self.spec.privileged_or_mounts_host
+
+    @property
     def statuses(self) -> list[ContainerStatus]:
         status = self.status
         return [*status.init_container_statuses, *status.container_statuses, *status.ephemeral_container_statuses]
@@ -277,6 +295,9 @@ class Job(Object):
 
 class VmDevice(Raw):
     device_name: str = ""
+
+    def __post_init__(self) -> None:
+        self.device_name = valid_names.resource(self.device_name)
 
 
 class VmDevices(Raw):

@@ -22,6 +22,7 @@ _BRACKET = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"|([\[{])|([\]}])')
 _HARMLESS = re.compile(
     r".*(Time|Timestamp|At|restartCount)|metadata\.(labels|ownerReferences).*|status\.(nodeInfo|interfaces).*"
     r"|status\.(reason|message|\w*[cC]ontainerStatuses.*)|spec\.(hostPID|devices\.(requests|constraints).*)"
+    r"|spec\.\w*[cC]ontainers\.securityContext.*"
 )
 # Nor do these parts of a pod say so, but without them it is not known where it may run.
 OF_PLACEMENT = re.compile(
