@@ -1,4 +1,4 @@
-"""What every HTTP client here shares: pools, proxies and Retry-After. Callers word their own errors."""
+"""What every HTTP client here shares: pools, proxies, Retry-After, and the rule that secrets need TLS."""
 
 import base64
 import email.utils
@@ -10,6 +10,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import urllib3
+
+from kubectl_gpu_top.core import errors
 
 
 def pool(proxy: str | None, **options: Any) -> urllib3.PoolManager:
@@ -32,6 +34,28 @@ def basic(login: str) -> str:
     return f"Basic {base64.b64encode(urllib.parse.unquote_to_bytes(login)).decode()}"
 
 
+def refuse_clear_text(url: str, secret: str) -> None:
+    """Anyone on the way can read plain HTTP, so it may carry a token or a password only within this machine."""
+    parts = urllib.parse.urlsplit(url)
+    if parts.scheme != "https" and not _is_loopback(parts.hostname or ""):
+        raise errors.GpuTopError(
+            f"{secret} would cross the network unencrypted, since the URL starts with http://",
+            "Use https://, or reach the server on localhost, as through kubectl port-forward.",
+        )
+
+
+def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        return ipaddress.ip_address(host)
+    except ValueError:
+        return None
+
+
+def _is_loopback(host: str) -> bool:
+    address = _address(host)
+    return address.is_loopback if address else host == "localhost"
+
+
 def proxy_for(url: str, environment: Mapping[str, str]) -> str | None:
     """The proxy that a Go program would use: none for loopback, and NO_PROXY may hold CIDR ranges."""
     parts = urllib.parse.urlsplit(url)
@@ -40,12 +64,9 @@ def proxy_for(url: str, environment: Mapping[str, str]) -> str | None:
     def variable(name: str) -> str:
         return environment.get(name.upper()) or environment.get(name) or ""
 
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        address = None
-    if host == "localhost" or (address and address.is_loopback):
+    if _is_loopback(host):
         return None
+    address = _address(host)
     for entry in filter(None, variable("no_proxy").lower().replace(" ", "").split(",")):
         name = entry.removesuffix(f":{port}").strip("[]").removeprefix("*")
         if entry == "*" or name == host or host.endswith(name if name.startswith(".") else f".{name}"):

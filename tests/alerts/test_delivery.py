@@ -57,9 +57,27 @@ def test_a_dry_run_posts_nothing(gpu_top, hook, tmp_path):
 
 
 def test_the_proxy_variable_is_honoured(gpu_top, hook):
+    done = gpu_top("audit", "--demo", "--webhook", "http://hook.invalid/x", env={"HTTP_PROXY": hook.origin})
+    ((path, _),) = hook.requests
+    assert (done.returncode, path) == (0, "http://hook.invalid/x")
+
+
+def test_a_password_goes_over_plain_http_only_to_this_machine(gpu_top, hook):
     done = gpu_top("audit", "--demo", "--webhook", "http://me:pw@hook.invalid/x", env={"HTTP_PROXY": hook.origin})
-    ((path, headers),) = hook.requests
-    assert (done.returncode, path, headers["Authorization"]) == (0, "http://hook.invalid/x", "Basic bWU6cHc=")
+    assert (done.returncode, hook.requests) == (1, [])
+    assert "the webhook's password would cross the network unencrypted" in done.stderr
+
+    gpu_top("audit", "--demo", "--webhook", hook.url.replace("//", "//me:pw@"))
+    assert [headers["Authorization"] for _, headers in hook.requests] == ["Basic bWU6cHc="]
+
+
+@pytest.mark.parametrize(("login", "token"), [("", SECRET), (f"me:{SECRET}@", "")])
+def test_nor_is_prometheus_sent_a_secret_over_plain_http(gpu_top, hook, login, token):
+    environment = {"HTTP_PROXY": hook.origin, "GPU_TOP_PROMETHEUS_TOKEN": token}
+    done = gpu_top("history", "--prometheus", f"http://{login}prometheus.invalid", env=environment)
+    assert done.returncode == 1
+    assert "would cross the network unencrypted" in done.stderr
+    assert SECRET not in done.stderr
 
 
 def test_retry_after_is_honoured_up_to_a_cap(hook):

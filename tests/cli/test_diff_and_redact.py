@@ -7,7 +7,7 @@ import pytest
 from kubectl_gpu_top.files import snapshots
 from tests.core import build
 
-KEY = {"GPU_TOP_REDACT_KEY": "a long secret"}
+KEY = {"GPU_TOP_REDACT_KEY": "a secret that is long enough"}
 
 
 @pytest.fixture
@@ -82,3 +82,10 @@ def test_no_name_of_the_demo_is_printed_or_saved(gpu_top, tmp_path, command):
     printed = result.stdout + result.stderr + (tmp_path / "out.json").read_text()
     values = re.sub(r'"\w+":|(?m:^[ -]*\w+:)', "", printed)
     assert [name for name in secrets if name and re.search(rf"\b{re.escape(name)}\b", values)] == []
+
+
+def test_a_key_that_could_be_guessed_is_refused_before_anything_is_read(gpu_top):
+    result = gpu_top("--redact", env={"GPU_TOP_REDACT_KEY": "x" * 15})
+    assert result.returncode == 2
+    assert "GPU_TOP_REDACT_KEY has fewer than 16 characters" in result.stderr
+    assert gpu_top("--demo", "--redact", env={"GPU_TOP_REDACT_KEY": "x" * 16}).returncode == 0

@@ -110,7 +110,7 @@ def test_a_slip_is_answered_with_what_to_type(demo, words, status, said):
 
 def test_no_pseudonym_is_suggested_because_it_resembles_another_by_chance(demo, monkeypatch):
     for key in range(40):
-        monkeypatch.setenv("GPU_TOP_REDACT_KEY", str(key))
+        monkeypatch.setenv("GPU_TOP_REDACT_KEY", f"{key:032}")
         assert "Check the spelling." in demo("why -n reserch --redact").err
 
 

@@ -25,10 +25,10 @@ def write_config(tmp_path):
 def connect(gpu_top, api, write_config):
     """Lists the nodes of `api`, with a kubeconfig in conf/. No run may change that file."""
 
-    def run(*args, user=None, cluster=None):
+    def run(*args, user=None, cluster=None, env=None):
         path = write_config("conf/config", server.kubeconfig(cluster or api.cluster, user))
         before = path.read_bytes(), path.stat().st_mtime_ns
-        result = gpu_top("nodes", "--api-only", *args, env={"KUBECONFIG": path})
+        result = gpu_top("nodes", "--api-only", *args, env={"KUBECONFIG": path} | (env or {}))
         assert (path.read_bytes(), path.stat().st_mtime_ns) == before
         return result
 

@@ -95,3 +95,51 @@ def test_an_auth_provider_gives_its_stored_token(connect, api):
 def test_an_auth_providers_refresh_token_is_left_to_kubectl(connect, api):
     assert "kubectl get nodes" in error(connect(user=oidc(api, 1)[0]))
     assert not api.requests
+
+
+@pytest.mark.parametrize(
+    ("preferences", "refusal"),
+    [
+        ("", None),
+        ("credentialPluginPolicy: AllowAll", None),
+        ("credentialPluginPolicy: DenyAll", "credentialPluginPolicy is DenyAll"),
+        ("kind: Preference\n---\ncredentialPluginPolicy: DenyAll", "credentialPluginPolicy is DenyAll"),
+        ("\ufeffcredentialPluginPolicy: DenyAll\r\n", "credentialPluginPolicy is DenyAll"),
+        ("credentialPluginPolicy: Allowlist\ncredentialPluginAllowlist: [command: PLUGIN]", None),
+        ("credentialPluginPolicy: Allowlist\ncredentialPluginAllowlist: [name: PLUGIN]", None),
+        ("credentialPluginPolicy: Allowlist\ncredentialPluginAllowlist: [command: plugin]", "it is not in"),
+        ("credentialPluginPolicy: Allowlist", "it is not in"),
+        ("credentialPluginAllowlist: [command: other]", "the policy is not Allowlist"),
+        ("credentialPluginPolicy: denyall", "are not valid"),
+        ("credentialPluginPolicy: [", "are not valid"),
+    ],
+)
+def test_a_plugin_runs_only_if_kubectls_policy_lets_it(connect, plugin, tmp_path, preferences, refusal):
+    (tmp_path / "home/.kube").mkdir()
+    (tmp_path / "home/.kube/kuberc").write_text(preferences.replace("PLUGIN", str(tmp_path / "conf/plugin")))
+    result = connect(user=plugin({"token": "t"}))
+    assert refusal in error(result) if refusal else output(result)
+    assert (tmp_path / "runs").exists() is (refusal is None)
+
+
+def test_the_allowlist_may_name_a_plugin_that_is_on_the_path(connect, plugin, tmp_path):
+    (tmp_path / "rc").write_text("credentialPluginPolicy: Allowlist\ncredentialPluginAllowlist: [command: plugin]")
+    environment = {"KUBERC": "rc", "PATH": f"{tmp_path / 'conf'}:/usr/bin:/bin"}
+    output(connect(user=plugin({"token": "t"}), env=environment))
+    assert (tmp_path / "runs").exists()
+
+
+def test_kuberc_names_another_file_or_turns_the_policy_off(connect, plugin, tmp_path):
+    (tmp_path / "home/.kube").mkdir()
+    (tmp_path / "home/.kube/kuberc").write_text("credentialPluginPolicy: DenyAll")
+    output(connect(user={"token": "stored"}))
+    output(connect(user=plugin({"token": "t"}), env={"KUBERC": "off"}))
+    assert "can't read kubectl's preferences" in error(connect(user=plugin({"token": "t"}), env={"KUBERC": "absent"}))
+
+
+def test_the_policy_covers_an_auth_providers_command(connect, plugin, tmp_path):
+    plugin({"token": "t"})
+    (tmp_path / "rc").write_text("credentialPluginPolicy: DenyAll")
+    user = {"auth-provider": {"name": "gcp", "config": {"cmd-path": str(tmp_path / "conf/plugin")}}}
+    assert "DenyAll" in error(connect(user=user, env={"KUBERC": "rc"}))
+    assert not (tmp_path / "runs").exists()

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 NodeChooser = Callable[[snapshot.Snapshot], Collection[str]]
 
 _MANY_NODES = 200
+_SHORTEST_KEY_BYTES = 16
 _SAMPLE_DATA = "Sample data: a recording of a test cluster with simulated GPUs, not your cluster."
 _REDACTED = "Redacted: names, UUIDs and serials are pseudonyms, and match no real node or card."
 
@@ -59,6 +60,10 @@ class Source:
     shows_findings: ClassVar[bool] = False
     reads_backlog: ClassVar[bool] = False
 
+    def __post_init__(self) -> None:
+        if self.redact:
+            _redaction_key()  # A short key is refused now, and not once the probes have run.
+
     @property
     def name(self) -> str:
         """The one source flag in force."""
@@ -85,7 +90,7 @@ class Source:
             return None
         from kubectl_gpu_top.core.privacy import pseudonyms
 
-        return pseudonyms.Pseudonyms(os.fsencode(os.environ.get("GPU_TOP_REDACT_KEY", "")) or os.urandom(32))
+        return pseudonyms.Pseudonyms(_redaction_key())
 
     @property
     def requested(self) -> selection.Selection:
@@ -140,6 +145,17 @@ class PodSource(Source):
 
 class FindingsSource(Source):
     shows_findings = True
+
+
+def _redaction_key() -> bytes:
+    """A redacted file holds the key's fingerprint, against which a short key could be found by trying."""
+    key = os.fsencode(os.environ.get("GPU_TOP_REDACT_KEY", "")) or os.urandom(32)
+    if len(key) < _SHORTEST_KEY_BYTES:
+        raise click.UsageError(
+            f"GPU_TOP_REDACT_KEY has fewer than {_SHORTEST_KEY_BYTES} characters, so it could be guessed and the names "
+            "recovered. Make one with openssl rand -hex 32."
+        )
+    return key
 
 
 def connect(connection: kubeconfig.Connection) -> "api.Api":

@@ -24,7 +24,7 @@ from typing import Any
 import msgspec
 
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.kube import kubeconfig, official
+from kubectl_gpu_top.kube import kubeconfig, kuberc, official
 
 _EARLY_SECONDS = 10
 _TOKEN_FILE_SECONDS = 60  # the kubelet rotates a pod's token in place
@@ -146,6 +146,8 @@ def _login(user: dict[str, Any]) -> dict[str, Any]:
         provider = copy.deepcopy(user["auth-provider"])
         # Refreshing would spend a one-time refresh token, which only kubectl may write back.
         provider.setdefault("config", {}).pop("idp-issuer-url", None)
+        if command := provider["config"].get("cmd-path"):  # The package runs it to renew a token for Google Cloud.
+            kuberc.check_plugin(command, os.environ)
         return {"auth-provider": provider}
     return {}
 
@@ -191,6 +193,7 @@ def _no_token(user: dict[str, Any]) -> errors.GpuTopError:
 
 def _run_plugin(plugin: dict[str, Any], cluster: dict[str, Any], authority: bytes | None) -> _PluginStatus:
     """As under kubectl, the plugin shares our standard error, which is where it asks the user to log in."""
+    kuberc.check_plugin(plugin["command"], os.environ)
     interactive = plugin.get("interactiveMode") != "Never" and os.isatty(0)
     spec: dict[str, Any] = {"interactive": interactive}
     if plugin.get("provideClusterInfo"):

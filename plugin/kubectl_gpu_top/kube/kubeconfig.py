@@ -72,6 +72,11 @@ def contexts(flags: Connection, environment: Mapping[str, str]) -> list[str]:
     return list(_merge(_paths(flags, environment))[1]["contexts"])
 
 
+def directory(environment: Mapping[str, str]) -> Path:
+    """Where kubectl keeps its files by default."""
+    return Path(environment.get("HOME") or os.path.expanduser("~"), ".kube")
+
+
 def _paths(flags: Connection, environment: Mapping[str, str]) -> list[Path]:
     if flags.kubeconfig:
         path = Path(flags.kubeconfig).expanduser()
@@ -79,7 +84,7 @@ def _paths(flags: Connection, environment: Mapping[str, str]) -> list[Path]:
             raise errors.GpuTopError(f"the kubeconfig {path} does not exist", "Check the path given to --kubeconfig.")
         return [path]
     listed = [Path(each) for each in environment.get("KUBECONFIG", "").split(os.pathsep) if each]
-    return listed or [Path(environment.get("HOME") or os.path.expanduser("~"), ".kube", "config")]
+    return listed or [directory(environment) / "config"]
 
 
 def _merge(paths: list[Path]) -> tuple[str | None, dict[str, dict[str, dict[str, Any]]]]:

@@ -78,6 +78,8 @@ class Direct:
         self._headers = urllib3.make_headers(
             accept_encoding="gzip", user_agent=f"kubectl-gpu-top/{gpu_probe.__version__}"
         )
+        if token or login:
+            net.refuse_clear_text(url, "the Prometheus token" if token else "the Prometheus password")
         if token:
             if not re.fullmatch(r"[!-~]+", token):
                 raise errors.GpuTopError("the Prometheus token holds characters that HTTP forbids", "Give it alone.")

@@ -47,6 +47,8 @@ def is_slack(url: str) -> bool:
 class Webhook:
     def __init__(self, url: str, attempt_seconds: float = _ATTEMPT_SECONDS) -> None:
         parsed = urllib3.util.parse_url(url)
+        if parsed.auth:
+            net.refuse_clear_text(url, "the webhook's password")
         self._url = parsed._replace(auth=None, fragment=None).url
         self._headers = {
             "Content-Type": "application/json",
