@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from kubectl_gpu_top.core import shell
 from kubectl_gpu_top.core.answers import names
 from kubectl_gpu_top.core.facts import cluster
 
@@ -35,8 +36,8 @@ def _callback(find: Callable[[Typed, str], Iterable[str]]) -> Callback:
         with _silence():
             worker.start()
             worker.join(DEADLINE_SECONDS)
-        # A file may hold any name, and shells read the offers line by line.
-        offers = (each for each in found.copy() if each and each.startswith(incomplete) and each.isprintable())
+        # Some completion scripts expand what they are offered, and others put it on the command line unquoted.
+        offers = (word for word in found.copy() if word.startswith(incomplete) and shell.is_plain(word))
         return sorted(offers, key=cluster.natural)
 
     return complete

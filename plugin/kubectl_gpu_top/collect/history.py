@@ -7,7 +7,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
-from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core import errors, shell
 from kubectl_gpu_top.core.attribution import model
 from kubectl_gpu_top.core.facts import cluster
 from kubectl_gpu_top.core.history import extent, grids, holdings, past_use, pod_owners, promql
@@ -47,7 +47,8 @@ def behind_service(server: api.Api, address: str, tenant: str | None) -> prometh
             elif error.lacks_rights:
                 remedy = f"Ask for the right to get services/proxy in namespace {namespace}."
             else:
-                remedy = f"Check the name and port with kubectl get service -n {namespace}, or give Prometheus's URL."
+                services = shell.command("kubectl get service -n {}", namespace)
+                remedy = f"Check the name and port with {services}, or give Prometheus's URL."
             raise errors.GpuTopError(f"can't reach {address}: {error.message}", remedy) from error
 
     return prometheus.Client(address, get, server.timeout_seconds, tenant)

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from kubectl_gpu_top.core import shell
 from kubectl_gpu_top.core.answers import findings, waste
 from kubectl_gpu_top.core.answers.jobs import rows as judged
 from kubectl_gpu_top.core.attribution import model
@@ -119,7 +120,8 @@ def slack(alert: Alert, facts: snapshot.Snapshot, nodes: Sequence[model.NodeStat
             break
         sections.append(section)
     if more := len(alert.subjects) - len(sections):
-        rest = f"… and {more:,} more. Run kubectl gpu-top {alert.kind} to see them all."
+        command = shell.command("kubectl gpu-top {}", alert.kind)
+        rest = f"… and {more:,} more. Run {command} to see them all."
         sections.append({"type": "section", "text": _plain(rest)})
     unread = sum(node.status != "ok" for node in nodes)
     notes = (

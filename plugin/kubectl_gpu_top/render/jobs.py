@@ -2,6 +2,7 @@
 
 import functools
 
+from kubectl_gpu_top.core import shell
 from kubectl_gpu_top.core.answers.jobs import rows, verdicts
 from kubectl_gpu_top.render import listing, text, totals
 from kubectl_gpu_top.render.listing import Column
@@ -65,7 +66,8 @@ def build(jobs: list[rows.Job], currency: str) -> listing.Listing:
     result.totals = lambda: _totals(jobs, currency)
     blamed = [job for job in jobs if job.verdict in ("stalled", "straggler")]
     result.footer = [f"{title(job)}: {job.remedy}" for job in blamed[:_MAX_REMEDIES]]
-    result.footer += [f"A row for each rank: kubectl gpu-top jobs {job.name}" for job in blamed[:1]]
+    if blamed:
+        result.footer.append("A row for each rank: " + shell.command("kubectl gpu-top jobs {}", blamed[0].name))
     result.footer += sorted({job.remedy for job in jobs if job.window_seconds == 0 and job.remedy})
     return result
 

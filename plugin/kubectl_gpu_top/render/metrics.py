@@ -9,6 +9,7 @@ from prometheus_client import core
 
 from kubectl_gpu_top.core.answers import capacity, summaries, vms
 from kubectl_gpu_top.core.attribution import model
+from kubectl_gpu_top.render import text
 
 Series = tuple[Sequence[object], float | None]
 
@@ -30,7 +31,7 @@ def gauge(name: str, description: str, labels: str, series: Iterable[Series]) ->
     sums: dict[tuple[str, ...], float] = {}
     for values, value in series:
         if value is not None:
-            key = tuple("" if each is None else str(each) for each in values)
+            key = tuple("" if each is None else text.inert(str(each)) for each in values)
             sums[key] = sums.get(key, 0) + value
     family = core.GaugeMetricFamily(name, description, labels=labels.split())
     for key, value in sums.items():

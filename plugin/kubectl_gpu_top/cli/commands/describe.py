@@ -5,6 +5,7 @@ import dataclasses
 import click
 
 from kubectl_gpu_top.cli import command, flags, output, sources, suggestions, waste_flags
+from kubectl_gpu_top.core import shell
 from kubectl_gpu_top.core.answers import describe, names
 from kubectl_gpu_top.core.attribution import coverage
 from kubectl_gpu_top.core.facts import cluster, snapshot
@@ -68,10 +69,10 @@ def _subject(words: tuple[str, ...]) -> tuple[describe.Kind, str]:
     word, *rest = words[0].split("/", 1) if len(words) == 1 else words or [""]
     kind = next((each for each, title in _KINDS.items() if names.means(word, title)), None)
     if kind is None or len(rest) != 1 or not all(rest[0].split("/")):
-        is_workload = kind is None and len(rest) == 1 and names.is_a_kind(word)
-        raise click.UsageError(
-            _USAGE + (f" For a workload: kubectl gpu-top pods {word}/{rest[0]}." if is_workload else "")
-        )
+        if kind is None and len(rest) == 1 and names.is_a_kind(word):
+            pods = shell.command("kubectl gpu-top pods {}/{}", word, rest[0])
+            raise click.UsageError(f"{_USAGE} For a workload: {pods}.")
+        raise click.UsageError(_USAGE)
     return kind, rest[0]
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import msgspec
 
 from gpu_probe import wire
-from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core import errors, shell
 from kubectl_gpu_top.core.answers import names
 from kubectl_gpu_top.core.attribution import coverage, model, trimming
 from kubectl_gpu_top.core.facts import cluster, gangs, objects, selectors, snapshot
@@ -139,7 +139,7 @@ class Selection:
         elsewhere = sorted({e.namespace or "" for e in set(known) - set(inside) if any(n.matches(e) for n in missing)})
         if elsewhere:
             return names.NotFoundError(reason, f"Did you mean -n {elsewhere[0]}?")
-        otherwise = f"kubectl gpu-top {lister} lists them."
+        otherwise = shell.command("kubectl gpu-top {}", lister) + " lists them."
         if lister != "why" and any(names.is_a_kind(each.qualifier or "") for each in missing):
             otherwise += " If it has no pod yet, kubectl gpu-top why says what holds it back."
         return names.not_found(reason, missing, inside, otherwise)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
+from kubectl_gpu_top.core import shell
 from kubectl_gpu_top.core.answers.fit import access, asks, figures, sieve
 from kubectl_gpu_top.core.answers.fit.figures import Nodes
 from kubectl_gpu_top.core.facts import needs, resources, selectors, vendors
@@ -130,7 +131,8 @@ def _not_selected(found: sieve.Sieve) -> Obstacle:
     lacked = next(a.key.name for a in found.demand.asks if matching & ~found.levels[a.key].offered)
     node = found.stock.names[next(figures.places(matching))]
     message = f"{obstacle.message}; it matches {names(found, matching)}, without {lacked}"
-    remedy = f"Check what {node} offers, and its device plugin (kubectl describe node {node}), or correct the selector."
+    describe = shell.command("kubectl describe node {}", node)
+    remedy = f"Check what {node} offers, and its device plugin ({describe}), or correct the selector."
     return Obstacle("selector", message, remedy)
 
 
@@ -172,19 +174,16 @@ def _barred(found: sieve.Sieve, nodes: Nodes) -> tuple[str, str]:
     place = next(figures.places(nodes))
     node, taints = found.stock.names[place], found.access.barring(found.pod.spec, place)
     keys, states, steps = {key for key, _, _ in taints}, [], []
+    describe, uncordon = shell.command("kubectl describe node {}", node), shell.command("kubectl uncordon {}", node)
     if keys & {needs.NOT_READY, needs.UNREACHABLE}:
-        states, steps = ["is not Ready"], [f"bring {node} back (kubectl describe node {node})"]
+        states, steps = ["is not Ready"], [f"bring {node} back ({describe})"]
     if access.CORDON in keys:
-        states, steps = [*states, "is cordoned"], [*steps, f"run kubectl uncordon {node} when its maintenance is over"]
+        states, steps = [*states, "is cordoned"], [*steps, f"run {uncordon} when its maintenance is over"]
     own = [each for each in taints if each[0] not in (access.CORDON, needs.NOT_READY, needs.UNREACHABLE)]
     if listed := ", ".join(f"{key}{value and '='}{value}:{effect}" for key, value, effect in own):
         states.append(f"has the taint{'s' if own[1:] else ''} {listed}, which it doesn't tolerate")
         is_a_condition = all(key.startswith(_OF_A_STATE) for key, _, _ in own)
-        steps.append(
-            f"see kubectl describe node {node}"
-            if is_a_condition
-            else f"add a toleration for {listed}, or remove the taint"
-        )
+        steps.append(f"see {describe}" if is_a_condition else f"add a toleration for {listed}, or remove the taint")
     remedy = ", and ".join(steps)
     return f"{node} {' and '.join(states)}", f"{remedy[0].upper()}{remedy[1:]}."
 

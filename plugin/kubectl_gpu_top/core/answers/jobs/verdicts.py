@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
+from kubectl_gpu_top.core import shell
 from kubectl_gpu_top.core.answers.jobs import effort, grouping, ranks, stragglers
 from kubectl_gpu_top.core.facts import xids
 
@@ -86,7 +87,8 @@ def _working(working: list[ranks.Rank], members: list[ranks.Rank]) -> Judgement:
     evidence = _count(working, members, "work")
     if slow := stragglers.find(working):
         rank, why = next(iter(slow.items()))
-        remedy = f"See kubectl gpu-top audit --node {rank.node}. {_LONGER}"
+        audit = shell.command("kubectl gpu-top audit --node {}", rank.node)
+        remedy = f"See {audit}. {_LONGER}"
         return Judgement("straggler", f"{evidence}; {rank.title}: {why}", remedy, slow)
     if len(working) > 1 and any(rank.card and rank.card.sm_clock_mhz is None for rank in working):
         evidence += "; clocks were not read, so a slow rank may be missed"

@@ -1,10 +1,12 @@
 """Work that is held back on purpose: in a queue, suspended, or behind a scheduling gate."""
 
+from kubectl_gpu_top.core import shell
 from kubectl_gpu_top.core.answers.why import cause, work
 from kubectl_gpu_top.core.answers.why.cause import Cause
 from kubectl_gpu_top.core.facts import backlog, backlog_objects, objects
 
 _KUEUES_GATE = f"{backlog_objects.KUEUE}/admission"
+_PATCH = "kubectl patch {} {} -n {} --type merge -p {}"
 _TICKETS = {
     "Kueue": f"workloads.{backlog_objects.KUEUE}",
     "Volcano": f"podgroups.{backlog_objects.VOLCANO}",
@@ -22,10 +24,10 @@ def of_work(own: work.Work) -> Cause | None:
     job, namespace = suspended.pod.metadata.owner_references[0].name, own.title.namespace
     if suspended.queue:
         message = f"suspended until Kueue admits it from the queue {suspended.queue}; no waiting Workload was seen"
-        return Cause("queued", message, f"See kubectl get {_TICKETS['Kueue']} -n {namespace}.")
+        return Cause("queued", message, _see_workloads(namespace))
     # An owner such as a JobSet would suspend its Job again.
-    target = f"job {job}" if own.title.kind in ("Job", "CronJob") else f"{own.title.kind.lower()} {own.title.name}"
-    remedy = f"""Resume it: kubectl patch {target} -n {namespace} --type merge -p '{{"spec":{{"suspend":false}}}}'"""
+    kind, name = ("job", job) if own.title.kind in ("Job", "CronJob") else (own.title.kind.lower(), own.title.name)
+    remedy = "Resume it: " + shell.command(_PATCH, kind, name, namespace, '{"spec":{"suspend":false}}')
     pods = "its pod is" if suspended.missing == 1 else f"its {suspended.missing} pods are"
     return Cause("queued", f"the Job {job} is suspended, so {pods} not created", remedy)
 
@@ -35,11 +37,17 @@ def of_ticket(ticket: backlog.Ticket, said: list[str]) -> Cause:
     wants = ", ".join(f"{amount} {name}" for name, amount in ticket.requests.items())
     message = f"waits in {where}" + (f" for {wants}" if wants else "")
     message += f": {cause.quote(words)}" if (words := next(filter(None, said), None)) else ", and is not admitted yet"
-    name = f"{_TICKETS[ticket.system]} {ticket.name} -n {ticket.namespace}"
+    target = _TICKETS[ticket.system], ticket.name, ticket.namespace
     if not ticket.active:
-        remedy = f"""Activate it: kubectl patch {name} --type merge -p '{{"spec":{{"active":true}}}}'"""
+        remedy = "Activate it: " + shell.command(_PATCH, *target, '{"spec":{"active":true}}')
         return Cause("queued", f"is deactivated, and {message}", remedy)
-    return Cause("queued", message, f"Wait its turn, or have the queue or its quota changed: kubectl describe {name}.")
+    describe = shell.command("kubectl describe {} {} -n {}", *target)
+    return Cause("queued", message, f"Wait its turn, or have the queue or its quota changed: {describe}.")
+
+
+def _see_workloads(namespace: str) -> str:
+    listing = shell.command("kubectl get {} -n {}", _TICKETS["Kueue"], namespace)
+    return f"See {listing}."
 
 
 def is_kueues(pod: objects.Pod) -> bool:
@@ -50,11 +58,9 @@ def of_pod(pod: objects.Pod) -> Cause | None:
     gates, namespace = [each.name for each in pod.spec.scheduling_gates or ()], pod.metadata.namespace
     if is_kueues(pod):
         message = f"has the gate {_KUEUES_GATE} until Kueue admits it; no waiting Workload was seen"
-        return Cause("queued", message, f"See kubectl get {_TICKETS['Kueue']} -n {namespace}.")
+        return Cause("queued", message, _see_workloads(namespace))
     if not gates:
         return None
     message = f"has the scheduling gate{'s' if gates[1:] else ''} {', '.join(gates)}, so no scheduler looks at it"
-    remedy = (
-        f"Check the controller that should lift it, or remove it: kubectl edit pod {pod.metadata.name} -n {namespace}."
-    )
-    return Cause("gated", message, remedy)
+    edit = shell.command("kubectl edit pod {} -n {}", pod.metadata.name, namespace)
+    return Cause("gated", message, f"Check the controller that should lift it, or remove it: {edit}.")

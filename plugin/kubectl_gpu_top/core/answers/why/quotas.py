@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from kubectl_gpu_top.core import shell
 from kubectl_gpu_top.core.answers.fit import obstacles
 from kubectl_gpu_top.core.answers.why import blockers, cause
 from kubectl_gpu_top.core.answers.why.cause import Cause
@@ -57,10 +58,13 @@ def _by_a_scope(quotas: list[backlog.Quota], controller: backlog.Controller) -> 
     """Only an event would tell that a quota for some pods applies to these."""
     for each in (one for quota in quotas for one in _excesses(quota, _of_template(controller))):
         message = f"lacks pods, and no event says why; if they are in its scope, they exceed {each.title}"
-        return Cause(
-            "other", message, f"See kubectl describe resourcequota {each.quota.name} -n {each.quota.namespace}."
-        )
+        return Cause("other", message, _see_quota(each.quota.name, each.quota.namespace))
     return None
+
+
+def _see_quota(name: str, namespace: str) -> str:
+    describe = shell.command("kubectl describe resourcequota {} -n {}", name, namespace)
+    return f"See {describe}."
 
 
 class Judge:
@@ -101,9 +105,9 @@ class Judge:
             )
         said = cause.quote(refusal.message.rpartition("is forbidden: ")[2] if named else refusal.message)
         if named:
-            remedy = f"See kubectl describe resourcequota {named} -n {namespace}."
-            return Cause("quota", f"it was last refused by the quota {named}: {said}", remedy)
-        return Cause("other", f"its pods can't be created: {said}", f"See kubectl get events -n {namespace}.")
+            return Cause("quota", f"it was last refused by the quota {named}: {said}", _see_quota(named, namespace))
+        events = shell.command("kubectl get events -n {}", namespace)
+        return Cause("other", f"its pods can't be created: {said}", f"See {events}.")
 
     def _cause(self, excess: _Excess, missing: int) -> Cause:
         quota, key, amount, used, hard = excess
@@ -119,8 +123,8 @@ class Judge:
         pods = self._in_the_way(quota.namespace, name, used + amount - hard) if can_tell and amount <= hard else ()
         message += f"; it would be let in {cause.once_they_end(pods)}" if pods else ""
         enough += f" for all {missing} pods" if missing > 1 else ""
-        remedy = f"Raise {key} to {enough}: kubectl edit resourcequota {quota.name} -n {quota.namespace}."
-        return Cause("quota", message, remedy, pods)
+        edit = shell.command("kubectl edit resourcequota {} -n {}", quota.name, quota.namespace)
+        return Cause("quota", message, f"Raise {key} to {enough}: {edit}.", pods)
 
     def _find_holdings(self, namespace: str, name: str) -> list[blockers.Holding]:
         held = ((pod, resources.pod_request(pod).get(name, 0)) for pod in self._pods[namespace] if pod.spec.node_name)

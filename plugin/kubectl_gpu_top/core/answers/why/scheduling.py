@@ -4,6 +4,7 @@ from collections import Counter
 
 import msgspec
 
+from kubectl_gpu_top.core import shell
 from kubectl_gpu_top.core.answers import pod_use
 from kubectl_gpu_top.core.answers.fit import obstacles, room
 from kubectl_gpu_top.core.answers.why import blockers, cause
@@ -43,8 +44,8 @@ class Judge:
         said = schedulers_message(pod) or ""
         # The scheduler looks at no node until the claims are there.
         if "persistentvolumeclaim" in said.lower():
-            remedy = f"See kubectl get pvc -n {pod.metadata.namespace}."
-            return Cause("other", f"waits for a volume: the scheduler says {cause.quote(said)}", remedy)
+            claims = shell.command("kubectl get pvc -n {}", pod.metadata.namespace)
+            return Cause("other", f"waits for a volume: the scheduler says {cause.quote(said)}", f"See {claims}.")
         if self._room.is_unreadable(pod):
             return self._unexplained(self._room.fit(pod))
         if (key := shape(pod)) not in self._causes:
@@ -75,7 +76,8 @@ class Judge:
 
     def _unexplained(self, fit: room.Fit) -> Cause:
         pod, found = fit.sifted.pod, fit.sifted
-        remedy = f"See kubectl describe pod {pod.metadata.name} -n {pod.metadata.namespace}."
+        describe = shell.command("kubectl describe pod {} -n {}", pod.metadata.name, pod.metadata.namespace)
+        remedy = f"See {describe}."
         if pod.needs is None:
             figures = f"{obstacles.of(found).message}; " if found.offering and not found.left else ""
             message = f"{figures}the snapshot has no selectors, tolerations or CPU requests, so the cause is unknown"
