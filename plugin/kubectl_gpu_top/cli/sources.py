@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, ClassVar
 import click
 
 from kubectl_gpu_top.cli import console, notices, preload, progress
-from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core import errors, shell
 from kubectl_gpu_top.core.answers import selection
 from kubectl_gpu_top.core.answers.names import Name, Thing, remedy
 from kubectl_gpu_top.core.facts import backlog, cluster, objects, snapshot
@@ -243,7 +243,8 @@ def check_names(source: Source, facts: snapshot.Snapshot) -> None:
     source.requested.check_names(facts)
     for name in source.requested.waiting(facts):
         reason = f"{name.text} waits for a node, so it holds no GPU yet"
-        console.warn(errors.Problem(reason, f"See kubectl gpu-top why {name.text}."))
+        why = shell.command("kubectl gpu-top why {}", name.text)
+        console.warn(errors.Problem(reason, f"See {why}."))
 
 
 def find_nodes(client: "api.Api", wanted: selection.Selection) -> snapshot.Snapshot:
