@@ -316,6 +316,9 @@ class VmiSpec(Raw):
 class VmInterface(Raw):
     ip_address: str = ""
 
+    def __post_init__(self) -> None:
+        self.ip_address = valid_names.address(self.ip_address)
+
 
 class VmiStatus(Raw):
     phase: str = ""

@@ -9,6 +9,7 @@ import re
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:-]{0,252}")
 _KIND = re.compile(r"[A-Za-z][A-Za-z0-9-]{0,62}")
+_ADDRESS = re.compile(r"[0-9A-Fa-f:.]{1,45}(/[0-9]{1,3})?")
 _RESOURCE = re.compile(f"{_NAME.pattern}(/{_NAME.pattern})?")
 
 
@@ -23,6 +24,11 @@ def kind(text: str) -> str:
 def resource(text: str) -> str:
     """A resource's name may have a domain before it, as in `nvidia.com/gpu`."""
     return _valid_or_replaced(text, _RESOURCE, "invalid-name-")
+
+
+def address(text: str) -> str:
+    """A VM's IP address is whatever the agent in its guest reports. One that can't be an address is unknown."""
+    return text if _ADDRESS.fullmatch(text) else ""
 
 
 def _valid_or_replaced(text: str, valid: re.Pattern[str], prefix: str) -> str:
