@@ -142,8 +142,8 @@ def test_an_init_container_which_the_kubelet_never_lists_is_found_by_its_process
     assert [gpu.state for gpu in joined(report([card(A), card(B, 1)]), [init]).gpus] == ["unknown"] * 3
 
 
-def test_a_static_pod_is_found_by_its_config_hash():
-    static = pod("kube-system/s", {GPU: "1"}, annotations={"kubernetes.io/config.hash": "f" * 32})
+def test_a_static_pod_is_found_by_its_mirrors_annotation():
+    static = pod("kube-system/s", {GPU: "1"}, annotations={"kubernetes.io/config.mirror": "f" * 32})
     readings = [reading(A, process("kube-system/s", uid="f" * 32))]
     assert joined(report([card()], readings, [holding("kube-system/s", A)]), [static]).gpus[0].processes[0].granted
 

@@ -11,7 +11,9 @@ from collections import defaultdict
 from gpu_probe import wire
 from kubectl_gpu_top.core.facts import cluster, nodes, objects, vendors
 
-STATIC_POD_ANNOTATIONS = ("kubernetes.io/config.hash", "kubernetes.io/config.mirror")
+# The UID that a static pod has on its node. A tenant can write it too, but the kubelet runs no pod that has it.
+MIRROR = "kubernetes.io/config.mirror"
+STATIC_POD_ANNOTATIONS = ("kubernetes.io/config.hash", MIRROR)
 _SLACK_SECONDS = 2  # a pod's timestamps are whole seconds, and the kubelet is asked a moment after the sample's time
 # A node's clock can also be set back, which puts the past after the sample. These tell that from real events.
 _NEW_POD_SECONDS = 60
@@ -28,14 +30,15 @@ class NodeSample:
         self.by_id = {device.id: device for device in self.devices}
         self.readings = {reading.device_id: reading for reading in sample.readings}
         self._by_uid: dict[str, objects.Pod] = {}
+        processes = [process for reading in sample.readings for process in reading.processes or ()]
+        pod_names = {process.pod_uid: (process.namespace, process.pod) for process in processes if process.pod}
         named = defaultdict(list)
         for pod in whole.pods_on.get(node.metadata.name, ()):
             named[pod.metadata.key].append(pod)
             self._by_uid[pod.metadata.uid] = pod  # before any annotation's claim to it, which a tenant can write
-            if notes := pod.metadata.annotations:
-                for uid in filter(None, map(notes.get, STATIC_POD_ANNOTATIONS)):
-                    self._by_uid.setdefault(uid, pod)
-        processes = [process for reading in sample.readings for process in reading.processes or ()]
+            uid = pod.metadata.annotations.get(MIRROR)
+            if uid and pod_names.get(uid, pod.metadata.key) == pod.metadata.key:
+                self._by_uid.setdefault(uid, pod)
         self._working = {own.metadata.uid for each in processes if (own := self.pod_with_uid(each.pod_uid))}
         self._listed = {(each.namespace, each.pod) for each in sample.holdings or ()}
         self._of_unknown_pods = {
@@ -100,6 +103,9 @@ class NodeSample:
     def card_with_minor(self, minor: int) -> wire.Device | None:
         return next((each for each in self.devices if each.minor == minor and each.parent_id is None), None)
 
+    def cards_of(self, vendor: str) -> list[wire.Device]:
+        return [device for device in self.devices if device.vendor == vendor and device.parent_id is None]
+
     def slices_of(self, card: wire.Device) -> list[wire.Device]:
         return [device for device in self.devices if device.parent_id == card.id]
 
@@ -112,6 +118,12 @@ class NodeSample:
         """By UUID, PCI address or kernel name. A partitioned card shares some of these with its first slice."""
         found = [each for each in self.devices if name in (each.id, each.uuid, each.pci_address, *each.aliases)]
         return min(found, key=lambda device: device.partitioned, default=None)
+
+
+def is_tied_to_node(pod: objects.Pod) -> bool:
+    """Whether it is a DaemonSet's pod or a static one, by the marks that `kubectl drain` goes by."""
+    owner = pod.metadata.controller
+    return MIRROR in pod.metadata.annotations or (owner is not None and owner.kind == "DaemonSet")
 
 
 def _created(pod: objects.Pod) -> float:
