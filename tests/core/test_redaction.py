@@ -8,11 +8,12 @@ from gpu_probe import wire
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.answers import audit, capacity
 from kubectl_gpu_top.core.attribution import allocators
-from kubectl_gpu_top.core.facts import backlog, cluster, dra_objects, nodes, objects, snapshot, vendors
+from kubectl_gpu_top.core.facts import backlog, cluster, dra_objects, nodes, objects, resources, snapshot, vendors
 from kubectl_gpu_top.core.privacy import keyed, pseudonyms, redaction
 from kubectl_gpu_top.files import snapshots
 from tests.core import build
 from tests.core.build import GPU, A, B, X, card, holding, mig, pod, process, reading
+from tests.why import api
 
 NODE, POD = "acme-node", "acme-ns/acme-pod"
 PCI = "0000:18:00.0"
@@ -195,3 +196,66 @@ def test_no_label_that_a_tenant_chose_survives_however_much_it_looks_like_a_vend
         assert len(each.metadata.labels) == len(chosen)
         assert not set(each.metadata.labels.values()) & set(chosen.values())
         assert "acme" not in str(each.metadata.labels).lower()
+
+
+PRODUCT = "nvidia.com/gpu.product"
+
+
+def requiring(key, operator, *values):
+    terms = [{"matchExpressions": [{"key": key, "operator": operator, "values": list(values)}]}]
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
+    return {"affinity": {"nodeAffinity": required}}
+
+
+@pytest.mark.parametrize(
+    ("spec", "reason"),
+    [
+        ({"nodeSelector": {PRODUCT: "acme"}}, "selector"),
+        ({"nodeSelector": {"kubernetes.io/os": "acme"}}, "selector"),
+        ({"nodeSelector": {"nvidia.com/gpu.acme": "true"}}, "selector"),
+        ({"nodeSelector": {PRODUCT: "Tesla-T4"}}, "no-free-gpu"),
+        (requiring(PRODUCT, "In", "acme", "Tesla-T4"), "no-free-gpu"),
+        (requiring(PRODUCT, "NotIn", "acme", "Tesla-T4"), "selector"),
+        (requiring("beta.amd.com/gpu.acme", "DoesNotExist"), "no-free-gpu"),
+        (requiring("nvidia.com/gpu.count", "Gt", "0"), "no-free-gpu"),
+        ({"tolerations": [{"key": "nvidia.com/gpu.acme", "operator": "Exists"}]}, "no-free-gpu"),
+    ],
+)
+def test_a_pods_selector_keeps_only_what_a_node_has_and_picks_the_same_nodes(spec, reason):
+    node = api.node(gpus=1, labels={PRODUCT: "Tesla-T4", "kubernetes.io/os": "linux", "nvidia.com/gpu.count": "1"})
+    real = api.facts(node, api.pod("acme-runs", on="acme-1"), api.pod(spec=spec))
+    redacted = redaction.redact(real, names())
+    assert b"acme" not in msgspec.json.encode(redacted)
+    assert [row.reason for facts in (real, redacted) for row in api.why(facts)] == [reason, reason]
+
+
+@pytest.mark.parametrize(
+    "resource",
+    [
+        "nvidia.com/mig-acme",
+        "nvidia.com/mig-3g.40gb-acme",
+        "nvidia.com/gpu-acme.shared",
+        "amd.com/ACME",
+        "intel.com/acme-flex",
+        "gpu.intel.com/acme",
+    ],
+)
+def test_a_resource_that_no_node_has_gets_a_pseudonym_that_means_the_same(resource):
+    pseudonym = keyed.resource(names(), resource)
+    assert "acme" not in pseudonym.lower()
+    for meaning in (resources.classify, resources.is_auxiliary, resources.profile_fraction):
+        assert meaning(pseudonym) == meaning(resource)
+
+
+def test_a_resource_stays_if_a_node_has_it_or_it_is_standard():
+    limits = {"nvidia.com/a100": 1, "nvidia.com/mig-1g.10gb": 1}
+    real = api.facts(api.node(offers={"nvidia.com/a100": "1"}), api.pod(gpus=0, limits=limits))
+    assert resources.pod_request(redaction.redact(real, names()).pods[0]) == limits
+
+
+@pytest.mark.parametrize("model", ["NVIDIA A100-SXM4-80GB", "NVIDIA H100 80GB HBM3", "Tesla T4", "NVIDIA L40S"])
+def test_of_a_model_that_a_pod_printed_only_nvidias_words_stay(model):
+    facts = build.facts(build.report([card(model=f"{model} acme")]))
+    facts.source = "exec"
+    (probe,) = redaction.redact(facts, names()).probes.values()
+    assert probe.report.devices[0].model == f"{model} {names().suffix('acme')}"

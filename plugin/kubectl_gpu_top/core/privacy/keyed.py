@@ -10,6 +10,12 @@ from kubectl_gpu_top.core.privacy import dra_names
 from kubectl_gpu_top.core.privacy.pseudonyms import Pseudonyms
 
 _STANDARD_RESOURCE = re.compile(r"cpu|memory|pods|ephemeral-storage|hugepages-\d+[KMG]i")
+# These GPU resources leave no room for a tenant's own words.
+_STANDARD_GPU_RESOURCE = re.compile(
+    r"(nvidia|amd)\.com/(gpu(\.shared)?|gpumem(-percentage)?|gpucores|priority|[sdtqc]px_nps\d)"
+    r"|nvidia\.com/mig-(\dc\.)?\dg\.\d{1,3}gb(\.me)?(\.shared)?|gpu\.intel\.com/(i915|xe|dxg|millicores|memory\.max|tiles)"
+)
+_MIG_PROFILE = re.compile(r"(?<![\w.])(\dc\.)?\dg\.\d{1,3}gb")
 _PUBLIC_PREFIXES = ("nvidia.com", "amd.com", "intel.com", "devices.kubevirt.io", "runai-gpu-group")
 # Their values describe hardware, or come from a fixed set.
 _PUBLIC_LABEL = re.compile(
@@ -45,8 +51,10 @@ def _is_a_vendors(name: str) -> bool:
 
 
 def resource(names: Pseudonyms, name: str) -> str:
-    if _STANDARD_RESOURCE.fullmatch(name) or _is_a_vendors(name):
+    if _STANDARD_RESOURCE.fullmatch(name):
         return name
+    if _is_a_vendors(name):
+        return _invented_resource(names, name) if _may_be_invented(names, name) else name
     if name.startswith(dra_classes.IMPLICIT_PREFIX):
         return dra_classes.IMPLICIT_PREFIX + dra_names.driver(names, name.partition("/")[2])
     prefix, slash, _ = name.partition("/")
@@ -55,6 +63,20 @@ def resource(names: Pseudonyms, name: str) -> str:
     if slash and prefix not in _PUBLIC_PREFIXES:
         prefix = names.name("site", prefix) + ".example"
     return (prefix + slash if slash else "") + names.name("name", name)
+
+
+def _may_be_invented(names: Pseudonyms, name: str) -> bool:
+    """Under these prefixes any name may pass for a GPU. The allocators' other resources are known by name."""
+    is_open_ended = resources.has_a_vendors_prefix(name) or name.startswith("gpu.intel.com/")
+    return is_open_ended and name not in names.on_nodes.names and not _STANDARD_GPU_RESOURCE.fullmatch(name)
+
+
+def _invented_resource(names: Pseudonyms, name: str) -> str:
+    """The pseudonym is a resource of the same vendor, whose unit is the same part of a card."""
+    kind, profile = resources.classify(name), _MIG_PROFILE.search(name)
+    unit = kind.unit if kind else None
+    parts = ["mig" if unit == "slice" else "", profile[0] if profile else "", names.name("gpu", name)]
+    return f"{name.partition('/')[0]}/{'-'.join(filter(None, parts))}{'.shared' if unit == 'replica' else ''}"
 
 
 def amounts(names: Pseudonyms, given: objects.Quantities) -> objects.Quantities:
@@ -95,12 +117,28 @@ def node_labels(names: Pseudonyms, given: dict[str, str]) -> dict[str, str]:
     return _labels(names, given, key, _node_value)
 
 
+def selected_key(names: Pseudonyms, name: str) -> str:
+    """Of a node's label or taint, as a pod names it."""
+    return key(names, name) if name in names.on_nodes.names else names.name("label", name)
+
+
+def node_selector(names: Pseudonyms, given: dict[str, str]) -> dict[str, str]:
+    return {selected_key(names, name): _selected_value(names, name, value) for name, value in given.items()}
+
+
+def _selected_value(names: Pseudonyms, name: str, value: str) -> str:
+    return _node_value(names, name, value) if (name, value) in names.on_nodes.labels else names.name("value", value)
+
+
 def requirement(names: Pseudonyms, old: objects.NodeRequirement) -> objects.NodeRequirement:
     """Of a pod's node affinity. It picks the same nodes afterwards, unless it compares numbers that are replaced."""
     operator = old.operator if selectors.of_nodes(old) else ""
     if old.key == "metadata.name":
         return objects.NodeRequirement(old.key, operator, list(map(names.node, old.values)))
-    return objects.NodeRequirement(key(names, old.key), operator, [_node_value(names, old.key, v) for v in old.values])
+    compares_numbers = operator in ("Gt", "Lt") and all(map(str.isdecimal, old.values))
+    new_value = _node_value if compares_numbers else _selected_value
+    values = [new_value(names, old.key, value) for value in old.values]
+    return objects.NodeRequirement(selected_key(names, old.key), operator, values)
 
 
 def _labels(

@@ -6,6 +6,7 @@ import re
 import string
 
 from kubectl_gpu_top.core.attribution import processes
+from kubectl_gpu_top.core.privacy import node_terms
 
 _DIGITS = 12  # 48 bits: a clash among the 150,000 pods of the largest cluster has a chance of 1 in 25,000
 _REFERENCE_PART = re.compile(
@@ -15,6 +16,10 @@ _REFERENCE_PART = re.compile(
 )
 _REFERENCE_WORD = re.compile(
     r"(GPU|MIG|NVIDIA|nvidia|gpu|mig|gi|vgpu|card|renderD|amdgpu|xcp|p|all|tegra|vfio)?\d{0,6}|\d[cg]|(\dg)?\d{1,3}gb"
+)
+_MODEL_WORD = re.compile(
+    r"NVIDIA|Tesla|Quadro|GRID|GeForce|[RG]TX|TITAN|Ti|SUPER|Ada|Generation|Blackwell|PRO|Server|Workstation|Edition"
+    r"|Laptop|GPU|Max|NVL|PCI[eE]|SXM\d?|HBM\de?|[A-Z]{0,2}\d{0,5}[A-Z]{0,2}"
 )
 _RUNTIMES = ("containerd", "cri-o", "docker")
 _DAEMONS = re.compile(
@@ -28,6 +33,7 @@ class Pseudonyms:
         self._key = key
         self._digests: dict[tuple[str, str], str] = {}
         self.real_labels: dict[tuple[str, str], tuple[str, str]] = {}  # lets selectors work; never saved
+        self.on_nodes = node_terms.NodeTerms()  # of the snapshot that is being redacted
 
     def digest(self, kind: str, value: str) -> str:
         if (kind, value) not in self._digests:
@@ -83,6 +89,10 @@ class Pseudonyms:
             return value
         masked = (f"{value[:length]}-{self.suffix(value)}" for length in range(1, len(value)))
         return next(filter(processes.DAEMON.fullmatch, masked), value)
+
+    def model(self, value: str) -> str:
+        """Only the words that NVIDIA uses in its cards' names stay."""
+        return re.sub(r"\w+", lambda word: word[0] if _MODEL_WORD.fullmatch(word[0]) else self.suffix(word[0]), value)
 
     def uid(self, value: str) -> str:
         digits = self.digest("uid", value)

@@ -16,7 +16,7 @@ from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.answers import selection
 from kubectl_gpu_top.core.answers.names import Name, means
 from kubectl_gpu_top.core.facts import backlog, dra_objects, needs, objects, snapshot
-from kubectl_gpu_top.core.privacy import dra_names, free_text, keyed
+from kubectl_gpu_top.core.privacy import dra_names, free_text, keyed, node_terms
 from kubectl_gpu_top.core.privacy.pseudonyms import Pseudonyms
 
 Rule = Callable[[Pseudonyms, Any], Any]
@@ -29,10 +29,20 @@ _KERNEL_ADAPTERS = r"(mlx[45]|efa|hfi1|bnxt_re|irdma|ionic)_?(bond_|ib)?\d+|(ib|
 
 
 def redact(facts: snapshot.Snapshot, names: Pseudonyms) -> snapshot.Snapshot:
+    names.on_nodes = node_terms.collect(facts)
     result: snapshot.Snapshot = _walk(names, facts)
+    if facts.source == "exec":
+        _replace_printed_models(names, result)
     dra_names.replace_selectors(names, facts, result)
     result.redaction = names.fingerprint(facts.redaction)
     return result
+
+
+def _replace_printed_models(names: Pseudonyms, facts: snapshot.Snapshot) -> None:
+    """With --exec a card's model is whatever a program in the tenant's pod printed."""
+    reports = (probe.report for probe in facts.probes.values() if probe.report)
+    for device in (device for report in reports for device in report.devices):
+        device.model = device.model and names.model(device.model)
 
 
 def translate(chosen: selection.Selection, names: Pseudonyms) -> selection.Selection:
@@ -164,6 +174,7 @@ def _release(names: Pseudonyms, version: str) -> str:
 
 
 _REASON = _one_of(free_text.REASONS, "reason")
+_PHASE = _one_of("Pending|Scheduling|Scheduled|WaitingForSync|Running|Succeeded|Failed|Unknown", "phase")
 _AMOUNTS, _DRIVER = keyed.amounts, dra_names.driver
 _NODE, _NAMESPACE, _POD, _CONTAINER = Pseudonyms.node, Pseudonyms.namespace, Pseudonyms.pod, Pseudonyms.container
 _UID, _CLAIM, _DEVICE = Pseudonyms.uid, Pseudonyms.claim, Pseudonyms.reference
@@ -215,7 +226,11 @@ RULES: dict[type, dict[str, Rule]] = {
     objects.Node: {"metadata": _node},
     objects.Condition: {"type": _one_of("Ready", "condition"), "status": _keep, "reason": _drop, "message": _drop},
     objects.Taint: _NODE_TAINT,
-    objects.Toleration: {**_NODE_TAINT, "operator": _one_of("|Equal|Exists|Gt|Lt", "operator")},
+    objects.Toleration: {
+        **_NODE_TAINT,
+        "key": keyed.selected_key,
+        "operator": _one_of("|Equal|Exists|Gt|Lt", "operator"),
+    },
     objects.NodeTerm: dict.fromkeys(("match_expressions", "match_fields"), _each(keyed.requirement)),
     objects.NodeRequirement: {"key": _drop, "operator": _drop, "values": _each(_drop)},
     objects.PodTerm: {"topology_key": _drop, "namespaces": _each(_drop)},
@@ -232,17 +247,17 @@ RULES: dict[type, dict[str, Rule]] = {
     objects.NodeStatus: {"capacity": _AMOUNTS, "allocatable": _AMOUNTS},
     objects.Pod: _named(_POD),
     objects.Resources: {"requests": _AMOUNTS, "limits": _AMOUNTS},
-    objects.Container: {"name": _CONTAINER, "restart_policy": _keep},
+    objects.Container: {"name": _CONTAINER, "restart_policy": _one_of("Always|OnFailure|Never", "policy")},
     objects.PodClaim: {"name": _CLAIM, "resource_claim_name": _CLAIM},
     objects.PodSpec: {
         "node_name": _NODE,
         "overhead": _AMOUNTS,
-        "node_selector": keyed.node_labels,
+        "node_selector": keyed.node_selector,
         "scheduler_name": _one_of("volcano|(kai|runai|hami|koord)-scheduler", "scheduler"),
     },
     objects.StateDetail: {"reason": _REASON, "message": _drop},
     objects.ContainerStatus: {"name": _CONTAINER, "container_id": Pseudonyms.container_id},
-    objects.PodStatus: {"phase": _keep, "reason": _REASON, "message": _drop, "nominated_node_name": _NODE},
+    objects.PodStatus: {"phase": _PHASE, "reason": _REASON, "message": _drop, "nominated_node_name": _NODE},
     backlog.Refusal: {"message": _text, "quota": _QUOTA, "requested": keyed.quota_amounts},
     backlog.Controller: {"queue": _QUEUE, "limits": _AMOUNTS},
     backlog.Quota: {"namespace": _NAMESPACE, "name": _QUOTA, "hard": keyed.quota_amounts, "used": keyed.quota_amounts},
@@ -288,7 +303,7 @@ RULES: dict[type, dict[str, Rule]] = {
     objects.Vmi: _named(Pseudonyms.workload),
     objects.VmDevice: {"device_name": keyed.resource},
     objects.VmInterface: {"ip_address": Pseudonyms.address},
-    objects.VmiStatus: {"phase": _keep, "node_name": _NODE},
+    objects.VmiStatus: {"phase": _PHASE, "node_name": _NODE},
     wire.Report: {"probe_version": _release},
     wire.Source: {**_kept("name status"), "detail": _text},
     wire.Health: _kept("throttle_reasons recovery_action"),
