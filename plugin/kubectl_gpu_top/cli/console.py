@@ -61,9 +61,9 @@ def say(message: str) -> None:
 
 
 def say_under_table(message: str) -> None:
-    """Wrapped at words, like the table. Other messages are not, as they may hold a command to paste."""
+    """Wrapped at words, like the table."""
     width = terminal_width() if sys.stderr.isatty() else None
-    _to_stderr("\n".join(shorten.wrap(text.inert(message), width or sys.maxsize)))
+    _to_stderr("\n".join(shorten.wrap_advice(text.inert(message), width or sys.maxsize)))
 
 
 def _to_stderr(line: str) -> None:

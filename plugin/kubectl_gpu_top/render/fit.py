@@ -13,7 +13,8 @@ from kubectl_gpu_top.render import listing, shorten
 # The first of these that a table has names its rows, and stays whole if it can.
 _SUBJECTS = ("POD", "JOB", "NAME", "WORKLOAD", "RESOURCE")
 _NAMES = (*_SUBJECTS, "NODE", "NAMESPACE", "CONTAINER", "GPU TYPE", "SUSPECT")
-_SENTENCES = ("NOTE", "REASON", "MESSAGE", "FINDING", "DETAIL", "REMEDY", "FIX")
+_ADVICE = ("REMEDY", "FIX")
+_SENTENCES = ("NOTE", "REASON", "MESSAGE", "FINDING", "DETAIL", *_ADVICE)
 _ALWAYS = (*_SUBJECTS, *_SENTENCES, "NODE", "NAMESPACE", "DEVICE", "STATUS", "STATE", "VERDICT", "RESULT")
 _LONGEST_FIGURE = 48  # a UUID or a sparkline is of no use in pieces
 _LEAST = {"subject": 16, "name": 9, "words": 16}
@@ -88,11 +89,18 @@ class Layout:
             if splits or len(parts[last]) > _MOST_LINES or width < _LEAST["words"]:
                 parts[last] = [""]
                 below.insert(0, (last, ""))
+        if self._needs[last].header in _ADVICE and len(parts[last]) > 1 and shorten.has_a_command(row[last]):
+            parts[last] = [""]
+            below.append((last, f"{self._needs[last].header.lower()}: "))
         return self._side_by_side(parts) + [
             [(_INDENT + line, place)]
             for place, label in below
-            for line in shorten.wrap(label + row[place], max(2, self._room - len(_INDENT)))
+            for line in self._wrapped_below(place, label + row[place])
         ]
+
+    def _wrapped_below(self, place: int, cell: str) -> list[str]:
+        wrap = shorten.wrap_advice if self._needs[place].header in _ADVICE else shorten.wrap
+        return wrap(cell, max(2, self._room - len(_INDENT)))
 
     def _side_by_side(self, parts: dict[int, list[str]]) -> list[list[Piece]]:
         lines = []

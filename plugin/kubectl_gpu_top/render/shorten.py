@@ -9,6 +9,7 @@ from rich import cells
 
 GAP = "…"
 _WORD = re.compile(r"[^ ,]*,+ *|[^ ,]+ *| +")
+_COMMAND = re.compile(r"([(`]?kubectl .*?(?:[.,;)] |$))")  # with the rest of its clause
 _DOMAIN = re.compile(r"\.[a-z][a-z0-9.-]*\.[a-z]+(?=[,/]|$)")  # also in a list, and before a device
 
 
@@ -34,6 +35,20 @@ def wrap(text: str, room: int) -> list[str]:
             lines += cells.chop_cells(bare, room) if width(bare) > room else [bare]
             lines[-1] += word[len(bare) :]
     return [line.rstrip() for line in lines if line.strip()] or [""]
+
+
+def has_a_command(text: str) -> bool:
+    return _COMMAND.search(text) is not None
+
+
+def wrap_advice(text: str, room: int) -> list[str]:
+    """A command gets a line of its own, however long. Pasted in two lines, it would run as two commands."""
+    if width(text) <= room:
+        return [text]
+    lines = []
+    for part in filter(None, map(str.strip, _COMMAND.split(text))):
+        lines += [part] if has_a_command(part) else wrap(part, room)
+    return lines
 
 
 def _parts(word: str, room: int) -> list[str]:
