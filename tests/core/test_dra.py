@@ -264,8 +264,8 @@ def test_a_sites_class_means_the_devices_that_it_selects(ask, expression, fits, 
 
 
 def test_only_so_many_selectors_of_one_namespace_are_tried(ask):
-    many = [each for n in range(22) for each in waiting(f"a{n}", request(selectors=dra.selectors(f"{n} >= 0")))]
-    assert ask(TWO, *many).fits == [(1, 1, 2)] * 20 + [(2, 2, None)]
+    many = [each for n in range(102) for each in waiting(f"a{n:03}", request(selectors=dra.selectors(f"{n} >= 0")))]
+    assert ask(TWO, *many).fits == [(1, 1, 2)] * 100 + [(2, 2, None)]
 
 
 @pytest.mark.parametrize(

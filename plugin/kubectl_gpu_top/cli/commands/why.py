@@ -88,6 +88,7 @@ def run(options: Options) -> int:
     nodes = view.nodes if view else [model.NodeStatus(name=name, status="ok") for name in whole.nodes]
     waiting = rows.Waiting(whole, source.chosen, named, use)
     result = why_rows.build(waiting.rows, table.currency, view is not None)
+    result.warnings += waiting.doubts.warnings
     if facts.done_without:
         result.empty = "No GPU work was seen to wait."
     result.footer += _not_started(whole, source.chosen, named)

@@ -4,10 +4,8 @@ import functools
 from collections import defaultdict
 from collections.abc import Iterable
 
-import msgspec
-
 from kubectl_gpu_top.core.attribution import dra_supply, supply_row
-from kubectl_gpu_top.core.facts import claims, cluster, dra_objects, vendors
+from kubectl_gpu_top.core.facts import cel, claims, cluster, dra_objects, vendors
 
 Request = dra_objects.ExactRequest
 
@@ -20,6 +18,8 @@ class Supply:
             self._rows[row.node].append(row)
         self.nodes = [name for name in whole.nodes if name in self._index.on_node]
         self._matches: dict[tuple[str, ...], tuple[list[claims.Key], list[claims.Key]]] = {}
+        self._by_class = functools.cache(self._try_class)
+        self._by_selector = functools.cache(self._try_selector)
         self._for_gpus: dict[bytes, bool] = {}
         self._alone = functools.cache(lambda node: list(dra_supply.rows(whole, whole.nodes[node], None)))
 
@@ -29,7 +29,7 @@ class Supply:
         verdicts = [self._classes.selects(name, (), driver) for driver in vendors.BY_DRA_DRIVER]
         if False in verdicts:  # it names its drivers
             return any(each is not False for each in verdicts)
-        if (key := shape(request)) not in self._for_gpus:
+        if (key := request.shape) not in self._for_gpus:
             self._for_gpus[key] = any(map(any, (self.matching(node, request) for node in self.nodes)))
         return self._for_gpus[key]
 
@@ -39,10 +39,19 @@ class Supply:
         question = (node, name, *(each.cel.expression for each in request.selectors))
         if question not in self._matches:
             found: dict[bool | None, list[claims.Key]] = defaultdict(list)
-            for key, device in self._index.offer(node).devices.items():
-                found[self._classes.selects(name, request.selectors, key[0], device)].append(key)
+            tests = [self._by_class(node, name), *(self._by_selector(node, each) for each in question[2:])]
+            for key, *verdicts in zip(self._index.offer(node).devices, *tests, strict=True):
+                found[cel.every(verdicts)].append(key)
             self._matches[question] = found[True], found[None]
         return self._matches[question]
+
+    def _try_class(self, node: str, name: str) -> list[bool | None]:
+        devices = self._index.offer(node).devices
+        return [self._classes.selects(name, (), key[0], device) for key, device in devices.items()]
+
+    def _try_selector(self, node: str, expression: str) -> list[bool | None]:
+        devices = self._index.offer(node).devices
+        return [cel.selects(expression, self._classes.subject(key[0], device)) for key, device in devices.items()]
 
     def fit_on(self, node: str, request: Request) -> int | None:
         """Whether the node takes pods at all is left to the caller."""
@@ -68,8 +77,3 @@ class Supply:
         if free >= sum(row.free or 0 for row in alone):
             return fit
         return min(fit, free) if set(keys) == {key for key in offer.layout if not offer.has_room(key)} else None
-
-
-def shape(request: Request) -> bytes:
-    parts = request.selectors, request.tolerations, request.capacity, request.allocation_mode
-    return msgspec.json.encode((request.device_class_name, *parts), order="sorted")

@@ -1,16 +1,20 @@
 """Pods, VMs and claims that wait for a GPU."""
 
 import functools
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 import msgspec
 
-from kubectl_gpu_top.core.answers import capacity, claim_demand, selection
+from kubectl_gpu_top.core.answers import capacity, claim_demand, selection, unjudged
 from kubectl_gpu_top.core.answers.fit import room
 from kubectl_gpu_top.core.attribution import allocators
 from kubectl_gpu_top.core.attribution.allocators import kai, koordinator
 from kubectl_gpu_top.core.facts import cluster, objects, resources
+
+_Requests = list[tuple[str, int]]  # how many each pod or VM asks for, by its namespace/name
+_FitAmong = Callable[[set[str]], int | None]  # the largest fit on these nodes
 
 
 class Demand(msgspec.Struct, kw_only=True):
@@ -29,35 +33,77 @@ def pending(
     by_claim: claim_demand.Waiting | None = None,
 ) -> list[Demand]:
     """A pod that is only nominated for a node holds nothing there, so it still waits."""
-    asked = defaultdict(list)
+    by_claim = by_claim or claim_demand.Waiting(whole, rows, chosen)
+    judge = _Judge(whole, by_claim)
+    asked: dict[str, _Requests] = defaultdict(list)
+    too_large: dict[str, _Requests] = defaultdict(list)
     for metadata, resource, count in _requests(whole):
         if chosen.wants_labels(metadata.namespace, metadata.labels):
-            asked[resource].append((f"{metadata.namespace}/{metadata.name}", count))
-    by_claim = by_claim or claim_demand.Waiting(whole, rows, chosen)
-    pods = {"/".join(pod.metadata.key): pod for pod in whole.facts.pods if not pod.spec.node_name}
-    left = functools.cache(lambda: room.Room(whole))
-
-    def fit(requests: list[tuple[str, int]], among: Callable[[set[str]], int | None], by_dra: bool) -> int | None:
-        """On the nodes open to the largest request, beside which it is shown. A VM with no pod yet may go anywhere."""
-        largest = max(count for _, count in requests)
-        own = {name: pods[name] for name, count in requests if count == largest and name in pods}
-        most = among(left().open_to(own.values()) if own else set(whole.nodes))
-        if most == 0 and by_dra and own and among(left().open_to(own.values(), whatever_size=True)):
-            by_claim.blame_size(own)
-            return None
-        return most
-
-    found = []
-    for name, own in asked.items():
-        among = functools.partial(_largest_fit, whole, name, rows, by_claim)
-        found.append(_demand(name, own, fit(own, among, whole.claims.classes.serving(name) is not None)))
+            title = "/".join(metadata.key)
+            if why := by_claim.excesses.get(title):
+                by_claim.doubts.add_unknown_fit(why, [title])
+            (too_large if why else asked)[resource].append((title, count))
+    # Pods that are past a limit have rows of their own, so that the fit of the others stays known.
+    found = [_demand(resource, requests, None) for resource, requests in too_large.items()]
+    for resource, requests in asked.items():
+        among = functools.partial(_largest_fit, whole, resource, rows, by_claim)
+        by_dra = whole.claims.classes.serving(resource) is not None
+        found += judge.rows(resource, requests, among, by_dra)
     for group in by_claim.groups:
-        own = list(group.counts.items())
-        found.append(_demand(group.resource, own, fit(own, functools.partial(by_claim.fit_among, group), True)))
+        requests, among = list(group.counts.items()), functools.partial(by_claim.fit_among, group)
+        if group.request:
+            found += judge.rows(group.resource, requests, among, by_dra=True)
+        else:
+            found.append(_demand(group.resource, requests, None))
     return sorted(found, key=lambda each: (each.resource, each.waiting))
 
 
-def _demand(resource: str, requests: list[tuple[str, int]], largest_fit: int | None) -> Demand:
+class _Judge:
+    def __init__(self, whole: cluster.Cluster, by_claim: claim_demand.Waiting) -> None:
+        self._whole, self._by_claim = whole, by_claim
+        self._pods = {"/".join(pod.metadata.key): pod for pod in whole.facts.pods if not pod.spec.node_name}
+        self._room = functools.cache(lambda: room.Room(whole))
+        self._opening = functools.cache(self._find_opening)
+
+    def rows(self, resource: str, requests: _Requests, among: _FitAmong, by_dra: bool) -> Iterator[Demand]:
+        """The largest request decides a row's fit. Those that we fail on are set apart, and the next one decides."""
+        by_size = sorted(requests, key=lambda request: -request[1])
+        failed = list(itertools.takewhile(lambda request: self._fails_on(request[0]), by_size))
+        if failed:
+            yield _demand(resource, failed, None)
+        if judged := by_size[len(failed) :]:
+            yield _demand(resource, judged, self._fit(judged, among, by_dra))
+
+    def _fails_on(self, title: str) -> bool:
+        return title in self._pods and self._opening(title, False) is None
+
+    def _fit(self, requests: _Requests, among: _FitAmong, by_dra: bool) -> int | None:
+        """On the nodes open to the largest request, beside which it is shown. A VM with no pod yet may go anywhere."""
+        largest = max(count for _, count in requests)
+        titles = [title for title, count in requests if count == largest and title in self._pods]
+        if not titles:
+            return among(set(self._whole.nodes))
+        nodes = self._open_to(titles, whatever_size=False)
+        most = None if nodes is None else among(nodes)
+        if most == 0 and by_dra and among(self._open_to(titles, whatever_size=True) or set()):
+            self._by_claim.blame_size(titles)
+            return None
+        return most
+
+    def _open_to(self, titles: list[str], whatever_size: bool) -> set[str] | None:
+        """Of several pods, the worst off counts. None if none of them could be judged."""
+        openings = [opening for title in titles if (opening := self._opening(title, whatever_size))]
+        return self._room().names(min(openings).nodes) if openings else None
+
+    def _find_opening(self, title: str, whatever_size: bool) -> room.Opening | None:
+        try:
+            return self._room().opening(self._pods[title], whatever_size)
+        except Exception as error:
+            self._by_claim.doubts.add_unknown_fit(unjudged.why_failed(error), [title])
+            return None
+
+
+def _demand(resource: str, requests: _Requests, largest_fit: int | None) -> Demand:
     return Demand(
         resource=resource,
         pods=len(requests),

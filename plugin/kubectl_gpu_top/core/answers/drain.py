@@ -2,7 +2,7 @@
 
 import msgspec
 
-from kubectl_gpu_top.core.answers import pod_use, summaries
+from kubectl_gpu_top.core.answers import pod_use, summaries, unjudged
 from kubectl_gpu_top.core.answers.fit import room
 from kubectl_gpu_top.core.answers.jobs import grouping
 from kubectl_gpu_top.core.attribution import node_sample, trimming
@@ -58,7 +58,7 @@ def of_node(
     # The largest first, as they have the fewest places to go.
     for pod in sorted(concerned, key=lambda pod: -sizes.get(pod.metadata.key, 0)):
         user, comes_back = on_gpus.get(pod.metadata.key), pod.metadata.controller is not None
-        fit = elsewhere.place(pod) if comes_back else elsewhere.fit(pod)
+        fits, fits_on, why_not = _move(elsewhere, pod, comes_back)
         notes = [] if comes_back else ["no controller makes it again"]
         notes += ["a VM with a GPU can't migrate"] if machines.vm_name(pod) else []
         notes += [] if pod.metadata.deletion_timestamp is None else ["it is being deleted already"]
@@ -71,9 +71,9 @@ def of_node(
                 use=uses.get(pod.metadata.key, pod_use.Use()).activity if user or trimming.wants_gpu(pod) else None,
                 job=jobs.get(pod.metadata.uid),
                 comes_back=comes_back,
-                fits_elsewhere=fit.fits,
-                fits_on=fit.nodes[0] if fit.fits else None,
-                notes=[*notes, *filter(None, [fit.why])],
+                fits_elsewhere=fits,
+                fits_on=fits_on,
+                notes=[*notes, *filter(None, [why_not])],
             )
         )
     return Drain(
@@ -81,6 +81,15 @@ def of_node(
         other_pods=len(evicted) - len(concerned) if whole.facts.knows_pods(None) else None,
         stays=["/".join(pod.metadata.key) for pod in active if _stays(pod) and pod.metadata.key in on_gpus],
     )
+
+
+def _move(elsewhere: room.Room, pod: objects.Pod, comes_back: bool) -> tuple[bool | None, str | None, str | None]:
+    """Whether the pod fits on another node, on which, and if not, why."""
+    try:
+        fit = elsewhere.place(pod) if comes_back else elsewhere.fit(pod)
+        return fit.fits, fit.nodes[0] if fit.fits else None, fit.why
+    except Exception as error:
+        return None, None, unjudged.why_failed(error)
 
 
 def _stays(pod: objects.Pod) -> bool:

@@ -11,21 +11,30 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from kubectl_gpu_top.core.facts import dra_objects, quantities
+from kubectl_gpu_top.core.facts import dra_objects, limits, quantities
 
 _TOKEN = re.compile(r"""('[^'\\\n]*'|"[^"\\\n]*")|//[^\n]*|&&|\|\||!=|!|\s+|[\\#~]|\b\d+\.?[a-zA-Z_]""")
 _IN_PYTHON = {"&&": " and ", "||": " or ", "!=": "!=", "!": "~"}
-_MAX_NODES = 500
+_STEPS_OF_A_MATCH = 15
+_CHARACTERS_IN_A_STEP = 64
 # A tenant writes the pattern, so only those that can't backtrack for long are tried.
 _PLAIN_PATTERN = re.compile(r"(?:[\w .|^$-]{0,64}\*){0,2}[\w .|^$-]{0,64}")
-_COMPARISONS: dict[type, Callable[[Any, Any], bool]] = {
+
+
+def _matches(text: str, pattern: str) -> bool | None:
+    if len(text) > limits.MATCHED_LENGTH or not _PLAIN_PATTERN.fullmatch(pattern):
+        return None
+    return bool(re.search(pattern, text))
+
+
+_COMPARISONS: dict[type, Callable[[Any, Any], bool | None]] = {
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
     ast.Lt: operator.lt,
     ast.LtE: operator.le,
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
-    ast.In: lambda item, among: item in among,
+    ast.In: lambda item, among: item in among if isinstance(among, list | dict) else None,
 }
 _METHODS: dict[str, Callable[..., Any]] = {
     "lowerAscii": str.lower,
@@ -33,7 +42,7 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "startsWith": str.startswith,
     "endsWith": str.endswith,
     "contains": str.__contains__,
-    "matches": lambda text, pattern: bool(re.search(pattern, text)) if _PLAIN_PATTERN.fullmatch(pattern) else None,
+    "matches": _matches,
     "compareTo": lambda one, other: (one > other) - (one < other),
     "isGreaterThan": operator.gt,
     "isLessThan": operator.lt,
@@ -50,6 +59,7 @@ _ATTRIBUTE_TYPES: dict[str, Callable[[str], Any]] = {
 }
 
 Subject = dict[str, Any]  # what CEL calls `device`
+_Reader = Callable[[Subject], Any]  # gives the value of a part of a selector, or None if that is unknown
 
 
 class _Domains(dict[str, dict[str, Any]]):
@@ -72,8 +82,13 @@ def subject(driver: str, device: dra_objects.SliceDevice | None = None) -> Subje
 
 
 def selects(expression: str, device: Subject) -> bool | None:
-    found = _value(_parse(expression), device)
-    return found if isinstance(found, bool) else None
+    verdict = _compile(expression)[0](device)
+    return verdict if isinstance(verdict, bool) else None
+
+
+def steps(expression: str) -> int:
+    """The work of trying a selector on one device. One that can't be parsed, or is past a limit, takes none."""
+    return _compile(expression)[1]
 
 
 def every(verdicts: Iterable[bool | None]) -> bool | None:
@@ -98,58 +113,95 @@ def _typed(attribute: dict[str, Any]) -> Any:
 
 
 @functools.lru_cache(maxsize=1024)
-def _parse(expression: str) -> ast.expr | None:
-    def translate(token: re.Match[str]) -> str:
-        is_blank = token[0].isspace() or token[0].startswith("//")
-        return token[1] or _IN_PYTHON.get(token[0], " " if is_blank else "?")
-
+def _compile(expression: str) -> tuple[_Reader, int]:
+    if len(expression) > limits.SELECTOR_LENGTH:
+        return _unknown, 0
     try:
-        tree = ast.parse(_TOKEN.sub(translate, expression).strip(), mode="eval").body
+        tree = ast.parse(_TOKEN.sub(_in_python, expression).strip(), mode="eval").body
+        work = sum(map(_steps_of, ast.walk(tree))) + len(expression) // _CHARACTERS_IN_A_STEP
+        return (_reader(tree), work) if work <= limits.SELECTOR_STEPS else (_unknown, 0)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return None
-    return tree if sum(1 for _ in ast.walk(tree)) <= _MAX_NODES else None
+        return _unknown, 0
 
 
-def _value(node: ast.expr | None, device: Subject) -> Any:
-    """None is unknown, which is also what an error in CEL comes to."""
-    try:
-        return _evaluate(node, lambda part: _value(part, device), device)
-    except (TypeError, KeyError, ValueError, re.error, RecursionError):
-        return None
+def _in_python(token: re.Match[str]) -> str:
+    if token[0].isspace() or token[0].startswith("//"):
+        return " "
+    if token[1] or token[0] in _IN_PYTHON:
+        return token[1] or _IN_PYTHON[token[0]]
+    raise ValueError("Python would read this differently, or print a warning about it.")
 
 
-def _evaluate(node: ast.expr | None, value: Callable[[ast.expr], Any], device: Subject) -> Any:
-    def apply(function: Callable[..., Any], *parts: ast.expr) -> Any:
-        arguments = [value(each) for each in parts]
-        return None if None in arguments else function(*arguments)
+def _steps_of(node: ast.AST) -> int:
+    if isinstance(node, ast.Attribute) and node.attr == "matches":
+        return _STEPS_OF_A_MATCH
+    return 1 if isinstance(node, ast.expr) else 0
 
+
+def _reader(node: ast.expr) -> _Reader:
+    """The tree is walked once, and the function that results is called for each device."""
     match node:
         case ast.Constant(constant):
-            return constant
-        case ast.Name(name):
-            return {"device": device, "true": True, "false": False}[name]
+            return lambda _: constant
+        case ast.Name("true" | "false" as name):
+            return lambda _: name == "true"
+        case ast.Name("device"):
+            return lambda device: device
         case ast.List(items):
-            return apply(lambda *found: list(found), *items)
-        case ast.Attribute(whole, name):
-            return value(whole)[name]
-        case ast.Subscript(whole, key):
-            return apply(operator.getitem, whole, key)
+            return _applied(lambda *values: list(values), *items)
+        case ast.Attribute(holder, name):
+            return _applied(operator.itemgetter(name), holder)
+        case ast.Subscript(holder, key):
+            return _applied(_item, holder, key)
         case ast.UnaryOp(ast.Invert(), operand):
-            return apply(operator.not_, operand)
+            return _applied(lambda value: not value if isinstance(value, bool) else None, operand)
         case ast.UnaryOp(ast.USub(), operand):
-            return apply(operator.neg, operand)
+            return _applied(operator.neg, operand)
         case ast.BoolOp(kind, parts):
-            decisive, found = isinstance(kind, ast.Or), [value(each) for each in parts]
-            return decisive if decisive in found else None if None in found else not decisive
-        case ast.Compare(left, [comparison], [right]):
-            return apply(_COMPARISONS[type(comparison)], left, right)
-        case ast.Call(ast.Name("has"), [ast.Attribute(whole, name)]):
-            return name in value(whole)
-        case ast.Call(ast.Name(name), arguments):
-            return apply(_FUNCTIONS[name], *map(_text_only, arguments))
-        case ast.Call(ast.Attribute(receiver, name), arguments):
-            return apply(_METHODS[name], receiver, *arguments)
+            return functools.partial(_combined, isinstance(kind, ast.Or), [_reader(part) for part in parts])
+        case ast.Compare(left, [comparison], [right]) if type(comparison) in _COMPARISONS:
+            return _applied(_COMPARISONS[type(comparison)], left, right)
+        case ast.Call(ast.Name("has"), [ast.Attribute(holder, name)]):
+            return _applied(operator.contains, holder, ast.Constant(name))
+        case ast.Call(ast.Name(name), arguments) if name in _FUNCTIONS:
+            return _applied(_FUNCTIONS[name], *map(_text_only, arguments))
+        case ast.Call(ast.Attribute(receiver, name), arguments) if name in _METHODS:
+            return _applied(_METHODS[name], receiver, *arguments)
+    return _unknown
+
+
+def _applied(function: Callable[..., Any], *parts: ast.expr) -> _Reader:
+    readers = [_reader(part) for part in parts]
+
+    def read(device: Subject) -> Any:
+        try:
+            arguments = [reader(device) for reader in readers]
+            return None if None in arguments else function(*arguments)
+        except Exception:  # A tenant chooses the arguments, and any error in CEL comes to "unknown".
+            return None
+
+    return read
+
+
+def _combined(decisive: bool, readers: list[_Reader], device: Subject) -> bool | None:
+    """`||` if True is decisive, else `&&`. As in CEL, a decisive part outweighs one that is unknown."""
+    verdict: bool | None = not decisive
+    for reader in readers:
+        value = reader(device)
+        if not isinstance(value, bool):
+            verdict = None
+        elif value == decisive:
+            return decisive
+    return verdict
+
+
+def _unknown(_: Subject) -> None:
     return None
+
+
+def _item(holder: Any, key: Any) -> Any:
+    """Unlike Python, CEL doesn't index text, nor count from a list's end."""
+    return holder[key] if isinstance(holder, dict) or (isinstance(holder, list) and key >= 0) else None
 
 
 def _text_only(node: ast.expr) -> ast.expr:

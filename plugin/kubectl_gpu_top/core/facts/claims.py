@@ -47,8 +47,12 @@ class Index:
         for pool in _current(facts.resource_slices):
             for spec in pool:
                 self._publish(spec, len(pool))
+        self._by_name = {claim.metadata.key: claim for claim in facts.claims}
+        self._by_owner: dict[tuple[str, str], list[dra_objects.ResourceClaim]] = defaultdict(list)
         for claim in facts.claims:
             self._add(claim)
+            if owner := claim.metadata.controller:  # Anyone can name a pod, so only its own namespace counts.
+                self._by_owner[claim.metadata.namespace, owner.uid].append(claim)
         self._find_strays()
 
     def _reached(self, spec: dra_objects.SliceSpec) -> set[str]:
@@ -118,6 +122,15 @@ class Index:
             for uid in (uid for uid in pods if uid not in holders):
                 holders.append(uid)
                 self.held_by[uid].append(key)
+
+    def of_pod(self, pod: objects.Pod) -> list[dra_objects.ResourceClaim]:
+        """The claims that it names, and those that were made for it from a template, which it owns."""
+        if not pod.spec.resource_claims:
+            return []
+        namespace = pod.metadata.namespace
+        named = (self._by_name.get((namespace, entry.resource_claim_name)) for entry in pod.spec.resource_claims)
+        owned = self._by_owner.get((namespace, pod.metadata.uid), [])
+        return list({claim.metadata.name: claim for claim in (*filter(None, named), *owned)}.values())
 
     def offer(self, node: str) -> dra_offer.Offer:
         if node not in self._offers:

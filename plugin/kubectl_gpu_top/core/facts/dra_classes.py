@@ -1,5 +1,6 @@
 """Which devices a DeviceClass means, and which class serves an extended resource."""
 
+import functools
 from collections.abc import Iterable
 
 from kubectl_gpu_top.core.facts import cel, dra_objects, dra_published, snapshot, vendors
@@ -49,10 +50,19 @@ class Classes:
         expressions = [each.cel.expression for each in selectors]
         if verdict is False or not expressions:
             return verdict
-        subject = self._subjects.get(id(device)) or cel.subject(driver, device)
-        if device:
-            self._subjects[id(device)] = subject
-        return cel.every([verdict, *(cel.selects(each, subject) for each in expressions)])
+        if device is None:
+            return cel.every([verdict, *(_selects_driver(each, driver) for each in expressions)])
+        return cel.every([verdict, *(cel.selects(each, self.subject(driver, device)) for each in expressions)])
+
+    def subject(self, driver: str, device: dra_objects.SliceDevice) -> cel.Subject:
+        if id(device) not in self._subjects:
+            self._subjects[id(device)] = cel.subject(driver, device)
+        return self._subjects[id(device)]
+
+
+@functools.lru_cache(maxsize=1024)
+def _selects_driver(expression: str, driver: str) -> bool | None:
+    return cel.selects(expression, cel.subject(driver))
 
 
 def _kind(device: dra_objects.SliceDevice) -> str:

@@ -4,6 +4,7 @@
 
 from typing import Any
 
+import msgspec
 from msgspec import field
 
 from kubectl_gpu_top.core.facts import objects
@@ -68,6 +69,12 @@ class ExactRequest(objects.Raw):
     tolerations: list[Toleration] = []
     capacity: CapacityRequests = field(default_factory=CapacityRequests)
 
+    @property
+    def shape(self) -> bytes:
+        """The same for requests that the same devices would serve."""
+        parts = self.device_class_name, self.selectors, self.tolerations, self.capacity, self.allocation_mode
+        return msgspec.json.encode(parts, order="sorted")
+
 
 class DeviceRequest(ExactRequest):
     exactly: ExactRequest | None = None  # from v1beta2, the fields are nested here
@@ -90,6 +97,11 @@ class ClaimSpec(objects.Raw):
 class ResourceClaim(objects.Object):
     spec: ClaimSpec = field(default_factory=ClaimSpec)
     status: ClaimStatus = field(default_factory=ClaimStatus)
+
+    @property
+    def alternatives(self) -> list[ExactRequest]:
+        """Those of all of its requests."""
+        return [alternative for request in self.spec.devices.requests for alternative in request.alternatives]
 
     @property
     def results(self) -> list[AllocatedDevice]:

@@ -13,9 +13,11 @@ _DURATION_PART = re.compile(r"(\d{1,9}(?:\.\d{1,9})?)(ms|s|m|h|d|w)", re.ASCII)
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=1024, typed=True)
 def count(quantity: str | int | float, scale: int = 1) -> int | None:
     """A quantity as a whole number, rounded up as the scheduler does. The API server writes 1000 as `1k`."""
+    if type(quantity) is int and quantity >= 0:  # Trimming stores what it has read, which may have many digits.
+        return quantity * scale
     match = _QUANTITY.fullmatch(str(quantity))
     if not match:
         return None

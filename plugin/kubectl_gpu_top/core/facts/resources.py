@@ -111,10 +111,11 @@ def at_once(spec: objects.PodSpec, request: Callable[[objects.Container], dict[s
     running: Counter[str] = Counter()
     peak: Counter[str] = Counter()
     for container in spec.init_containers:
-        during = running + Counter(request(container))
-        if container.restart_policy == "Always":
-            running = during
-        peak |= during
+        during = {name: running[name] + amount for name, amount in request(container).items()}
+        for name, amount in during.items():
+            peak[name] = max(peak[name], amount)
+            if container.restart_policy == "Always":
+                running[name] = amount
     for container in spec.containers:
         running.update(request(container))
     return running | peak if peak else running

@@ -37,6 +37,12 @@ class Term:
         return value in self.values
 
 
+def node_terms(spec: objects.PodSpec) -> list[objects.NodeTerm] | None:
+    """Those of a pod's required node affinity. None if it has no such affinity."""
+    required = spec.affinity and spec.affinity.node_affinity and spec.affinity.node_affinity.required
+    return required.node_selector_terms if required else None
+
+
 def of_nodes(asked: objects.NodeRequirement) -> Term | None:
     """None if it is invalid, which the scheduler takes to pick nothing."""
     is_a_number = len(asked.values) == 1 and asked.values[0].isdecimal() and len(asked.values[0]) < 20

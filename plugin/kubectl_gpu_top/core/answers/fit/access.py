@@ -30,7 +30,7 @@ class Access:
                 self._tainted[key, effect][value].append(place)
         self._by_count = figures.Figures.of({place: len(own) for place, own in enumerate(self._taints)})
         self.matching = functools.lru_cache(maxsize=1024)(self._matching)
-        self._with_label = functools.lru_cache(maxsize=1024)(self._find_label)
+        self._with_label = functools.cache(self._find_label)  # It is asked only about labels that some node has.
         self._with_taint = functools.lru_cache(maxsize=1024)(self._find_taint)
         self._tolerated = functools.lru_cache(maxsize=1024)(self._find_tolerated)
         self._numbers = functools.cache(self._find_numbers)
@@ -40,10 +40,13 @@ class Access:
         return self._labelled.get(key, {})
 
     def selected(self, spec: objects.PodSpec) -> Nodes:
-        found = 0
-        for terms in alternatives(spec):
-            found |= functools.reduce(int.__and__, map(self.matching, terms), self.everywhere)
-        return found
+        by_affinity = 0
+        for terms in _affinity(spec):
+            by_affinity |= self._matching_all(terms)
+        return by_affinity & self._matching_all(_node_selector(spec))
+
+    def _matching_all(self, terms: list[selectors.Term]) -> Nodes:
+        return functools.reduce(int.__and__, map(self.matching, terms), self.everywhere)
 
     def _find_label(self, key: str, value: str | None) -> Nodes:
         own = self.values(key)
@@ -55,12 +58,15 @@ class Access:
         return figures.Figures.of(numbers), figures.of(numbers)
 
     def _matching(self, term: selectors.Term) -> Nodes:
+        known = self.values(term.key)
+        if not known:
+            return self.everywhere if term.operator in ("absent", "notin") else 0
         if term.operator in ("<", ">"):
             (numbers, valid), bound = self._numbers(term.key), int(term.values[0])
             return (
                 numbers.at_least(bound + 1, valid) if term.operator == ">" else valid ^ numbers.at_least(bound, valid)
             )
-        values = (None,) if term.operator in ("exists", "absent") else term.values
+        values = (None,) if term.operator in ("exists", "absent") else known.keys() & term.values
         found = functools.reduce(int.__or__, (self._with_label(term.key, value) for value in values), 0)
         return self.everywhere ^ found if term.operator in ("absent", "notin") else found
 
@@ -118,22 +124,26 @@ def _taints(node: objects.Node) -> Iterator[Taint]:
     return ((key, value, effect) for (key, effect), value in own.items() if effect in _BARRING)
 
 
-def _node_terms(spec: objects.PodSpec) -> list[objects.NodeTerm] | None:
-    required = spec.affinity and spec.affinity.node_affinity and spec.affinity.node_affinity.required
-    return required.node_selector_terms if required else None
+def _node_selector(spec: objects.PodSpec) -> list[selectors.Term]:
+    return [selectors.Term(key, "in", (value,)) for key, value in sorted((spec.node_selector or {}).items())]
+
+
+def _affinity(spec: objects.PodSpec) -> list[list[selectors.Term]]:
+    if (terms := selectors.node_terms(spec)) is None:
+        return [[]]
+    asked = ([*each.match_expressions, *each.match_fields] for each in terms)
+    return [list(filter(None, map(selectors.of_nodes, each))) for each in asked if each]
 
 
 def alternatives(spec: objects.PodSpec) -> list[list[selectors.Term]]:
     """A node must match all terms of any one. A comparison that can't be made is left out: see `is_exact`."""
-    plain = [selectors.Term(key, "in", (value,)) for key, value in sorted((spec.node_selector or {}).items())]
-    if (terms := _node_terms(spec)) is None:
-        return [plain]
-    asked = ([*each.match_expressions, *each.match_fields] for each in terms)
-    return [[*plain, *filter(None, map(selectors.of_nodes, each))] for each in asked if each]
+    plain = _node_selector(spec)
+    return [plain + terms for terms in _affinity(spec)]
 
 
 def is_exact(spec: objects.PodSpec) -> bool:
     """Else the nodes found are too many, as when --redact has replaced a number that the pod compares."""
-    asked = (one for each in _node_terms(spec) or () for one in (*each.match_expressions, *each.match_fields))
+    terms = selectors.node_terms(spec) or ()
+    asked = (one for each in terms for one in (*each.match_expressions, *each.match_fields))
     known = all(each.operator in ("", "Equal", "Exists") for each in spec.tolerations or ())
     return known and all(map(selectors.of_nodes, asked))

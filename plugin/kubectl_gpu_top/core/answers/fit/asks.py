@@ -1,13 +1,13 @@
 """What a pod wants of one node, in amounts that can be held against what the node has left."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from kubectl_gpu_top.core.answers import claim_supply
 from kubectl_gpu_top.core.attribution import allocators
 from kubectl_gpu_top.core.attribution.allocators import kai, koordinator
-from kubectl_gpu_top.core.facts import cluster, dra_objects, objects, resources
+from kubectl_gpu_top.core.facts import cluster, objects, oversize, resources
 
 # The memory of one card, as HAMi and Volcano are asked for it, and the resource that counts the cards.
 CARD_MEMORY = {
@@ -40,6 +40,7 @@ class Demand:
     asks: list[Ask] = field(default_factory=list)  # GPUs first
     doubt: str | None = None  # why a node that has all of these may still not take the pod
     is_blind: bool = False  # it has a claim of which it isn't known whether it is for GPUs
+    excess: str | None = None  # the limit that it is past; its claims are then not looked at
 
     @property
     def gpus(self) -> list[Ask]:
@@ -50,14 +51,10 @@ class Reader:
     def __init__(self, whole: cluster.Cluster, dra: claim_supply.Supply) -> None:
         self._whole, self._dra = whole, dra
         self.requests: dict[bytes, claim_supply.Request] = {}  # by shape
-        self._claims = {claim.metadata.key: claim for claim in whole.facts.claims}
-        self._owned: dict[str, list[dra_objects.ResourceClaim]] = defaultdict(list)
-        for claim in whole.facts.claims:
-            if owner := claim.metadata.controller:
-                self._owned[owner.uid].append(claim)
+        self.oversize = oversize.Index(whole)
 
     def of(self, pod: objects.Pod) -> Demand:
-        found, request = Demand(), resources.pod_request(pod)
+        found, request = Demand(excess=self.oversize.of_pod(pod)), resources.pod_request(pod)
         for name, amount in sorted(request.items()):
             served = self._whole.claims.classes.serving(name)
             if self._whole.is_gpu(name) or (served is not None and self._is_for_gpus(claim_supply.Request(served))):
@@ -86,12 +83,14 @@ class Reader:
         return self._whole.claims.classes.knows(request.device_class_name) and self._dra.is_for_gpus(request)
 
     def _add_claims(self, pod: objects.Pod, found: Demand) -> None:
-        named = (self._claims.get((pod.metadata.namespace, c.resource_claim_name)) for c in pod.spec.resource_claims)
-        own = {each.metadata.key: each for each in (*filter(None, named), *self._owned.get(pod.metadata.uid, ()))}
+        if found.excess:
+            found.is_blind = True
+            return
+        own = self._whole.claims.of_pod(pod)
         if len(own) < len(pod.spec.resource_claims):
             found.doubt, found.is_blind = "not all of its ResourceClaims were read", not own
         counts: Counter[Key] = Counter()
-        for claim in own.values():
+        for claim in own:
             asked = claim.spec.devices
             others = [each for each in claim.status.reserved_for if each.uid != pod.metadata.uid]
             if claim.status.allocation and (others or not pod.spec.node_name or not asked.requests):
@@ -104,7 +103,7 @@ class Reader:
                     found.doubt = "its ResourceClaim has alternatives, or asks for more than GPUs"
                     found.is_blind |= any(map(self._is_for_gpus, options))
                 else:
-                    shape = claim_supply.shape(options[0])
+                    shape = options[0].shape
                     self.requests[shape] = options[0]
                     counts[Key("claim", options[0].device_class_name, shape)] += options[0].count
             if len(counts) > 1 or (asked.constraints and counts.total() > 1):

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from kubectl_gpu_top.core.answers.fit import access, asks, figures, obstacles, sieve, stock
 from kubectl_gpu_top.core.answers.fit.figures import Nodes
@@ -28,6 +29,13 @@ class Fit:
     def why(self) -> str | None:
         """Why it fits nowhere, or why that is unknown: a phrase with figures."""
         return obstacle.message if (obstacle := self.obstacle) else self.doubt
+
+
+class Opening(NamedTuple):
+    """The nodes that would take a pod if they had its GPUs free. That of the pod that is worst off sorts first."""
+
+    most_free: int
+    nodes: Nodes
 
 
 class Room:
@@ -100,19 +108,17 @@ class Room:
             doubt = doubt or "the free GPUs are on a node that is labelled gpu-workload=false"
         return Fit(None, dataclasses.replace(sifted, sure=0), doubt or sifted.doubt)
 
-    def open_to(self, pods: Iterable[objects.Pod], whatever_size: bool = False) -> set[str]:
-        """The nodes that would take a pod if they had its GPUs free. Of several pods, the worst off counts.
+    def opening(self, pod: objects.Pod, whatever_size: bool = False) -> Opening:
+        """With `whatever_size`, only selectors and taints keep it off a node."""
+        sifted = self.fit(pod).sifted
+        rules = self.access.selected(pod.spec) & self.access.tolerated(pod.spec)
+        others = [ask for ask in sifted.demand.asks if not (ask.is_gpu or whatever_size)]
+        nodes = sifted.having(others, rules) if pod.needs else self.access.everywhere
+        most = (sifted.levels[ask.key].free.most(nodes)[0] for ask in sifted.demand.gpus)
+        return Opening(min(most, default=0), nodes)
 
-        With `whatever_size`, only selectors and taints keep it off a node.
-        """
-        options = []
-        for found in (self.fit(pod).sifted for pod in pods):
-            rules = self.access.selected(found.pod.spec) & self.access.tolerated(found.pod.spec)
-            others = [each for each in found.demand.asks if not (each.is_gpu or whatever_size)]
-            nodes = found.having(others, rules) if found.pod.needs else self.access.everywhere
-            most = (found.levels[each.key].free.most(nodes)[0] for each in found.demand.gpus)
-            options.append((min(most, default=0), nodes))
-        return {self.stock.names[place] for place in figures.places(min(options)[1])}
+    def names(self, nodes: Nodes) -> set[str]:
+        return {self.stock.names[place] for place in figures.places(nodes)}
 
     def place(self, pod: objects.Pod) -> Fit:
         """As `fit`, and if it may fit, sets its requests aside on the one node that the result then names."""
@@ -144,6 +150,8 @@ class Room:
 
     def _why_blind(self, pod: objects.Pod, demand: asks.Demand) -> str | None:
         """Why not even "nowhere" can be said."""
+        if demand.excess:
+            return demand.excess
         if self.is_unreadable(pod):
             return "its spec could be read only in part"
         if not demand.gpus and (demand.is_blind or not any("/" in each.key.name for each in demand.asks)):

@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from kubectl_gpu_top.core.answers import names, pod_use, selection
-from kubectl_gpu_top.core.answers.fit import figures, room
+from kubectl_gpu_top.core import shell
+from kubectl_gpu_top.core.answers import names, pod_use, selection, unjudged
+from kubectl_gpu_top.core.answers.fit import room
 from kubectl_gpu_top.core.answers.why import cause, queues, quotas, scheduling, work
 from kubectl_gpu_top.core.answers.why.cause import Cause
 from kubectl_gpu_top.core.attribution import usage
@@ -57,16 +58,16 @@ class Waiting:
         self._quotas = quotas.Judge(whole, self._scheduling.finder)
         self._is_gpu = work.gpu_test(self._room)
         self._blocker = functools.cache(self._describe)
+        self.doubts = unjudged.Doubts()
         every = work.find(self._room)
         self.things = [thing for each in every for thing in each.things]  # what a name may mean
-        found = (self._row(each, named) for each in every if _is_chosen(each, chosen, named))
+        found = (self._guarded_row(each, named) for each in every if _is_chosen(each, chosen, named))
         self.rows = sorted(filter(None, found), key=lambda row: (row.namespace, cluster.natural(row.name), row.kind))
 
     @property
     def nodes_in_question(self) -> set[str]:
         """Those whose holders are in the way of some row."""
-        by_room = (self._room.stock.names[place] for place in figures.places(self._scheduling.in_question))
-        return {*by_room, *self._quotas.in_question}
+        return self._room.names(self._scheduling.in_question) | self._quotas.in_question
 
     def _causes(self, own: work.Work) -> Iterator[tuple[Cause, int]]:
         """Each with the number of pods that it holds back."""
@@ -83,6 +84,8 @@ class Waiting:
             queued = (held if id(pod) in gated else None) or queues.of_pod(pod)
             if found := queued or (self._quotas.of(namespace, None, refusal) if is_refused else None):
                 yield found, 1
+            elif excess := self._room.stock.asks.oversize.of_pod(pod):
+                yield self._unjudged(own, excess), 1
             else:
                 free.append(pod)
         yield from self._of_scheduling(own, free)
@@ -103,6 +106,34 @@ class Waiting:
             found = self._scheduling.of_pod(pod)
             # Volcano admits a group and may still find its queue full, which only an event says.
             yield (queues.of_ticket(group, said) if group and said and found.reason == "other" else found), 1
+
+    def _unjudged(self, own: work.Work, why: str) -> Cause:
+        namespace = own.title.namespace or ""
+        self.doubts.add(f"{why}, so why it waits is unknown", [f"{namespace}/{own.title.name}"])
+        events = shell.command("kubectl get events -n {}", namespace)
+        return Cause("other", f"why it waits is unknown: {why}", f"See {events}.")
+
+    def _guarded_row(self, own: work.Work, named: Sequence[names.Name]) -> Row | None:
+        try:
+            return self._row(own, named)
+        except Exception as error:
+            unknown = self._unjudged(own, unjudged.why_failed(error))
+        return Row(
+            namespace=own.title.namespace or "",
+            name=own.title.name,
+            kind=own.title.kind,
+            reason=unknown.reason,
+            message=unknown.message,
+            remedy=unknown.remedy,
+            blockers=[],
+            pods=None,
+            gpus=None,
+            pending_pods=[pod.metadata.name for pod in own.pods],
+            age_seconds=None,
+            idle_hourly_cost=None,
+            scheduler_message=None,
+            autoscaler_message=None,
+        )
 
     def _row(self, own: work.Work, named: Sequence[names.Name]) -> Row | None:
         asked_for = [pod for pod in own.pods if any(each.matches(_thing(pod)) for each in named)]

@@ -52,7 +52,10 @@ def find(left: room.Room) -> list[Work]:
     def wants_gpu(pod: objects.Pod) -> bool:
         if any(map(is_gpu, resources.pod_request(pod))):
             return True
-        demand = left.stock.asks.of(pod)
+        try:
+            demand = left.stock.asks.of(pod)
+        except Exception:  # Its row will meet the same error, and report it.
+            return True
         return bool(demand.gpus or (demand.is_blind and (whole.facts.resource_slices or whole.facts.gaps)))
 
     def enter(title: names.Thing, things: list[names.Thing]) -> Work:

@@ -1,0 +1,26 @@
+"""How much of a tenant's work is judged. Each limit is far above what real workloads bring; docs/limits.md lists them.
+
+They bound only the question of where a pod would fit. What a pod holds is always counted and billed in full.
+"""
+
+# Of one pod.
+CONTAINERS = 256
+RESOURCES = 100  # different names
+PLACEMENT_RULES = 1_000  # nodeSelector keys, node affinity terms and their expressions, and tolerations
+AFFINITY_VALUES = 20_000  # a pod may list every node of the largest cluster
+
+# Of one claim, and of all claims of one pod together.
+DEVICE_REQUESTS = 64  # each alternative counts
+CLAIM_BYTES = 64 * 1024  # of the requests, as JSON
+REQUEST_RULES = 48  # the selectors and tolerations of one request; the API server allows 32 and 16
+
+# Of one selector.
+SELECTOR_LENGTH = 10 * 1024  # the API server's own limit
+SELECTOR_STEPS = 500
+MATCHED_LENGTH = 64  # of the text that `matches` searches; a device's attribute can't be longer
+
+# Of one namespace. Only what differs counts, since each different one is tried on every node.
+NAMESPACE_RESOURCES = 100
+NAMESPACE_DEVICE_REQUESTS = 100
+NAMESPACE_SELECTORS = 100
+NAMESPACE_SELECTOR_STEPS = 3_000

@@ -1,0 +1,120 @@
+"""Finds the pods and claims that are past one of the `limits`, and says which."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import msgspec
+
+from kubectl_gpu_top.core.facts import cel, cluster, dra_objects, limits, objects, resources, selectors
+
+Key = tuple[str, str]  # namespace and name
+
+
+class Index:
+    def __init__(self, whole: cluster.Cluster) -> None:
+        self._claims = whole.claims
+        self._refused_claims = of_claims(whole.facts.claims)
+        self._refused_pods = _past_their_namespaces_resources(whole.facts.pods)
+
+    def of_pod(self, pod: objects.Pod) -> str | None:
+        """Why the pod is too large to judge, if it is."""
+        if why := _of_spec(pod) or self._refused_pods.get(pod.metadata.key):
+            return why
+        claims = self._claims.of_pod(pod)
+        for claim in claims:
+            if why := self._refused_claims.get(claim.metadata.key):
+                return why
+        return _of_requests([request for claim in claims for request in claim.alternatives])
+
+
+def of_claims(claims: Iterable[dra_objects.ResourceClaim]) -> dict[Key, str]:
+    """Why each claim that is too large to judge is so. Claims that wait are admitted first, from the oldest on."""
+    allowances: dict[str, _Allowance] = defaultdict(_Allowance)
+    refused = {}
+    for claim in sorted(claims, key=lambda claim: (claim.status.allocation is not None, _created_at(claim))):
+        requests = claim.alternatives
+        if why := _of_requests(requests) or allowances[claim.metadata.namespace].admit(requests):
+            refused[claim.metadata.key] = why
+    return refused
+
+
+@dataclass
+class _Allowance:
+    """What the admitted claims of one namespace ask for."""
+
+    shapes: set[bytes] = field(default_factory=set)
+    selectors: set[str] = field(default_factory=set)
+    steps: int = 0
+
+    def admit(self, requests: list[dra_objects.ExactRequest]) -> str | None:
+        """Counts a claim's requests in, or says why there is no room for them."""
+        new_shapes = {request.shape for request in requests} - self.shapes
+        expressions = {selector.cel.expression for request in requests for selector in request.selectors}
+        new_selectors = expressions - self.selectors
+        steps = self.steps + sum(map(cel.steps, new_selectors))
+        why = _first_excess(
+            "its namespace has",
+            (len(self.shapes) + len(new_shapes), limits.NAMESPACE_DEVICE_REQUESTS, "different device requests"),
+            (len(self.selectors) + len(new_selectors), limits.NAMESPACE_SELECTORS, "different device selectors"),
+            (steps, limits.NAMESPACE_SELECTOR_STEPS, "steps in its device selectors"),
+        )
+        if not why:
+            self.shapes |= new_shapes
+            self.selectors |= new_selectors
+            self.steps = steps
+        return why
+
+
+def _past_their_namespaces_resources(pods: Iterable[objects.Pod]) -> dict[Key, str]:
+    admitted: dict[str, set[str]] = defaultdict(set)
+    refused = {}
+    for pod in sorted((pod for pod in pods if pod.active and not pod.spec.node_name), key=_created_at):
+        names = admitted[pod.metadata.namespace].union(resources.pod_request(pod))
+        if why := _first_excess(
+            "its namespace waits for", (len(names), limits.NAMESPACE_RESOURCES, "different extended resources")
+        ):
+            refused[pod.metadata.key] = why
+        else:
+            admitted[pod.metadata.namespace] = names
+    return refused
+
+
+def _of_spec(pod: objects.Pod) -> str | None:
+    spec, terms = pod.spec, selectors.node_terms(pod.spec) or []
+    expressions = [expression for term in terms for expression in (*term.match_expressions, *term.match_fields)]
+    rules = len(spec.node_selector or ()) + len(terms) + len(expressions) + len(spec.tolerations or ())
+    resource_names = len(resources.pod_request(pod)) + len(pod.needs.requests if pod.needs else ())
+    return _first_excess(
+        "it has",
+        (len(spec.containers) + len(spec.init_containers), limits.CONTAINERS, "containers"),
+        (resource_names, limits.RESOURCES, "different resources"),
+        (rules, limits.PLACEMENT_RULES, "node selector keys, node affinity rules and tolerations"),
+        (sum(len(expression.values) for expression in expressions), limits.AFFINITY_VALUES, "node affinity values"),
+    )
+
+
+def _of_requests(requests: list[dra_objects.ExactRequest]) -> str | None:
+    if not requests:
+        return None
+    rules = max(len(request.selectors) + len(request.tolerations) for request in requests)
+    return _first_excess(
+        "its claims have",
+        (len(requests), limits.DEVICE_REQUESTS, "device requests and alternatives"),
+        (len(msgspec.json.encode(requests)), limits.CLAIM_BYTES, "bytes of device requests"),
+        (rules, limits.REQUEST_RULES, "selectors and tolerations in one request"),
+    )
+
+
+def _first_excess(subject: str, *sizes: tuple[int, int, str]) -> str | None:
+    """Each size comes with its limit and with the name of what it counts."""
+    for size, limit, counted in sizes:
+        if size > limit:
+            return f"{subject} more than {limit:,} {counted}, which is past gpu-top's limit"
+    return None
+
+
+def _created_at(api_object: objects.Object) -> float:
+    """Objects of one age keep their order, which --redact doesn't change as it does their names."""
+    created = api_object.metadata.creation_timestamp
+    return created.timestamp() if created else 0
