@@ -116,7 +116,8 @@ def test_a_running_pod_past_the_limits_still_holds_its_gpu(ask):
         row for row in ask(items, "capacity")[0]["rows"] if (row["node"], row["resource"]) == ("plugin-0", api.GPU)
     ]
     assert (row["reserved"], row["free"]) == (5, 3)
-    assert [row["gpus"] for row in ask(items, "pods", "-n", "acme")[0]["pods"]] == [limits.CONTAINERS + 1]
+    entries = ask(items, "top", "-n", "acme")[0]["gpus"]
+    assert [entry["kind"] for entry in entries] == ["card"] + ["unresolved"] * limits.UNLISTED_RESOURCES
     ends = {end["pod"]: end for end in ask(items, "describe", "node", "plugin-0")[0]["drain"]["ends"]}
     assert (ends["heavy"]["fits_elsewhere"], ends["holder-0"]["fits_elsewhere"]) == (None, True)
     assert "more than 256 containers" in ends["heavy"]["notes"][-1]

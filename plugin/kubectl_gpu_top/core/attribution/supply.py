@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from kubectl_gpu_top.core.attribution import allocators, dra_supply, supply_row, unreadable
 from kubectl_gpu_top.core.attribution.allocators import base
-from kubectl_gpu_top.core.facts import advertised, cluster, nodes, objects, resources, units, vendors
+from kubectl_gpu_top.core.facts import advertised, cluster, limits, nodes, objects, resources, units, vendors
 
 Row = supply_row.Row
 
@@ -50,14 +50,17 @@ def of_node(
             cards = ledger.cards or []
             found.offered[resource] = advertised.Advertised(len(cards), sum(not card.withheld for card in cards))
     reserved = whole.machines.beyond_launchers(name)
+    shown = {*reserved, *node.status.capacity}
     for pod in pods:
         if (asked := resources.pod_request(pod)) and pod.active:
             reserved.update(asked)
+            unlisted = [key for key in asked if key not in node.status.capacity and whole.is_gpu(key)]
+            shown.update(unlisted[: limits.UNLISTED_RESOURCES])
     for resource, each in found.offered.items():
         reserved[resource] += reserved.pop(each.label or "", 0)
     served = whole.claims.vendors_on(name) | {each.vendor for each in found.ledgers.values() if each.unit == "gpu"}
     stranded = {key for key in +reserved if whole.is_gpu(key) and resources.vendor(key) not in served}
-    for resource in sorted(found.offered.keys() | stranded):
+    for resource in sorted(found.offered.keys() | (stranded & shown)):
         found.meanings[resource] = _meaning(node, resource, found.ledgers.get(resource), (probed or {}).get(resource))
         row = _row(node, found, resource, reserved[resource] if whole.facts.knows_pods(None) else None)
         _count_free(row, found.ledgers.get(resource), closed)

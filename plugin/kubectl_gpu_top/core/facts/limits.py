@@ -1,6 +1,6 @@
 """How much of a tenant's work is judged. Each limit is far above what real workloads bring; docs/limits.md lists them.
 
-They bound only the question of where a pod would fit. What a pod holds is always counted and billed in full.
+No limit touches what a pod holds of its node's resources, which is always counted and billed in full.
 """
 
 # Of one pod.
@@ -8,6 +8,7 @@ CONTAINERS = 256
 RESOURCES = 100  # different names
 PLACEMENT_RULES = 1_000  # nodeSelector keys, node affinity terms and their expressions, and tolerations
 AFFINITY_VALUES = 20_000  # a pod may list every node of the largest cluster
+UNLISTED_RESOURCES = 8  # GPU resources that its node doesn't list; no device is behind them, but each gets a row
 
 # Of one claim, and of all claims of one pod together.
 DEVICE_REQUESTS = 64  # each alternative counts
