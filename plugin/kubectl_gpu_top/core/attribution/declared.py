@@ -19,7 +19,7 @@ def gpus(whole: cluster.Cluster, node: objects.Node, offer: supply.Supply, trust
     pods = [pod for pod in whole.pods_on.get(node.metadata.name, ()) if pod.active]
     for pod in pods:
         for resource, count in resources.pod_request(pod).items():
-            if whole.is_gpu(resource):
+            if whole.is_gpu(resource) and twins.get(resource, resource) in offer.meanings:
                 grants[twins.get(resource, resource)].append(api_grants.grant(whole, pod, resource, count))
     found = list(dra_devices.published(whole, node, trust_free))
     for gpu in found:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from kubectl_gpu_top.core.attribution import dra_faults
-from kubectl_gpu_top.core.facts import cel, dra_classes, dra_objects, dra_published, snapshot, vendors
+from kubectl_gpu_top.core.facts import cel, dra_classes, dra_objects, dra_published, oversize, snapshot, vendors
 from kubectl_gpu_top.core.privacy.pseudonyms import Pseudonyms
 
 _DOMAIN = "selectors.example"
@@ -55,25 +55,33 @@ def attributes(names: Pseudonyms, given: dict[str, dict[str, Any]]) -> dict[str,
 def replace_selectors(names: Pseudonyms, real: snapshot.Snapshot, redacted: snapshot.Snapshot) -> None:
     drivers = sorted({*vendors.BY_DRA_DRIVER, *(each.spec.driver for each in real.resource_slices)})
     marks: dict[str, str] = {}
-    for old, new in zip(_selectors(real), _selectors(redacted), strict=True):
+    refused = oversize.of_claims(real.claims)
+    admitted = [claim for claim in real.claims if claim.metadata.key not in refused]
+    judged = {selector.expression for selector in _selectors(real, admitted)}
+    for old, new in zip(_selectors(real, real.claims), _selectors(redacted, redacted.claims), strict=True):
+        if old.expression not in judged:
+            new.expression = ""  # Its claim is past a limit, and no device is known to match this.
+            continue
         mark = marks.setdefault(old.expression, "s" + names.digest("selector", old.expression)[:12])
         verdicts = {driver(names, each): cel.selects(old.expression, cel.subject(each)) for each in drivers}
         always, maybe = ([name for name, found in verdicts.items() if found is wanted] for wanted in (True, None))
         new.expression = (
             f"device.driver in {always} || device.driver in {maybe} && device.attributes['{_DOMAIN}'].{mark}"
         )
-    for one, other in zip(real.resource_slices, redacted.resource_slices, strict=True):
-        for device, copy in zip(one.spec.devices or (), other.spec.devices or (), strict=True):
-            subject = cel.subject(one.spec.driver, device)
-            for expression, mark in marks.items():
-                if (verdict := cel.selects(expression, subject)) is not None:
-                    copy.body.attributes[f"{_DOMAIN}/{mark}"] = {"bool": verdict}
+    devices = [
+        (cel.subject(one.spec.driver, device), copy)
+        for one, other in zip(real.resource_slices, redacted.resource_slices, strict=True)
+        for device, copy in zip(one.spec.devices or (), other.spec.devices or (), strict=True)
+    ]
+    for expression, mark in marks.items():
+        for subject, copy in devices:
+            if (verdict := cel.selects(expression, subject)) is not None:
+                copy.body.attributes[f"{_DOMAIN}/{mark}"] = {"bool": verdict}
 
 
-def _selectors(facts: snapshot.Snapshot) -> Iterator[dra_objects.Cel]:
-    requests = (request for claim in facts.claims for request in claim.spec.devices.requests)
+def _selectors(facts: snapshot.Snapshot, claims: list[dra_objects.ResourceClaim]) -> Iterator[dra_objects.Cel]:
     lists = (
-        *(each.selectors for request in requests for each in request.alternatives),
+        *(request.selectors for claim in claims for request in claim.alternatives),
         *(each.spec.selectors for each in facts.device_classes),
         *(each.spec.device_selector.selectors for each in facts.taint_rules if each.spec.device_selector),
     )
