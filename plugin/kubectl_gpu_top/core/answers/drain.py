@@ -48,7 +48,7 @@ def of_node(
     """`whole` has every node that was read, and `users` are the pods that hold or use this one's GPUs."""
     on_gpus = {(each.namespace, each.pod): each for each in users}
     active = [pod for pod in whole.pods_on.get(name, ()) if pod.active]
-    evicted = [pod for pod in active if not _stays(pod)]
+    evicted = [pod for pod in active if not node_sample.is_tied_to_node(pod)]
     jobs = _jobs_across_nodes(whole, evicted, groups)
     concerned = [
         pod for pod in evicted if pod.metadata.key in on_gpus or trimming.wants_gpu(pod) or pod.metadata.uid in jobs
@@ -79,7 +79,11 @@ def of_node(
     return Drain(
         ends=ends,
         other_pods=len(evicted) - len(concerned) if whole.facts.knows_pods(None) else None,
-        stays=["/".join(pod.metadata.key) for pod in active if _stays(pod) and pod.metadata.key in on_gpus],
+        stays=[
+            "/".join(pod.metadata.key)
+            for pod in active
+            if node_sample.is_tied_to_node(pod) and pod.metadata.key in on_gpus
+        ],
     )
 
 
@@ -90,12 +94,6 @@ def _move(elsewhere: room.Room, pod: objects.Pod, comes_back: bool) -> tuple[boo
         return fit.fits, fit.nodes[0] if fit.fits else None, fit.why
     except Exception as error:
         return None, None, unjudged.why_failed(error)
-
-
-def _stays(pod: objects.Pod) -> bool:
-    owner = pod.metadata.controller
-    is_static = not pod.metadata.annotations.keys().isdisjoint(node_sample.STATIC_POD_ANNOTATIONS)
-    return is_static or (owner is not None and owner.kind in ("DaemonSet", "Node"))
 
 
 def _jobs_across_nodes(

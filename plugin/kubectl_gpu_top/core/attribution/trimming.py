@@ -136,4 +136,4 @@ def is_probe(pod: objects.Pod) -> bool:
     """One of our own, of this run or another. It would only add to the count of pods on its node."""
     labels = pod.metadata.labels
     ours = (labels.get("app.kubernetes.io/name"), labels.get("app.kubernetes.io/component")) == ("gpu-top", "probe")
-    return ours and pod.spec.host_pid and not resources.pod_request(pod)
+    return ours and pod.spec.host_pid and not (resources.pod_request(pod) or wants_gpu(pod))

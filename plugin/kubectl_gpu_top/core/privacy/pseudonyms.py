@@ -6,6 +6,7 @@ import re
 import string
 
 from kubectl_gpu_top.core.attribution import processes
+from kubectl_gpu_top.core.facts import stacks
 from kubectl_gpu_top.core.privacy import node_terms
 
 _DIGITS = 12  # 48 bits: a clash among the 150,000 pods of the largest cluster has a chance of 1 in 25,000
@@ -74,12 +75,13 @@ class Pseudonyms:
         return f"{self.workload(owner)}-{self.suffix(suffix)}" if owner else self.workload(value)
 
     def namespace(self, value: str) -> str:
-        return self.name("ns", value) + ("-reservation" if value.endswith("-reservation") else "")
+        role = stacks.role(value)
+        return self.name("ns", value) + (f"-{role}" if role else "")
 
     def pod(self, value: str) -> str:
         if value.startswith("virt-launcher-"):
             return "virt-launcher-" + self.generated(value.removeprefix("virt-launcher-"))
-        return self.name("gpu-reservation" if "gpu-reservation-" in value else "pod", value)
+        return self.name("pod", value)
 
     def process(self, value: str) -> str:
         """A vendor's daemon is known by how its name starts. What follows may be the site's own."""

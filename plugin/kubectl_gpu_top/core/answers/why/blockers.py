@@ -9,6 +9,7 @@ from typing import NamedTuple
 from kubectl_gpu_top.core.answers import claim_supply, pod_use
 from kubectl_gpu_top.core.answers.fit import asks, figures, room, sieve
 from kubectl_gpu_top.core.answers.fit.figures import Nodes
+from kubectl_gpu_top.core.attribution import node_sample
 from kubectl_gpu_top.core.attribution.allocators import kai
 from kubectl_gpu_top.core.facts import objects, resources
 
@@ -135,8 +136,7 @@ class Finder:
         found = [
             self.holding(members.get(id(pod), [pod]), amount)
             for pod in pods
-            if not any(each.kind in ("DaemonSet", "Node") for each in pod.metadata.owner_references)
-            and (amount := self._held(place, key, pod))
+            if not node_sample.is_tied_to_node(pod) and (amount := self._held(place, key, pod))
         ]
         return sorted(found, key=lambda each: -each.amount)
 
