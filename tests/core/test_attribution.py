@@ -49,9 +49,10 @@ def test_mps_clients_have_unknown_utilisation_and_their_server_is_no_intruder():
     processes = [
         process("ml/a", 3000, pid=1, mps_client=True),
         process("ml/b", 500, pid=2, mps_client=True),
-        process("gpu/mps", 30, 80, pid=3, name="nvidia-cuda-mps-server"),
+        process("gpu-operator/mps", 30, 80, pid=3, name="nvidia-cuda-mps-server"),
     ]
-    (gpu,) = joined(report([card()], [reading(A, *processes, busy=80)], REPLICAS), [*PODS, pod("gpu/mps")]).gpus
+    pods = [*PODS, pod("gpu-operator/mps")]
+    (gpu,) = joined(report([card()], [reading(A, *processes, busy=80)], REPLICAS), pods).gpus
     assert use(gpu) == [(None, 3000), (None, 500)]
     assert [each.granted for each in gpu.processes] == [True, True, None]
 
@@ -88,15 +89,6 @@ def test_an_intruders_load_is_not_credited_to_the_holder(intruder, relation):
     readings = [reading(A, process("ml/a", 500, 0, pid=1), process(intruder, 7000, 80, pid=2), busy=80)]
     (gpu,) = joined(report([card()], readings, OWNED), [OWNER, pod("dev/notebook")]).gpus
     assert (use(gpu), gpu.processes[1].relation) == ([(0, 500)], relation)
-
-
-@pytest.mark.parametrize(("owners", "relation"), [(build.owned_by("DaemonSet", "dcgm"), "system"), ([], "ungranted")])
-def test_a_daemons_name_excuses_a_daemonset_but_not_a_tenant(owners, relation):
-    readings = [reading(A, process("x/y", name="dcgm-exporter"))]
-    assert (
-        joined(report([card()], readings), [pod("x/y", ownerReferences=owners)]).gpus[0].processes[0].relation
-        == relation
-    )
 
 
 @pytest.mark.parametrize("phase", ["Succeeded", "Failed"])

@@ -97,7 +97,8 @@ def test_a_hami_request_fits_only_as_many_gpus_as_there_are_cards_with_room():
     register = json.dumps([{"id": each, "count": 10, "devmem": 81559} for each in (A, B)])
     nodes = [node(offers={GPU: "20"}, annotations={"hami.io/node-nvidia-register": register})]
     for mib, expected in ((1000, (19, 2)), (81559, (10, 1))):
-        holder = pod("ml/a", {GPU: "1"}, annotations={"hami.io/vgpu-devices-allocated": f"{A},NVIDIA,{mib},0:;"})
+        granted = {"hami.io/vgpu-devices-allocated": f"{A},NVIDIA,{mib},0:;"}
+        holder = pod("ml/a", {GPU: "1", "nvidia.com/gpumem": mib}, annotations=granted)
         [total] = capacity.totals(capacity.rows(cluster.Cluster(build.facts(pods=[holder], nodes=nodes))))
         assert (total.free, total.largest_fit) == expected
 
@@ -113,7 +114,7 @@ def test_without_a_probe_vms_of_any_resource_name_and_kai_workloads_are_holders(
     group, custom = {"runai-gpu-group": "g"}, "example.com/t4"
     pods = [
         build.launcher("vms/v", {custom: "1"}),
-        pod("kai-reservation/r", {GPU: "1"}, labels=group),
+        pod("kai-resource-reservation/r", {GPU: "1"}, labels=group),
         pod("ml/a", labels=group),
     ]
     view = joined(None, pods, [node(offers={custom: "1", GPU: "1"})], vmis=[build.vmi("vms/v", [custom])])

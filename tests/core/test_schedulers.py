@@ -144,7 +144,7 @@ def test_without_its_register_what_volcano_has_left_is_unknown():
 
 
 def test_volcanos_records_are_of_the_containers_that_ask_and_in_its_own_unit():
-    spec = {"containers": [container("logs"), container("main", {VGPU: "1"})]}
+    spec = {"containers": [container("logs"), container("main", {VGPU: "1", MEMORY: "1200"})]}
     holder = pod("ml/a", spec=spec, annotations={"volcano.sh/vgpu-ids-new": f"{A},NVIDIA,1200,0:"})
     [gpu] = join.view(whole(volcano((A, "true")), [holder], report([card()]))).gpus
     assert [(each.container, each.card_fraction) for each in gpu.grants] == [("main", 0.5)]
@@ -204,10 +204,13 @@ def test_koordinators_sharers_hold_one_card_and_leave_the_other_free(plugin, rep
     assert [each.code for each in result.findings if each.severity != "info"] == []
 
 
-def test_a_koordinator_pod_without_its_annotation_may_hold_any_card():
-    reported = report([card(), card(B, 1)], [reading(B, process("ml/a"))])
+@pytest.mark.parametrize(
+    ("readings", "states"), [([], ["unknown", "unknown"]), ([reading(B, process("ml/a"))], ["free", "allocated"])]
+)
+def test_a_koordinator_pod_without_its_annotation_may_hold_any_card_until_it_uses_one(readings, states):
+    reported = report([card(), card(B, 1)], readings)
     gpus = join.view(whole(node(offers=KOORDINATOR), [koordinated("ml/a", 100)], reported)).gpus
-    assert ([gpu.state for gpu in gpus[:2]], gpus[1].processes[0].relation) == (["unknown"] * 2, "unknown")
+    assert [gpu.state for gpu in gpus[:2]] == states
 
 
 def test_pods_that_wait_for_a_part_of_a_card_are_pending():
@@ -229,8 +232,8 @@ def test_partitions_that_no_plugin_offers_are_a_finding():
     assert [(each.severity, each.message) for each in found] == [("warning", "no device plugin offers GPU 0/p1")]
 
 
-def test_a_daemons_name_and_owner_excuse_no_real_work():
-    owned = pod("dev/x", ownerReferences=build.owned_by("DaemonSet", "x"))
+def test_a_daemons_name_and_host_access_excuse_no_real_work():
+    owned = pod("dev/x", spec={"hostPID": True})
     for mib, busy, relation in ((300, 0, "system"), (30000, 0, "ungranted"), (300, 90, "ungranted")):
         reported = report([card()], [reading(A, process("dev/x", mib, busy, name="dcgm-exporter"))])
         assert join.view(whole(node(), [owned], reported)).gpus[0].processes[0].relation == relation
@@ -250,15 +253,6 @@ def test_a_grant_that_cannot_be_placed_excuses_no_more_cards_than_it_counts(one)
         "unknown",
         "ungranted",
     ]
-
-
-def test_a_tenant_cannot_pass_its_whole_card_off_as_a_kai_fraction():
-    group = {"runai-gpu-group": "g"}
-    pods = [
-        pod("ml/gpu-reservation-x", {GPU: "1"}, labels=group),
-        pod("ml/a", labels=group, annotations={"gpu-fraction": "0.001"}),
-    ]
-    assert fractions(whole(node(), pods)) == [1]
 
 
 @pytest.mark.parametrize("reported", [None, report([card(), card(B, 1)])])

@@ -79,6 +79,12 @@ def test_a_node_that_can_be_read_says_whether_its_cards_are_shared(ml, read, off
     assert load(pods(read())["a"]) == expected
 
 
+def test_an_annotation_does_not_make_a_share_of_a_card_that_the_node_offers_whole(ml, read):
+    ml.nodes = [{"metadata": {"name": "gpu-1"}, "status": {"capacity": {GPU: "1"}, "allocatable": {GPU: "1"}}}]
+    ml.add("a", BUSY, annotations={"gpu-fraction": "0.01"})
+    assert pods(read())["a"].card_fraction == 1
+
+
 def test_two_pods_that_show_one_card_alike_share_it_and_it_is_exported_once(ml, read):
     ml.add("a", BUSY)
     ml.add("b", BUSY)

@@ -63,7 +63,7 @@ def test_any_id_of_a_gpu_resource_is_shown_with_its_holder(resource, ids):
 @example([(GPU, B)], {"hami.io/vgpu-mig-allocations": '[{"x":' + "[" * 100_000}, {})
 @example([(GPU, "nvidia1/vgpu0")], {"run.ai/reserve_for_gpu_index": X}, {})
 def test_no_annotation_takes_away_a_device_that_the_kubelet_names(held, own_notes, other_notes):
-    """The holder's name and label also let it pass for a KAI reservation."""
+    """The holder's name and label are also those of a KAI reservation."""
     holder, group = "ml/gpu-reservation-a", {"runai-gpu-group": "g"}
     holdings = [build.holding(holder, device_id, resource=resource) for resource, device_id in held]
     limits = {resource: 1 for resource, _ in held} | {"aliyun.com/gpu-mem": 1}

@@ -29,13 +29,14 @@ def held(name, gpus, on="acme-1", **fields):
 
 
 def hami(name, mebibytes):
-    return held(name, 1, annotations={"hami.io/vgpu-devices-allocated": f"GPU-a,NVIDIA,{mebibytes},0:;"})
+    granted = {"hami.io/vgpu-devices-allocated": f"GPU-a,NVIDIA,{mebibytes},0:;"}
+    return held(name, 1, limits={"nvidia.com/gpumem": mebibytes}, annotations=granted)
 
 
 def kai(fraction):
     return [
         node(gpus=1),
-        pod("gpu-reservation-acme", 1, "acme-1", namespace="acme-reservation", labels=GROUP),
+        pod("gpu-reservation-acme", 1, "acme-1", namespace="runai-reservation", labels=GROUP),
         held("a", 0, labels=GROUP, annotations={"gpu-fraction": "0.7"}),
         pod(gpus=0, annotations={"gpu-fraction": fraction}),
     ]

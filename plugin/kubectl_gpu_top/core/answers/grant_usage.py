@@ -52,7 +52,8 @@ def on_node(whole: cluster.Cluster, name: str, gpus: list[model.Gpu]) -> list[Gr
                 history[key].append(point)
         held_before = set(held)
     for each in usages:
-        each.points = history[_key(each.gpu, each.grants[0])] if each.gpu.id else []
+        if each.gpu.id or each.grants[0].utilization_percent is not None:
+            each.points = history[_key(each.gpu, each.grants[0])]
     return usages
 
 

@@ -138,6 +138,8 @@ def _judge(
     video = grant_usage.mean(points, (each.video_percent for each in points))
     memory = grant_usage.mean(points, (each.memory_used_bytes for each in points))
     memory_percent = 100 * memory / gpu.memory_total_bytes if memory is not None and gpu.memory_total_bytes else None
+    if gpu.id is None and memory == 0:  # whichever card it holds, it has no process there
+        memory_percent = 0
     reason = verdict(rules, utilization, video, memory_percent)
     if of_its_job:
         reason = "spinning" if of_its_job.verdict == "stalled" else "unmeasured"

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import msgspec
 
 from kubectl_gpu_top.core.attribution import api_grants, dra_devices, model, supply, usage
-from kubectl_gpu_top.core.attribution.allocators import base, kai
+from kubectl_gpu_top.core.attribution.allocators import base, kai, koordinator
 from kubectl_gpu_top.core.facts import cluster, objects, resources, units, vendors
 
 _MAX_ENTRIES = 64  # a larger count is of replicas or memory units, whatever the labels say
@@ -125,7 +125,8 @@ class _Entries:
                 grant.container = share.container
             yield entry
         for pod, count in ledger.unplaced:
-            grant = api_grants.grant(whole, pod, ledger.resource, min(count, self._row.capacity))
+            grant = api_grants.grant(whole, pod, ledger.resource, count)
+            grant.card_fraction = max(koordinator.parts_asked(pod, whole.nodes[self._row.node])) or None
             entry = self._entry("allocated", [grant], "its scheduler's annotation doesn't say which card")
             entry.kind = "unresolved"
             yield entry

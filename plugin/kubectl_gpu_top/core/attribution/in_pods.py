@@ -98,7 +98,9 @@ def _is_shared(whole: cluster.Cluster, node: objects.Node, pod: objects.Pod, ask
     """Whether the API says so. Time-slicing shows only on the Node, which may be unread."""
     if asked.resource in vendors.BY_DRA_DRIVER:
         return any(map(whole.claims.is_shared, whole.claims.held_by.get(pod.metadata.uid, ())))
-    return _is_given_a_part(pod) or units.of(node, asked.resource).unit == "replica"
+    # A tenant can add an annotation, so it counts only where the node doesn't say what the pod's request is for.
+    node_tells = asked.resource in node.status.capacity and asked.resource in resources.pod_request(pod)
+    return units.of(node, asked.resource).unit == "replica" or (not node_tells and _is_given_a_part(pod))
 
 
 def place(node: node_sample.NodeSample) -> list[base.Placement]:

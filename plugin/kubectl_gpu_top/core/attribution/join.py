@@ -262,16 +262,36 @@ def _unread(node: node_sample.NodeSample, placement: base.Placement) -> model.Gp
     return gpu
 
 
+def _uses_no_card(node: node_sample.NodeSample, placement: base.Placement) -> bool:
+    """Whether every user of the node's devices is known, and none of them is this pod."""
+    for device in node.devices:
+        reading = node.readings.get(device.id)
+        if reading is None or reading.processes is None:
+            return False
+        if not reading.processes and (
+            reading.utilization_percent or (reading.memory_used_bytes or 0) > _MAX_RESERVED_BYTES
+        ):
+            return False
+        if any(each.name is None or node.pod_with_uid(each.pod_uid) is placement.pod for each in reading.processes):
+            return False
+    return True
+
+
 def _stand_in(node: node_sample.NodeSample, placement: base.Placement) -> model.Gpu:
     if placement.reference is not None:
         note = f"unresolved: {placement.resource} {placement.reference}"
     else:
         why = "the kubelet can't be asked" if node.sample.holdings is None else "not listed by the kubelet"
         note = f"holds {placement.count} {placement.resource}, unknown which: {why}"
-    grant, vendor = _grant(node, placement), resources.vendor(placement.resource)
+    grant, vendor = _grant(node, placement), placement.vendor or resources.vendor(placement.resource)
     cards = [each for each in node.devices if each.vendor == vendor]
     alike = len({each.model for each in cards}) == 1
-    if alike and placement.reference is None and not grant.shared and not any(each.parent_id for each in cards):
+    if placement.is_guess:
+        note = f"holds {placement.count} {placement.resource}, unknown where: its annotation names no card with room"
+        grant.card_fraction = placement.fraction
+        if _uses_no_card(node, placement):
+            grant.utilization_percent, grant.video_percent, grant.memory_used_bytes = 0, 0, 0
+    elif alike and placement.reference is None and not grant.shared and not any(each.parent_id for each in cards):
         grant.card_fraction = placement.count
     return model.Gpu(
         node=node.node.metadata.name,

@@ -30,20 +30,28 @@ def find(node: node_sample.NodeSample) -> list[base.Placement]:
         for placement in allocator.place(node) if allocator.place else ():
             placement.allocator = allocator.name
             placed.append(placement)
-    replaced = {placement.replaces for placement in placed}
+    replaced = {(placement.replaces, _kubelets_name(node, placement)) for placement in placed if placement.replaces}
     for holding in node.sample.holdings or ():
         if not holding.devices:
             continue
         pod = node.pod_named(holding.namespace, holding.pod)
-        if (holding.namespace, holding.pod) not in replaced and not (pod and node.had_finished(pod)):
-            placed += _from_kubelet(node, holding, pod)
+        if not (pod and node.had_finished(pod)):
+            listed = _from_kubelet(node, holding, pod)
+            placed += [each for each in listed if ((holding.namespace, holding.pod), each.resource) not in replaced]
     placed = [each for each in placed if not _was_succeeded(each, placed)]
     _adopt_lost_card(node, placed)
-    accounted = {(placement.namespace, placement.pod_name) for placement in placed if placement.replaces} | replaced
     for pod in node.live_pods:
-        if pod.metadata.key not in accounted and resources.pod_request(pod):
-            placed += _unlisted(node, pod, placed)
+        for resource, wanted in sorted(resources.gpu_request(pod).items()):
+            if (pod.metadata.key, resource) not in replaced:
+                placed += _unlisted(node, pod, resource, wanted, placed)
     return _merge(placed)
+
+
+def _kubelets_name(node: node_sample.NodeSample, placement: base.Placement) -> str:
+    """Koordinator lists all of a pod's cards under its own resource, also those that a device plugin counts."""
+    if placement.resource == koordinator.RESOURCE:
+        return koordinator.whole_cards_resource(node.node) or placement.resource
+    return placement.resource
 
 
 def offers(node: node_sample.NodeSample) -> Offers:
@@ -148,28 +156,29 @@ def _adopt_lost_card(node: node_sample.NodeSample, placed: list[base.Placement])
             placement.device, placement.shared = nameless[0], "::" in (placement.reference or "")
 
 
-def _unlisted(node: node_sample.NodeSample, pod: objects.Pod, placed: list[base.Placement]) -> list[base.Placement]:
-    """Requests that the scheduler counts and the kubelet doesn't list.
+def _unlisted(
+    node: node_sample.NodeSample, pod: objects.Pod, resource: str, wanted: int, placed: list[base.Placement]
+) -> list[base.Placement]:
+    """A request that the scheduler counts and the kubelet doesn't list.
 
     That is every ordinary init container's, a pod's that was just bound, and all of them where the socket is dead.
     """
-    found: list[base.Placement] = []
-    for resource, wanted in sorted(resources.gpu_request(pod).items()):
-        # A DRA driver can serve an extended resource, so its devices count too.
-        missing = wanted - sum(each.count for each in placed if each.pod is pod and _serves(each, resource))
-        if missing <= 0 or not _is_on_offer(node, resource):
-            continue
-        containers = (*pod.spec.init_containers, *pod.spec.containers)
-        container = next((each.name for each in containers if resource in resources.container_request(each)), None)
-        in_use = _unclaimed_devices_used_by(node, pod, placed + found) if node.sample.holdings is not None else []
-        if len(in_use) <= missing:
-            found += [base.Placement.of(pod, container, resource, device, device.id) for device in in_use]
-            missing -= len(in_use)
-        if missing:
-            found.append(base.Placement.of(pod, container, resource, None, None))
-            found[-1].count = missing
+    # A DRA driver can serve an extended resource, so its devices count too.
+    missing = wanted - sum(each.count for each in placed if each.pod is pod and _serves(each, resource))
+    if missing <= 0 or not _is_on_offer(node, resource):
+        return []
+    containers = (*pod.spec.init_containers, *pod.spec.containers)
+    container = next((each.name for each in containers if resource in resources.container_request(each)), None)
+    in_use = _unclaimed_devices_used_by(node, pod, placed) if node.sample.holdings is not None else []
+    found = []
+    if len(in_use) <= missing:
+        found += [base.Placement.of(pod, container, resource, device, device.id) for device in in_use]
+        missing -= len(in_use)
+    if missing:
+        found.append(base.Placement.of(pod, container, resource, None, None))
+        found[-1].count = missing
     for placement in found:
-        placement.shared = units.of(node.node, placement.resource).unit == "replica"
+        placement.shared = units.of(node.node, resource).unit == "replica"
     return found
 
 

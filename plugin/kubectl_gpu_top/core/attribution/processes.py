@@ -5,7 +5,7 @@ import re
 from gpu_probe import wire
 from kubectl_gpu_top.core.attribution import model, node_sample, placements, unreadable
 from kubectl_gpu_top.core.attribution.allocators import base
-from kubectl_gpu_top.core.facts import objects, resources
+from kubectl_gpu_top.core.facts import objects, resources, stacks
 
 # The kernel cuts names at 15 characters, hence the short forms.
 DAEMON = re.compile(
@@ -61,7 +61,7 @@ def _relation(
     facts = node.cluster.facts
     if raw.pod_uid is None:
         return "host" if facts.source != "local" or node.sample.holdings is not None else "unknown"
-    if _may_be_its_own(node, raw, own, placed, device):
+    if _may_be_its_own(node, raw, [each for each in own if not each.is_guess], placed, device):
         return "unknown"
     if unreadable.doubt(node.cluster, node.node):
         return "unknown"
@@ -128,17 +128,19 @@ def _covers(granted: wire.Device, used: wire.Device) -> bool:
 
 
 def _is_daemon(raw: wire.Process, pod: objects.Pod | None, reading: wire.Reading) -> bool:
-    """Tenants choose their processes' names and their pods' owners, so in a pod it must also act like one.
+    """Anyone can name a process, so in a pod it must also be where no tenant's can be, and act like a daemon.
 
-    An MPS server carries its clients' load, and the DRA driver runs it from a Deployment.
+    An MPS server carries its clients' load.
     """
     if not DAEMON.fullmatch(raw.name or ""):
         return False
     if raw.pod_uid is None:
         return True
-    owner, memory = pod.metadata.controller if pod else None, raw.memory_used_bytes
-    is_quiet = (memory or 0) <= _DAEMON_BYTES and (raw.utilization_percent or 0) < _DAEMON_PERCENT
-    if owner and owner.kind == "DaemonSet" and is_quiet:
+    namespace = pod.metadata.namespace if pod else raw.namespace
+    if stacks.role(namespace or "") != "stack" and not (pod and pod.host_access):
+        return False
+    memory = raw.memory_used_bytes
+    if (memory or 0) <= _DAEMON_BYTES and (raw.utilization_percent or 0) < _DAEMON_PERCENT:
         return True
     serving = any(each.mps_client for each in reading.processes or ())
     small = memory is not None and memory <= _MPS_SERVER_IDLE_BYTES

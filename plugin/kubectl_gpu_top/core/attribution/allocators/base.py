@@ -33,7 +33,11 @@ class Placement:
     count: int = 1
     shared: bool = False
     fraction: float | None = None  # of the device, where the allocator states one
-    replaces: tuple[str, str] | None = None  # the pod whose device IDs, as the kubelet lists them, mean nothing
+    replaces: tuple[str, str] | None = (
+        None  # the pod whose IDs of this resource, as the kubelet lists them, mean nothing
+    )
+    is_guess: bool = False  # its annotation names no card with room for it, and it has no process on one
+    vendor: str | None = None  # of a guess, whose resource's name may not tell
     allocator: str | None = None
     note: str | None = None  # why its container was not read in full, with --exec
 
@@ -69,9 +73,8 @@ class Ledger:
     vendor: str
     unit: resources.Unit
     cards: list[Card] | None  # None if the node's register is missing or unreadable
-    unplaced: list[tuple[objects.Pod, int]] = field(
-        default_factory=list
-    )  # whole cards that it granted and doesn't name
+    # The pods whose cards it doesn't name, and how many. A ledger of replicas also books them where there is room.
+    unplaced: list[tuple[objects.Pod, int]] = field(default_factory=list)
 
 
 class Names(Protocol):

@@ -2,14 +2,14 @@
 
 from kubectl_gpu_top.core.attribution import node_sample
 from kubectl_gpu_top.core.attribution.allocators import amd, gke, intel, kubevirt, nvidia
-from kubectl_gpu_top.core.facts import objects, resources
+from kubectl_gpu_top.core.facts import objects
 
 _ALLOCATORS = (nvidia.ALLOCATOR, gke.ALLOCATOR, amd.ALLOCATOR, intel.ALLOCATOR, kubevirt.ALLOCATOR)
 
 
-def device_ids(node: node_sample.NodeSample, pod: objects.Pod) -> set[str]:
+def device_ids(node: node_sample.NodeSample, pod: objects.Pod, resource: str) -> set[str]:
     holdings = (each for each in node.sample.holdings or () if (each.namespace, each.pod) == pod.metadata.key)
-    given = (each for holding in holdings for each in holding.devices if not resources.is_auxiliary(each.resource))
+    given = (each for holding in holdings for each in holding.devices if each.resource == resource)
     return {
         match.device.id
         for each in given

@@ -24,7 +24,16 @@ def _containers(pod: objects.Pod, parts: int) -> list[objects.Container]:
 
 
 _SCHEMES = [
-    slots.Scheme(f"{vendor}.com/gpu", vendor, f"hami.io/node-{vendor}-register", allocated, _containers, _CORDON)
+    slots.Scheme(
+        resource=f"{vendor}.com/gpu",
+        vendor=vendor,
+        register=f"hami.io/node-{vendor}-register",
+        allocated=allocated,
+        containers=_containers,
+        memory=f"{vendor}.com/gpumem",
+        cores=f"{vendor}.com/gpucores",
+        cordon=_CORDON,
+    )
     for vendor, allocated in (("nvidia", "hami.io/vgpu-devices-allocated"), ("amd", "hami.io/amd-devices-allocated"))
 ]
 

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
+from gpu_probe import wire
 from kubectl_gpu_top.core.attribution import node_sample
 from kubectl_gpu_top.core.attribution.allocators import base, exact
-from kubectl_gpu_top.core.facts import objects, resources
+from kubectl_gpu_top.core.facts import objects, resources, stacks
 
 SHARE = "gpu-fraction"  # what a waiting pod is listed under
 _RESOURCE, _DEVICES = "nvidia.com/gpu", "gpu-fraction-num-devices"
@@ -16,7 +17,7 @@ _FRACTION, _MEMORY, _CONTAINER = "gpu-fraction", "gpu-memory", "gpu-fraction-con
 def _place(node: node_sample.NodeSample) -> Iterator[base.Placement]:
     for reservation, members in workloads(node.live_pods):
         # The kubelet knows the card first: the reservation pod writes the annotation only once it runs.
-        held = exact.device_ids(node, reservation)
+        held = exact.device_ids(node, reservation, _RESOURCE)
         if len(held) > 1 or not (held or base.is_offered(node, _RESOURCE)):  # a real reservation holds one
             continue
         name = held.pop() if held else reservation.metadata.annotations.get(_CARD) or reservation.metadata.name
@@ -25,8 +26,17 @@ def _place(node: node_sample.NodeSample) -> Iterator[base.Placement]:
             container = notes.get(_CONTAINER) or next((each.name for each in pod.spec.containers), None)
             placement = base.Placement.of(pod, container, _RESOURCE, device, name)
             placement.shared, placement.replaces = True, reservation.metadata.key
-            placement.fraction = fraction(pod) or base.part_of_memory(device, notes.get(_MEMORY, ""))
+            stated = max(fraction(pod) or 0, base.part_of_memory(device, notes.get(_MEMORY, "")) or 0)
+            placement.fraction = min(1.0, max(stated, _part_in_use(node, pod, device))) if stated else None
             yield placement
+
+
+def _part_in_use(node: node_sample.NodeSample, pod: objects.Pod, device: wire.Device | None) -> float:
+    """A tenant can lower the annotations, and KAI enforces no limit, so the memory that a pod takes counts too."""
+    if device is None or not device.memory_total_bytes or device.id not in node.readings:
+        return 0
+    processes = [each for each in node.readings[device.id].processes or () if node.pod_with_uid(each.pod_uid) is pod]
+    return sum(process.memory_used_bytes or 0 for process in processes) / device.memory_total_bytes
 
 
 def fraction(pod: objects.Pod) -> float | None:
@@ -42,20 +52,15 @@ def _asks(pod: objects.Pod) -> tuple[str, int] | None:
 
 
 def workloads(pods: list[objects.Pod]) -> list[tuple[objects.Pod, list[objects.Pod]]]:
-    """Each reservation pod, with those that it holds a card for. Of two in one group, KAI's own is the real one."""
-    grouped = [(pod, groups) for pod in pods if (groups := _groups(pod))]
-    grouped.sort(key=lambda each: each[0].metadata.namespace.endswith("-reservation"))
-    reservations = {group: pod for pod, groups in grouped if _is_reservation(pod) for group in groups}
-    found = [
-        (reservation, [pod for pod, groups in grouped if group in groups and _is_served_by(reservation, pod)])
-        for group, reservation in reservations.items()
-    ]
-    return [(reservation, members) for reservation, members in found if members]
-
-
-def _is_served_by(reservation: objects.Pod, pod: objects.Pod) -> bool:
-    """KAI keeps its reservations in a namespace of their own, so a tenant's look-alike is none."""
-    return pod.metadata.namespace != reservation.metadata.namespace and not _is_reservation(pod)
+    """Each reservation pod, with those that it holds a card for."""
+    reservations = {group: pod for pod in pods if _is_reservation(pod) for group in _groups(pod)}
+    members: dict[str, list[objects.Pod]] = {group: [] for group in reservations}
+    if reservations:
+        for pod in pods:
+            if not resources.gpu_request(pod):  # KAI gives a fraction to no pod that asks for a card
+                for group in members.keys() & _groups(pod):
+                    members[group].append(pod)
+    return [(reservation, members[group]) for group, reservation in reservations.items() if members[group]]
 
 
 def _groups(pod: objects.Pod) -> list[str]:
@@ -64,8 +69,7 @@ def _groups(pod: objects.Pod) -> list[str]:
 
 
 def _is_reservation(pod: objects.Pod) -> bool:
-    is_named_so = pod.metadata.namespace.endswith("-reservation") or "gpu-reservation-" in pod.metadata.name
-    return is_named_so and resources.pod_request(pod).get(_RESOURCE) == 1
+    return stacks.role(pod.metadata.namespace) == "reservation" and resources.pod_request(pod).get(_RESOURCE) == 1
 
 
 ALLOCATOR = base.Allocator(

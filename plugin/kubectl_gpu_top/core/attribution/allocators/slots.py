@@ -4,6 +4,8 @@ The scheduler chooses the card and writes it in the pod's annotation; the kubele
 https://github.com/Project-HAMi/HAMi/issues/1741
 """
 
+import dataclasses
+import functools
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -12,8 +14,8 @@ import msgspec
 
 from gpu_probe import wire
 from kubectl_gpu_top.core.attribution import node_sample
-from kubectl_gpu_top.core.attribution.allocators import base, exact
-from kubectl_gpu_top.core.facts import objects, resources
+from kubectl_gpu_top.core.attribution.allocators import base, exact, seating
+from kubectl_gpu_top.core.facts import objects, quantities, resources
 
 _UUID_LENGTH = 40  # the counter is cut off by length, as a UUID's last group can be all digits too
 
@@ -25,6 +27,8 @@ class Scheme:
     register: str  # the node's annotation
     allocated: str  # the pod's
     containers: Callable[[objects.Pod, int], list[objects.Container]]  # those that a number of `;` parts stand for
+    memory: str  # with "-percentage", the resources by which a container asks for memory on each of its cards
+    cores: str
     cordon: str = ""  # the node's annotation with cards that take no pod
 
 
@@ -46,23 +50,35 @@ class Registered(msgspec.Struct, omit_defaults=True):
 
 @dataclass(frozen=True)
 class Record:
-    container: objects.Container
-    position: tuple[int, int]  # of the container, and of the device among its own
-    name: str
+    """One card of a container: what the annotation says of it, and what the container asked for."""
+
+    pod: objects.Pod
+    container: str
+    position: tuple[int, int] | None  # in the annotation: of the container, and of the device among its own
+    card: str
     memory: float
     cores: float
+    asked_memory: int
+    asked_memory_percent: int
+    asked_cores_percent: int
 
     @property
-    def card(self) -> str:
-        return self.name.partition("[")[0]  # HAMi 2.9 appends a MIG slot, which names no slice
+    def asks_for_memory(self) -> bool:
+        return bool(self.asked_memory or self.asked_memory_percent)
 
-    def fraction(self, card: Registered | None, device: wire.Device | None = None) -> float | None:
-        memory = card.devmem if card else ((device and device.memory_total_bytes) or 0) / (1 << 20)
-        if self.memory and not memory:
-            return None
-        return (
-            min(1.0, max(self.memory and self.memory / memory, self.cores / ((card and card.devcore) or 100))) or None
+    def memory_asked_of(self, card: Registered) -> float:
+        return self.asked_memory or card.devmem * self.asked_memory_percent // 100
+
+    def size_on(self, scheme: Scheme, cards: dict[str, Registered], name: str) -> seating.Size:
+        """The larger of the request and the annotation."""
+        card = cards[name]
+        all_cores = card.devcore or 100
+        # AMD's cores are compute units. NVIDIA's are percent, of which a site may hand out more than 100.
+        asked_cores = (
+            all_cores * self.asked_cores_percent // 100 if scheme.vendor == "amd" else self.asked_cores_percent
         )
+        memory = max(self.memory, self.memory_asked_of(card))
+        return seating.Size(memory / card.devmem if card.devmem else 0, max(self.cores, asked_cores) / all_cores)
 
 
 def match_counter(node: node_sample.NodeSample, resource: str, device_id: str) -> base.Match | None:
@@ -92,38 +108,95 @@ def redact_register(names: base.Names, value: str) -> str:
     return msgspec.json.encode(list(cards)).decode()
 
 
-def records(scheme: Scheme, pod: objects.Pod) -> Iterator[Record]:
+def _records(scheme: Scheme, pod: objects.Pod, cards: int) -> Iterator[Record]:
     """From `UUID,type,memory,cores:` for each device, with `;` after each container's devices.
 
-    A tenant can write this annotation, so it places no more than the pod asked for.
+    A tenant can write this annotation, so the request decides how many records there are.
     """
     parts = pod.metadata.annotations.get(scheme.allocated, "").removesuffix(";").split(";")
-    for place, (container, text) in enumerate(zip(scheme.containers(pod, len(parts)), parts, strict=False)):
-        if pod.status.phase == "Running" and container in pod.spec.init_containers and not container.restart_policy:
-            continue
-        asked = resources.container_request(container).get(scheme.resource, 0)
-        for number, record in enumerate(list(filter(None, text.split(":")))[:asked]):
-            name, _, memory, cores = (*record.split(","), "", "", "")[:4]
-            yield Record(container, (place, number), name, base.number(memory) or 0, base.number(cores) or 0)
+    places = {container.name: place for place, container in enumerate(scheme.containers(pod, len(parts))[: len(parts)])}
+    for is_init, containers in ((True, pod.spec.init_containers), (False, pod.spec.containers)):
+        for container in containers:
+            request, place = resources.container_request(container), places.get(container.name)
+            written = [] if place is None else list(filter(None, parts[place].split(":")))
+            count = min(request.get(scheme.resource, 0), cards)
+            if is_init and not container.restart_policy:  # it gives its cards back, and old releases grant it none
+                count = 0 if pod.status.phase == "Running" else min(count, len(written))
+            for number, text in enumerate((written + [""] * count)[:count]):
+                name, _, memory, cores = (*text.split(",", 4), "", "", "")[:4]
+                yield Record(
+                    pod=pod,
+                    container=container.name,
+                    position=None if place is None else (place, number),
+                    card=name.partition("[")[0],  # HAMi 2.9 appends a MIG slot, which names no slice
+                    memory=base.number(memory) or 0,
+                    cores=base.number(cores) or 0,
+                    asked_memory=request.get(scheme.memory, 0),
+                    asked_memory_percent=request.get(f"{scheme.memory}-percentage", 0),
+                    asked_cores_percent=request.get(scheme.cores, 0),
+                )
+
+
+def _with_default_memory(records: list[Record], cards: list[Registered]) -> list[Record]:
+    """To ask for no memory is to ask for all of it, unless the node is so full that its site must give less."""
+    if not any(card.count for card in cards):  # with no register, how much the scheduler hands out is unknown
+        return records
+    whole = [
+        record if record.asks_for_memory else dataclasses.replace(record, asked_memory_percent=100)
+        for record in records
+    ]
+    smallest = min(cards, key=lambda card: card.devmem)
+    is_possible = sum(record.memory_asked_of(smallest) for record in whole) <= sum(card.devmem for card in cards)
+    return whole if is_possible else records
+
+
+def _seats(
+    scheme: Scheme, pods: list[objects.Pod], cards: dict[str, Registered], users: dict[str, set[str]]
+) -> list[tuple[Record, seating.Seat]]:
+    records = [record for pod in pods for record in _records(scheme, pod, len(cards))]
+    seats = [
+        seating.Seat(record.pod, record.container, record.card, functools.partial(record.size_on, scheme, cards))
+        for record in _with_default_memory(records, list(cards.values()))
+    ]
+    seating.assign(seats, {name: users.get(name, set()) for name in cards})
+    return list(zip(records, seats, strict=True))
 
 
 def place(
     scheme: Scheme, node: node_sample.NodeSample, slices: Callable[[objects.Pod], dict[tuple[int, int], str]]
 ) -> Iterator[base.Placement]:
-    if not (pods := [pod for pod in node.live_pods if scheme.allocated in pod.metadata.annotations]):
+    pods = [pod for pod in node.live_pods if scheme.resource in resources.pod_request(pod)]
+    register = registered(node.node.metadata.annotations.get(scheme.register, "")) if pods else []
+    if not (pods and _is_managed(scheme, node, bool(register))):
         return
-    cards = {each.id: each for each in registered(node.node.metadata.annotations.get(scheme.register, ""))}
-    for pod in pods if _is_managed(scheme, node, bool(cards)) else ():
-        own = [each for each in node.devices if each.vendor == scheme.vendor and each.parent_id is None]
-        for record in () if exact.device_ids(node, pod) and scheme.vendor == "nvidia" else records(scheme, pod):
-            name = slices(pod).get(record.position) or record.card
-            device = node.device_called(name) or (own[0] if name in cards and len(cards) == len(own) == 1 else None)
-            placement = base.Placement.of(pod, record.container.name, scheme.resource, device, name)
-            placement.replaces = pod.metadata.key
-            if not name.startswith("MIG-"):
-                card = cards.get(name) or _from_capacity(scheme, node.node, len(own))
-                placement.shared, placement.fraction = True, record.fraction(card, device)
+    probed = node.cards_of(scheme.vendor)
+    cards = {card.id: card for card in register or _from_probe(scheme, node.node, probed)}
+    if not cards:
+        return
+    devices = {name: probed[0] if len(cards) == len(probed) == 1 else node.device_called(name) for name in cards}
+    users = {name: seating.users_of(node, device) for name, device in devices.items()}
+    pods = [pod for pod in pods if not _is_kubelets(scheme, node, pod)]
+    named_slices = {pod.metadata.uid: slices(pod) for pod in pods}
+    for record, seat in _seats(scheme, pods, cards, users):
+        name = named_slices[record.pod.metadata.uid].get(record.position) if record.position else None
+        mig = node.device_called(name or record.card)
+        if mig and mig.parent_id and _is_large_enough(mig, record):
+            placement = base.Placement.of(record.pod, record.container, scheme.resource, mig, mig.id)
+            placement.replaces = record.pod.metadata.key
             yield placement
+        else:
+            yield seat.placement(scheme.resource, devices[seat.card], seat.card)
+
+
+def _is_kubelets(scheme: Scheme, node: node_sample.NodeSample, pod: objects.Pod) -> bool:
+    """Whether the kubelet names its devices. HAMi's AMD plugin lists real addresses, and then overrules them."""
+    is_overruled = scheme.vendor == "amd" and scheme.allocated in pod.metadata.annotations
+    return not is_overruled and bool(exact.device_ids(node, pod, scheme.resource))
+
+
+def _is_large_enough(mig: wire.Device, record: Record) -> bool:
+    """A slice has a little less memory than its profile's name says, which the scheduler goes by."""
+    return not mig.memory_total_bytes or mig.memory_total_bytes / (1 << 20) >= 0.9 * record.asked_memory
 
 
 def _is_managed(scheme: Scheme, node: node_sample.NodeSample, has_register: bool) -> bool:
@@ -134,26 +207,29 @@ def _is_managed(scheme: Scheme, node: node_sample.NodeSample, has_register: bool
     return has_register or has_own_resource or any(match_counter(node, scheme.resource, name) for name in ids)
 
 
-def _from_capacity(scheme: Scheme, node: objects.Node, cards: int) -> Registered | None:
-    """Without a register, Volcano's own count of memory still tells its unit."""
-    memory = base.number(str(node.status.capacity.get("volcano.sh/vgpu-memory", "")))
-    return Registered("", devmem=memory / cards) if memory and cards and scheme.resource.startswith("volcano") else None
+def _from_probe(scheme: Scheme, node: objects.Node, probed: list[wire.Device]) -> list[Registered]:
+    """In place of a register. Volcano's own count of memory still tells its unit."""
+    memory = quantities.count(node.status.capacity.get(scheme.memory, 0))
+    return [
+        Registered(card.id, devmem=memory / len(probed) if memory else (card.memory_total_bytes or 0) / (1 << 20))
+        for card in probed
+    ]
 
 
 def ledger(scheme: Scheme, node: objects.Node, pods: list[objects.Pod]) -> base.Ledger:
-    given = [(pod, record) for pod in pods for record in records(scheme, pod)]
+    register = {card.id: card for card in registered(node.metadata.annotations.get(scheme.register, ""))}
+    seats = [seat for _, seat in _seats(scheme, pods, register, {})] if register else []
     cordoned = re.split(r"[,\s]+", node.metadata.annotations.get(scheme.cordon, ""))
     cards = []
-    for each in registered(node.metadata.annotations.get(scheme.register, "")):
-        own = [(pod, record) for pod, record in given if record.card == each.id]
-        card = base.Card(
-            each.id, [base.Share(pod, record.container.name, record.fraction(each)) for pod, record in own]
-        )
-        is_full = 0 < each.devmem <= sum(record.memory for _, record in own)
-        is_full |= sum(record.cores for _, record in own) >= (each.devcore or 100)
-        card.withheld = "unhealthy" if not each.is_healthy else "cordoned" if each.id in cordoned else None
-        card.room = 0 if is_full or card.withheld else max(0, each.count - len(own))
-        if each.devmem:
-            card.memory, card.memory_left = each.devmem, each.devmem - sum(record.memory for _, record in own)
+    for name, entry in register.items():
+        on_card = [seat for seat in seats if seat.card == name]
+        sizes = [seat.size_on(name) for seat in on_card]
+        memory, cores = round(sum(size.memory for size in sizes), 9), round(sum(size.cores for size in sizes), 9)
+        card = base.Card(name, [base.Share(seat.pod, seat.container, seat.fraction) for seat in on_card])
+        card.withheld = "unhealthy" if not entry.is_healthy else "cordoned" if name in cordoned else None
+        card.room = 0 if max(memory, cores) >= 1 or card.withheld else max(0, entry.count - len(on_card))
+        if entry.devmem:
+            card.memory, card.memory_left = entry.devmem, round(entry.devmem * (1 - memory))
         cards.append(card)
-    return base.Ledger(scheme.resource, scheme.vendor, "replica", cards or None)
+    unplaced = [(seat.pod, 1) for seat in seats if seat.is_guess]
+    return base.Ledger(scheme.resource, scheme.vendor, "replica", cards or None, unplaced)

@@ -12,7 +12,15 @@ def _containers(pod: objects.Pod, parts: int) -> list[objects.Container]:
     return pod.spec.containers if parts > len(asking) else asking
 
 
-_SCHEME = slots.Scheme(_RESOURCE, "nvidia", "volcano.sh/node-vgpu-register", "volcano.sh/vgpu-ids-new", _containers)
+_SCHEME = slots.Scheme(
+    resource=_RESOURCE,
+    vendor="nvidia",
+    register="volcano.sh/node-vgpu-register",
+    allocated="volcano.sh/vgpu-ids-new",
+    containers=_containers,
+    memory="volcano.sh/vgpu-memory",
+    cores="volcano.sh/vgpu-cores",
+)
 
 
 def _ledger(node: objects.Node, pods: list[objects.Pod]) -> list[base.Ledger]:
