@@ -44,6 +44,10 @@ class Target:
         return address if "://" in address else f"https://{address}"
 
 
+class NoKubeconfigError(errors.GpuTopError):
+    """Nothing on this machine names a cluster."""
+
+
 def choose(flags: Connection, environment: Mapping[str, str], service_account: Path = SERVICE_ACCOUNT) -> Target:
     paths = _paths(flags, environment)
     current, entries = _merge(paths)
@@ -55,7 +59,7 @@ def choose(flags: Connection, environment: Mapping[str, str], service_account: P
     elif entries["contexts"]:
         raise errors.GpuTopError("the kubeconfig has no current context", _choose_one(entries))
     else:
-        raise errors.GpuTopError(
+        raise NoKubeconfigError(
             f"no kubeconfig found (looked at {', '.join(map(str, paths))})",
             "Set KUBECONFIG or pass --kubeconfig. To try it without a cluster, use --demo or --local.",
         )
