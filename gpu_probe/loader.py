@@ -1,6 +1,7 @@
-"""The stock image's command: runs the probe from ZIP if that has this SHA256. Python 3.6 must be able to read this."""
+"""The stock image's command: runs the probe from a zip if its code has this hash. It must parse in Python 3.6."""
 
 import binascii
+import io
 import os
 import sys
 import time
@@ -13,6 +14,22 @@ def refuse(source: str, why: str) -> None:
     sys.exit()
 
 
+def code_in(archive: bytes) -> "dict[str, bytes]":
+    """The files of a zip by name, without the licences, which installers place differently and nothing runs."""
+    import zipfile
+
+    with zipfile.ZipFile(io.BytesIO(archive)) as reader:
+        return {name: reader.read(name) for name in reader.namelist() if not name.startswith("licenses/")}
+
+
+def digest(code: "dict[str, bytes]") -> str:
+    """Only names and content count, since a zip's own bytes depend on the Python and the zlib that made it."""
+    from hashlib import sha256
+
+    parts = (sha256(name.encode()).digest() + sha256(code[name]).digest() for name in sorted(code))
+    return sha256(b"".join(parts)).hexdigest()
+
+
 def main(path: str, sha256: str, *arguments: str) -> int:
     if sys.hexversion < 0x030A0000:
         refuse("image", f"it has Python {sys.version_info[0]}.{sys.version_info[1]}")
@@ -21,19 +38,22 @@ def main(path: str, sha256: str, *arguments: str) -> int:
     except (OSError, ValueError):
         refuse("image", "its C library is not glibc")
     try:
-        hashlib, _, _ = map(__import__, ("hashlib", "ctypes", "zlib"))
+        zipfile, _, _, _ = map(__import__, ("zipfile", "hashlib", "ctypes", "zlib"))
     except ImportError as error:
         refuse("image", f"its Python lacks the module {error.name}")
-    code = b""
-    if os.path.isfile(path):
+    try:
         with open(path, "rb") as file:
-            code = file.read()
-    if hashlib.sha256(code).hexdigest() != sha256:
+            code = code_in(file.read())
+    except Exception:  # a damaged zip fails in many ways
+        code = {}
+    if digest(code) != sha256:
         refuse("code", "its hash is not the one in the pod's spec")
-    # The volume can change at any time, so imports read a nameless copy of the bytes that were checked.
+    # The volume can change at any time, and the importer may read a zip differently than zipfile does.
+    # So imports read a new, nameless zip of just the files that were checked.
     copy = os.memfd_create("probe") if hasattr(os, "memfd_create") else os.open("/dev/shm", os.O_TMPFILE | os.O_RDWR)
-    with open(copy, "wb", closefd=False) as file:
-        file.write(code)
+    with open(copy, "wb", closefd=False) as checked, zipfile.ZipFile(checked, "w") as writer:
+        for name, content in code.items():
+            writer.writestr(zipfile.ZipInfo(name), content)
     sys.path.insert(0, f"/proc/self/fd/{copy}")
     from gpu_probe import stock
 

@@ -59,12 +59,12 @@ def _mark(setting: str) -> str:
 
 def _template(objects: list[Manifest]) -> str:
     text = formats.as_yaml(*map(_with_subjects_from_values, objects))
-    if "{{" in text:
-        raise ValueError("an object contains {{, which Helm would take for a template")
+    text = text.replace("{{", '{{ "{{" }}')  # the stock command has braces, which Helm would take for a template
     text = re.sub(r"(?m)^subjects: (.*)$", r'subjects: {{ include "gpu-top.subjects" (concat \1) }}', text)
     text = re.sub(rf"(?m)'\"{_MARK.pattern}\"'$", r"{{ .Values.probe.\1 | toRawJson | quote }}", text)  # CEL strings
     text = re.sub(rf"(?m)(?<=[:-] ){_MARK.pattern}([-\w]*)$", _name, text)
     text = re.sub(rf"(?m)^( +)(\S+): {_IF_SET}$", _if_set, text)
+    text = text.replace(".Values.probe.stockImage", 'include "gpu-top.stockImage" .')  # which knows the default
     if left := _MARK.search(text):
         raise ValueError(f"probe.{left[1]} is used in a way that scripts/chart.py can't yet turn into a template")
     return text

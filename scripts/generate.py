@@ -10,22 +10,17 @@ from pathlib import Path
 from scripts import chart, reference, schemas
 
 ROOT = Path(__file__).parents[1]
-_EXAMPLE_IMAGE = "registry.example.com/gpu-probe:1"
-_POLICY_HEAD = f"# Replace {_EXAMPLE_IMAGE} with your image, or run: kubectl gpu-top manifests --policy --image IMAGE\n"
 # A command in the README, and as many lines of its output as are there. Dots skip to the line after them.
 _SAMPLE = re.compile(r"(?P<prompt>^\$ kubectl gpu-top(?P<arguments>.*)\n)(?P<shown>(?:(?!```|\$ |\n).*\n)*)", re.M)
 _CUT = "...\n"
 
 
 def files() -> dict[str, str]:
-    documents = _output("manifests", "--policy", "--image", _EXAMPLE_IMAGE).split("---\n")
-    policy = "---\n".join(each for each in documents if "kind: ValidatingAdmissionPolicy" in each)
     readme = _SAMPLE.sub(_sample, (ROOT / "README.md").read_text(encoding="utf-8"))
     return {
         "README.md": readme,
         "docs/commands.md": reference.page(),
-        "manifests/gpu-top.yaml": _output("manifests"),
-        "manifests/policy/probe-only.yaml": _POLICY_HEAD + policy,
+        "manifests/gpu-top.yaml": _output("manifests", "--offline"),
         **schemas.files(),
         **chart.files(),
     }

@@ -2,14 +2,14 @@
 
 # Probes run on GPU nodes. They tolerate every taint and request nothing.
 probe:
-  # The chart creates it, and allows privileged pods there. It can't be the release's namespace.
+  # The chart creates it, and allows privileged pods there. It can't be the release's, default or kube-*.
   namespace: gpu-top
-  # The policy admits only this image, driver root and runtime class. Scheduled runs use them too.
+  # The policy admits only this image or stock image, driver root and runtime class. Scheduled runs use them too.
   # The namespace records the image or stock image, runtime class and pull secrets, as everyone's defaults.
   image: ""
   driverRoot: ""
   runtimeClass: ""
-  # In place of image: any with Python 3.10+ and glibc, such as your mirror's python:3.12-slim. It has no policy.
+  # In place of image: any with Python 3.10+ and glibc, such as your mirror's python:3.12-slim.
   stockImage: ""
   # Names of Secrets in the probe namespace.
   imagePullSecrets: []
@@ -18,8 +18,8 @@ probe:
   kubeletRoot: ""
   serviceAccount: ""
 
-# The admission policy (Kubernetes 1.30+): true, false, or auto for whenever probe.image is set.
-policy: auto
+# The admission policy. false is for Kubernetes before 1.30, and makes operators root on every node.
+policy: true
 
 # Who may launch probes, and who may only read the API. A kind is User, Group, or ServiceAccount with a namespace.
 operators:
@@ -87,6 +87,12 @@ serve:
   port: 9100
   # More flags, such as --interval=1m, or --address=:: where pods have only IPv6.
   args: []
+  # Who may read the metrics, as the peers of a NetworkPolicy: this release's namespace, and monitoring.
+  allowFrom:
+    - podSelector: {}
+    - namespaceSelector:
+        matchLabels:
+          kubernetes.io/metadata.name: monitoring
   # Needs the Prometheus Operator.
   serviceMonitor:
     enabled: false

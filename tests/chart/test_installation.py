@@ -20,15 +20,17 @@ def by_kind(objects):
     [
         ({}, []),
         ({"probe": {"namespace": "123"}}, ["--probe-namespace=123"]),
-        ({"probe": {"image": IMAGE}, "policy": False}, [f"--image={IMAGE}"]),
+        ({"probe": {"image": IMAGE}, "policy": False}, ["--no-policy", f"--image={IMAGE}"]),
+        ({"policy": False}, ["--no-policy"]),
+        ({"policy": "auto"}, ["--policy"]),
         (
             {"probe": {"stockImage": IMAGE, "imagePullSecrets": ["1", "b"]}},
             [f"--stock-image={IMAGE}", "--image-pull-secret=1", "--image-pull-secret=b"],
         ),
-        ({"probe": {"image": IMAGE}}, ["--policy", f"--image={IMAGE}"]),
+        ({"probe": {"image": IMAGE}}, [f"--image={IMAGE}"]),
         (
             {"probe": {"namespace": "no", "image": "a", "driverRoot": AWKWARD_ROOT, "runtimeClass": "1e3"}},
-            ["--policy", "--probe-namespace=no", "--image=a", f"--driver-root={AWKWARD_ROOT}", "--runtime-class=1e3"],
+            ["--probe-namespace=no", "--image=a", f"--driver-root={AWKWARD_ROOT}", "--runtime-class=1e3"],
         ),
     ],
 )
@@ -58,7 +60,8 @@ def test_helm_lint_passes_with_nothing_and_everything_turned_on(helm, everything
 @pytest.mark.parametrize(
     ("values", "message"),
     [
-        ({"policy": True}, "policy=true needs probe.image"),
+        ({"probe": {"namespace": "default"}}, "namespace default is the cluster's"),
+        ({"probe": {"namespace": "kube-system"}}, "namespace kube-system is the cluster's"),
         ({"probe": {"namespace": "tools"}}, "Pass another --namespace"),
         ({"audit": HOOK}, "audit.enabled needs client.image"),
         ({"serve": {"enabled": True}}, "serve.enabled needs client.image"),
@@ -81,7 +84,19 @@ def test_values_that_cannot_work_are_refused_by_name(helm, values, message):
 
 
 def test_a_cluster_too_old_for_the_policy_goes_without_it_only_when_told_to(helm, render):
-    values = {"probe": {"image": IMAGE}}
-    assert "set policy=false" in helm("template", values=values, kubernetes="1.29.9").stderr
-    kinds = [each["kind"] for each in render(values | {"policy": False}, kubernetes="1.29.9")]
-    assert kinds == [each["kind"] for each in render({})]
+    assert "set policy=false" in helm("template", values={}, kubernetes="1.29.9").stderr
+    kinds = [each["kind"] for each in render({"policy": False}, kubernetes="1.29.9")]
+    assert kinds == [each["kind"] for each in render({}) if "AdmissionPolicy" not in each["kind"]]
+
+
+def test_serve_can_be_reached_only_from_the_chosen_peers_and_from_nowhere_if_there_are_none(render):
+    def rules(serve):
+        objects = {each["kind"]: each for each in render({"serve": {"enabled": True} | serve} | CLIENT)}
+        spec = objects["NetworkPolicy"]["spec"]
+        assert (spec["podSelector"], spec["policyTypes"]) == (objects["Deployment"]["spec"]["selector"], ["Ingress"])
+        return spec.get("ingress")
+
+    monitoring = {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "monitoring"}}}
+    assert rules({}) == [{"from": [{"podSelector": {}}, monitoring], "ports": [{"port": 9100}]}]
+    assert rules({"allowFrom": [monitoring], "port": 9200}) == [{"from": [monitoring], "ports": [{"port": 9200}]}]
+    assert rules({"allowFrom": []}) is None

@@ -2,7 +2,7 @@
 
 import json
 
-from tests.lab import PROBE_IMAGE, waiting
+from tests.lab import PROBE_IMAGE, pod_manifest, waiting
 from tests.lab.errors import LabError
 from tests.sim import nvml
 
@@ -51,6 +51,21 @@ def holders(gpu):
 
 def start(lab, *arguments, env=None):
     return lab.popen("kubectl", "gpu-top", *arguments, env={"GPU_TOP_IMAGE": PROBE_IMAGE, **(env or {})})
+
+
+def policy_refuses_strangers(lab):
+    stranger = json.dumps(pod_manifest("stranger", namespace="gpu-top"))
+    create = ("kubectl", "create", "--dry-run=server", "--validate=false", "-f-")
+    return "probe-only" in lab.run(*create, input=stranger).stderr
+
+
+def remove_policy(lab):
+    """Also puts the namespace and the roles back as the other tests expect them."""
+    kinds = "validatingadmissionpolicy,validatingadmissionpolicybinding"
+    lab.kubectl("delete", kinds, "--selector=app.kubernetes.io/name=gpu-top")
+    lab.apply_manifests()
+    lab.ensure_namespace("gpu-top")
+    lab.wait_for(lambda: not policy_refuses_strangers(lab), "the policy to be gone")
 
 
 def ours(lab, *kinds):

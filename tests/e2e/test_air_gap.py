@@ -86,11 +86,12 @@ def test_the_archive_alone_is_enough_to_run_an_audit(lab, site, request):
     steps.work(lab, "dev/intruder", "gpu-1", f"{card.uuid}:5000:30", resources={})
     node, image = lab.node("gpu-1"), site.variables["GPU_TOP_IMAGE"]
     assert image not in node.run("ctr", "--namespace=k8s.io", "images", "list", "--quiet", check=True).stdout
-    request.addfinalizer(lab.apply_manifests)
+    request.addfinalizer(lambda: steps.remove_policy(lab))
     lab.kubectl("delete", "role", "gpu-top-prober", "--namespace=gpu-top")
 
-    site.follow("Prepare the cluster")
     site.follow("Load the image on each GPU node", on=node)
+    site.follow("Prepare the cluster")
+    lab.wait_for(lambda: steps.policy_refuses_strangers(lab), "the policy to take effect")
     audit, _ = site.follow("Run", env={"KUBECONFIG": lab.kubeconfig_for("olga", ["gpu-top:operators"])})
 
     assert "ungranted-use" in audit.stdout
@@ -110,6 +111,8 @@ def test_a_private_registry_serves_the_image_only_with_the_pull_secret(lab, site
     account = {"REGISTRY": registry.host, "REGISTRY_USER": registry.user, "REGISTRY_PASSWORD": registry.password}
     _, shell = site.follow("Or push it to your registry", on=lab.node("gpu-3"), env=registry.environment | account)
     pushed = {"GPU_TOP_IMAGE": shell["GPU_TOP_IMAGE"]}
+    request.addfinalizer(lambda: steps.remove_policy(lab))
+    site.follow("Prepare the cluster", env=pushed)
 
     refused, _ = site.follow("Run", env=pushed, check=False)
 
@@ -119,8 +122,8 @@ def test_a_private_registry_serves_the_image_only_with_the_pull_secret(lab, site
     assert "pass --image-pull-secret for a private registry" in refused.stderr
 
     request.addfinalizer(lambda: lab.run("kubectl", "delete", "secret", "gpu-probe-pull", "--namespace=gpu-top"))
-    site.follow("Add a pull secret")
-    audit, _ = site.type(f"{site.commands('Run')} --image-pull-secret gpu-probe-pull -o json", env=pushed)
+    site.follow("Add a pull secret", env=pushed)
+    audit, _ = site.type(f"{site.commands('Run')} -o json", env=pushed)
 
     assert steps.statuses(json.loads(audit.stdout)) == {"gpu-2": "ok"}
     steps.assert_nothing_is_left(lab)

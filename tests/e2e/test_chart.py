@@ -93,6 +93,15 @@ def scrape(lab):
         return reply.read().decode()
 
 
+def test_the_chart_takes_over_nobody_elses_namespace(lab, tmp_path):
+    lab.ensure_namespace("theirs")
+    lab.start_pod("prometheus", namespace="gpu-top", wait=False)
+    env = {f"HELM_{kind}_HOME": str(tmp_path) for kind in ("CACHE", "CONFIG", "DATA")}
+    command = [helm.fetch(), "install", "lab", helm.CHART, "--take-ownership", "--set=policy=false"]
+    assert "is not this tool's" in lab.run(*command, "--set=probe.namespace=theirs", env=env).stderr
+    assert "not probes, such as prometheus" in lab.run(*command, env=env).stderr
+
+
 def test_cron_jobs_probe_under_the_policy_and_alert_once_and_serve_answers(lab, hook, install):
     card = steps.equip(lab, "gpu-1", count=1)["gpu-1"][0]
     steps.work(lab, "dev/notebook", "gpu-1")

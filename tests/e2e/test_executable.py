@@ -13,7 +13,7 @@ def prepare(_lab, directory):
     return built.executable(directory)
 
 
-def test_the_executable_probes_through_kubectl_without_python_and_cleans_up(prepared, lab, tmp_path):
+def test_the_executable_probes_through_kubectl_without_python_and_cleans_up(prepared, lab, tmp_path, request):
     executable = prepared
 
     def start(*arguments):
@@ -28,6 +28,15 @@ def test_the_executable_probes_through_kubectl_without_python_and_cleans_up(prep
         assert client.returncode == 0, stderr
         assert steps.statuses(json.loads(stdout)) == {"gpu-1": "ok"}
         steps.assert_nothing_is_left(lab)
+
+    if lab.tools.version >= (1, 30):  # a policy that pip's installation printed admits the executable's code too
+        request.addfinalizer(lambda: steps.remove_policy(lab))
+        lab.kubectl("apply", "-f-", input=lab.kubectl("gpu-top", "manifests"))
+        lab.wait_for(lambda: steps.policy_refuses_strangers(lab), "the policy to take effect")
+        client = start()
+        assert (client.communicate(timeout=120)[1], client.returncode) == ("", 0)
+        steps.assert_nothing_is_left(lab)
+        steps.remove_policy(lab)
 
     lab.node("gpu-1").install_driver(nvml.Driver(faults={"nvmlInit": "hang"}))
     # A terminal sends Ctrl-C to the whole group, so it arrives directly and through the bootloader.

@@ -3,37 +3,42 @@
 import copy
 import json
 import re
+import shutil
+import sys
 
 import pytest
 import yaml
 
+import gpu_probe
 from gpu_probe import wire
-from kubectl_gpu_top.probing import policy
-from tests.e2e import steps, test_refusals
-from tests.lab import PROBE_IMAGE, cache, pod_manifest, waiting
+from kubectl_gpu_top.core.probe_runs import settings
+from kubectl_gpu_top.probing import policy, preflight, probe_spec
+from tests.e2e import steps
+from tests.lab import PROBE_IMAGE, STOCK_IMAGE, cache, pod_manifest, waiting
 from tests.lab.api import ApiError
 
 NAMESPACE = "gpu-top"
 DRIVER_ROOT = "/run/nvidia/driver"
-POLICY_KINDS = "validatingadmissionpolicy,validatingadmissionpolicybinding"
-NO_PROXY = "kubernetes.azure.com/no-http-proxy-vars"
+POLICY = "validatingadmissionpolicy"
 TTL = "ttlSecondsAfterFinished"
 BARE = {"GPU_TOP_IMAGE": None}
 
 
 @pytest.fixture
 def operator(lab):
+    """The flags of a user who has only the shipped roles. Whatever policy the test installs is removed after it."""
     if lab.tools.version < (1, 30):
         pytest.skip("ValidatingAdmissionPolicy needs Kubernetes 1.30")
-    lab.kubectl("apply", "-f-", input=lab.gpu_top("manifests", "--policy", "--driver-root", DRIVER_ROOT).stdout)
-    flags = ("--kubeconfig", lab.kubeconfig_for("olga", ["gpu-top:operators"]))
-    stranger = pod_manifest("stranger", namespace=NAMESPACE)
-    lab.wait_for(lambda: refusal(lab, flags, stranger), "the policy to take effect")
-    yield flags
-    lab.kubectl("delete", POLICY_KINDS, "--selector=app.kubernetes.io/name=gpu-top")
-    lab.apply_manifests()
-    assert "gpu-top/image" not in lab.get("namespace", NAMESPACE)["metadata"]["annotations"]
-    lab.wait_for(lambda: not refusal(lab, flags, stranger), "the policy to be gone")
+    yield ("--kubeconfig", lab.kubeconfig_for("olga", ["gpu-top:operators"]))
+    steps.remove_policy(lab)
+
+
+def install(lab, *flags):
+    """Types the README's install line, and returns what it said. The policy takes effect a moment later."""
+    line = re.search(r"kubectl gpu-top manifests \| kubectl apply -f -", (cache.PROJECT / "README.md").read_text())[0]
+    said = lab.run("bash", "-o", "pipefail", "-c", line.replace("|", '"$@" |'), "bash", *flags, check=True).stderr
+    lab.wait_for(lambda: steps.policy_refuses_strangers(lab), "the policy to take effect")
+    return said
 
 
 def refusal(lab, flags, manifest):
@@ -49,7 +54,44 @@ def assert_nobody_gets_into_a_probe(lab):
             lab.api.request("POST", f"/api/v1/namespaces/{NAMESPACE}/pods/any/{path}")
 
 
+def test_after_the_install_line_an_operator_gets_the_table_and_can_run_nothing_else(lab, operator):
+    steps.equip(lab, "gpu-1", count=1)
+    steps.work(lab, "ml/train", "gpu-1", "granted:30000:90")
+    olga = {"KUBECONFIG": str(operator[1])}
+    assert "has no admission policy" in lab.run("kubectl", "gpu-top", "doctor", env=olga).stdout
+
+    assert install(lab) == ""
+    table = lab.run("kubectl", "gpu-top", "--ephemeral", env=olga)
+
+    assert (table.returncode, table.stderr) == (0, "")
+    (row,) = table.stdout.splitlines()[1:]
+    assert {"gpu-1", "ml", "train", "90%", "30000Mi"} <= set(row.split())
+    steps.assert_nothing_is_left(lab)
+    assert {check["status"] for check in steps.document(lab, "doctor", *operator, env=BARE)["checks"]} == {"ok"}
+    for kind in (["run"], ["create", "job"]):
+        other = lab.run("kubectl", *kind, "mine", "-n", NAMESPACE, f"--image={STOCK_IMAGE}", "--", "sh", env=olga)
+        assert (other.returncode, "only the probe command may run here" in other.stderr) == (1, True), other.stderr
+    assert_nobody_gets_into_a_probe(lab)
+    for name in ("app.kubernetes.io/name-", "app.kubernetes.io/name=other"):
+        assert "root on every node" in lab.run("kubectl", "label", "--overwrite", "namespace", NAMESPACE, name).stderr
+    assert "kubectl gpu-top manifests" in lab.gpu_top(*operator).stderr  # with a built image, which it does not admit
+
+
+def test_a_client_with_other_code_is_told_who_must_do_what(lab, operator, tmp_path):
+    steps.mark(lab, "gpu-1")
+    install(lab)
+    newer = shutil.copytree(cache.PROJECT / "gpu_probe", tmp_path / "gpu_probe") / "__init__.py"
+    newer.write_text(newer.read_text().replace(gpu_probe.__version__, "9.0.0"))
+
+    result = lab.run(sys.executable, "-m", "kubectl_gpu_top", *operator, cwd=tmp_path)
+
+    (line,) = result.stderr.splitlines()
+    assert f"admits only kubectl gpu-top {policy.code_version()}, and you have 9.0.0" in line
+    assert (result.returncode, "have an administrator" in line) == (1, True)
+
+
 def test_an_operator_runs_every_command_with_both_launchers_and_a_viewer_only_reads(lab, operator):
+    install(lab, "--image", PROBE_IMAGE, "--driver-root", DRIVER_ROOT)
     steps.equip(lab, "gpu-1", "gpu-2", count=1)
 
     def run_all(launcher):
@@ -123,28 +165,66 @@ POD_CHANGES = [
 ]
 
 
-def test_any_other_pod_or_job_is_refused(lab, operator):
+CODE = {"name": "code", "mountPath": "/code", "readOnly": True}
+
+
+def stock_edits(command):
+    """Ways to have the stock image run other code, each as a change to a pod."""
+    *python, loader, archive, sha256 = command
+    commands = [
+        [*python, "print(1)", archive, sha256],
+        [*python, f"{loader}\nprint(1)", archive, sha256],
+        [*python, loader, archive, "0" * 64],
+        [*python, loader, archive],
+        ["python3", "-c", loader, archive, sha256],
+        ["python3", "-m", "gpu_probe"],
+    ]
+    mounts = [
+        [HOST, CODE | {"mountPath": "/usr/local/bin"}],
+        [HOST, CODE | {"subPath": "x"}],
+        [HOST | {"name": "code"}, CODE | {"name": "host"}],
+        [HOST, CODE, CODE | {"mountPath": "/host/usr/lib64"}],
+        [HOST | {"readOnly": False}, CODE],
+        [HOST | {"subPath": "tmp"}, CODE],
+        [HOST | {"mountPropagation": "Bidirectional"}, CODE],
+    ]
+    root, config_map = {"hostPath": {"path": "/"}}, {"configMap": {"name": "x"}}
+    volumes = [
+        [{"name": "code", **root}, {"name": "host", **config_map}],
+        [{"name": "host", **config_map}, {"name": "code", **config_map}],
+        [{"name": "host", **root}, {"name": "code", "secret": {"secretName": "x"}}],
+    ]
+    changes = [{"command": value} for value in commands] + [{"volumeMounts": value} for value in mounts]
+    return [*map(of_container, changes), *(of_pod({"volumes": value}) for value in volumes)]
+
+
+def of_container(change):
+    return lambda pod: pod["spec"]["containers"][0].update(change)
+
+
+def of_pod(change):
+    return lambda pod: pod["spec"].update(change)
+
+
+@pytest.mark.parametrize("image", [None, PROBE_IMAGE], ids=["stock", "built"])
+def test_any_other_pod_or_job_is_refused(lab, operator, image):
+    install(lab, *(["--image", image] if image else []))
     steps.mark(lab, "gpu-1", "gpu-2")
-    job, pod = yaml.safe_load_all(lab.gpu_top("--dry-run", "--launcher", "pods").stdout)
+    job, *_, pod = yaml.safe_load_all(lab.gpu_top("--dry-run", "--launcher", "pods", env=BARE).stdout)
+    edits = [
+        *map(of_container, CONTAINER_CHANGES),
+        *(of_pod(change) for change in POD_CHANGES if image or "volumes" not in change),
+        *([] if image else stock_edits(pod["spec"]["containers"][0]["command"])),
+        lambda each: each["spec"]["containers"].append(OTHER),
+        lambda each: each["metadata"]["annotations"].update({"cdi.k8s.io/x": "vendor.com/hook=all"}),
+    ]
     for path, manifest in (("/apis/batch/v1/namespaces/gpu-top/jobs", job), ("/api/v1/namespaces/gpu-top/pods", pod)):
         assert not refusal(lab, operator, manifest)
-        edits = [
-            lambda each, change=change: each["spec"]["containers"][0].update(change) for change in CONTAINER_CHANGES
-        ]
-        edits += [lambda each, change=change: each["spec"].update(change) for change in POD_CHANGES]
-        edits += [
-            lambda each: each["spec"]["containers"].append(OTHER),
-            lambda each: each["metadata"]["annotations"].update({"cdi.k8s.io/x": "vendor.com/hook=all"}),
-        ]
         for edit in edits:
             changed = copy.deepcopy(manifest)
             edit(changed["spec"].get("template", changed))
             with pytest.raises(ApiError, match="probe-only"):  # as the administrator: the policy binds everyone
                 lab.api.request("POST", f"{path}?dryRun=All", changed)
-
-        # An earlier client's probe differs only in this.
-        del manifest["spec"].get("template", manifest)["metadata"]["annotations"][NO_PROXY]
-        assert not refusal(lab, operator, manifest)
 
     pod["metadata"]["ownerReferences"][0]["controller"] = True  # as if the Job controller had made it
     for manifest, field in ((pod, "activeDeadlineSeconds"), (job, "activeDeadlineSeconds"), (job, TTL)):
@@ -152,32 +232,74 @@ def test_any_other_pod_or_job_is_refused(lab, operator):
             assert policy.TOO_LONG in refusal(lab, operator, manifest | {"spec": manifest["spec"] | {field: seconds}})
 
 
-def test_under_the_first_releases_policy_probes_run_and_the_user_hears_what_to_reapply(lab, operator):
-    steps.mark(lab, "gpu-1", "gpu-2")
-    test_refusals.grant(lab, "jay", None, {"nodes,pods": "list"})
-    test_refusals.grant(lab, "jay", NAMESPACE, test_refusals.JOBS_ONLY)
-    (job, _) = yaml.safe_load_all(lab.gpu_top("--dry-run").stdout)
+def test_a_probe_that_was_admitted_cannot_be_changed_into_something_else(lab, operator):
+    install(lab)
+    run = preflight.new_run(NAMESPACE, ["absent"], settings.Options(), settings.Window())
+    job, pod = probe_spec.job(run, 0), probe_spec.pod(run, 0, "")
+    job["spec"]["suspend"] = True  # part of a suspended Job's template can still be changed
+    lab.kubectl("create", "-f-", *operator, input=yaml.safe_dump_all([job, pod]))
+    for kind, change, flags in (
+        ("job", {"template": {"metadata": {"annotations": {"cdi.k8s.io/x": "vendor.com/hook=all"}}}}, operator),
+        ("job", {"activeDeadlineSeconds": 10**9}, operator),
+        ("pod", {"containers": [{"name": "probe", "image": PROBE_IMAGE}]}, ()),
+    ):
+        patch = json.dumps({"spec": change})
+        assert (
+            "probe-only" in lab.run("kubectl", "patch", kind, run.name(0), "-n", NAMESPACE, "-p", patch, *flags).stderr
+        )
+    assert "probe-only" in lab.run("kubectl", "debug", run.name(0), "-n", NAMESPACE, f"--image={STOCK_IMAGE}").stderr
+
+
+def test_applying_again_keeps_the_settings_and_admits_only_the_mirror(lab, operator):
+    mirror = "mirror.test/python:3"
+    steps.mark(lab, "gpu-1")
+    lab.node("gpu-1").run("ctr", "--namespace=k8s.io", "images", "tag", "--force", STOCK_IMAGE, mirror, check=True)
+    flags = ("--stock-image", mirror, "--image-pull-secret=pull", "--runtime-class=nvidia")
+    assert "whoever can push that tag" in install(lab, *flags, "--driver-root", DRIVER_ROOT)
+    before = lab.get("namespace", NAMESPACE)["metadata"]["annotations"], lab.get(POLICY, "gpu-top-probe-only")["spec"]
+
+    assert "stock-image, image-pull-secret, runtime-class" in install(lab)
+
+    after = lab.get("namespace", NAMESPACE)["metadata"]["annotations"], lab.get(POLICY, "gpu-top-probe-only")["spec"]
+    assert (after, after[0]["gpu-top/stock-image"]) == (before, mirror)
+    result = steps.document(lab, "--runtime-class=", "--driver-root", DRIVER_ROOT, *operator, env=BARE)
+    assert steps.statuses(result) == {"gpu-1": "ok"}
+    assert f"only the probe image {mirror}" in lab.gpu_top("--stock-image", STOCK_IMAGE, *operator).stderr
+
+
+def test_the_first_releases_policy_gets_one_message_whose_advice_keeps_its_image(lab, operator):
+    steps.mark(lab, "gpu-1")
+    lab.kubectl("apply", "-f-", input=lab.gpu_top("manifests", "--no-policy").stdout)
     released = (cache.PROJECT / "tests/data/policy-v1.yaml").read_text()
     lab.kubectl("apply", "-f-", input=released.replace("registry.example.com/gpu-probe:1", PROBE_IMAGE))
-    lab.wait_for(lambda: refusal(lab, operator, job), "the earlier policy to take effect")
+    lab.wait_for(lambda: steps.policy_refuses_strangers(lab), "the earlier policy to take effect")
+    refused = lab.gpu_top(*operator, env=BARE)
+    assert (refused.returncode, refused.stderr.count("kubectl gpu-top manifests | kubectl apply -f -")) == (1, 1)
 
-    for flags in (("--launcher=pods", *operator), ("--as=jay",)):
-        result = lab.gpu_top("-o", "json", *flags)
-        assert (result.returncode, result.stderr.count("re-apply kubectl gpu-top manifests --policy")) == (0, 1)
-        assert steps.statuses(json.loads(result.stdout)) == {"gpu-1": "ok", "gpu-2": "ok"}
-    steps.assert_nothing_is_left(lab)
+    install(lab)
+
+    lab.wait_for(lambda: lab.gpu_top("--dry-run", *operator, env=BARE).stderr == "", "the new policy to take effect")
+    assert steps.statuses(steps.document(lab, *operator, env=BARE)) == {"gpu-1": "ok"}
+    assert lab.get("namespace", NAMESPACE)["metadata"]["annotations"]["gpu-top/image"] == PROBE_IMAGE
 
 
-def test_the_documented_uninstall_leaves_nothing(lab, request):
-    """In a namespace of its own, since one takes a while to go."""
-    if lab.tools.version < (1, 30):
-        pytest.skip("ValidatingAdmissionPolicy needs Kubernetes 1.30")
-    request.addfinalizer(lab.apply_manifests)
-    lab.kubectl("apply", "-f-", input=lab.gpu_top("manifests", "--policy", "--probe-namespace=brief").stdout)
+def test_the_policy_binds_only_to_a_namespace_with_our_label(lab, operator):
+    lab.ensure_namespace("monitoring")
+    assert "is not this tool's" in lab.gpu_top("manifests", "--probe-namespace=monitoring").stderr
+    printed = yaml.safe_load_all(lab.gpu_top("manifests", "--offline", "--probe-namespace=monitoring").stdout)
+    lab.apply(*(each for each in printed if "AdmissionPolicy" in each["kind"]))
+    install(lab)  # once this later policy is in force, so is that one
+    assert not refusal(lab, (), pod_manifest("prometheus", namespace="monitoring"))
+
+
+def test_the_documented_uninstall_leaves_no_right_and_deletes_no_other_namespace(lab, operator):
+    lab.ensure_namespace("shared")
+    lab.kubectl("apply", "-f-", input=lab.gpu_top("manifests", "--offline", "--probe-namespace=shared").stdout)
     commands = re.search(r"## Uninstall.*?```sh\n(.*?)```", (cache.PROJECT / "docs/install.md").read_text(), re.S)[1]
-    hasty = commands.replace("kubectl delete", "kubectl delete --wait=false")
-    lab.run("sh", "-ec", hasty, env={"GPU_TOP_PROBE_NAMESPACE": "brief"}, check=True)
+    lab.run("sh", "-ec", commands, env={"GPU_TOP_PROBE_NAMESPACE": "shared"}, check=True)
 
-    kinds = f"{POLICY_KINDS},clusterrole,clusterrolebinding"
-    assert not lab.kubectl("get", kinds, "-oname", "--selector=app.kubernetes.io/name=gpu-top")
-    assert lab.get("namespace", "brief")["status"]["phase"] == "Terminating"
+    kinds = f"{POLICY},{POLICY}binding,clusterrole,clusterrolebinding,role,rolebinding,namespace"
+    assert (
+        lab.kubectl("get", kinds, "-A", "-oname", "--selector=app.kubernetes.io/name=gpu-top") == "namespace/shared\n"
+    )
+    assert lab.get("namespace", "shared")["status"]["phase"] == "Active"

@@ -85,10 +85,9 @@ class Lab:
         self.kubectl("apply", "--validate=false", "--filename=-", input=json.dumps(items))
 
     def apply_manifests(self) -> None:
-        """Applies the project's manifests/*.yaml, namespaces first."""
-        files = sorted(cache.PROJECT.glob("manifests/*.yaml"), key=lambda file: ("namespace" not in file.name, file))
-        if files:
-            self.kubectl("apply", *(f"--filename={file}" for file in files))
+        """Applies the namespace and roles, with no settings and no policy, so that tests can run any image."""
+        printed = self.kubectl("gpu-top", "manifests", "--offline", "--no-policy")
+        self.kubectl("apply", "--filename=-", input=printed)
 
     def gpu_top(
         self, *args: object, env: namespaces.Environment | None = None, **options

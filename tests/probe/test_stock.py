@@ -1,22 +1,26 @@
 """The stock image runs the client's zip, and nothing else."""
 
+import configparser
 import contextlib
 import io
+import shutil
 import subprocess
 import sys
 import venv
 import zipfile
 from importlib import metadata
+from pathlib import Path
 
 import msgspec
 import pytest
 from packaging import specifiers
 
+import gpu_probe
 from gpu_probe import wire
 from kubectl_gpu_top.core.attribution import coverage
 from kubectl_gpu_top.core.facts import objects, snapshot
 from kubectl_gpu_top.core.probe_runs import checkup
-from kubectl_gpu_top.probing import probe_zip
+from kubectl_gpu_top.probing import probe_spec, probe_zip
 from tests.probe.node import source
 from tests.sim import kubelet, nvml
 
@@ -39,9 +43,45 @@ def test_the_zip_fills_at_most_half_a_config_map():
     assert len(probe_zip.packed().content) < 512 * 1024
 
 
-def test_another_process_makes_the_same_zip():
-    script = "from kubectl_gpu_top.probing import probe_zip; print(probe_zip.packed().sha256)"
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == probe_zip.packed().sha256
+def repacked(changes):
+    """The client's zip as another zlib or installer could make it, with some files replaced or added."""
+    content = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(probe_zip.packed().content)) as reader, zipfile.ZipFile(content, "w") as writer:
+        files = {name: reader.read(name) for name in reversed(reader.namelist())} | changes
+        for name, data in files.items():
+            writer.writestr(name, data, zipfile.ZIP_DEFLATED, compresslevel=1)
+    return content.getvalue()
+
+
+def test_a_copy_with_windows_line_endings_and_macos_litter_has_the_same_hash_and_loader(tmp_path):
+    copy = shutil.copytree(Path(gpu_probe.__file__).parent, tmp_path / "gpu_probe")
+    for file in copy.rglob("*.py"):
+        file.write_bytes(file.read_bytes().replace(b"\n", b"\r\n"))
+    (copy / "._wire.py").write_bytes(b"\0")
+    script = (
+        "from kubectl_gpu_top.probing import probe_spec as p; print(p.probe_zip.loader.__file__, p.stock_command())"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True, cwd=tmp_path)
+    assert printed == f"{copy / 'loader.py'} {probe_spec.stock_command()}\n"
+
+
+def test_the_same_code_runs_whatever_its_order_compression_and_licences(node):
+    node.use_stock_image().write_bytes(repacked({"licenses/h2/LICENSE": b"other", "licenses/COPYING": b"new"}))
+    node.install(nvml.Card(utilization=40))
+    assert node.probe().sample.readings[0].utilization_percent == 40
+
+
+@pytest.mark.parametrize("name", ["gpu_probe/stock.py", "argparse.py"])
+def test_a_changed_or_added_module_is_not_run(node, name):
+    node.use_stock_image().write_bytes(repacked({name: b"raise SystemExit(9)"}))
+    assert "its hash is not the one in the pod's spec" in verdict(node.probe())
+
+
+@pytest.mark.parametrize("library", probe_zip.LIBRARIES)
+def test_each_library_in_the_zip_is_pinned_to_the_version_that_the_manifests_were_made_with(library):
+    setup = configparser.ConfigParser()
+    setup.read(Path(__file__).parents[2] / "setup.cfg")
+    assert f"{library} =={metadata.version(library)}" in setup["options"]["install_requires"].splitlines()
 
 
 def test_the_zip_has_every_licence_and_nothing_compiled():

@@ -1,4 +1,4 @@
-"""Asking for ranks breaks no earlier probe or policy."""
+"""Asking for ranks breaks no earlier probe, and the policy allows it."""
 
 import dataclasses
 import re
@@ -8,7 +8,6 @@ import pytest
 from gpu_probe import options, wire
 from kubectl_gpu_top.cli import sources
 from kubectl_gpu_top.probing import policy
-from tests.probing.fake import words
 
 NO_PROXY = "kubernetes.azure.com/no-http-proxy-vars"
 
@@ -31,23 +30,6 @@ def test_todays_policy_allows_every_flag_of_such_a_run(cluster, run):
     assert (run().stderr, launched(cluster)) == ("", (True, True, True))
     [pod] = cluster.kubelets.arrivals
     assert all(re.match(policy._ARGUMENT, each) for each in pod["spec"]["containers"][0]["args"])
-
-
-@pytest.mark.parametrize("checked", [("pods", "jobs.batch"), ("pods",)])
-@pytest.mark.parametrize(
-    ("refused", "left"),
-    [([wire.RANKS], (False, True, True)), ([wire.RANKS, wire.QUICK, NO_PROXY], (False, False, False))],
-    ids=["only-ranks", "released"],
-)
-def test_an_earlier_policy_costs_only_what_it_refuses_and_one_warning(cluster, run, checked, refused, left):
-    node = cluster.add_node()
-    cluster.objects.admission.append(
-        lambda resource, each: resource in checked and any(word in str(each) for word in refused) and words.POLICY
-    )
-    result = run()
-    assert (result.nodes_read, launched(cluster), result.stderr.count("warning:")) == ([node], left, 1)
-    assert "ranks come from pods' labels only" in result.stderr
-    assert "re-apply kubectl gpu-top manifests --policy" in result.stderr
 
 
 @pytest.mark.parametrize("flags", [(), ("--redact",)])

@@ -1,18 +1,15 @@
-"""What the Namespace remembers, which namespace that is, and a policy from an earlier release."""
+"""What the Namespace remembers, and which namespace that is."""
 
 import os
 
 import pytest
-import yaml
 
 from kubectl_gpu_top.core.probe_runs import settings
-from kubectl_gpu_top.probing import diagnosis
 from tests.probing import steps
 from tests.probing.fake import words
 
 SITE = {"image": "site.test/probe:1", "image-pull-secret": " one, two ", "runtime-class": "nvidia"}
 MIRROR = {"stock-image": "site.test/python:3"}
-NO_PROXY = "kubernetes.azure.com/no-http-proxy-vars"
 
 
 @pytest.fixture
@@ -77,11 +74,11 @@ def test_flags_win_then_variables_then_the_namespace_then_the_executable(
     assert planned(run, *flags) == expected
 
 
-def test_the_contexts_namespace_is_trusted_only_when_it_is_named(cluster, run, record):
+def test_another_namespace_is_trusted_only_when_it_is_named(cluster, run, record):
     cluster.objects.delete("namespaces", cluster.objects.get("namespaces", None, "gpu-top"))
-    record(MIRROR, "default")
+    record(MIRROR, "kube-system")
     assert planned(run)[0] == settings.STOCK_IMAGE
-    assert planned(run, "--probe-namespace=default")[0] == MIRROR["stock-image"]
+    assert planned(run, "--probe-namespace=kube-system")[0] == MIRROR["stock-image"]
 
 
 @pytest.mark.parametrize(
@@ -117,7 +114,7 @@ def test_a_failed_pull_points_to_the_namespace_and_says_if_that_was_unreadable(c
     cluster.rest.grant("jo", "gpu-top", steps.JOBS_ONLY | {"configmaps": "create"})
     assert "may record the right image" in run("--as=jo", status=1).stderr
     checks = run("doctor", "--as=jo", status=1).document["checks"]
-    assert [each["check"] for each in checks if each["status"] == "warning"] == ["settings"]
+    assert ("settings", "warning") in [(each["check"], each["status"]) for each in checks]
 
 
 def test_probes_outside_gpu_top_are_announced_once_and_without_the_name_under_redact(cluster, run):
@@ -127,38 +124,21 @@ def test_probes_outside_gpu_top_are_announced_once_and_without_the_name_under_re
     hidden = run("--probe-namespace=research", "--redact").stderr
     assert ("outside gpu-top" in hidden, "research" in hidden) == (True, False)
     cluster.objects.delete("namespaces", cluster.objects.get("namespaces", None, "gpu-top"))
+    cluster.add_namespace("kube-system")
     for result in (run(), run("doctor"), run("--dry-run"), watch(cluster, run)):
-        assert result.stderr.count("warning: probes run in namespace default, outside gpu-top") == 1
+        assert result.stderr.count("warning: probes run in namespace kube-system, outside gpu-top") == 1
     assert run("--api-only").stderr == ""
 
 
-@pytest.mark.parametrize("checked", [("pods", "jobs.batch"), ("pods",)])
-def test_probes_decline_the_proxy_unless_a_policy_refuses_that(cluster, run, checked):
-    def policy(resource, each):
-        pod = each.get("spec", {}).get("template", each)
-        return resource in checked and NO_PROXY in pod["metadata"]["annotations"] and words.POLICY
-
-    cluster.add_node()
-    assert run().stderr == ""
-    cluster.objects.admission.append(policy)
-    for result in (run(), watch(cluster, run)):
-        assert result.stderr.count("re-apply kubectl gpu-top manifests --policy") == 1
-    assert [pod["metadata"]["annotations"].get(NO_PROXY) for pod in cluster.kubelets.arrivals] == ["true", None, None]
-    warnings = [each for each in run("doctor").document["checks"] if each["status"] != "ok"]
-    assert [(each["check"], each["remedy"]) for each in warnings] == [("admission", diagnosis.OLD_POLICY.remedy)]
-
-
-def test_manifests_records_what_was_chosen_and_nothing_else(gpu_top):
-    def recorded(*flags, **options):
-        return next(yaml.safe_load_all(gpu_top("manifests", *flags, **options).stdout))["metadata"]["annotations"]
-
-    assert recorded() == {"openshift.io/node-selector": ""}
-    flags = ("--stock-image=py:3", "--image-pull-secret=a", "--image-pull-secret=b", "--runtime-class=nvidia")
-    assert recorded(*flags, env={"GPU_TOP_IMAGE": "mine:1"}) == {
-        "openshift.io/node-selector": "",
-        "gpu-top/stock-image": "py:3",
-        "gpu-top/image-pull-secret": "a,b",
-        "gpu-top/runtime-class": "nvidia",
-    }
-    refused = gpu_top("manifests", "--image", "two words")
-    assert (refused.returncode, refused.stdout) == (2, "")
+def test_without_gpu_top_a_tenants_own_namespace_is_used_only_when_it_is_named(cluster, run):
+    node = cluster.add_node()
+    cluster.objects.delete("namespaces", cluster.objects.get("namespaces", None, "gpu-top"))
+    cluster.rest.grant("jo", None, {"nodes,pods": "list", "namespaces": "get"})
+    cluster.rest.grant("jo", "default", steps.JOBS_ONLY | {"jobs.batch": "create,delete,list"})
+    for flags in ((), ("--dry-run",)):
+        refused = run("--as=jo", *flags, status=1)
+        assert "namespace gpu-top does not exist" in refused.stderr
+        assert "kubectl gpu-top manifests" in refused.stderr
+        assert "--probe-namespace" in refused.stderr
+    assert cluster.kubelets.arrivals == []
+    assert run("--as=jo", "--probe-namespace=default").nodes_read == [node]

@@ -2,7 +2,14 @@
 
 {{- /* Not empty if the policy is to be installed. */}}
 {{- define "gpu-top.policy" }}
-{{- if and .Values.probe.image (ne (toString .Values.policy) "false") }}true{{ end }}
+{{- if ne (toString .Values.policy) "false" }}true{{ end }}
+{{- end }}
+
+{{- /* Under the policy even the default is recorded, since a client may have another. */}}
+{{- define "gpu-top.stockImage" }}
+{{- if .Values.probe.stockImage }}{{ .Values.probe.stockImage }}
+{{- else if and (include "gpu-top.policy" .) (not .Values.probe.image) }}docker.io/library/python:3.12-slim
+{{- end }}
 {{- end }}
 
 {{- /* Takes a list of subjects. */}}

@@ -3,8 +3,21 @@
 {{- fail (printf "the release can't be in %s: the chart creates that namespace, and it is for probes only. Pass another --namespace, such as gpu-top-system." .Release.Namespace) }}
 {{- end }}
 
-{{- if and (eq (toString .Values.policy) "true") (not .Values.probe.image) }}
-{{- fail "policy=true needs probe.image: the stock image runs whatever code it is handed." }}
+{{- $namespace := .Values.probe.namespace }}
+{{- if or (eq $namespace "default") (hasPrefix "kube-" $namespace) }}
+{{- fail (printf "namespace %s is the cluster's, and the chart needs one for probes alone. Set probe.namespace to a new name." $namespace) }}
+{{- end }}
+
+{{- /* With --take-ownership, Helm would adopt any namespace, and delete it with the release. */}}
+{{- with lookup "v1" "Namespace" "" $namespace }}
+{{- if and (ne $namespace "gpu-top") (ne (dig "metadata" "labels" "app.kubernetes.io/name" "" .) "gpu-top") }}
+{{- fail (printf "namespace %s exists, and is not this tool's. Set probe.namespace to a new name." $namespace) }}
+{{- end }}
+{{- range (lookup "v1" "Pod" $namespace "").items }}
+{{- if ne (dig "metadata" "labels" "app.kubernetes.io/name" "" .) "gpu-top" }}
+{{- fail (printf "namespace %s holds pods that are not probes, such as %s. Move them out, or set probe.namespace to a new name." $namespace .metadata.name) }}
+{{- end }}
+{{- end }}
 {{- end }}
 
 {{- if and .Values.probe.image .Values.probe.stockImage }}

@@ -33,8 +33,16 @@ spec:
   - name: spec-changes
     expression: oldObject == null || object.spec != oldObject.spec
   variables:
-  - name: image
+  - name: builtImage
     expression: {{ .Values.probe.image | toRawJson | quote }}
+  - name: stockImage
+    expression: {{ include "gpu-top.stockImage" . | toRawJson | quote }}
+  - name: isStock
+    expression: variables.builtImage == ''
+  - name: image
+    expression: 'variables.isStock ? variables.stockImage : variables.builtImage'
+  - name: command
+    expression: 'variables.isStock ? ["python3", "-I", "-S", "-c", "\"\"\"The stock image''s command: runs the probe from a zip if its code has this hash. It must parse in Python 3.6.\"\"\"\n\nimport binascii\nimport io\nimport os\nimport sys\nimport time\n\n\ndef refuse(source: str, why: str) -> None:\n    sources = f''[{{ "{{" }}\"name\":\"{source}\",\"status\":\"failed\",\"detail\":\"{why}\"}}]''\n    report = f''{{ "{{" }}\"probe_version\":\"\",\"sample\":{{ "{{" }}\"taken_at\":{time.time()}}},\"sources\":{sources}}}''\n    print(f\"GPU-TOP/1 data 0 {len(report)} {report}\\nGPU-TOP/1 end 1 {binascii.crc32(report.encode()):08x}\")\n    sys.exit()\n\n\ndef code_in(archive: bytes) -> \"dict[str, bytes]\":\n    \"\"\"The files of a zip by name, without the licences, which installers place differently and nothing runs.\"\"\"\n    import zipfile\n\n    with zipfile.ZipFile(io.BytesIO(archive)) as reader:\n        return {name: reader.read(name) for name in reader.namelist() if not name.startswith(\"licenses/\")}\n\n\ndef digest(code: \"dict[str, bytes]\") -> str:\n    \"\"\"Only names and content count, since a zip''s own bytes depend on the Python and the zlib that made it.\"\"\"\n    from hashlib import sha256\n\n    parts = (sha256(name.encode()).digest() + sha256(code[name]).digest() for name in sorted(code))\n    return sha256(b\"\".join(parts)).hexdigest()\n\n\ndef main(path: str, sha256: str, *arguments: str) -> int:\n    if sys.hexversion < 0x030A0000:\n        refuse(\"image\", f\"it has Python {sys.version_info[0]}.{sys.version_info[1]}\")\n    try:\n        os.confstr(\"CS_GNU_LIBC_VERSION\")\n    except (OSError, ValueError):\n        refuse(\"image\", \"its C library is not glibc\")\n    try:\n        zipfile, _, _, _ = map(__import__, (\"zipfile\", \"hashlib\", \"ctypes\", \"zlib\"))\n    except ImportError as error:\n        refuse(\"image\", f\"its Python lacks the module {error.name}\")\n    try:\n        with open(path, \"rb\") as file:\n            code = code_in(file.read())\n    except Exception:  # a damaged zip fails in many ways\n        code = {}\n    if digest(code) != sha256:\n        refuse(\"code\", \"its hash is not the one in the pod''s spec\")\n    # The volume can change at any time, and the importer may read a zip differently than zipfile does.\n    # So imports read a new, nameless zip of just the files that were checked.\n    copy = os.memfd_create(\"probe\") if hasattr(os, \"memfd_create\") else os.open(\"/dev/shm\", os.O_TMPFILE | os.O_RDWR)\n    with open(copy, \"wb\", closefd=False) as checked, zipfile.ZipFile(checked, \"w\") as writer:\n        for name, content in code.items():\n            writer.writestr(zipfile.ZipInfo(name), content)\n    sys.path.insert(0, f\"/proc/self/fd/{copy}\")\n    from gpu_probe import stock\n\n    return stock.main(arguments)\n\n\nif __name__ == \"__main__\":\n    sys.exit(main(*sys.argv[1:]))\n", "/code/gpu_probe.zip", "0b9a6182f4465a03f297adb6c9409358e4435ec8c7e2d1bffe77e823324eec20"] : [''python3'', ''-m'', ''gpu_probe'']'
   - name: driverRoot
     expression: {{ .Values.probe.driverRoot | toRawJson | quote }}
   - name: runtimeClass
@@ -48,14 +56,16 @@ spec:
   validations:
   - expression: size(variables.spec.containers) == 1 && variables.probe.image == variables.image
     messageExpression: '''only the probe image '' + variables.image + '' may run here'''
-  - expression: variables.probe.?command.orValue([]) == ['python3', '-m', 'gpu_probe'] && variables.probe.all(k, k in ['name', 'image', 'imagePullPolicy', 'command', 'args', 'env', 'resources', 'securityContext', 'volumeMounts', 'terminationMessagePath', 'terminationMessagePolicy']) && variables.probe.terminationMessagePath == '/dev/termination-log'
+  - expression: '!variables.isStock || !(''-I'' in variables.probe.?command.orValue([])) || variables.probe.command == variables.command'
+    messageExpression: '''only the probe of kubectl gpu-top 0.2.0 (code 0b9a6182) may run here'''
+  - expression: variables.probe.?command.orValue([]) == variables.command && variables.probe.all(k, k in ['name', 'image', 'imagePullPolicy', 'command', 'args', 'env', 'resources', 'securityContext', 'volumeMounts', 'terminationMessagePath', 'terminationMessagePolicy']) && variables.probe.terminationMessagePath == '/dev/termination-log'
     messageExpression: '''only the probe command may run here'''
   - expression: '''--host-root=/host'' in variables.probe.?args.orValue([]) && variables.probe.args.all(a, a.matches(''^--(host-root=/host|(timeout|duration|interval)=[0-9][0-9.e+]*|kubelet-root=/[-A-Za-z0-9_./]*|stream|cmdline|quick|ranks)$'') || (variables.driverRoot != '''' && a == ''--driver-root='' + variables.driverRoot))'
     messageExpression: '''an argument is not allowed; the driver root is fixed by this policy'''
   - expression: variables.probe.?env.orValue([]).all(e, has(e.value) && (e.name + '=' + e.value) in ['NVIDIA_VISIBLE_DEVICES=void', 'NVIDIA_VISIBLE_DEVICES=all', 'NVIDIA_DRIVER_CAPABILITIES=utility', 'NVIDIA_MIG_MONITOR_DEVICES=all'])
     messageExpression: '''a variable is not allowed'''
-  - expression: size(variables.spec.?volumes.orValue([])) == 1 && variables.spec.volumes[0].?hostPath.?path.orValue('') == '/' && size(variables.probe.?volumeMounts.orValue([])) == 1 && variables.probe.volumeMounts[0].all(k, k in ['name', 'mountPath', 'readOnly', 'mountPropagation']) && variables.probe.volumeMounts[0].mountPath == '/host' && variables.probe.volumeMounts[0].?readOnly.orValue(false) && variables.probe.volumeMounts[0].?mountPropagation.orValue('') == 'HostToContainer'
-    messageExpression: '''the only volume allowed is the host, read-only at /host'''
+  - expression: 'variables.spec.?volumes.orValue([]).map(v, v.name) == (variables.isStock ? [''host'', ''code''] : [''host'']) && variables.probe.?volumeMounts.orValue([]).map(m, m.name) == variables.spec.volumes.map(v, v.name) && variables.spec.volumes[0].?hostPath.?path.orValue('''') == ''/'' && (!variables.isStock || has(variables.spec.volumes[1].configMap)) && variables.probe.volumeMounts.all(m, m.mountPath == ''/'' + m.name && m.?readOnly.orValue(false)) && variables.probe.volumeMounts[0].all(k, k in [''name'', ''mountPath'', ''readOnly'', ''mountPropagation'']) && (!variables.isStock || variables.probe.volumeMounts[1].all(k, k in [''name'', ''mountPath'', ''readOnly''])) && variables.probe.volumeMounts[0].?mountPropagation.orValue('''') == ''HostToContainer'''
+    messageExpression: '''the only volumes allowed are the host at /host and the code at /code, both read-only'''
   - expression: variables.spec.?runtimeClassName.orValue('') in ['', variables.runtimeClass]
     messageExpression: '''the runtime class is fixed by this policy'''
   - expression: variables.spec.all(k, k in ['nodeName', 'hostPID', 'restartPolicy', 'terminationGracePeriodSeconds', 'automountServiceAccountToken', 'enableServiceLinks', 'tolerations', 'serviceAccountName', 'runtimeClassName', 'imagePullSecrets', 'containers', 'volumes', 'activeDeadlineSeconds', 'dnsPolicy', 'schedulerName', 'securityContext', 'serviceAccount', 'priority', 'priorityClassName', 'preemptionPolicy', 'overhead', 'nodeSelector']) && size(variables.spec.?securityContext.orValue({})) == 0 && variables.probe.securityContext.all(k, k in ['privileged', 'runAsUser', 'readOnlyRootFilesystem']) && variables.probe.securityContext.?readOnlyRootFilesystem.orValue(false) && !variables.spec.?automountServiceAccountToken.orValue(true) && !variables.spec.?enableServiceLinks.orValue(true) && variables.pod.?metadata.?annotations.orValue({}).all(k, k.matches('^(linkerd[.]io/inject|cluster-autoscaler[.]kubernetes[.]io/safe-to-evict|kubernetes[.]io/limit-ranger|kubernetes[.]azure[.]com/no-http-proxy-vars|openshift[.]io/scc|security[.]openshift[.]io/.*)$'))
@@ -79,6 +89,7 @@ spec:
     namespaceSelector:
       matchLabels:
         kubernetes.io/metadata.name: {{ .Values.probe.namespace | quote }}
+        app.kubernetes.io/name: gpu-top
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -111,6 +122,49 @@ metadata:
     app.kubernetes.io/name: gpu-top
 spec:
   policyName: {{ print .Values.probe.namespace "-no-exec" | quote }}
+  validationActions:
+  - Deny
+  matchResources:
+    namespaceSelector:
+      matchLabels:
+        kubernetes.io/metadata.name: {{ .Values.probe.namespace | quote }}
+        app.kubernetes.io/name: gpu-top
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ print .Values.probe.namespace "-keep-label" | quote }}
+  labels:
+    app.kubernetes.io/name: gpu-top
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - ''
+      resources:
+      - namespaces
+      - namespaces/status
+      - namespaces/finalize
+      apiVersions:
+      - v1
+      operations:
+      - UPDATE
+  matchConditions:
+  - name: was-ours
+    expression: oldObject.metadata.?labels[?'app.kubernetes.io/name'].orValue('') == 'gpu-top'
+  validations:
+  - expression: object.metadata.?labels[?'app.kubernetes.io/name'].orValue('') == 'gpu-top'
+    message: without the label app.kubernetes.io/name=gpu-top, operators would be root on every node
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ print .Values.probe.namespace "-keep-label" | quote }}
+  labels:
+    app.kubernetes.io/name: gpu-top
+spec:
+  policyName: {{ print .Values.probe.namespace "-keep-label" | quote }}
   validationActions:
   - Deny
   matchResources:

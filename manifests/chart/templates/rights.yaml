@@ -13,7 +13,7 @@ metadata:
     {{- with .Values.probe.image }}
     gpu-top/image: {{ quote . }}
     {{- end }}
-    {{- with .Values.probe.stockImage }}
+    {{- with include "gpu-top.stockImage" . }}
     gpu-top/stock-image: {{ quote . }}
     {{- end }}
     {{- with join "," .Values.probe.imagePullSecrets }}

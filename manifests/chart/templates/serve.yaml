@@ -54,6 +54,24 @@ spec:
     - name: metrics
       port: {{ int $serve.port }}
       targetPort: metrics
+---
+{{- /* The metrics name VMs and their addresses, and have no authentication. */}}
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  {{- include "gpu-top.metadata" $this | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "gpu-top.labels" $this | nindent 6 }}
+  policyTypes: [Ingress]
+  {{- /* A rule with no peers would let everyone in. */}}
+  {{- with $serve.allowFrom }}
+  ingress:
+    - from: {{ toJson . }}
+      ports:
+        - port: {{ int $serve.port }}
+  {{- end }}
 {{- if $serve.serviceMonitor.enabled }}
 {{- $metadata := include "gpu-top.metadata" $this | fromYaml }}
 ---

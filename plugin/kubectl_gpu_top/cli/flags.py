@@ -257,7 +257,7 @@ def _pip_index_url(ctx: click.Context, param: click.Parameter, given: str | None
 
 PROBE_NAMESPACE = _Setting(
     "--probe-namespace",
-    "Where probes run: gpu-top if it exists, else the context's.",
+    "Where probes run: gpu-top if it exists, else kube-system.",
     type=NAME,
     shell_complete=suggestions.namespaces,
 )

@@ -10,15 +10,12 @@ if TYPE_CHECKING:
 
 
 def announce(run: "probe_spec.Run", redact: bool = False) -> None:
-    from kubectl_gpu_top.probing import diagnosis, install
+    from kubectl_gpu_top.probing import install
 
     if run.namespace != install.NAMESPACE:
         where = f"{'a namespace' if redact else f'namespace {run.namespace},'} outside {install.NAMESPACE}"
-        if run.options.origins.get("probe_namespace") == "context":
-            console.warn(errors.Problem(f"probes run in {where}", diagnosis.OWN_NAMESPACE))
+        if run.options.origins.get("probe_namespace") == "fallback":
+            remedy = f"That one is missing or closed to you. An administrator makes it with {install.APPLY}"
+            console.warn(errors.Problem(f"probes run in {where}", remedy))
         else:
             console.say(f"Probes run in {where}.")
-    if not run.declines_proxy:
-        console.warn(diagnosis.OLD_POLICY_AND_NO_RANKS if run.ranks_refused else diagnosis.OLD_POLICY)
-    elif run.ranks_refused:
-        console.warn(diagnosis.NO_RANKS)

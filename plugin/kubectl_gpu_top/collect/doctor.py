@@ -5,17 +5,12 @@ from collections.abc import Callable, Iterator
 from kubectl_gpu_top.collect import once
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.answers import selection
-from kubectl_gpu_top.core.facts import objects, snapshot
+from kubectl_gpu_top.core.facts import snapshot
 from kubectl_gpu_top.core.probe_runs import checkup, remembered, settings
 from kubectl_gpu_top.kube import api
-from kubectl_gpu_top.probing import diagnosis, preflight
+from kubectl_gpu_top.probing import diagnosis, install, policy, preflight, site
 
 _OLDEST_MINOR = 21  # before it, a Job's TTL is off by default
-
-
-class _Version(objects.Raw):
-    git_version: str
-    minor: str
 
 
 def examine(
@@ -53,9 +48,9 @@ def _steps(
     connect: Callable[[], api.Api], chosen: selection.Selection, options: settings.Options, observer: once.Observer
 ) -> Iterator[checkup.Check]:
     client = connect()
-    version = client.get("/version", _Version)
+    version = client.get("/version", site.Version)
     yield checkup.passed("connection", f"context {client.target.name}, Kubernetes {version.git_version}")
-    if (minor := version.minor.rstrip("+")).isdecimal() and int(minor) < _OLDEST_MINOR:
+    if version.is_before(_OLDEST_MINOR):
         problem = errors.Problem(
             "this version keeps finished Jobs", "After a client was killed, run kubectl gpu-top cleanup."
         )
@@ -82,13 +77,22 @@ def _steps(
         probe.problem for probe in facts.probes.values() if probe.problem and probe.problem.code == diagnosis.REFUSED
     }
     yield from (checkup.failed("admission", problem) for problem in refusals)
-    if not run.declines_proxy:
-        yield checkup.failed("admission", diagnosis.OLD_POLICY, fatal=False)
-    elif not refusals:
+    if not refusals:
         yield checkup.passed("admission", "the cluster admits the probe")
+    if preflight.admits_other_images(client, run):
+        yield checkup.failed("admission", _no_policy(run.namespace, version), fatal=False)
     for node in facts.nodes:
         if (probe := facts.probes[node.metadata.name]).problem not in refusals:
             yield from checkup.of_probe(node, probe)
+
+
+def _no_policy(namespace: str, version: site.Version) -> errors.Problem:
+    reason = f"namespace {namespace} has no admission policy, so whoever may launch probes there is root on every node"
+    if version.is_before(policy.OLDEST_MINOR):
+        return errors.Problem(reason, f"It needs Kubernetes 1.{policy.OLDEST_MINOR}. Until then, keep operators few.")
+    return errors.Problem(
+        reason, f"Have an administrator run {install.APPLY}, and probe in the namespace that it makes."
+    )
 
 
 def _choose_nodes(facts: snapshot.Snapshot) -> Iterator[checkup.Check]:

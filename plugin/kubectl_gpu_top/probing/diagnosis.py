@@ -2,51 +2,38 @@
 
 import re
 
-from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core import errors, shell
 from kubectl_gpu_top.core.facts import objects
 from kubectl_gpu_top.core.probe_runs import remembered, report_reader
-from kubectl_gpu_top.probing import policy, probe_spec
+from kubectl_gpu_top.probing import install, policy, probe_spec
 
 API_ONLY = "Without probes, --exec reads the GPUs of your own pods, and --api-only shows what the API knows."
 REFUSED = "refused"  # a problem's code: admission stopped the probe, so that it never reached a node
 _NO_RUNTIME_CLASS = "Leave out --runtime-class, or pass --runtime-class='' if the namespace records one."
 _ELSEWHERE = "or choose another with --probe-namespace."
-_REAPPLY = "re-apply kubectl gpu-top manifests --policy with the flags that it had, or upgrade the chart."
-OWN_NAMESPACE = (
-    "It is the context's, since gpu-top is missing or closed to you. An administrator makes that with "
-    "kubectl gpu-top manifests | kubectl apply -f -"
-)
-OLD_POLICY = errors.Problem(
-    "the admission policy refuses the annotation that keeps AKS's proxy out of probes, so they run without it",
-    f"An earlier release's policy also lets exec into probes. Have an administrator {_REAPPLY}",
-)
-NO_RANKS = errors.Problem(
-    "the admission policy refuses the probe's --ranks, so ranks come from pods' labels only",
-    f"Have an administrator {_REAPPLY}",
-)
-OLD_POLICY_AND_NO_RANKS = errors.Problem(
-    f"{NO_RANKS.reason}; it also refuses the annotation that keeps AKS's proxy out of probes", OLD_POLICY.remedy
-)
+_OUR_POLICY = rf"-{policy.PROBE_ONLY}' .*denied request: "
+_OTHER_VERSION = re.compile(_OUR_POLICY + r"only the probe of kubectl gpu-top (\S+ \(code \w+\))")
 _REFUSALS = (
     (
-        r"-probe-only' .*: only the probe image",
-        "the admission policy admits another image",
-        "Pass that as --image. For it to be everyone's default, have an administrator " + _REAPPLY,
-    ),
-    (
-        r"-probe-only' .*: a variable is not allowed",
+        _OUR_POLICY + "a variable is not allowed",
         "the admission policy refuses a variable that the cluster adds to pods",
-        "Exempt the namespace from the webhook that adds it. For AKS's proxy, have an administrator " + _REAPPLY,
+        "Exempt the namespace from the webhook that adds it.",
     ),
     (
-        rf"-probe-only' .*: {policy.TOO_LONG}",
+        _OUR_POLICY + policy.TOO_LONG,
         "the admission policy refuses so long a run",
         "Shorten --duration, --interval or --timeout. For longer periods, use waste --prometheus or history.",
     ),
     (
+        _OUR_POLICY,
+        "the admission policy refuses the probe",
+        "It fixes the image, --driver-root and --runtime-class, so leave out such flags. Else have an administrator "
+        f"upgrade the chart, or run this with your version and those flags: {install.APPLY}.",
+    ),
+    (
         r"violates PodSecurity",
         "Pod Security forbids privileged pods in namespace {namespace}",
-        "Make a namespace that allows them (kubectl gpu-top manifests | kubectl apply -f -), " + _ELSEWHERE,
+        f"Make a namespace that allows them ({install.APPLY}), {_ELSEWHERE}",
     ),
     (
         r"(exceeded|failed) quota",
@@ -84,9 +71,9 @@ _START_FAILURES = (
     "ContainerCannotRun",
 )
 _ADDED_SELECTOR = (
-    "The cluster added a node selector that this node doesn't match. On OpenShift, run kubectl annotate --overwrite "
-    "namespace {namespace} openshift.io/node-selector= (kubectl gpu-top manifests sets it). Else see the runtime "
-    "class's scheduling, and the namespace's scheduler.alpha.kubernetes.io/node-selector."
+    "The cluster added a node selector that this node doesn't match. On OpenShift, run {annotate} "
+    "(kubectl gpu-top manifests sets it). Else see the runtime class's scheduling, and the namespace's "
+    "scheduler.alpha.kubernetes.io/node-selector."
 )
 _CHECK_IMAGE = "Check that the image is built for the node's processor, and that any --image is this project's probe."
 
@@ -108,6 +95,12 @@ def missing_runtime(message: str) -> errors.Problem | None:
 
 
 def refusal(message: str, namespace: str) -> errors.Problem:
+    if admitted := _OTHER_VERSION.search(message):
+        reason = (
+            f"this cluster admits only kubectl gpu-top {admitted[1]}, and you have {policy.code_version()}: install "
+            f"the cluster's version, or have an administrator upgrade the chart or run this with yours: {install.APPLY}"
+        )
+        return errors.Problem(reason, code=REFUSED)
     detail = re.sub(r'^(Error creating: )?(\S+ "[^"]*" is (forbidden|invalid): )?', "", message)
     for pattern, reason, remedy in _REFUSALS:
         if re.search(pattern, message):
@@ -148,7 +141,8 @@ def cannot_start(pod: objects.Pod, run: probe_spec.Run) -> errors.Problem | None
             )
         reason = f"the kubelet refused the probe ({pod.status.reason}): {_short(pod.status.message)}"
         if pod.status.reason in ("NodeAffinity", "MatchNodeSelector"):  # the probe has no selector of its own
-            return errors.Problem(reason, _ADDED_SELECTOR.format(namespace=run.namespace))
+            template = "kubectl annotate --overwrite namespace {} openshift.io/node-selector="
+            return errors.Problem(reason, _ADDED_SELECTOR.format(annotate=shell.command(template, run.namespace)))
         return errors.Problem(reason, "See kubectl describe node.")
     return None
 

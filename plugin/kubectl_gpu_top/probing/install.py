@@ -5,6 +5,9 @@ from collections.abc import Mapping
 from kubectl_gpu_top.probing.probe_spec import Manifest
 
 NAMESPACE = "gpu-top"
+LABEL, LABEL_VALUE = "app.kubernetes.io/name", "gpu-top"  # on all that is installed
+READER = "gpu-top-reader"
+APPLY = "kubectl gpu-top manifests | kubectl apply -f -"
 OPERATORS = "gpu-top:operators"
 VIEWERS = "gpu-top:viewers"
 _RBAC = "rbac.authorization.k8s.io"
@@ -39,14 +42,14 @@ def objects(namespace: str, remembered: Mapping[str, str]) -> list[Manifest]:
     home = _metadata(namespace, labels=pod_security) | {"annotations": annotations}
     return [
         {"apiVersion": "v1", "kind": "Namespace", "metadata": home},
-        *_role("ClusterRole", _metadata("gpu-top-reader"), reader, [OPERATORS, VIEWERS]),
+        *_role("ClusterRole", _metadata(READER), reader, [OPERATORS, VIEWERS]),
         *_role("Role", _metadata("gpu-top-prober", namespace), prober, [OPERATORS]),
     ]
 
 
 def _metadata(name: str, namespace: str | None = None, labels: dict[str, str] | None = None) -> Manifest:
     where = {"namespace": namespace} if namespace else {}
-    return {"name": name, **where, "labels": {"app.kubernetes.io/name": "gpu-top", **(labels or {})}}
+    return {"name": name, **where, "labels": {LABEL: LABEL_VALUE, **(labels or {})}}
 
 
 def _rule(group: str, resources: str, verbs: str) -> Manifest:

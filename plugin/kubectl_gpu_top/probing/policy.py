@@ -1,18 +1,22 @@
 """An admission policy under which the probe namespace runs our probe and nothing else.
 
-Whoever may create a privileged pod is root on every node. With this policy, that right runs only the named image's
-probe. Every rule lists what is allowed, so that a field that Kubernetes adds later is refused until someone has
-thought about it.
+Whoever may create a privileged pod is root on every node. With this policy, that right runs only one image's
+probe. A stock image's command is pinned with the hash of the code that it checks, so ConfigMaps need no rule. Every
+rule lists what is allowed, so that a field that Kubernetes adds later is refused until someone has thought about it.
 """
 
 import json
 from dataclasses import dataclass
 
+import gpu_probe
+from kubectl_gpu_top.probing import install, probe_spec, probe_zip
 from kubectl_gpu_top.probing.probe_spec import Manifest
 
 MAX_SECONDS = 25 * 3600  # a day's window, and an hour for its timeout
 TOO_LONG = f"a probe must end by itself within {MAX_SECONDS // 3600} hours"
-_GROUP = "admissionregistration.k8s.io/v1"
+API_VERSION = "admissionregistration.k8s.io/v1"
+OLDEST_MINOR = 30  # of the Kubernetes versions that have that API
+PROBE_ONLY = "probe-only"  # follows the namespace in the main policy's name
 # Ours, then what the API server and its built-in admission plugins fill in.
 _POD_FIELDS = (
     "nodeName hostPID restartPolicy terminationGracePeriodSeconds automountServiceAccountToken enableServiceLinks "
@@ -51,13 +55,43 @@ _FROM_A_JOB = (
 class Pinned:
     """What decides which code runs, and so is for the administrator to choose, not the user."""
 
-    image: str
+    image: str = ""  # a built image; without one, probes run in a stock image
+    stock_image: str = ""
     driver_root: str = ""
     runtime_class: str = ""
 
 
+def code_version() -> str:
+    """Names the code that this client sends to a stock image. Two clones can differ and have one version number."""
+    return f"{gpu_probe.__version__} (code {probe_zip.packed().sha256[:8]})"
+
+
 def objects(namespace: str, pinned: Pinned) -> list[Manifest]:
-    return [*_bound(namespace, "probe-only", _probe_only(pinned)), *_bound(namespace, "no-exec", _no_exec())]
+    named, ours = {"kubernetes.io/metadata.name": namespace}, {install.LABEL: install.LABEL_VALUE}
+    return [
+        *_bound(f"{namespace}-{PROBE_ONLY}", _probe_only(pinned), named | ours),
+        *_bound(f"{namespace}-no-exec", _no_exec(), named | ours),
+        *_bound(f"{namespace}-keep-label", _keep_label(), named),
+    ]
+
+
+def _keep_label() -> Manifest:
+    """Without the label the policies would not bind, while the prober role still did.
+
+    A Namespace matches a selector by its new labels, so this binding selects by name and looks at the old ones.
+    """
+    rule = {
+        "apiGroups": [""],
+        "resources": ["namespaces", "namespaces/status", "namespaces/finalize"],
+        "apiVersions": ["v1"],
+    }
+    is_ours = f"metadata.?labels[?'{install.LABEL}'].orValue('') == '{install.LABEL_VALUE}'"
+    message = f"without the label {install.LABEL}={install.LABEL_VALUE}, operators would be root on every node"
+    return {
+        "matchConstraints": {"resourceRules": [rule | {"operations": ["UPDATE"]}]},
+        "matchConditions": [{"name": "was-ours", "expression": f"oldObject.{is_ours}"}],
+        "validations": [{"expression": f"object.{is_ours}", "message": message}],
+    }
 
 
 def _no_exec() -> Manifest:
@@ -72,7 +106,11 @@ def _no_exec() -> Manifest:
 def _probe_only(pinned: Pinned) -> Manifest:
     writes = {"apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"]}
     variables = {
-        "image": json.dumps(pinned.image),
+        "builtImage": json.dumps(pinned.image),
+        "stockImage": json.dumps(pinned.stock_image),
+        "isStock": "variables.builtImage == ''",
+        "image": "variables.isStock ? variables.stockImage : variables.builtImage",
+        "command": f"variables.isStock ? {json.dumps(probe_spec.stock_command())} : {probe_spec.BUILT_COMMAND}",
         "driverRoot": json.dumps(pinned.driver_root),
         "runtimeClass": json.dumps(pinned.runtime_class),
         "pod": "object.kind == 'Job' ? dyn(object).spec.template : dyn(object)",
@@ -95,17 +133,17 @@ def _probe_only(pinned: Pinned) -> Manifest:
     }
 
 
-def _bound(namespace: str, name: str, rules: Manifest) -> list[Manifest]:
-    metadata = {"name": f"{namespace}-{name}", "labels": {"app.kubernetes.io/name": "gpu-top"}}
+def _bound(name: str, rules: Manifest, namespace_labels: dict[str, str]) -> list[Manifest]:
+    metadata = {"name": name, "labels": {install.LABEL: install.LABEL_VALUE}}
     policy = {"failurePolicy": "Fail", **rules}
     binding = {
-        "policyName": metadata["name"],
+        "policyName": name,
         "validationActions": ["Deny"],
-        "matchResources": {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}}},
+        "matchResources": {"namespaceSelector": {"matchLabels": namespace_labels}},
     }
     return [
-        {"apiVersion": _GROUP, "kind": "ValidatingAdmissionPolicy", "metadata": metadata, "spec": policy},
-        {"apiVersion": _GROUP, "kind": "ValidatingAdmissionPolicyBinding", "metadata": metadata, "spec": binding},
+        {"apiVersion": API_VERSION, "kind": "ValidatingAdmissionPolicy", "metadata": metadata, "spec": policy},
+        {"apiVersion": API_VERSION, "kind": "ValidatingAdmissionPolicyBinding", "metadata": metadata, "spec": binding},
     ]
 
 
@@ -116,8 +154,13 @@ def _rules() -> dict[str, list[str]]:
             "size(variables.spec.containers) == 1",
             "variables.probe.image == variables.image",
         ],
+        # This rule only gives a better message than the next, to a client that sends other code.
+        f"'only the probe of kubectl gpu-top {code_version()} may run here'": [
+            "!variables.isStock || !('-I' in variables.probe.?command.orValue([]))"
+            " || variables.probe.command == variables.command"
+        ],
         "'only the probe command may run here'": [
-            "variables.probe.?command.orValue([]) == ['python3', '-m', 'gpu_probe']",
+            "variables.probe.?command.orValue([]) == variables.command",
             _only("variables.probe", _CONTAINER_FIELDS),
             "variables.probe.terminationMessagePath == '/dev/termination-log'",
         ],
@@ -129,13 +172,15 @@ def _rules() -> dict[str, list[str]]:
         "'a variable is not allowed'": [
             f"variables.probe.?env.orValue([]).all(e, has(e.value) && (e.name + '=' + e.value) in {_VARIABLES.split()})"
         ],
-        "'the only volume allowed is the host, read-only at /host'": [
-            "size(variables.spec.?volumes.orValue([])) == 1",
+        # The probe loads the driver's library from /host, so no ConfigMap may be mounted there.
+        "'the only volumes allowed are the host at /host and the code at /code, both read-only'": [
+            "variables.spec.?volumes.orValue([]).map(v, v.name) == (variables.isStock ? ['host', 'code'] : ['host'])",
+            "variables.probe.?volumeMounts.orValue([]).map(m, m.name) == variables.spec.volumes.map(v, v.name)",
             "variables.spec.volumes[0].?hostPath.?path.orValue('') == '/'",
-            "size(variables.probe.?volumeMounts.orValue([])) == 1",
+            "(!variables.isStock || has(variables.spec.volumes[1].configMap))",
+            "variables.probe.volumeMounts.all(m, m.mountPath == '/' + m.name && m.?readOnly.orValue(false))",
             _only("variables.probe.volumeMounts[0]", "name mountPath readOnly mountPropagation"),
-            "variables.probe.volumeMounts[0].mountPath == '/host'",
-            "variables.probe.volumeMounts[0].?readOnly.orValue(false)",
+            f"(!variables.isStock || {_only('variables.probe.volumeMounts[1]', 'name mountPath readOnly')})",
             "variables.probe.volumeMounts[0].?mountPropagation.orValue('') == 'HostToContainer'",
         ],
         "'the runtime class is fixed by this policy'": [

@@ -2,7 +2,7 @@
 
 import dataclasses
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent import futures
 
 from kubectl_gpu_top.core import errors
@@ -13,6 +13,7 @@ from kubectl_gpu_top.probing import diagnosis, install, probe_spec
 
 # The Job controller's burst allowance covers about this many Jobs. Beyond it, it slows everyone's Jobs down.
 MAX_JOBS = 12
+_FALLBACK_NAMESPACE = "kube-system"  # whoever may enter pods there is an administrator already
 _CREATE_JOBS = ("create", "jobs.batch")
 _RIGHTS = (("delete", "jobs.batch"), ("list", "pods"), ("watch", "pods"), ("get", "pods/log"))
 AT_ONCE = len(_RIGHTS) + 3  # requests: also the stock image's right, and two dry runs
@@ -23,7 +24,11 @@ class RightsError(errors.GpuTopError):
 
 
 def probe_namespace(client: api.Api, options: settings.Options) -> str:
-    return options.probe_namespace or _locate(client, options)[0].probe_namespace or install.NAMESPACE
+    """Where this user's probes would be, even if the user may launch none."""
+    try:
+        return options.probe_namespace or _locate(client, options)[0].probe_namespace or install.NAMESPACE
+    except RightsError:
+        return install.NAMESPACE
 
 
 def settled(client: api.Api, options: settings.Options) -> settings.Options:
@@ -32,7 +37,7 @@ def settled(client: api.Api, options: settings.Options) -> settings.Options:
 
 
 def _locate(client: api.Api, options: settings.Options) -> tuple[settings.Options, dict[str, str]]:
-    """Also the annotations to trust. The context's namespace has none: its tenants would choose what runs as root."""
+    """Also the annotations to trust. The context's namespace is never used: its tenants could enter a probe."""
     name = options.probe_namespace or install.NAMESPACE
     found = dataclasses.replace(options, probe_namespace=name, is_settled=True)
     try:
@@ -42,8 +47,15 @@ def _locate(client: api.Api, options: settings.Options) -> tuple[settings.Option
             raise
         if options.probe_namespace or (error.status == 403 and access.allowed(client, "create", "jobs.batch", name)):
             return dataclasses.replace(found, namespace_unread=error.status == 403), {}
-    origins: dict[str, settings.Origin] = {**options.origins, "probe_namespace": "context"}
-    return dataclasses.replace(found, probe_namespace=client.target.namespace, chosen_by=origins), {}
+        why = "does not exist" if error.status == 404 else "is closed to you"
+    if not access.allowed(client, *_CREATE_JOBS, _FALLBACK_NAMESPACE):
+        raise RightsError(
+            f"namespace {name} {why}, and you may not create jobs.batch in {_FALLBACK_NAMESPACE}",
+            f"Have an administrator run {install.APPLY} and add you to the group {install.OPERATORS}, or name a "
+            f"namespace that no tenant can enter with --probe-namespace. {diagnosis.API_ONLY}",
+        )
+    origins: dict[str, settings.Origin] = {**options.origins, "probe_namespace": "fallback"}
+    return dataclasses.replace(found, probe_namespace=_FALLBACK_NAMESPACE, chosen_by=origins), {}
 
 
 def prepare(
@@ -86,7 +98,7 @@ class HeadStart:
 
 
 def check(client: api.Api, run: probe_spec.Run) -> probe_spec.Run:
-    """The run, cut down to what the cluster admits and the user may create. Raises if it can't work at all."""
+    """The run, with Jobs in place of any pods that the user may not create. Raises if it can't work at all."""
     pool = workers.Pool(AT_ONCE)
     rights = _RIGHTS + ((("create", "configmaps"),) if run.options.image is None else ())
     verdicts = {right: pool.submit(access.allowed, client, *right, run.namespace) for right in rights}
@@ -101,13 +113,6 @@ def check(client: api.Api, run: probe_spec.Run) -> probe_spec.Run:
             f"you may not {', '.join(missing)} in namespace {run.namespace}", f"{remedy} {diagnosis.API_ONLY}"
         )
     problem, refused = job.result(), pod.result()
-    for lesser in _for_older_policies(run):
-        if not problem and (refused is None or refused.lacks_rights):
-            break
-        job, pod = pool.submit(_try_job, client, lesser), pool.submit(_try_pod, client, lesser)
-        if problem or pod.result() is None:
-            run = lesser
-        problem, refused = job.result(), pod.result()
     if problem:
         raise errors.GpuTopError(problem.reason, problem.remedy, problem.code)
     if refused is None:
@@ -122,12 +127,10 @@ def check(client: api.Api, run: probe_spec.Run) -> probe_spec.Run:
     return dataclasses.replace(run, direct_pods=False)
 
 
-def _for_older_policies(run: probe_spec.Run) -> Iterator[probe_spec.Run]:
-    """The run without what earlier policies refuse, giving up the newest addition first."""
-    if run.options.ranks:
-        run = dataclasses.replace(run, ranks_refused=True, options=dataclasses.replace(run.options, ranks=False))
-        yield run
-    yield dataclasses.replace(run, declines_proxy=False, options=dataclasses.replace(run.options, thorough=True))
+def admits_other_images(client: api.Api, run: probe_spec.Run) -> bool:
+    """Whether the admission policy is missing. Operators may not read policies, so a dry run has to show it."""
+    other = dataclasses.replace(run.options, image="gpu-top.invalid/not-the-probe")
+    return _try_job(client, dataclasses.replace(run, options=other)) is None
 
 
 def _try_job(client: api.Api, run: probe_spec.Run) -> errors.Problem | None:

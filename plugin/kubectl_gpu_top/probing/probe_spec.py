@@ -16,6 +16,7 @@ NUMBER_LABEL = "gpu-top/probe"  # by which any set of direct pods is deleted in 
 SELECTOR = ",".join(f"{key}={value}" for key, value in LABELS.items())
 # Stands in for the first Job's UID until the server has given it one.
 NO_UID = "00000000-0000-0000-0000-000000000000"
+BUILT_COMMAND = ["python3", "-m", "gpu_probe"]
 
 # A client reads a log within moments of the probe's end. Deadline and TTL only matter when the client has died.
 _TTL_SECONDS = 30
@@ -34,8 +35,6 @@ class Run:
     options: settings.Options
     window: settings.Window
     direct_pods: bool = False
-    declines_proxy: bool = True  # an earlier admission policy refuses the annotation
-    ranks_refused: bool = False  # they were asked for, and an earlier admission policy refuses the flag
 
     @property
     def selector(self) -> str:
@@ -107,6 +106,12 @@ def config_map(run: Run, anchor_uid: str) -> Manifest:
     }
 
 
+def stock_command() -> list[str]:
+    """-I and -S keep out all that the image has installed or set, which leaves its standard library."""
+    code = probe_zip.packed()
+    return _literal(["python3", "-I", "-S", "-c", code.loader, f"/code/{probe_zip.NAME}", code.sha256])
+
+
 def _metadata(run: Run, name: str, anchor_uid: str | None = None) -> Manifest:
     metadata: Manifest = {"name": name, "namespace": run.namespace, "labels": LABELS | {RUN_LABEL: run.id}}
     if anchor_uid:
@@ -119,9 +124,11 @@ def _metadata(run: Run, name: str, anchor_uid: str | None = None) -> Manifest:
 def _pod_metadata(run: Run) -> Manifest:
     """Opts out of service meshes and GPU-sharing webhooks, and never keeps a node from being scaled down."""
     opt_outs = {"sidecar.istio.io/inject": "false", "istio.io/dataplane-mode": "none", "hami.io/webhook": "ignore"}
-    annotations = {"linkerd.io/inject": "disabled", "cluster-autoscaler.kubernetes.io/safe-to-evict": "true"}
-    if run.declines_proxy:  # else AKS adds its proxy's variables, which the policy refuses
-        annotations["kubernetes.azure.com/no-http-proxy-vars"] = "true"
+    annotations = {
+        "linkerd.io/inject": "disabled",
+        "cluster-autoscaler.kubernetes.io/safe-to-evict": "true",
+        "kubernetes.azure.com/no-http-proxy-vars": "true",  # else AKS adds variables, which the policy refuses
+    }
     return {"labels": LABELS | {RUN_LABEL: run.id} | opt_outs, "annotations": annotations}
 
 
@@ -159,18 +166,14 @@ def _container(run: Run) -> Manifest:
     if options.runtime_class:
         environment = {"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "utility"}
         environment["NVIDIA_MIG_MONITOR_DEVICES"] = "all"
-    command = ["python3", "-m", "gpu_probe"]
     if options.image is None:
         mounts.append({"name": "code", "mountPath": "/code", "readOnly": True})
-        code = probe_zip.packed()
-        # -I and -S keep out all that the image has installed or set, which leaves its standard library.
-        command = ["python3", "-I", "-S", "-c", code.loader, f"/code/{probe_zip.NAME}", code.sha256]
     return _without_none(
         {
             "name": CONTAINER,
             "image": options.image or options.stock_image,
             "imagePullPolicy": options.image_pull_policy,
-            "command": _literal(command),
+            "command": BUILT_COMMAND if options.image else stock_command(),
             "args": _literal(arguments),
             "env": [{"name": name, "value": value} for name, value in environment.items()],
             # Explicit zeros fit on a full node; blanks would be filled in from the limit or by a LimitRange.

@@ -1,7 +1,6 @@
 """Packs the probe and its libraries for the stock image, from the client's own installation."""
 
 import functools
-import hashlib
 import io
 import re
 import threading
@@ -12,10 +11,11 @@ from importlib import metadata
 from pathlib import Path
 
 import gpu_probe
+from gpu_probe import loader
 from kubectl_gpu_top.core import errors
 
 NAME = "gpu_probe.zip"
-# Each distribution's pure-Python part. setup.cfg keeps them to versions that run on the oldest Python of a node.
+# Each distribution's pure-Python part. setup.cfg pins them, to versions that run on the oldest Python of a node.
 LIBRARIES = {
     "h2": "h2",
     "hpack": "hpack",
@@ -32,12 +32,12 @@ _packing = threading.Lock()
 @dataclass(frozen=True)
 class Packed:
     content: bytes
-    sha256: str
+    sha256: str  # of the code in it
     loader: str  # the program that checks and starts it
 
 
 def packed() -> Packed:
-    """Made once in a process. The same installation gives the same bytes."""
+    """Made once in a process. Every installation of one version gives the same hash and loader."""
     with _packing:
         return _packed()
 
@@ -45,8 +45,8 @@ def packed() -> Packed:
 @functools.cache
 def _packed() -> Packed:
     content = READY_MADE.read_bytes() if READY_MADE.is_file() else _zip(dict(_files()))
-    loader = zipfile.ZipFile(io.BytesIO(content)).read("gpu_probe/loader.py").decode()
-    return Packed(content, hashlib.sha256(content).hexdigest(), loader)
+    code = loader.code_in(content)
+    return Packed(content, loader.digest(code), code["gpu_probe/loader.py"].decode())
 
 
 def _zip(files: dict[str, bytes]) -> bytes:
@@ -80,7 +80,13 @@ def _files() -> Iterator[tuple[str, bytes]]:
 
 def _code(place: Path, name: str) -> Iterator[tuple[str, bytes]]:
     if place.is_file():
-        yield name, place.read_bytes()
+        yield name, _content(place)
     for file in place.rglob("*"):
-        if file.suffix in (".py", ".binpb"):
-            yield f"{name}/{file.relative_to(place).as_posix()}", file.read_bytes()
+        if file.suffix in (".py", ".binpb") and file.stem.isidentifier():  # macOS leaves files such as ._wire.py
+            yield f"{name}/{file.relative_to(place).as_posix()}", _content(file)
+
+
+def _content(file: Path) -> bytes:
+    """A clone on Windows may have its own line endings."""
+    content = file.read_bytes()
+    return content.replace(b"\r\n", b"\n") if file.suffix == ".py" else content

@@ -8,7 +8,7 @@ from gpu_probe import wire
 
 STOCK_IMAGE = "docker.io/library/python:3.12-slim"  # in full, since CRI-O can refuse a short name
 DEFAULT_IMAGE: str | None = None  # an executable that was built with one sets it at its start
-Origin = Literal["flag", "variable", "namespace", "context", "executable", "default"]
+Origin = Literal["flag", "variable", "namespace", "fallback", "executable", "default"]
 _BASE_TIMEOUT_SECONDS = 90
 # The Job controller makes 20 requests a second, and needs several per Job.
 _SECONDS_PER_JOB = 0.4
