@@ -3,7 +3,7 @@
 import copy
 from collections import Counter
 
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from gpu_probe import wire
@@ -14,8 +14,9 @@ from kubectl_gpu_top.core.facts import cluster, selectors, snapshot
 from kubectl_gpu_top.render import top
 from kubectl_gpu_top.tui import frames, views
 from tests.core.clusters import clusters
+from tests.fuzz.seeded import seeded_with
 
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=120)
+seeded = seeded_with(examples_in_ci=120)
 HARDWARE = ("gpu-lost", "reset-required", "ecc", "row-remap", "wear", "throttled", "xid")
 CHOICES = [
     selection.Selection(namespace="ml"),

@@ -2,7 +2,7 @@
 
 import json
 
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from kubectl_gpu_top.core.answers import audit, capacity, summaries
@@ -12,8 +12,9 @@ from kubectl_gpu_top.core.privacy import pseudonyms, redaction
 from tests.core import build
 from tests.core.mixed_nodes import STRANGE, VGPU, sites
 from tests.core.test_redaction import answers
+from tests.fuzz.seeded import seeded_with
 
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
+seeded = seeded_with(examples_in_ci=200)
 
 
 @seeded
@@ -97,7 +98,7 @@ def test_nothing_that_a_tenant_writes_on_a_pod_blanks_a_node_or_hides_a_finding(
     assert verdicts(forged) == honest
 
 
-@settings(seeded, max_examples=60)
+@seeded_with(examples_in_ci=60)
 @given(sites())
 def test_redaction_changes_no_verdict(site):
     facts = site.facts()

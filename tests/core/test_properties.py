@@ -2,7 +2,7 @@
 
 import copy
 
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from kubectl_gpu_top.core.answers import summaries
@@ -10,11 +10,12 @@ from kubectl_gpu_top.core.attribution import join
 from kubectl_gpu_top.core.facts import cluster
 from tests.core import build
 from tests.core.build import GPU, A, B, X, Y
+from tests.fuzz.seeded import seeded_with
 
 DEVICES = [build.card(A, partitioned=True), build.mig(X, gi=1), build.mig(Y, gi=2), build.card(B, 1)]
 NAMES = ["ml/a", "ml/b", "web/c", "web/d"]
 CONTAINERS = ["main", "side"]
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
+seeded = seeded_with(examples_in_ci=100)
 
 
 @st.composite
