@@ -1,5 +1,7 @@
 """Replays NVIDIA captures through the simulated library, the real binding and the real probe."""
 
+import copy
+import functools
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -24,14 +26,21 @@ def captures() -> list[Path]:
 def reports(*paths: Path) -> Iterator[Replay]:
     """Of these captures, or of all. There is no kubelet, and the processes' PIDs are those of another machine."""
     for path in paths or captures():
-        for section, driver in smi.drivers(path).items():
-            with tempfile.TemporaryDirectory() as directory:
-                node = Node(Path(directory))
-                nvml.install(node.root / "usr/lib64", driver)
-                report = node.probe()
-            for reading in report.sample.readings:  # a PID may happen to exist here too
-                reading.processes = reading.processes and [_unidentified(each) for each in reading.processes]
-            yield Replay(f"{path.name}:{section}", driver, report)
+        yield from copy.deepcopy(_replayed_once(path))  # a test may change its copy
+
+
+@functools.cache
+def _replayed_once(path: Path) -> list[Replay]:
+    replays = []
+    for section, driver in smi.drivers(path).items():
+        with tempfile.TemporaryDirectory() as directory:
+            node = Node(Path(directory))
+            nvml.install(node.root / "usr/lib64", driver)
+            report = node.probe()
+        for reading in report.sample.readings:  # a PID may happen to exist here too
+            reading.processes = reading.processes and [_unidentified(each) for each in reading.processes]
+        replays.append(Replay(f"{path.name}:{section}", driver, report))
+    return replays
 
 
 def _unidentified(process: wire.Process) -> wire.Process:

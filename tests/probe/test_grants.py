@@ -93,6 +93,8 @@ def test_without_a_kubelet_grants_are_unknown_not_empty(node):
 
 
 # Field case: https://github.com/NVIDIA/dcgm-exporter/issues/509
+# The stock image decodes in pure Python, which takes long.
+@pytest.mark.parametrize("either_image", ["built", pytest.param("stock", marks=pytest.mark.build)], indirect=True)
 @pytest.mark.usefixtures("either_image")
 def test_a_reply_of_5_mb_is_read_whole_and_reported_small(node):
     ids = [f"GPU-{UID}-_-{number:07d}" for number in range(120_000)]

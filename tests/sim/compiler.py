@@ -13,7 +13,7 @@ from pathlib import Path
 SONAME = "libnvidia-ml.so.1"
 
 _SOURCES = Path(__file__).with_name("libnvml")
-_FLAGS = ["-std=gnu11", "-O2", "-Wall", "-Wextra", "-shared", "-fPIC", "-pthread", f"-Wl,-soname,{SONAME}"]
+_FLAGS = ["-std=gnu11", "-Wall", "-Wextra", "-shared", "-fPIC", "-pthread", f"-Wl,-soname,{SONAME}"]
 
 
 def build(missing: Iterable[str] = ()) -> Path:
