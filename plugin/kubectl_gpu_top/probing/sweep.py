@@ -31,6 +31,8 @@ from kubectl_gpu_top.probing import (
 )
 
 _TICK_SECONDS = 0.1
+# Work on a driver is not announced in the inbox, and on Windows a wait can't be interrupted, so no wait is longer.
+_IDLE_SECONDS = 0.5
 _EVENTS_EVERY_SECONDS = 2.0
 # A live kubelet takes up a pod within a second or two. Its node stays Ready for most of a minute after it has died.
 _KUBELET_SECONDS = 15.0
@@ -150,6 +152,7 @@ class Sweep:
     def stop(self) -> None:
         """From any thread: makes `run` clean up and return. The deletions may need the logs' descriptors."""
         self._stop.set()
+        self._post(lambda: None)  # wakes the loop
         self._streams.close()
 
     def leftovers(self) -> errors.Problem | None:
@@ -187,12 +190,14 @@ class Sweep:
     def _loop(self, seconds: float) -> None:
         now = self._clock.monotonic()
         deadline, next_tick, next_flush, next_events = now + seconds, now, now, now + _EVENTS_EVERY_SECONDS
+        earliest_tick = now
         while (now := self._clock.monotonic()) < deadline and not self._stop.is_set():
             if not (self._open or (self._paused and now < self._resumes_until)):
                 return
             if now >= next_tick:
                 self._tick(now)
-                next_tick = now + _TICK_SECONDS * (1 + len(self._open) // 500)  # it looks at every node
+                earliest_tick = now + _TICK_SECONDS * (1 + len(self._open) // 500)  # it looks at every node
+                next_tick = max(earliest_tick, min([now + _IDLE_SECONDS, *self._planned_reads()]))
             if now >= next_flush:
                 self._remover.flush()
                 next_flush = now + _FLUSH_SECONDS
@@ -200,11 +205,17 @@ class Sweep:
                 if any(node.read_at is None for node in self._open.values()):
                     self._events = self._background.submit(self._list_warnings)
                 next_events = now + _EVENTS_EVERY_SECONDS
-            self._handle_next()
+            if self._handle_next(min(next_tick, deadline) - now):
+                next_tick = earliest_tick
 
-    def _handle_next(self) -> None:
-        if handler := self._clock.take(self._inbox, _TICK_SECONDS):
+    def _planned_reads(self) -> list[float]:
+        return [node.read_at for node in self._open.values() if node.read_at is not None and not node.reading]
+
+    def _handle_next(self, within_seconds: float) -> bool:
+        """Returns whether anything came in time."""
+        if handler := self._clock.take(self._inbox, min(within_seconds, _IDLE_SECONDS)):
             handler()
+        return handler is not None
 
     def _tick(self, now: float) -> None:
         self._mind_driver_work(now)
@@ -373,4 +384,4 @@ class Sweep:
         for node in self._open.values():  # one that is being read already has reached the end of its window
             self._read_if_due(node, float("inf"))
         while any(node.reading for node in self._open.values()) and self._clock.monotonic() < deadline:
-            self._handle_next()
+            self._handle_next(_IDLE_SECONDS)

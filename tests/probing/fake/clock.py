@@ -4,9 +4,8 @@ So an hour's timeout costs no hour, and a slow machine can't make a timeout pass
 are asleep, since they also wait on sockets and futures.
 """
 
-import contextlib
 import itertools
-import re
+import os
 import sys
 import threading
 import time
@@ -15,8 +14,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from kubectl_gpu_top.kube import clocks
-
-_SCHEDULING = re.compile(rb"State:\t(.)|ctxt_switches:\t(\d+)")
 
 
 class EndedError(Exception):
@@ -116,23 +113,41 @@ class Clock(clocks.Clock):
         return bool(due)
 
     def _is_at_rest(self):
-        """Two looks that find every thread asleep, and never woken in between, prove that all slept at once."""
-        return (first := self._sleepers()) is not None and not self._awaits_a_process() and first == self._sleepers()
+        """If each thread is found asleep, and none has run meanwhile to wake another, then all sleep at once."""
+        threads = self._threads()
+        if not all(thread.native_id for thread in threads):  # one is starting
+            return False
+        try:
+            times_before = [_time_run(thread) for thread in threads]
+            return (
+                all(map(_is_asleep, threads))
+                and not _awaits_a_process(threads)
+                and times_before == [_time_run(thread) for thread in threads]
+                and threads == self._threads()
+            )
+        except OSError:  # one is ending
+            return False
 
-    def _sleepers(self):
-        found = {}
-        with contextlib.suppress(OSError):  # a thread is starting or ending
-            for thread in set(threading.enumerate()) - self._strangers:
-                with open(f"/proc/self/task/{thread.native_id}/status", "rb", buffering=0) as status:
-                    found[thread] = _SCHEDULING.findall(status.read(1 << 14))
-                if found[thread][0][0] != b"S":
-                    return None
-            return found
-        return None
+    def _threads(self):
+        return [thread for thread in threading.enumerate() if thread not in self._strangers]
 
-    def _awaits_a_process(self):
-        """Such as a credential plugin."""
-        stacks, threads = sys._current_frames(), set(threading.enumerate()) - self._strangers
-        tops = (stacks[thread.ident] for thread in threads if thread.ident in stacks)
-        frames = (frame for top in tops for frame, _ in itertools.islice(traceback.walk_stack(top), 4))
-        return any(frame.f_globals.get("__name__") == "subprocess" for frame in frames)
+
+def _time_run(thread):
+    """This is the ID that Linux gives a thread's CPU clock. `pthread_getcpuclockid` can crash on one that has ended."""
+    return time.clock_gettime_ns(~thread.native_id << 3 | 6)
+
+
+def _is_asleep(thread):
+    descriptor = os.open(f"/proc/self/task/{thread.native_id}/stat", os.O_RDONLY)
+    try:
+        return os.read(descriptor, 128).rpartition(b") ")[2].startswith(b"S")
+    finally:
+        os.close(descriptor)
+
+
+def _awaits_a_process(threads):
+    """Whether a thread waits for another process, such as a credential plugin."""
+    stacks = sys._current_frames()
+    tops = (stacks[thread.ident] for thread in threads if thread.ident in stacks)
+    frames = (frame for top in tops for frame, _ in itertools.islice(traceback.walk_stack(top), 4))
+    return any(frame.f_globals.get("__name__") == "subprocess" for frame in frames)
