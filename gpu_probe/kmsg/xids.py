@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from gpu_probe import wire
@@ -23,10 +23,11 @@ _XID = re.compile(rf"NVRM: Xid \({_ADDRESS}(?: GPU-I:(\d{{1,4}}))?[^)]*\): (\d{{
 _SXID = re.compile(rf"nvidia-nvswitch\d*: SXid \({_ADDRESS}\): (\d{{1,6}}), (?!Severity |Data \{{)(.*)")
 _IDENTITY = re.compile(rf"NVRM: GPU at {_ADDRESS}: (GPU-[0-9a-f-]{{36}})")
 _FALLEN = re.compile(rf"NVRM: (?:The NVIDIA )?GPU (?:at )?{_ADDRESS}.*fallen off the bus")
-# A process chooses its name, of up to 15 characters, and may put commas in it.
-_PROCESS = re.compile(r"^pid=[^,]*, (?:name=.{0,15}, )?")
+# A process chooses its name, of up to 15 bytes, and may put commas in it. /dev/kmsg writes some bytes as \xNN.
+_PROCESS = re.compile(r"^pid=[^,]*, (?:name=(?:\\x[0-9a-f]{2}|.){0,15}, )?")
 
-_Counts = dict[Hashable, tuple[wire.Xid, float | None]]  # by key, the one that has been quiet for longest first
+_Key = tuple[str, int, int | None, bool | None, bool]  # see `wire.Xid.key`
+_Counts = dict[_Key, tuple[wire.Xid, float | None]]  # the one that has been quiet for longest first
 
 
 @dataclass
@@ -49,7 +50,7 @@ class Tally:
             dataclasses.replace(xid, uuid=self.uuids.get(xid.pci_address), age_seconds=_age(at, uptime_seconds))
             for xid, at in counts.values()
         ]
-        return sorted(found, key=lambda xid: (xid.pci_address, xid.code, _is_grave(xid)))
+        return sorted(found, key=lambda xid: (xid.pci_address, xid.code, _is_grave(xid.key)))
 
 
 def tally(lines: Iterable[str], earlier: Tally | None = None) -> Tally:
@@ -95,12 +96,13 @@ def _count(counts: _Counts, xid: wire.Xid, at: float | None) -> None:
         xid.count += before[0].count
     counts[key] = xid, at
     if len(counts) > MAX_XIDS:
-        mild = (each for each, (other, _) in counts.items() if not _is_grave(other))
+        mild = (other for other in counts if not _is_grave(other))
         del counts[next(mild, next(iter(counts)))]
 
 
-def _is_grave(xid: wire.Xid) -> bool:
-    return xid.code in KEPT_LONGEST or bool(xid.is_fatal) or xid.asks_for_reset
+def _is_grave(key: _Key) -> bool:
+    _, code, _, is_fatal, asks_for_reset = key
+    return code in KEPT_LONGEST or bool(is_fatal) or asks_for_reset
 
 
 def _address(text: str) -> str:

@@ -1,12 +1,17 @@
 """Every Xid is counted once, against its own card, and only the kernel can report one."""
 
 import collections
+from random import Random
 
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from gpu_probe import framing
 from gpu_probe.kmsg import xids
+from kubectl_gpu_top.core.answers import audit
+from kubectl_gpu_top.core.facts import cluster
+from kubectl_gpu_top.core.probe_runs import report_reader
+from tests.core import build
 from tests.fuzz.seeded import seeded
 
 ADDRESSES = st.sampled_from(["0000:3b:00", "0000:AF:00", "0008:01:00"])
@@ -18,6 +23,31 @@ PARTS = [
     *("NVRM: GPU 0000:3b:00.0: GPU has fallen off the bus.", "NVRM: GPU at PCI:0000:3b:00: GPU-" + "a" * 36, "x" * 300),
 ]
 LINES = st.lists(st.lists(st.sampled_from(PARTS) | st.text(max_size=3), max_size=5).map("".join), max_size=8)
+RECORDS = [
+    "4,1,2000000,-;NVRM: Xid (PCI:0000:3b:00 GPU-I:05): 95, pid=41, name=a, Uncontained: FBHUB. RST: Yes, D-RST: No",
+    "4,2,3000000,-;NVRM: Xid (PCI:0000:3b:00): 149, NETIR_LINK_EVT Fatal XC0 i0 Link 08 (0x021405c6 0x00000000)",
+    "4,3,4000000,-;NVRM: GPU at PCI:0000:3b:00: " + build.A,
+    "[    5.000000] NVRM: GPU 0000:3b:00.0: GPU has fallen off the bus.",
+    "3,5,6000000,-;nvidia-nvswitch3: SXid (PCI:0000:c5:00.0): 20034, Fatal, Link 30 LTSSM Fault Up",
+]
+PIECES = ["", "0", "9" * 20, "9" * 5000, "٣", "\\x0a", "\\", ",", ";", ")", " " * 300, "fatal", "pid=", "\ufffd"]
+# A process may give itself any name of up to 15 bytes.
+NAME_PARTS = [b"fatal", b"RST: Yes", b", ", b" ", b"\\", b"\n", b"\x1b", "é".encode(), b"a"]
+NAMES = st.lists(st.sampled_from(NAME_PARTS), max_size=15).map(lambda parts: b"".join(parts)[:15])
+
+
+def as_in_a_record(name):
+    """/dev/kmsg escapes the backslash, and every byte that is not printable ASCII."""
+    return "".join(chr(byte) if 32 <= byte < 127 and chr(byte) != "\\" else f"\\x{byte:02x}" for byte in name)
+
+
+def changed_record(random):
+    line = random.choice(RECORDS)
+    for _ in range(random.randint(0, 3)):
+        start = random.randint(0, len(line))
+        piece = random.choice([*PIECES, random.choice(RECORDS)[random.randrange(60) :]])
+        line = line[:start] + piece + line[start + random.randint(0, 4) :]
+    return line
 
 
 def message(address, code, process):
@@ -51,3 +81,25 @@ def test_any_log_gives_the_same_bounded_report_whether_read_at_once_or_in_two_pa
     assert sum(xid.count for xid in found) <= len(first + second)
     assert all(len(xid.text) <= xids.MAX_TEXT and 0 <= (xid.age_seconds or 0) <= 50 for xid in found)
     assert list(framing.encode(found))
+
+
+@seeded
+@given(NAMES)
+@example(b"\\\\\\ fatal")
+@example("éé RST: Yes".encode())
+def test_a_process_cannot_make_an_xid_graver_by_its_name(name):
+    [xid] = xids.tally(["4,1,2,-;" + message("0000:3b:00", 13, as_in_a_record(name))]).report(9.0)
+    assert xid.text == "Graphics Exception on GPC 0"
+
+
+@seeded
+@given(st.integers())
+def test_changed_records_give_a_bounded_report_that_the_client_reads(seed):
+    random = Random(seed)
+    tally = xids.tally(changed_record(random) for _ in range(30))
+    cards = [build.card(pci_address="0000:3b:00.0")]
+    sent = build.report(cards, xids=tally.report(50.0), sxids=tally.report_switches(50.0))
+    assert all(len(xid.text) <= xids.MAX_TEXT and 0 <= (xid.age_seconds or 0) <= 50 for xid in sent.xids + sent.sxids)
+    [received] = report_reader.Reader().feed(b"".join(framing.encode(sent)))
+    assert received == sent
+    assert audit.run(cluster.Cluster(build.facts(received))).inventory
