@@ -13,11 +13,12 @@ MIB = 1 << 20
     [
         ("", "well-formed"),
         (log(card())[:-30], "well-formed"),
-        ('<?xml version="1.0" encoding="nope"?><a/>', "well-formed"),
+        ('<?xml version="1.0" encoding="nope"?><a/>', "other XML"),
         ("<html/>", "other XML"),
         ('<!DOCTYPE a [<!ENTITY b "c">]><nvidia_smi_log>&b;</nvidia_smi_log>', "DTD"),
         (log("<a>" * 5000 + "</a>" * 5000), "nested"),
         (log("<a/>" * 200_001), "too many"),
+        (log("<a " + " ".join(f"a{number}=''" for number in range(200_001)) + "/>"), "too many attributes"),
         (log(*map(card, range(65))), "more than 64"),
         (log(card(processes=[process(1)] * 513)), "more than 512"),
         (log(card(), card()), "twice"),

@@ -1,6 +1,7 @@
 """Reads what `nvidia-smi -q -x` printed in a pod. A tenant chooses that program, so its output may be anything."""
 
 import re
+from collections import defaultdict
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
@@ -21,6 +22,7 @@ _THROTTLING = {
 }
 
 Seen = tuple[wire.Device, wire.Reading]
+_Instance = tuple[int | None, int | None]  # A MIG slice's two numbers. A whole card has neither.
 
 
 def parse(output: bytes, tag: str) -> list[Seen]:
@@ -32,10 +34,9 @@ def parse(output: bytes, tag: str) -> list[Seen]:
     for gpu in _at_most(_MAX_CARDS, root, "gpu"):
         card, reading = _card(gpu, tag)
         card.driver_version = _matching(r"[0-9.]{1,20}", root, "driver_version")
-        found += [
-            (card, reading),
-            *(_slice(gpu, each, card) for each in _at_most(_MAX_SLICES, gpu, "mig_devices/mig_device")),
-        ]
+        slices = [_slice(element, card) for element in _at_most(_MAX_SLICES, gpu, "mig_devices/mig_device")]
+        _add_processes(gpu, slices if card.partitioned else [(card, reading)])
+        found += [(card, reading), *slices]
     if len({device.id for device, _ in found}) < len(found):
         raise ValueError("it lists a device twice")
     return found
@@ -43,7 +44,9 @@ def parse(output: bytes, tag: str) -> list[Seen]:
 
 def _tree(output: bytes) -> Element:
     """Only a DTD's internal subset can declare entities here, since expat fetches no external one."""
-    builder, parser = TreeBuilder(), expat.ParserCreate()
+    if output.count(b"=") > _MAX_ELEMENTS:  # expat builds all of a tag's attributes before we can object
+        raise ValueError("it has too many attributes")
+    builder, parser = TreeBuilder(), expat.ParserCreate("utf-8")  # whatever codec the output names
     depth = elements = 0
 
     def start(tag: str, _: object) -> None:
@@ -67,7 +70,7 @@ def _tree(output: bytes) -> Element:
     parser.CharacterDataHandler, parser.StartDoctypeDeclHandler = builder.data, doctype
     try:
         parser.Parse(output, True)
-    except (expat.ExpatError, LookupError) as error:
+    except expat.ExpatError as error:
         raise ValueError("it is not well-formed XML") from error
     return builder.close()
 
@@ -100,11 +103,10 @@ def _card(gpu: Element, tag: str) -> Seen:
     reading.decoder_percent = _number(100, gpu, "utilization/decoder_util")
     reading.temperature_celsius = _number(200, gpu, "temperature/gpu_temp")
     reading.power_watts = watts("power_draw", "average_power_draw", "instant_power_draw")
-    reading.processes = None if card.partitioned else _processes(gpu, (None, None))
     return card, reading
 
 
-def _slice(gpu: Element, element: Element, card: wire.Device) -> Seen:
+def _slice(element: Element, card: wire.Device) -> Seen:
     """The XML has neither its UUID nor its profile."""
     instance = _instance(element)
     if None in instance:
@@ -119,9 +121,7 @@ def _slice(gpu: Element, element: Element, card: wire.Device) -> Seen:
         gpu_instance=instance[0],
         compute_instance=instance[1],
     )
-    reading = _memory(element, device)
-    reading.processes = _processes(gpu, instance)
-    return device, reading
+    return device, _memory(element, device)
 
 
 def _memory(element: Element, device: wire.Device) -> wire.Reading:
@@ -131,21 +131,23 @@ def _memory(element: Element, device: wire.Device) -> wire.Reading:
     return wire.Reading(device.id, memory_used_bytes=used if fits else None)
 
 
-def _processes(gpu: Element, instance: tuple[int | None, int | None]) -> list[wire.Process] | None:
+def _add_processes(gpu: Element, devices: list[Seen]) -> None:
+    """Gives each device its part of the card's list. Without a list, their processes stay unknown."""
     if gpu.find("processes") is None or (gpu.findtext("processes") or "").strip() not in ("", "None"):
-        return None
-    found = {}
+        return
+    by_instance: dict[_Instance, dict[int, wire.Process]] = defaultdict(dict)
     for each in _at_most(_MAX_PROCESSES, gpu, "processes/process_info"):
-        if _instance(each) == instance and (pid := _integer(1 << 22, each, "pid")):
+        if pid := _integer(1 << 22, each, "pid"):
             command = _text(each, "process_name") or ""  # its arguments may hold secrets
             name = "" if re.search("Not Found|Insufficient Perm", command) else command.partition(" ")[0]
-            found[pid] = wire.Process(
+            by_instance[_instance(each)][pid] = wire.Process(
                 pid,
                 memory_used_bytes=_bytes(each, "used_memory"),
                 mps_client="M" in (_text(each, "type") or "").split("+"),
                 name=name.rpartition("/")[2][:64] or None,
             )
-    return list(found.values())
+    for device, reading in devices:
+        reading.processes = list(by_instance[device.gpu_instance, device.compute_instance].values())
 
 
 def _health(gpu: Element) -> wire.Health:
@@ -177,7 +179,7 @@ def _at_most(count: int, element: Element, path: str) -> list[Element]:
     return found
 
 
-def _instance(element: Element) -> tuple[int | None, int | None]:
+def _instance(element: Element) -> _Instance:
     return _integer(999, element, "gpu_instance_id"), _integer(999, element, "compute_instance_id")
 
 
