@@ -148,10 +148,17 @@ def test_more_pods_without_a_memory_request_than_cards_show_that_the_site_has_a_
 
 
 @pytest.mark.parametrize("named", [X, "MIG-nonsense"])
-def test_naming_a_slice_that_is_too_small_lowers_no_bill(named):
+@pytest.mark.parametrize("limits", [{GPU: 1}, {GPU: 1, "nvidia.com/gpumem": CARD_MIB}])
+def test_naming_a_slice_that_is_too_small_lowers_no_bill(named, limits):
     annotations = slots(HAMI)(0, 100) | {"hami.io/vgpu-mig-allocations": json.dumps([{"migUUID": named}])}
-    tenant = pod("dev/x", ALLOCATORS["hami"].request(100), annotations=annotations)
+    tenant = pod("dev/x", limits, annotations=annotations)
     assert both_ways(bills, build.facts(report([*CARDS, build.mig(X, B)]), [tenant], [HAMI_NODE])) == [1]
+
+
+def test_a_slice_that_is_large_enough_is_billed_as_one_and_to_one_pod_only():
+    annotations = slots(HAMI)(1, 50) | {"hami.io/vgpu-mig-allocations": json.dumps([{"migUUID": X}])}
+    pods = [pod(f"dev/{name}", ALLOCATORS["hami"].request(50), annotations=annotations) for name in "xy"]
+    assert both_ways(bills, build.facts(report([*CARDS, build.mig(X, B)]), pods, [HAMI_NODE])) == [round(3 / 7, 4), 0.5]
 
 
 def test_an_annotation_hides_no_device_of_another_resource():

@@ -40,7 +40,7 @@ def _seat(node: node_sample.NodeSample, pod: objects.Pod, card_units: float) -> 
     minor = base.number(annotations.get(_MINOR, ""))
     named = None if minor is None else node.card_with_minor(int(minor))
     card_units = card_units or base.number(annotations.get(_CARD_UNITS, "")) or 0
-    size = seating.Size(sum(_units(pod).values()) / card_units if card_units else 0)
+    size = seating.Size(min(1.0, sum(_units(pod).values()) / card_units) if card_units else 0)
     return seating.Seat(pod, None, named.id if named else None, lambda card: size)
 
 

@@ -77,7 +77,7 @@ ALLOCATOR = base.Allocator(
     place=_place,
     ledger=_ledger,
     annotations={
-        **{each.allocated: base.as_reference for each in _SCHEMES},
+        **{each.allocated: slots.redact_records for each in _SCHEMES},
         **{each.register: slots.redact_register for each in _SCHEMES},
         _CORDON: base.as_reference,
         _MIG: _redact_slices,

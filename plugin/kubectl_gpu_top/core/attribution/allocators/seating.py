@@ -16,7 +16,7 @@ _FULL = 1 + 1e-6
 
 
 class Size(NamedTuple):
-    """The parts of a card's memory and of its cores that a share takes."""
+    """The parts of a card's memory and of its cores that a share takes, from 0 to 1."""
 
     memory: float
     cores: float = 0
@@ -33,7 +33,7 @@ class Seat:
 
     @property
     def fraction(self) -> float | None:
-        return min(1.0, max(self.size_on(self.card))) or None
+        return max(self.size_on(self.card)) or None
 
     def placement(self, resource: str, device: wire.Device | None, reference: str) -> base.Placement:
         placement = base.Placement.of(self.pod, self.container, resource, device, reference)
@@ -94,4 +94,4 @@ class _Room:
 
     def _with(self, seat: Seat, card: str) -> Size:
         used, size = self._used[card], seat.size_on(card)
-        return Size(used.memory + min(1, size.memory), used.cores + min(1, size.cores))
+        return Size(used.memory + size.memory, used.cores + size.cores)

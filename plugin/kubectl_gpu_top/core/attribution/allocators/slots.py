@@ -9,6 +9,7 @@ import functools
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Annotated
 
 import msgspec
 
@@ -18,6 +19,7 @@ from kubectl_gpu_top.core.attribution.allocators import base, exact, seating
 from kubectl_gpu_top.core.facts import objects, quantities, resources
 
 _UUID_LENGTH = 40  # the counter is cut off by length, as a UUID's last group can be all digits too
+_Amount = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
 
 
 @dataclass(frozen=True)
@@ -37,8 +39,8 @@ class Registered(msgspec.Struct, omit_defaults=True):
 
     id: str
     count: int = 0  # how many pods may share it
-    devmem: float = 0
-    devcore: float = 0
+    devmem: _Amount = 0
+    devcore: _Amount = 0
     type: str = ""
     health: bool | None = None  # false is written by leaving it out
 
@@ -77,8 +79,8 @@ class Record:
         asked_cores = (
             all_cores * self.asked_cores_percent // 100 if scheme.vendor == "amd" else self.asked_cores_percent
         )
-        memory = max(self.memory, self.memory_asked_of(card))
-        return seating.Size(memory / card.devmem if card.devmem else 0, max(self.cores, asked_cores) / all_cores)
+        memory = max(self.memory, self.memory_asked_of(card)) / card.devmem if card.devmem else 0
+        return seating.Size(min(1.0, memory), min(1.0, max(self.cores, asked_cores) / all_cores))
 
 
 def match_counter(node: node_sample.NodeSample, resource: str, device_id: str) -> base.Match | None:
@@ -108,6 +110,19 @@ def redact_register(names: base.Names, value: str) -> str:
     return msgspec.json.encode(list(cards)).decode()
 
 
+def redact_records(names: base.Names, value: str) -> str:
+    def redact(record: re.Match[str]) -> str:
+        name, memory, cores = _fields(record[0])
+        return f"{names.reference(name)},,{base.as_number(names, memory)},{base.as_number(names, cores)}"
+
+    return re.sub(r"[^:;]+", redact, value)
+
+
+def _fields(record: str) -> tuple[str, str, str]:
+    name, _, memory, cores = (*record.split(",", 4), "", "", "")[:4]
+    return name, memory, cores
+
+
 def _records(scheme: Scheme, pod: objects.Pod, cards: int) -> Iterator[Record]:
     """From `UUID,type,memory,cores:` for each device, with `;` after each container's devices.
 
@@ -123,7 +138,7 @@ def _records(scheme: Scheme, pod: objects.Pod, cards: int) -> Iterator[Record]:
             if is_init and not container.restart_policy:  # it gives its cards back, and old releases grant it none
                 count = 0 if pod.status.phase == "Running" else min(count, len(written))
             for number, text in enumerate((written + [""] * count)[:count]):
-                name, _, memory, cores = (*text.split(",", 4), "", "", "")[:4]
+                name, memory, cores = _fields(text)
                 yield Record(
                     pod=pod,
                     container=container.name,
@@ -154,9 +169,10 @@ def _seats(
     scheme: Scheme, pods: list[objects.Pod], cards: dict[str, Registered], users: dict[str, set[str]]
 ) -> list[tuple[Record, seating.Seat]]:
     records = [record for pod in pods for record in _records(scheme, pod, len(cards))]
+    records = _with_default_memory(records, list(cards.values()))
     seats = [
         seating.Seat(record.pod, record.container, record.card, functools.partial(record.size_on, scheme, cards))
-        for record in _with_default_memory(records, list(cards.values()))
+        for record in records
     ]
     seating.assign(seats, {name: users.get(name, set()) for name in cards})
     return list(zip(records, seats, strict=True))
@@ -177,10 +193,12 @@ def place(
     users = {name: seating.users_of(node, device) for name, device in devices.items()}
     pods = [pod for pod in pods if not _is_kubelets(scheme, node, pod)]
     named_slices = {pod.metadata.uid: slices(pod) for pod in pods}
+    taken: set[str] = set()
     for record, seat in _seats(scheme, pods, cards, users):
         name = named_slices[record.pod.metadata.uid].get(record.position) if record.position else None
         mig = node.device_called(name or record.card)
-        if mig and mig.parent_id and _is_large_enough(mig, record):
+        if mig and mig.parent_id and mig.id not in taken and _holds(mig, record.memory_asked_of(cards[seat.card])):
+            taken.add(mig.id)
             placement = base.Placement.of(record.pod, record.container, scheme.resource, mig, mig.id)
             placement.replaces = record.pod.metadata.key
             yield placement
@@ -194,9 +212,9 @@ def _is_kubelets(scheme: Scheme, node: node_sample.NodeSample, pod: objects.Pod)
     return not is_overruled and bool(exact.device_ids(node, pod, scheme.resource))
 
 
-def _is_large_enough(mig: wire.Device, record: Record) -> bool:
+def _holds(mig: wire.Device, mebibytes: float) -> bool:
     """A slice has a little less memory than its profile's name says, which the scheduler goes by."""
-    return not mig.memory_total_bytes or mig.memory_total_bytes / (1 << 20) >= 0.9 * record.asked_memory
+    return not mig.memory_total_bytes or mig.memory_total_bytes / (1 << 20) >= 0.85 * mebibytes
 
 
 def _is_managed(scheme: Scheme, node: node_sample.NodeSample, has_register: bool) -> bool:

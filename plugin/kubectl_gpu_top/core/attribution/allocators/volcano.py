@@ -33,5 +33,5 @@ ALLOCATOR = base.Allocator(
     "volcano",
     place=lambda node: slots.place(_SCHEME, node, lambda _: {}),
     ledger=_ledger,
-    annotations={_SCHEME.allocated: base.as_reference, _SCHEME.register: slots.redact_register},
+    annotations={_SCHEME.allocated: slots.redact_records, _SCHEME.register: slots.redact_register},
 )
