@@ -36,9 +36,10 @@ SHORT_FIELDS = {
     backlog.Ticket: {"name", "namespace"},
     backlog.Word: {"namespace"},
 }
-KEYS_THAT_ARE_READ = {
+KEYS_TO_ADD = {
     "annotations": sorted(keyed.ANNOTATIONS),
     "labels": sorted(gangs.NAME_KEYS | gangs.ROLE_KEYS | gangs.NUMBER_KEYS | {"team", "kueue.x-k8s.io/queue-name"}),
+    "limits": [f"nvidia.com/mig-{MARK}", f"gpu.intel.com/{MARK}"],
     "node_selector": ["nvidia.com/gpu.product", "kubernetes.io/os", "node.kubernetes.io/instance-type"],
 }
 NAMES_TO_EXTEND = ["nvidia.com/gpu.", "nvidia.com/mig-", "gpu.intel.com/", "beta.amd.com/gpu.", "dcgm", ""]
@@ -125,12 +126,14 @@ class Planter:
                 stays_short = is_short or field.name in SHORT_FIELDS.get(kind.cls, ())
                 if (new := self._walk(old, field.type, is_tenants, field.name, stays_short)) is not None:
                     record[field.encode_name] = new
+        if kind.cls is wire.Process:  # Most have the same name, which would give them all a single chance.
+            record["name"], record["cmdline"] = self.hostile(is_short=True), self.hostile(is_short=True)
         return record
 
     def _mapping(self, given, kind, is_tenants, field, is_short):
         if is_tenants:
             given = {self.text(key, is_short=True): value for key, value in given.items()}
-            for key in [*KEYS_THAT_ARE_READ.get(field, []), self._extended("", is_short=True)]:
+            for key in [*KEYS_TO_ADD.get(field, []), self._extended("", is_short=True)]:
                 if self._now_and_then():
                     given[key] = None
         planted = {key: self._walk(value, kind.value_type, is_tenants, field, is_short) for key, value in given.items()}

@@ -168,6 +168,7 @@ def try_everything(planted, clean):
         with open(name, "wb") as file:
             file.write(msgspec.json.encode(document))
     assert MARK.encode() in msgspec.json.encode(planted)
+    assert run("top", "--from", "planted.json")[0]  # One object's text doesn't make the file unreadable.
     try_commands("planted.json", "clean.json")
     try_redaction("planted.json")
     try_alerts("planted.json")
