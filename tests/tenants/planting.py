@@ -36,6 +36,7 @@ SHORT_FIELDS = {
     backlog.Ticket: {"name", "namespace"},
     backlog.Word: {"namespace"},
 }
+SHORT_IN_SNAPSHOTS = {"scheduler_name", "queue", "autoscaler"}  # Trimming has validated these.
 KEYS_TO_ADD = {
     "annotations": sorted(keyed.ANNOTATIONS),
     "labels": sorted(gangs.NAME_KEYS | gangs.ROLE_KEYS | gangs.NUMBER_KEYS | {"team", "kueue.x-k8s.io/queue-name"}),
@@ -58,6 +59,7 @@ class Planter:
         self.random = random.Random(seed)
         self.rate = (0.15, 0.05, 0.4)[seed % 3]
         self._replacements = {}
+        self._also_short = set()
 
     def dump(self, document):
         for item in document["items"]:
@@ -66,6 +68,7 @@ class Planter:
         return document
 
     def snapshot(self, facts):
+        self._also_short = SHORT_IN_SNAPSHOTS
         document = msgspec.json.decode(msgspec.json.encode(facts))
         return self._walk(document, inspect.type_info(snapshot.Snapshot), is_tenants=False)
 
@@ -119,11 +122,11 @@ class Planter:
             return self._rank()
         if kind.cls is wire.Progress or (value is None and any(field.required for field in kind.fields)):
             return value  # The probe words a process's progress by itself.
-        record = dict(value or {})
+        record, short_fields = dict(value or {}), SHORT_FIELDS.get(kind.cls, set()) | self._also_short
         for field in kind.fields:
             old = record.get(field.encode_name)
             if old is not None or (is_tenants and self._now_and_then()):
-                stays_short = is_short or field.name in SHORT_FIELDS.get(kind.cls, ())
+                stays_short = is_short or field.name in short_fields
                 if (new := self._walk(old, field.type, is_tenants, field.name, stays_short)) is not None:
                     record[field.encode_name] = new
         if kind.cls is wire.Process:  # Most have the same name, which would give them all a single chance.

@@ -30,6 +30,13 @@ def test_a_very_wide_cell_stays_whole_and_widens_no_other_row():
     assert table.splitlines() == ["NAME    GPUS", "short   1", "w" * 100_000 + "   1", "漢字    1"]
 
 
+def test_a_long_value_in_an_affinity_is_quoted_only_in_part():
+    terms = [{"matchExpressions": [{"key": "pool", "operator": "In", "values": ["w" * 1000]}]}]
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
+    (row,) = api.why(api.facts(api.node(), api.pod(spec={"affinity": {"nodeAffinity": required}})))
+    assert f"pool={'w' * 63}..." in row.message
+
+
 def test_a_process_cannot_write_to_the_terminal_through_a_metrics_label(gpu_top, tmp_path):
     reading = build.reading(build.A, build.process(None, name="\x1b[2J\x07"))
     facts = build.facts(build.report([build.card()], [reading]))

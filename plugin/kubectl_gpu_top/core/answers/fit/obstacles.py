@@ -13,6 +13,7 @@ from kubectl_gpu_top.core.facts import needs, resources, selectors, vendors
 
 Reason = Literal["no-such-resource", "selector", "taint", "no-free-gpu", "fragmented", "cpu-or-memory", "other"]
 _FEW = 3
+_MAX_LABEL_VALUE = 63  # a node can have no longer one, but an affinity may ask for any
 _MAX_COMPARED = 50  # label values among which the nearest is looked for
 # Taints that tell of a node's state. To tolerate one is no remedy.
 _OF_A_STATE = (
@@ -117,9 +118,10 @@ def _not_offered(found: sieve.Sieve) -> Obstacle:
 def _spelled(term: selectors.Term) -> str:
     if term.operator not in _SIGNS:
         return term.key if term.operator == "exists" else f"!{term.key}"
-    if len(term.values) == 1:
-        return f"{term.key}{_SIGNS[term.operator]}{term.values[0]}"
-    return f"{term.key} {term.operator} ({','.join(term.values[:6])}{',...' if term.values[6:] else ''})"
+    values = [value[:_MAX_LABEL_VALUE] + ("..." if value[_MAX_LABEL_VALUE:] else "") for value in term.values[:6]]
+    if len(values) == 1:
+        return f"{term.key}{_SIGNS[term.operator]}{values[0]}"
+    return f"{term.key} {term.operator} ({','.join(values)}{',...' if term.values[6:] else ''})"
 
 
 def _not_selected(found: sieve.Sieve) -> Obstacle:
