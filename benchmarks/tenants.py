@@ -1,6 +1,7 @@
 """What one tenant's heavy objects add to each command's CPU time, at two sizes, from a dump. No lab."""
 
 import json
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -76,20 +77,22 @@ def _cpu_seconds(directory: Path, items: list[Any]) -> list[float]:
 
 
 def main() -> int:
-    worst_growth = 0.0
+    shapes = [(limit, *entry) for limit, table in (("within", WITHIN), ("past", PAST)) for entry in table.items()]
+    baselines, pairs = [], []
     with tempfile.TemporaryDirectory() as name:
-        directory = Path(name)
-        alone = [sorted(runs)[1] for runs in zip(*(_cpu_seconds(directory, []) for _ in range(3)), strict=True)]
-        print(f"CPU time as a multiple of that without the tenant, on {2 * NODES} nodes")
-        print("without it:", ", ".join(f"{' '.join(c)} {s:.2f} s" for c, s in zip(COMMANDS, alone, strict=True)))
-        for title, shapes in (("within the limits", WITHIN), ("past the limits", PAST)):
-            print(title)
-            for shape, size in shapes.items():
-                small, large = _cpu_seconds(directory, shape(size)), _cpu_seconds(directory, shape(GROWTH * size))
-                costs = list(zip(alone, small, large, strict=True))
-                ratios = "   ".join(f"{first / base:4.1f} {second / base:4.1f}" for base, first, second in costs)
-                print(f"  {shape.__name__:22}{size:6}{GROWTH * size:6}   {ratios}", flush=True)
-                worst_growth = max(worst_growth, *(second / first for _, first, second in costs))
+        for place, (_, shape, size) in enumerate(shapes):
+            if place % 4 == 0:  # The machine's speed drifts, so the baseline is taken throughout the run.
+                baselines.append(_cpu_seconds(Path(name), []))
+            pairs.append([_cpu_seconds(Path(name), shape(factor * size)) for factor in (1, GROWTH)])
+    alone = [statistics.median(runs) for runs in zip(*baselines, strict=True)]
+    print(f"CPU time at each size, as a multiple of that without the tenant, on {2 * NODES} nodes")
+    print("without it:", ", ".join(f"{' '.join(c)} {s:.2f} s" for c, s in zip(COMMANDS, alone, strict=True)))
+    worst_growth = 0.0
+    for (limit, shape, size), (small, large) in zip(shapes, pairs, strict=True):
+        costs = list(zip(alone, small, large, strict=True))
+        ratios = "   ".join(f"{first / base:4.1f} {second / base:4.1f}" for base, first, second in costs)
+        print(f"{limit:7}{shape.__name__:22}{size:6}{GROWTH * size:6}   {ratios}")
+        worst_growth = max(worst_growth, *(second / first for _, first, second in costs))
     claim = f"{GROWTH} times the size takes at most {GROWTH} times the CPU time: {worst_growth:.1f} at worst"
     return int(not meter.verdict(claim, worst_growth <= GROWTH))
 

@@ -101,6 +101,7 @@ def test_a_selector_gets_the_verdict_that_its_parts_give(selector):
 @seeded
 @given(NONSENSE | REPEATED | st.text(max_size=20))
 @example("[1][1] == 1")
+@example("f'{1if 1 else 2}'")
 @example("0x1.isLessThan(2)")
 def test_any_text_is_true_false_or_unknown_and_prints_nothing(expression):
     with warnings.catch_warnings(record=True) as printed:

@@ -13,7 +13,7 @@ from typing import Any
 
 from kubectl_gpu_top.core.facts import dra_objects, limits, quantities
 
-_TOKEN = re.compile(r"""('[^'\\\n]*'|"[^"\\\n]*")|//[^\n]*|&&|\|\||!=|!|\s+|[\\#~]|\b\d+\.?[a-zA-Z_]""")
+_TOKEN = re.compile(r"""('[^'\\\n]*'|"[^"\\\n]*")|//[^\n]*|&&|\|\||!=|!|\s+|[\\#~]|\b\d+\.?[a-zA-Z_]|[fF][rR]?['"]""")
 _IN_PYTHON = {"&&": " and ", "||": " or ", "!=": "!=", "!": "~"}
 _STEPS_OF_A_MATCH = 15
 _CHARACTERS_IN_A_STEP = 64
