@@ -1,5 +1,7 @@
 """Reads what a probe prints."""
 
+import re
+
 import msgspec
 
 from gpu_probe import framing, wire
@@ -8,7 +10,20 @@ from kubectl_gpu_top.core.facts import sharing
 
 _SAME_VERSION = "Use a probe image built from the same version as this client."
 _REPORT = msgspec.json.Decoder(wire.Report)
+# A field of 1e30 or more. No text can match, since a quote inside a text follows a backslash.
+_HUGE_NUMBER = re.compile(rb'":(?<=\w":)-?(?:\d{31}|[\d.]+[eE]\+?(?:[3-9]\d|\d{3}))')
 _ALIKE = sharing.Pool()  # across nodes
+
+
+def _decode(document: bytes) -> wire.Report:
+    """Also refuses numbers that no probe writes, and on which the arithmetic for the whole cluster would fail."""
+    report = _REPORT.decode(document)
+    samples = filter(None, (report.sample, report.skipped))
+    holdings = (holding for sample in samples for holding in sample.holdings or ())
+    counts = (count for holding in holdings for given in holding.devices for count in given.ids.values())
+    if min(counts, default=1) < 1 or _HUGE_NUMBER.search(document):
+        raise framing.FrameError("it has an impossible number")
+    return report
 
 
 class Seen:
@@ -38,7 +53,7 @@ class Reader:
     def feed(self, data: bytes) -> list[wire.Report]:
         self.has_input = True
         try:
-            return [_ALIKE.report(_REPORT.decode(document)) for document in self._decoder.feed(data)]
+            return [_ALIKE.report(_decode(document)) for document in self._decoder.feed(data)]
         except framing.VersionError as error:
             raise errors.GpuTopError(str(error), _SAME_VERSION) from error
         except (framing.FrameError, msgspec.MsgspecError, UnicodeError, RecursionError) as error:
