@@ -13,7 +13,7 @@ preload.start = lambda _: None
 sys.addaudithook(lambda event, _: event == "socket.connect" and (print(*sys.modules, flush=True), os._exit(0)))
 main.main()
 """
-LIBRARIES = {"chardet", "jinja2", "jsonpath", "oauthlib", "pydantic", "requests", "rich.console"}
+LIBRARIES = {"chardet", "jinja2", "jsonpath", "oauthlib", "pydantic", "requests", "rich.console", "tabulate"}
 OUR_PARTS = ("core.privacy", "core.answers.jobs", "core.attribution.join", "core.attribution.inspections", "files")
 
 
@@ -31,8 +31,7 @@ def test_the_first_request_waits_for_nothing_that_only_the_result_needs(api, wri
 
 def test_what_a_table_needs_is_loaded_while_a_run_waits(clean_environment):
     script = "import sys; from kubectl_gpu_top.cli import preload; preload.start('table').join(); print(*sys.modules)"
-    needed = {"kubectl_gpu_top.render.screen", "kubectl_gpu_top.core.attribution.join"}
-    assert needed <= python(script, env=clean_environment)
+    assert {"tabulate", "kubectl_gpu_top.core.attribution.join"} <= python(script, env=clean_environment)
 
 
 def test_the_whole_kubernetes_package_still_loads_after_its_loader_alone(clean_environment):

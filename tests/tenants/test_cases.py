@@ -27,7 +27,7 @@ def test_a_very_wide_cell_stays_whole_and_widens_no_other_row():
     rows = [{"name": name, "gpus": 1} for name in ("short", "w" * 100_000, "漢字")]
     columns = [listing.Column("NAME", "name"), listing.Column("GPUS", "gpus")]
     table = formats.table(listing.Listing("", "", columns, [listing.Group(rows, [])], ""), False, True, False)
-    assert table.splitlines() == ["NAME    GPUS", "short   1", "w" * 100_000 + "   1", "漢字    1"]
+    assert table.splitlines() == ["NAME    GPUS", "short   1", "w" * 100_000 + " " * 8 + "1", "漢字    1"]
 
 
 def test_a_long_value_in_an_affinity_is_quoted_only_in_part():

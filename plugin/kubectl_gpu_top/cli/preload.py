@@ -13,7 +13,7 @@ def start(output_format: str) -> threading.Thread:
     names = ["rich.progress"] if sys.stderr.isatty() else []
     names += ["kubectl_gpu_top.core.attribution.join"]
     if output_format in ("table", "wide"):
-        names += ["kubectl_gpu_top.render.screen"]
+        names += ["tabulate", "kubectl_gpu_top.render.screen"]
     timer = threading.Timer(_AFTER_SECONDS, _import, names)
     timer.daemon = True
     timer.start()

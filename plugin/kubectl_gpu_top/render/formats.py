@@ -16,29 +16,29 @@ from kubectl_gpu_top.render import listing, shorten, text
 
 SCHEMA = "gpu-top/v1"
 _ENTRIES_AT_ONCE = 200
-_MAX_COLUMN_WIDTH = 253  # the longest name that Kubernetes allows
+_MAX_CELL_LENGTH = 253  # the longest name that Kubernetes allows
+_PLACEHOLDER = "\0"  # No cell has one, since control characters are escaped.
 _ANSI = {"bad": "31", "warn": "33", "good": "32", "dim": "2"}
 _UNSAFE_IN_JSON = re.compile(f"(?!\n){text.UNSAFE.pattern}")
 
 
 def table(result: listing.Listing, wide: bool, headers: bool, colour: bool) -> str:
-    rows = result.rows
-    if not rows:
+    """A cell that is too wide stays whole and shifts the rest of its own row, but widens no other row."""
+    import tabulate
+
+    if not result.rows:
         return ""
-    columns = [_padded(column, rows, headers, colour) for column in _shown(result.columns, wide)]
-    return "".join("   ".join(line).rstrip() + "\n" for line in zip(*columns, strict=True))
-
-
-def _padded(column: listing.Column, rows: list[listing.Row], headers: bool, colour: bool) -> list[str]:
-    """A column's cells. One that is too wide stays whole and shifts the rest of its own row, but widens no other."""
-    cells: list[tuple[str, listing.Row]] = [(column.header, {})] if headers else []
-    cells += [(column.cell(row).strip(), row) for row in rows]
-    widths = [shorten.width(cell) for cell, _ in cells]
-    widest = max((width for width in widths if width <= _MAX_COLUMN_WIDTH), default=0)
-    return [
-        paint(cell, row, column, colour) + " " * (widest - width)
-        for (cell, row), width in zip(cells, widths, strict=True)
-    ]
+    columns = _shown(result.columns, wide)
+    lines = [[column.header for column in columns]] if headers else []
+    too_wide: list[str] = []
+    for row in result.rows:
+        cells = [paint(column.cell(row), row, column, colour) for column in columns]
+        too_wide += [cell for cell in cells if len(cell) > _MAX_CELL_LENGTH]
+        lines.append([_PLACEHOLDER if len(cell) > _MAX_CELL_LENGTH else cell for cell in cells])
+    gaps = tabulate.DataRow("", "   ", "")
+    plain = tabulate.TableFormat(None, None, None, None, gaps, gaps, 0, None)
+    pieces = tabulate.tabulate(lines, tablefmt=plain, disable_numparse=True).split(_PLACEHOLDER)
+    return "".join(piece + cell for piece, cell in zip(pieces, [*too_wide, "\n"], strict=True))
 
 
 def fields(result: listing.Listing, width: int | None) -> str:

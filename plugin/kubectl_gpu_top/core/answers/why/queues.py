@@ -45,7 +45,7 @@ def of_ticket(ticket: backlog.Ticket, said: list[str]) -> Cause:
     return Cause("queued", message, f"Wait its turn, or have the queue or its quota changed: {describe}.")
 
 
-def _see_workloads(namespace: str) -> str:
+def _see_workloads(namespace: str | None) -> str:
     listing = shell.command("kubectl get {} -n {}", _TICKETS["Kueue"], namespace)
     return f"See {listing}."
 
