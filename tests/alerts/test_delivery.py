@@ -62,10 +62,11 @@ def test_the_proxy_variable_is_honoured(gpu_top, hook):
     assert (done.returncode, path) == (0, "http://hook.invalid/x")
 
 
-def test_a_password_goes_over_plain_http_only_to_this_machine(gpu_top, hook):
-    done = gpu_top("audit", "--demo", "--webhook", "http://me:pw@hook.invalid/x", env={"HTTP_PROXY": hook.origin})
+@pytest.mark.parametrize("url", ["http://me:pw@hook.invalid/x", "http://hook.invalid/x?access_token=abc"])
+def test_a_password_goes_over_plain_http_only_to_this_machine(gpu_top, hook, url):
+    done = gpu_top("audit", "--demo", "--webhook", url, env={"HTTP_PROXY": hook.origin})
     assert (done.returncode, hook.requests) == (1, [])
-    assert "the webhook's password would cross the network unencrypted" in done.stderr
+    assert "the webhook's password or token would cross the network unencrypted" in done.stderr
 
     gpu_top("audit", "--demo", "--webhook", hook.url.replace("//", "//me:pw@"))
     assert [headers["Authorization"] for _, headers in hook.requests] == ["Basic bWU6cHc="]

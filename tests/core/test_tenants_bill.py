@@ -142,9 +142,9 @@ def test_a_pod_that_asks_for_two_whole_cards_pays_for_both_when_it_names_a_bit_o
     assert both_ways(bills, build.facts(reported, [tenant], [ALLOCATORS[name].node])) == [2]
 
 
-def test_more_pods_without_a_memory_request_than_cards_show_that_the_site_has_a_default():
+def test_more_pods_than_the_cards_could_hold_lower_no_bill():
     pods = [pod(f"dev/{name}", {GPU: 1}, annotations=slots(HAMI)(0, 10)) for name in "xyz"]
-    assert both_ways(bills, build.facts(None, pods, [HAMI_NODE])) == [0.1] * 3
+    assert both_ways(bills, build.facts(None, pods, [HAMI_NODE])) == [0.5, 0.5, 1]
 
 
 @pytest.mark.parametrize("named", [X, "MIG-nonsense"])
@@ -213,6 +213,11 @@ def under_kai(reservation, probed, readings=(), **annotations):
 )
 def test_only_kais_own_namespace_has_reservations(reservation, billed, probed):
     assert both_ways(bills, under_kai(reservation, probed, **{"gpu-fraction": "0.01"})) == [billed]
+
+
+def test_a_kai_share_belongs_to_a_container_that_the_pod_has():
+    facts = under_kai("runai-reservation/r", True, **{"gpu-fraction": "0.5", "gpu-fraction-container-name": "$(id)"})
+    assert [grant.container for gpu in join.view(cluster.Cluster(facts)).gpus for grant in gpu.grants] == ["main"]
 
 
 def test_a_kai_pod_pays_for_the_most_that_it_states_or_takes():

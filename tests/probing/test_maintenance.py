@@ -89,7 +89,7 @@ def test_cleanup_goes_on_after_a_run_that_the_user_may_not_remove(cluster, run):
 def test_doctor_tries_one_node_of_each_kind_and_gives_each_fix(cluster, run):
     first, _ = cluster.add_nodes(2)
     healthy = checks(run, status=0)
-    assert {each["status"] for each in healthy.values()} == {"ok"}
+    assert {name for (name, _), each in healthy.items() if each["status"] != "ok"} == {"admission"}  # It has no policy.
     assert [name for name, node in healthy if node] == ["image", "driver", "socket"]
 
     kubelet = cluster.kubelets.by_node[first]

@@ -179,6 +179,18 @@ def test_a_static_token_that_expires_says_to_log_in_and_leaves_the_clean_up_to_t
     steps.assert_all_would_expire(cluster.ours("jobs.batch"), cluster.ours("pods", "configmaps"))
 
 
+def test_a_kubelet_is_not_blamed_for_what_the_watch_missed_in_an_outage(cluster, run):
+    def take_up_the_pod():
+        (pod,) = cluster.kubelets.arrivals
+        cluster.objects.patch("pods", pod, {"status": {"startTime": cluster.objects.timestamp()}})
+
+    cluster.add_node(stopped=True)
+    for seconds, step in ((5, cluster.stop), (6, take_up_the_pod), (40, cluster.start)):
+        cluster.clock.after(seconds, step)
+    result = run(*steps.window(45), "--timeout", "45s", "--request-timeout", "20s", status=1, within=100)
+    assert "timed out waiting for the container to start" in result.stderr
+
+
 @pytest.mark.parametrize("outage_seconds", [3, 40])
 def test_a_window_outlives_a_restart_of_the_api_server(cluster, run, outage_seconds):
     """The longer outage outlasts a request's own retries."""

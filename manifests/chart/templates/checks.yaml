@@ -10,7 +10,7 @@
 
 {{- /* With --take-ownership, Helm would adopt any namespace, and delete it with the release. */}}
 {{- with lookup "v1" "Namespace" "" $namespace }}
-{{- if and (ne $namespace "gpu-top") (ne (dig "metadata" "labels" "app.kubernetes.io/name" "" .) "gpu-top") }}
+{{- if ne (dig "metadata" "labels" "app.kubernetes.io/name" "" .) "gpu-top" }}
 {{- fail (printf "namespace %s exists, and is not this tool's. Set probe.namespace to a new name." $namespace) }}
 {{- end }}
 {{- range (lookup "v1" "Pod" $namespace "").items }}

@@ -79,8 +79,8 @@ def _steps(
     yield from (checkup.failed("admission", problem) for problem in refusals)
     if not refusals:
         yield checkup.passed("admission", "the cluster admits the probe")
-    if preflight.admits_other_images(client, run):
-        yield checkup.failed("admission", _no_policy(run.namespace, version), fatal=False)
+        if preflight.admits_other_images(client, run):
+            yield checkup.failed("admission", _no_policy(run.namespace, version), fatal=False)
     for node in facts.nodes:
         if (probe := facts.probes[node.metadata.name]).problem not in refusals:
             yield from checkup.of_probe(node, probe)

@@ -100,7 +100,7 @@ def _installed_namespace(client: api.Api) -> str:
 
 def _check_it_is_ours(client: api.Api, home: objects.Metadata) -> None:
     """The policy would keep other pods from starting again, and uninstalling could delete them."""
-    if home.name != install.NAMESPACE and home.labels.get(install.LABEL) != install.LABEL_VALUE:
+    if home.labels.get(install.LABEL) != install.LABEL_VALUE:
         adopt = shell.command("kubectl label namespace {} {}={}", home.name, install.LABEL, install.LABEL_VALUE)
         raise errors.GpuTopError(
             f"namespace {home.name} exists, and is not this tool's",

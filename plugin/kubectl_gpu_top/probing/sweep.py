@@ -222,13 +222,25 @@ class Sweep:
         patience = _KUBELET_SECONDS + len(self._run.nodes) / 20
         for node in list(self._open.values()):
             if node.pod and node.pod.status.start_time is None and now - node.pod_seen_at > patience:
-                reason = f"the node's kubelet did not take up the probe within {patience:.0f}s"
-                self._fail(node, errors.Problem(reason, "Check that the node still exists and its kubelet runs."))
+                node.pod_seen_at = now
+                self._crew.readers.submit(self._blame_a_silent_kubelet, node, node.pod.metadata.name, patience)
             else:
                 self._read_if_due(node, now)
         waiting = [node for node in self._open.values() if node.read_at is None]
         done = max(0, len(self._run.nodes) - len(self._open))
         self._listener.progress(done, len(self._open) - len(waiting), waiting[0].waiting_for if waiting else None)
+
+    def _blame_a_silent_kubelet(self, node: _Node, pod_name: str, patience: float) -> None:
+        """On a reader's thread. The pod is read afresh, since the watch misses changes while the API server is away."""
+        try:
+            pod = self._client.get(f"{self._namespace}/pods/{pod_name}", objects.Pod)
+        except errors.GpuTopError:
+            return  # The watch reports an outage or a deletion, and the next tick tries again.
+        if pod.status.start_time is None:
+            reason = f"the node's kubelet did not take up the probe within {patience:.0f}s"
+            self._post(
+                self._fail, node, errors.Problem(reason, "Check that the node still exists and its kubelet runs.")
+            )
 
     def _mind_driver_work(self, now: float) -> None:
         at_work = self._drivers.at_work

@@ -15,6 +15,7 @@ import gpu_probe
 from kubectl_gpu_top import net
 from kubectl_gpu_top.core import errors
 
+_TOKEN_IN_QUERY = re.compile(r"(token|key|secret|password|sig|signature|code)=", re.IGNORECASE)
 _SLACK_HOSTS = ("hooks.slack.com", "hooks.slack-gov.com")
 _PAUSES_SECONDS = (0.5, 1.0, 2.0)
 _MAX_RETRY_AFTER_SECONDS = 30.0
@@ -47,8 +48,8 @@ def is_slack(url: str) -> bool:
 class Webhook:
     def __init__(self, url: str, attempt_seconds: float = _ATTEMPT_SECONDS) -> None:
         parsed = urllib3.util.parse_url(url)
-        if parsed.auth:
-            net.refuse_clear_text(url, "the webhook's password")
+        if parsed.auth or is_slack(url) or _TOKEN_IN_QUERY.search(parsed.query or ""):
+            net.refuse_clear_text(url, "the webhook's password or token")
         self._url = parsed._replace(auth=None, fragment=None).url
         self._headers = {
             "Content-Type": "application/json",

@@ -47,7 +47,8 @@ class Cluster(server.ApiServer):
         self.kubeconfig.write_text(json.dumps(server.kubeconfig(self.cluster, user)))
 
     def add_namespace(self, name):
-        if not self.objects.has("namespaces", namespace := {"metadata": {"name": name}}):
+        labels = {"app.kubernetes.io/name": name} if name == "gpu-top" else {}
+        if not self.objects.has("namespaces", namespace := {"metadata": {"name": name, "labels": labels}}):
             self.objects.create("namespaces", namespace)
 
     def add_nodes(self, count):

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 _USED = ("probe_namespace", "driver_root", *remembered.ANNOTATIONS)
 _NO_CLUSTER = errors.Problem(
-    "there is no kubeconfig, so this was made from the flags alone",
+    "there is no kubeconfig, so this was made from the flags alone, without checking that the namespace is ours",
     "Applying it removes any image or other setting that the cluster records. To keep those, pass --kubeconfig.",
 )
 _NO_POLICY = errors.Problem(

@@ -23,12 +23,19 @@ def _place(node: node_sample.NodeSample) -> Iterator[base.Placement]:
         name = held.pop() if held else reservation.metadata.annotations.get(_CARD) or reservation.metadata.name
         for pod in members:
             device, notes = node.by_id.get(name), pod.metadata.annotations
-            container = notes.get(_CONTAINER) or next((each.name for each in pod.spec.containers), None)
-            placement = base.Placement.of(pod, container, _RESOURCE, device, name)
+            placement = base.Placement.of(pod, _container_with_the_share(pod), _RESOURCE, device, name)
             placement.shared, placement.replaces = True, reservation.metadata.key
             stated = max(fraction(pod) or 0, base.part_of_memory(device, notes.get(_MEMORY, "")) or 0)
             placement.fraction = min(1.0, max(stated, _part_in_use(node, pod, device))) if stated else None
             yield placement
+
+
+def _container_with_the_share(pod: objects.Pod) -> str | None:
+    """The one that the annotation names, if the pod has it, else the first."""
+    named = pod.metadata.annotations.get(_CONTAINER)
+    if any(container.name == named for container in (*pod.spec.containers, *pod.spec.init_containers)):
+        return named
+    return next((container.name for container in pod.spec.containers), None)
 
 
 def _part_in_use(node: node_sample.NodeSample, pod: objects.Pod, device: wire.Device | None) -> float:

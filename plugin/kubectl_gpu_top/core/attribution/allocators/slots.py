@@ -153,16 +153,13 @@ def _records(scheme: Scheme, pod: objects.Pod, cards: int) -> Iterator[Record]:
 
 
 def _with_default_memory(records: list[Record], cards: list[Registered]) -> list[Record]:
-    """To ask for no memory is to ask for all of it, unless the node is so full that its site must give less."""
+    """To ask for no memory is to ask for all of it, whatever the annotation says."""
     if not any(card.count for card in cards):  # with no register, how much the scheduler hands out is unknown
         return records
-    whole = [
+    return [
         record if record.asks_for_memory else dataclasses.replace(record, asked_memory_percent=100)
         for record in records
     ]
-    smallest = min(cards, key=lambda card: card.devmem)
-    is_possible = sum(record.memory_asked_of(smallest) for record in whole) <= sum(card.devmem for card in cards)
-    return whole if is_possible else records
 
 
 def _seats(
