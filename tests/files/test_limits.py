@@ -44,16 +44,3 @@ def test_the_limit_holds_for_a_pipe_and_after_decompression(pack):
     os.close(writer)
     with open(reader), pytest.raises(errors.GpuTopError, match="larger than"):
         disk.read(f"/dev/fd/{reader}", 1000, "")
-
-
-def test_saving_spares_a_kubeconfig(tmp_path):
-    (tmp_path / "config").write_text("apiVersion: v1\nclusters: []\nkind: Config\n")
-    with pytest.raises(errors.GpuTopError, match="is a kubeconfig"):
-        disk.check_writable(str(tmp_path / "config"))
-
-
-def test_saving_spares_an_input_under_any_name(tmp_path):
-    (tmp_path / "prices").write_text("T4,1")
-    (tmp_path / "link").symlink_to("prices")
-    with pytest.raises(errors.GpuTopError, match="reads it"):
-        disk.check_writable(str(tmp_path / "link"), [None, str(tmp_path / "prices")])

@@ -15,7 +15,7 @@ from kubectl_gpu_top.core.answers import alerts, findings, waste
 from kubectl_gpu_top.core.answers.jobs import rows as job_rows
 from kubectl_gpu_top.core.attribution import model
 from kubectl_gpu_top.core.facts import snapshot
-from kubectl_gpu_top.files import disk
+from kubectl_gpu_top.files import disk, writing
 from kubectl_gpu_top.render import alerts as messages
 
 T = TypeVar("T")
@@ -89,7 +89,7 @@ class _FileState:
         return alerts.decode(data, self._path)
 
     def save(self, scope: str, said: alerts.Said) -> bool:
-        disk.write(self._path, alerts.encode(self.load() | {scope: said}))
+        writing.write(self._path, alerts.encode(self.load() | {scope: said}))
         return True
 
 

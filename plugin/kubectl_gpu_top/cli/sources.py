@@ -274,13 +274,16 @@ def _find_nodes(collector: "once.Collector", wanted: selection.Selection, dry_ru
 
 def check_save(source: Source) -> None:
     if source.save is not None:
+        from kubectl_gpu_top.files import snapshots
+
         check_writable(source, source.save)
+        snapshots.check_replaceable(source.save)
 
 
 def check_writable(source: Source, path: str) -> None:
-    from kubectl_gpu_top.files import disk
+    from kubectl_gpu_top.files import writing
 
-    disk.check_writable(path, [source.prices, source.from_file, source.connection.kubeconfig])
+    writing.check_writable(path, [source.prices, source.from_file, source.connection.kubeconfig])
 
 
 def save(source: Source, facts: snapshot.Snapshot) -> None:

@@ -1,15 +1,13 @@
-"""Reads the files that users hand us, however they were saved, and writes files whole or not at all."""
+"""Reads the files that users hand us, however they were saved."""
 
 import contextlib
 import gzip
 import os
-import re
 import stat
 import sys
 import tempfile
 import zlib
-from collections.abc import Callable, Iterable
-from pathlib import Path
+from collections.abc import Callable
 from typing import IO
 
 from kubectl_gpu_top.core import errors
@@ -20,7 +18,6 @@ _SPOOL_BYTES = 1 << 26  # more of a pipe than this waits on disk until it is kno
 # Deflate peaks at about 1,000 to 1, on one repeated byte. Kubernetes objects have UIDs, and stay far below.
 _MAX_RATIO = 500
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_KUBECONFIG = re.compile(rb'^(clusters|contexts|users|current-context):|"current-context"\s*:', re.MULTILINE)
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 
 
@@ -90,50 +87,3 @@ def _as_utf8(data: bytes, examined_bytes: int | None = None) -> bytes | None:
     if found is None:
         return None
     return data if found in ("ascii", "utf-8") else data.decode(found, "replace").encode()  # a dump may be huge
-
-
-def check_writable(path: str, inputs: Iterable[str | None] = ()) -> None:
-    """Lets a long run fail before it starts, and protects the files that it reads."""
-    target = Path(path).resolve()
-    if target.is_dir():
-        raise errors.GpuTopError(f"can't write {path}: it is a directory", "Name a file.")
-    if not target.parent.is_dir():
-        raise errors.GpuTopError(
-            f"can't write {path}: its directory does not exist", "Create it, or choose another path."
-        )
-    if not _is_special(Path(path)) and not os.access(target.parent, os.W_OK):
-        raise errors.GpuTopError(f"can't write {path}: no permission for its directory", "Choose another path.")
-    if not target.is_file():
-        return
-    if any(each and os.path.exists(each) and target.samefile(each) for each in inputs):
-        raise errors.GpuTopError(f"won't overwrite {path}: this command reads it", "Choose another path.")
-    with contextlib.suppress(OSError), open(target, "rb") as file:
-        if _KUBECONFIG.search(_as_utf8(file.read(_PIECE_BYTES)) or b""):
-            raise errors.GpuTopError(f"won't overwrite {path}: it is a kubeconfig", "Choose another path.")
-
-
-def write(path: str, data: bytes) -> None:
-    """An existing file is replaced only by a complete one. A new file is private, as it names every tenant."""
-    target = Path(path).resolve()
-    try:
-        if _is_special(Path(path)):  # renaming over /dev/null or a pipe would destroy it
-            Path(path).write_bytes(data)
-            return
-        descriptor, temporary = tempfile.mkstemp(dir=target.parent, prefix=".gpu-top-")
-        try:
-            with open(descriptor, "wb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(descriptor)
-            if target.exists():
-                os.chmod(temporary, stat.S_IMODE(target.stat().st_mode))
-            os.replace(temporary, target)
-        finally:
-            Path(temporary).unlink(missing_ok=True)
-    except OSError as error:
-        remedy = "Any earlier file of that name is unchanged. Free some space, or choose another path."
-        raise errors.GpuTopError(f"can't write {path}: {error.strerror}", remedy) from error
-
-
-def _is_special(path: Path) -> bool:
-    return path.exists() and not path.is_file()

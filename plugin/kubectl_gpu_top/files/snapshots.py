@@ -1,17 +1,23 @@
 """Snapshot files, and the door through which `--from` reads dumps as well."""
 
 import gzip
+import os
+import re
+import zlib
 from importlib import resources
 
 import msgspec
 
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.facts import salvage, snapshot
-from kubectl_gpu_top.files import disk, documents, dumps
+from kubectl_gpu_top.files import disk, documents, dumps, writing
 
 # Kubernetes supports 150,000 pods on 5,000 nodes. A snapshot of that takes about 0.3 GiB, and kubectl's dump up to 3.
 MAX_BYTES = 4 << 30
 _SAVE_AGAIN = f"Give a file written by --save, or the output of {dumps.COMMAND}"
+_DELETE_IT = "Choose another path, or delete the file first."
+_HEAD_BYTES = 4096
+_OPENING = re.compile(rb'\s*\{\s*"format"\s*:\s*"%b"' % snapshot.FORMAT.encode())
 
 
 class _Header(msgspec.Struct):
@@ -20,9 +26,26 @@ class _Header(msgspec.Struct):
     schema: str | None = None
 
 
+def check_replaceable(path: str) -> None:
+    """Refuses a file that holds anything but a snapshot, since a mistyped path would destroy it."""
+    if not os.path.isfile(path):
+        return
+    try:
+        with open(path, "rb") as file:
+            head = file.read(_HEAD_BYTES)
+        if head.startswith(b"\x1f\x8b"):
+            with gzip.open(path) as unzipped:
+                head = unzipped.read(_HEAD_BYTES)
+    except (OSError, EOFError, zlib.error) as error:
+        raise errors.GpuTopError(f"won't overwrite {path}: it can't be read", _DELETE_IT) from error
+    if head and not _OPENING.match(head):
+        raise errors.GpuTopError(f"won't overwrite {path}: it is not a snapshot", _DELETE_IT)
+
+
 def save(facts: snapshot.Snapshot, path: str) -> None:
+    check_replaceable(path)  # The file may have appeared during a long window.
     data = msgspec.json.encode(facts) + b"\n"
-    disk.write(path, gzip.compress(data, 6, mtime=0) if path.lower().endswith(".gz") else data)
+    writing.write(path, gzip.compress(data, 6, mtime=0) if path.lower().endswith(".gz") else data)
 
 
 def load(path: str, with_backlog: bool = False) -> snapshot.Snapshot:
