@@ -3,14 +3,14 @@ import gzip
 import pytest
 
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.files import disk, documents
+from kubectl_gpu_top.files import disk
 
 
 @pytest.fixture
 def read(tmp_path):
     def run(data):
         (tmp_path / "file").write_bytes(data)
-        return disk.read(str(tmp_path / "file"), 1 << 24, "", documents.may_open_with).decode()
+        return disk.read_text(str(tmp_path / "file"), 1 << 24, "")
 
     return run
 

@@ -1,89 +1,111 @@
-"""Reads the files that users hand us, however they were saved."""
+"""Reads the files that users hand us, however they were saved and within a limit."""
 
 import contextlib
 import gzip
+import io
 import os
+import shutil
 import stat
 import sys
 import tempfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import IO
 
 from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.facts import decoding
 
-_PIECE_BYTES = 1 << 22
-_HEAD_BYTES = 1 << 16
-_SPOOL_BYTES = 1 << 26  # more of a pipe than this waits on disk until it is known to fit
+_PIECE_BYTES = 1 << 20
+_SPOOL_BYTES = 1 << 26  # More of a pipe or a gzip file than this waits on disk until it is known to fit.
 # Deflate peaks at about 1,000 to 1, on one repeated byte. Kubernetes objects have UIDs, and stay far below.
 _MAX_RATIO = 500
+_ANY_RATIO_BYTES = 1 << 24
+_GZIP = b"\x1f\x8b"
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_TAR = (257, b"ustar")
 
 
-def read(path: str, limit_bytes: int, remedy: str, may_open_with: Callable[[bytes], bool] = lambda _: True) -> bytes:
-    """The content as UTF-8, from plain or gzipped text in Unicode or Windows-1252. `-` is standard input.
+class TooLargeError(errors.GpuTopError):
+    def __init__(self, path: str, limit_bytes: int, remedy: str) -> None:
+        size = f"{limit_bytes >> 20:,} MiB" if limit_bytes >> 20 else f"{limit_bytes:,} bytes"
+        super().__init__(f"{path} is larger than {size}, the most that is read", remedy)
 
-    Nothing large is held in memory until its first bytes have passed `may_open_with` and its size is known to fit.
-    """
-    too_large = errors.GpuTopError(f"{path} is larger than {limit_bytes >> 20:,} MiB, the most that is read", remedy)
 
-    def as_text(data: bytes, examined_bytes: int | None = None) -> bytes:
-        if (text := _as_utf8(data, examined_bytes)) is None:
-            raise errors.GpuTopError(f"{path} is not a text file", remedy)
-        return text
+def read_text(path: str, limit_bytes: int, remedy: str) -> str:
+    """The text of a plain or gzipped file, with its line ends as they are. `-` is standard input."""
+    return read(path, limit_bytes, remedy).decode()
 
-    def check(head: bytes) -> None:
-        if head.startswith(_WORKBOOKS):
-            reason = f"{path} is an Excel workbook or a zip archive, not text"
-            raise errors.GpuTopError(reason, "Save the sheet as CSV, or unpack the archive.")
-        text = as_text(head, _HEAD_BYTES - 4)  # so that a cut character is known to go on
-        if not may_open_with(text):
-            start = text.decode(errors="replace")[:24]
-            raise errors.GpuTopError(f"{path} is not JSON or YAML: it starts with {start!r}", remedy)
 
+def read(path: str, limit_bytes: int, remedy: str, _: object = None) -> bytes:
+    """The same text as UTF-8, which for a large dump takes much less memory."""
     try:
-        with contextlib.ExitStack() as stack:
-            file: IO[bytes] = sys.stdin.buffer if path == "-" else stack.enter_context(open(path, "rb"))
-            status = os.fstat(file.fileno())
-            if (size := status.st_size) > limit_bytes:
-                raise too_large
-            head = file.read(_HEAD_BYTES)
-            if not (zipped := head.startswith(b"\x1f\x8b")):
-                check(head)
-            if path == "-" or not stat.S_ISREG(status.st_mode):
-                pipe, file = file, stack.enter_context(tempfile.SpooledTemporaryFile(_SPOOL_BYTES))
-                size = file.write(head)
-                while size <= limit_bytes and (piece := pipe.read(_PIECE_BYTES)):
-                    size += file.write(piece)
-                if size > limit_bytes:
-                    raise too_large
-            file.seek(0)
-            if not zipped:
-                return as_text(file.read())
-            with gzip.GzipFile(fileobj=file, mode="rb") as unzipped:
-                check(unzipped.read(_HEAD_BYTES))
-                while unzipped.tell() <= limit_bytes and unzipped.read(_PIECE_BYTES):
-                    if unzipped.tell() > max(_SPOOL_BYTES, _MAX_RATIO * file.tell()):
-                        reason = f"{path} expands to more than {_MAX_RATIO} times its size, too large to be real data"
-                        raise errors.GpuTopError(reason, remedy)
-                if (size := unzipped.tell()) > limit_bytes:
-                    raise too_large
-                unzipped.seek(0)
-                return as_text(unzipped.read(size))
+        with contextlib.nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file:
+            data = _content(file, path, limit_bytes, remedy)
+        return _as_utf8(data)
+    except UnicodeError as error:
+        raise errors.GpuTopError(f"{path} is not a text file, or mixes encodings", remedy) from error
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise errors.GpuTopError(
-            f"{path} is a damaged or incomplete gzip file", "Copy it again, in binary mode."
-        ) from error
+        reason = f"{path} is a damaged or incomplete gzip file"
+        raise errors.GpuTopError(reason, "Copy it again, in binary mode.") from error
     except OSError as error:
         raise errors.GpuTopError(f"can't read {path}: {error.strerror}", "Check the path.") from error
 
 
-def _as_utf8(data: bytes, examined_bytes: int | None = None) -> bytes | None:
-    """None if it is not text. All of it is examined by default, since the one telling byte may come late."""
-    import chardet  # slow, and most runs read no file
+def _as_utf8(data: bytes) -> bytes:
+    with io.TextIOWrapper(utf8 := io.BytesIO(), "utf-8", newline="", write_through=True) as writer:
+        shutil.copyfileobj(decoding.open_text(data), writer)
+        return utf8.getvalue()
 
-    found = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=examined_bytes or len(data) + 1)["encoding"]
-    if found is None:
-        return None
-    return data if found in ("ascii", "utf-8") else data.decode(found, "replace").encode()  # a dump may be huge
+
+def _content(file: IO[bytes], path: str, limit_bytes: int, remedy: str) -> bytes:
+    """Holds nothing large in memory until its size is known to fit."""
+    status = os.fstat(file.fileno())
+    if status.st_size > limit_bytes:
+        raise TooLargeError(path, limit_bytes, remedy)
+    source = _Source(file)
+    pieces = _unzipped(source, path, remedy) if source.is_gzip else iter(lambda: source.read(_PIECE_BYTES), b"")
+    fits = stat.S_ISREG(status.st_mode) and not source.is_gzip
+    with io.BytesIO() if fits else tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as spool:
+        for piece in pieces:
+            if not spool.tell():
+                _refuse_other_formats(piece, path, remedy)
+            spool.write(piece)
+            if max(spool.tell(), source.bytes_read) > limit_bytes:
+                raise TooLargeError(path, limit_bytes, remedy)
+        spool.seek(0)
+        return spool.read()
+
+
+class _Source(io.RawIOBase):
+    """Shows how a file starts and how much of it was read, which a pipe can't tell by itself."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._start = io.BytesIO(file.read(len(_GZIP)))
+        self.is_gzip = self._start.getvalue() == _GZIP
+        self.bytes_read = 0
+
+    def read(self, size: int = _PIECE_BYTES) -> bytes:
+        piece = self._start.read(size)
+        piece += self._file.read(size - len(piece))
+        self.bytes_read += len(piece)
+        return piece
+
+
+def _unzipped(source: _Source, path: str, remedy: str) -> Iterator[bytes]:
+    with gzip.GzipFile(fileobj=source, mode="rb") as unzipped:
+        while piece := unzipped.read(_PIECE_BYTES):
+            if unzipped.tell() > max(_ANY_RATIO_BYTES, _MAX_RATIO * source.bytes_read):
+                reason = f"{path} expands to more than {_MAX_RATIO} times its size, too large to be real data"
+                raise errors.GpuTopError(reason, remedy)
+            yield piece
+
+
+def _refuse_other_formats(start: bytes, path: str, remedy: str) -> None:
+    if start.startswith(_WORKBOOKS):
+        reason = f"{path} is an Excel workbook or a zip archive, not text"
+        raise errors.GpuTopError(reason, "Save the sheet as CSV, or unpack the archive and give its folder.")
+    if start.startswith(_TAR[1], _TAR[0]):
+        raise errors.GpuTopError(f"{path} is a tar archive", "Unpack it with tar -xf, and give the folder.")
+    if start.startswith(bytes(8)):  # An empty disk image or /dev/zero would otherwise be read up to the limit.
+        raise errors.GpuTopError(f"{path} is not a text file", remedy)

@@ -30,6 +30,8 @@ def may_open_with(head: bytes) -> bool:
 
 def split(data: bytes) -> Iterator[Json]:
     """Each document as JSON. What comes from YAML has no nulls, and text for every scalar."""
+    if not may_open_with(data):
+        raise MalformedError(f"it is not JSON or YAML, and starts with {data[:24].decode(errors='replace')!r}")
     return _from_json(data) if re.match(rb'\s*(\[\s*)?(\{\s*["}]|\])', data) else _from_yaml(data)
 
 
