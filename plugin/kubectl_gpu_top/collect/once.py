@@ -8,7 +8,7 @@ from datetime import datetime, timezone
 from gpu_probe import wire
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.answers import selection
-from kubectl_gpu_top.core.attribution import timing, trimming
+from kubectl_gpu_top.core.attribution import refresh, timing, trimming
 from kubectl_gpu_top.core.facts import cluster, dra_reach, gpu_nodes, nodes, objects, snapshot
 from kubectl_gpu_top.core.probe_runs import driver_work, settings, short_windows
 from kubectl_gpu_top.kube import api, backlog_reader, paging, reader, workers
@@ -71,6 +71,7 @@ class Collector:
         self._backlog: backlog_reader.Reading | None = None
         self._head_start: preflight.HeadStart | None = None
         self._probes_all = False
+        self._first_nodes: set[str] = set()
 
     def expect_probes(self, options: settings.Options, window: settings.Window, on_all: bool) -> None:
         """Lets `find_nodes` do part of `plan` meanwhile. `on_all` is false if pods will decide where probes go."""
@@ -130,10 +131,15 @@ class Collector:
             facts.interrupted = True
         try:
             workloads.result()
-            self.catch_up(facts, everywhere=window.duration_seconds > 0)
+            if facts.probes and (window.duration_seconds or self._with_backlog):
+                self._read_again(facts)
+            else:
+                self.catch_up(facts)
             if window.duration_seconds and (facts.node_scope or self._chosen.selector or self._chosen.pods):
                 facts.distant_pods = self._reader.distant_pods(facts)
-        except errors.GpuTopError as error:  # the probes' results are still worth having
+        except errors.GpuTopError as error:
+            if self._with_backlog:  # Advice on what waits would be stale. Other results are still worth having.
+                raise
             facts.gaps = [snapshot.Gap("pods", error.problem), *facts.gaps]
         if window.duration_seconds:
             facts.taken_at = self._now()
@@ -170,10 +176,9 @@ class Collector:
         picked = self._chosen.pick_nodes(every)
         discovery.result()
         self._start_on(self._gpu_nodes(picked, facts), expect_workloads)
-        facts.resource_slices = self._reader.resource_slices()
-        dra_reach.resolve(facts.resource_slices, every)
-        facts.vmis = self._reader.vmis()
+        self._read_slices_and_vmis(facts, every)
         facts.nodes = self._gpu_nodes(picked, facts) or sorted(picked if facts.node_scope else [], key=_name)
+        self._first_nodes = set(map(_name, facts.nodes))
         if not facts.nodes and not self._with_backlog:
             raise selection.NoNodesError(
                 f"none of the {len(every)} nodes of context {facts.context!r} has a GPU resource or a GPU label",
@@ -224,10 +229,37 @@ class Collector:
         if self._backlog:
             self._backlog.finish(facts)
 
-    def catch_up(self, facts: snapshot.Snapshot, everywhere: bool) -> None:
+    def _read_again(self, facts: snapshot.Snapshot) -> None:
+        """Brings all that the API said before a window up to date. If that fails, `facts` stays as it was."""
+        self._reader = reader.Reader(self._client, self._chosen.namespace)
+        latest = snapshot.new(self._now(), "api")
+        self._reader.expect_slices_and_vmis()
+        every = self._reader.nodes()
+        if self._with_backlog:
+            self._backlog = backlog_reader.Reading(self._client, self._reader.groups, self._chosen.namespace)
+        self._read_slices_and_vmis(latest, every)
+        left_out = self._first_nodes - set(map(_name, facts.nodes))
+        picked = [node for node in every if self._chosen.wants_node(node) and _name(node) not in left_out]
+        kept = self._first_nodes | set(map(_name, self._gpu_nodes(picked, latest)))
+        latest.nodes = sorted((node for node in picked if _name(node) in kept), key=_name)
+        self._read_pods_and_claims(latest)
+        refresh.bring_up_to_date(facts, latest)
+        if not self._with_backlog:  # That has listed them all.
+            known = {owner.metadata.uid for owner in facts.owners}
+            users = timing.gpu_users(cluster.Cluster(facts))
+            facts.owners += self._reader.owners(
+                pod for pod in users if (owner := pod.metadata.controller) and owner.uid not in known
+            )
+
+    def _read_slices_and_vmis(self, facts: snapshot.Snapshot, every: list[objects.Node]) -> None:
+        facts.resource_slices = self._reader.resource_slices()
+        dra_reach.resolve(facts.resource_slices, every)
+        facts.vmis = self._reader.vmis()
+
+    def catch_up(self, facts: snapshot.Snapshot) -> None:
         """Lists pods again on the nodes where some have come or gone since the first list."""
         whole = cluster.Cluster(facts)
-        stale = set(facts.probes) if everywhere else timing.nodes_out_of_step(whole)
+        stale = timing.nodes_out_of_step(whole)
         if stale:
             facts.pods = timing.merge_pods(facts.pods, self._reader.pods(stale, with_waiting=False), stale)
             if facts.resource_slices:  # those of pods that are gone stay, as the pods do

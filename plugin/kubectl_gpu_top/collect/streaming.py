@@ -206,7 +206,7 @@ class Streaming(feeds.Feed):
         tries = {name: count for name, (who, count) in self._unexplained.items() if present.get(name, who) == who}
         facts.probes = {name: each for name, each in facts.probes.items() if tries.get(name, 0) < _CATCH_UP_TRIES}
         facts.owners, listed = list(facts.owners), facts.pods
-        self._collector.catch_up(facts, everywhere=False)
+        self._collector.catch_up(facts)
         self._unexplained = {name: each for name, each in self._unexplained.items() if name in tries}
         for name in timing.nodes_out_of_step(cluster.Cluster(facts)) if facts.pods is not listed else ():
             self._unexplained[name] = present[name], tries.get(name, 0) + 1
