@@ -36,3 +36,21 @@ def test_a_user_with_the_edit_role_in_one_namespace_reads_its_pods(lab):
     rows = steps.document(lab, "waste", *as_ada, "--duration", "1s", "--interval", "0.5s")["rows"]
     assert [(row["pod"], row["reason"]) for row in rows] == [("notebook", "compute-idle")]
     assert not steps.ours(lab)
+
+
+def test_a_command_that_hangs_or_floods_is_ended_in_its_pod(lab):
+    steps.equip(lab, "gpu-1", count=2)
+    programs = {"hangs": "sleep 4321", "floods": "yes 4321"}
+    for name in programs:
+        lab.create_pod(pods.pod_manifest(name, namespace="own", node="gpu-1", resources={steps.GPU: 1}), wait=False)
+    for name, program in programs.items():
+        lab.wait_for_pod(name, "own")
+        install = f"printf '#!/bin/sh\\n{program}\\n' > /bin/nvidia-smi; chmod +x /bin/nvidia-smi"
+        lab.kubectl("exec", "-n", "own", name, "--", "sh", "-c", install)
+
+    for _ in range(2):
+        result = lab.gpu_top("--exec", "-n", "own", "--timeout", "3s")
+        assert "own/hangs: nvidia-smi gave no answer" in result.stderr
+        assert "could not be ended" not in result.stderr
+    for name in programs:
+        assert "4321" not in str(lab.kubectl("exec", "-n", "own", name, "--", "sh", "-c", "cat /proc/[0-9]*/cmdline"))

@@ -12,6 +12,12 @@ from tests.connection import server as http
 from tests.exec import server
 
 
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
 @pytest.fixture
 def ml():
     with http.running(server.Namespace()) as running:

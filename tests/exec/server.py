@@ -10,6 +10,7 @@ import websocket
 from tests.connection import server
 
 GPU = "nvidia.com/gpu"
+HANGS_UNTIL_CTRL_C = []
 
 
 def frame(channel, data):
@@ -91,6 +92,9 @@ class _Handler(server._ApiHandler):
         head = f"HTTP/1.1 101 Go\r\nUpgrade: websocket\r\nConnection: Upgrade\r\nSec-WebSocket-Accept: {accept}\r\n\r\n"
         self.close_connection = True
         self.wfile.write(head.encode() + b"".join(reply))  # at once, so that frames arrive along with the headers
-        if not reply:  # it hangs until the client leaves
+        if reply is HANGS_UNTIL_CTRL_C:
+            if websocket.frame_buffer(self.rfile.read, True).recv_frame().data == b"\x00\x03":
+                self.wfile.write(b"".join(fails("exit code 130")))
+        elif not reply:  # it hangs until the client leaves
             self.rfile.read()
         return None

@@ -91,7 +91,8 @@ def _live_feed(source: sources.Source, interval_seconds: float) -> "feeds.Feed":
     if source.local:
         return feeds.Local(source.probing, interval_seconds)
     if source.exec:
-        return feeds.Polled(sources.in_pods(source).once)
+        collector = sources.in_pods(source)
+        return feeds.Polled(collector.latest, collector.close)
     from kubectl_gpu_top.collect import once, streaming
 
     client = sources.connect(source.connection)

@@ -57,11 +57,15 @@ class Feed:
 
 
 class Polled(Feed):
-    def __init__(self, take: Callable[[], snapshot.Snapshot]) -> None:
-        self._take = take
+    def __init__(self, take: Callable[[], snapshot.Snapshot], stop: Callable[[], None] = lambda: None) -> None:
+        self._take, self._stop = take, stop
 
     def latest(self) -> snapshot.Snapshot:
         return self._take()
+
+    def close(self, slow: Callable[[errors.Problem], None] = lambda _: None) -> list[errors.Problem]:
+        self._stop()
+        return []
 
 
 class Replay(Feed):

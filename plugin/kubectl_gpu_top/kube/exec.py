@@ -2,14 +2,19 @@
 
 The connection is upgraded by an ordinary request, so that it has the same TLS, proxy, credentials and impersonation as
 any other. The library would follow a redirect with the token, and `kubernetes.stream` drops impersonation.
+
+A closed connection doesn't end a command. So the command gets a terminal, on which Ctrl-C ends it with no help from any
+program in the container.
 """
 
 import base64
+import contextlib
 import http.client
 import secrets
+import threading
 import time
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
@@ -20,15 +25,42 @@ from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.kube import api
 
 _PROTOCOL = "v4.channel.k8s.io"  # each message starts with the number of its channel
-_STDOUT, _STDERR, _STATUS = b"\x01", b"\x02", b"\x03"
+_STDIN, _STDOUT, _STDERR, _STATUS = b"\x00", b"\x01", b"\x02", b"\x03"
+_CTRL_C = b"\x03"
+_POLL_SECONDS = 0.2
+SECONDS_TO_END = 2.0  # A command has this long to end after Ctrl-C.
+_BYTES_UNDER_WAY = 64 << 20  # The buffers on the way from a container hold less than this.
+_BROKEN = (
+    websocket.WebSocketException,
+    msgspec.MsgspecError,
+    urllib3.exceptions.HTTPError,
+    http.client.HTTPException,
+    UnicodeDecodeError,
+    OSError,
+)
 
 
-class TooSlowError(errors.GpuTopError):
-    """The command may still be running: a closed connection doesn't end it."""
+class GivenUpError(errors.GpuTopError):
+    left_running = False  # The command was started, and was not seen to end.
 
 
-class TooLongError(errors.GpuTopError):
+class TooSlowError(GivenUpError):
     pass
+
+
+class TooLongError(GivenUpError):
+    pass
+
+
+class StoppedError(GivenUpError):
+    pass
+
+
+@dataclass(frozen=True)
+class Limits:
+    seconds: float
+    most_bytes: int
+    stop: threading.Event = field(default_factory=threading.Event)
 
 
 @dataclass(frozen=True)
@@ -46,29 +78,48 @@ class _Status(msgspec.Struct):
 class _Socket:
     """An upgraded connection, which gives only so many bytes and for only so long."""
 
-    def __init__(self, response: Any, deadline: float, most_bytes: int) -> None:
+    def __init__(self, response: Any, limits: Limits, started: float) -> None:
         self._socket = response.connection.sock
-        self._incoming = response._fp.fp  # it may have read the first frames along with the headers
-        self._deadline = deadline
-        self._left = most_bytes
+        self._receive = response._fp.fp.read1  # It may have read the first frames along with the headers.
+        self._unread = b""
+        self.limit(limits, started)
         self.send, self.gettimeout, self.close = self._socket.send, self._socket.gettimeout, response.close
 
+    def limit(self, limits: Limits, started: float) -> None:
+        self._limits, self._deadline, self._left = limits, started + limits.seconds, limits.most_bytes
+
     def recv(self, size: int) -> bytes:
-        if (seconds := self._deadline - time.monotonic()) <= 0:
-            raise TimeoutError
-        self._socket.settimeout(seconds)
-        data: bytes = self._incoming.read1(size)
-        self._left -= len(data)
+        while not self._unread:
+            self._check_limits()
+            receive, self._receive = self._receive, self._socket.recv  # The file is of no use after a timeout.
+            self._socket.settimeout(_POLL_SECONDS)
+            with contextlib.suppress(TimeoutError):
+                self._unread = receive(1 << 18)
+                self._left -= len(self._unread)
+                break
+        data, self._unread = self._unread[:size], self._unread[size:]
+        return data
+
+    def _check_limits(self) -> None:
+        if self._limits.stop.is_set():
+            raise StoppedError("sampling was interrupted")
+        if time.monotonic() >= self._deadline:
+            raise _too_slow(self._limits)
         if self._left < 0:
             raise TooLongError("its output is too long")
-        return data
+
+
+def _too_slow(limits: Limits) -> TooSlowError:
+    return TooSlowError(f"no answer within {limits.seconds:g}s")
 
 
 def run(
-    client: api.Api, namespace: str, pod: str, container: str, command: list[str], seconds: float, most_bytes: int
+    client: api.Api, namespace: str, pod: str, container: str, command: list[str], limits: Limits, terminal: bool
 ) -> Result:
-    deadline, too_slow = time.monotonic() + seconds, TooSlowError(f"no answer within {seconds:g}s")
-    query: api.Query = {"container": container, "command": command, "stdout": "true", "stderr": "true"}
+    """On a terminal, what the command writes to stderr is part of `stdout`."""
+    started = time.monotonic()
+    streams = ("stdin", "stdout", "tty") if terminal else ("stdout", "stderr")
+    query: api.Query = {"container": container, "command": command, **dict.fromkeys(streams, "true")}
     headers = {
         "Connection": "Upgrade",
         "Upgrade": "websocket",
@@ -77,28 +128,33 @@ def run(
         "Sec-WebSocket-Protocol": _PROTOCOL,
     }
     try:
-        response = client.upgrade(f"/api/v1/namespaces/{namespace}/pods/{pod}/exec", query, headers, seconds)
+        response = client.upgrade(f"/api/v1/namespaces/{namespace}/pods/{pod}/exec", query, headers, limits.seconds)
     except api.UnreachableError as error:
-        if time.monotonic() < deadline:
+        if time.monotonic() < started + limits.seconds:
             raise
-        raise too_slow from error  # the API server waits for the kubelet before it answers
+        raise _too_slow(limits) from error  # the API server waits for the kubelet before it answers
     try:
-        connection = websocket.WebSocket(enable_multithread=False)
-        connection.sock, connection.connected = _Socket(response, deadline, most_bytes), True  # type: ignore[assignment]
+        connection, socket = websocket.WebSocket(enable_multithread=False), _Socket(response, limits, started)
+        connection.sock, connection.connected = socket, True  # type: ignore[assignment]
         return _read(connection)
-    except (websocket.WebSocketTimeoutException, TimeoutError) as error:
-        raise too_slow from error
-    except (
-        websocket.WebSocketException,
-        msgspec.MsgspecError,
-        urllib3.exceptions.HTTPError,
-        http.client.HTTPException,
-        UnicodeDecodeError,
-        OSError,
-    ) as error:
+    except GivenUpError as error:
+        error.left_running = not (terminal and _interrupt(connection, socket))
+        raise
+    except _BROKEN as error:
         raise api.UnreachableError("the connection broke off before the command had ended", "Try again.") from error
     finally:
         response.close()
+
+
+def _interrupt(connection: websocket.WebSocket, socket: _Socket) -> bool:
+    """Types Ctrl-C, and says whether the command then ended."""
+    socket.limit(Limits(SECONDS_TO_END, _BYTES_UNDER_WAY), time.monotonic())
+    with contextlib.suppress(GivenUpError, *_BROKEN):
+        connection.send_binary(_STDIN + _CTRL_C)
+        while (frame := connection.recv_data())[0] != websocket.ABNF.OPCODE_CLOSE:
+            if frame[1][:1] == _STATUS and frame[1][1:]:
+                return True
+    return False
 
 
 def _read(connection: websocket.WebSocket) -> Result:
