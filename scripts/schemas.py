@@ -75,6 +75,7 @@ _BODIES: dict[str, dict[str, Any]] = {
         "window": dict[str, Any],
         **bill.Bill.__annotations__,
         "mig_fits": list[mig_fit.Fit],
+        "gpu_hours_used_jointly": float,
         **_PRICED,
     },
     "doctor": {"checks": list[checkup.Check]},

@@ -72,7 +72,7 @@ def backfill():
 
 @pytest.fixture(scope="package")
 def url(tmp_path_factory):
-    samples = episodes.daily() + episodes.mixed() + episodes.teams() + backfill()
+    samples = episodes.daily() + episodes.mixed() + episodes.teams() + episodes.clusters() + backfill()
     with prometheus.running(tmp_path_factory.mktemp("prometheus"), samples) as address:
         yield address
 

@@ -1,11 +1,14 @@
 """More stretches of the same Prometheus, months before the small cluster's twelve hours."""
 
+import json
 from datetime import datetime
 
 A100 = "NVIDIA A100-SXM4-80GB"
 BLANK = 9223372036854775794
 MIXED_END, DAILY_END = "2025-12-01T12:00:00+00:00", "2025-11-20T00:00:00+00:00"
 TEAMS_END = "2025-12-10T12:00:00+00:00"
+CLUSTERS_END = "2025-12-20T12:00:00+00:00"
+ODD_CLUSTER = 'a"}\\ or {.*'
 OLD = {"util": ("DEV_GPU_UTIL", 1), "engine": ("PROF_GR_ENGINE_ACTIVE", 0.01), "encoder": ("DEV_ENC_UTIL", 1)}
 OLD |= {"used": ("DEV_FB_USED", 1), "free": ("DEV_FB_FREE", 1)}
 NEW = {"util": ("DEV_GPU_UTIL_RATIO", 0.01), "engine": ("PROF_GR_ENGINE_UTIL_RATIO", 0.01)}
@@ -23,7 +26,7 @@ def _recorder(lines, until, scrape_seconds, whole):
         labels |= {"namespace": "gpu-operator", "pod": "nvidia-dcgm-exporter-x7k2p"}
         if holder:
             labels |= {"exported_namespace": uuid, "exported_pod": holder}
-        text = ",".join(f'{key}="{value}"' for key, value in labels.items())
+        text = ",".join(f"{key}={json.dumps(value)}" for key, value in labels.items())
         for reading, value in readings.items():
             name, scale = names[reading]
             for at in range(end - round(minutes[0] * 60) + 7, end - round(minutes[1] * 60), scrape_seconds):
@@ -106,4 +109,32 @@ def teams():
         record("two-cards", "api", labels={"UUID": f"two-{number}"}, **small)
         record("two-ranks", f"train-{number}", labels={"UUID": f"rank-{number}"}, **small)
         record("sharers", f"api{number}", **small)
+    return "".join(lines)
+
+
+def clusters():
+    """Two hours of clusters whose pod has one name, and earlier hours in which clusters are named in other ways."""
+    lines = []
+    record = _recorder(lines, CLUSTERS_END, 60, (120, 0))
+    end = int(datetime.fromisoformat(CLUSTERS_END).timestamp())
+
+    def card(uuid, util, minutes=(120, 0), **labels):
+        record("ml", "chat-0", minutes=minutes, labels={"UUID": uuid, **labels}, util=util, used=0, free=81000)
+
+    def pod(metric, minutes, **labels):
+        labels |= {"namespace": "ml", "pod": "chat-0"}
+        text = ",".join(f'{key}="{value}"' for key, value in labels.items())
+        lines.extend(f"{metric}{{{text}}} 1 {end - minute * 60 + 7}\n" for minute in range(*minutes, -1))
+
+    card("prod", 90, (390, 300), cluster="prod")
+    card("prod", 90, cluster="prod")
+    card("staging", 0, cluster="staging")
+    card("odd", 30, cluster=ODD_CLUSTER)
+    for name in ("prod", "staging"):
+        pod("kube_pod_owner", (420, 0), cluster=name, owner_kind="StatefulSet", owner_name=name)
+    pod("kube_pod_labels", (120, 30), cluster="prod", label_team="vision")
+    pod("kube_pod_labels", (30, 0), cluster="prod", label_team="speech")
+    card("named", 90, (240, 180), k8s_cluster_name="east")
+    card("unnamed", 0, (240, 180))
+    card("prod", 90, (420, 390))
     return "".join(lines)

@@ -69,3 +69,10 @@ def test_only_a_small_working_single_card_workload_is_offered_a_slice(ask):
         "spike": ("3g.40gb", pytest.approx(2 * PRICE * 4 / 7)),
         "moved": ("1g.10gb", pytest.approx(2 * PRICE * 6 / 7)),
     }
+
+
+def test_work_on_a_card_that_rows_share_is_a_row_of_its_own_so_that_used_adds_up(gpu_top, url, ask):
+    assert ask("history")["gpu_hours_used_jointly"] == pytest.approx(8.4, abs=1e-3)
+    result = gpu_top("history", "--prometheus", url, *WINDOW, "--unallocated", "-o", "csv")
+    used = [float(row["gpu_hours_used"] or 0) for row in csv.DictReader(io.StringIO(result.stdout))]
+    assert sum(used) == pytest.approx(ask("history")["total"]["gpu_hours_used"], abs=1e-2)

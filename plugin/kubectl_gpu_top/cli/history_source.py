@@ -1,5 +1,6 @@
 """Prometheus as a command's source: its flags, and reading and showing a window."""
 
+import os
 import re
 import time
 import urllib.parse
@@ -10,13 +11,16 @@ import click
 
 from kubectl_gpu_top.cli import console, flags, output, sources
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.facts import snapshot
-from kubectl_gpu_top.core.history import past_use
+from kubectl_gpu_top.core.answers import names
+from kubectl_gpu_top.core.facts import selectors, snapshot
+from kubectl_gpu_top.core.history import past_use, promql
+from kubectl_gpu_top.files import disk
 from kubectl_gpu_top.render import history as history_rows
 from kubectl_gpu_top.render import listing
 
 _SERVICE = re.compile(r"(?:service|svc)/[a-z0-9-]+/(?:https?:)?[a-z0-9-]+:[a-z0-9-]+(?:/[\w-][\w.-]*)*/?", re.ASCII)
 _DEFAULT_SECONDS = 7 * 86400
+_MAX_TOKEN_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,7 @@ class Options:
     prometheus_token_file: str | None = None
     prometheus_ca: str | None = None
     prometheus_tenant: str | None = None
+    prometheus_match: tuple[tuple[str, str], ...] = ()
 
 
 def _address(value: str) -> str:
@@ -45,6 +50,14 @@ def _tenant(value: str) -> str:
     if not re.fullmatch(r"[!-~]+", value):
         raise ValueError(f"{value!r} is not a tenant's ID; write it like team-a, or several like 'team-a|team-b'")
     return value
+
+
+def _match(value: str) -> tuple[str, str]:
+    """Quotes around the value are dropped, as a matcher copied from PromQL has them."""
+    parts = re.fullmatch(r"""(?!__name__=)([a-zA-Z_][a-zA-Z0-9_]*)=(?![~=])(["']?)(.*)\2""", value)
+    if not (parts and value.isprintable()):
+        raise ValueError(f"{value!r} is not a label and its exact value; write it like cluster=prod")
+    return parts[1], parts[3]
 
 
 def _moment(value: str) -> float:
@@ -77,6 +90,13 @@ FLAGS = [
         env=True,
         type=flags.Parsed("ID", _tenant),
     ),
+    flags.Flag(
+        "Prometheus",
+        "--prometheus-match",
+        "Read only series with this label, such as cluster=prod where it holds several clusters. Can be repeated.",
+        multiple=True,
+        type=flags.Parsed("LABEL=VALUE", _match),
+    ),
 ]
 
 
@@ -86,6 +106,17 @@ def refuse(names: list[str | None], why: str) -> None:
             raise click.UsageError(f"{param.opts[-1]} {why}.")
 
 
+def _token(path: str | None) -> str:
+    if path is None:
+        return os.environ.get("GPU_TOP_PROMETHEUS_TOKEN", "").strip()
+    remedy = "Put the bearer token alone in it."
+    if not os.path.exists(path) and path != "-":  # the path isn't quoted, in case the token was given in its place
+        raise errors.GpuTopError("can't read --prometheus-token-file: there is no such file", "Check the path.")
+    if not (token := disk.read_text(path, _MAX_TOKEN_BYTES, remedy).strip()):
+        raise errors.GpuTopError("--prometheus-token-file is empty", remedy)
+    return token
+
+
 def read(options: Options, source: sources.Source, group_by: str | None, with_bill: bool = False) -> past_use.Past:
     from kubectl_gpu_top.collect import history
 
@@ -93,42 +124,64 @@ def read(options: Options, source: sources.Source, group_by: str | None, with_bi
     end, seconds = min(options.until or time.time(), time.time()), options.since or _DEFAULT_SECONDS
     if seconds > end:
         raise click.UsageError("The window that --since and --until give starts before 1970.")
+    tenant, match = options.prometheus_tenant, dict(options.prometheus_match)
+    if len(match) < len(set(options.prometheus_match)):
+        raise click.UsageError("--prometheus-match gives two values for one label. Run the command once for each.")
     if _SERVICE.fullmatch(where):
         refuse(["prometheus_token_file", "prometheus_ca"], "needs a URL: a Service is reached with the kubeconfig")
-        client = history.behind_service(sources.connect(source.connection), where, options.prometheus_tenant)
+        client = history.behind_service(sources.connect(source.connection), where, tenant, match)
     else:
         refuse(["context", "as_user", "as_group"], "has no effect on a URL; it applies to service/NAMESPACE/NAME:PORT")
-        timeout_seconds = source.connection.request_timeout or 3600.0
-        client = history.at_url(
-            where, options.prometheus_token_file, options.prometheus_ca, timeout_seconds, options.prometheus_tenant
-        )
-    with_labels = bool(wanted.selector) or (group_by or "").startswith("label:")
-    past = history.read(client, end, seconds, with_labels, with_bill)
-    if (
-        with_labels
-        and past.holdings
-        and not any(past.owners.labels(each.namespace, each.pod) for each in past.holdings)
-    ):
-        raise click.UsageError(
-            f"{past.source} has no labels of these pods in kube_pod_labels, so pods can't be chosen or grouped by "
-            "label. kube-state-metrics exports those in its --metric-labels-allowlist."
-        )
+        token, timeout_seconds = _token(options.prometheus_token_file), source.connection.request_timeout or 3600.0
+        client = history.at_url(where, token, options.prometheus_ca, timeout_seconds, tenant, match)
+    label_keys = _label_keys(wanted.selector, group_by)
+    try:
+        past = history.read(client, end, seconds, label_keys, with_bill)
+    finally:  # a partial reply may also be the cause of an error
+        for warning in sorted(client.warnings):
+            console.warn(errors.Problem(f"{client.name}: {warning}", "The result may be incomplete."))
+    _check_labels(past, label_keys)
     if missing := sorted(set(wanted.node) - {node.name for node in past.nodes}):
         raise errors.GpuTopError(f"no DCGM series is from a node named {missing[0]!r}", "-o json lists the nodes.")
     past.nodes = [node for node in past.nodes if not wanted.node or node.name in wanted.node]
     return past
 
 
+def _label_keys(selector: selectors.Selector | None, group_by: str | None) -> list[str]:
+    """The pod labels that the run depends on."""
+    kind, _, grouped_key = (group_by or "").partition(":")
+    keys = selector.keys if selector else set()
+    return sorted(keys | {grouped_key} if kind == "label" else keys)
+
+
+def _check_labels(past: past_use.Past, keys: list[str]) -> None:
+    """Else a key that is mistyped or not exported puts the whole bill in one row, and looks like an answer."""
+    if not (keys and past.holdings):
+        return
+    pods = [past.labels(held) for held in past.holdings]
+    allowlist = "kube-state-metrics exports those in its --metric-labels-allowlist."
+    if not any(pods):
+        raise click.UsageError(
+            f"{past.source} has no labels of these pods in kube_pod_labels, so pods can't be chosen or grouped by "
+            f"label. {allowlist}"
+        )
+    known = [names.Thing(None, "Label", key) for key in sorted({key for labels in pods for key in labels})]
+    for key in keys:
+        if not any(key in labels for labels in pods):
+            remedy = names.remedy([names.Name(key, key)], known, f"Of a pod's labels, {allowlist}")
+            console.warn(errors.Problem(f"no pod that was read has the label {key!r} in kube_pod_labels", remedy))
+
+
 def envelope(past: past_use.Past) -> snapshot.Snapshot:
     """An empty snapshot that says when and where a result is from."""
     facts = snapshot.new(datetime.fromtimestamp(past.grid.end, timezone.utc), "api")
     facts.context = f"{past.source} (tenant {past.tenant})" if past.tenant else past.source
+    if past.match:  # the context is part of an alert's scope, so each cluster has its own
+        facts.context += f" {{{promql.matchers(past.match)}}}"
     return facts
 
 
 def show(printing: output.Options, result: listing.Listing, past: past_use.Past) -> int:
     history_rows.describe(result, past)
     output.show(printing, result, envelope(past), past.nodes)
-    for warning in past.warnings:
-        console.warn(errors.Problem(f"{past.source}: {warning}", "The result may be incomplete."))
     return console.PARTIAL if past.warnings else console.COMPLETE

@@ -12,7 +12,7 @@ import random
 import re
 import threading
 import urllib.parse
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import msgspec
@@ -164,13 +164,11 @@ class Api:
         body: Any = None,
         accept: str = "application/json",
         patience_seconds: float | None = None,
-        more_headers: Mapping[str, str] | None = None,
     ) -> bytes:
         """Tries again while the server is busy or restarting. A server that never answered fails at once."""
         patience = self.timeout_seconds if patience_seconds is None else patience_seconds
         deadline = self.clock.monotonic() + patience
         headers = {"Accept": accept, "Accept-Encoding": "gzip", "Content-Type": "application/json"}
-        headers.update(more_headers or {})
         if method == "PATCH":
             headers["Content-Type"] = "application/merge-patch+json"
         data = None if body is None else msgspec.json.encode(body)
@@ -180,14 +178,30 @@ class Api:
                 response = self._send(method, path, query, headers, patience or self.timeout_seconds, body=data)
                 if response.status < 300:
                     return response.data
-                refusal = self._refusal(response)
-                refusal.body = response.data
-                raise refusal
+                raise self._refusal(response)
             except (ApiError, UnreachableError, OutOfFilesError) as error:
                 pause = backoff.after(error)
                 if not self._is_transient(error) or self.clock.monotonic() + pause > deadline:
                     raise
             self.clock.sleep(pause)
+
+    def get_proxied(
+        self, path: str, query: Query, headers: Mapping[str, str], read: Callable[[urllib3.BaseHTTPResponse], bytes]
+    ) -> bytes:
+        """Asks a server behind the API's proxy, once. `read` takes the body, and so sets the limit on its size."""
+        headers = {"Accept": "application/json", "Accept-Encoding": "gzip", **headers}
+        response = self._send("GET", path, query, headers, self.timeout_seconds, preload_content=False)
+        try:
+            body = read(response)
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            raise self._unreachable(error) from error
+        finally:
+            response.close()
+        if response.status < 300:
+            return body
+        refusal = self._refusal(response, body)
+        refusal.body = body
+        raise refusal
 
     def stream(
         self, path: str, query: Query, silence_seconds: float, streams: Streams | None = None, accept: str = "*/*"
@@ -247,10 +261,10 @@ class Api:
     def _is_transient(self, error: errors.GpuTopError) -> bool:
         return error.is_busy if isinstance(error, ApiError) else self._has_answered
 
-    def _refusal(self, response: urllib3.BaseHTTPResponse) -> ApiError:
+    def _refusal(self, response: urllib3.BaseHTTPResponse, body: bytes | None = None) -> ApiError:
         remedy = None
         try:
-            message = msgspec.json.decode(response.data, type=_Status).message[:600]
+            message = msgspec.json.decode(response.data if body is None else body, type=_Status).message[:600]
         except _UNDECODABLE:  # not the API server's own words, so it could be anything, secrets included
             remedy = _WRONG_SERVER
             message = f"{self._transport.server} answered HTTP {response.status} {response.reason}"

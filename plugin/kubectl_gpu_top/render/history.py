@@ -7,8 +7,8 @@ from datetime import datetime, timezone
 
 import msgspec
 
-from kubectl_gpu_top.core.answers import mig_fit, waste
-from kubectl_gpu_top.core.history import bill, past_use
+from kubectl_gpu_top.core.answers import mig_fit
+from kubectl_gpu_top.core.history import bill, past_use, promql
 from kubectl_gpu_top.render import listing, showback, text
 from kubectl_gpu_top.render.listing import Column
 
@@ -62,17 +62,18 @@ def build(
         group.rows[0]["sparkline"] = sparkline(row.utilization_percent)
     extra = {"total": total, "group_by": group_by, "currency": currency, "price_sources": price_sources}
     extra |= {**msgspec.structs.asdict(rest), "mig_fits": fits}
+    extra["gpu_hours_used_jointly"] = used_jointly = past_use.used_jointly(rows, total)
     empty = "No pod held a GPU in this window."
     result = listing.Listing("history", "rows", columns(currency, group_by), shown, empty, extra)
     if rows:
         result.footer.append(_summary(total, currency))
+    if used_jointly >= 0.05:
+        result.footer.append(f"{_hours(used_jointly)} of the used GPU-hours are in no row: rows shared those cards.")
     result.footer += _whole_bill(rest, currency)
     if rest.cluster.gpu_hours_unpriced:
         unpriced = _hours(rest.cluster.gpu_hours_unpriced)
         result.footer.append(f"No price for {unpriced} of these GPU-hours: pass --prices FILE or --hourly-rate.")
     result.footer += showback.advice(fits, currency, "in this window")
-    if group_by.startswith("label:") and [row.name for row in rows] == [waste.NO_VALUE]:
-        result.footer.append("No pod has this label in kube_pod_labels: is it in --metric-labels-allowlist?")
     if named_by := {row.workload_source for row in rows if row.workload_source}:
         guessed = sum(row.workload_source == "pod name" for row in rows)
         others = f", except {guessed} guessed from pod names" if guessed else ""
@@ -91,10 +92,11 @@ def _parts(rest: bill.Bill) -> list[tuple[str, bill.Part]]:
     return [(name, part) for name, part in parts.items() if part.gpu_hours]
 
 
-def rest_of_the_bill(rest: bill.Bill, group_by: str) -> list[listing.Group]:
+def rest_of_the_bill(rest: bill.Bill, used_jointly: float, group_by: str) -> list[listing.Group]:
     """Rows without an entry: JSON has these figures beside its list."""
     key = "namespace" if group_by in past_use.GROUPINGS else "name"
-    figures = ((name, msgspec.structs.asdict(part)) for name, part in _parts(rest))
+    joint = [("used jointly", {"gpu_hours": 0.0, "cost": 0.0, "gpu_hours_used": used_jointly})]
+    figures = (joint if used_jointly else []) + [(name, msgspec.structs.asdict(part)) for name, part in _parts(rest)]
     return [listing.Group([{key: f"<{name}>", "gpu_hours_held": row["gpu_hours"], **row}], []) for name, row in figures]
 
 
@@ -158,7 +160,10 @@ def describe(result: listing.Listing, past: past_use.Past) -> None:
     result.warnings += lacking
     result.extra |= {"source": "prometheus", "prometheus": past.source, "window": window}
     result.extra["warnings"] = past.warnings + lacking
-    result.footer.append(f"From {past.source}: {text.duration(grid.end - grid.start)} until {_minute(grid.end)}.")
+    chosen = f" with {promql.matchers(past.match)}" if past.match else ""
+    result.footer.append(
+        f"From {past.source}{chosen}: {text.duration(grid.end - grid.start)} until {_minute(grid.end)}."
+    )
     if late:
         names = text.some([f"{name} ({_minute(start)})" for name, start in late.items()])
         result.footer.append(f"The data begin later for {names}: added then, or not scraped before.")

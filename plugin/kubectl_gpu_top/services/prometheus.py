@@ -1,6 +1,7 @@
 """Prometheus's HTTP API, with its failures turned into our own errors."""
 
 import functools
+import math
 import os
 import re
 import ssl
@@ -22,13 +23,14 @@ T = TypeVar("T")
 Labels = dict[str, str]
 Get = Callable[[str, Mapping[str, str], Mapping[str, str]], tuple[int, bytes]]  # path, query, headers
 
-
+NOT_PROMETHEUS = "Check that it is Prometheus 2.26 or later, or compatible, and that no proxy rewrites its replies."
 _CONNECT_SECONDS = 10.0
-_MAX_REPLY_BYTES = 1 << 30
-_MAX_TOKEN_BYTES = 1 << 16
-_MAX_POINTS = 10_000  # of a series in one reply; Prometheus allows 11,000
+_MAX_REPLY_BYTES = 1 << 28
+_MAX_DEPTH = 32  # Prometheus's own replies have six levels
+_MAX_POINTS = 200  # of a series in one reply: a week fits, and a longer window makes no reply larger
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_UNDECODABLE = (msgspec.MsgspecError, UnicodeDecodeError, RecursionError)
 _TOO_HEAVY = re.compile(r"too many (samples|points)|exceed|timed out|timeout|limit", re.IGNORECASE)
-_QUOTED = re.compile(r'"(?:[^"\\]|\\.)*"')
 
 
 class TooHeavyError(errors.GpuTopError):
@@ -48,7 +50,8 @@ class _Matrix(msgspec.Struct):
 class _Reply(msgspec.Struct, Generic[T]):
     status: str
     data: T
-    warnings: list[str] = []
+    warnings: list[str] | None = None
+    is_partial: bool = msgspec.field(default=False, name="isPartial")  # VictoriaMetrics gives no warning
 
 
 class _Failure(msgspec.Struct):
@@ -56,15 +59,32 @@ class _Failure(msgspec.Struct):
     error_type: str = msgspec.field(name="errorType")
 
 
-def read_token(path: str) -> str:
-    try:
-        with open(path, "rb") as file:
-            token = file.read(_MAX_TOKEN_BYTES).decode("latin-1").strip()
-    except OSError as error:  # the path isn't quoted, in case the token was given in its place
-        raise errors.GpuTopError(f"can't read --prometheus-token-file: {error.strerror}", "Check the path.") from error
-    if not token:
-        raise errors.GpuTopError("--prometheus-token-file is empty", "Put the bearer token in it.")
-    return token
+def read_body(response: urllib3.BaseHTTPResponse, server: str, deadline: float) -> bytes:
+    """The unzipped reply, if it ends within the limit on size and before `time.monotonic()` reaches the deadline."""
+    pieces, size = [], 0
+    while piece := response.read1(1 << 16, decode_content=True):
+        pieces.append(piece)
+        size += len(piece)
+        if size > _MAX_REPLY_BYTES:
+            raise errors.GpuTopError(
+                f"a reply of {server} is larger than {_MAX_REPLY_BYTES >> 20} MiB, the most that is read",
+                "Try a shorter --since, or choose one cluster with --prometheus-match.",
+            )
+        if time.monotonic() > deadline:
+            raise TimeoutError("its answer did not end")
+    return b"".join(pieces)
+
+
+def _is_too_deep(body: bytes) -> bool:
+    """Only the brackets outside strings are kept, and each round removes the innermost level of them."""
+    unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"")
+    structure = unescaped.translate(bytes.maketrans(b"{}", b"[]"), _NOT_STRUCTURE).replace(b'""', b"")
+    brackets = re.sub(rb'"[^"]*"', b"", structure)
+    for _ in range(_MAX_DEPTH):
+        if b"[" * (_MAX_DEPTH + 1) in brackets:
+            return True
+        brackets = brackets.replace(b"[]", b"")
+    return b"[]" in brackets
 
 
 class Direct:
@@ -98,7 +118,7 @@ class Direct:
             raise errors.GpuTopError("the proxy's address is not usable", remedy) from error
 
     def get(self, path: str, query: Mapping[str, str], headers: Mapping[str, str]) -> tuple[int, bytes]:
-        deadline, body = time.monotonic() + self._timeout_seconds, bytearray()
+        deadline = time.monotonic() + self._timeout_seconds
         try:
             with self._pool.urlopen(
                 "GET",
@@ -109,11 +129,7 @@ class Direct:
                 redirect=False,
                 preload_content=False,
             ) as response:
-                while piece := response.read1(1 << 16, decode_content=True):
-                    body += piece
-                    if time.monotonic() > deadline or len(body) > _MAX_REPLY_BYTES:
-                        raise TimeoutError("its answer did not end")
-                return response.status, bytes(body)
+                return response.status, read_body(response, self.url, deadline)
         except (urllib3.exceptions.HTTPError, OSError) as error:
             raise self._unreachable(error) from error
 
@@ -129,9 +145,10 @@ class Direct:
 
 
 class Client:
-    def __init__(self, name: str, get: Get, timeout_seconds: float, tenant: str | None) -> None:
+    def __init__(self, name: str, get: Get, timeout_seconds: float, tenant: str | None, match: Labels) -> None:
         self.name = name
         self.tenant = tenant
+        self.match = match  # the labels that every series must have
         self.warnings: set[str] = set()  # such as Thanos's about a store that didn't answer
         self._get = get
         self._query_timeout = f"{timeout_seconds * 0.8:.3f}"  # the server gives up first, so the query can be split
@@ -145,7 +162,7 @@ class Client:
         found: dict[frozenset[tuple[str, str]], dict[int, float]] = defaultdict(dict)
         shift = -grid.end % grid.step_seconds
         ranged = grid.steps - 1 if shift else grid.steps
-        first, size, number = 0, _MAX_POINTS, functools.cache(float)  # most values repeat, and can share an object
+        first, size, number = 0, _MAX_POINTS, functools.cache(self._number)  # most values repeat
         while first < grid.steps:
             last = max(first, min(first + size, ranged) - 1)
             steps: dict[float, int]
@@ -169,31 +186,47 @@ class Client:
                         "Something moves queries in time. Give the URL of the server behind any cache or frontend.",
                     )
                 labels = frozenset(item for item in series.metric.items() if item[0] != "__name__")
-                found[labels].update((steps[at], number(value)) for at, value in points)
+                found[labels].update((steps[at], value) for at, text in points if (value := number(text)) is not None)
             first = last + 1
         return [(dict(labels), values) for labels, values in found.items() if values]
 
-    def at(self, query: str, time: int) -> list[tuple[Labels, float]]:
-        return [(labels, values[0]) for labels, values in self.over(lambda _: query, grids.Grid(time, 1, 1, 1))]
+    def _number(self, text: str) -> float | None:
+        """NaN and infinity are no readings."""
+        try:
+            value = float(text)
+        except ValueError as error:
+            raise errors.GpuTopError(f"{self.name} answered with a value that is no number", NOT_PROMETHEUS) from error
+        return value if math.isfinite(value) else None
 
     def sample_times(self, selector: str, end: int, seconds: int) -> list[list[float]]:
         reply = self._ask("query", {"query": f"{selector}[{seconds}s]", "time": str(end)}, _Reply[_Matrix])
         return [[at for at, _ in series.values] for series in reply.result]
 
     def label_sets(self, selector: str, start: int, end: int) -> list[Labels]:
-        return self._ask("series", {"match[]": selector, "start": str(start), "end": str(end)}, _Reply[list[Labels]])
+        query = {"match[]": selector, "start": str(start), "end": str(end)}
+        name = {"__name__": selector.partition("{")[0]}
+        return [labels | name for labels in self._ask("series", query, _Reply[list[Labels]])]
 
     def _ask(self, endpoint: str, query: dict[str, str], kind: type[_Reply[T]]) -> T:
         headers = {"X-Scope-OrgID": self.tenant} if self.tenant else {}
         timeout = {"timeout": self._query_timeout} if "query" in query else {}  # no other endpoint has the parameter
-        status, body = self._get(f"/api/v1/{endpoint}", query | timeout, headers)
+        promql_key = "query" if "query" in query else "match[]"
+        narrowed = {promql_key: promql.narrowed(query[promql_key], self.match)}
+        status, body = self._get(f"/api/v1/{endpoint}", query | narrowed | timeout, headers)
         if status != 200:
             raise self._refusal(status, body)
+        if _is_too_deep(body):
+            reason = f"a reply of {self.name} is nested more than {_MAX_DEPTH} levels deep, the most that is read"
+            raise errors.GpuTopError(reason, NOT_PROMETHEUS)
         try:
             reply = msgspec.json.decode(body, type=kind)
-        except (msgspec.MsgspecError, UnicodeDecodeError) as error:
+        except _UNDECODABLE as error:
             raise self._refusal(status, body) from error
-        self.warnings.update(warning[:300] for warning in reply.warnings)
+        if reply.status != "success":
+            raise self._refusal(status, body)
+        self.warnings.update(warning[:300] for warning in reply.warnings or ())
+        if reply.is_partial:
+            self.warnings.add("its reply is partial, since some of its storage did not answer")
         return reply.data
 
     def _refusal(self, status: int, body: bytes) -> errors.GpuTopError:
@@ -210,10 +243,10 @@ class Client:
             return errors.GpuTopError(f"{answered}, a redirect, which is not followed", remedy)
         try:
             said = msgspec.json.decode(body, type=_Failure).error
-        except (msgspec.MsgspecError, UnicodeDecodeError):  # not Prometheus's own words, so it could hold secrets
+        except _UNDECODABLE:  # not Prometheus's own words, so it could hold secrets
             said = ""
         # VictoriaMetrics quotes the query, even several times, before it says what is wrong.
-        said = _QUOTED.sub(lambda quote: quote[0] if len(quote[0]) < 60 else '"..."', said)
+        said = promql.STRING.sub(lambda quote: quote[0] if len(quote[0]) < 60 else '"..."', said)
         is_heavy, said = _TOO_HEAVY.search(said), said if len(said) <= 300 else f"{said[:100]} ... {said[-200:]}"
         if is_heavy or (not said and status in (422, 503, 504)):
             remedy = "Try a shorter --since or a longer --request-timeout, or raise its --query.max-samples."

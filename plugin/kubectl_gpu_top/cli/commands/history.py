@@ -44,6 +44,9 @@ def run(options: Options) -> int:
       # A month per namespace, from a Service in the cluster
       kubectl gpu-top history --prometheus service/monitoring/prometheus-operated:9090 --since 30d --group-by namespace
 
+      # One cluster of several that Thanos or Mimir holds
+      kubectl gpu-top history --prometheus https://thanos.example.com --prometheus-match cluster=prod
+
       # A bill per team that adds up to the cluster's
       kubectl gpu-top history --prometheus https://prometheus.example.com --group-by label:team --unallocated -o csv
     """
@@ -65,5 +68,5 @@ def run(options: Options) -> int:
     fits = slices.find(past, holdings, rules, table)
     result = history_rows.build(rows, total, rest, fits, group_by, table.currency, sorted(price_sources))
     if options.unallocated:
-        result.groups += history_rows.rest_of_the_bill(rest, group_by)
+        result.groups += history_rows.rest_of_the_bill(rest, past_use.used_jointly(rows, total), group_by)
     return history_source.show(options.printing, result, past)

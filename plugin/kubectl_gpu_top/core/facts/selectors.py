@@ -65,5 +65,9 @@ class Selector:
             self._terms.append(Term(term["absent"] or term["key"], operator, values))
             position = term.end()
 
+    @property
+    def keys(self) -> set[str]:
+        return {term.key for term in self._terms}
+
     def matches(self, labels: Mapping[str, str]) -> bool:
         return all(term.matches(labels) for term in self._terms)

@@ -1,8 +1,9 @@
 """What one pod made of one device over a past window."""
 
+import dataclasses
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from kubectl_gpu_top.core.answers import prices, waste
@@ -78,6 +79,14 @@ class Holding:
             return None
         # Rounded, so that a ratio that was scaled to a threshold's value isn't just under it.
         return round(sum(value * weights.get(step, 0) for step, value in values.items()) / total, 9)
+
+    def during(self, steps: Collection[int]) -> "Holding":
+        """The part of it that lies in these steps."""
+        part = dataclasses.replace(self, final_share=self.final_share if max(self.slots) in steps else None)
+        for name, values in vars(self).items():
+            if isinstance(values, dict):
+                setattr(part, name, {step: values[step] for step in steps if step in values})
+        return part
 
     def hours(self, grid: grids.Grid) -> float:
         """Of a whole card."""

@@ -24,6 +24,7 @@ class Holder:
 class Past:
     source: str
     tenant: str | None
+    match: dict[str, str]  # the labels that chose the series
     grid: grids.Grid
     extent: extent.Extent
     holdings: list[Holding]
@@ -36,6 +37,9 @@ class Past:
     def holder(self, held: Holding) -> Holder:
         return Holder(held.namespace, held.pod, self.owners.workload(held.namespace, held.pod))
 
+    def labels(self, held: Holding) -> pod_owners.PodLabels:
+        return self.owners.labels(held.namespace, held.pod, max(held.slots))
+
     def workload(self, held: Holding) -> str:
         return waste.workload_name(self.holder(held))
 
@@ -43,7 +47,7 @@ class Past:
         return [
             each
             for each in self.holdings
-            if wanted.wants_labels(each.namespace, self.owners.labels(each.namespace, each.pod))
+            if wanted.wants_labels(each.namespace, self.labels(each))
             and (not wanted.node or each.device.node in wanted.node)
         ]
 
@@ -71,7 +75,7 @@ def rows(past: Past, holdings: list[Holding], by: str, rules: waste.Rules, table
     """Most wasted cost first."""
     groups = defaultdict(list)
     for each in holdings:
-        groups[waste.group_name(by, past.holder(each), past.owners.labels(each.namespace, each.pod))].append(each)
+        groups[waste.group_name(by, past.holder(each), past.labels(each))].append(each)
     found = []
     for name, members in sorted(groups.items(), key=lambda group: group[0].split("/", 1)):
         row = total(past.grid, members, rules, table)
@@ -147,6 +151,12 @@ def total(grid: grids.Grid, holdings: list[Holding], rules: waste.Rules, table: 
         name="total",
         gpu_hours_wasted=round(sum(wasted_hours), 4) if wasted_hours else None,
     )
+
+
+def used_jointly(rows: list[Row], total: Row) -> float:
+    """The GPU-hours of work on cards that several rows shared, where the series don't tell whose work it was."""
+    rest = (total.gpu_hours_used or 0) - sum(row.gpu_hours_used or 0 for row in rows)
+    return round(rest, 4) if rest > 1e-4 * len(rows) else 0.0  # less comes from rounding the rows
 
 
 def _percent(part: float, whole: float) -> float | None:

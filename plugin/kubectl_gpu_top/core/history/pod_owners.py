@@ -1,7 +1,10 @@
 """Pods' workloads and labels, from kube-state-metrics' series or else from their names."""
 
+import bisect
+import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 _OWNED = {
     "kube_pod_owner": ("Pod", "pod"),
@@ -39,14 +42,19 @@ class PodLabels(Mapping[str, str]):
         return len(self._labels)
 
 
+def pod_of(series: Mapping[str, str]) -> tuple[str, str]:
+    return own_label(series, "namespace"), own_label(series, "pod")
+
+
 class Owners:
     def __init__(self, series: Iterable[Mapping[str, str]]) -> None:
         self._owners: dict[tuple[str, str, str], tuple[str, str] | None] = {}
-        self._labels: dict[tuple[str, str], dict[str, str]] = {}
+        self._labels: dict[tuple[str, str], list[PodLabels]] = defaultdict(list)  # one for each series
+        self._timelines: dict[tuple[str, str], list[tuple[int, PodLabels]]] = {}  # of relabelled pods, by step
         for each in series:
             namespace = own_label(each, "namespace")
             if each["__name__"] == "kube_pod_labels":
-                self._labels.setdefault((namespace, own_label(each, "pod")), {}).update(each)
+                self._labels[pod_of(each)].append(PodLabels(each))
                 continue
             kind, label = _OWNED[each["__name__"]]
             key, owner = (namespace, kind, own_label(each, label)), each.get("owner_kind", "<none>")
@@ -58,8 +66,27 @@ class Owners:
     def knows(self, namespace: str, pod: str) -> bool:
         return (namespace, "Pod", pod) in self._owners
 
-    def labels(self, namespace: str, pod: str) -> PodLabels:
-        return PodLabels(self._labels.get((namespace, pod), {}))
+    def relabelled(self, keys: Sequence[str]) -> set[tuple[str, str]]:
+        """The pods, or successive pods of one name, that had more than one value for any of these labels."""
+        return {
+            pod
+            for pod, versions in self._labels.items()
+            if len({tuple(map(labels.get, keys)) for labels in versions}) > 1
+        }
+
+    def date_labels(self, series: Iterable[tuple[Mapping[str, str], Collection[int]]]) -> None:
+        """Takes the steps of each series of `kube_pod_labels`. The step of a change goes to the new labels."""
+        starts: dict[tuple[str, str], dict[int, PodLabels]] = defaultdict(dict)
+        for labels, steps in sorted(series, key=lambda pair: max(pair[1])):
+            starts[pod_of(labels)].update((step, PodLabels(labels)) for step in steps if step - 1 not in steps)
+        self._timelines = {pod: sorted(by_step.items()) for pod, by_step in starts.items()}
+
+    def labels(self, namespace: str, pod: str, step: float = math.inf) -> PodLabels:
+        """Those that the pod had in a step, by default its last."""
+        if timeline := self._timelines.get((namespace, pod)):
+            begun = bisect.bisect_right(timeline, step, key=lambda change: change[0])
+            return timeline[max(0, begun - 1)][1]
+        return self._labels.get((namespace, pod), [PodLabels({})])[-1]
 
     def workload(self, namespace: str, pod: str) -> str | None:
         """`Kind/name`, `name-*` where a pod's name doesn't tell the kind, or None for a bare pod."""

@@ -7,10 +7,10 @@ server. Every selector has one exact name, since Google's managed Prometheus tak
 
 import json
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
-from kubectl_gpu_top.core.history import grids
+from kubectl_gpu_top.core.history import clusters, grids
 
 Query = Callable[[str], str]  # takes the offset modifier of its outermost ranges, or ""
 
@@ -41,6 +41,8 @@ NODE_LABELS = ("kubernetes_node", "node", "node_name", "nodename", "Hostname", "
 
 _DEVICE = "UUID,GPU_I_ID,GPU_I_PROFILE"
 _EXPORTER = "(.*-)?dcgm-exporter-[a-z0-9]{5}"
+STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
+_STRING_OR_BRACE = re.compile(STRING.pattern + r"|\{")
 
 
 def quoted(value: str) -> str:
@@ -51,8 +53,22 @@ def one_of(values: Iterable[str]) -> str:
     return quoted("|".join(re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", value) for value in values))
 
 
+def matchers(match: Mapping[str, str]) -> str:
+    return ",".join(f"{label}={quoted(value)}" for label, value in sorted(match.items()))
+
+
+def narrowed(query: str, match: Mapping[str, str]) -> str:
+    """The query with these labels demanded by each of its selectors, all of which are written with braces."""
+    opening = f"{{{matchers(match)}," if match else "{"
+    return _STRING_OR_BRACE.sub(lambda token: opening if token[0] == "{" else token[0], query)
+
+
+def latest(selector: str, seconds: int) -> Query:
+    return lambda offset: f"last_over_time({selector}[{seconds}s]{offset})"
+
+
 def devices(seconds: int) -> Query:
-    labels = f"{_DEVICE},gpu,modelName,job,{','.join(NODE_LABELS)}"
+    labels = f"{_DEVICE},gpu,modelName,job,{','.join(NODE_LABELS + clusters.LABELS)}"
     return lambda offset: f"group by({labels})({_any(seconds, offset)})"
 
 
