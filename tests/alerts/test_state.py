@@ -74,3 +74,40 @@ def test_a_state_with_redaction_needs_a_fixed_key(gpu_top, hook):
     done = gpu_top("audit", "--demo", "--redact", "--webhook", hook.url, "--state", "state.json")
     assert done.returncode == 2
     assert "GPU_TOP_REDACT_KEY" in done.stderr
+
+
+def test_a_state_that_knew_no_webhooks_repeats_nothing(gpu_top, hook, tmp_path):
+    shutil.copy(VERSION_1.with_name("alert-state-v1-without-webhooks.json"), tmp_path / "state.json")
+    flags = ("--from", VERSION_1.with_name("snapshot-v1.json"), "--webhook", hook.url, "--state", "state.json")
+    for command in ["audit --expect gpus=8 --alert-on critical", "waste --util-threshold 100"] * 2:
+        assert "No alert posted" in gpu_top(*command.split(), *flags).stderr
+    assert "3 unchanged" in gpu_top("audit", "--expect=gpus=8", "--alert-on=critical", *flags).stderr
+
+
+def test_a_finding_of_an_inherited_state_alerts_again_when_it_returns(audit, tmp_path):
+    shutil.copy(VERSION_1, tmp_path / "state.json")
+    assert audit(build.report([build.card(), build.card(build.B, 1)])) == []
+    assert audit(intruded()) == ["host-process"]
+
+
+def test_webhooks_that_share_a_state_each_get_their_alert(audit, hook):
+    other = ("--webhook", hook.url + "/other")
+    assert audit(intruded()) == audit(intruded(), *other) == ["host-process"]
+    assert audit(intruded()) == audit(intruded(), *other) == []
+
+
+def test_a_run_without_expectations_does_not_resolve_them(audit):
+    assert "expectation" in audit(intruded(), "--expect", "gpus=8")
+    audit(intruded())
+    assert audit(intruded(), "--expect", "gpus=8") == []
+
+
+def test_a_named_job_is_posted_once(gpu_top, hook):
+    for _ in range(2):
+        assert gpu_top("jobs", "distill", "--demo", "--webhook", hook.url, "--state", "state.json").returncode == 0
+    assert [job["name"] for body in hook.bodies for job in body["jobs"]] == ["distill"]
+
+
+def test_exporting_the_inventory_posts_nothing(gpu_top, hook):
+    done = gpu_top("audit", "--demo", "--inventory", "-o", "csv", env={"GPU_TOP_WEBHOOK": hook.url})
+    assert (done.returncode, hook.bodies) == (0, [])

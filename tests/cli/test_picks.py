@@ -73,7 +73,7 @@ def test_a_bad_template_is_refused_before_any_connection(capsys, tmp_path, given
     ],
 )
 def test_a_commands_names_are_of_one_kind_and_its_document_can_be_picked_from(capsys, command, kind):
-    assert main.run([*command.split(), "--demo", "-o", "name"]) == 0
+    assert main.run([*command.split(), "--demo", "-n", "research", "-o", "name"]) == 0
     lines = capsys.readouterr().out.splitlines()
     assert ({line.partition("/")[0] for line in lines}, len(set(lines))) == ({kind}, len(lines))
     assert main.run([*command.split(), "--demo", "-o=jsonpath={.kind}"]) == 0

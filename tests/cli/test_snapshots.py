@@ -15,18 +15,18 @@ def test_a_saved_snapshot_is_private_and_gives_the_same_answer(gpu_top, replay, 
     assert (tmp_path / name).stat().st_mode & 0o777 == 0o600
 
 
-def test_a_failed_save_keeps_the_old_file_and_leaves_no_other(replay, tmp_path):
+def test_a_failed_save_keeps_the_old_file_and_leaves_no_other(replay, snapshot, tmp_path):
     old = tmp_path / "saved/old.json"
     old.parent.mkdir()
-    old.write_text("old")
+    old.write_bytes(snapshot.read_bytes())
     result = replay(
         "--save",
         old,
         env={"PYTHONDONTWRITEBYTECODE": 1},
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000)),
     )
-    assert "unchanged" in error(result)
-    assert [path.read_text() for path in old.parent.iterdir()] == ["old"]
+    assert (result.returncode, "unchanged" in result.stderr) == (1, True)
+    assert [path.read_bytes() for path in old.parent.iterdir()] == [snapshot.read_bytes()]
 
 
 def test_an_impossible_save_fails_before_the_cluster_is_asked(gpu_top):

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import re
+import urllib.parse
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
@@ -93,6 +94,14 @@ class _FileState:
         return True
 
 
+@dataclass(frozen=True)
+class _Scope:
+    """Where the state keeps what one question has told one webhook."""
+
+    key: str
+    former_key: str  # A state may come from a release that told neither webhooks nor --expect apart.
+
+
 class Alerter:
     """Make it before collecting, so that a bad URL or state costs no run. Its methods give `UNDELIVERED` or 0."""
 
@@ -108,6 +117,8 @@ class Alerter:
         url = options.webhook.strip()  # a Secret made from a file ends in a newline
         if not webhook.is_valid(url):
             raise click.UsageError("--webhook (or GPU_TOP_WEBHOOK) is not an http(s) URL. It is secret, so not shown.")
+        address = urllib.parse.urlsplit(url)
+        self._receiver = address._replace(netloc=address.netloc.rpartition("@")[2]).geturl()  # without a password
         is_slack = {"slack": True, "json": False}.get(options.webhook_format or "", webhook.is_slack(url))
         self._render = messages.slack if is_slack else messages.document
         if not source.dry_run:
@@ -118,13 +129,14 @@ class Alerter:
         self,
         found: list[findings.Finding],
         ignored: set[str],
+        expected: Sequence[str],
         facts: snapshot.Snapshot,
         nodes: Sequence[model.NodeStatus],
     ) -> int:
         if not self._post:
             return 0
         least: findings.Severity = self._options.alert_on or "warning"
-        scope = self._scope(facts, "audit", least, sorted(ignored))
+        scope = self._scope(facts, "audit", least, sorted(ignored), expected=expected)
         return self._deliver(scope, alerts.of_findings(found, least), messages.of_findings, facts, nodes)
 
     def waste(
@@ -140,22 +152,23 @@ class Alerter:
     ) -> int:
         if not self._post:
             return 0
-        scope = self._scope(facts, "jobs", self._chosen.job)
+        scope = self._scope(facts, "jobs", [name.text for name in self._chosen.job])
         return self._deliver(scope, alerts.of_jobs(jobs), lambda new: messages.of_jobs(new, currency), facts, nodes)
 
-    def _scope(self, facts: snapshot.Snapshot, *question: object) -> str:
+    def _scope(self, facts: snapshot.Snapshot, *question: object, expected: Sequence[str] = ()) -> _Scope:
         """Runs that ask different questions must not take each other's findings for resolved."""
         chosen, rules = self._chosen, self._rules
-        return alerts.digest(
+        former_key = alerts.digest(
             question,
             (facts.context, facts.source, facts.sample_data, facts.redaction, facts.node_scope),
             (chosen.namespace, chosen.selector and chosen.selector.text),
             (rules.util_threshold, rules.mem_threshold),
         )
+        return _Scope(alerts.digest(former_key, self._receiver, expected, sorted(chosen.node)), former_key)
 
     def _deliver(
         self,
-        scope: str,
+        scope: _Scope,
         items: Sequence[alerts.Item[T]],
         describe: Callable[[list[T]], messages.Alert],
         facts: snapshot.Snapshot,
@@ -163,7 +176,9 @@ class Alerter:
     ) -> int:
         assert self._post
         try:
-            said = self._store.load().get(scope, {}) if self._store else {}
+            state = self._store.load() if self._store else {}
+            inherits = scope.key not in state and scope.former_key in state
+            said = state.get(scope.former_key if inherits else scope.key, {})
             new = alerts.news(items, said)
             unchanged = sum(each.level is not None for each in items) - len(new)
             if new:
@@ -171,13 +186,22 @@ class Alerter:
             outcome = f"Alert posted: {len(new):,} reported" if new else "No alert posted: nothing to report"
             console.say(outcome + (f", {unchanged:,} unchanged." if unchanged else "."))
             now = alerts.remembered(items, said, alerts.unsure_nodes(facts, nodes))
-            if self._store and now != said and not self._store.save(scope, now):
+            if self._store and inherits:
+                self._store.save(scope.former_key, {})  # If it stayed, it would silence a finding that returns.
+            if self._store and (inherits or now != said) and not self._store.save(scope.key, now):
                 remedy = "Give each command and selection a ConfigMap of its own, or use --state."
                 console.warn(errors.Problem("the alert state is full, so some findings will be repeated", remedy))
         except errors.GpuTopError as error:
             console.warn(error.problem, "error")
             return UNDELIVERED
         return 0
+
+
+def switched_off(options: Options, flag: str) -> Options:
+    """For a run that only exports data, and may have inherited GPU_TOP_WEBHOOK."""
+    if options.webhook is not None:
+        console.say(f"No alert is posted with {flag}.")
+    return Options()
 
 
 def _check_flags(options: Options, source: sources.Source) -> None:

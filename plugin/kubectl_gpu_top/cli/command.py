@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from kubectl_gpu_top.cli import flags
+from kubectl_gpu_top.cli import console, flags, format_flag
 
 Run = Callable[[Any], int]
 
@@ -16,13 +16,18 @@ class Command(click.Command):
     def __init__(self, name: str, run: Run, params: Sequence[click.Parameter]) -> None:
         description, _, self.examples = (inspect.getdoc(run) or "").partition("\n\nExamples:\n")
         self.options = run.__annotations__["options"]
-        super().__init__(
-            name,
-            callback=lambda **values: run(flags.build(self.options, values)),
-            params=list(params),
-            help=description,
-        )
+        self._run = run
+        super().__init__(name, callback=self._call, params=list(params), help=description)
         self.short_help = description.partition("\n\n")[0]  # click would cut it off at the end of the line
+
+    def _call(self, **values: Any) -> int:
+        format_flag.require_one_namespace(self.name, values)
+        try:
+            status = self._run(flags.build(self.options, values))
+        finally:
+            for problem in console.late_errors():
+                console.warn(problem, "error")
+        return console.NO_RESULT if console.late_errors() and status < console.FINDINGS else status
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Examples"):

@@ -39,6 +39,16 @@ def unless_said(remark: str) -> str:
     return remark if is_new else ""
 
 
+def fail_at_the_end(problem: errors.Problem) -> None:
+    """Keeps an error until the command has printed its result."""
+    late_errors().append(problem)
+
+
+def late_errors() -> list[errors.Problem]:
+    problems: list[errors.Problem] = click.get_current_context().meta.setdefault("late errors", [])
+    return problems
+
+
 def data(output: str) -> None:
     try:
         sys.stdout.write(output)

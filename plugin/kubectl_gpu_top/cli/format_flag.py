@@ -1,11 +1,32 @@
 """The value of `-o`."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import click
 from click.shell_completion import CompletionItem
 
+from kubectl_gpu_top.core.answers import names
+
 PICKING = ("name", "jsonpath=", "custom-columns=")
+# The commands whose names are those of pods or workloads, and the values of --group-by with which they are.
+_NAMESPACED = {
+    **dict.fromkeys(("pods", "procs", "waste", "jobs", "why", "describe"), (None,)),
+    "history": (None, "workload"),
+}
+
+
+def require_one_namespace(command: str | None, values: Mapping[str, Any]) -> None:
+    """`values` are those of the command's flags. kubectl would look for every name in a single namespace."""
+    if values.get("format") != "name" or values.get("group_by") not in _NAMESPACED.get(command or "", ()):
+        return
+    if command == "describe" and not names.means("/".join(values["words"]).partition("/")[0], "Pod"):
+        return
+    if values.get("all_namespaces") or not values.get("namespace"):
+        raise click.UsageError(
+            "-o name prints no namespace, so a name could be taken for another namespace's. Choose one with -n, and "
+            "leave out -A. For all of them, use -o custom-columns or -o json."
+        )
 
 
 class Format(click.Choice):  # type: ignore[type-arg]

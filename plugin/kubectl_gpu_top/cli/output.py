@@ -44,7 +44,10 @@ def show(
         from kubectl_gpu_top.render import picks
 
         picker = picks.parse(kind)
-        console.data(picker.write(formats.document(result, facts, nodes), result.key, headers))
+        document = formats.document(result, facts, nodes)
+        if kind == "name" and result.may_name:
+            document[result.key] = list(filter(result.may_name, document[result.key]))
+        console.data(picker.write(document, result.key, headers))
         result.warnings = [*result.warnings, *picker.warnings()]
     elif kind == "csv":
         console.data(formats.comma_separated(result, headers))

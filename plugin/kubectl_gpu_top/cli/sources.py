@@ -185,7 +185,10 @@ def acquire(
     check_names(source, facts)
     shown = source.redacted(facts)
     announce(shown)
-    save(source, shown)
+    try:
+        save(source, shown)
+    except errors.GpuTopError as error:  # The result of a long window must not be lost with the file.
+        console.fail_at_the_end(error.problem)
     warn_if_no_pod_matches(source.chosen, shown)
     return cluster.Cluster(source.relevant(shown), shown if facts is everything else source.redacted(everything))
 
@@ -221,17 +224,21 @@ def announce(*snapshots_shown: snapshot.Snapshot) -> None:
             console.say(f"Read inside the GPU pods of {each.pod_scope}. Other pods and free cards are not seen.")
 
 
-def warn_if_no_pod_matches(wanted: selection.Selection, facts: snapshot.Snapshot) -> None:
-    """Else a mistyped namespace would read as an all-clear."""
+def _known_work(facts: snapshot.Snapshot) -> list[objects.Metadata]:
     held = facts.backlog or backlog.Backlog()
     known = [each.metadata for each in (*facts.pods, *facts.vmis, *(each.pod for each in held.controllers))]
     known += [objects.Metadata(namespace=each.namespace) for each in held.tickets]
-    known += [objects.Metadata(namespace=each.namespace) for each in held.words]
-    if (
-        wanted.pod_flags
-        and facts.knows_pods(wanted.namespace)
-        and not any(wanted.wants_labels(each.namespace, each.labels) for each in known)
-    ):
+    return known + [objects.Metadata(namespace=each.namespace) for each in held.words]
+
+
+def any_pod_matches(wanted: selection.Selection, facts: snapshot.Snapshot) -> bool:
+    return any(wanted.wants_labels(work.namespace, work.labels) for work in _known_work(facts))
+
+
+def warn_if_no_pod_matches(wanted: selection.Selection, facts: snapshot.Snapshot) -> None:
+    """Else a mistyped namespace would read as an all-clear."""
+    if wanted.pod_flags and facts.knows_pods(wanted.namespace) and not any_pod_matches(wanted, facts):
+        known = _known_work(facts)
         spaces = [Thing(None, "Namespace", each.namespace) for each in known if each.namespace and not wanted.redact]
         typed = [Name(wanted.namespace, wanted.namespace)] if wanted.namespace else []
         reason = f"no pod on a GPU node matches {' and '.join(wanted.pod_flags)}"

@@ -73,6 +73,7 @@ class Listing:
     totals: Callable[[], str] | None = None  # the line under the table, worked out only for a terminal
     sorted_by: str | None = None  # a column's key
     as_fields: bool = False  # people get a line for each column, as from kubectl describe
+    may_name: Callable[[Any], bool] | None = None  # which entries -o name prints, if not all
 
     @property
     def rows(self) -> list[Row]:

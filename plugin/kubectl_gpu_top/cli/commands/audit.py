@@ -1,10 +1,12 @@
 """`audit`."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import click
 
-from kubectl_gpu_top.cli import alerts, command, console, flags, output, sources, waste_flags
+from kubectl_gpu_top.cli import alerts, command, console, flags, gate, output, sources, waste_flags
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.answers import audit, findings
 from kubectl_gpu_top.core.answers.checks import expectations
@@ -92,12 +94,18 @@ def run(options: Options) -> int:
         raise click.UsageError("--inventory and --checks are different lists; choose one.")
     columns = _COLUMNS["checks" if options.checks else "inventory" if options.inventory else "findings"]
     output.sort_column(options.printing, columns)
-    alerter = alerts.Alerter(options.alerting, options.source, options.waste.rules)
+    alerting = alerts.switched_off(options.alerting, "--inventory") if options.inventory else options.alerting
+    alerter = alerts.Alerter(alerting, options.source, options.waste.rules)
+    guard = gate.Gate(options.source, bool(options.fail_on))
     whole = sources.acquire(options.source, waste_flags.window(options.waste, options.source))
     ignored = {code for codes in options.ignore for code in codes}
     result = audit.run(
         whole, options.source.chosen, options.waste.rules, table, ignored, list(dict.fromkeys(options.expect))
     )
+    guard.check_run(whole, result.joined)
+    if options.checks:
+        guard.require(result.checks)
+    failed = findings.at_least(result.findings, options.fail_on) if options.fail_on else []
     if options.printing.format == "html":
         from kubectl_gpu_top.render import html
 
@@ -106,11 +114,21 @@ def run(options: Options) -> int:
         for warning in result.unchecked:
             console.warn(errors.Problem(warning))
     else:
-        output.show(options.printing, _listing(options, result), whole.facts, result.view.nodes)
-    status = output.conclude(whole.facts, result.view.nodes)
-    if options.fail_on and findings.at_least(result.findings, options.fail_on):
-        status = console.FINDINGS
-    return alerter.audit(result.findings, ignored, whole.facts, result.view.nodes) or status
+        shown = _listing(options, result)
+        shown.may_name = _has_failed(options, failed) if options.fail_on else None
+        output.show(options.printing, shown, whole.facts, result.view.nodes)
+    status = guard.status(bool(failed), output.conclude(whole.facts, result.view.nodes))
+    expected = sorted({expectations.check_name(wanted) for wanted in options.expect})
+    return alerter.audit(result.findings, ignored, expected, whole.facts, result.view.nodes) or status
+
+
+def _has_failed(options: Options, failed: list[findings.Finding]) -> Callable[[Any], bool]:
+    """A test of a check's row, or of a row that -o name prints as its node."""
+    if options.checks:
+        failed_checks = {finding.check or finding.code for finding in failed}
+        return lambda row: row.check in failed_checks
+    failed_nodes = {finding.node for finding in failed}
+    return lambda row: row.node in failed_nodes
 
 
 def _listing(options: Options, result: audit.Audit) -> listing.Listing:

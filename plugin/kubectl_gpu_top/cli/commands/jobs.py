@@ -4,7 +4,7 @@ import dataclasses
 
 import click
 
-from kubectl_gpu_top.cli import alerts, command, console, flags, output, sources, suggestions, waste_flags
+from kubectl_gpu_top.cli import alerts, command, flags, gate, output, sources, suggestions, waste_flags
 from kubectl_gpu_top.core.answers import names, selection
 from kubectl_gpu_top.core.answers.jobs import rows, verdicts
 from kubectl_gpu_top.core.attribution import join
@@ -67,8 +67,10 @@ def run(options: Options) -> int:
     name = source.filters.job
     output.sort_column(options.printing, job_rows.RANK_COLUMNS if name else job_rows.columns(table.currency))
     alerter = alerts.Alerter(options.alerting, source, options.waste.rules)
+    guard = gate.Gate(source, bool(options.fail_on))
     whole = sources.acquire(source, waste_flags.window(options.waste, source))
     view = join.view(whole)
+    guard.check_run(whole, view)
     every = rows.judge(whole, view)
     judged = rows.chosen_ones(whole, every, source.chosen)
     jobs = [rows.job(each, table) for each in judged]
@@ -78,9 +80,13 @@ def run(options: Options) -> int:
         raise source.requested.no_such_job(known, whole.facts)
     ranks = [rank for each in judged for rank in rows.of_ranks(each)] if name else []
     result = job_rows.of_ranks(jobs, ranks, table.currency) if name else job_rows.build(jobs, table.currency)
-    output.show(options.printing, result, whole.facts, view.nodes)
-    status = output.conclude(whole.facts, view.nodes)
     failures = _FAILURES[: _FAILURES.index(options.fail_on) + 1] if options.fail_on else ()
-    if any(job.verdict in failures for job in jobs):
-        status = console.FINDINGS
+    failed = [found for found, job in zip(judged, jobs, strict=True) if job.verdict in failures]
+    if options.fail_on and name:
+        failed_pods = {rank.pod for found in failed for rank in rows.of_ranks(found)}
+        result.may_name = lambda rank: rank.pod in failed_pods
+    elif options.fail_on:
+        result.may_name = lambda job: job.verdict in failures
+    output.show(options.printing, result, whole.facts, view.nodes)
+    status = guard.status(bool(failed), output.conclude(whole.facts, view.nodes))
     return alerter.jobs(jobs, table.currency, whole.facts, view.nodes) or status

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from kubectl_gpu_top.cli import alerts, command, flags, history_source, output, sources, waste_flags
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.answers import prices, waste
+from kubectl_gpu_top.core.answers import prices, waste, wasted_pods
 from kubectl_gpu_top.core.attribution import join
 from kubectl_gpu_top.core.history import verdicts
 from kubectl_gpu_top.render import waste as waste_rows
@@ -28,9 +28,11 @@ def _from_snapshot(options: Options, table: prices.Table, alerter: alerts.Alerte
     rows = waste.find(whole, view, chosen, options.waste.rules, table)
     groups = waste.grouped(whole, rows, group_by) if group_by else None
     any_held = any(gpu.grants for gpu in view.gpus)
-    output.show(
-        options.printing, waste_rows.build(rows, groups, group_by, table.currency, any_held), whole.facts, view.nodes
-    )
+    result = waste_rows.build(rows, groups, group_by, table.currency, any_held)
+    if options.printing.format == "name":
+        grants = [held.grants[0] for held, _, _ in waste.judge_all(whole, view, options.waste.rules, table)]
+        result.may_name = wasted_pods.only_waste(rows, ((grant.namespace, grant.pod) for grant in grants))
+    output.show(options.printing, result, whole.facts, view.nodes)
     status = output.conclude(whole.facts, view.nodes)
     return alerter.waste(rows, table.currency, whole.facts, view.nodes) or status
 
@@ -48,7 +50,10 @@ def _from_prometheus(options: Options, table: prices.Table, alerter: alerts.Aler
         )
     rows = verdicts.find(past, past.chosen(options.source.requested), options.waste.rules, table)
     groups = verdicts.grouped(past, rows, group_by) if group_by else None
-    status = history_source.show(options.printing, waste_rows.build(rows, groups, group_by, table.currency), past)
+    result = waste_rows.build(rows, groups, group_by, table.currency)
+    holders = ((held.namespace, held.pod) for held in past.holdings if held.final_share)
+    result.may_name = wasted_pods.only_waste(rows, holders)
+    status = history_source.show(options.printing, result, past)
     return alerter.waste(rows, table.currency, history_source.envelope(past), past.nodes) or status
 
 

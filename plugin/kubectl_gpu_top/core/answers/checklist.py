@@ -9,6 +9,7 @@ import msgspec
 
 from gpu_probe import wire
 from kubectl_gpu_top.core.answers import findings, waste
+from kubectl_gpu_top.core.answers.checks import drift
 from kubectl_gpu_top.core.attribution import inspections, model
 from kubectl_gpu_top.core.attribution.inspections import base
 from kubectl_gpu_top.core.facts import snapshot
@@ -21,6 +22,7 @@ class Check(msgspec.Struct, kw_only=True, gc=False):
     reason: str
     code: str  # of its findings
     severity: findings.Severity | None = None  # of the worst of them
+    applies: bool = True  # False if it is unchecked only because the node lacks such hardware, or peers
 
 
 @dataclass
@@ -107,6 +109,12 @@ _OF_READINGS: dict[str, tuple[str, Callable[[Seen, base.Machine], str | None]]] 
 }
 
 
+def _applies(name: str, seen: Seen) -> bool:
+    if seen.machine and name in ("xid", "sxid", "reset-required", "row-remap", "throttled"):
+        return any(card.vendor == "nvidia" for card in seen.machine.cards)
+    return name != drift.CODE or seen.drift != drift.NO_PEER
+
+
 def of_node(seen: Seen, outcomes: Mapping[str, base.Outcome], found: list[findings.Finding]) -> Iterator[Check]:
     """`outcomes` are those of the inspections and of `--expect`. A finding that is only `info` fails no check."""
     unread = base.unchecked(seen.status.reason or "no card was read on the node")
@@ -126,6 +134,7 @@ def of_node(seen: Seen, outcomes: Mapping[str, base.Outcome], found: list[findin
             result="passed" if outcome.checked else "unchecked",
             reason=outcome.reason,
             code=codes.get(name) or name.partition(" ")[0],
+            applies=outcome.checked or (outcome.applies and _applies(name, seen)),
         )
         if worst := next(iter(own[name]), None):
             check.severity = worst.severity

@@ -7,6 +7,7 @@ from kubectl_gpu_top.core.answers import findings
 from kubectl_gpu_top.core.facts import cluster, nodes, objects, snapshot
 
 CODE = "version-drift"
+NO_PEER = "it has no peer"
 # Replacement cards come with whatever firmware is current, so that difference is only worth knowing.
 _VERSIONS: tuple[tuple[str, str, findings.Severity], ...] = (
     ("driver_version", "driver", "warning"),
@@ -23,10 +24,13 @@ def check(whole: cluster.Cluster) -> tuple[list[findings.Finding], list[str]]:
     unread = Counter(nodes.pool(node) for node in facts.nodes if not _cards(facts, node))
     for field, name, severity in _VERSIONS:
         for (pool, _, model), versions in _versions(facts, field).items():
-            usual = max(versions, key=lambda version: (len(versions[version]), version))
+            usual, in_order = _usual(versions), sorted(versions, key=cluster.natural)
             peers = f"pool {pool}" if pool else f"the nodes with {model}"
-            evidence = ", ".join(f"{version} on {len(names)}" for version, names in sorted(versions.items())) + " nodes"
-            for version in sorted(versions.keys() - {usual}):
+            evidence = ", ".join(f"{version} on {len(versions[version])}" for version in in_order) + " nodes"
+            if usual is None:
+                unchecked.append(f"{CODE} in {peers} blames no node ({name} {evidence}): no version is the commonest")
+                continue
+            for version in sorted(versions.keys() - {usual}, key=cluster.natural):
                 if _is_undecided(len(versions[version]), versions, unread[pool]):
                     why = "the nodes that were not read decide which is usual"
                     unchecked.append(f"{CODE} in {peers} blames no node ({name} {evidence}): {why}")
@@ -55,12 +59,21 @@ def uncompared(whole: cluster.Cluster) -> dict[str, str]:
         names = set().union(*versions.values())
         for name in names & found.keys():
             if len(names) == 1:
-                found[name] = "it has no peer"
+                found[name] = NO_PEER
+            elif _usual(versions) is None:
+                found[name] = "its pool's drivers differ, and none is the commonest"
             elif len(versions) > 1 and _is_undecided(min(map(len, versions.values())), versions, unread[pool]):
                 found[name] = "its pool's drivers differ, and the nodes that were not read decide which is usual"
             else:
                 del found[name]
     return found
+
+
+def _usual(versions: dict[str, set[str]]) -> str | None:
+    """The commonest version. A tie has no winner."""
+    most = max(map(len, versions.values()))
+    commonest = [version for version, names in versions.items() if len(names) == most]
+    return commonest[0] if len(commonest) == 1 else None
 
 
 def _is_undecided(nodes_with_it: int, versions: dict[str, set[str]], unread: int) -> bool:

@@ -100,10 +100,19 @@ class Outcome:
     reason: str  # what was seen, or why nothing could be
     defects: list[Defect] = field(default_factory=list)
     checked: bool = True
+    applies: bool = True  # False if no run could check this on such hardware, or with so few peers
 
 
 def unchecked(reason: str, defects: Iterable[Defect] = ()) -> Outcome:
     return Outcome(reason, list(defects), checked=False)
+
+
+def inapplicable(reason: str, defects: Iterable[Defect] = ()) -> Outcome:
+    return Outcome(reason, list(defects), checked=False, applies=False)
+
+
+def without_majority(peers: Peers) -> Outcome:
+    return unchecked(FEW_PEERS) if len(peers.machines) >= QUORUM else inapplicable(FEW_PEERS)
 
 
 def concluded(if_passed: str, seen: list[Defect | str]) -> Outcome:

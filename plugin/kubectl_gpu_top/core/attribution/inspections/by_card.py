@@ -31,13 +31,14 @@ def together(outcomes: Iterable[base.Outcome], without_cards: base.Outcome | Non
     """Of a node, from those of its cards. One card that is unchecked leaves the node so."""
     listed = list(outcomes)
     if not listed:
-        return without_cards or base.unchecked(ONLY_NVIDIA)
+        return without_cards or base.inapplicable(ONLY_NVIDIA)
     if not listed[0].defects and listed.count(listed[0]) == len(listed):  # as on nearly every node
         return listed[0]
     unchecked = [each for each in listed if not each.checked]
     reasons = Counter(each.reason for each in unchecked or listed).most_common(3)
     words = (reason if n == len(listed) else f"{reason} ({n} of {len(listed)} cards)" for reason, n in reasons)
-    return base.Outcome("; ".join(words), [defect for each in listed for defect in each.defects], not unchecked)
+    defects = [defect for each in listed for defect in each.defects]
+    return base.Outcome("; ".join(words), defects, not unchecked, any(each.applies for each in unchecked or listed))
 
 
 def counted(count: int, noun: str) -> str:

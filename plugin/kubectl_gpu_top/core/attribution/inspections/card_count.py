@@ -13,7 +13,7 @@ def cards(machine: base.Machine) -> int:
 def _run(machine: base.Machine, peers: base.Peers) -> base.Outcome:
     own, usual = cards(machine), peers.usual(cards)
     if usual is None:
-        return base.unchecked(base.FEW_PEERS)
+        return base.without_majority(peers)
     if own >= usual.value:
         return base.Outcome(f"{own} cards; {usual.votes} like nodes have {usual.value}")
     evidence = f"{own} cards; its {usual.votes} peers have {usual.value}"

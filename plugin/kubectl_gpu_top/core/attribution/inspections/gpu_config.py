@@ -167,7 +167,7 @@ def _drift(machine: base.Machine, peers: base.Peers) -> base.Outcome:
                     fault = model.Fault(_CODE, "info", f"{name} differs")
                     evidence = f"{own[1]}; {compared.who_has(card, usual)} {usual[1]}"
                     defects.append(base.Defect(fault, card, f"the card's {name} differs from its like", evidence))
-        return base.Outcome(f"as usual: {', '.join(alike)}", defects) if alike else base.unchecked(base.FEW_PEERS)
+        return base.Outcome(f"as usual: {', '.join(alike)}", defects) if alike else base.without_majority(peers)
 
     return by_card.together(map(judge, by_card.cards(machine)))
 

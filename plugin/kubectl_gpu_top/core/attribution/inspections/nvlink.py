@@ -53,7 +53,7 @@ def _run(machine: base.Machine, peers: base.Peers) -> base.Outcome:
 
     def judge(card: wire.Device) -> base.Outcome:
         if card.partitioned:
-            return base.unchecked(IN_MIG)
+            return base.inapplicable(IN_MIG)
         if card.nvlinks is None:
             return by_card.unread(machine, card)
         own, down = working(card) or 0, card.nvlinks.down
@@ -69,7 +69,7 @@ def _run(machine: base.Machine, peers: base.Peers) -> base.Outcome:
         if not usual:
             return base.unchecked(f"{own} of {own + len(down)} links work, and the rest may lead nowhere by design")
         if not is_switched and any(each.partitioned for each in cards):
-            return base.unchecked("its links to a card under MIG are down by design")
+            return base.inapplicable("its links to a card under MIG are down by design")
         who = compared.who_has(card, max(usual)) or "the model has"
         which = f" (down: {', '.join(map(str, down))})" if own and down else ""
         evidence = f"{by_card.counted(own, 'link')}; {who} {max(usual)}{which}"

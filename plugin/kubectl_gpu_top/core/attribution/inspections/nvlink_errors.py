@@ -23,7 +23,7 @@ def _run(machine: base.Machine, peers: base.Peers) -> base.Outcome:
 
 def _judge(machine: base.Machine, card: wire.Device) -> base.Outcome:
     if card.partitioned:
-        return base.unchecked(nvlink.IN_MIG)
+        return base.inapplicable(nvlink.IN_MIG)
     counted = card.nvlink_counters
     if nvlink.working(card) == 0 and not (counted and counted.growing):
         return base.Outcome("no NVLink in use")

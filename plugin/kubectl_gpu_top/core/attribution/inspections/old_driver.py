@@ -27,7 +27,7 @@ def _run(machine: base.Machine, peers: base.Peers) -> base.Outcome:
     cards = by_card.cards(machine)
     version = next((card.driver_version for card in cards if card.driver_version), None)
     if version is None:
-        return base.unchecked("its driver's version is unknown" if cards else by_card.ONLY_NVIDIA)
+        return base.unchecked("its driver's version is unknown") if cards else base.inapplicable(by_card.ONLY_NVIDIA)
     branch, table = version.partition(".")[0], f"the table of {_TABLE_DATE}"
     if (last := _LAST_MONTH.get(branch)) is None:
         return base.unchecked(f"branch R{branch} is not in {table}")

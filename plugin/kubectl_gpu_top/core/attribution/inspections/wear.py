@@ -41,7 +41,7 @@ def _judge(machine: base.Machine, card: wire.Device) -> base.Outcome:
     if wear.incomplete:
         return base.unchecked(by_card.IN_PART, defects)
     if remap_failed is None and card.partitioned:
-        return base.unchecked("the driver doesn't tell remapped rows under MIG", defects)
+        return base.inapplicable("the driver doesn't tell remapped rows under MIG", defects)
     read = [name for name, value in (("spare rows", remap_failed), ("SRAM", wear.sram_exceeded)) if value is not None]
     return base.Outcome(f"{' and '.join(read)} within limits" if read else "the card keeps no record of wear", defects)
 
