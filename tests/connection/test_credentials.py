@@ -37,6 +37,23 @@ def test_a_plugin_runs_once_with_its_arguments_and_variables(connect, api, plugi
     assert api.seen("Authorization") == {"Bearer 8080-ml-1"}
 
 
+def test_a_plugin_may_answer_in_yaml(connect, api, plugin):
+    reply = "kind: ExecCredential\nstatus:\n  token: abc\n  expirationTimestamp: 2200-01-01T00:00:00Z"
+    output(connect(user=plugin({}, f"echo '{reply}'; exit")))
+    assert api.seen("Authorization") == {"Bearer abc"}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_kubectls_files_are_read_however_they_were_saved(gpu_top, api, tmp_path, encoding):
+    authority = base64.b64decode(api.cluster["certificate-authority-data"]).decode()
+    cluster = {"server": api.cluster["server"], "certificate-authority": "ca.pem"}
+    config = json.dumps(server.kubeconfig(cluster, {"tokenFile": "token"}))
+    for name, text in {"ca.pem": f"# Zürich\n{authority}", "token": "abc\n", "config": f"# Zürich\n{config}"}.items():
+        (tmp_path / name).write_text(text, encoding, newline="\r\n")
+    output(gpu_top("nodes", "--api-only", env={"KUBECONFIG": tmp_path / "config"}))
+    assert api.seen("Authorization") == {"Bearer abc"}
+
+
 def test_a_plugin_is_told_about_the_cluster_if_it_asks(connect, api, plugin, tmp_path):
     output(connect(user=plugin({"token": "t"}, 'echo "$KUBERNETES_EXEC_INFO" >info', provideClusterInfo=True)))
     assert json.loads((tmp_path / "info").read_text())["spec"] == {"interactive": False, "cluster": api.cluster}

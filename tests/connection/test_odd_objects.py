@@ -103,8 +103,8 @@ def either(request, live, gpu_top):
     )
 
 
-def outcome(result):
-    assert result.returncode == 0, result.stderr
+def outcome(result, status=0):
+    assert result.returncode == status, result.stderr
     document = json.loads(result.stdout)
     assert all(each in result.stderr for each in document["warnings"])
     return {row["node"]: row["free"] for row in document["rows"]}, document["warnings"]
@@ -129,11 +129,10 @@ def test_what_is_unreadable_is_named_and_never_taken_for_free(either, name, path
     assert [named in each for each in warnings] == [True]
 
 
-def test_with_the_roles_of_an_earlier_release_a_run_says_what_to_apply_and_succeeds(live):
-    result = live(list(CLUSTER.values()), refused=("deviceclasses", "devicetaintrules"))
-    free, warnings = outcome(result)
-    assert (free, len(warnings)) == (FREE | {dra.NODE: 2}, 2)
-    assert "kubectl gpu-top manifests" in result.stderr
+@pytest.mark.parametrize(("refused", "dra_free"), [("deviceclasses", 1), ("devicetaintrules", None)])
+def test_a_refused_list_makes_the_result_partial(live, refused, dra_free):
+    result = live(list(CLUSTER.values()), refused=(refused,))
+    assert outcome(result, 3) == (FREE | {dra.NODE: dra_free}, [f"you may not list {refused} in the cluster"])
 
 
 def test_a_cluster_without_dra_devices_is_not_asked_for_classes_or_rules(live, api):

@@ -13,7 +13,7 @@ preload.start = lambda _: None
 sys.addaudithook(lambda event, _: event == "socket.connect" and (print(*sys.modules, flush=True), os._exit(0)))
 main.main()
 """
-LIBRARIES = {"chardet", "jinja2", "jsonpath", "oauthlib", "pydantic", "requests", "rich.console", "tabulate"}
+LIBRARIES = {"jinja2", "jsonpath", "oauthlib", "pydantic", "requests", "rich.console", "tabulate"}
 OUR_PARTS = ("core.privacy", "core.answers.jobs", "core.attribution.join", "core.attribution.inspections", "files")
 
 

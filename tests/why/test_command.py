@@ -56,9 +56,9 @@ def run(capsys):
     return call
 
 
-def reasons(outcome):
+def reasons(outcome, expected_status=0):
     status, output, notes = outcome
-    assert status == 0, notes
+    assert status == expected_status, notes
     return {row["name"]: row["reason"] for row in json.loads(output)["waiting"]}
 
 
@@ -78,14 +78,13 @@ def test_the_further_lists_are_read_at_once_and_only_by_why(cluster, run):
     assert reasons(run("why", *cluster.flags, "-o", "json")) == REASONS
 
 
-def test_a_released_role_gets_an_answer_and_is_told_what_it_lacks(cluster, run):
+def test_refused_lists_give_a_partial_answer_that_names_them(cluster, run):
     cluster.before = lambda plural: (
         server.refusal(403, f'User "ada" cannot list resource "{plural}"') if plural in NEW_RIGHTS else None
     )
     outcome = run("why", *cluster.flags, "-o", "json")
-    assert reasons(outcome) == REASONS
+    assert reasons(outcome, expected_status=3) == REASONS
     assert "you may not list resourcequotas, events, workloads.kueue.x-k8s.io" in outcome[2]
-    assert "kubectl gpu-top manifests | kubectl apply" in outcome[2]
 
 
 def test_a_name_that_does_not_wait_or_does_not_exist_says_so(cluster, run):

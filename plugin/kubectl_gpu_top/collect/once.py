@@ -224,7 +224,7 @@ class Collector:
             self._reader.gaps.pop("resourceslices", None)
         if facts.resource_slices or facts.claims:
             facts.device_classes, facts.taint_rules = self._reader.device_classes(), self._reader.taint_rules()
-        facts.gaps, facts.done_without = list(self._reader.gaps.values()), self._reader.done_without
+        facts.gaps = list(self._reader.gaps.values())
         facts.unreadable = list(self._reader.unreadable.values())
         if self._backlog:
             self._backlog.finish(facts)

@@ -9,7 +9,7 @@ import stat
 import sys
 import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import IO
 
 from kubectl_gpu_top.core import errors
@@ -36,11 +36,14 @@ def read_text(path: str, limit_bytes: int, remedy: str) -> str:
     return read(path, limit_bytes, remedy).decode()
 
 
-def read(path: str, limit_bytes: int, remedy: str, _: object = None) -> bytes:
-    """The same text as UTF-8, which for a large dump takes much less memory."""
+def read(path: str, limit_bytes: int, remedy: str, prune: Callable[[bytes], bytes] = bytes) -> bytes:
+    """The same text as UTF-8, which for a large dump takes much less memory.
+
+    `prune` cuts out the parts that need not be text, such as logs.
+    """
     try:
         with contextlib.nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file:
-            data = _content(file, path, limit_bytes, remedy)
+            data = prune(_content(file, path, limit_bytes, remedy))
         return _as_utf8(data)
     except UnicodeError as error:
         raise errors.GpuTopError(f"{path} is not a text file, or mixes encodings", remedy) from error
@@ -95,10 +98,14 @@ class _Source(io.RawIOBase):
 def _unzipped(source: _Source, path: str, remedy: str) -> Iterator[bytes]:
     with gzip.GzipFile(fileobj=source, mode="rb") as unzipped:
         while piece := unzipped.read(_PIECE_BYTES):
-            if unzipped.tell() > max(_ANY_RATIO_BYTES, _MAX_RATIO * source.bytes_read):
-                reason = f"{path} expands to more than {_MAX_RATIO} times its size, too large to be real data"
-                raise errors.GpuTopError(reason, remedy)
+            check_ratio(path, source.bytes_read, unzipped.tell(), remedy)
             yield piece
+
+
+def check_ratio(path: str, stored_bytes: int, expanded_bytes: int, remedy: str) -> None:
+    if expanded_bytes > max(_ANY_RATIO_BYTES, _MAX_RATIO * stored_bytes):
+        reason = f"{path} expands to more than {_MAX_RATIO} times its size, too large to be real data"
+        raise errors.GpuTopError(reason, remedy)
 
 
 def _refuse_other_formats(start: bytes, path: str, remedy: str) -> None:

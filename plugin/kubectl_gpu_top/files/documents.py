@@ -13,6 +13,7 @@ Json = bytes | msgspec.Raw
 
 LOADER: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _MAX_DEPTH = 100  # managedFields, the deepest part of an object, stay under 30
+_MIXED = "JSON and YAML are mixed. Save every part with -o json, or put the parts in a folder"
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 _FIRST_LINE = re.compile(rb"^[ \t]*(?!#|---|%YAML|%TAG)(\S)", re.MULTILINE)
 _OPENING = re.compile(rb"""\{\s*(["'}\w]|$)|\[\s*([{\]]|$)|-(\s|$)|["']?[\w./-]+["']?[ \t]*:(\s|$)""")
@@ -22,7 +23,7 @@ class MalformedError(ValueError):
     """The text says why, and where if that is known."""
 
 
-def may_open_with(head: bytes) -> bool:
+def _may_open_with(head: bytes) -> bool:
     """Whether text that starts like this can be a mapping, or a list of them."""
     first = _FIRST_LINE.search(head)
     return first is None or _OPENING.match(head, first.start(1)) is not None
@@ -30,7 +31,7 @@ def may_open_with(head: bytes) -> bool:
 
 def split(data: bytes) -> Iterator[Json]:
     """Each document as JSON. What comes from YAML has no nulls, and text for every scalar."""
-    if not may_open_with(data):
+    if not _may_open_with(data):
         raise MalformedError(f"it is not JSON or YAML, and starts with {data[:24].decode(errors='replace')!r}")
     return _from_json(data) if re.match(rb'\s*(\[\s*)?(\{\s*["}]|\])', data) else _from_yaml(data)
 
@@ -70,7 +71,10 @@ def _from_json(data: bytes) -> Iterator[Json]:
             end = max(data.rfind(closer, start, stop - 1) for closer in (b"}", b"]")) + 1
             if "trailing characters" not in str(error) or end <= start:
                 line = data.count(b"\n", 0, stop) + 1
-                raise MalformedError(f"line {line}: {str(error).replace(found[0], '')}") from error
+                is_yaml = data.startswith((b"apiVersion:", b"---"), data.rfind(b"\n", 0, stop) + 1)
+                raise MalformedError(
+                    f"line {line}: {_MIXED if is_yaml else str(error).replace(found[0], '')}"
+                ) from error
             yield msgspec.json.decode(view[start:end], type=msgspec.Raw)
             start = end
         else:
@@ -78,9 +82,14 @@ def _from_json(data: bytes) -> Iterator[Json]:
             return
 
 
+def most_expanded_bytes(text_bytes: int) -> int:
+    """How large YAML may grow through its aliases."""
+    return 10 * text_bytes + (1 << 20)
+
+
 def yaml_events(data: bytes) -> Iterator[Any]:
     """Refuses what would exhaust the stack or the memory of whoever builds the values."""
-    size, budget = 0, 10 * len(data) + (1 << 20)
+    size, budget = 0, most_expanded_bytes(len(data))
     sizes: dict[str | None, int] = {}
     opened: list[tuple[str | None, int]] = []
     try:
@@ -106,7 +115,9 @@ def yaml_events(data: bytes) -> Iterator[Any]:
             yield event
     except yaml.YAMLError as error:  # its own text would quote the file, which may hold secrets
         problem = getattr(error, "problem", None) or getattr(error, "reason", "not YAML")
-        raise _at(getattr(error, "problem_mark", None), f"YAML is malformed: {problem}") from error
+        is_json = re.search(rb'\n\{\s*"', data) and not re.search(rb'---\s*\{\s*"', data)
+        reason = _MIXED if is_json else f"YAML is malformed: {problem}"
+        raise _at(getattr(error, "problem_mark", None), reason) from error
 
 
 def _at(mark: Any, reason: str) -> MalformedError:
@@ -131,6 +142,9 @@ def _from_yaml(data: bytes) -> Iterator[Json]:
             continue
         elif isinstance(event, yaml.SequenceEndEvent):
             anchor, value = stack[-1].anchor, [each for each in stack.pop().values if each is not None]
+        elif isinstance(event, yaml.MappingEndEvent) and len(stack) == 2:
+            yield from (msgspec.json.encode(_mapping(part)) for part in _appended(stack.pop().values))
+            continue
         elif isinstance(event, yaml.MappingEndEvent):
             anchor, value = stack[-1].anchor, _mapping(stack.pop().values)
             if len(stack) == 3 and anchor is None:  # an item of a list: as JSON it takes a tenth of the memory
@@ -144,6 +158,20 @@ def _from_yaml(data: bytes) -> Iterator[Json]:
             stack[-1].values.append(value)
         elif value is not None:
             yield msgspec.json.encode(value)
+
+
+def _appended(values: list[Any]) -> Iterator[list[Any]]:
+    """Outputs that were joined with `>>` look like one mapping whose keys start over."""
+    start, keys = 0, set[str]()
+    for place in range(0, len(values), 2):
+        key = str(values[place])
+        if place and values[place] == values[0]:
+            yield values[start:place]
+            start, keys = place, set()
+        if key in keys:
+            raise MalformedError(f"the key {key[:40]!r} is given twice. Put a line of --- between documents")
+        keys.add(key)
+    yield values[start:]
 
 
 def _mapping(values: list[Any]) -> dict[str, Any]:

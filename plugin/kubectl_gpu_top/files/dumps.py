@@ -18,14 +18,20 @@ from kubectl_gpu_top.core.facts import (
     dra_reach,
     gpu_nodes,
     machines,
+    nodes,
     objects,
+    resources,
     salvage,
     snapshot,
 )
-from kubectl_gpu_top.files import documents
+from kubectl_gpu_top.files import documents, dump_pods
 
-COMMAND = "kubectl get nodes,pods,replicasets,statefulsets,jobs -A -o json"
-_DRA_KINDS = "resourceslices,resourceclaims,deviceclasses, and devicetaintrules where the cluster has them"
+_COMMAND = "kubectl get nodes,pods,replicasets,statefulsets,jobs,resourceslices,resourceclaims,deviceclasses -A -o json"
+# kubectl refuses the whole command if the cluster lacks one of its kinds.
+HOW = (
+    f"the output of {_COMMAND} (add devicetaintrules if the cluster has them; "
+    "without DRA, leave out the last three kinds)"
+)
 # Other projects reuse these names, as Longhorn does Node and Volcano does Job, so the API group counts too.
 _KINDS: dict[str, tuple[str, type[objects.Object]]] = {
     "Node": ("", objects.Node),
@@ -40,7 +46,7 @@ _KINDS: dict[str, tuple[str, type[objects.Object]]] = {
     "Job": ("batch", objects.Object),
 }
 _OF_BACKLOG = {(each.group, each.name): each for each in (*backlog_objects.KINDS, backlog_objects.DEPLOYMENT)}
-_FOR_WHY = COMMAND.replace(" -A", ",resourcequotas,events -A")
+_FOR_WHY = HOW.replace(",jobs,", ",jobs,resourcequotas,events,")
 _HEARTBEAT = re.compile(rb'"last(?:Heartbeat|Transition)Time"\s*:\s*("[^"]+")')
 
 
@@ -65,37 +71,62 @@ class Dump:
         self._objects: dict[str, dict[tuple[str, str], Any]] = defaultdict(dict)
         self._newest = datetime.fromtimestamp(0, timezone.utc)
         self._unreadable: dict[tuple[str, tuple[str, str]], snapshot.Unreadable | None] = {}
+        self._evidence = dump_pods.Evidence()
+        self._listed_kinds: set[str] = set()  # A list of one kind shows that it was asked for, even if it is empty.
         self.has_objects = False
 
-    def add(self, document: documents.Json, implied: _Head | None = None) -> None:
+    def add(self, document: documents.Json) -> None:
+        self._add(document, None, set())
+
+    def _add(self, document: documents.Json, parent: _Head | None, pod_namespaces: set[str]) -> None:
+        """Adds the namespace of each pod to those of the list that holds it."""
         if documents.opener(document) == b"[":
             for item in msgspec.json.decode(document, type=list[msgspec.Raw]):
-                self.add(item)
+                self._add(item, _Head(), pod_namespaces)
             return
         head = _Head() if documents.opener(document) == b"n" else documents.decode(document, _Head)
-        if implied and not head.kind:  # the items of a NodeList or a PodList don't repeat their kind
-            head.kind, head.api_version = (implied.kind or "").removesuffix("List"), implied.api_version
+        if parent and not head.kind:  # the items of a NodeList or a PodList don't repeat their kind
+            head.kind, head.api_version = (parent.kind or "").removesuffix("List"), parent.api_version
         self.has_objects |= bool(head.kind and (head.metadata or head.items is not None))
-        if head.items and isinstance(head.metadata, _Page) and head.metadata.token:
-            raise errors.GpuTopError(f"{self._name} has only one page of a longer list", f"Save all of it: {COMMAND}")
-        for item in head.items or ():
-            self.add(item, head)
-        if head.kind in _KINDS and (head.api_version is None or _group(head.api_version) == _KINDS[head.kind][0]):
-            self._keep(head.kind, document)
-        if self._backlog and (kind := _OF_BACKLOG.get((_group(head.api_version or ""), head.kind or ""))):
+        if head.items or (head.kind or "").endswith("List"):
+            self._add_list(head)
+        group = _group(head.api_version or "")
+        if head.kind in _KINDS and (head.api_version is None or group == _KINDS[head.kind][0]):
+            kept = self._keep(head.kind, document)
+            if head.kind == "Pod":
+                pod_namespaces.add(kept.metadata.namespace)
+        if head.kind and (group, head.kind) in dump_pods.CONTROLLERS:
+            self._evidence.add_controller(head.kind, document)
+        if (group, head.kind) == ("", "Namespace"):
+            self._evidence.add_namespace(salvage.decode(document, objects.Object, loose=True)[0].metadata.name)
+        if self._backlog and (kind := _OF_BACKLOG.get((group, head.kind or ""))):
             each, damage = salvage.decode(document, kind.type, loose=True)
             self._seen.add(kind.plural)
             self._backlog.add(kind, each)
             if damage:
                 self._unreadable[kind.name, each.metadata.key] = msgspec.structs.replace(damage, kind=kind.name)
 
-    def _keep(self, kind: str, document: documents.Json) -> None:
+    def _add_list(self, head: _Head) -> None:
+        if head.items and isinstance(head.metadata, _Page) and head.metadata.token:
+            raise errors.GpuTopError(f"{self._name} has only one page of a longer list", f"Give {HOW}")
+        if head.api_version and not head.kind:  # kubectl writes the kind after the items.
+            raise errors.GpuTopError(f"{self._name} is cut short: a list ends before its kind", f"Give {HOW}")
+        self._listed_kinds.add((head.kind or "").removesuffix("List"))
+        namespaces: set[str] = set()
+        for item in head.items or ():
+            self._add(item, head, namespaces)
+        # A list without metadata was put together by a script, and says nothing of what the API was asked.
+        if head.metadata is not None and (namespaces or head.kind == "PodList"):
+            self._evidence.add_pod_list(namespaces)
+
+    def _keep(self, kind: str, document: documents.Json) -> objects.Object:
         each, damage = salvage.decode(document, _KINDS[kind][1], loose=True)
         if damage or self._unreadable:
             self._unreadable[kind, each.metadata.key] = damage and msgspec.structs.replace(damage, kind=kind)
         if each.metadata.name:
             self._newest = max([self._newest, *(time for time in _times(each, document) if time and time.year < 9999)])
             self._objects[kind][each.metadata.key] = trimming.trim(each)
+        return each
 
     def _all(self, kind: str) -> list[Any]:
         return [each for _, each in sorted(self._objects[kind].items())]
@@ -103,7 +134,7 @@ class Dump:
     def finish(self) -> snapshot.Snapshot:
         every = self._all("Node")
         if not every:
-            raise errors.GpuTopError(f"{self._name} has no nodes", f"Save them too: {COMMAND}")
+            raise errors.GpuTopError(f"{self._name} has no nodes", f"Give {HOW}")
         facts = snapshot.new(self._newest.astimezone(timezone.utc), "api")
         facts.unreadable = list(filter(None, self._unreadable.values()))
         facts.resource_slices = list(filter(trimming.concerns_gpus, self._all("ResourceSlice")))
@@ -114,7 +145,7 @@ class Dump:
             raise errors.GpuTopError(
                 f"none of the {len(every)} nodes in {self._name} has a GPU resource or a GPU label"
                 + "".join(f"; {each.reason}" for each in facts.notices),
-                f"Check the context that it came from. If GPUs are allocated by DRA, add {_DRA_KINDS}.",
+                f"Check the context that it came from. If GPUs are allocated by DRA, give {HOW}",
             )
         pods = (pod for pod in self._all("Pod") if not trimming.is_probe(pod))
         facts.pods = list(trimming.relevant_pods(pods, {node.metadata.name for node in facts.nodes}))
@@ -126,9 +157,10 @@ class Dump:
         owners = (each for kind in ("ReplicaSet", "StatefulSet", "Job") for each in self._all(kind))
         facts.owners = [each for each in owners if each.metadata.uid in wanted]
         facts.gaps = list(self._gaps(facts))
+        facts.done_without = list(self._unexplained_node(facts))
         if self._backlog:
             self._backlog.finish(facts)
-            facts.done_without = list(self._unseen())
+            facts.done_without += self._unseen()
         return facts
 
     def _unseen(self) -> Iterator[snapshot.Gap]:
@@ -136,21 +168,19 @@ class Dump:
         for kinds in (("replicasets", "statefulsets", "jobs", "deployments"), ("resourcequotas", "events")):
             if self._seen.isdisjoint(kinds):
                 reason = f"{self._name} has no {' or '.join(kinds[:3])}, so work that has no pod yet may be missing"
-                remedy = f"Save them too, and any queue's workloads or podgroups: {_FOR_WHY}"
+                remedy = f"Save them too, and any queue's workloads or podgroups. Give {_FOR_WHY}"
                 yield snapshot.Gap(kinds[0], errors.Problem(reason, remedy))
                 return
 
     def _gaps(self, facts: snapshot.Snapshot) -> Iterator[snapshot.Gap]:
         """A dump doesn't say what was asked for. A kind is missing only if other objects show that it should exist."""
-        # A cluster that runs anything has its system pods in one namespace and its users' in another.
-        namespaces = sorted({namespace or "default" for namespace, _ in self._objects["Pod"]})
-        if len(namespaces) < 2:
-            has = f"pods of the namespace {namespaces[0]} only" if namespaces else "no pods"
-            reason = f"{self._name} has {has}, so what is free is unknown"
-            yield snapshot.Gap("pods", errors.Problem(reason, f"Save those of all namespaces: {COMMAND}"), namespaces)
+        if omission := self._evidence.omission(self._objects["Pod"].values()):
+            reason = f"{self._name} has {omission.what}, so what is free is unknown"
+            remedy = f"For the pods of all namespaces, give {HOW}"
+            yield snapshot.Gap("pods", errors.Problem(reason, remedy), omission.complete_namespaces)
         claiming = any(pod.active and pod.spec.resource_claims for pod in facts.pods)
         expected = {
-            "ResourceClaim": claiming or (facts.resource_slices and len(namespaces) < 2),
+            "ResourceClaim": claiming or (facts.resource_slices and omission),
             "ResourceSlice": claiming or any(map(claims.gpu_results, self._objects["ResourceClaim"].values())),
             "VirtualMachineInstance": any(pod.active and machines.vm_name(pod) for pod in facts.pods),
         }
@@ -159,6 +189,24 @@ class Dump:
                 plural = f"{kind.lower()}s"
                 reason = f"{self._name} has no {plural}, though the cluster uses them"
                 yield snapshot.Gap(plural, errors.Problem(reason, f"Add {plural} to the kinds given to kubectl get."))
+
+    def _unexplained_node(self, facts: snapshot.Snapshot) -> Iterator[snapshot.Gap]:
+        if not facts.gap("resourceslices") and (node := self._maybe_served_by_dra(facts)):
+            reason = (
+                f"{self._name} has no resourceslices, and no device plugin offers the GPUs of {node}: "
+                "either DRA allocates them, or the plugin has not started"
+            )
+            yield snapshot.Gap(snapshot.DRA_KINDS, errors.Problem(reason, f"To tell which, give {HOW}"))
+
+    def _maybe_served_by_dra(self, facts: snapshot.Snapshot) -> str | None:
+        """A node at which no device plugin ever registered, if nothing shows that DRA's kinds were asked for."""
+        if "ResourceSlice" in self._listed_kinds or self._objects["ResourceSlice"] or self._objects["DeviceClass"]:
+            return None
+        for node in facts.nodes:
+            is_offered = nodes.declared_capacity(node) or any(map(resources.classify, node.status.capacity))
+            if "nvidia" in nodes.gpu_vendors(node) and not is_offered:
+                return node.metadata.name
+        return None
 
 
 def _group(api_version: str) -> str:

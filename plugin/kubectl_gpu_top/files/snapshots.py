@@ -10,11 +10,11 @@ import msgspec
 
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.facts import salvage, snapshot
-from kubectl_gpu_top.files import disk, documents, dumps, writing
+from kubectl_gpu_top.files import disk, documents, dumps, folders, outputs, writing
 
 # Kubernetes supports 150,000 pods on 5,000 nodes. A snapshot of that takes about 0.3 GiB, and kubectl's dump up to 3.
 MAX_BYTES = 4 << 30
-_SAVE_AGAIN = f"Give a file written by --save, or the output of {dumps.COMMAND}"
+_SAVE_AGAIN = f"Give a file written by --save, or {dumps.HOW}"
 _DELETE_IT = "Choose another path, or delete the file first."
 _HEAD_BYTES = 4096
 _OPENING = re.compile(rb'\s*\{\s*"format"\s*:\s*"%b"' % snapshot.FORMAT.encode())
@@ -49,7 +49,13 @@ def save(facts: snapshot.Snapshot, path: str) -> None:
 
 
 def load(path: str, with_backlog: bool = False) -> snapshot.Snapshot:
-    return _decode(disk.read(path, MAX_BYTES, _SAVE_AGAIN, documents.may_open_with), path, with_backlog)
+    if path != "-" and os.path.isdir(path):
+        return folders.load(path, MAX_BYTES, with_backlog)
+    try:
+        text = outputs.documents_only(disk.read(path, MAX_BYTES, _SAVE_AGAIN, outputs.without_logs))
+    except documents.MalformedError as error:
+        raise errors.GpuTopError(f"{path} is damaged: {error}", _SAVE_AGAIN) from error
+    return _decode(text, path, with_backlog)
 
 
 def demo() -> snapshot.Snapshot:

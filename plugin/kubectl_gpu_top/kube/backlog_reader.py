@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.attribution import backlog_trimming
 from kubectl_gpu_top.core.facts import backlog_objects, snapshot
-from kubectl_gpu_top.kube import api, paging, reader, workers
+from kubectl_gpu_top.kube import api, paging, workers
 
 AT_ONCE = len(backlog_objects.KINDS)  # requests
 # Most events are these. A selector can't say "one of", and each list makes the server go through them all.
@@ -66,17 +66,19 @@ class Reading:
     def finish(self, facts: snapshot.Snapshot) -> None:
         """The snapshot has its pods."""
         forbidden: dict[str | None, list[backlog_objects.Kind]] = defaultdict(list)
+        remedy = None
         for kind, future in self._lists.items():
             error, namespace = future.result() or (None, None)
             if error and error.lacks_rights:
                 forbidden[namespace].append(kind)
+                remedy = error.problem.remedy
             elif error:
                 problem = errors.Problem(f"can't list {kind.title}, so {kind.cost}: {error}", error.problem.remedy)
                 facts.gaps.append(snapshot.Gap(kind.plural, problem))
         for namespace, kinds in forbidden.items():
             what = ", ".join(kind.title for kind in kinds) + (f" outside {namespace}" if namespace else "")
             costs = "; ".join(dict.fromkeys(kind.cost for kind in kinds))
-            problem = errors.Problem(f"you may not list {what}, so {costs}", reader.REAPPLY)
-            facts.done_without.append(snapshot.Gap(kinds[0].plural, problem))
+            problem = errors.Problem(f"you may not list {what}, so {costs}", remedy)
+            facts.gaps.append(snapshot.Gap(kinds[0].plural, problem))
         facts.unreadable += sorted(self._damaged, key=lambda each: each.title)
         self._gatherer.finish(facts)

@@ -9,6 +9,7 @@ import contextlib
 import copy
 import math
 import os
+import re
 import shutil
 import ssl
 import subprocess
@@ -24,11 +25,13 @@ from typing import Any
 import msgspec
 
 from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.facts import decoding
 from kubectl_gpu_top.kube import kubeconfig, kuberc, official
 
 _EARLY_SECONDS = 10
 _TOKEN_FILE_SECONDS = 60  # the kubelet rotates a pod's token in place
 _SAME_AS_KUBECTL = "kubectl needs the same; check with kubectl get nodes."
+_CERTIFICATE = re.compile(r"-----BEGIN [A-Z0-9 ]+-----[\w\s+/=]+-----END [A-Z0-9 ]+-----", re.ASCII)
 _PACKAGE_LOCK = threading.Lock()  # its temporary files are shared by the whole process
 
 
@@ -127,7 +130,7 @@ def _stored(target: kubeconfig.Target) -> Credential:
         raise _unusable(settings, error) from error
     scheme, _, secret = next(iter(loaded.api_key.values()), "").partition(" ")
     if login and not secret.strip():
-        raise _no_token(login)
+        raise _no_token(target.user)
     return Credential(
         f"{scheme} {secret.strip()}" if login else None,
         certificate + b"\n" + key if certificate else None,
@@ -137,9 +140,10 @@ def _stored(target: kubeconfig.Target) -> Credential:
 
 def _login(user: dict[str, Any]) -> dict[str, Any]:
     """The one stored way to log in that counts. The package would rank them differently."""
-    for key in ("tokenFile", "token"):
-        if key in user:
-            return {key: user[key]}
+    if "tokenFile" in user:
+        return {"token": kubeconfig.read_text(Path(user["tokenFile"]))}
+    if "token" in user:
+        return {"token": user["token"]}
     if "username" in user:  # kubectl sends UTF-8, and the package Latin-1
         return {key: str(user.get(key, "")).encode().decode("latin-1") for key in ("username", "password")}
     if "auth-provider" in user:
@@ -210,7 +214,10 @@ def _run_plugin(plugin: dict[str, Any], cluster: dict[str, Any], authority: byte
     )
     if result.returncode:
         raise ValueError(f"it exited with status {result.returncode}")
-    status = msgspec.json.decode(result.stdout, type=_PluginReply).status
+    try:
+        status = msgspec.convert(msgspec.yaml.decode(result.stdout), _PluginReply).status  # JSON is YAML too.
+    except msgspec.MsgspecError as error:  # Its own text may quote the token.
+        raise ValueError("its output is malformed: it must be an ExecCredential in JSON or YAML") from error
     if not status.token and not status.client_certificate_data:
         raise ValueError("it gave neither a token nor a certificate")
     return status
@@ -227,10 +234,19 @@ def _cluster_info(cluster: dict[str, Any], authority: bytes | None) -> dict[str,
     return info
 
 
+def _certificates(authority: bytes) -> str:
+    """Leaves out the comments between the certificates, since `ssl` takes only ASCII."""
+    certificates = _CERTIFICATE.findall(decoding.open_text(authority).read())
+    if not certificates:  # With none, `ssl` would trust the system's authorities instead.
+        raise ValueError("the certificate authority has no certificate in PEM form")
+    return "\n".join(certificates)
+
+
 def tls_context(cluster: dict[str, Any], credential: Credential) -> ssl.SSLContext:
-    authority = credential.authority
     try:
-        context = ssl.create_default_context(cadata=authority.decode("ascii", "ignore") if authority else None)
+        context = ssl.create_default_context(
+            cadata=_certificates(credential.authority) if credential.authority else None
+        )
         # Python 3.13 rejects CAs without a key identifier, which kubectl accepts and older EKS clusters have.
         context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN

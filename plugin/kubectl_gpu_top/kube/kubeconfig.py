@@ -13,6 +13,7 @@ from typing import Any
 import yaml
 
 from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.facts import decoding
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _SECTIONS = {"clusters": "cluster", "users": "user", "contexts": "context"}
@@ -59,8 +60,12 @@ def choose(flags: Connection, environment: Mapping[str, str], service_account: P
     elif entries["contexts"]:
         raise errors.GpuTopError("the kubeconfig has no current context", _choose_one(entries))
     else:
+        existing = next(filter(Path.is_file, paths), None)
+        looked_at = ", ".join(map(str, paths))
         raise NoKubeconfigError(
-            f"no kubeconfig found (looked at {', '.join(map(str, paths))})",
+            f"the kubeconfig {existing} has no contexts"
+            if existing
+            else f"no kubeconfig found (looked at {looked_at})",
             "Set KUBECONFIG or pass --kubeconfig. To try it without a cluster, use --demo or --local.",
         )
     if flags.as_user:
@@ -81,6 +86,11 @@ def directory(environment: Mapping[str, str]) -> Path:
     return Path(environment.get("HOME") or os.path.expanduser("~"), ".kube")
 
 
+def read_text(path: Path) -> str:
+    """Reads one of kubectl's own files. Raises OSError or UnicodeError."""
+    return decoding.open_text(path.read_bytes()).read()
+
+
 def _paths(flags: Connection, environment: Mapping[str, str]) -> list[Path]:
     if flags.kubeconfig:
         path = Path(flags.kubeconfig).expanduser()
@@ -98,7 +108,7 @@ def _merge(paths: list[Path]) -> tuple[str | None, dict[str, dict[str, dict[str,
     for path in paths:
         try:
             # A context named 2024, or an argument of 8080, is text to kubectl.
-            document = yaml.load(path.read_bytes(), _Loader) or {}
+            document = yaml.load(read_text(path), _Loader) or {}
             current = current or (document.get("current-context") or "").strip()
             for section, key in _SECTIONS.items():
                 for entry in document.get(section) or ():
@@ -107,6 +117,8 @@ def _merge(paths: list[Path]) -> tuple[str | None, dict[str, dict[str, dict[str,
             continue
         except OSError as error:
             raise errors.GpuTopError(f"can't read the kubeconfig {path}: {error.strerror}", _CHECK) from error
+        except UnicodeError as error:
+            raise errors.GpuTopError(f"the kubeconfig {path} is not a text file", _CHECK) from error
         except (yaml.YAMLError, AttributeError, KeyError, TypeError) as error:
             mark = getattr(error, "problem_mark", None)  # the error's own text would quote the file's secrets
             where = f" (line {mark.line + 1})" if mark else ""

@@ -45,7 +45,7 @@ def _read(path: Path) -> list[_Preferences]:
     """The file may have a document for each version of kubectl. One that can't be read may hold a ban."""
     remedy = "Correct the file, or set KUBERC=off to do without it."
     try:
-        return msgspec.convert(list(filter(None, yaml.safe_load_all(path.read_bytes()))), list[_Preferences])
+        return msgspec.convert(list(filter(None, yaml.safe_load_all(kubeconfig.read_text(path)))), list[_Preferences])
     except OSError as error:
         raise errors.GpuTopError(f"can't read kubectl's preferences in {path}: {error.strerror}", remedy) from error
     except (yaml.YAMLError, msgspec.ValidationError, ValueError, RecursionError) as error:

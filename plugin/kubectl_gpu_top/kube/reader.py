@@ -25,7 +25,6 @@ _OWNED_KINDS = {
 }
 _DRA = "resource.k8s.io"
 _OLD_DRA = (f"{_DRA}/v1alpha1", f"{_DRA}/v1alpha2")  # before 1.31 it had another design, with no devices in it
-REAPPLY = "Have the roles applied again: kubectl gpu-top manifests | kubectl apply -f -, or upgrade the chart."
 _FEW = 8  # up to this many namespaces or nodes are asked for one by one
 AT_ONCE = 6  # requests
 _PODS = "/api/v1/pods"
@@ -68,7 +67,6 @@ class Reader:
         self._pool = workers.Pool(AT_ONCE)
         self._expected: dict[tuple[str, str | None], Iterator[Any]] = {}
         self.gaps: dict[str, snapshot.Gap] = {}
-        self.done_without: list[snapshot.Gap] = []
         self.unreadable: dict[str, snapshot.Unreadable] = {}
 
     def _items(self, path: str, kind: type[T], selector: str | None = None) -> Iterator[T]:
@@ -188,14 +186,19 @@ class Reader:
         return self._optional("kubevirt.io", "virtualmachineinstances", objects.Vmi, _of_gpus)
 
     def device_classes(self) -> list[dra_objects.DeviceClass]:
-        cost = "so claims of a site's own classes, and extended resources that DRA serves, are not understood"
-        return self._extra(self.groups.get(_DRA, [])[:1], "deviceclasses", dra_objects.DeviceClass, cost)
+        return self._optional(_DRA, "deviceclasses", dra_objects.DeviceClass, _trimmed)
 
     def taint_rules(self) -> list[dra_objects.DeviceTaintRule]:
         """The kind is younger than its group, so the preferred version may lack it."""
-        cost = "so a device that a rule has tainted may be called free"
-        serves = functools.partial(self._serves, plural="devicetaintrules")
-        return self._extra(self.groups.get(_DRA, []), "devicetaintrules", dra_objects.DeviceTaintRule, cost, serves)
+        for path in self.groups.get(_DRA, []):
+            try:
+                if rules := _trimmed(self._items(f"{path}/devicetaintrules", dra_objects.DeviceTaintRule)):
+                    return rules
+            except api.ApiError as error:
+                if error.status != 404 and self._serves(path, "devicetaintrules"):
+                    self._note_gap("devicetaintrules", error, [])
+                    break
+        return []
 
     def _serves(self, path: str, plural: str) -> bool:
         try:
@@ -234,23 +237,6 @@ class Reader:
                 self._note_gap(plural, error, [])
             return []
 
-    def _extra(
-        self, paths: list[str], plural: str, kind: type[T], cost: str, serves: Callable[[str], bool] = lambda _: True
-    ) -> list[T]:
-        """A kind that the roles of earlier releases don't grant, from the first of the paths that has any."""
-        for path in paths:
-            try:
-                if found := list(map(trimming.trim, self._items(f"{path}/{plural}", kind))):
-                    return found
-            except api.ApiError as error:
-                if error.status != 404 and serves(path):
-                    problem = errors.Problem(f"can't list {plural}, {cost}: {error}", error.problem.remedy)
-                    if error.lacks_rights:
-                        problem = errors.Problem(f"you may not list {plural}, {cost}", REAPPLY)
-                    self.done_without.append(snapshot.Gap(plural, problem))
-                    break
-        return []
-
     def owners(self, pods: Iterable[objects.Pod]) -> list[objects.Object]:
         """Those not asked for before. Without the right to list them, a pod's own controller is its workload."""
         wanted: dict[str, dict[str, None]] = collections.defaultdict(dict)  # each kind's namespaces, in order
@@ -284,6 +270,10 @@ class Reader:
                 if namespace is None and len(wanted[kind]) <= _FEW:
                     start(kind, wanted[kind])
         return found
+
+
+def _trimmed(listed: Iterable[T]) -> list[T]:
+    return list(map(trimming.trim, listed))
 
 
 def _of_gpus(listed: Iterable[T]) -> list[T]:

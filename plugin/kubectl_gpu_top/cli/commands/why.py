@@ -89,7 +89,7 @@ def run(options: Options) -> int:
     waiting = rows.Waiting(whole, source.chosen, named, use)
     result = why_rows.build(waiting.rows, table.currency, view is not None)
     result.warnings += waiting.doubts.warnings
-    if facts.done_without:
+    if facts.done_without or facts.gaps_that_matter():
         result.empty = "No GPU work was seen to wait."
     result.footer += _not_started(whole, source.chosen, named)
     if named and not waiting.rows:

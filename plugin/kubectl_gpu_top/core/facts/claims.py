@@ -35,6 +35,7 @@ class Index:
         self._admin_claims: set[tuple[str, str]] = set()
         self._pods = facts.pods
         self._rules = [each.spec for each in facts.taint_rules]
+        self._rules_are_unknown = facts.gap("devicetaintrules") is not None
         self._counter_sets: dict[Key, dra_objects.CounterSet] = {}
         self._nodes = {node.metadata.name: node for node in facts.nodes}
         self._doubts: dict[str, dict[str, str]] = defaultdict(dict)
@@ -141,7 +142,8 @@ class Index:
         devices = {key: self.devices[key] for key in self.on_node.get(node, ())}
         shares = {key: self._shares[key] for key in devices if key in self._shares}
         rules = {key: list(self._rules_on(key)) for key in devices}
-        return dra_offer.Offer(devices, shares, self._counter_sets, rules, self.doubts_on(node))
+        unread = {key[0]: "the DeviceTaintRules were not read" for key in devices if self._rules_are_unknown}
+        return dra_offer.Offer(devices, shares, self._counter_sets, rules, unread | self.doubts_on(node))
 
     def _rules_on(self, key: Key) -> Iterator[tuple[dra_objects.Taint, bool]]:
         """Each taint that a rule may put on a device, and whether it certainly does."""

@@ -16,6 +16,7 @@ from kubectl_gpu_top.core.facts.backlog import Backlog
 
 FORMAT = "gpu-top-snapshot"
 VERSION = 1
+DRA_KINDS = "dra"  # The gap of a dump that may have been made without them.
 _MAX_NAMED = 10
 _OLD_IMAGE = errors.Problem(
     "the probe image is older than this client, so it reads no ranks and no signs of progress",
@@ -127,7 +128,7 @@ class Snapshot(msgspec.Struct, kw_only=True, omit_defaults=True):
     vmis: list[objects.Vmi] = []
     backlog: Backlog | None = None  # None: not read
     gaps: list[Gap] = []
-    done_without: list[Gap] = []  # kinds that older roles don't grant; unlike `gaps`, they leave the exit status alone
+    done_without: list[Gap] = []  # kinds that a file may lack; unlike `gaps`, they leave the exit status alone
     unreadable: list[Unreadable] = []
     probes: dict[str, Probe] = {}
     execs: list[Exec] = []
@@ -152,7 +153,8 @@ class Snapshot(msgspec.Struct, kw_only=True, omit_defaults=True):
         return found + ([errors.Problem(f"{more} more objects could be read only in part")] if more else [])
 
     def gap(self, resource: str) -> Gap | None:
-        return next((gap for gap in self.gaps if gap.resource == resource), None)
+        """Earlier releases stored some refused lists under `done_without`."""
+        return next((gap for gap in (*self.gaps, *self.done_without) if gap.resource == resource), None)
 
     def gaps_that_matter(self, needs_vmis: bool = False) -> list[Gap]:
         """A launcher pod names its VM, so only the counts of `capacity` depend on the VMIs themselves."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from kubectl_gpu_top.core.answers import findings
 from kubectl_gpu_top.core.attribution import faults, model, node_sample, placements, supply
-from kubectl_gpu_top.core.facts import cluster, nodes, objects, resources, units, vendors
+from kubectl_gpu_top.core.facts import cluster, nodes, objects, resources, snapshot, units, vendors
 
 _TITLE = "the counts of cards disagree"
 _STARTING_SECONDS = 600  # a new node installs its driver before its device plugin can register
@@ -40,6 +40,8 @@ def unprobed(whole: cluster.Cluster, node: objects.Node) -> Iterator[findings.Fi
         if differences:
             severity: findings.Severity = "info" if is_new and not is_registered else "warning"
             name = node.metadata.name
+            if not is_registered and whole.facts.gap(snapshot.DRA_KINDS):
+                differences[0] += ", unless DRA offers them: the dump has no ResourceSlices"
             yield findings.new(
                 "count-mismatch", severity, name, differences[0], "; ".join(differences), subject=vendor, title=_TITLE
             )
