@@ -52,7 +52,8 @@ def _from_prometheus(options: Options, table: prices.Table, alerter: alerts.Aler
     groups = verdicts.grouped(past, rows, group_by) if group_by else None
     result = waste_rows.build(rows, groups, group_by, table.currency)
     holders = ((held.namespace, held.pod) for held in past.holdings if held.final_share)
-    result.may_name = wasted_pods.only_waste(rows, holders)
+    # A partial reply may lack a pod's working card.
+    result.may_name = (lambda _: False) if past.warnings else wasted_pods.only_waste(rows, holders)
     status = history_source.show(options.printing, result, past)
     return alerter.waste(rows, table.currency, history_source.envelope(past), past.nodes) or status
 
