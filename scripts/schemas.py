@@ -38,15 +38,15 @@ _ENVELOPE = {
     "warnings": list[str],
     "nodes": list[model.NodeStatus],
 }
-_PRICED = {"currency": str, "price_sources": list[str]}
+_PRICED = {"currency": str | None, "price_sources": list[str]}
 _BODIES: dict[str, dict[str, Any]] = {
     "top": {"gpus": list[model.Gpu]},
     "pods": {"pods": list[summaries.PodUse]},
     "procs": {"processes": list[summaries.ProcessUse]},
     "nodes": {"nodes": list[summaries.NodeUse]},
     "waste": {"rows": list[waste.Row], "total": waste.Total, "hours_per_month": int, **_PRICED},
-    "jobs": {"jobs": list[job_rows.Job], "currency": str},
-    "why": {"waiting": list[why_rows.Row], "currency": str},
+    "jobs": {"jobs": list[job_rows.Job], "currency": str | None},
+    "why": {"waiting": list[why_rows.Row], "currency": str | None},
     "capacity": {
         "rows": list[capacity.Row],
         "totals": list[capacity.Total],
@@ -89,7 +89,7 @@ _OPTIONAL: dict[str, list[tuple[str, Any, Any]]] = {
         ("group_by", str, ""),
         ("mig_fits", list[mig_fit.Fit], []),
         ("window_seconds", float, 0),
-        ("currency", str, "USD"),
+        ("currency", str | None, "USD"),
         ("hours_per_month", int, 0),
         ("price_sources", list[str], []),
     ],

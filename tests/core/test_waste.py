@@ -123,11 +123,11 @@ def test_a_model_is_priced_only_by_its_own_name(model, gibibytes, hourly):
     assert (price and price.hourly) == hourly
 
 
-def test_own_prices_win_and_currencies_never_mix():
+def test_own_prices_never_mix_with_built_in_ones():
     own = (prices.Price("a100", 1.0, "file"), prices.Price("A100 80 GB", 2.0, "file"))
-    models = ("NVIDIA A100-SXM4-80GB", "NVIDIA A100-SXM4-40GB", "Tesla T4")
-    assert [prices.Table(own).find(each).hourly for each in models] == [2.0, 1.0, 0.526]
-    assert prices.Table(own, "EUR").find("Tesla T4") is None
+    models = ("NVIDIA A100-SXM4-80GB", "NVIDIA A100-SXM4-40GB")
+    assert [prices.Table(own).find(each).hourly for each in models] == [2.0, 1.0]
+    assert prices.Table(own).find("Tesla T4") is None
 
 
 @pytest.mark.parametrize(

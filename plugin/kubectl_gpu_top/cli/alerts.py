@@ -140,7 +140,7 @@ class Alerter:
         return self._deliver(scope, alerts.of_findings(found, least), messages.of_findings, facts, nodes)
 
     def waste(
-        self, rows: list[waste.Row], currency: str, facts: snapshot.Snapshot, nodes: Sequence[model.NodeStatus]
+        self, rows: list[waste.Row], currency: str | None, facts: snapshot.Snapshot, nodes: Sequence[model.NodeStatus]
     ) -> int:
         if not self._post:
             return 0
@@ -148,7 +148,11 @@ class Alerter:
         return self._deliver(scope, alerts.of_waste(rows), lambda new: messages.of_waste(new, currency), facts, nodes)
 
     def jobs(
-        self, jobs: list[job_rows.Job], currency: str, facts: snapshot.Snapshot, nodes: Sequence[model.NodeStatus]
+        self,
+        jobs: list[job_rows.Job],
+        currency: str | None,
+        facts: snapshot.Snapshot,
+        nodes: Sequence[model.NodeStatus],
     ) -> int:
         if not self._post:
             return 0

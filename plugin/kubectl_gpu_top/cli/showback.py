@@ -29,6 +29,7 @@ def run(source: sources.Source, printing: output.Options, options: waste_flags.O
     whole = sources.acquire(source, waste_flags.window(options, source) if options.duration else None)
     waste_flags.warn_if_no_pod_has_label(source, options, whole.facts)
     view = join.view(whole)
+    waste_flags.check_prices_fit(table, view)
     bill = showback.bill(whole, view, source.chosen, group_by, options.rules, table)
     view = source.chosen.narrow_view(whole, view)
     return views.show(printing, groups.build(bill, summaries.pods(whole, view), group_by, table.currency), whole, view)

@@ -1,6 +1,6 @@
 """The flags that say what waste is and what it costs, which `waste`, `audit`, `pods` and `history` share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import click
@@ -8,9 +8,13 @@ import click
 from kubectl_gpu_top.cli import console, flags, sources
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.answers import names, prices, waste
+from kubectl_gpu_top.core.attribution import model
 from kubectl_gpu_top.core.facts import snapshot
+from kubectl_gpu_top.core.history import past_use
 from kubectl_gpu_top.core.probe_runs import settings
-from kubectl_gpu_top.files import price_files
+from kubectl_gpu_top.files.prices import price_file
+
+_HOURLY_RATE = "--hourly-rate"
 
 
 @dataclass(frozen=True)
@@ -26,10 +30,12 @@ class Options:
 PRICES = [
     flags.own(
         "--hourly-rate",
-        "One price per card and hour, for every model that --prices lacks.",
+        "US dollars per card and hour. With --prices, for the models that it lacks, in its currency.",
         type=flags.number("PRICE", 1e9),
     ),
-    flags.own("--prices", "Prices per card and hour by model, as CSV or YAML.", metavar="FILE", type=click.Path()),
+    flags.own(
+        "--prices", "Prices per card and hour by model, as CSV, YAML or JSON.", metavar="FILE", type=click.Path()
+    ),
 ]
 
 
@@ -81,10 +87,36 @@ def of_a_window(duration: str, grouping_help: str) -> list[flags.Flag]:
 
 
 def price_table(options: Options) -> prices.Table:
-    table = prices.Table() if options.prices is None else price_files.load(options.prices)
-    if options.hourly_rate is None:
-        return table
-    return prices.Table((*table.own, prices.Price("", options.hourly_rate, "--hourly-rate")), table.currency)
+    rate = () if options.hourly_rate is None else (prices.Price("", options.hourly_rate, _HOURLY_RATE),)
+    if options.prices is None:
+        return prices.Table(rate)
+    table = price_file.load(options.prices)
+    return prices.Table((*table.own, *rate), table.currency)
+
+
+def check_prices_fit(table: prices.Table, view: model.View) -> None:
+    _refuse_unused_file(table, ((gpu.model, table.find(gpu.model, gpu.memory_total_bytes)) for gpu in view.gpus))
+
+
+def check_prices_fit_past(table: prices.Table, past: past_use.Past) -> None:
+    held = [(holding.device.model, holding.price(table)) for holding in past.holdings]
+    _refuse_unused_file(table, [*held, *((card.model, table.find(card.model)) for card in past.cards)])
+
+
+def _refuse_unused_file(table: prices.Table, cards: Iterable[tuple[str | None, prices.Price | None]]) -> None:
+    """A price file that matches no card spells the models in another way, or is the wrong file."""
+    if not table.own or (file_name := table.own[0].source) == _HOURLY_RATE:
+        return
+    models = set()
+    for name, price in cards:
+        if price and price.source == file_name:
+            return
+        models.add(name)
+    if listed := ", ".join(sorted(filter(None, models))):
+        raise errors.GpuTopError(
+            f"no price in {file_name} matches a card. The cards are: {listed}",
+            "Name each model by words that are all in the card's name, or add the model * for any card.",
+        )
 
 
 def window(options: Options, source: sources.Source) -> settings.Window:

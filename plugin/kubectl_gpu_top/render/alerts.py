@@ -55,14 +55,14 @@ def of_findings(found: list[findings.Finding]) -> Alert:
     return Alert("audit", "findings", found, summary, entries, {})
 
 
-def of_waste(rows: list[waste.Row], currency: str) -> Alert:
+def of_waste(rows: list[waste.Row], currency: str | None) -> Alert:
     total = waste.total("total", rows)
     summary = waste_rows.summary(total, currency).removeprefix("Total: ")
     entries = (_waste_lines(row, currency) for row in rows)
     return Alert("waste", "rows", rows, summary, entries, {"total": total, "currency": currency})
 
 
-def _waste_lines(row: waste.Row, currency: str) -> list[str]:
+def _waste_lines(row: waste.Row, currency: str | None) -> list[str]:
     cost = "price unknown" if row.monthly_cost is None else f"{text.money(row.monthly_cost, currency)} a month"
     evidence = row.detail
     if not evidence and row.mean_utilization_percent is not None:
@@ -75,7 +75,7 @@ def _waste_lines(row: waste.Row, currency: str) -> list[str]:
     ]
 
 
-def of_jobs(jobs: list[judged.Job], currency: str) -> Alert:
+def of_jobs(jobs: list[judged.Job], currency: str | None) -> Alert:
     stalled = sum(job.verdict == "stalled" for job in jobs)
     gpus = text.plural(sum(job.gpus for job in jobs), "GPU")
     summary = (

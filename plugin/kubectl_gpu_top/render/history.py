@@ -15,7 +15,7 @@ from kubectl_gpu_top.render.listing import Column
 _SPARKS = 28  # four a day for a week
 
 
-def columns(currency: str, group_by: str) -> tuple[Column, ...]:
+def columns(currency: str | None, group_by: str) -> tuple[Column, ...]:
     money = functools.partial(text.money, currency=currency)
     by_workload = group_by == "workload"
     return (
@@ -54,7 +54,7 @@ def build(
     rest: bill.Bill,
     fits: list[mig_fit.Fit],
     group_by: str,
-    currency: str,
+    currency: str | None,
     price_sources: list[str],
 ) -> listing.Listing:
     shown = listing.one_row_each(rows)
@@ -100,7 +100,7 @@ def rest_of_the_bill(rest: bill.Bill, used_jointly: float, group_by: str) -> lis
     return [listing.Group([{key: f"<{name}>", "gpu_hours_held": row["gpu_hours"], **row}], []) for name, row in figures]
 
 
-def _whole_bill(rest: bill.Bill, currency: str) -> list[str]:
+def _whole_bill(rest: bill.Bill, currency: str | None) -> list[str]:
     def amount(part: bill.Part) -> str:
         cost = "cost unknown" if part.cost is None else text.money(part.cost, currency)
         at_least = "at least " if part.gpu_hours_unpriced and part.cost is not None else ""
@@ -113,7 +113,7 @@ def _whole_bill(rest: bill.Bill, currency: str) -> list[str]:
     return said
 
 
-def _summary(total: past_use.Row, currency: str) -> str:
+def _summary(total: past_use.Row, currency: str | None) -> str:
     parts = [f"Total: {_hours(total.gpu_hours_held)} GPU-hours held", f"{_hours(total.gpu_hours_measured)} measured"]
     if total.gpu_hours_used is not None:
         parts.append(f"{_hours(total.gpu_hours_used)} used")

@@ -26,7 +26,7 @@ class _Bar:
     percent: float | None  # of the longest; None where the cost is unknown
 
 
-def report(whole: cluster.Cluster, result: audit.Audit, group_by: str, currency: str) -> str:
+def report(whole: cluster.Cluster, result: audit.Audit, group_by: str, currency: str | None) -> str:
     style, script = _asset("report.css"), _asset("report.js")
     environment = jinja2.Environment(
         loader=jinja2.FunctionLoader(_asset),

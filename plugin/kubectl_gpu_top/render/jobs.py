@@ -11,8 +11,8 @@ _TONES: dict[str, listing.Tone] = {"stalled": "bad", "straggler": "warn", "idle"
 _MAX_REMEDIES = 3
 
 
-def columns(currency: str) -> tuple[Column, ...]:
-    sign = text.currency_sign(currency).strip()
+def columns(currency: str | None) -> tuple[Column, ...]:
+    sign = text.currency_sign(currency)
     return (
         Column("NAMESPACE", "namespace", none=text.NONE),
         Column("JOB", "name"),
@@ -56,7 +56,7 @@ RANK_COLUMNS = (
 )
 
 
-def build(jobs: list[rows.Job], currency: str) -> listing.Listing:
+def build(jobs: list[rows.Job], currency: str | None) -> listing.Listing:
     groups = listing.one_row_each(jobs, lambda job: _tones(job.verdict, "verdict", "suspect"))
     for group, job in zip(groups, jobs, strict=True):
         group.rows[0]["suspect"] = suspects(job)
@@ -72,7 +72,7 @@ def build(jobs: list[rows.Job], currency: str) -> listing.Listing:
     return result
 
 
-def of_ranks(jobs: list[rows.Job], ranks: list[rows.RankRow], currency: str) -> listing.Listing:
+def of_ranks(jobs: list[rows.Job], ranks: list[rows.RankRow], currency: str | None) -> listing.Listing:
     marked = ("rank", "suspect", "note")
     groups = listing.one_row_each(ranks, lambda rank: _tones("stalled" if rank.suspect else "", *marked))
     result = listing.Listing("jobs", "ranks", RANK_COLUMNS, groups, "", {"jobs": jobs, "currency": currency})
@@ -103,7 +103,7 @@ def suspects(job: rows.Job) -> str:
     return who + (f" on {where}" if where else "") + (f" +{more}" if more else "")
 
 
-def _totals(jobs: list[rows.Job], currency: str) -> str:
+def _totals(jobs: list[rows.Job], currency: str | None) -> str:
     """Their GPUs are not added up, as jobs may share one. Each job's cost is that of its share."""
     parts = [totals.tally("job", (job.verdict for job in jobs), verdicts.WORST_FIRST)]
     if costs := [job.hourly_cost for job in jobs if job.hourly_cost is not None]:

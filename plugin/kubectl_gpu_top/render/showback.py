@@ -13,8 +13,8 @@ def name_column(group_by: str) -> Column:
     return Column(text.inert(group_by.removeprefix("label:").upper()), "name", keep="always")
 
 
-def columns(currency: str, group_by: str) -> tuple[Column, ...]:
-    money, sign = functools.partial(text.money, currency=currency), text.currency_sign(currency).strip()
+def columns(currency: str | None, group_by: str) -> tuple[Column, ...]:
+    money, sign = functools.partial(text.money, currency=currency), text.currency_sign(currency)
     cents = functools.partial(money, digits=2)
     return (
         name_column(group_by),
@@ -32,7 +32,7 @@ def columns(currency: str, group_by: str) -> tuple[Column, ...]:
     )
 
 
-def build(bill: showback.Bill, pods: list[summaries.PodUse], group_by: str, currency: str) -> listing.Listing:
+def build(bill: showback.Bill, pods: list[summaries.PodUse], group_by: str, currency: str | None) -> listing.Listing:
     total, fits, window_seconds = bill.total, mig_fit.proven(bill.fits), bill.window_seconds
     extra = {"pods": pods, "total": total, "group_by": group_by, "mig_fits": fits, "window_seconds": window_seconds}
     extra |= {"currency": currency, "hours_per_month": prices.HOURS_PER_MONTH, "price_sources": bill.price_sources}
@@ -69,7 +69,7 @@ def _cards(number: float) -> str:
     return f"{text.number(number)} GPU{'' if number == 1 else 's'}"
 
 
-def _summary(total: showback.Group, currency: str) -> str:
+def _summary(total: showback.Group, currency: str | None) -> str:
     parts = ["an unknown number of GPUs held" if total.gpus_held is None else f"{_cards(total.gpus_held)} held"]
     for word, cards in (("used", total.gpus_used), ("wasted", total.gpus_wasted)):
         parts += [] if cards is None else [f"{text.number(cards)} {word}"]
@@ -82,7 +82,7 @@ def _summary(total: showback.Group, currency: str) -> str:
     return f"Total: {', '.join(parts)}."
 
 
-def advice(fits: list[mig_fit.Fit], currency: str, period: str) -> list[str]:
+def advice(fits: list[mig_fit.Fit], currency: str | None, period: str) -> list[str]:
     lines = []
     for fit in fits[:_FITS_SAID]:
         cards = f"{text.number(1 - fit.card_fraction)} of each card"

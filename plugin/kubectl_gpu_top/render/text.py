@@ -7,6 +7,8 @@ NONE = "-"
 # Control characters, line separators, and the marks that reorder text.
 UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
 
+_SIGNS = {"USD": "$", "EUR": "€", "GBP": "£"}
+
 
 def inert(text: str) -> str:
     """Tenants choose their names, and must not get to write to the operator's terminal."""
@@ -72,12 +74,14 @@ def some(names: list[str], most: int = 3) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
-def currency_sign(currency: str) -> str:
-    return {"USD": "$", "EUR": "€", "GBP": "£"}.get(currency, f"{currency} ")
+def currency_sign(currency: str | None) -> str:
+    """What stands for money in a column's header."""
+    return _SIGNS.get(currency, currency) if currency else "COST"
 
 
-def money(value: float, currency: str, digits: int = 0) -> str:
-    return f"{currency_sign(currency)}{value:,.{digits if value >= 10 or not value else 2}f}"
+def money(value: float, currency: str | None, digits: int = 0) -> str:
+    sign = _SIGNS.get(currency, f"{currency} ") if currency else ""
+    return f"{sign}{value:,.{digits if value >= 10 or not value else 2}f}"
 
 
 def spark(percent: float | None) -> str:

@@ -7,9 +7,9 @@ from kubectl_gpu_top.render import listing, text
 from kubectl_gpu_top.render.listing import Column
 
 
-def columns(currency: str, group_by: str | None) -> tuple[Column, ...]:
+def columns(currency: str | None, group_by: str | None) -> tuple[Column, ...]:
     money = functools.partial(text.money, currency=currency)
-    sign = text.currency_sign(currency).strip()
+    sign = text.currency_sign(currency)
     monthly = Column(f"EST {sign}/MO", "monthly_cost", money, keep="always")
     hourly = Column(f"{sign}/H", "hourly_cost", functools.partial(money, digits=2), "wide")
     if group_by:
@@ -45,11 +45,16 @@ def columns(currency: str, group_by: str | None) -> tuple[Column, ...]:
 
 
 def build(
-    rows: list[waste.Row], groups: list[waste.Total] | None, group_by: str | None, currency: str, any_held: bool = True
+    rows: list[waste.Row],
+    groups: list[waste.Total] | None,
+    group_by: str | None,
+    currency: str | None,
+    any_held: bool = True,
 ) -> listing.Listing:
     total = waste.total("total", rows)
     sources = sorted({row.price_source for row in rows if row.price_source})
-    extra = {"total": total, "currency": currency, "hours_per_month": prices.HOURS_PER_MONTH, "price_sources": sources}
+    extra: dict[str, object] = {"total": total, "currency": currency, "hours_per_month": prices.HOURS_PER_MONTH}
+    extra["price_sources"] = sources
     if groups is None:
         key, shown = (
             "rows",
@@ -75,7 +80,7 @@ def build(
     return result
 
 
-def summary(total: waste.Total, currency: str) -> str:
+def summary(total: waste.Total, currency: str | None) -> str:
     cost = "an unknown cost" if total.monthly_cost is None else f"{text.money(total.monthly_cost, currency)} a month"
     at_least = "at least " if total.unpriced and total.monthly_cost is not None else ""
     cards = f"{text.number(total.cards)} card{'' if total.cards == 1 else 's'}"

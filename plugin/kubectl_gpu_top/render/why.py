@@ -24,8 +24,8 @@ COLUMNS = (
 )
 
 
-def _of_blockers(currency: str) -> tuple[Column, ...]:
-    sign, money = text.currency_sign(currency).strip(), functools.partial(text.money, currency=currency)
+def _of_blockers(currency: str | None) -> tuple[Column, ...]:
+    sign, money = text.currency_sign(currency), functools.partial(text.money, currency=currency)
     return (
         Column("NAMESPACE", "namespace"),
         Column("POD", "pod"),
@@ -38,7 +38,7 @@ def _of_blockers(currency: str) -> tuple[Column, ...]:
     )
 
 
-def build(waiting: list[rows.Row], currency: str, were_probed: bool) -> listing.Listing:
+def build(waiting: list[rows.Row], currency: str | None, were_probed: bool) -> listing.Listing:
     groups = listing.one_row_each(waiting, lambda row: {"reason": "dim" if row.reason == "other" else "warn"})
     holders: dict[tuple[str, str], listing.Row] = {}
     for group, row in zip(groups, waiting, strict=True):

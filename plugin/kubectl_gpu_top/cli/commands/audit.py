@@ -106,6 +106,7 @@ def run(options: Options) -> int:
     if options.checks:
         guard.require(result.checks)
     failed = findings.at_least(result.findings, options.fail_on) if options.fail_on else []
+    waste_flags.check_prices_fit(table, result.joined)
     if options.printing.format == "html":
         from kubectl_gpu_top.render import html
 

@@ -71,6 +71,7 @@ def run(options: Options) -> int:
     whole = sources.acquire(source, waste_flags.window(options.waste, source))
     view = join.view(whole)
     guard.check_run(whole, view)
+    waste_flags.check_prices_fit(table, view)
     every = rows.judge(whole, view)
     judged = rows.chosen_ones(whole, every, source.chosen)
     jobs = [rows.job(each, table) for each in judged]

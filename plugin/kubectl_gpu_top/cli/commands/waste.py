@@ -25,6 +25,7 @@ def _from_snapshot(options: Options, table: prices.Table, alerter: alerts.Alerte
     whole = sources.acquire(options.source, waste_flags.window(options.waste, options.source))
     waste_flags.warn_if_no_pod_has_label(options.source, options.waste, whole.facts)
     view = join.view(whole)
+    waste_flags.check_prices_fit(table, view)
     rows = waste.find(whole, view, chosen, options.waste.rules, table)
     groups = waste.grouped(whole, rows, group_by) if group_by else None
     any_held = any(gpu.grants for gpu in view.gpus)
@@ -48,6 +49,7 @@ def _from_prometheus(options: Options, table: prices.Table, alerter: alerts.Aler
             f"{past.source} has no DCGM readings at the end of the window, so the present holders are unknown",
             "Check dcgm-exporter, or end the window earlier with --until.",
         )
+    waste_flags.check_prices_fit_past(table, past)
     rows = verdicts.find(past, past.chosen(options.source.requested), options.waste.rules, table)
     groups = verdicts.grouped(past, rows, group_by) if group_by else None
     result = waste_rows.build(rows, groups, group_by, table.currency)

@@ -84,6 +84,8 @@ def run(options: Options) -> int:
         facts.done_without = [*facts.done_without, snapshot.Gap("backlog", _NO_BACKLOG)]
     named = redaction.spellings(source.names, options.work) if source.names else options.work
     view = join.view(whole) if facts.probes else None
+    if view:
+        waste_flags.check_prices_fit(table, view)
     use = pod_use.of_pods(whole, view, options.waste.rules, table) if view else {}
     nodes = view.nodes if view else [model.NodeStatus(name=name, status="ok") for name in whole.nodes]
     waiting = rows.Waiting(whole, source.chosen, named, use)

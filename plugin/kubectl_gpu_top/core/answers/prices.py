@@ -40,13 +40,22 @@ BUILT_IN = (
 
 @dataclass(frozen=True)
 class Table:
-    """The user's own prices come first. The built-in ones fill in, unless the user's are in another currency."""
+    """The user's own prices, or else the built-in ones. The two are never mixed."""
 
     own: tuple[Price, ...] = ()
-    currency: str = "USD"
+    currency: str | None = "USD"  # None if the user stated none
 
     def find(self, model: str | None, memory_total_bytes: int | None = None) -> Price | None:
-        return _find(self, model or "", memory_total_bytes)
+        card = _card_words(model or "", memory_total_bytes)
+        if card not in self._found:
+            prices = self.own or (() if is_vgpu(card) else BUILT_IN)
+            matches = [price for price in prices if words(price.model) <= card]
+            self._found[card] = max(matches, key=lambda price: len(words(price.model)), default=None)
+        return self._found[card]
+
+    @functools.cached_property
+    def _found(self) -> dict[frozenset[str], Price | None]:
+        return {}
 
 
 def words(name: str) -> frozenset[str]:
@@ -61,11 +70,8 @@ def is_vgpu(card: frozenset[str]) -> bool:
 
 
 @functools.lru_cache(maxsize=1024)
-def _find(table: Table, model: str, memory_total_bytes: int | None) -> Price | None:
+def _card_words(model: str, memory_total_bytes: int | None) -> frozenset[str]:
     card = words(re.split(r"[- ]MIG[- ]", model, flags=re.IGNORECASE)[0])
     if memory_total_bytes and not any(word.endswith("GB") for word in card):
         card |= {f"{round(memory_total_bytes / 2**30)}GB"}
-    for prices in (table.own, BUILT_IN if table.currency == "USD" and not is_vgpu(card) else ()):
-        if matches := [price for price in prices if words(price.model) <= card]:
-            return max(matches, key=lambda price: len(words(price.model)))
-    return None
+    return card
