@@ -66,6 +66,7 @@ _BODIES: dict[str, dict[str, Any]] = {
         "findings": list[findings.Finding],
         "checks": list[checklist.Check],
         "drain": drain.Drain | None,
+        "deleted_pods": list[str],
     },
     "diff": {"changes": list[diff.Change], "not_compared": list[diff.NotCompared], "compared_with": dict[str, Any]},
     "history": {

@@ -26,7 +26,7 @@ def two_holders(*others, pods=()):
     own = [pod(f"ml/{name}", {GPU: 1}, ownerReferences=owned_by("StatefulSet", name)) for name in ("busy", "idle")]
     readings = [reading(A, process("ml/busy", busy=90), busy=90), reading(B, process("ml/idle", pid=7))]
     report = build.report([card(serial=SERIAL), card(B, 1)], readings, [holding("ml/busy", A), holding("ml/idle", B)])
-    return build.facts(report, [*own, *pods], [node("node-1", 2), *others])
+    return build.facts(build.steady(report), [*own, *pods], [node("node-1", 2), *others])
 
 
 @pytest.fixture
@@ -148,7 +148,33 @@ def test_a_name_that_finds_nothing_says_why(describe, words, status, said):
     assert (shown.out, said in shown.err) == ("", True), shown.err
 
 
+def test_one_reading_calls_no_pod_idle_before_a_drain(document):
+    facts = two_holders()
+    facts.probes["node-1"].earlier.clear()
+    page = document(facts, "node", "node-1")
+    assert {each["pod"]: each["use"] for each in page["drain"]["ends"]} == {"busy": "busy", "idle": "unmeasured"}
+    assert page["findings"] == []
+
+
+@pytest.mark.parametrize(("device", "use"), [("0", "busy"), ("1", "idle")])
+def test_a_cards_page_judges_that_card_and_not_its_pod(describe, device, use):
+    readings = [reading(A, process("ml/a", busy=60), busy=60), reading(B, process("ml/a", pid=7))]
+    probe = build.steady(build.report([card(), card(B, 1)], readings, [holding("ml/a", A, B)]))
+    page = describe(build.facts(probe, [pod("ml/a", {GPU: 2})]), "gpu", f"node-1/{device}").out
+    holder = page.partition("Holders")[2].splitlines()[2]
+    assert use in holder.split()
+
+
+def test_a_pod_that_was_deleted_during_the_run_is_said_to_be(describe, document):
+    deleted = pod("ml/late", {GPU: 1})
+    deleted.gone = True
+    facts = two_holders(pods=[deleted])
+    page = describe(facts, "pod", "late").out
+    assert ("Deleted" in page, "Running" in page, "no GPU" in page) == (True, False, False)
+    assert document(facts, "pod", "late")["deleted_pods"] == ["ml/late"]
+
+
 def test_a_dump_has_no_reading_to_speak_of(gpu_top):
     result = gpu_top("describe", "node", "gpu-1", "--from", str(Path(__file__).parents[1] / "data" / "dump-v1.yaml"))
     assert (result.returncode, "A drain would end" in result.stdout) == (0, True)
-    assert "one reading" not in result.stderr
+    assert "One reading" not in result.stderr

@@ -1,5 +1,6 @@
 """Snapshots made by hand, with API objects in the API's own spelling."""
 
+import copy
 from datetime import datetime, timedelta, timezone
 
 import msgspec
@@ -129,6 +130,11 @@ def window(*reports, seconds=5):
         each.sample.span_seconds = seconds if number else 0
         probe.add(each)
     return probe
+
+
+def steady(report):
+    """A probe that saw the same throughout a window."""
+    return window(copy.deepcopy(report), report)
 
 
 def vmi(key, gpus=(), host_devices=(), node="node-1", phase="Running", address="10.1.2.3"):

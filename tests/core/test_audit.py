@@ -101,7 +101,7 @@ def test_memory_without_a_process_blames_no_pod_and_needs_a_process_list(fields,
 
 def test_sharing_and_idling_are_worth_knowing_but_no_warning():
     holdings = [holding("ml/a", f"{A}::0"), holding("web/b", f"{A}::1")]
-    assert found(healthy(holdings=holdings), [OWNER, pod("web/b", {GPU: "1"})]) == [
+    assert found(build.steady(healthy(holdings=holdings)), [OWNER, pod("web/b", {GPU: "1"})]) == [
         ("shared-across-namespaces", "info", "a"),
         ("idle-grant", "info", "b"),
     ]

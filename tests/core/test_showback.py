@@ -22,7 +22,7 @@ def billed(facts, by="label:team", **chosen):
 
 def two_cards(first, second, model=H100):
     cards = [card(), card(B, 1, model)]
-    return build.facts(report(cards, [reading(A, busy=first), reading(B, busy=second)], HELD), PODS)
+    return build.facts(build.steady(report(cards, [reading(A, busy=first), reading(B, busy=second)], HELD)), PODS)
 
 
 def figures(group):
@@ -34,6 +34,11 @@ def test_unlabelled_pods_get_a_row():
         "vision": (1, 0.5, 0, H100_HOURLY, 0),
         "<none>": (1, 0, 1, H100_HOURLY, H100_HOURLY),
     }
+
+
+def test_one_reading_bills_what_is_held_and_no_waste():
+    bill = billed(build.facts(report([card()], [reading(A)], HELD[:1]), PODS[:1]))
+    assert (figures(bill.total), bill.total.gpus_unmeasured) == ((1, 0, None, H100_HOURLY, None), 1)
 
 
 def test_what_was_not_measured_or_priced_is_unknown():

@@ -191,7 +191,7 @@ def test_deleting_the_annotation_excuses_no_use_of_a_neighbours_card(allocator):
     ],
 )
 def test_deleting_the_annotation_hides_no_waste_and_invents_none(allocator, readings, reasons):
-    facts = build.facts(report(CARDS, readings), [pod("dev/x", allocator.request(60))], [allocator.node])
+    facts = build.facts(build.steady(report(CARDS, readings)), [pod("dev/x", allocator.request(60))], [allocator.node])
     assert [row.reason for row in audit.run(cluster.Cluster(facts)).waste] == reasons
 
 

@@ -1,6 +1,7 @@
 """Steps that many lab tests share."""
 
 import json
+import time
 
 from tests.lab import PROBE_IMAGE, pod_manifest, waiting
 from tests.lab.errors import LabError
@@ -33,6 +34,11 @@ def work(lab, key, node, use=None, resources=None, **options):
     return lab.start_pod(
         name, namespace=namespace, node=node, resources=resources, env={"SIM_USE": use} if use else {}, **options
     )
+
+
+def outlast_the_start():
+    """No pod is called idle in its first minute, and the age of a real process can't be faked."""
+    time.sleep(60)
 
 
 def document(lab, *arguments, status=0, **options):

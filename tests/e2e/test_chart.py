@@ -106,6 +106,7 @@ def test_cron_jobs_probe_under_the_policy_and_alert_once_and_serve_answers(lab, 
     card = steps.equip(lab, "gpu-1", count=1)["gpu-1"][0]
     steps.work(lab, "dev/notebook", "gpu-1")
     lab.node("gpu-1").set_kernel_log(f"4,900,1000,-;NVRM: Xid (PCI:{card.bus_id[4:-2]}): 48, pid=1, name=x, DBE\n")
+    steps.outlast_the_start()
     due = datetime.now(timezone.utc) - timedelta(minutes=1)
     alerts = {
         "enabled": True,

@@ -33,6 +33,7 @@ def test_a_user_with_the_edit_role_in_one_namespace_reads_its_pods(lab):
     assert (refused.returncode, refused.stderr.count("you may not exec into it")) == (1, 3)
 
     lab.kubectl("delete", "pod", "-n", "own", "bare")
+    steps.outlast_the_start()
     rows = steps.document(lab, "waste", *as_ada, "--duration", "1s", "--interval", "0.5s")["rows"]
     assert [(row["pod"], row["reason"]) for row in rows] == [("notebook", "compute-idle")]
     assert not steps.ours(lab)

@@ -44,6 +44,7 @@ def place(rank):
 
 def test_the_rank_that_holds_up_a_job_is_named_and_its_environment_stays_on_the_node(lab, tmp_path):
     hung, slow = plant(lab)
+    steps.outlast_the_start()
     saved = tmp_path / "window.json"
 
     wasting = steps.start(lab, "waste", *WINDOW, "-o", "json")

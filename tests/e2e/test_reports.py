@@ -21,6 +21,7 @@ def test_planted_waste_is_found_and_work_is_not(lab, tmp_path):
     lab.apply(stuck)
     steps.work(lab, "dev/notebook", "gpu-2", "granted:40000:0")
     steps.work(lab, "media/encode", "gpu-2", "granted:500:0:70")
+    steps.outlast_the_start()
     saved = tmp_path / "window.json"
 
     live = steps.document(lab, "waste", "--duration", "4s", "--interval", "1s", "--hourly-rate", "2", "--save", saved)
@@ -39,6 +40,7 @@ def test_planted_waste_is_found_and_work_is_not(lab, tmp_path):
 def test_ctrl_c_during_a_window_reports_what_was_gathered(lab):
     steps.equip(lab, "gpu-1")
     steps.work(lab, "dev/notebook", "gpu-1")
+    steps.outlast_the_start()
     client = steps.start(lab, "waste", "--duration", "30s", "--interval", "1s", "-o", "json")
     name = steps.running_probe(lab, "gpu-1")["metadata"]["name"]
     # A row takes two reports, and the client, which doesn't show how far it has read, may be seconds behind the log.

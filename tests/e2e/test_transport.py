@@ -99,6 +99,7 @@ def test_saving_onto_a_full_disk_keeps_the_old_file(lab, tmp_path):
 def test_a_window_outlives_a_restart_of_the_api_server(lab):
     steps.equip(lab, "gpu-1")
     steps.work(lab, "dev/notebook", "gpu-1")
+    steps.outlast_the_start()
     client = steps.start(lab, "waste", "--duration", "8s", "--interval", "1s", "--request-timeout", "90s", *PATIENT)
     steps.running_probe(lab, "gpu-1")
     lab.restart_api_server()

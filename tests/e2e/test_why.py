@@ -58,6 +58,7 @@ def test_removing_what_why_names_lets_the_pod_start(lab, tmp_path):
         "paused": ("queued", []),
     }
 
+    steps.outlast_the_start()
     probed = steps.document(lab, "why", "pod/wide", "--ephemeral", "--duration=2s", "--interval=1s", "--hourly-rate=2")
     assert steps.statuses(probed) == {"gpu-1": "ok", "gpu-2": "ok", "gpu-3": "skipped"}
     ((blocker,),) = (row["blockers"] for row in probed["waiting"])

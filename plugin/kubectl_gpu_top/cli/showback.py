@@ -5,8 +5,14 @@ from kubectl_gpu_top.core.answers import showback, summaries
 from kubectl_gpu_top.core.attribution import join
 from kubectl_gpu_top.render import showback as groups
 
+WASTE_WINDOW = "60s"  # `waste` has the same default, so that the two give one figure.
 _OF_GROUPS = [
-    flags.own("--duration", "With --group-by: how long to sample (default: one reading).", type=flags.duration()),
+    flags.own(
+        "--duration",
+        f"With --group-by: how long to sample (default {WASTE_WINDOW}).",
+        type=flags.duration(),
+        default=WASTE_WINDOW,
+    ),
     flags.own(
         "--interval",
         "The time between samples (default 5s), or with --watch between refreshes (default 2s).",
@@ -26,7 +32,7 @@ def refuse_flags(is_watching: bool) -> None:
 def run(source: sources.Source, printing: output.Options, options: waste_flags.Options) -> int:
     table, group_by = waste_flags.price_table(options), source.grouping(options.group_by) or ""
     output.sort_column(printing, groups.columns(table.currency, group_by))
-    whole = sources.acquire(source, waste_flags.window(options, source) if options.duration else None)
+    whole = sources.acquire(source, waste_flags.window(options, source))
     waste_flags.warn_if_no_pod_has_label(source, options, whole.facts)
     view = join.view(whole)
     waste_flags.check_prices_fit(table, view)

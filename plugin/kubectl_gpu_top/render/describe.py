@@ -9,7 +9,7 @@ from kubectl_gpu_top.core.facts import nodes as node_facts
 from kubectl_gpu_top.render import audit, listing, nodes, pods, procs, text, top
 from kubectl_gpu_top.render.listing import Column
 
-_IN_JSON = ("nodes", "cards", "links", "ports", "pods", "processes", "findings", "checks", "drain")
+_IN_JSON = ("nodes", "cards", "links", "ports", "pods", "processes", "findings", "checks", "drain", "deleted_pods")
 _USE = Column("USE", "use", none=text.NONE, keep="always")
 _SUMMARY = Column("Findings", "summary")
 _NOTES = Column("Notes", "notes", text.notes)
@@ -110,7 +110,7 @@ def build(page: describe.Page) -> listing.Listing:
         shown.sections.append(listing.Section("A drain would end", _ENDINGS, list(map(_ending, page.drain.ends))))
     probes = page.whole.facts.probes.values()
     if page.uses and any(probe.report for probe in probes) and not any(probe.earlier for probe in probes):
-        shown.footer.append("Use is from one reading, in which a job that hangs looks busy. --duration 30s tells more.")
+        shown.footer.append("One reading can't tell that a pod is idle, or that it hangs. Add --duration 60s.")
     return shown
 
 
@@ -153,10 +153,10 @@ def _drain(result: drain.Drain) -> str:
 def _pods(page: describe.Page) -> list[listing.Row]:
     rows = {(each.namespace, each.pod): msgspec.structs.asdict(each) for each in page.pods}
     was_read = {each.name for each in page.nodes if each.status == "ok"} if not page.unread else set()
-    for pod in page.named_pods:
+    for pod in sorted(page.named_pods, key=lambda pod: pod.gone):  # A pod that took over a name has the row.
         node = pod.spec.node_name
         note = "it holds and uses no GPU" if node in was_read else "it holds no GPU, and may use one unseen"
-        rows.setdefault(
+        row = rows.setdefault(
             pod.metadata.key,
             {
                 "pod": pod.metadata.name,
@@ -165,9 +165,14 @@ def _pods(page: describe.Page) -> list[listing.Row]:
                 "node": node,
                 "phase": pod.status.phase,
                 "age_seconds": summaries.age_seconds(pod, page.view.taken_at),
-                "notes": [note if node else "it waits for a node"],
+                "notes": [] if pod.gone else [note if node else "it waits for a node"],
+                "pod_uid": pod.metadata.uid,
             },
         )
+        if pod.gone and row["pod_uid"] == pod.metadata.uid:
+            row |= {"phase": "Deleted", "notes": ["it was deleted during this run", *row["notes"]]}
+        elif pod.gone:
+            row["notes"] = ["it replaces a pod of this name that was deleted during this run", *row["notes"]]
     return [row | {"use": page.uses[key].activity if key in page.uses else ""} for key, row in rows.items()]
 
 

@@ -79,7 +79,8 @@ def report(whole: cluster.Cluster, result: audit.Audit, group_by: str, currency:
         doubts=list(_doubts(whole.facts, result, unread)),
         severities=dict.fromkeys(reversed(findings.SEVERITIES), 0) | Counter(f.severity for f in result.findings),
         total=total,
-        waste_is_known=bool(total.holdings or fleet.measured),
+        waste_is_known=bool(total.holdings or (fleet.measured and not total.unmeasured)),
+        needs_window=any(row.detail == waste.ONE_READING for row in result.waste),
         bars=_bars(waste.grouped(whole, result.waste, group_by)),
         group_by=group_by.removeprefix("label:"),
         window_seconds=max(

@@ -43,7 +43,7 @@ def build(bill: showback.Bill, pods: list[summaries.PodUse], group_by: str, curr
     said = result.footer
     said.append(_summary(total, currency))
     if total.gpus_unmeasured:
-        said.append(f"Not measured, and left out of USED: {_cards(total.gpus_unmeasured)}.")
+        said.append(f"Not measured, and left out of WASTED: {_cards(total.gpus_unmeasured)}.")
     if bill.gpus_spinning:
         said.append(f"Busy only with waiting for a stalled job, so both used and wasted: {_cards(bill.gpus_spinning)}.")
     if total.gpus_unpriced:
@@ -54,7 +54,7 @@ def build(bill: showback.Bill, pods: list[summaries.PodUse], group_by: str, curr
         said.append(
             f"Waste is judged over {text.duration(window_seconds)}."
             if window_seconds
-            else "This rests on a single reading, in which a hung job looks busy. Add --duration 5m, or use history."
+            else "A single reading can't tell whether a running pod wastes its GPUs. Sample a window, or use history."
         )
     said += advice(fits, currency, "a month")
     if brief := list(dict.fromkeys(f"{fit.namespace}/{fit.workload}" for fit in bill.fits if fit not in fits)):

@@ -73,8 +73,8 @@ def build(
         result.footer.append(f"No price for {total.unpriced} of these rows: pass --prices FILE or --hourly-rate.")
     if total.unmeasured:
         result.footer.append(f"{text.plural(total.unmeasured, 'held device')} could not be measured, and may be busy.")
-    if any(row.window_seconds == 0 and row.reason != "unmeasured" for row in rows):
-        result.footer.append("This rests on a single reading. For a window, save the snapshot with waste --save.")
+    if any(row.detail == waste.ONE_READING for row in rows):
+        result.footer.append("A single reading can't show waste. Look over a longer window.")
     if sources:
         result.footer.append(f"Prices: {'; '.join(sources)}. A month is {prices.HOURS_PER_MONTH} hours.")
     return result

@@ -50,7 +50,7 @@ def run(options: Options) -> int:
 
     Examples:
       # Before a drain
-      kubectl gpu-top describe node gpu-7 --duration 30s
+      kubectl gpu-top describe node gpu-7 --duration 60s
 
       # One pod's GPUs
       kubectl gpu-top describe pod -n ml notebook-0

@@ -42,7 +42,7 @@ def run(options: Options) -> int:
       # Who holds what, without starting a probe
       kubectl gpu-top pods --api-only
 
-      # What each team holds, uses and wastes, and what it costs
+      # What each team holds, uses and wastes, and what it costs, over a minute
       kubectl gpu-top pods --group-by label:team
     """
     if options.waste.group_by:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from kubectl_gpu_top.cli import alerts, command, flags, history_source, output, sources, waste_flags
+from kubectl_gpu_top.cli import alerts, command, flags, history_source, output, showback, sources, waste_flags
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.answers import prices, waste, wasted_pods
 from kubectl_gpu_top.core.attribution import join
@@ -62,7 +62,7 @@ def _from_prometheus(options: Options, table: prices.Table, alerter: alerts.Aler
 
 @command.define(
     "waste",
-    *waste_flags.of_a_window("60s", "Show totals by"),
+    *waste_flags.of_a_window(showback.WASTE_WINDOW, "Show totals by"),
     history_source.address("Judge the past instead of probing: a URL, or service/NAMESPACE/NAME:PORT."),
     *history_source.FLAGS,
     *alerts.FLAGS,

@@ -47,6 +47,11 @@ class Page:
     drain: "drain.Drain | None" = None
     named_pods: list[objects.Pod] = field(default_factory=list)
 
+    @property
+    def deleted_pods(self) -> list[str]:
+        """Those that were deleted while we looked, as namespace/pod. A new pod may have taken the name since."""
+        return ["/".join(pod.metadata.key) for pod in self.named_pods if pod.gone]
+
 
 def of_node(whole: cluster.Cluster, name: str, rules: waste.Rules) -> Page:
     page = _page("node", _only(whole, [name]), selection.Selection(), rules)
@@ -77,6 +82,7 @@ def of_cards(whole: cluster.Cluster, places: Collection[Place], rules: waste.Rul
         links=[each for each in page.links if (each.node, each.device) in devices],
         ports=[],
         pods=summaries.pods(page.whole, view),
+        uses=pod_use.of_pods(page.whole, page.view, rules, prices.Table(), {(gpu.node, gpu.id) for gpu in own}),
         processes=summaries.processes(view),
         unread=[gpu for gpu in page.unread if (gpu.node, gpu.device) in devices],
         findings=[each for each in page.findings if (each.node, each.device) not in others],  # with the node's own

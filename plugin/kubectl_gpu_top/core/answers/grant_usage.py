@@ -30,6 +30,7 @@ class GrantUsage:
     gpu: model.Gpu
     grants: list[model.Grant]  # one per container
     points: list[Point] = field(default_factory=list)
+    was_watched: bool = False  # over a window; one reading can fall between two batches
 
 
 def on_node(whole: cluster.Cluster, name: str, gpus: list[model.Gpu]) -> list[GrantUsage]:
@@ -54,6 +55,7 @@ def on_node(whole: cluster.Cluster, name: str, gpus: list[model.Gpu]) -> list[Gr
     for each in usages:
         if each.gpu.id or each.grants[0].utilization_percent is not None:
             each.points = history[_key(each.gpu, each.grants[0])]
+            each.was_watched = bool(probe.earlier)
     return usages
 
 

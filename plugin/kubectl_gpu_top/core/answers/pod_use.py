@@ -1,14 +1,17 @@
 """Whether a pod as a whole works, from `waste`'s verdicts on each of its devices."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Literal, NamedTuple, get_args
 
+from gpu_probe import wire
 from kubectl_gpu_top.core.answers import prices, waste
+from kubectl_gpu_top.core.answers.jobs import effort, ranks, verdicts
 from kubectl_gpu_top.core.attribution import model, usage
 from kubectl_gpu_top.core.facts import cluster
 
-Activity = Literal["busy", "unknown", "spinning", "idle", "not-running"]  # of a pod's devices, the first counts
+# Of a pod's devices, the first counts. `unknown` has no reading, and `unmeasured` a low one that proves nothing.
+Activity = Literal["busy", "unknown", "unmeasured", "spinning", "idle", "not-running"]
 _ACTIVITIES: dict[waste.Reason | None, Activity] = {
     None: "busy",
     "unmeasured": "unknown",
@@ -26,25 +29,63 @@ class Use(NamedTuple):
 
     @property
     def idle(self) -> bool | None:
-        return None if self.activity == "unknown" else self.activity != "busy"
+        return None if self.activity in ("unknown", "unmeasured") else self.activity != "busy"
 
 
 Uses = Mapping[tuple[str, str], Use]  # by namespace and name
 
 
-def of_pods(whole: cluster.Cluster, view: model.View, rules: waste.Rules, table: prices.Table) -> Uses:
-    """A pod is idle only if it is so on every device, with those that it uses without a grant."""
+def of_pods(
+    whole: cluster.Cluster,
+    view: model.View,
+    rules: waste.Rules,
+    table: prices.Table,
+    only: Collection[tuple[str, str | None]] | None = None,
+) -> Uses:
+    """A pod is idle only if it is so on every device, with those that it uses without a grant.
+
+    `only` limits the answer to some devices, each named by its node and its ID.
+    """
+
+    def counts(gpu: model.Gpu) -> bool:
+        return only is None or (gpu.node, gpu.id) in only
+
     seen: dict[tuple[str, str], set[Activity]] = defaultdict(set)
     wasted: dict[tuple[str, str], list[waste.Row]] = defaultdict(list)
     for held, _, row in waste.judge_all(whole, view, rules, table):
-        key = held.grants[0].namespace, held.grants[0].pod
-        seen[key].add(_ACTIVITIES[row.reason if row else None])
-        wasted[key] += [row] if row else []
-    for each in (process for gpu in view.gpus for process in gpu.processes):
-        if each.namespace and each.pod and each.relation == "ungranted":
-            reason = waste.verdict(rules, each.utilization_percent, each.video_percent, None)
-            seen[each.namespace, each.pod].add(_ACTIVITIES[reason])
+        if counts(held.gpu):
+            key = held.grants[0].namespace, held.grants[0].pod
+            seen[key].add(_with_grant(row, rules))
+            wasted[key] += [row] if row else []
+    windows = ranks.windows(whole)
+    for gpu in filter(counts, view.gpus):
+        for process in gpu.processes:
+            if process.namespace and process.pod and process.relation == "ungranted":
+                seen[process.namespace, process.pod].add(_without_grant(process, gpu, windows, rules))
     return {key: _use(min(own, key=get_args(Activity).index), wasted[key]) for key, own in seen.items()}
+
+
+def _with_grant(row: waste.Row | None, rules: waste.Rules) -> Activity:
+    if row is None:
+        return "busy"
+    is_low = row.mean_utilization_percent is not None and row.mean_utilization_percent < rules.util_threshold
+    return "unmeasured" if row.reason == "unmeasured" and is_low else _ACTIVITIES[row.reason]
+
+
+def _without_grant(process: model.Process, gpu: model.Gpu, windows: ranks.Windows, rules: waste.Rules) -> Activity:
+    """`waste` follows only holders through a window, so the same tests are put to this process here."""
+    latest = _ACTIVITIES[waste.verdict(rules, process.utilization_percent, process.video_percent, None)]
+    if latest != "idle":
+        return latest
+    window = [(sample.span_seconds, _reading(sample, gpu)) for sample in windows[gpu.node][1:]]
+    age = float("inf") if process.age_seconds is None else process.age_seconds
+    if not window or verdicts.why_starting([effort.of_processes([process.pid], window)], age):
+        return "unmeasured"
+    return _ACTIVITIES[waste.verdict(rules, effort.load_of([process.pid], window), None, None)]
+
+
+def _reading(sample: wire.Sample, gpu: model.Gpu) -> wire.Reading:
+    return next((each for each in sample.readings if each.device_id == gpu.id), wire.Reading(gpu.id or ""))
 
 
 def _use(activity: Activity, rows: list[waste.Row]) -> Use:

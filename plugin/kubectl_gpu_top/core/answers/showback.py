@@ -79,7 +79,8 @@ def bill(
         mig_fit.find(_uses(whole, judged, chosen, table), rules),
         sum(each.held or 0 for each in items if each.reason == "spinning"),
         round(
-            max((sum(point.seconds for point in held.points) for held, _, _ in judged if held.points[1:]), default=0), 1
+            max((sum(point.seconds for point in held.points) for held, _, _ in judged if held.was_watched), default=0),
+            1,
         ),
         sorted({each.price.source for each in items if each.price and each.held}),
     )

@@ -3,19 +3,20 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 import msgspec
 
 from kubectl_gpu_top.core.answers import grant_usage, prices, selection, summaries
-from kubectl_gpu_top.core.answers.jobs import effort, verdicts
 from kubectl_gpu_top.core.answers.jobs import rows as job_rows
+from kubectl_gpu_top.core.answers.jobs import verdicts
 from kubectl_gpu_top.core.attribution import model, usage
-from kubectl_gpu_top.core.facts import cluster
+from kubectl_gpu_top.core.facts import cluster, objects
 
 Reason = Literal["idle", "compute-idle", "spinning", "not-running", "unmeasured"]
 GROUPINGS = ("namespace", "workload", "node", "model")
 NO_VALUE = "<none>"
+ONE_READING = "one reading can't tell"
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,13 @@ class Total(msgspec.Struct, kw_only=True):
 Judged = tuple[grant_usage.GrantUsage, model.Gpu, Row | None]  # a holding, its card, and its row unless it works
 
 
+class _InJob(NamedTuple):
+    """What `jobs` knows of a holding that its device's load doesn't tell."""
+
+    spinning: verdicts.Judgement | None = None  # the verdict on the job, if the device spins
+    why_starting: str | None = None
+
+
 class OfPod(Protocol):
     namespace: str
     pod: str
@@ -83,29 +91,28 @@ def judge_all(whole: cluster.Cluster, view: model.View, rules: Rules, table: pri
     on_node = defaultdict(list)
     for gpu in view.gpus:
         on_node[gpu.node].append(gpu)
-    spinners = _spinners(whole, view)
+    in_jobs = _in_jobs(whole, view)
     for name, gpus in on_node.items():
         by_id = {gpu.id: gpu for gpu in gpus if gpu.id}
         for held in grant_usage.on_node(whole, name, gpus):
-            card, of_its_job = (
-                by_id.get(held.gpu.parent_id or "", held.gpu),
-                spinners.get((name, held.gpu.id, held.grants[0].holder)),
-            )
-            yield held, card, _judge(whole, held, card, rules, table, of_its_job)
+            card = by_id.get(held.gpu.parent_id or "", held.gpu)
+            in_job = in_jobs.get((name, held.gpu.id, held.grants[0].holder), _InJob())
+            yield held, card, _judge(whole, held, card, rules, table, in_job)
 
 
-def _spinners(whole: cluster.Cluster, view: model.View) -> dict[tuple[str | None, str | None, str], verdicts.Judgement]:
-    """By node, device and holder: the verdict on the job of each device that spins."""
-    has_window = any(probe.earlier for probe in whole.facts.probes.values())
-    if not (has_window and any((gpu.utilization_percent or 0) >= effort.SPINNING_PERCENT for gpu in view.gpus)):
+def _in_jobs(whole: cluster.Cluster, view: model.View) -> dict[tuple[str | None, str | None, str], _InJob]:
+    """By node, device and holder."""
+    if not any(probe.earlier for probe in whole.facts.probes.values()):
         return {}
-    return {
-        (rank.node, rank.gpu.id, f"{rank.namespace}/{rank.pod_name}"): judgement
-        for job in job_rows.judge(whole, view)
-        for team, judgement in zip(job.group.teams, job.judgements, strict=True)
-        for rank in team.members
-        if rank.gpu and rank.activity == "spinning"
-    }
+    in_jobs = {}
+    for job in job_rows.judge(whole, view):
+        for team, judgement in zip(job.group.teams, job.judgements, strict=True):
+            starting = job_rows.starting_ranks(whole, team, judgement)
+            for rank in team.members:
+                if rank.gpu:
+                    in_job = _InJob(judgement if rank.activity == "spinning" else None, starting.get(rank))
+                    in_jobs[rank.node, rank.gpu.id, f"{rank.namespace}/{rank.pod_name}"] = in_job
+    return in_jobs
 
 
 def dearest_first(rows: list[Row]) -> list[Row]:
@@ -130,9 +137,8 @@ def _judge(
     card: model.Gpu,
     rules: Rules,
     table: prices.Table,
-    of_its_job: verdicts.Judgement | None,
+    in_job: _InJob,
 ) -> Row | None:
-    """`of_its_job` is given if the device spins. That is waste only in a stalled job: it may await a checkpoint."""
     gpu, grant, points = held.gpu, held.grants[0], held.points
     utilization = grant_usage.mean(points, (each.utilization_percent for each in points))
     video = grant_usage.mean(points, (each.video_percent for each in points))
@@ -141,21 +147,12 @@ def _judge(
     if gpu.id is None and memory == 0:  # whichever card it holds, it has no process there
         memory_percent = 0
     reason = verdict(rules, utilization, video, memory_percent)
-    if of_its_job:
-        reason = "spinning" if of_its_job.verdict == "stalled" else "unmeasured"
-    if reason is None:
+    if reason is None and not in_job.spinning:
         return None
     if whole.facts.source == "exec" and _may_have_worked(rules, points):
         reason, utilization = "unmeasured", None
     pod = whole.pods_by_uid.get(grant.pod_uid or "")
-    if detail := pod and pod.why_not_running({each.container for each in held.grants}):
-        reason = "not-running"
-    elif of_its_job:
-        detail = of_its_job.evidence
-    elif reason == "unmeasured":
-        detail = _why_unmeasured(whole, held)
-    elif whole.facts.source == "exec" and grant.resource not in whole.nodes[gpu.node].status.capacity:
-        detail = "priced as if not shared" if grant.card_fraction else None
+    reason, detail = _settle(whole, held, pod, reason, in_job)
     fraction = usage.total(each.card_fraction for each in held.grants)
     price = table.find(card.model, card.memory_total_bytes) if reason != "unmeasured" else None
     hourly = price.hourly * fraction if price and fraction is not None else None
@@ -183,6 +180,30 @@ def _judge(
         pod_age_seconds=summaries.age_seconds(pod, whole.facts.taken_at),
         price_source=price.source if price and hourly is not None else None,
     )
+
+
+def _settle(
+    whole: cluster.Cluster,
+    held: grant_usage.GrantUsage,
+    pod: objects.Pod | None,
+    by_load: Reason | None,
+    in_job: _InJob,
+) -> tuple[Reason, str | None]:
+    """The reason and its detail. A low load is waste only over a window, in a pod that has had time to start."""
+    grant = held.grants[0]
+    if why := pod and pod.why_not_running({each.container for each in held.grants}):
+        is_starting = verdicts.is_coming_up(why, summaries.age_seconds(pod, whole.facts.taken_at))
+        return ("unmeasured", f"starting: {why}") if is_starting else ("not-running", why)
+    if job := in_job.spinning:  # That is waste only in a stalled job, since it may be waiting for a checkpoint.
+        return "spinning" if job.verdict == "stalled" else "unmeasured", job.evidence
+    if by_load is None or by_load == "unmeasured":
+        return "unmeasured", _why_unmeasured(whole, held)
+    if not held.was_watched:
+        return "unmeasured", ONE_READING
+    if in_job.why_starting:
+        return "unmeasured", f"starting: {in_job.why_starting}"
+    may_be_shared = whole.facts.source == "exec" and grant.resource not in whole.nodes[held.gpu.node].status.capacity
+    return by_load, "priced as if not shared" if may_be_shared and grant.card_fraction else None
 
 
 def _may_have_worked(rules: Rules, points: list[grant_usage.Point]) -> bool:

@@ -1,6 +1,7 @@
 """The waste rules, applied to a past window."""
 
 from kubectl_gpu_top.core.answers import prices, waste
+from kubectl_gpu_top.core.answers.jobs import verdicts as job_verdicts
 from kubectl_gpu_top.core.history import past_use
 from kubectl_gpu_top.core.history.holdings import OWN_SHARE, Holding, Steps
 
@@ -51,6 +52,11 @@ def _judge(past: past_use.Past, held: Holding, rules: waste.Rules, table: prices
     if reason is None:
         return None
     device, created = held.device, past.created.get((held.namespace, held.pod))
+    age = None if created is None else past.grid.end - created
+    if reason != "unmeasured" and measured < 2:
+        reason, detail = "unmeasured", waste.ONE_READING
+    elif reason != "unmeasured" and age is not None and (why := job_verdicts.why_starting([], age)):
+        reason, detail = "unmeasured", f"starting: {why}"
     fraction = device.card_fraction and device.card_fraction * (held.final_share or 0)
     price = held.price(table) if reason != "unmeasured" else None
     hourly = price.hourly * fraction if price and fraction is not None else None
@@ -75,6 +81,6 @@ def _judge(past: past_use.Past, held: Holding, rules: waste.Rules, table: prices
         mean_memory_used_bytes=memory,
         mean_memory_percent=waste.rounded(memory_percent, 2),
         window_seconds=(slots if reason == "unmeasured" else measured) * past.grid.slot_seconds,
-        pod_age_seconds=None if created is None else past.grid.end - created,
+        pod_age_seconds=age,
         price_source=price.source if price and hourly is not None else None,
     )

@@ -42,10 +42,11 @@ def idle_grants(rows: list[waste.Row]) -> Iterator[findings.Finding]:
             deed, evidence = "holds a GPU that only spins", f"over {row.window_seconds:.0f}s, {row.detail}"
             remedy = "Its job waits for a rank or for the network: see kubectl gpu-top jobs --duration 5m."
         else:
-            span = f"over {row.window_seconds:.0f}s" if row.window_seconds else "in one reading"
             deed = "holds a GPU and does no work on it"
             memory = findings.mebibytes(row.mean_memory_used_bytes)
-            evidence = f"{row.mean_utilization_percent:g}% utilisation {span}, with {memory} of memory"
+            evidence = (
+                f"{row.mean_utilization_percent:g}% utilisation over {row.window_seconds:.0f}s, with {memory} of memory"
+            )
         where = model.Gpu(node=row.node, uuid=row.uuid, device=row.device)
         yield findings.new(
             "idle-grant", "info", where, f"{holder} {deed}", evidence, [holder], holder, remedy, f"a pod {deed}"

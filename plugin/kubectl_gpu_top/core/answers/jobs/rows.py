@@ -86,6 +86,17 @@ def _pod_age(whole: cluster.Cluster, team: grouping.Team) -> float | None:
     return max((each for each in ages if each is not None), default=None)
 
 
+def starting_ranks(whole: cluster.Cluster, team: grouping.Team, verdict: verdicts.Judgement) -> dict[ranks.Rank, str]:
+    """The ranks that have not begun to work, with the evidence. They are found also where the job as a whole has
+    another verdict, because some of its cards work already or some of its nodes were not read.
+    """
+    if verdict.verdict == "starting":
+        return dict.fromkeys(team.members, verdict.evidence)
+    resting = [rank for rank in team.members if rank.activity not in ("working", "spinning")]
+    evidence = verdicts.why_starting([rank.host for rank in resting], verdicts.team_age(team, _pod_age(whole, team)))
+    return dict.fromkeys(resting, evidence) if evidence else {}
+
+
 def chosen_ones(whole: cluster.Cluster, judged: list[Judged], chosen: selection.Selection) -> list[Judged]:
     """A job is chosen whole, by any of its pods. The worst come first, and of those the largest."""
 

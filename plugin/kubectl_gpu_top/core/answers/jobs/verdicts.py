@@ -46,6 +46,25 @@ def judge_together(group: grouping.Group, pod_ages: list[float | None]) -> list[
     return found
 
 
+def team_age(team: grouping.Team, pod_age_seconds: float | None) -> float:
+    """A process that was started again loads again, however old its pod is. An unknown age excuses nothing."""
+    ages = [rank.process.age_seconds for rank in team.members if rank.process and rank.process.age_seconds is not None]
+    return max(ages, default=float("inf") if pod_age_seconds is None else pod_age_seconds)
+
+
+def is_coming_up(why_not_running: str, age: float | None) -> bool:
+    """Whether a pod that does not run is still within its time to pull an image and run its init containers."""
+    return why_not_running in _STARTING and age is not None and age < _YOUNG_SECONDS
+
+
+def why_starting(hosts: list[effort.Host], age: float) -> str | None:
+    """Why processes that give their GPUs no work may simply not have begun. None if they should have by now."""
+    busy = next((host for host in hosts if host.signs or host.burns_cpu), None)
+    if busy and age < _YOUNG_SECONDS:
+        return f"no GPU work yet; {' and '.join(busy.signs) or 'computing'}"
+    return f"no GPU work yet, {age:.0f}s after its start" if age < _NEW_SECONDS else None
+
+
 def _judge(team: grouping.Team, pod_age_seconds: float | None) -> Judgement:
     members = team.members
     if unread := [rank for rank in members if rank.absence == "unread"]:
@@ -57,8 +76,7 @@ def _judge(team: grouping.Team, pod_age_seconds: float | None) -> Judgement:
     doing = defaultdict(list)
     for rank in members:
         doing[rank.activity].append(rank)
-    ages = [rank.process.age_seconds for rank in members if rank.process and rank.process.age_seconds is not None]
-    age = max(ages, default=float("inf") if pod_age_seconds is None else pod_age_seconds)
+    age = team_age(team, pod_age_seconds)
     if doing["spinning"]:
         return _with_spinners(team, doing, age)
     broken = {rank: why for rank in members if (why := _broken(rank))}
@@ -100,14 +118,12 @@ def _working(working: list[ranks.Rank], members: list[ranks.Rank]) -> Judgement:
 def _without_work(members: list[ranks.Rank], age: float) -> Judgement:
     if waiting := [rank for rank in members if rank.absence]:
         evidence = f"{_who(waiting, members)}not running ({waiting[0].why_absent})"
-        is_starting = age < _YOUNG_SECONDS and all(rank.why_absent in _STARTING for rank in waiting)
+        is_starting = all(is_coming_up(rank.why_absent, age) for rank in waiting)
         return Judgement("starting" if is_starting else "idle", evidence, "See kubectl describe pod.")
-    busy = [rank for rank in members if rank.host.signs or (rank.host.burns_cpu and age < _YOUNG_SECONDS)]
-    if busy:
-        evidence = f"no GPU work; {_who(busy, members)}{_signs(busy[0])}"
-        return Judgement("starting" if age < _YOUNG_SECONDS else "unknown", evidence, _LONGER)
-    if age < _NEW_SECONDS:
-        return Judgement("starting", f"no GPU work yet, {age:.0f}s after its start")
+    if evidence := why_starting([rank.host for rank in members], age):
+        return Judgement("starting", evidence, _LONGER)
+    if busy := [rank for rank in members if rank.host.signs]:
+        return Judgement("unknown", f"no GPU work; {_who(busy, members)}{_signs(busy[0])}", _LONGER)
     halted = next((f"; {_who([rank], members)}{why}" for rank in members if (why := _broken(rank))), "")
     return Judgement("idle", f"no GPU work{halted}", "Confirm it with kubectl gpu-top waste --duration 10m.")
 
@@ -126,7 +142,7 @@ def _with_spinners(team: grouping.Team, doing: dict[effort.Activity | None, list
     if doing["unclear"]:
         return _unclear(doing["unclear"], members)
     absent = [rank for rank in members if rank.absence]
-    if down := [rank for rank in absent if age >= _YOUNG_SECONDS or rank.why_absent not in _STARTING]:
+    if down := [rank for rank in absent if not is_coming_up(rank.why_absent, age)]:
         return _stalled(spin, {rank: f"its pod is not running ({rank.why_absent})" for rank in down}, faulty)
     odd = [rank for rank in members if rank.activity != "spinning" or rank.host.state == "blocked"]
     traceless = team.missing[:_MAX_TRACELESS] if all(rank.process for rank in members) else []
