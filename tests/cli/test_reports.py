@@ -24,7 +24,7 @@ def saved(tmp_path):
     readings = [reading(B, process("dev/x", name='=a"\\\nb', busy=50), busy=50)]
     nodes = [build.node(), build.node("node-2", {}, labels={H200: "8"})]
     reports = {
-        "node-1": report([card(A), card(B, 1)], readings, [holding("ml/a", A)]),
+        "node-1": build.steady(report([card(A), card(B, 1)], readings, [holding("ml/a", A)])),
         "node-2": report([card("GPU-c")]),
     }
     facts = build.facts(

@@ -27,7 +27,7 @@ def mixed(model=H100, team="vision", intruder="miner", **fields):
     report = build.report(cards, readings, [build.holding(*each) for each in held.items()], offered=ids)
     pods = [build.pod(key, {build.GPU: "1"}, labels={"team": team}) for key in held]
     nodes = [build.node(offers={build.GPU: "6"}), build.node("node-2")]
-    return build.facts({"node-1": report, "node-2": FAILED}, pods, nodes, **fields)
+    return build.facts({"node-1": build.steady(report), "node-2": FAILED}, pods, nodes, **fields)
 
 
 def large(size):

@@ -48,7 +48,7 @@ def test_the_summary_tells_what_is_unknown(open_report):
     opened = open_report(fleets.mixed(gaps=[gap]))
     assert "4 allocated, 1 free, 0 unavailable, 1 lost" in opened.text("#cards")
     assert "27% Of the 4 cards" in opened.text("#utilisation")
-    for part in ("at least $", "2 cards", "single reading", "1 unpriced", "1 held device not measured"):
+    for part in ("at least $", "2 cards", "over 5s", "1 unpriced", "1 held device not measured"):
         assert part in opened.text("#cost")
     assert "1 node not read: node-2" in opened.text("#gaps")
     assert "may not list resourceclaims" in opened.text("#gaps")
@@ -58,6 +58,14 @@ def test_the_summary_tells_what_is_unknown(open_report):
 def test_waste_is_unknown_and_not_zero_without_probes(open_report):
     opened = open_report(build.facts(pods=[build.pod("ml/train", {build.GPU: "1"})]))
     assert opened.text("#cost .figure") == opened.text("#utilisation .figure") == "?"
+
+
+def test_one_reading_gives_no_monthly_waste_and_no_all_clear(open_report):
+    facts = fleets.mixed()
+    facts.probes["node-1"].earlier.clear()
+    opened = open_report(facts)
+    assert opened.text("#cost .figure") == "?"
+    assert ("--duration" in opened.text("#cost"), "found idle" in opened.text("#cost")) == (True, False)
 
 
 def test_every_state_of_a_card_has_its_own_look(open_report):
