@@ -120,8 +120,8 @@ def _without_work(members: list[ranks.Rank], age: float) -> Judgement:
         evidence = f"{_who(waiting, members)}not running ({waiting[0].why_absent})"
         is_starting = all(is_coming_up(rank.why_absent, age) for rank in waiting)
         return Judgement("starting" if is_starting else "idle", evidence, "See kubectl describe pod.")
-    if evidence := why_starting([rank.host for rank in members], age):
-        return Judgement("starting", evidence, _LONGER)
+    if starting := why_starting([rank.host for rank in members], age):
+        return Judgement("starting", starting, _LONGER)
     if busy := [rank for rank in members if rank.host.signs]:
         return Judgement("unknown", f"no GPU work; {_who(busy, members)}{_signs(busy[0])}", _LONGER)
     halted = next((f"; {_who([rank], members)}{why}" for rank in members if (why := _broken(rank))), "")
