@@ -209,6 +209,12 @@ rules:
   - namespaces
   verbs:
   - get
+- apiGroups:
+  - ''
+  resources:
+  - namespaces
+  verbs:
+  - get
   resourceNames:
   - gpu-top
 - apiGroups:

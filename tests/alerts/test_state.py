@@ -42,6 +42,18 @@ def test_a_finding_is_posted_again_only_after_it_was_seen_to_be_resolved(audit, 
     assert audit(intruded()) == ["host-process"]
 
 
+def test_what_slack_has_no_room_for_is_posted_by_the_next_run(gpu_top, hook, tmp_path):
+    cards = [build.card(f"GPU-{index}", index) for index in range(30)]
+    readings = [build.reading(card.id, build.process(None, 1000)) for card in cards]
+    snapshots.save(build.facts(build.report(cards, readings)), str(tmp_path / "now.json"))
+    arguments = ("--webhook", hook.url, "--webhook-format", "slack", "--state", "state.json")
+    for _ in range(3):
+        gpu_top("audit", "--from", "now.json", *arguments)
+    devices = [re.findall(r"host-process on node-1, device (\d+)", json.dumps(body)) for body in hook.bodies]
+    assert len(devices) == 2
+    assert sorted(map(int, devices[0] + devices[1])) == list(range(30))
+
+
 def test_contexts_and_selections_are_kept_apart(audit):
     assert audit(intruded(), context="a") == audit(intruded(), context="b") == ["host-process"]
     assert audit(intruded(), "-n", "ml", context="a") == []

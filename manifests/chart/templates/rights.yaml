@@ -49,6 +49,12 @@ rules:
   - namespaces
   verbs:
   - get
+- apiGroups:
+  - ''
+  resources:
+  - namespaces
+  verbs:
+  - get
   resourceNames:
   - {{ .Values.probe.namespace | quote }}
 - apiGroups:

@@ -119,8 +119,7 @@ class Alerter:
             raise click.UsageError("--webhook (or GPU_TOP_WEBHOOK) is not an http(s) URL. It is secret, so not shown.")
         address = urllib.parse.urlsplit(url)
         self._receiver = address._replace(netloc=address.netloc.rpartition("@")[2]).geturl()  # without a password
-        is_slack = {"slack": True, "json": False}.get(options.webhook_format or "", webhook.is_slack(url))
-        self._render = messages.slack if is_slack else messages.document
+        self._is_slack = {"slack": True, "json": False}.get(options.webhook_format or "", webhook.is_slack(url))
         if not source.dry_run:
             self._post = webhook.Webhook(url).post
             self._store = _open_store(options, source)
@@ -186,7 +185,10 @@ class Alerter:
             new = alerts.news(items, said)
             unchanged = sum(each.level is not None for each in items) - len(new)
             if new:
-                self._post(self._render(describe(new), facts, nodes, unchanged))
+                render = messages.slack if self._is_slack else messages.document
+                self._post(render(describe(new), facts, nodes, unchanged))
+                if self._is_slack:
+                    items = alerts.postponed(items, new[messages.shown_in_slack(describe(new)) :])
             outcome = f"Alert posted: {len(new):,} reported" if new else "No alert posted: nothing to report"
             console.say(outcome + (f", {unchanged:,} unchanged." if unchanged else "."))
             now = alerts.remembered(items, said, alerts.unsure_nodes(facts, nodes))

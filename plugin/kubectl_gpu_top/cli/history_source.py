@@ -175,6 +175,7 @@ def _check_labels(past: past_use.Past, keys: list[str]) -> None:
 def envelope(past: past_use.Past) -> snapshot.Snapshot:
     """An empty snapshot that says when and where a result is from."""
     facts = snapshot.new(datetime.fromtimestamp(past.grid.end, timezone.utc), "api")
+    facts.interrupted = bool(past.warnings)  # A finding that a partial reply lacks is not resolved.
     facts.context = f"{past.source} (tenant {past.tenant})" if past.tenant else past.source
     if past.match:  # the context is part of an alert's scope, so each cluster has its own
         facts.context += f" {{{promql.matchers(past.match)}}}"

@@ -10,7 +10,8 @@ from kubectl_gpu_top.render import text
 
 
 @contextlib.contextmanager
-def shown(window_seconds: float) -> Iterator[Callable[[settings.Progress], None]]:
+def shown(window_seconds: float, redact: bool = False) -> Iterator[Callable[[settings.Progress], None]]:
+    """With `redact`, it doesn't quote what the cluster says, which may hold names."""
     if not sys.stderr.isatty():
         yield lambda _: None
         return
@@ -33,7 +34,7 @@ def shown(window_seconds: float) -> Iterator[Callable[[settings.Progress], None]
                 share = min(0.99, (time.monotonic() - sampling_since) / window_seconds)
             else:
                 line, share = f"{state.done} of {text.plural(state.total, 'node')} done", state.done / state.total
-            waiting = f"; waiting for {text.inert(state.waiting_for)}" if state.waiting_for else ""
+            waiting = f"; waiting for {text.inert(state.waiting_for)}" if state.waiting_for and not redact else ""
             bar.update(task, description=line + waiting, completed=share, total=1)
 
         yield update

@@ -177,7 +177,7 @@ def acquire(
         facts = source.requested.narrow_snapshot(everything)
     elif source.exec:
         collector = in_pods(source)
-        with progress.shown(window.duration_seconds) as update:
+        with progress.shown(window.duration_seconds, source.redact) as update:
             everything = facts = collector.over(window, update)
     else:
         preload.start(source.format)
@@ -334,7 +334,7 @@ def _from_cluster(
     if len(facts.nodes) > _MANY_NODES:
         sys.setswitchinterval(0.05)  # dozens of threads will want the interpreter, and each handover costs CPU time
     planned = functools.partial(notices.announce, redact=source.redact)
-    with progress.shown(window.duration_seconds) as update:
+    with progress.shown(window.duration_seconds, source.redact) as update:
         return collector.with_probes(
             facts, source.probing, window, once.Observer(update, source.warn_of_probes, planned)
         )

@@ -19,7 +19,8 @@ def objects(namespace: str, remembered: Mapping[str, str]) -> list[Manifest]:
     reader = [
         _rule("", "nodes pods", "list"),
         _rule("", "nodes", "watch"),
-        _rule("", "namespaces", "get") | {"resourceNames": [namespace]},
+        _rule("", "namespaces", "get"),  # --fail-on tells an empty namespace from a mistyped one.
+        _rule("", "namespaces", "get") | {"resourceNames": [namespace]},  # It records which namespace was installed.
         _rule("apps", "replicasets statefulsets", "list"),
         _rule("batch", "jobs", "list"),
         _rule("resource.k8s.io", "resourceclaims resourceslices deviceclasses devicetaintrules", "list"),

@@ -92,7 +92,7 @@ def check_policy_is_supported(client: api.Api) -> None:
 
 
 def _installed_namespace(client: api.Api) -> str:
-    """The reader role may get that namespace, and names nothing else."""
+    """The reader role names that namespace, and nothing else."""
     role = _get(client, f"/apis/rbac.authorization.k8s.io/v1/clusterroles/{install.READER}", _Role) or _Role()
     names = [name for rule in role.rules or () for name in rule.resource_names]
     return names[0] if names else install.NAMESPACE

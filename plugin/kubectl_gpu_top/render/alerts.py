@@ -111,14 +111,7 @@ def document(alert: Alert, facts: snapshot.Snapshot, nodes: Sequence[model.NodeS
 
 def slack(alert: Alert, facts: snapshot.Snapshot, nodes: Sequence[model.NodeStatus], unchanged: int) -> bytes:
     title = f"GPU {alert.kind}" + (" (sample data)" if facts.sample_data else "")
-    sections: list[dict[str, Any]] = []
-    size = 0
-    for lines in alert.entries:
-        section = {"type": "section", "text": _plain(*lines)}
-        size += len(msgspec.json.encode(section))
-        if len(sections) == _MAX_ENTRIES or size > _ENTRIES_BYTES:
-            break
-        sections.append(section)
+    sections = _sections_that_fit(alert)
     if more := len(alert.subjects) - len(sections):
         command = shell.command("kubectl gpu-top {}", alert.kind)
         rest = f"… and {more:,} more. Run {command} to see them all."
@@ -139,6 +132,23 @@ def slack(alert: Alert, facts: snapshot.Snapshot, nodes: Sequence[model.NodeStat
     ]
     quiet = {"mrkdwn": False, "unfurl_links": False, "unfurl_media": False}
     return msgspec.json.encode({"text": _line(f"{title}: {alert.summary}"), "blocks": blocks, **quiet})
+
+
+def _sections_that_fit(alert: Alert) -> list[dict[str, Any]]:
+    sections: list[dict[str, Any]] = []
+    size = 0
+    for lines in alert.entries:
+        section = {"type": "section", "text": _plain(*lines)}
+        size += len(msgspec.json.encode(section))
+        if len(sections) == _MAX_ENTRIES or size > _ENTRIES_BYTES:
+            break
+        sections.append(section)
+    return sections
+
+
+def shown_in_slack(alert: Alert) -> int:
+    """How many of the alert's subjects the message spells out. It only counts the rest."""
+    return len(_sections_that_fit(alert))
 
 
 def _plain(*lines: str) -> dict[str, Any]:

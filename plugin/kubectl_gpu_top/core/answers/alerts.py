@@ -1,5 +1,6 @@
 """What is worth an alert, and what has been said before. The state holds only hashes, so it names nobody."""
 
+import dataclasses
 import hashlib
 import json
 from collections.abc import Collection, Sequence
@@ -80,6 +81,12 @@ def of_jobs(jobs: list[job_rows.Job]) -> list[Item[job_rows.Job]]:
 
 def news(items: Sequence[Item[T]], said: Said) -> list[T]:
     return [each.subject for each in items if each.level and said.get(each.node, {}).get(each.identity) != each.level]
+
+
+def postponed(items: Sequence[Item[T]], subjects: Sequence[T]) -> list[Item[T]]:
+    """The items as if these subjects had not been measured, so that they are still news in the next run."""
+    left_out = set(map(id, subjects))
+    return [dataclasses.replace(item, level=None) if id(item.subject) in left_out else item for item in items]
 
 
 def unsure_nodes(facts: snapshot.Snapshot, nodes: Sequence[model.NodeStatus]) -> set[str]:
