@@ -186,7 +186,11 @@ EXEC = Flag(
     is_flag=True,
 )
 FROM = Flag(
-    "Source", "--from from_file", "Read a saved snapshot; - is standard input.", metavar="FILE", type=click.Path()
+    "Source",
+    "--from from_file",
+    "Read a snapshot, or a dump or its folder; - is standard input.",
+    metavar="FILE",
+    type=click.Path(),
 )
 LOCAL = Flag("Source", "--local", "Read this machine's GPUs, without a cluster.", is_flag=True)
 DEMO = Flag("Source", "--demo", "Replay sample data, recorded with simulated GPUs.", is_flag=True)

@@ -9,7 +9,6 @@ import contextlib
 import copy
 import math
 import os
-import re
 import shutil
 import ssl
 import subprocess
@@ -31,7 +30,6 @@ from kubectl_gpu_top.kube import kubeconfig, kuberc, official
 _EARLY_SECONDS = 10
 _TOKEN_FILE_SECONDS = 60  # the kubelet rotates a pod's token in place
 _SAME_AS_KUBECTL = "kubectl needs the same; check with kubectl get nodes."
-_CERTIFICATE = re.compile(r"-----BEGIN [A-Z0-9 ]+-----[\w\s+/=]+-----END [A-Z0-9 ]+-----", re.ASCII)
 _PACKAGE_LOCK = threading.Lock()  # its temporary files are shared by the whole process
 
 
@@ -234,18 +232,10 @@ def _cluster_info(cluster: dict[str, Any], authority: bytes | None) -> dict[str,
     return info
 
 
-def _certificates(authority: bytes) -> str:
-    """Leaves out the comments between the certificates, since `ssl` takes only ASCII."""
-    certificates = _CERTIFICATE.findall(decoding.open_text(authority).read())
-    if not certificates:  # With none, `ssl` would trust the system's authorities instead.
-        raise ValueError("the certificate authority has no certificate in PEM form")
-    return "\n".join(certificates)
-
-
 def tls_context(cluster: dict[str, Any], credential: Credential) -> ssl.SSLContext:
     try:
         context = ssl.create_default_context(
-            cadata=_certificates(credential.authority) if credential.authority else None
+            cadata=decoding.certificates(credential.authority) if credential.authority else None
         )
         # Python 3.13 rejects CAs without a key identifier, which kubectl accepts and older EKS clusters have.
         context.verify_flags &= ~ssl.VERIFY_X509_STRICT

@@ -9,6 +9,7 @@ import time
 import urllib.parse
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Generic, TypeVar
 
 import msgspec
@@ -17,6 +18,7 @@ import urllib3
 import gpu_probe
 from kubectl_gpu_top import net
 from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.facts import decoding
 from kubectl_gpu_top.core.history import grids, promql
 
 T = TypeVar("T")
@@ -107,9 +109,10 @@ class Direct:
         elif login:
             self._headers["authorization"] = net.basic(login)
         try:
-            context = ssl.create_default_context(cafile=ca_file) if parts.scheme == "https" else None
-        except OSError as error:
-            reason = f"can't use {ca_file} as --prometheus-ca: {error.strerror}"
+            authorities = decoding.certificates(Path(ca_file).read_bytes()) if ca_file else None
+            context = ssl.create_default_context(cadata=authorities) if parts.scheme == "https" else None
+        except (OSError, ValueError) as error:
+            reason = f"can't use {ca_file} as --prometheus-ca: {getattr(error, 'strerror', error)}"
             raise errors.GpuTopError(reason, "Give a file of PEM certificates.") from error
         try:
             self._pool = net.pool(net.proxy_for(url, os.environ), ssl_context=context)
