@@ -26,6 +26,7 @@ def test_a_card_that_the_file_lacks_is_unpriced_unless_the_hourly_rate_covers_it
     alone = json.loads(priced("pods --group-by namespace -o json", "T4,$1").stdout)
     assert alone["price_sources"] == ["prices.csv"]
     assert alone["total"]["gpus_unpriced"] > 0
+    assert "UNPRICED" in priced("pods --group-by namespace", "T4,$1").stdout
     covered = json.loads(priced("pods --group-by namespace -o json --hourly-rate 1", "T4,$1").stdout)
     assert (covered["total"]["gpus_unpriced"], covered["currency"]) == (0, "USD")
 

@@ -76,3 +76,12 @@ def test_work_on_a_card_that_rows_share_is_a_row_of_its_own_so_that_used_adds_up
     result = gpu_top("history", "--prometheus", url, *WINDOW, "--unallocated", "-o", "csv")
     used = [float(row["gpu_hours_used"] or 0) for row in csv.DictReader(io.StringIO(result.stdout))]
     assert sum(used) == pytest.approx(ask("history")["total"]["gpu_hours_used"], abs=1e-2)
+
+
+def test_a_price_file_must_match_a_card_and_may_state_no_currency(ask, gpu_top, url, tmp_path):
+    (tmp_path / "prices").write_text("A100,2")
+    assert ask("history", "--prices", str(tmp_path / "prices"))["currency"] is None
+    (tmp_path / "prices").write_text("B300,2")
+    refused = gpu_top("history", "--prices", str(tmp_path / "prices"), "--prometheus", url, *WINDOW)
+    assert refused.returncode == 1
+    assert "no price in prices matches a card" in refused.stderr

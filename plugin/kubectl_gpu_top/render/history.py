@@ -15,7 +15,7 @@ from kubectl_gpu_top.render.listing import Column
 _SPARKS = 28  # four a day for a week
 
 
-def columns(currency: str | None, group_by: str) -> tuple[Column, ...]:
+def columns(currency: str | None, group_by: str, any_unpriced: bool = False) -> tuple[Column, ...]:
     money = functools.partial(text.money, currency=currency)
     by_workload = group_by == "workload"
     return (
@@ -30,7 +30,7 @@ def columns(currency: str | None, group_by: str) -> tuple[Column, ...]:
         Column("USED", "gpu_hours_used", _hours),
         Column("COST", "cost", money, keep="always"),
         Column("WASTED", "wasted_cost", money, keep="always"),
-        Column("UNPRICED", "gpu_hours_unpriced", _hours, "wide"),
+        Column("UNPRICED", "gpu_hours_unpriced", _hours, "always" if any_unpriced else "wide"),
         Column("GPU", "models", text.models, "wide"),
         *([Column("NAMED BY", "workload_source", shown="wide")] if by_workload else []),
         Column("WASTED GPU-H", "gpu_hours_wasted", _hours),
@@ -64,7 +64,8 @@ def build(
     extra |= {**msgspec.structs.asdict(rest), "mig_fits": fits}
     extra["gpu_hours_used_jointly"] = used_jointly = past_use.used_jointly(rows, total)
     empty = "No pod held a GPU in this window."
-    result = listing.Listing("history", "rows", columns(currency, group_by), shown, empty, extra)
+    headings = columns(currency, group_by, bool(total.gpu_hours_unpriced))
+    result = listing.Listing("history", "rows", headings, shown, empty, extra)
     if rows:
         result.footer.append(_summary(total, currency))
     if used_jointly >= 0.05:
@@ -117,10 +118,11 @@ def _summary(total: past_use.Row, currency: str | None) -> str:
     parts = [f"Total: {_hours(total.gpu_hours_held)} GPU-hours held", f"{_hours(total.gpu_hours_measured)} measured"]
     if total.gpu_hours_used is not None:
         parts.append(f"{_hours(total.gpu_hours_used)} used")
+    at_least = "at least " if total.gpu_hours_unpriced else ""
     if total.cost is not None:
-        parts.append(f"at {'at least ' if total.gpu_hours_unpriced else ''}{text.money(total.cost, currency)}")
+        parts.append(f"at {at_least}{text.money(total.cost, currency)}")
     if total.wasted_cost is not None:
-        parts.append(f"of which {text.money(total.wasted_cost, currency)} without working")
+        parts.append(f"of which {at_least}{text.money(total.wasted_cost, currency)} without working")
     return ", ".join(parts) + "."
 
 

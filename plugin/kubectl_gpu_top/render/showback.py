@@ -13,7 +13,7 @@ def name_column(group_by: str) -> Column:
     return Column(text.inert(group_by.removeprefix("label:").upper()), "name", keep="always")
 
 
-def columns(currency: str | None, group_by: str) -> tuple[Column, ...]:
+def columns(currency: str | None, group_by: str, any_unpriced: bool = False) -> tuple[Column, ...]:
     money, sign = functools.partial(text.money, currency=currency), text.currency_sign(currency)
     cents = functools.partial(money, digits=2)
     return (
@@ -27,7 +27,7 @@ def columns(currency: str | None, group_by: str) -> tuple[Column, ...]:
         Column("WASTED/MO", "wasted_monthly_cost", money, keep="always"),
         Column(f"{sign}/H", "hourly_cost", cents, "wide"),
         Column(f"WASTED {sign}/H", "wasted_hourly_cost", cents, "wide"),
-        Column("UNPRICED", "gpus_unpriced", text.number, "wide"),
+        Column("UNPRICED", "gpus_unpriced", text.number, "always" if any_unpriced else "wide"),
         Column("UNSIZED", "unsized", shown="wide"),
     )
 
@@ -37,7 +37,8 @@ def build(bill: showback.Bill, pods: list[summaries.PodUse], group_by: str, curr
     extra = {"pods": pods, "total": total, "group_by": group_by, "mig_fits": fits, "window_seconds": window_seconds}
     extra |= {"currency": currency, "hours_per_month": prices.HOURS_PER_MONTH, "price_sources": bill.price_sources}
     shown = listing.one_row_each(bill.groups)
-    result = listing.Listing("pods", "groups", columns(currency, group_by), shown, "No pod holds or uses a GPU.", extra)
+    headings = columns(currency, group_by, bool(total.gpus_unpriced))
+    result = listing.Listing("pods", "groups", headings, shown, "No pod holds or uses a GPU.", extra)
     if not bill.groups:
         return result
     said = result.footer
