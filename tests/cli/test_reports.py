@@ -7,8 +7,10 @@ import subprocess
 
 import pytest
 
+from kubectl_gpu_top.cli import main, sources
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.facts import snapshot
+from kubectl_gpu_top.core.facts import cluster, snapshot
+from kubectl_gpu_top.core.probe_runs import settings
 from kubectl_gpu_top.files import snapshots
 from tests.cli.outcomes import error, output
 from tests.core import build
@@ -129,3 +131,15 @@ def test_audit_fails_also_when_nobody_reads_its_output(gpu_top, saved):
     os.close(reader)
     with open(writer, "w") as closed:
         assert gpu_top("audit", *saved, "--fail-on", "warning", stdout=closed, stderr=closed).returncode == 4
+
+
+def test_showback_and_waste_sample_the_same_window_by_default(monkeypatch):
+    windows = []
+
+    def acquire(source, window):
+        windows.append(window)
+        return cluster.Cluster(snapshots.demo())
+
+    monkeypatch.setattr(sources, "acquire", acquire)
+    assert [main.run(words.split()) for words in ("waste", "pods --group-by namespace")] == [0, 0]
+    assert windows == [settings.Window(60, 5)] * 2
