@@ -9,7 +9,14 @@ from kubectl_gpu_top.files import snapshots, writing
 
 @pytest.mark.parametrize(
     "content",
-    [b"notes", b"apiVersion: v1\nclusters: []\n", b'{"kind": "List"}', gzip.compress(b"T4,1"), b"\x1f\x8b\x08", b"\n"],
+    [
+        b"notes",
+        b"apiVersion: v1\nclusters: []\n",
+        b'{"kind": "List"}',
+        gzip.compress(b"T4,1", mtime=0),
+        b"\x1f\x8b\x08",
+        b"\n",
+    ],
 )
 def test_saving_spares_all_but_a_snapshot(gpu_top, tmp_path, content):
     (tmp_path / "file").write_bytes(content)
