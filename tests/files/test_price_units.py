@@ -135,3 +135,17 @@ def test_a_row_for_several_cards_or_hours_is_refused(load_prices, text):
         errors.GpuTopError, match=r"line 2: .*(is not a price|more than one card|all of them|is unknown)"
     ):
         load_prices(text)
+
+
+@pytest.mark.parametrize(
+    ("column", "value"),
+    [("hours", "24"), ("Days", "1"), ("months", "12"), ("Periodo", "día"), ("Zeitraum", "Woche"), ("n", "al giorno")],
+)
+def test_a_column_that_gives_a_period_is_not_ignored(load_prices, column, value):
+    with pytest.raises(errors.GpuTopError, match=r"line 2: .* is not a price per hour"):
+        load_prices(f"model,price,{column}\nH100,55,{value}")
+
+
+@pytest.mark.parametrize("sheet", ["model,price,hours\nL4,2,1", "model,price per hour,hours\nL4,2,720"])
+def test_a_column_of_hours_leaves_an_hourly_price_alone(load_prices, sheet):
+    assert load_prices(sheet) == load_prices("L4,2")

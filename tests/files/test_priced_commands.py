@@ -38,3 +38,7 @@ def test_no_sign_is_printed_where_no_currency_was_stated(priced):
     assert "$" not in table
     assert "$1,440" not in priced("audit -o html", "*,2").stdout
     assert json.loads(priced("waste -o json", "*,2").stdout)["currency"] is None
+
+
+def test_a_total_that_leaves_out_unpriced_cards_says_so(priced):
+    assert "without working, at 7,200 a month or more." in priced("waste", "H100,2").stderr

@@ -82,6 +82,6 @@ def build(
 
 def summary(total: waste.Total, currency: str | None) -> str:
     cost = "an unknown cost" if total.monthly_cost is None else f"{text.money(total.monthly_cost, currency)} a month"
-    at_least = "at least " if total.unpriced and total.monthly_cost is not None else ""
+    or_more = " or more" if total.unpriced and total.monthly_cost is not None else ""
     cards = f"{text.number(total.cards)} card{'' if total.cards == 1 else 's'}"
-    return f"Total: {cards} held by {text.plural(total.pods, 'pod')} without working, at {at_least}{cost}."
+    return f"Total: {cards} held by {text.plural(total.pods, 'pod')} without working, at {cost}{or_more}."

@@ -36,7 +36,8 @@ class Unit(enum.Enum):
 
 _PERIOD = (
     r"(sec(ond)?|min(ute)?|day|week|mo(nth)?|quarter|year|yr|annum|([2-9]|[1-9]\d+) ?(h|hour)"
-    r"|tag|monat|jahr|(?<=[^n]/)a|jour|mois|(?<=par )an|mese?|año|maand)s?"
+    r"|tag|monat|jahr|(?<=[^n]/)a|jour|mois|(?<=par )an|mese?|año|maand"
+    r"|woche|semaine|d[ií]a|semana|giorno|settimana|anno)s?"
 )
 _MACHINE = r"(node|server|instance|machine|host|vm|dgx|rack)s?"
 _EACH = r"(/ ?|\b(per|pro|par|por|al|each|by the|for( an?| one| the whole| \d+)?) )(gpu (and )?)?"

@@ -10,6 +10,8 @@ EXAMPLE = "Write the header model,hourly_price and rows like T4,0.53, or YAML li
 EVERY_MODEL = ("*", "default")
 _CURRENCY_WORDS = {"currency", "ccy", "cur", "curr", "währung", "waehrung", "devise", "moneda", "moeda", "valuta"}
 _UNIT_WORDS = {"unit", "units", "period", "per", "uom", "interval", "einheit"}
+_UNIT_WORDS |= {"zeitraum", "periode", "période", "unité", "periodo", "período", "unidad"}
+_PERIOD_WORDS = {"minutes", "hours", "days", "weeks", "months", "years"}
 _COUNT_WORDS = {"count", "qty", "quantity", "number", "num", "#", "gpus", "cards", "anzahl", "menge"}
 _FIELD_FILLERS = labels.PRICE | {"code", "iso", "billing", "time", "of", "measure", "description"}
 _COUNT_FILLERS = labels.CARD | {"of", "per", "/", "no", "node", "instance", "server", "accelerators"}
@@ -45,7 +47,7 @@ class Context:
     counts: list[Text] = field(default_factory=list)  # These are numbers of cards other than 1.
 
     def add_field(self, line: int, name: str, value: str) -> bool:
-        """Takes the value of a column or a key that is named for the currency, the unit or the number of cards."""
+        """Takes the value of a column or a key that is named for the currency, the unit, a period or a count."""
         words = labels.words(name)
         if words & _CURRENCY_WORDS and words <= _CURRENCY_WORDS | _FIELD_FILLERS:
             if value and not labels.read(f"in {value}").currencies:
@@ -56,6 +58,8 @@ class Context:
         elif words & _COUNT_WORDS and words <= _COUNT_WORDS | _COUNT_FILLERS and words != {"#"}:
             if not re.fullmatch(r"(1([.,]0+)?x?)?", value):
                 self.counts.append(Text(line, f"{name}: {value}"))
+        elif len(words) == 1 and words <= _PERIOD_WORDS and value.isdecimal():
+            self.remarks.append(Text(line, f"for {value} {name}"))
         else:
             return False
         return True
