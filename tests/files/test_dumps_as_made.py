@@ -119,6 +119,26 @@ def test_pods_that_should_be_there_make_a_gap(load, outputs, complete_namespaces
     assert (gap and gap.listed_namespaces) == complete_namespaces
 
 
+@pytest.mark.parametrize(
+    ("pod", "node", "phase", "is_gap"),
+    [
+        (TRAIN, "gpu-2", "Running", True),
+        (TRAIN, "gpu-2", "Pending", True),
+        (TRAIN, "gpu-2", "Succeeded", False),
+        (TRAIN, "", "Pending", False),
+        (DNS, "cpu-2", "Running", False),
+    ],
+)
+def test_a_gpu_pod_on_a_node_that_is_missing_makes_a_gap(load, pod, node, phase, is_gap):
+    moved = pod | {"spec": pod["spec"] | {"nodeName": node}, "status": {"phase": phase}}
+    gaps = load(as_json(listed([*ITEMS, moved]))).gaps_that_matter()
+    assert ["lacks the node gpu-2, so 1 of its GPU pods" in gap.problem.reason for gap in gaps] == [True] * is_gap
+
+
+def test_logs_may_have_colour_codes(load):
+    assert load(CLUSTER_INFO + logs("\x1b[32mready\x1b[0m\n")) == load(CLUSTER_INFO)
+
+
 def test_a_node_that_no_plugin_serves_may_be_served_by_dra(load):
     dump = as_json(listed([GPU_NODE | {"status": {}}, DNS, TRAIN | {"spec": {}}]))
     assert "either DRA allocates them" in load(dump).notices[0].reason

@@ -4,6 +4,7 @@ import pytest
 
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.files import disk
+from kubectl_gpu_top.kube import kubeconfig
 
 
 @pytest.fixture
@@ -35,3 +36,16 @@ def test_a_character_may_straddle_the_end_of_the_first_piece(read, encoding, shi
 def test_what_is_not_text_is_refused(read, data):
     with pytest.raises(errors.GpuTopError, match="is not a text file"):
         read(data)
+
+
+@pytest.mark.parametrize("plain_lines", [0, 5000])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_colour_codes_are_named_as_the_cause(read, pack, plain_lines):
+    with pytest.raises(errors.GpuTopError, match=f"colour codes, first on line {plain_lines + 1}$"):
+        read(pack(b"a: 1\n" * plain_lines + b"\x1b[1;34mkind\x1b[0m: List\n"))
+
+
+def test_colour_codes_in_a_kubeconfig_are_named_as_the_cause(tmp_path):
+    (tmp_path / "config").write_bytes(b"\x1b[96mapiVersion\x1b[0m: v1\n")
+    with pytest.raises(errors.GpuTopError, match="colour codes"):
+        kubeconfig.contexts(kubeconfig.Connection(str(tmp_path / "config")), {})

@@ -44,6 +44,7 @@ def read(path: str, limit_bytes: int, remedy: str, prune: Callable[[bytes], byte
     try:
         with contextlib.nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file:
             data = prune(_content(file, path, limit_bytes, remedy))
+        decoding.refuse_colour_codes(data, path)
         return _as_utf8(data)
     except UnicodeError as error:
         raise errors.GpuTopError(f"{path} is not a text file, or mixes encodings", remedy) from error

@@ -156,7 +156,7 @@ class Dump:
         wanted = {owner.uid for pod in facts.pods if trimming.wants_gpu(pod) and (owner := pod.metadata.controller)}
         owners = (each for kind in ("ReplicaSet", "StatefulSet", "Job") for each in self._all(kind))
         facts.owners = [each for each in owners if each.metadata.uid in wanted]
-        facts.gaps = list(self._gaps(facts))
+        facts.gaps = [*self._gaps(facts), *self._missing_nodes()]
         facts.done_without = list(self._unexplained_node(facts))
         if self._backlog:
             self._backlog.finish(facts)
@@ -189,6 +189,17 @@ class Dump:
                 plural = f"{kind.lower()}s"
                 reason = f"{self._name} has no {plural}, though the cluster uses them"
                 yield snapshot.Gap(plural, errors.Problem(reason, f"Add {plural} to the kinds given to kubectl get."))
+
+    def _missing_nodes(self) -> Iterator[snapshot.Gap]:
+        """The pods of a node that the dump lacks are in no row and no total."""
+        listed = {node.metadata.name for node in self._objects["Node"].values()}
+        elsewhere = (pod for pod in self._objects["Pod"].values() if pod.spec.node_name not in listed)
+        hosts = [name for pod in elsewhere if (name := pod.spec.node_name) and pod.active and trimming.wants_gpu(pod)]
+        if hosts:
+            first, *others = sorted(set(hosts))
+            names = f"{first} and {len(others):,} more" if others else first
+            reason = f"{self._name} lacks the node {names}, so {len(hosts):,} of its GPU pods can't be counted"
+            yield snapshot.Gap("nodes", errors.Problem(reason, f"For all nodes, give {HOW}"))
 
     def _unexplained_node(self, facts: snapshot.Snapshot) -> Iterator[snapshot.Gap]:
         if not facts.gap("resourceslices") and (node := self._maybe_served_by_dra(facts)):

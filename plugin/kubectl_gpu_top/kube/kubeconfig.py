@@ -88,7 +88,9 @@ def directory(environment: Mapping[str, str]) -> Path:
 
 def read_text(path: Path) -> str:
     """Reads one of kubectl's own files. Raises OSError or UnicodeError."""
-    return decoding.open_text(path.read_bytes()).read()
+    data = path.read_bytes()
+    decoding.refuse_colour_codes(data, str(path))
+    return decoding.open_text(data).read()
 
 
 def _paths(flags: Connection, environment: Mapping[str, str]) -> list[Path]:

@@ -3,8 +3,11 @@
 import io
 import re
 
+from kubectl_gpu_top.core import errors
+
 # Given the choice of every encoding, chardet takes short Windows files for DOS code pages.
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_COLOUR_CODE = re.compile(rb"\x1b\[[0-9;]+m")
 _CERTIFICATE = re.compile(r"-----BEGIN [A-Z0-9 ]+-----[\w\s+/=]+-----END [A-Z0-9 ]+-----", re.ASCII)
 
 
@@ -17,6 +20,14 @@ def open_text(data: bytes) -> io.TextIOWrapper:
     if encoding is None:
         raise UnicodeError("it is not text")
     return io.TextIOWrapper(io.BytesIO(data), encoding, newline="")
+
+
+def refuse_colour_codes(data: bytes, path: str) -> None:
+    """Output that was meant for a terminal would otherwise be taken for binary data, or for a syntax error."""
+    if code := _COLOUR_CODE.search(data):
+        line = data.count(b"\n", 0, code.start()) + 1
+        remedy = "Save it again with colours turned off, as with jq -M, yq -M or NO_COLOR=1."
+        raise errors.GpuTopError(f"{path} holds a terminal's colour codes, first on line {line}", remedy)
 
 
 def certificates(pem: bytes) -> str:
