@@ -80,7 +80,7 @@ def test_what_two_remedies_share_is_said_once():
     assert [tuple(group.rows[0].values()) for group in remedies] == [
         ("ecc, row-remap", "Drain. Reset."),
         ("ecc", "Distrust it."),
-        ("peer-mismatch, throttled, version-drift, idle-grant", "Wait."),
+        ("peer-mismatch, throttled, version-drift", "Wait."),
     ]
 
 

@@ -117,14 +117,15 @@ def offers(path, *words):
 
 def try_commands(path, clean_path):
     pods, jobs, waiting, nodes = (offers(path, command, "") for command in ("pods", "jobs", "why", "nodes"))
-    offers(path, "pods", "-n", "")
+    namespaces = offers(path, "pods", "-n", "")
     named = [("describe", "pod", name) for name in pods[-1:]] + [("describe", "node", name) for name in nodes[:1]]
     named += [("jobs", name) for name in jobs[-1:]] + [("why", name) for name in waiting[-1:]]
     named += [("describe", "gpu", f"{name}/0") for name in nodes[:1]] + [("pods", MARK)]
     for command in [*([*words, "--from", path] for words in COMMANDS + named), ["diff", clean_path, path]]:
         run(*command, stream=Terminal)
         for output_format in formats(command[:-2]):
-            output, _ = run(*command, "-o", output_format)
+            one_namespace = ["-n", (namespaces or ["default"])[-1]] if output_format == "name" else []
+            output, _ = run(*command, "-o", output_format, *one_namespace)
             assert_stays_text(output, output_format, (command, output_format))
 
 
