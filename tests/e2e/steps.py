@@ -1,7 +1,7 @@
 """Steps that many lab tests share."""
 
 import json
-import time
+from datetime import datetime, timedelta
 
 from tests.lab import PROBE_IMAGE, pod_manifest, waiting
 from tests.lab.errors import LabError
@@ -36,9 +36,19 @@ def work(lab, key, node, use=None, resources=None, **options):
     )
 
 
-def outlast_the_start():
-    """No pod is called idle in its first minute, and the age of a real process can't be faked."""
-    time.sleep(60)
+def aged(saved):
+    """Makes a snapshot's pods and processes an hour older, since none is called idle in its first minute."""
+
+    def age(record):
+        if "creationTimestamp" in record:
+            created = datetime.fromisoformat(record["creationTimestamp"].replace("Z", "+00:00"))
+            record["creationTimestamp"] = (created - timedelta(hours=1)).isoformat()
+        if "pid" in record and record.get("age_seconds") is not None:
+            record["age_seconds"] += 3600
+        return record
+
+    saved.write_text(json.dumps(json.loads(saved.read_text(), object_hook=age)))
+    return saved
 
 
 def document(lab, *arguments, status=0, **options):

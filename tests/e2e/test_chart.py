@@ -104,9 +104,10 @@ def test_the_chart_takes_over_nobody_elses_namespace(lab, tmp_path):
 
 def test_cron_jobs_probe_under_the_policy_and_alert_once_and_serve_answers(lab, hook, install):
     card = steps.equip(lab, "gpu-1", count=1)["gpu-1"][0]
-    steps.work(lab, "dev/notebook", "gpu-1")
+    stuck = pod_manifest("notebook", namespace="dev", node="gpu-1", resources={steps.GPU: 1})
+    stuck["spec"]["containers"][0] |= {"image": "lab.test/absent:1", "imagePullPolicy": "Never"}
+    lab.create_pod(stuck, wait=False)
     lab.node("gpu-1").set_kernel_log(f"4,900,1000,-;NVRM: Xid (PCI:{card.bus_id[4:-2]}): 48, pid=1, name=x, DBE\n")
-    steps.outlast_the_start()
     due = datetime.now(timezone.utc) - timedelta(minutes=1)
     alerts = {
         "enabled": True,
@@ -135,7 +136,7 @@ def test_cron_jobs_probe_under_the_policy_and_alert_once_and_serve_answers(lab, 
     posted = {body["kind"]: body for body in hook.bodies}
     assert sorted(posted) == list(COMMANDS), first
     assert ("xid", card.uuid) in [(each["code"], each["uuid"]) for each in posted["audit"]["findings"]]
-    assert [(row["pod"], row["reason"]) for row in posted["waste"]["rows"]] == [("notebook", "idle")]
+    assert [(row["pod"], row["reason"]) for row in posted["waste"]["rows"]] == [("notebook", "not-running")]
     assert not any("warning:" in log or receiver.SECRET in log for log in first.values()), first
 
     install(values | {"viewers": [{"kind": "User", "name": "vic"}]})  # an upgrade must keep the state

@@ -7,7 +7,7 @@ from tests.sim import smi
 _INSTALL = "printf '#!/bin/sh\\necho \"$SIM_SMI\"\\n' > /bin/nvidia-smi; chmod +x /bin/nvidia-smi"
 
 
-def test_a_user_with_the_edit_role_in_one_namespace_reads_its_pods(lab):
+def test_a_user_with_the_edit_role_in_one_namespace_reads_its_pods(lab, tmp_path):
     steps.equip(lab, "gpu-1", count=3)
     printed = {"train": smi.card(0, 90, 30000), "notebook": smi.card(1, 0, 20000), "bare": ""}
     for name, card in printed.items():
@@ -33,8 +33,8 @@ def test_a_user_with_the_edit_role_in_one_namespace_reads_its_pods(lab):
     assert (refused.returncode, refused.stderr.count("you may not exec into it")) == (1, 3)
 
     lab.kubectl("delete", "pod", "-n", "own", "bare")
-    steps.outlast_the_start()
-    rows = steps.document(lab, "waste", *as_ada, "--duration", "1s", "--interval", "0.5s")["rows"]
+    steps.document(lab, "waste", *as_ada, "--duration", "1s", "--interval", "0.5s", "--save", tmp_path / "saved")
+    rows = steps.document(lab, "waste", "--from", steps.aged(tmp_path / "saved"))["rows"]
     assert [(row["pod"], row["reason"]) for row in rows] == [("notebook", "compute-idle")]
     assert not steps.ours(lab)
 

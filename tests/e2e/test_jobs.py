@@ -44,10 +44,9 @@ def place(rank):
 
 def test_the_rank_that_holds_up_a_job_is_named_and_its_environment_stays_on_the_node(lab, tmp_path):
     hung, slow = plant(lab)
-    steps.outlast_the_start()
     saved = tmp_path / "window.json"
 
-    wasting = steps.start(lab, "waste", *WINDOW, "-o", "json")
+    wasting = steps.start(lab, "waste", *WINDOW, "-o", "json", "--save", tmp_path / "waste.json")
     live = lab.gpu_top("jobs", *WINDOW, "--fail-on", "stalled", "--save", saved, "-o", "json")
     waste, waste_notes = wasting.communicate(timeout=60)
 
@@ -61,7 +60,8 @@ def test_the_rank_that_holds_up_a_job_is_named_and_its_environment_stays_on_the_
     suspects = [[(each["rank"], each["node"], each["pod"], each["uuid"]) for each in job["suspects"]] for job in jobs]
     assert suspects == [[place(hung[2])], [place(slow[1])], []]
     assert "stopped" in jobs[0]["suspects"][0]["evidence"]
-    assert {row["uuid"]: row["reason"] for row in json.loads(waste)["rows"]} == {
+    wasted = steps.document(lab, "waste", "--from", steps.aged(tmp_path / "waste.json"))["rows"]
+    assert {row["uuid"]: row["reason"] for row in wasted} == {
         rank.uuid: "compute-idle" if rank is hung[2] else "spinning" for rank in hung
     }
     assert SECRET not in live.stdout + live.stderr + waste + waste_notes + saved.read_text()

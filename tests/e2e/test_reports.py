@@ -2,6 +2,7 @@
 
 import json
 import signal
+import time
 
 from tests.e2e import steps
 from tests.e2e.steps import GPU
@@ -21,7 +22,7 @@ def test_planted_waste_is_found_and_work_is_not(lab, tmp_path):
     lab.apply(stuck)
     steps.work(lab, "dev/notebook", "gpu-2", "granted:40000:0")
     steps.work(lab, "media/encode", "gpu-2", "granted:500:0:70")
-    steps.outlast_the_start()
+    time.sleep(60)  # No pod is called idle in its first minute. Other tests age a snapshot instead.
     saved = tmp_path / "window.json"
 
     live = steps.document(lab, "waste", "--duration", "4s", "--interval", "1s", "--hourly-rate", "2", "--save", saved)
@@ -37,11 +38,11 @@ def test_planted_waste_is_found_and_work_is_not(lab, tmp_path):
     steps.assert_nothing_is_left(lab)
 
 
-def test_ctrl_c_during_a_window_reports_what_was_gathered(lab):
+def test_ctrl_c_during_a_window_reports_what_was_gathered(lab, tmp_path):
     steps.equip(lab, "gpu-1")
     steps.work(lab, "dev/notebook", "gpu-1")
-    steps.outlast_the_start()
-    client = steps.start(lab, "waste", "--duration", "30s", "--interval", "1s", "-o", "json")
+    saved = tmp_path / "window.json"
+    client = steps.start(lab, "waste", "--duration", "30s", "--interval", "1s", "-o", "json", "--save", saved)
     name = steps.running_probe(lab, "gpu-1")["metadata"]["name"]
     # A row takes two reports, and the client, which doesn't show how far it has read, may be seconds behind the log.
     log = f"/api/v1/namespaces/gpu-top/pods/{name}/log"
@@ -49,7 +50,8 @@ def test_ctrl_c_during_a_window_reports_what_was_gathered(lab):
     client.send_signal(signal.SIGINT)
     stdout, stderr = client.communicate(timeout=30)
     (row,) = json.loads(stdout)["rows"]
-    assert (client.returncode, row["reason"]) == (3, "idle")
+    assert (client.returncode, row["mean_utilization_percent"]) == (3, 0)
+    assert steps.document(lab, "waste", "--from", steps.aged(saved), status=3)["rows"][0]["reason"] == "idle"
     assert 0 < row["window_seconds"] < 30
     assert "interrupted" in stderr
     steps.assert_nothing_is_left(lab)

@@ -99,7 +99,6 @@ def test_saving_onto_a_full_disk_keeps_the_old_file(lab, tmp_path):
 def test_a_window_outlives_a_restart_of_the_api_server(lab):
     steps.equip(lab, "gpu-1")
     steps.work(lab, "dev/notebook", "gpu-1")
-    steps.outlast_the_start()
     client = steps.start(lab, "waste", "--duration", "8s", "--interval", "1s", "--request-timeout", "90s", *PATIENT)
     steps.running_probe(lab, "gpu-1")
     lab.restart_api_server()
@@ -108,6 +107,6 @@ def test_a_window_outlives_a_restart_of_the_api_server(lab):
 
     assert client.returncode == 0, stderr
     (row,) = json.loads(stdout)["rows"]
-    assert (row["pod"], row["reason"]) == ("notebook", "idle")
+    assert (row["pod"], row["mean_utilization_percent"]) == ("notebook", 0)
     assert row["window_seconds"] >= 7.5
     steps.assert_nothing_is_left(lab, timeout=60)

@@ -58,10 +58,12 @@ def test_removing_what_why_names_lets_the_pod_start(lab, tmp_path):
         "paused": ("queued", []),
     }
 
-    steps.outlast_the_start()
-    probed = steps.document(lab, "why", "pod/wide", "--ephemeral", "--duration=2s", "--interval=1s", "--hourly-rate=2")
+    saved = tmp_path / "window.json"
+    probed = steps.document(lab, "why", "pod/wide", "--ephemeral", "--duration=2s", "--interval=1s")
     assert steps.statuses(probed) == {"gpu-1": "ok", "gpu-2": "ok", "gpu-3": "skipped"}
-    ((blocker,),) = (row["blockers"] for row in probed["waiting"])
+    steps.document(lab, "why", "--ephemeral", "--duration=2s", "--interval=1s", "--save", saved)
+    later = steps.document(lab, "why", "pod/wide", "--from", steps.aged(saved), "--hourly-rate=2")
+    ((blocker,),) = (row["blockers"] for row in later["waiting"])
     assert (blocker["pod"], blocker["idle"], blocker["hourly_cost"]) == ("idle", True, 2)
 
     lab.kubectl("delete", "pod", "-n", "dev", "hog", "idle", "--wait=false")
