@@ -55,9 +55,9 @@ def main(path: str, sha256: str, *arguments: str) -> int:
         for name, content in code.items():
             writer.writestr(zipfile.ZipInfo(name), content)
     sys.path.insert(0, f"/proc/self/fd/{copy}")
-    from gpu_probe import stock
+    from gpu_probe import zip_entry
 
-    return stock.main(arguments)
+    return zip_entry.main(arguments)
 
 
 if __name__ == "__main__":

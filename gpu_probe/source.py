@@ -39,7 +39,7 @@ def attempt(name: str, work: Callable[[], None]) -> wire.Source:
     return wire.Source(name, "ok")
 
 
-def sequel(emit: Emit, name: str, work: Callable[[], None]) -> None:
+def substep(emit: Emit, name: str, work: Callable[[], None]) -> None:
     """Does another source's work, which is too costly to start in a second process. Even a crash is that source's."""
 
     def announced() -> None:

@@ -29,23 +29,23 @@ class Worker:
         self.busy = False
         self.is_stale = False  # it is still stuck in an earlier sample, and its facts are of that one
         self._make_collector = make_collector
-        self._sequel_crashes: dict[str, str | None] = {}
+        self._substep_crashes: dict[str, str | None] = {}
         self._start()
 
     @property
     def statuses(self) -> list[wire.Source]:
         if not (latest := self.facts.get(source.SEQUEL)):
             return [self.status]
-        sequels = {fact.name: fact for fact in self.facts.values() if isinstance(fact, wire.Source)}
-        sequels.setdefault(latest, dataclasses.replace(self.status, name=latest))
-        return [wire.Source(self.status.name, "ok"), *sequels.values()]
+        substeps = {fact.name: fact for fact in self.facts.values() if isinstance(fact, wire.Source)}
+        substeps.setdefault(latest, dataclasses.replace(self.status, name=latest))
+        return [wire.Source(self.status.name, "ok"), *substeps.values()]
 
     def _start(self) -> None:
         self.pipe, child_pipe = pipes.pair()
         self._pid: int | None = os.fork()
         if self._pid == 0:
             self.pipe.close()
-            _serve(self.status.name, self._make_collector, child_pipe, self._sequel_crashes)
+            _serve(self.status.name, self._make_collector, child_pipe, self._substep_crashes)
         child_pipe.close()
 
     def ask(self, request: Any) -> bool:
@@ -70,7 +70,7 @@ class Worker:
         except (EOFError, OSError):
             key, fact = None, wire.Source(self.status.name, "failed", self._reap())
             if source.SEQUEL in self.facts:
-                self._sequel_crashes[self.facts[source.SEQUEL]] = fact.detail
+                self._substep_crashes[self.facts[source.SEQUEL]] = fact.detail
         if key is None:
             self.status, self.busy = fact, False
         else:
@@ -119,7 +119,7 @@ def _serve(
     name: str,
     make_collector: Callable[[], source.Collector],
     pipe: pipes.End,
-    sequel_crashes: dict[str, str | None],
+    substep_crashes: dict[str, str | None],
 ) -> NoReturn:
     gc.freeze()  # else collections write to every inherited object, and so copy its page
     lock = threading.Lock()
@@ -128,8 +128,8 @@ def _serve(
         with lock:
             pipe.send((key, fact))
         # Each further crash would cost the collector what it keeps between samples.
-        if key == source.SEQUEL and fact in sequel_crashes:
-            raise source.SourceError(sequel_crashes[fact])
+        if key == source.SEQUEL and fact in substep_crashes:
+            raise source.SourceError(substep_crashes[fact])
 
     collector = functools.cache(make_collector)
 

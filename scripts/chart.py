@@ -5,7 +5,7 @@ import json
 import re
 
 import gpu_probe
-from kubectl_gpu_top.core.probe_runs import remembered
+from kubectl_gpu_top.core.probe_runs import namespace_defaults
 from kubectl_gpu_top.probing import install, policy
 from kubectl_gpu_top.probing.probe_spec import Manifest
 from kubectl_gpu_top.render import formats
@@ -18,10 +18,10 @@ _MARK = re.compile(r"PROBE_VALUE_(\w+)_END")
 _IF_SET = "RECORDED_IF_SET"
 # By annotation, its value.
 _RECORDED = {
-    remembered.ANNOTATIONS["image"]: ".Values.probe.image",
-    remembered.ANNOTATIONS["stock_image"]: ".Values.probe.stockImage",
-    remembered.ANNOTATIONS["image_pull_secret"]: 'join "," .Values.probe.imagePullSecrets',
-    remembered.ANNOTATIONS["runtime_class"]: ".Values.probe.runtimeClass",
+    namespace_defaults.ANNOTATIONS["image"]: ".Values.probe.image",
+    namespace_defaults.ANNOTATIONS["stock_image"]: ".Values.probe.stockImage",
+    namespace_defaults.ANNOTATIONS["image_pull_secret"]: 'join "," .Values.probe.imagePullSecrets',
+    namespace_defaults.ANNOTATIONS["runtime_class"]: ".Values.probe.runtimeClass",
 }
 
 

@@ -16,7 +16,7 @@ from kubectl_gpu_top.core.answers import (
     findings,
     inventory,
     links,
-    mig_fit,
+    mig_advice,
     showback,
     summaries,
     vms,
@@ -26,7 +26,7 @@ from kubectl_gpu_top.core.answers.jobs import rows as job_rows
 from kubectl_gpu_top.core.answers.why import rows as why_rows
 from kubectl_gpu_top.core.attribution import model
 from kubectl_gpu_top.core.history import bill, past_use
-from kubectl_gpu_top.core.probe_runs import checkup, leftovers
+from kubectl_gpu_top.core.probe_runs import doctor_checks, leftovers
 
 _ENVELOPE = {
     "schema": Literal["gpu-top/v1"],
@@ -75,11 +75,11 @@ _BODIES: dict[str, dict[str, Any]] = {
         "group_by": str,
         "window": dict[str, Any],
         **bill.Bill.__annotations__,
-        "mig_fits": list[mig_fit.Fit],
+        "mig_fits": list[mig_advice.Fit],
         "gpu_hours_used_jointly": float,
         **_PRICED,
     },
-    "doctor": {"checks": list[checkup.Check]},
+    "doctor": {"checks": list[doctor_checks.Check]},
     "cleanup": {"runs": list[leftovers.Outcome]},
 }
 _OPTIONAL: dict[str, list[tuple[str, Any, Any]]] = {
@@ -88,7 +88,7 @@ _OPTIONAL: dict[str, list[tuple[str, Any, Any]]] = {
         ("groups", list[showback.Group], []),
         ("total", showback.Group | None, None),
         ("group_by", str, ""),
-        ("mig_fits", list[mig_fit.Fit], []),
+        ("mig_fits", list[mig_advice.Fit], []),
         ("window_seconds", float, 0),
         ("currency", str | None, "USD"),
         ("hours_per_month", int, 0),

@@ -3,7 +3,7 @@
 import pytest
 
 from kubectl_gpu_top.cli import main
-from kubectl_gpu_top.render import picks
+from kubectl_gpu_top.render import kubectl_formats
 
 DOCUMENT = {
     "kind": "pods",
@@ -34,12 +34,12 @@ DOCUMENT = {
     ],
 )
 def test_a_template_is_filled_as_kubectl_fills_it(template, expected):
-    picker = picks.parse(f"jsonpath={template}")
+    picker = kubectl_formats.parse(f"jsonpath={template}")
     assert (picker.write(DOCUMENT, "pods", True), picker.warnings()) == (expected, [])
 
 
 def test_custom_columns_have_a_row_for_each_entry():
-    picker = picks.parse("custom-columns=THE USE:use,IDS:{.ids[*]},TWO:.ids[1,0],X:.uses")
+    picker = kubectl_formats.parse("custom-columns=THE USE:use,IDS:{.ids[*]},TWO:.ids[1,0],X:.uses")
     assert picker.write(DOCUMENT, "pods", True).splitlines() == [
         "THE USE   IDS      TWO      X",
         "47        0,1      1,0      <none>",
@@ -91,4 +91,4 @@ def test_a_commands_names_are_of_one_kind_and_its_document_can_be_picked_from(ca
     ],
 )
 def test_a_row_of_history_or_waste_is_named_unless_it_was_not_measured(group_by, entry, expected):
-    assert picks.parse("name").write({"group_by": group_by, "rows": [entry]}, "rows", True) == expected
+    assert kubectl_formats.parse("name").write({"group_by": group_by, "rows": [entry]}, "rows", True) == expected

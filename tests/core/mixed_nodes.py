@@ -42,14 +42,14 @@ class Site:
         self.holdings += [build.holding(key, device_id, resource=next(iter(limits)))] if device_id else []
         return key
 
-    def facts(self, extra_pods=()):
+    def snapshot(self, extra_pods=()):
         node = build.node(offers=self.offers, labels=self.labels, annotations=self.annotations)
         cards = [build.card(each, index) for index, each in enumerate(self.uuids)]
         readings = [] if self.intruded is None else [build.reading(cards[self.intruded].id, build.process("dev/stray"))]
         report = build.report(cards, readings, self.holdings)
         report.allocatable = self.allocatable
         pods = [*self.pods, *extra_pods]
-        return build.facts(self.probed and report, pods, [node], claims=self.claims, resource_slices=self.slices)
+        return build.snapshot(self.probed and report, pods, [node], claims=self.claims, resource_slices=self.slices)
 
 
 def _some(draw, items):

@@ -5,7 +5,8 @@ import pytest
 
 from gpu_probe import wire
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.facts import dra_objects, snapshot
+from kubectl_gpu_top.core.facts import snapshot
+from kubectl_gpu_top.core.facts.dra import api_objects
 from tests.core import build
 from tests.core.build import GPU, MIB, A, B, X, Y, card, holders, holding, joined, mig, pod, process, reading, report
 
@@ -112,7 +113,7 @@ def published(nested=False, uuids=(A, B)):
     devices = [{"name": f"gpu-{n}", "attributes": {"uuid": {"string": uuid}}} for n, uuid in enumerate(uuids)]
     devices = [{"name": each["name"], "basic": each} for each in devices] if nested else devices
     spec = {"driver": "gpu.nvidia.com", "nodeName": "node-1", "pool": {"name": "node-1"}, "devices": devices}
-    return [msgspec.convert({"spec": spec}, dra_objects.ResourceSlice)]
+    return [msgspec.convert({"spec": spec}, api_objects.ResourceSlice)]
 
 
 def claim(device, *owners, admin=False):
@@ -120,7 +121,7 @@ def claim(device, *owners, admin=False):
     consumers = [{"resource": "pods", "uid": f"uid-{owner}"} for owner in owners]
     status = {"allocation": {"devices": {"results": [result]}}, "reservedFor": consumers}
     return msgspec.convert(
-        {"metadata": {"namespace": "ml", "name": f"c{admin}"}, "status": status}, dra_objects.ResourceClaim
+        {"metadata": {"namespace": "ml", "name": f"c{admin}"}, "status": status}, api_objects.ResourceClaim
     )
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.answers import summaries
-from kubectl_gpu_top.core.attribution import join, timing
+from kubectl_gpu_top.core.attribution import join, stale_pods
 from kubectl_gpu_top.core.facts import cluster, objects, snapshot
 from kubectl_gpu_top.render import top
 from tests.core import build
@@ -116,15 +116,15 @@ def test_the_process_of_a_re_created_pods_predecessor_is_a_leftover():
 @pytest.mark.parametrize(("created", "uid"), [(-5, "new"), (20, "old")])
 def test_a_name_means_the_pod_that_had_it_when_the_sample_was_taken(created, uid):
     before, after = pod("ml/a", {GPU: "1"}, uid="old"), pod("ml/a", {GPU: "1"}, uid="new", created=created)
-    pods = timing.merge_pods([before], [after], {"node-1"})
+    pods = stale_pods.merge_pods([before], [after], {"node-1"})
     (gpu,) = joined(report([card()], holdings=OWNED), pods).gpus
     assert gpu.grants[0].pod_uid == uid
 
 
 def test_pods_are_listed_again_only_where_the_probe_saw_others():
     reported = report([card()], [reading(A, process("ml/a"))], OWNED)
-    assert timing.nodes_out_of_step(cluster.Cluster(build.facts(reported, [OWNER]))) == set()
-    assert timing.nodes_out_of_step(cluster.Cluster(build.facts(reported))) == {"node-1"}
+    assert stale_pods.nodes_out_of_step(cluster.Cluster(build.snapshot(reported, [OWNER]))) == set()
+    assert stale_pods.nodes_out_of_step(cluster.Cluster(build.snapshot(reported))) == {"node-1"}
 
 
 def test_an_init_container_which_the_kubelet_never_lists_is_found_by_its_process():
@@ -165,11 +165,11 @@ def test_pods_names_the_outermost_controller(chain, workload):
         for (kind, name), outer in itertools.pairwise(chain)
     ]
     owned = pod("ml/a", {GPU: "1"}, labels={"pod-template-hash": "5d8f"}, ownerReferences=build.owned_by(*chain[0]))
-    whole = cluster.Cluster(build.facts(pods=[owned], owners=owners))
+    whole = cluster.Cluster(build.snapshot(pods=[owned], owners=owners))
     assert summaries.pods(whole, join.view(whole))[0].workload == workload
 
 
 def test_merging_a_newer_list_leaves_the_pods_that_a_live_view_is_reading():
     earlier = [pod("ml/a")]
-    assert [each.gone for each in timing.merge_pods(earlier, [], {"node-1"})] == [True]
+    assert [each.gone for each in stale_pods.merge_pods(earlier, [], {"node-1"})] == [True]
     assert not earlier[0].gone

@@ -31,7 +31,7 @@ def healthy(first=None, readings=(WORKING,), holdings=OWNED, **fields):
 
 
 def run(reported, pods=(OWNER,), nodes=None, **options):
-    return audit.run(cluster.Cluster(build.facts(reported, pods, nodes)), **options)
+    return audit.run(cluster.Cluster(build.snapshot(reported, pods, nodes)), **options)
 
 
 def found(*arguments, **options):
@@ -139,7 +139,7 @@ def test_findings_come_worst_first_and_can_be_ignored_or_narrowed():
     reported = healthy({"health": wire.Health(ecc_uncorrected=1)}, [WORKING, reading(B, mib=9000)])
     assert [each[0] for each in found(reported)] == ["ecc", "unaccounted-memory"]
     assert [each[0] for each in found(reported, ignore={"ecc"})] == ["unaccounted-memory"]
-    assert [each[0] for each in found(reported, chosen=selection.Selection(namespace="ml"))] == ["ecc"]
+    assert [each[0] for each in found(reported, selection=selection.Selection(namespace="ml"))] == ["ecc"]
 
 
 def test_every_code_has_a_paragraph_in_the_docs():

@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from kubectl_gpu_top.core.answers import audit, summaries
-from kubectl_gpu_top.core.attribution import timing
+from kubectl_gpu_top.core.attribution import stale_pods
 from kubectl_gpu_top.core.facts import cluster
 from tests.core import build
 from tests.core.build import GPU, A, B, card, holding, process, reading, report
@@ -31,7 +31,7 @@ def sample(*holdings, readings=None):
 
 
 def recreated(created):
-    return timing.merge_pods([pod("ml/a", -500, uid="old")], [pod("ml/a", created, uid="new")], {"node-1"})
+    return stale_pods.merge_pods([pod("ml/a", -500, uid="old")], [pod("ml/a", created, uid="new")], {"node-1"})
 
 
 def scenes():
@@ -39,18 +39,18 @@ def scenes():
     held = holding("ml/a", A)
     busy = [reading(A, process("ml/a", busy=90, uid="old"), busy=90)]
     return {
-        "young": (build.facts(sample(held), [pod("ml/a", -180)]), "uid-ml/a"),
-        "just started": (build.facts(sample(held), [pod("ml/a", -1)]), "uid-ml/a"),
-        "pulling": (build.facts(sample(held), [pod("ml/a", -180, PULLING, phase="Pending")]), "uid-ml/a"),
-        "no kubelet": (build.facts(report([card(A), card(B, 1)], holdings=None), [pod("ml/a", -180)]), None),
-        "long finished": (build.facts(sample(), [ended("ml/a", -500, -60)]), None),
-        "finished since": (build.facts(sample(held), [ended("ml/a", -500, 4)]), "uid-ml/a"),
-        "started since": (build.facts(sample(), [pod("ml/a", 5)]), None),
-        "replaced before": (build.facts(sample(held), recreated(-4)), "new"),
-        "replaced since": (build.facts(sample(held), recreated(4)), "old"),
-        "replaced in a live view": (build.facts(sample(held, readings=busy), [pod("ml/a", 4, uid="new")]), None),
+        "young": (build.snapshot(sample(held), [pod("ml/a", -180)]), "uid-ml/a"),
+        "just started": (build.snapshot(sample(held), [pod("ml/a", -1)]), "uid-ml/a"),
+        "pulling": (build.snapshot(sample(held), [pod("ml/a", -180, PULLING, phase="Pending")]), "uid-ml/a"),
+        "no kubelet": (build.snapshot(report([card(A), card(B, 1)], holdings=None), [pod("ml/a", -180)]), None),
+        "long finished": (build.snapshot(sample(), [ended("ml/a", -500, -60)]), None),
+        "finished since": (build.snapshot(sample(held), [ended("ml/a", -500, 4)]), "uid-ml/a"),
+        "started since": (build.snapshot(sample(), [pod("ml/a", 5)]), None),
+        "replaced before": (build.snapshot(sample(held), recreated(-4)), "new"),
+        "replaced since": (build.snapshot(sample(held), recreated(4)), "old"),
+        "replaced in a live view": (build.snapshot(sample(held, readings=busy), [pod("ml/a", 4, uid="new")]), None),
         "replaced in a window": (
-            build.facts(build.window(*(sample(held) for _ in range(6))), recreated(-12)),
+            build.snapshot(build.window(*(sample(held) for _ in range(6))), recreated(-12)),
             "new",
         ),
     }
@@ -70,7 +70,7 @@ def skewed(facts, seconds, statuses=True):
 def answers(facts):
     whole = cluster.Cluster(facts)
     result = audit.run(whole)
-    return result, summaries.pods(whole, result.view), timing.nodes_out_of_step(whole)
+    return result, summaries.pods(whole, result.view), stale_pods.nodes_out_of_step(whole)
 
 
 @pytest.mark.parametrize("name", scenes())

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 from kubectl_gpu_top.core.answers import audit, capacity, claim_demand, demand, selection
 from kubectl_gpu_top.core.attribution import join
-from kubectl_gpu_top.core.facts import cel, cluster, dra_counters, dra_objects, snapshot
+from kubectl_gpu_top.core.facts import cluster, snapshot
+from kubectl_gpu_top.core.facts.dra import api_objects, cel, shared_counters
 from kubectl_gpu_top.core.privacy import pseudonyms, redaction
 from kubectl_gpu_top.files import snapshots
 from tests.core import build
@@ -26,14 +27,14 @@ TWO = published([card(0), card(1)])
 
 class Answers:
     def __init__(self, facts):
-        self.whole = cluster.Cluster(facts)
-        self.rows = capacity.rows(self.whole)
-        view = join.view(self.whole)
+        self.cluster = cluster.Cluster(facts)
+        self.rows = capacity.rows(self.cluster)
+        view = join.view(self.cluster)
         self.gpus, self.cards = view.gpus, sorted(view.cards.values(), key=str)
         self.node_warnings = [each for node in view.nodes for each in node.warnings]
-        self.findings = [each for each in audit.run(self.whole).findings if each.code != "node-not-probed"]
-        by_claim = claim_demand.Waiting(self.whole, self.rows, selection.Selection())
-        pending = demand.pending(self.whole, self.rows, selection.Selection(), by_claim)
+        self.findings = [each for each in audit.run(self.cluster).findings if each.code != "node-not-probed"]
+        by_claim = claim_demand.Waiting(self.cluster, self.rows, selection.Selection())
+        pending = demand.pending(self.cluster, self.rows, selection.Selection(), by_claim)
         self.warnings = by_claim.warnings
         self.counts = sorted(((row.unit, row.capacity, row.reserved, row.free) for row in self.rows), key=str)
         self.fits = sorted(((each.pods, each.requested, each.largest_fit) for each in pending), key=str)
@@ -42,7 +43,7 @@ class Answers:
 
     def nameless(self):
         found = sorted((each.code, each.severity) for each in self.findings)
-        warnings = len(self.warnings), len(self.node_warnings), len(self.whole.facts.notices)
+        warnings = len(self.warnings), len(self.node_warnings), len(self.cluster.snapshot.notices)
         return self.counts, self.cards, self.fits, self.states, self.fractions, found, warnings
 
 
@@ -81,7 +82,7 @@ def profile(name):
 def test_an_untouched_partitionable_card_counts_once_yet_seven_slices_fit(ask):
     found = ask(published(PLACEMENTS, [COUNTERS]), *waiting("a", request(MIG, count=3)))
     assert (found.counts, found.states, found.fits) == ([("gpu", 1, 0, 1)], ["free"], [(1, 3, 7)])
-    assert found.whole.claims.cards_on(dra.NODE) == {"nvidia": 1}
+    assert found.cluster.claims.cards_on(dra.NODE) == {"nvidia": 1}
 
 
 @pytest.mark.parametrize("shape", [lambda each: each, nested])
@@ -106,9 +107,9 @@ def test_no_larger_set_of_devices_fits_than_the_one_found(devices, size):
     room = {(name,): size for name in "abcd"}
 
     def fit(chosen):
-        return min(dra_counters.after(room, map(needs.get, chosen)).values()) >= 0
+        return min(shared_counters.after(room, map(needs.get, chosen)).values()) >= 0
 
-    chosen, certain = dra_counters.most_at_once(needs, room)
+    chosen, certain = shared_counters.most_at_once(needs, room)
     assert certain
     assert fit(chosen)
     assert not any(map(fit, itertools.combinations(needs, len(chosen) + 1)))
@@ -220,7 +221,7 @@ def test_a_card_and_its_passthrough_twin_are_one(ask, held):
     devices = published([card(0), card(1), dra.twin(0), dra.twin(1)])
     found = ask(devices, *holding("h", held), *waiting("a", request("vfio.gpu.nvidia.com")))
     assert (found.states, found.fits) == (["allocated", "free"], [(1, 1, 1)])
-    assert (found.whole.claims.cards_on(dra.NODE), found.whole.claims.held_cards_on(dra.NODE)) == (
+    assert (found.cluster.claims.cards_on(dra.NODE), found.cluster.claims.held_cards_on(dra.NODE)) == (
         {"nvidia": 2},
         {"nvidia": 1},
     )
@@ -299,7 +300,7 @@ def test_one_tenants_odd_claim_leaves_the_others_figure_alone(ask):
 )
 def test_an_unknown_driver_is_kept_if_it_seems_to_offer_gpus(ask, driver, attributes, strange):
     other = published([dra.device("d", attributes)], driver=driver)
-    index = ask(TWO, other, *holding("h", "d", driver=driver)).whole.claims
+    index = ask(TWO, other, *holding("h", "d", driver=driver)).cluster.claims
     assert (index.strange_drivers_on(dra.NODE), index.holds_strange("uid-h")) == (
         {driver} if strange else set(),
         strange,
@@ -329,7 +330,7 @@ MEMORY = f"device.capacity['{DRIVER}'].memory"
 def test_a_selector_is_true_false_or_unknown(expression, verdict):
     device = card(0, capacity={"memory": {"value": "40Gi"}})
     device["attributes"] |= {"cuda": {"version": "10.0.0"}, "index": {"int": 2}}
-    assert cel.selects(expression, cel.subject(DRIVER, msgspec.convert(device, dra_objects.SliceDevice))) is verdict
+    assert cel.selects(expression, cel.subject(DRIVER, msgspec.convert(device, api_objects.SliceDevice))) is verdict
 
 
 OTHER = "acme-other"
@@ -402,7 +403,7 @@ def test_devices_that_only_one_node_can_have_are_that_nodes(ask, report, devices
     found = ask(labelled(acme="7"), *others, devices, *holding("h", "gpu-0"), report=report)
     assert (found.counts, found.states) == ([("gpu", 2, 1, 1)], ["allocated", "free"])
     assert {each.code for each in found.findings} <= {"idle-grant"}
-    assert (found.node_warnings, found.whole.facts.notices) == ([], [])
+    assert (found.node_warnings, found.cluster.snapshot.notices) == ([], [])
 
 
 @pytest.mark.parametrize("report", [None, probed(0, 1)])
@@ -421,7 +422,7 @@ def test_devices_that_several_nodes_can_have_are_counted_on_none(ask, report, pe
 def test_devices_that_no_node_can_have_are_warned_of(ask, selector):
     found = ask(labelled(acme="7"), bound({"nodeSelector": selector}))
     assert "free" not in found.states
-    assert ["of no one node" in each.reason for each in found.whole.facts.notices] == [True]
+    assert ["of no one node" in each.reason for each in found.cluster.snapshot.notices] == [True]
 
 
 @pytest.mark.parametrize("report", [None, probed(0, 1)])

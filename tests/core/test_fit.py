@@ -5,7 +5,7 @@ import random
 import pytest
 
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.answers.fit import figures, room
+from kubectl_gpu_top.core.answers.placement import node_counts, placer
 from kubectl_gpu_top.core.facts import cluster, snapshot
 from kubectl_gpu_top.core.privacy import pseudonyms, redaction
 from tests.core import build
@@ -31,19 +31,19 @@ def affinity(*terms):
 
 
 def room_of(nodes, pods=(), without=(), **fields):
-    return room.Room(cluster.Cluster(build.facts(pods=pods, nodes=nodes, **fields)), without)
+    return placer.Placer(cluster.Cluster(build.snapshot(pods=pods, nodes=nodes, **fields)), without)
 
 
 def test_figures_agree_with_a_plain_list():
     dice = random.Random(1)
     numbers = [dice.choice((0, 1, 8, dice.randrange(1 << 40))) for _ in range(70)]
-    found = figures.Figures.of(dict(enumerate(numbers)))
+    found = node_counts.NodeCounts.of(dict(enumerate(numbers)))
     for _ in range(200):
         place, change = dice.randrange(70), dice.choice((-9, 3, 1 << 41))
         found, numbers[place] = found.plus(place, change), max(0, numbers[place] + change)
         some, bound = sorted(dice.sample(range(70), 20)), dice.choice(numbers) + dice.choice((0, 1))
-        among = figures.of(some)
-        assert list(figures.places(found.at_least(bound, among))) == [p for p in some if numbers[p] >= bound]
+        among = node_counts.of(some)
+        assert list(node_counts.places(found.at_least(bound, among))) == [p for p in some if numbers[p] >= bound]
         assert (found.sum(among), found.most(among)[0]) == (
             sum(numbers[p] for p in some),
             max(numbers[p] for p in some),
@@ -76,11 +76,11 @@ def test_selectors_affinity_and_tolerations_choose_the_nodes_also_when_redacted(
         node("d", taints=[MINE, {"key": "more", "effect": "NoExecute"}]),
         node("e", unschedulable=True),
     ]
-    facts, names = build.facts(pods=[waiting(spec=spec)], nodes=nodes), pseudonyms.Pseudonyms(b"key")
-    found = room.Room(cluster.Cluster(facts)).fit(facts.pods[0])
+    facts, names = build.snapshot(pods=[waiting(spec=spec)], nodes=nodes), pseudonyms.Pseudonyms(b"key")
+    found = placer.Placer(cluster.Cluster(facts)).fit(facts.pods[0])
     assert (found.fits, "".join(found.nodes)) == (bool(expected), expected)
     redacted = redaction.redact(facts, names)
-    assert set(room.Room(cluster.Cluster(redacted)).fit(redacted.pods[0]).nodes) == set(map(names.node, expected))
+    assert set(placer.Placer(cluster.Cluster(redacted)).fit(redacted.pods[0]).nodes) == set(map(names.node, expected))
 
 
 @pytest.mark.parametrize(
@@ -116,8 +116,8 @@ def test_pods_placed_one_after_another_do_not_count_the_same_card():
 def test_pods_that_hold_dra_devices_are_placed_by_what_they_claimed():
     holders = [*dra.holding("a", "gpu-0"), *dra.holding("b", "gpu-1")]
     cards = [dra.published([dra.card(0), dra.card(1)]), dra.published([dra.card(2)], node="spare")]
-    facts = api.facts(dra.node(), dra.node("spare"), *cards, *holders)
-    left = room.Room(cluster.Cluster(facts), without=[dra.NODE])
+    facts = api.snapshot(dra.node(), dra.node("spare"), *cards, *holders)
+    left = placer.Placer(cluster.Cluster(facts), without=[dra.NODE])
     assert [(each.fits, each.nodes) for each in map(left.place, facts.pods)] == [(True, ["spare"]), (False, [])]
 
 
@@ -151,6 +151,6 @@ def test_what_was_not_read_or_is_not_judged_makes_a_fit_unknown():
 def test_a_running_pods_anti_affinity_puts_the_nodes_in_its_reach_in_doubt(namespace, term, without, nodes):
     apart = {"affinity": {"podAntiAffinity": {REQUIRED: [{"topologyKey": "kubernetes.io/hostname"} | term]}}}
     loner = api.pod("loner", 0, "acme-1", spec=apart, namespace=namespace)
-    facts = api.facts(api.node(), api.node("acme-2"), loner, api.pod())
-    found = room.Room(cluster.Cluster(facts), without).fit(next(p for p in facts.pods if not p.spec.node_name))
+    facts = api.snapshot(api.node(), api.node("acme-2"), loner, api.pod())
+    found = placer.Placer(cluster.Cluster(facts), without).fit(next(p for p in facts.pods if not p.spec.node_name))
     assert (found.fits, found.nodes if found.fits else None) == (True if nodes else None, nodes)

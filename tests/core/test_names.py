@@ -5,13 +5,13 @@ import pytest
 from kubectl_gpu_top.core.answers import names
 
 THINGS = [
-    names.Thing("ml", "Deployment", "chat"),
-    names.Thing("ml", "Pod", "chat-5d8f-abcde"),
-    names.Thing("ml", "Pod", "chat-5d8f-fghij"),
-    names.Thing("lab", "PyTorchJob", "pretrain"),
-    names.Thing("lab", "JobSet", "sweep"),
-    names.Thing("lab", "Pod", "notebook"),
-    names.Thing(None, "Node", "gpu-7"),
+    names.ObjectRef("ml", "Deployment", "chat"),
+    names.ObjectRef("ml", "Pod", "chat-5d8f-abcde"),
+    names.ObjectRef("ml", "Pod", "chat-5d8f-fghij"),
+    names.ObjectRef("lab", "PyTorchJob", "pretrain"),
+    names.ObjectRef("lab", "JobSet", "sweep"),
+    names.ObjectRef("lab", "Pod", "notebook"),
+    names.ObjectRef(None, "Node", "gpu-7"),
 ]
 
 

@@ -37,7 +37,7 @@ class Answers:
         self.nodes = {each.name: each for each in summaries.nodes(whole, chosen.narrow_to_nodes(whole, view))}
         self.capacity = {row.node: row for row in capacity.rows(whole)}
         self.audit = audit.run(whole, chosen)
-        self.frame = frames.Builder(chosen, facts).build(whole.facts)
+        self.frame = frames.Builder(chosen, facts).build(whole.snapshot)
 
     def tui(self, title):
         number = [view.title for view in views.VIEWS].index(title)

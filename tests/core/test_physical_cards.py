@@ -20,7 +20,7 @@ seeded = seeded_with(examples_in_ci=200)
 @seeded
 @given(sites())
 def test_cards_free_held_and_priced_never_exceed_the_nodes(site):
-    whole, cards = cluster.Cluster(site.facts()), len(site.uuids)
+    whole, cards = cluster.Cluster(site.snapshot()), len(site.uuids)
     result, rows = audit.run(whole), capacity.rows(whole)
     gpus, [node] = result.view.gpus, summaries.nodes(whole, result.view)
     assert node.gpus in (cards, None)
@@ -36,7 +36,7 @@ def test_cards_free_held_and_priced_never_exceed_the_nodes(site):
 @seeded
 @given(sites())
 def test_a_figure_that_is_unknown_has_a_warning_that_names_its_node(site):
-    rows, [status] = capacity.count(cluster.Cluster(site.facts()))
+    rows, [status] = capacity.count(cluster.Cluster(site.snapshot()))
     assert rows or status.warnings
     assert status.warnings or all(row.free is not None for row in rows)
 
@@ -45,7 +45,7 @@ def test_a_figure_that_is_unknown_has_a_warning_that_names_its_node(site):
 @given(sites())
 def test_beside_a_resource_that_is_not_understood_no_card_is_free_and_its_holder_is_not_accused(site):
     site.offers[STRANGE], site.intruded = "100", 0
-    whole = cluster.Cluster(site.facts([build.pod("dev/stray", {STRANGE: "30"})]))
+    whole = cluster.Cluster(site.snapshot([build.pod("dev/stray", {STRANGE: "30"})]))
     result = audit.run(whole)
     assert not any(row.free for row in capacity.rows(whole))
     assert "free" not in {gpu.state for gpu in result.view.gpus}
@@ -83,7 +83,7 @@ def test_nothing_that_a_tenant_writes_on_a_pod_blanks_a_node_or_hides_a_finding(
     forged = [build.pod("dev/stray", limits, **written), build.pod("dev/gpu-reservation-x", **written)]
 
     def verdicts(pods):
-        whole = cluster.Cluster(site.facts(pods))
+        whole = cluster.Cluster(site.snapshot(pods))
         result = audit.run(whole)
         return (
             [(gpu.id, gpu.state) for gpu in result.view.gpus if gpu.kind != "unresolved"],
@@ -101,14 +101,14 @@ def test_nothing_that_a_tenant_writes_on_a_pod_blanks_a_node_or_hides_a_finding(
 @seeded_with(examples_in_ci=60)
 @given(sites())
 def test_redaction_changes_no_verdict(site):
-    facts = site.facts()
+    facts = site.snapshot()
     assert answers(redaction.redact(facts, pseudonyms.Pseudonyms(b"key"))) == answers(facts)
 
 
 @seeded
 @given(sites())
 def test_top_calls_no_more_cards_free_than_capacity_does_without_saying_why(site):
-    whole = cluster.Cluster(site.facts())
+    whole = cluster.Cluster(site.snapshot())
     view, rows = join.view(whole), capacity.rows(whole)
     free = sum(gpu.state == "free" for gpu in view.gpus if gpu.kind == "card")
     assert view.nodes[0].warnings or free <= sum(row.free for row in rows)

@@ -6,7 +6,7 @@ import msgspec
 
 from gpu_probe import framing, wire
 from kubectl_gpu_top.core.attribution import trimming
-from kubectl_gpu_top.core.facts import objects, sharing, snapshot
+from kubectl_gpu_top.core.facts import interning, objects, snapshot
 from kubectl_gpu_top.core.probe_runs import report_reader
 from tests.lab import fleet_objects, fleet_reports
 
@@ -61,7 +61,7 @@ def test_one_cards_throttling_stays_its_own() -> None:
 
 
 def test_a_pool_lets_go_of_what_a_live_view_saw_long_ago() -> None:
-    pool = sharing.Pool()
+    pool = interning.Pool()
 
     def needs(cpu: int) -> objects.Needs | None:
         return trimming.trim(objects.Pod(needs=objects.Needs({"cpu": cpu})), pool).needs

@@ -2,7 +2,7 @@
 
 import pytest
 
-from kubectl_gpu_top.core.answers import mig_fit, prices, selection, showback, summaries, waste
+from kubectl_gpu_top.core.answers import mig_advice, prices, selection, showback, summaries, waste
 from kubectl_gpu_top.core.attribution import join
 from kubectl_gpu_top.core.facts import cluster
 from kubectl_gpu_top.files import snapshots
@@ -22,7 +22,7 @@ def billed(facts, by="label:team", **chosen):
 
 def two_cards(first, second, model=H100):
     cards = [card(), card(B, 1, model)]
-    return build.facts(build.steady(report(cards, [reading(A, busy=first), reading(B, busy=second)], HELD)), PODS)
+    return build.snapshot(build.steady(report(cards, [reading(A, busy=first), reading(B, busy=second)], HELD)), PODS)
 
 
 def figures(group):
@@ -37,7 +37,7 @@ def test_unlabelled_pods_get_a_row():
 
 
 def test_one_reading_bills_what_is_held_and_no_waste():
-    bill = billed(build.facts(report([card()], [reading(A)], HELD[:1]), PODS[:1]))
+    bill = billed(build.snapshot(report([card()], [reading(A)], HELD[:1]), PODS[:1]))
     assert (figures(bill.total), bill.total.gpus_unmeasured) == ((1, 0, None, H100_HOURLY, None), 1)
 
 
@@ -54,7 +54,7 @@ def test_a_card_that_works_does_not_make_an_unpriced_idle_one_cost_nothing():
 @pytest.mark.parametrize("by", ["namespace", "workload", "label:team"])
 def test_the_demos_groups_add_up_to_its_pods_and_its_waste(by):
     whole = cluster.Cluster(snapshots.demo())
-    view, bill = join.view(whole), billed(whole.facts, by)
+    view, bill = join.view(whole), billed(whole.snapshot, by)
     pods = summaries.pods(whole, view)
     wasted = waste.total("", waste.find(whole, view, selection.Selection(), waste.Rules(), prices.Table()))
     assert [sum(each or 0 for each in column) for column in zip(*map(figures, bill.groups), strict=True)] == (
@@ -87,7 +87,7 @@ def test_the_demos_groups_add_up_to_its_pods_and_its_waste(by):
     ],
 )
 def test_the_smallest_slice_leaves_headroom(model, mib, percent, used_mib, profile):
-    assert mig_fit.smallest(model, mib and mib << 20, percent, used_mib << 20) == profile
+    assert mig_advice.smallest(model, mib and mib << 20, percent, used_mib << 20) == profile
 
 
 def watched(*samples, seconds=150, ids=(A,)):
@@ -95,7 +95,7 @@ def watched(*samples, seconds=150, ids=(A,)):
         report([card(), card(B, 1)], [reading(each, busy=busy, mib=mib) for each in ids], [holding("ml/a", *ids)])
         for busy, mib in samples
     )
-    return build.facts(window(*reports, seconds=seconds), [pod("ml/a", {GPU: str(len(ids))})])
+    return build.snapshot(window(*reports, seconds=seconds), [pod("ml/a", {GPU: str(len(ids))})])
 
 
 SMALL = [(10, 4000)] * 3
@@ -114,7 +114,7 @@ SMALL = [(10, 4000)] * 3
     ],
 )
 def test_a_slice_is_offered_only_on_evidence(facts, profiles):
-    assert [fit.profile for fit in mig_fit.proven(billed(facts).fits)] == profiles
+    assert [fit.profile for fit in mig_advice.proven(billed(facts).fits)] == profiles
 
 
 def test_a_saving_is_the_rest_of_the_card_and_only_of_chosen_pods():

@@ -7,7 +7,7 @@ from kubectl_gpu_top.collect import streaming
 from kubectl_gpu_top.core.answers import selection
 from kubectl_gpu_top.core.probe_runs import settings
 from kubectl_gpu_top.kube import api, kubeconfig
-from kubectl_gpu_top.probing import crew, preflight
+from kubectl_gpu_top.probing import preflight, thread_pools
 from tests.e2e import steps
 from tests.lab import PROBE_IMAGE, fleet_answers
 from tests.lab.fleet import Fleet
@@ -37,7 +37,7 @@ def test_a_run_that_is_too_large_to_follow_deletes_its_probes_by_label(lab):
         counted = r'apiserver_request_total{code="200".*"pods",scope="namespace".*verb="DELETE.* (\d+)'
         return sum(map(int, re.findall(counted, lab.api.get("/metrics"))))
 
-    operator, size = lab.kubeconfig_for("olga", ["gpu-top:operators"]), crew.MAX_FOLLOWED + 1
+    operator, size = lab.kubeconfig_for("olga", ["gpu-top:operators"]), thread_pools.MAX_FOLLOWED + 1
     with Fleet(lab, size):
         before, result = pods_deleted_by_label(), lab.gpu_top("--kubeconfig", operator, "-o", "json", check=True)
         fleet_answers.check_top(json.loads(result.stdout), size)
@@ -46,7 +46,7 @@ def test_a_run_that_is_too_large_to_follow_deletes_its_probes_by_label(lab):
 
 
 def test_a_real_kubelets_log_is_polled_for_what_is_new(lab, monkeypatch):
-    monkeypatch.setattr(crew, "MAX_FOLLOWED", 0)
+    monkeypatch.setattr(thread_pools, "MAX_FOLLOWED", 0)
     steps.mark(lab, "gpu-1")
     seen = set()
 

@@ -4,7 +4,7 @@ from tests.sim.smi import card, log
 
 
 def problems(whole):
-    return [each.problem and each.problem.reason for each in whole.facts.execs]
+    return [each.problem and each.problem.reason for each in whole.snapshot.execs]
 
 
 def test_a_client_certificate_a_proxy_and_tls_server_name_serve_the_websocket_too(read):

@@ -69,7 +69,7 @@ def test_only_a_command_that_ctrl_c_does_not_end_keeps_later_runs_away(ml, read)
     assert sorted(request.path.split("/")[-2] for request in ml.execs) == ["ends", "ends", "stays"]
     ml.pods[1]["status"]["containerStatuses"][0]["containerID"] = "containerd://restarted"
     ml.scripts = dict.fromkeys(ml.scripts, BUSY)
-    assert [held.problem for held in read().facts.execs] == [None, None]
+    assert [held.problem for held in read().snapshot.execs] == [None, None]
 
 
 def test_a_container_rests_for_as_long_as_it_has_hung():

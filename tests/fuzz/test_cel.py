@@ -7,13 +7,14 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from kubectl_gpu_top.core.facts import cel, dra_objects, limits
+from kubectl_gpu_top.core.facts import limits
+from kubectl_gpu_top.core.facts.dra import api_objects, cel
 from tests.fuzz.seeded import seeded
 from tests.sim import dra
 
 CARD = dra.card(0, capacity={"memory": {"value": "40Gi"}})
 CARD["attributes"] |= {"cuda": {"version": "10.0.0"}, "index": {"int": 2}, "healthy": {"bool": True}}
-DEVICE = cel.subject(dra.DRIVER, msgspec.convert(CARD, dra_objects.SliceDevice))
+DEVICE = cel.subject(dra.DRIVER, msgspec.convert(CARD, api_objects.SliceDevice))
 NAME, INDEX, CUDA = map(dra.attribute, ("productName", "index", "cuda"))
 MEMORY = f"device.capacity['{dra.DRIVER}'].memory"
 

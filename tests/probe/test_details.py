@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from gpu_probe import host, wire
-from kubectl_gpu_top.core.attribution import coverage
+from kubectl_gpu_top.core.attribution import node_status
 from tests.core import build
 from tests.probe.node import reading, source
 from tests.sim import nvml, sysfs
@@ -89,7 +89,7 @@ def test_a_hang_or_a_crash_costs_no_basic_reading_and_no_status(node, fault, sta
     node.install(*planted)
     for report in node.follow(*WINDOW):
         assert (source(report, "nvml").status, source(report, wire.NVML_DETAILS).status) == ("ok", status)
-        assert [each.name for each in coverage.faulty_sources(report, build.node(), local=True)] == []
+        assert [each.name for each in node_status.faulty_sources(report, build.node(), local=True)] == []
         assert reading(report, planted[0]).utilization_percent == 40
         stuck, other = report.devices
         assert (stuck.error, stuck.health.ecc_uncorrected, stuck.wear) == (None, 0, None)

@@ -7,7 +7,7 @@ import pytest
 
 from gpu_probe import options, window, wire
 from gpu_probe.gpus.amd import collector as amd
-from kubectl_gpu_top.core.attribution import coverage
+from kubectl_gpu_top.core.attribution import node_status
 from tests.core import build
 from tests.probe.node import reading, source
 from tests.probe.test_details import WINDOW, cards
@@ -75,7 +75,7 @@ def test_a_hang_or_a_crash_costs_nothing_else(node, fault, status):
     for report in node.follow(*WINDOW):
         statuses = [source(report, name).status for name in ("nvml", wire.NVML_DETAILS, wire.NVML_EFFORT)]
         assert statuses == ["ok", "ok", status]
-        assert coverage.faulty_sources(report, build.node(), local=True) == []
+        assert node_status.faulty_sources(report, build.node(), local=True) == []
         stuck, other = (reading(report, each) for each in planted)
         assert (stuck.utilization_percent, report.devices[0].nvlinks.up) == (40, 12)
         if fault == "hang":

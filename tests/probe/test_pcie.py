@@ -7,7 +7,7 @@ import pytest
 
 from gpu_probe import wire
 from kubectl_gpu_top.core.answers.checks import expectations
-from kubectl_gpu_top.core.attribution import coverage
+from kubectl_gpu_top.core.attribution import node_status
 from tests.core import build, racks
 from tests.probe.node import source
 from tests.probe.sysfs_racks import cards, files, rack, read, verdict
@@ -127,4 +127,4 @@ def test_a_sleeping_card_is_not_read_and_a_hung_source_costs_only_itself(node):
     report = node.probe("--timeout=1.5")
     assert [[link.width for link in each.links] for each in report.pcie if not each.is_adapter] == [[16], []]
     assert (source(report, "rdma").status, report.rdma.ports[0].state) == ("timeout", "ACTIVE")
-    assert "rdma" not in [each.name for each in coverage.faulty_sources(report, build.node())]
+    assert "rdma" not in [each.name for each in node_status.faulty_sources(report, build.node())]

@@ -17,9 +17,9 @@ from packaging import specifiers
 
 import gpu_probe
 from gpu_probe import wire
-from kubectl_gpu_top.core.attribution import coverage
+from kubectl_gpu_top.core.attribution import node_status
 from kubectl_gpu_top.core.facts import objects, snapshot
-from kubectl_gpu_top.core.probe_runs import checkup
+from kubectl_gpu_top.core.probe_runs import doctor_checks
 from kubectl_gpu_top.probing import probe_spec, probe_zip
 from tests.probe.node import source
 from tests.sim import kubelet, nvml
@@ -34,7 +34,7 @@ def zipped(name, code):
 
 def verdict(report):
     """`doctor`'s only row for such a node."""
-    [check] = checkup.of_probe(objects.Node(objects.Metadata(name="gpu-1")), snapshot.Probe(report=report))
+    [check] = doctor_checks.of_probe(objects.Node(objects.Metadata(name="gpu-1")), snapshot.Probe(report=report))
     assert (check.check, check.status) == ("image", "failed")
     return f"{check.detail} | {check.remedy}"
 
@@ -71,7 +71,7 @@ def test_the_same_code_runs_whatever_its_order_compression_and_licences(node):
     assert node.probe().sample.readings[0].utilization_percent == 40
 
 
-@pytest.mark.parametrize("name", ["gpu_probe/stock.py", "argparse.py"])
+@pytest.mark.parametrize("name", ["gpu_probe/zip_entry.py", "argparse.py"])
 def test_a_changed_or_added_module_is_not_run(node, name):
     node.use_stock_image().write_bytes(repacked({name: b"raise SystemExit(9)"}))
     assert "its hash is not the one in the pod's spec" in verdict(node.probe())
@@ -169,5 +169,5 @@ def test_an_earlier_versions_failure_of_pip_still_reads():
         '{"probe_version":"0.1.0","sample":{"taken_at":1},"sources":[{"name":"pip","status":"failed","detail":"x"}]}'
     )
     report = msgspec.json.decode(stored, type=wire.Report)
-    assert coverage.explain(report.sources[0]).reason == "the stock image couldn't install the probe's libraries: x"
+    assert node_status.explain(report.sources[0]).reason == "the stock image couldn't install the probe's libraries: x"
     assert "installs nothing" in verdict(report)

@@ -107,21 +107,21 @@ def test_an_anchor_whose_pod_comes_late_or_may_not_be_deleted_lets_go_too(cluste
 
 
 def test_a_live_view_lets_go_of_the_anchors_node_and_keeps_the_others(cluster):
-    anchor, other = cluster.add_nodes(2)
+    owner_job, other = cluster.add_nodes(2)
     options = dataclasses.replace(steps.OPTIONS, launcher="pods")
     feed = streaming.Streaming(steps.connect(cluster), selection.Selection(), options, 1, life_seconds=8)
     assert cluster.clock.until(lambda: feed.settled, 5)
 
-    label(cluster, anchor, {UPGRADE: "pod-deletion-required"})
+    label(cluster, owner_job, {UPGRADE: "pod-deletion-required"})
     assert cluster.clock.until(lambda: probed(cluster) == {other}, 1)
     for _ in range(6):  # past a renewal
         probes = feed.latest().probes
-        assert (probes[anchor].report, probes[anchor].problem.reason) == (None, "paused for a driver upgrade")
+        assert (probes[owner_job].report, probes[owner_job].problem.reason) == (None, "paused for a driver upgrade")
         assert probes[other].report
-        assert not cluster.clock.until(lambda: anchor in probed(cluster), 1)
-    label(cluster, anchor, {UPGRADE: "upgrade-done"})
+        assert not cluster.clock.until(lambda: owner_job in probed(cluster), 1)
+    label(cluster, owner_job, {UPGRADE: "upgrade-done"})
 
-    assert cluster.clock.until(lambda: feed.latest().probes[anchor].report, 3)
+    assert cluster.clock.until(lambda: feed.latest().probes[owner_job].report, 3)
     assert feed.close() == []
     steps.assert_nothing_is_left(cluster)
 

@@ -7,7 +7,7 @@ from concurrent import futures
 import pytest
 
 from kubectl_gpu_top.kube import workers
-from kubectl_gpu_top.probing import crew
+from kubectl_gpu_top.probing import thread_pools
 from tests.lab import fleet_answers
 from tests.probing import steps
 from tests.probing.fake import words
@@ -45,7 +45,7 @@ def test_ctrl_c_while_a_job_is_created_or_deleted_leaves_nothing(cluster, run, p
 
 
 def test_ctrl_c_as_a_read_begins_does_not_lose_that_node(cluster, run, press_ctrl_c):
-    nodes = cluster.add_nodes(crew.MAX_FOLLOWED + 1)
+    nodes = cluster.add_nodes(thread_pools.MAX_FOLLOWED + 1)
     press_ctrl_c("before", "_read")
     fleet_answers.check_waste(run(*steps.window(2), status=3).document, len(nodes))
     steps.assert_nothing_is_left(cluster)

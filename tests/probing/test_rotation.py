@@ -6,7 +6,7 @@ import pytest
 
 from gpu_probe import wire
 from kubectl_gpu_top.core.probe_runs import report_reader
-from kubectl_gpu_top.probing import crew
+from kubectl_gpu_top.probing import thread_pools
 from tests.probing import steps
 from tests.probing.fake import exchange
 
@@ -46,7 +46,7 @@ def test_reports_that_were_rotated_away_meanwhile_are_counted(cluster, run, rele
 def test_on_more_nodes_than_connections_each_rotated_log_is_named_and_the_image_is_not_blamed(cluster, run):
     shortened, emptied = cluster.add_node(log_lines=13), cluster.add_node()
     cluster.rule = lambda request: exchange.Reply([b"GPU-TOP/1 end 5 0badcafe\n"]) if request.log_of == 1 else None
-    others = cluster.add_nodes(crew.MAX_FOLLOWED - 1)
+    others = cluster.add_nodes(thread_pools.MAX_FOLLOWED - 1)
     result = run(*steps.window(3), status=3)
     assert result.statuses == {shortened: "partial", emptied: "failed"} | dict.fromkeys(others, "ok")
     assert "of the 3s window is missing" in result.outcomes[shortened]

@@ -4,12 +4,12 @@ import signal
 
 import pytest
 
-from kubectl_gpu_top.probing import crew, preflight
+from kubectl_gpu_top.probing import preflight, thread_pools
 from tests.lab import fleet_answers
 from tests.probing import steps
 
 MANY = preflight.MAX_JOBS + 1
-CROWD = crew.MAX_FOLLOWED + 16
+CROWD = thread_pools.MAX_FOLLOWED + 16
 
 
 @pytest.mark.parametrize(("nodes", "expected"), [(MANY, 1), (MANY - 1, MANY - 1)])
@@ -33,14 +33,14 @@ def test_auto_falls_back_to_jobs_for_a_user_who_may_not_create_pods(cluster, run
 
 
 def test_finished_probes_are_deleted_while_the_run_waits_for_another(cluster, run):
-    anchor, *_ = cluster.add_nodes(CROWD)
+    owner_job, *_ = cluster.add_nodes(CROWD)
     straggler = cluster.add_node(stopped=True)
 
-    def only_the_anchor_and_the_straggler_are_left():
+    def only_the_owner_job_and_the_straggler_are_left():
         nodes = {pod["spec"]["nodeName"] for pod in cluster.ours("pods")}
-        return len(cluster.kubelets.arrivals) == CROWD + 1 and nodes == {anchor, straggler}
+        return len(cluster.kubelets.arrivals) == CROWD + 1 and nodes == {owner_job, straggler}
 
-    cluster.clock.when(only_the_anchor_and_the_straggler_are_left, run.interrupt)
+    cluster.clock.when(only_the_owner_job_and_the_straggler_are_left, run.interrupt)
     run(status=128 + signal.SIGINT)
     steps.assert_nothing_is_left(cluster)
 
@@ -49,7 +49,7 @@ def test_a_window_on_more_nodes_than_connections_is_complete_and_keeps_to_the_li
     cluster.add_nodes(CROWD)
     cluster.kubelets.log_delay_seconds = 0.5
     fleet_answers.check_waste(run(*steps.window(1)).document, CROWD)
-    assert crew.READERS // 2 < cluster.kubelets.most_log_streams <= crew.READERS
+    assert thread_pools.READERS // 2 < cluster.kubelets.most_log_streams <= thread_pools.READERS
     steps.assert_nothing_is_left(cluster)
 
 
@@ -66,7 +66,7 @@ def test_an_interrupted_window_on_more_nodes_than_connections_still_reports_ever
 def test_an_interruption_while_a_window_is_being_read_loses_no_node(cluster, run):
     cluster.add_nodes(CROWD)
     cluster.kubelets.log_delay_seconds = 0.5
-    cluster.clock.when(lambda: cluster.kubelets.log_streams > crew.READERS // 2, run.interrupt)
+    cluster.clock.when(lambda: cluster.kubelets.log_streams > thread_pools.READERS // 2, run.interrupt)
     fleet_answers.check_waste(run(*steps.window(1), status=3).document, CROWD)
     steps.assert_nothing_is_left(cluster)
 

@@ -7,7 +7,7 @@ import pytest
 
 from kubectl_gpu_top.collect import streaming
 from kubectl_gpu_top.core.answers import selection
-from kubectl_gpu_top.probing import crew
+from kubectl_gpu_top.probing import thread_pools
 from tests.probing import steps
 
 
@@ -37,7 +37,7 @@ def test_a_probe_is_reused_and_renewed_without_a_gap_while_nodes_join_and_leave(
 
 
 def test_too_many_nodes_to_follow_are_polled_less_often_through_a_renewal(cluster, monkeypatch):
-    monkeypatch.setattr(crew, "MAX_FOLLOWED", 2)
+    monkeypatch.setattr(thread_pools, "MAX_FOLLOWED", 2)
     monkeypatch.setattr(streaming, "_POLLS_PER_SECOND", 1)
     nodes, logs = cluster.add_nodes(3), []
     cluster.rule = lambda request: None if request.log_of is None else logs.append(request.query)

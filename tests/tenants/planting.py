@@ -8,8 +8,9 @@ from msgspec import inspect
 
 from gpu_probe import wire
 from gpu_probe.progress import ranks
-from kubectl_gpu_top.core.facts import backlog, backlog_objects, dra_objects, gangs, objects, snapshot
-from kubectl_gpu_top.core.privacy import keyed
+from kubectl_gpu_top.core.facts import backlog, backlog_objects, gangs, objects, snapshot
+from kubectl_gpu_top.core.facts.dra import api_objects
+from kubectl_gpu_top.core.privacy import labels
 
 # Each planted text has these around it. No pseudonym or message of ours has their first two letters.
 MARK, OPEN, CLOSE = "zq", "zqa", "zqz"
@@ -30,24 +31,24 @@ SHORT_FIELDS = {
     objects.PodSpec: {"node_name", "node_selector", "scheduling_gates", "overhead", "resource_claims"},
     objects.Pod: {"status", "needs"},
     wire.Process: {"name", "cmdline", "namespace", "pod", "pod_uid", "container_id"},
-    dra_objects.ExactRequest: {"device_class_name"},
-    dra_objects.DeviceRequest: {"device_class_name"},
+    api_objects.ExactRequest: {"device_class_name"},
+    api_objects.DeviceRequest: {"device_class_name"},
     backlog.Quota: {"name", "namespace", "hard", "used"},
-    backlog.Ticket: {"name", "namespace"},
-    backlog.Word: {"namespace"},
+    backlog.QueueEntry: {"name", "namespace"},
+    backlog.Event: {"namespace"},
 }
 SHORT_IN_SNAPSHOTS = {"scheduler_name", "queue", "autoscaler"}  # Trimming has validated these.
 KEYS_TO_ADD = {
-    "annotations": sorted(keyed.ANNOTATIONS),
+    "annotations": sorted(labels.ANNOTATIONS),
     "labels": sorted(gangs.NAME_KEYS | gangs.ROLE_KEYS | gangs.NUMBER_KEYS | {"team", "kueue.x-k8s.io/queue-name"}),
     "limits": [f"nvidia.com/mig-{MARK}", f"gpu.intel.com/{MARK}"],
     "node_selector": ["nvidia.com/gpu.product", "kubernetes.io/os", "node.kubernetes.io/instance-type"],
 }
 NAMES_TO_EXTEND = ["nvidia.com/gpu.", "nvidia.com/mig-", "gpu.intel.com/", "beta.amd.com/gpu.", "dcgm", ""]
-TENANTS_TYPES = (objects.Pod, objects.Object, objects.Vmi, dra_objects.ResourceClaim, backlog.Backlog, wire.Process)
+TENANTS_TYPES = (objects.Pod, objects.Object, objects.Vmi, api_objects.ResourceClaim, backlog.Backlog, wire.Process)
 TENANTS_KINDS = {kind.name: kind.type for kind in backlog_objects.KINDS} | {
     "Pod": objects.Pod,
-    "ResourceClaim": dra_objects.ResourceClaim,
+    "ResourceClaim": api_objects.ResourceClaim,
     "VirtualMachineInstance": objects.Vmi,
 }
 

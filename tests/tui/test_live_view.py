@@ -28,7 +28,9 @@ def facts(busy=20):
         reading(A, process("ml/train", busy=busy), busy=busy),
         reading(B, process("web/serve", busy=90), hostile, busy=90),
     ]
-    return build.facts(report([card(A), card(B, 1)], readings, [holding("ml/train", A), holding("web/serve", B)]), PODS)
+    return build.snapshot(
+        report([card(A), card(B, 1)], readings, [holding("ml/train", A), holding("web/serve", B)]), PODS
+    )
 
 
 async def settle(pilot):
@@ -111,7 +113,7 @@ def long_names():
     uuids = [f"{A[:-2]}{rank:02}" for rank in range(16)]
     readings = [reading(uuid, process(key, pid=100 + n)) for n, (uuid, key) in enumerate(zip(uuids, keys, strict=True))]
     reported = report([card(uuid, number) for number, uuid in enumerate(uuids)], readings)
-    found = build.facts({node: reported}, [pod(key, node=node) for key in keys], [build.node(node, {GPU: "16"})])
+    found = build.snapshot({node: reported}, [pod(key, node=node) for key in keys], [build.node(node, {GPU: "16"})])
     return frames.Builder(selection.Selection()).build(found)
 
 
@@ -152,7 +154,7 @@ def test_a_trend_has_a_step_per_frame_and_marks_what_is_unknown():
 
 
 def test_a_silent_node_loses_its_readings():
-    heard = feeds.Heard(report([card()]), report_at=100)
+    heard = feeds.NodeState(report([card()]), report_at=100)
     assert heard.probe(104, 2).report
     stale = heard.probe(130, 2)
     assert (stale.report, stale.problem.reason) == (None, "stale: no report for 30s")

@@ -6,7 +6,7 @@ import pytest
 
 from kubectl_gpu_top.cli import main
 from kubectl_gpu_top.core.answers import claim_supply
-from kubectl_gpu_top.core.answers.fit import access
+from kubectl_gpu_top.core.answers.placement import node_filter
 from kubectl_gpu_top.core.facts import limits
 from tests.sim import dra
 from tests.why import api, heavy
@@ -161,7 +161,7 @@ def test_a_bug_in_judging_a_claim_costs_one_row(ask, monkeypatch):
 
 
 def test_a_bug_in_judging_a_pod_costs_one_row(ask, monkeypatch):
-    plant_a_bug(monkeypatch, access.Access, "tolerated")
+    plant_a_bug(monkeypatch, node_filter.NodeFilter, "tolerated")
     [waiting] = heavy.tolerations(1)
     waiting["spec"]["containers"][0]["resources"]["limits"][api.GPU] = 9
     check_only_its_row_is_unknown(ask, [waiting], "acme/heavy", "ZeroDivisionError")

@@ -47,7 +47,7 @@ class Collector:
             emit(("reading", device.id), reading)
             readings.append(reading)
         if self._effort:
-            source.sequel(emit, wire.AMD_EFFORT, functools.partial(self._effort.collect, emit, found, readings))
+            source.substep(emit, wire.AMD_EFFORT, functools.partial(self._effort.collect, emit, found, readings))
 
     def _identify(self, card: cards.Card, index: int) -> wire.Device:
         device = card.device(self._node, index)

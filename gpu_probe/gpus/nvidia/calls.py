@@ -73,7 +73,7 @@ def text(name: str, *arguments: Any) -> str | None:
     return None if code else buffer.value.decode(errors="replace") or None
 
 
-class Asker:
+class DeviceQuery:
     """Asks one card, and tells what the card or its driver lacks from what failed."""
 
     def __init__(self, handle: Any) -> None:

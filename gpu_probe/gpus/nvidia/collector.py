@@ -40,9 +40,9 @@ class Collector:
         if silent := [str(each.device.index) for each, thread in self._threads.items() if thread.is_alive()]:
             raise source.SourceTimeoutError(f"the driver hangs on GPU {', '.join(silent)}")
         self._name_lost_card(emit, self._cards)
-        source.sequel(emit, wire.NVML_DETAILS, functools.partial(self._details.collect, emit, self._cards, deadline))
+        source.substep(emit, wire.NVML_DETAILS, functools.partial(self._details.collect, emit, self._cards, deadline))
         if self._options.follows_work:
-            source.sequel(emit, wire.NVML_EFFORT, functools.partial(self._effort.collect, emit, self._cards, deadline))
+            source.substep(emit, wire.NVML_EFFORT, functools.partial(self._effort.collect, emit, self._cards, deadline))
 
     def _open(self, emit: source.Emit) -> list[card.Card]:
         try:

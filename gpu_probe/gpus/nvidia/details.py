@@ -11,7 +11,7 @@ from gpu_probe import counters, host, source, wire
 from gpu_probe.gpus import threads
 from gpu_probe.gpus.nvidia import calls, card, fabric, nvlink, pcie, settings, switches, wear
 
-_Read = Callable[[calls.Asker, wire.Device, counters.Watch], object]
+_Read = Callable[[calls.DeviceQuery, wire.Device, counters.Watch], object]
 # By the field of `wire.Device` that each fills.
 _QUICK: dict[str, _Read] = {
     "nvlinks": lambda ask, device, _: None if device.partitioned else nvlink.links(ask),
@@ -55,4 +55,4 @@ class Details:
         self._threads.conclude()
 
     def _read(self, of: card.Card, subject: str, read: _Read) -> None:
-        setattr(of.device, subject, read(calls.Asker(of.handle), of.device, self._watch))
+        setattr(of.device, subject, read(calls.DeviceQuery(of.handle), of.device, self._watch))

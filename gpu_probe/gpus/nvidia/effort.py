@@ -34,7 +34,7 @@ class Effort:
     def _nvlink(self, of: card.Card, found: wire.Effort) -> None:
         before, links = self._traffic.pop(of.device.id, None), of.device.nvlinks
         # Without a live link the counters may still answer, with a zero that says nothing of the card's work.
-        if not (links and links.up + links.asleep and (totals := nvlink.traffic_bytes(calls.Asker(of.handle)))):
+        if not (links and links.up + links.asleep and (totals := nvlink.traffic_bytes(calls.DeviceQuery(of.handle)))):
             return
         now = time.monotonic()
         self._traffic[of.device.id] = now, totals

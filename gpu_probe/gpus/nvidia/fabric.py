@@ -29,7 +29,7 @@ _MISCONFIGURED = {
 }
 
 
-def read(ask: calls.Asker) -> wire.Fabric | None:
+def read(ask: calls.DeviceQuery) -> wire.Fabric | None:
     info = (
         ask.fill("GpuFabricInfoV", pynvml.c_nvmlGpuFabricInfo_v3_t())
         or ask.fill("GpuFabricInfoV", pynvml.c_nvmlGpuFabricInfo_v2_t())

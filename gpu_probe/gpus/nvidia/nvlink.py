@@ -25,7 +25,7 @@ _ERRORS = {
 }
 
 
-def links(ask: calls.Asker) -> wire.NvLinks | None:
+def links(ask: calls.DeviceQuery) -> wire.NvLinks | None:
     if not calls.symbol("nvmlDeviceGetNvLinkState"):
         return None
     states = {link: state for link in range(_MAX_LINKS) if (state := ask("NvLinkState", link)) is not None}
@@ -41,7 +41,7 @@ def links(ask: calls.Asker) -> wire.NvLinks | None:
     return wire.NvLinks(len(up), len(asleep), down, _IS_SWITCH.get(far_end))
 
 
-def read_counters(ask: calls.Asker, device: wire.Device, watch: counters.Watch) -> wire.NvLinkCounters | None:
+def read_counters(ask: calls.DeviceQuery, device: wire.Device, watch: counters.Watch) -> wire.NvLinkCounters | None:
     if not device.nvlinks:
         return None
     found = wire.NvLinkCounters()
@@ -61,13 +61,15 @@ def read_counters(ask: calls.Asker, device: wire.Device, watch: counters.Watch) 
     return found
 
 
-def traffic_bytes(ask: calls.Asker) -> tuple[int, int] | None:
+def traffic_bytes(ask: calls.DeviceQuery) -> tuple[int, int] | None:
     """Sent and received so far."""
     sent, received = _traffic(ask, *_SENT), _traffic(ask, *_RECEIVED)
     return None if sent is None or received is None else (sent, received)
 
 
-def _errors(ask: calls.Asker, numbers: list[int], of_call: Iterable[int], *of_fields: Iterable[int]) -> dict[int, int]:
+def _errors(
+    ask: calls.DeviceQuery, numbers: list[int], of_call: Iterable[int], *of_fields: Iterable[int]
+) -> dict[int, int]:
     """By link."""
     ways = [
         [{link: ask("NvLinkErrorCounter", link, counter) for link in numbers} for counter in of_call],
@@ -89,7 +91,7 @@ def _sum(parts: list[wire.Counter]) -> wire.Counter:
     return wire.Counter(sum(each.total for each in parts), growth if is_known else None, parts[0].seconds)
 
 
-def _traffic(ask: calls.Asker, in_kib: int, in_bytes: int) -> int | None:
+def _traffic(ask: calls.DeviceQuery, in_kib: int, in_bytes: int) -> int | None:
     if kib := ask.fields(in_kib, [_ALL_LINKS]):
         return kib[_ALL_LINKS] * 1024
     return ask.fields(in_bytes, [_ALL_LINKS]).get(_ALL_LINKS)

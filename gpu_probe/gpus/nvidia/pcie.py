@@ -4,7 +4,7 @@ from gpu_probe import counters, wire
 from gpu_probe.gpus.nvidia import calls
 
 
-def read(ask: calls.Asker, device: wire.Device, watch: counters.Watch) -> wire.DriverPcie:
+def read(ask: calls.DeviceQuery, device: wire.Device, watch: counters.Watch) -> wire.DriverPcie:
     return wire.DriverPcie(
         width=ask("CurrPcieLinkWidth") or None,
         max_width=ask("MaxPcieLinkWidth") or None,

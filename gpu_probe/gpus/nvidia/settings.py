@@ -11,7 +11,7 @@ _GUEST = (pynvml.NVML_GPU_VIRTUALIZATION_MODE_PASSTHROUGH, pynvml.NVML_GPU_VIRTU
 _INFOROM = {None: "valid", pynvml.NVML_ERROR_CORRUPTED_INFOROM: "corrupt", pynvml.NVML_ERROR_NOT_SUPPORTED: "absent"}
 
 
-def read(ask: calls.Asker) -> wire.Settings:
+def read(ask: calls.DeviceQuery) -> wire.Settings:
     found = wire.Settings(
         power_set_watts=calls.watts(ask("PowerManagementLimit")),
         power_default_watts=calls.watts(ask("PowerManagementDefaultLimit")),
@@ -36,12 +36,12 @@ def read(ask: calls.Asker) -> wire.Settings:
     return found
 
 
-def _clocks(ask: calls.Asker, name: str) -> list[int] | None:
+def _clocks(ask: calls.DeviceQuery, name: str) -> list[int] | None:
     clocks = [ask(name, each) for each in (pynvml.NVML_CLOCK_GRAPHICS, pynvml.NVML_CLOCK_MEM)]
     return clocks if all(clocks) else None
 
 
-def inforom(ask: calls.Asker) -> wire.Inforom | None:
+def inforom(ask: calls.DeviceQuery) -> wire.Inforom | None:
     _, code = calls.attempt(pynvml.nvmlDeviceValidateInforom, ask.handle)
     if code not in _INFOROM:
         return None

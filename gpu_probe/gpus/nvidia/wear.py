@@ -6,7 +6,7 @@ from gpu_probe import wire
 from gpu_probe.gpus.nvidia import calls
 
 
-def read(ask: calls.Asker) -> wire.Wear:
+def read(ask: calls.DeviceQuery) -> wire.Wear:
     found = wire.Wear(unrepairable=ask.flag("UnrepairableMemoryFlag_v1"))
     if rows := ask("RemappedRows"):
         found.rows_corrected, found.rows_uncorrected = rows[:2]

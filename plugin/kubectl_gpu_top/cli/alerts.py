@@ -15,7 +15,7 @@ from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.answers import alerts, findings, waste
 from kubectl_gpu_top.core.answers.jobs import rows as job_rows
 from kubectl_gpu_top.core.attribution import model
-from kubectl_gpu_top.core.facts import snapshot
+from kubectl_gpu_top.core.facts.snapshot import Snapshot
 from kubectl_gpu_top.files import disk, writing
 from kubectl_gpu_top.render import alerts as messages
 
@@ -76,20 +76,20 @@ ALERT_ON = flags.Flag(
 
 
 class _Store(Protocol):
-    def load(self) -> dict[str, alerts.Said]: ...
+    def load(self) -> dict[str, alerts.Reported]: ...
 
-    def save(self, scope: str, said: alerts.Said) -> bool: ...
+    def save(self, scope: str, said: alerts.Reported) -> bool: ...
 
 
 class _FileState:
     def __init__(self, path: str) -> None:
         self._path = path
 
-    def load(self) -> dict[str, alerts.Said]:
+    def load(self) -> dict[str, alerts.Reported]:
         data = disk.read(self._path, _MAX_STATE_BYTES, alerts.REMEDY) if os.path.exists(self._path) else b""
         return alerts.decode(data, self._path)
 
-    def save(self, scope: str, said: alerts.Said) -> bool:
+    def save(self, scope: str, said: alerts.Reported) -> bool:
         writing.write(self._path, alerts.encode(self.load() | {scope: said}))
         return True
 
@@ -107,7 +107,7 @@ class Alerter:
 
     def __init__(self, options: Options, source: sources.Source, rules: waste.Rules) -> None:
         _check_flags(options, source)
-        self._options, self._chosen, self._rules = options, source.requested, rules
+        self._options, self._selection, self._rules = options, source.requested, rules
         self._post: Callable[[bytes], None] | None = None
         self._store: _Store | None = None
         if options.webhook is None:
@@ -129,52 +129,54 @@ class Alerter:
         found: list[findings.Finding],
         ignored: set[str],
         expected: Sequence[str],
-        facts: snapshot.Snapshot,
+        snapshot: Snapshot,
         nodes: Sequence[model.NodeStatus],
     ) -> int:
         if not self._post:
             return 0
         least: findings.Severity = self._options.alert_on or "warning"
-        scope = self._scope(facts, "audit", least, sorted(ignored), expected=expected)
-        return self._deliver(scope, alerts.of_findings(found, least), messages.of_findings, facts, nodes)
+        scope = self._scope(snapshot, "audit", least, sorted(ignored), expected=expected)
+        return self._deliver(scope, alerts.of_findings(found, least), messages.of_findings, snapshot, nodes)
 
     def waste(
-        self, rows: list[waste.Row], currency: str | None, facts: snapshot.Snapshot, nodes: Sequence[model.NodeStatus]
+        self, rows: list[waste.Row], currency: str | None, snapshot: Snapshot, nodes: Sequence[model.NodeStatus]
     ) -> int:
         if not self._post:
             return 0
-        scope = self._scope(facts, "waste")
-        return self._deliver(scope, alerts.of_waste(rows), lambda new: messages.of_waste(new, currency), facts, nodes)
+        scope = self._scope(snapshot, "waste")
+        return self._deliver(
+            scope, alerts.of_waste(rows), lambda new: messages.of_waste(new, currency), snapshot, nodes
+        )
 
     def jobs(
         self,
         jobs: list[job_rows.Job],
         currency: str | None,
-        facts: snapshot.Snapshot,
+        snapshot: Snapshot,
         nodes: Sequence[model.NodeStatus],
     ) -> int:
         if not self._post:
             return 0
-        scope = self._scope(facts, "jobs", [name.text for name in self._chosen.job])
-        return self._deliver(scope, alerts.of_jobs(jobs), lambda new: messages.of_jobs(new, currency), facts, nodes)
+        scope = self._scope(snapshot, "jobs", [name.text for name in self._selection.job])
+        return self._deliver(scope, alerts.of_jobs(jobs), lambda new: messages.of_jobs(new, currency), snapshot, nodes)
 
-    def _scope(self, facts: snapshot.Snapshot, *question: object, expected: Sequence[str] = ()) -> _Scope:
+    def _scope(self, snapshot: Snapshot, *question: object, expected: Sequence[str] = ()) -> _Scope:
         """Runs that ask different questions must not take each other's findings for resolved."""
-        chosen, rules = self._chosen, self._rules
+        selection, rules = self._selection, self._rules
         former_key = alerts.digest(
             question,
-            (facts.context, facts.source, facts.sample_data, facts.redaction, facts.node_scope),
-            (chosen.namespace, chosen.selector and chosen.selector.text),
+            (snapshot.context, snapshot.source, snapshot.sample_data, snapshot.redaction, snapshot.node_scope),
+            (selection.namespace, selection.selector and selection.selector.text),
             (rules.util_threshold, rules.mem_threshold),
         )
-        return _Scope(alerts.digest(former_key, self._receiver, expected, sorted(chosen.node)), former_key)
+        return _Scope(alerts.digest(former_key, self._receiver, expected, sorted(selection.node)), former_key)
 
     def _deliver(
         self,
         scope: _Scope,
         items: Sequence[alerts.Item[T]],
         describe: Callable[[list[T]], messages.Alert],
-        facts: snapshot.Snapshot,
+        snapshot: Snapshot,
         nodes: Sequence[model.NodeStatus],
     ) -> int:
         assert self._post
@@ -186,12 +188,12 @@ class Alerter:
             unchanged = sum(each.level is not None for each in items) - len(new)
             if new:
                 render = messages.slack if self._is_slack else messages.document
-                self._post(render(describe(new), facts, nodes, unchanged))
+                self._post(render(describe(new), snapshot, nodes, unchanged))
                 if self._is_slack:
                     items = alerts.postponed(items, new[messages.shown_in_slack(describe(new)) :])
             outcome = f"Alert posted: {len(new):,} reported" if new else "No alert posted: nothing to report"
             console.say(outcome + (f", {unchanged:,} unchanged." if unchanged else "."))
-            now = alerts.remembered(items, said, alerts.unsure_nodes(facts, nodes))
+            now = alerts.remembered(items, said, alerts.unsure_nodes(snapshot, nodes))
             if self._store and inherits:
                 self._store.save(scope.former_key, {})  # If it stayed, it would silence a finding that returns.
             if self._store and (inherits or now != said) and not self._store.save(scope.key, now):

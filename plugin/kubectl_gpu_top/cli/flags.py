@@ -13,7 +13,7 @@ from kubectl_gpu_top.cli import console, format_flag, suggestions
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.answers.names import parse as parse_name
 from kubectl_gpu_top.core.facts import quantities, selectors
-from kubectl_gpu_top.core.probe_runs import remembered, settings
+from kubectl_gpu_top.core.probe_runs import namespace_defaults, settings
 from kubectl_gpu_top.render import listing
 
 T = TypeVar("T")
@@ -66,7 +66,7 @@ def number(name: str, most: float) -> Parsed:
     return Parsed(name, parse)
 
 
-NAME = _matching("NAME", remembered.NAME_PATTERN, "a Kubernetes name: lower-case letters, digits, - and .")
+NAME = _matching("NAME", namespace_defaults.NAME_PATTERN, "a Kubernetes name: lower-case letters, digits, - and .")
 _NODE_PATH = _matching("PATH", r"/.*", "an absolute path on the node")
 _SELECTOR = Parsed("SELECTOR", selectors.Selector)
 

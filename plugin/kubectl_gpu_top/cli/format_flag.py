@@ -35,10 +35,10 @@ class Format(click.Choice):  # type: ignore[type-arg]
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         kind, _, argument = str(value).partition("=")
         if (with_sign := kind.lower() + "=") in PICKING:
-            from kubectl_gpu_top.render import picks
+            from kubectl_gpu_top.render import kubectl_formats
 
             try:
-                picks.parse(with_sign + argument)  # now, so that a typo costs no run
+                kubectl_formats.parse(with_sign + argument)  # now, so that a typo costs no run
             except ValueError as error:
                 self.fail(str(error), param, ctx)
             return with_sign + argument

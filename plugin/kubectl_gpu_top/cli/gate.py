@@ -6,7 +6,8 @@ from kubectl_gpu_top.cli import console, sources
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.answers import checklist
 from kubectl_gpu_top.core.attribution import model
-from kubectl_gpu_top.core.facts import cluster, snapshot
+from kubectl_gpu_top.core.facts.cluster import Cluster
+from kubectl_gpu_top.core.facts.snapshot import Snapshot
 from kubectl_gpu_top.render import text
 
 _LIVE_SOURCES = ("--ephemeral", "--api-only", "--exec")
@@ -18,20 +19,20 @@ class Gate:
     def __init__(self, source: sources.Source, is_on: bool) -> None:
         self._source, self._is_on = source, is_on
         self._blind_spots: list[errors.Problem] = []
-        self._flags = " and ".join(source.chosen.pod_flags)
+        self._flags = " and ".join(source.selection.pod_flags)
         if is_on and self._flags and source.name in _LIVE_SOURCES:
             self._check_selection_in_cluster()
 
-    def check_run(self, whole: cluster.Cluster, view: model.View) -> None:
+    def check_run(self, cluster: Cluster, view: model.View) -> None:
         """Call it before printing. It raises if a file has nothing that the selection matches."""
         if not self._is_on:
             return
         if self._flags and self._source.name not in _LIVE_SOURCES:
-            self._check_selection_in_snapshot(whole, view)
-        facts = whole.facts
-        is_narrowed = self._source.is_about_pods and (bool(self._flags) or facts.source == "exec")
-        has_no_gpu_work = is_narrowed and not facts.nodes
-        if not (has_no_gpu_work or _has_read_a_card(facts)):
+            self._check_selection_in_snapshot(cluster, view)
+        snapshot = cluster.snapshot
+        is_narrowed = self._source.is_about_pods and (bool(self._flags) or snapshot.source == "exec")
+        has_no_gpu_work = is_narrowed and not snapshot.nodes
+        if not (has_no_gpu_work or _has_read_a_card(snapshot)):
             remedy = "Run it with probes, or on a snapshot that was saved with them."
             self._blind_spots.append(errors.Problem("no card was read", remedy))
 
@@ -66,11 +67,11 @@ class Gate:
             reason = f"no pod matches {self._flags}" if wanted.selector else f"there is no namespace {namespace}"
             raise errors.GpuTopError(f"{reason}, so --fail-on has nothing to judge", "Check the spelling.")
 
-    def _check_selection_in_snapshot(self, whole: cluster.Cluster, view: model.View) -> None:
-        chosen, facts = self._source.chosen, whole.unnarrowed
-        if sources.any_pod_matches(chosen, facts) or chosen.narrow_view(whole, view).gpus:
+    def _check_selection_in_snapshot(self, cluster: Cluster, view: model.View) -> None:
+        selection, snapshot = self._source.selection, cluster.unnarrowed
+        if sources.any_pod_matches(selection, snapshot) or selection.narrow_view(cluster, view).gpus:
             return
-        if not facts.knows_pods(chosen.namespace):
+        if not snapshot.knows_pods(selection.namespace):
             self._blind_spots.append(errors.Problem(f"the pods that {self._flags} would match were not listed"))
             return
         raise errors.GpuTopError(
@@ -79,6 +80,6 @@ class Gate:
         )
 
 
-def _has_read_a_card(facts: snapshot.Snapshot) -> bool:
-    reports = (probe.report for probe in facts.probes.values() if probe.report)
+def _has_read_a_card(snapshot: Snapshot) -> bool:
+    reports = (probe.report for probe in snapshot.probes.values() if probe.report)
     return any(not device.error for report in reports for device in report.devices)

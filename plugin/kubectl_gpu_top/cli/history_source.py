@@ -12,7 +12,8 @@ import click
 from kubectl_gpu_top.cli import console, flags, output, sources
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.answers import names
-from kubectl_gpu_top.core.facts import selectors, snapshot
+from kubectl_gpu_top.core.facts import selectors
+from kubectl_gpu_top.core.facts.snapshot import Snapshot, new
 from kubectl_gpu_top.core.history import past_use, promql
 from kubectl_gpu_top.files import disk
 from kubectl_gpu_top.render import history as history_rows
@@ -117,7 +118,7 @@ def _token(path: str | None) -> str:
     return token
 
 
-def read(options: Options, source: sources.Source, group_by: str | None, with_bill: bool = False) -> past_use.Past:
+def read(options: Options, source: sources.Source, group_by: str | None, with_bill: bool = False) -> past_use.History:
     from kubectl_gpu_top.collect import history
 
     where, wanted = options.address or "", source.requested
@@ -154,7 +155,7 @@ def _label_keys(selector: selectors.Selector | None, group_by: str | None) -> li
     return sorted(keys | {grouped_key} if kind == "label" else keys)
 
 
-def _check_labels(past: past_use.Past, keys: list[str]) -> None:
+def _check_labels(past: past_use.History, keys: list[str]) -> None:
     """Else a key that is mistyped or not exported puts the whole bill in one row, and looks like an answer."""
     if not (keys and past.holdings):
         return
@@ -165,24 +166,24 @@ def _check_labels(past: past_use.Past, keys: list[str]) -> None:
             f"{past.source} has no labels of these pods in kube_pod_labels, so pods can't be chosen or grouped by "
             f"label. {allowlist}"
         )
-    known = [names.Thing(None, "Label", key) for key in sorted({key for labels in pods for key in labels})]
+    known = [names.ObjectRef(None, "Label", key) for key in sorted({key for labels in pods for key in labels})]
     for key in keys:
         if not any(key in labels for labels in pods):
             remedy = names.remedy([names.Name(key, key)], known, f"Of a pod's labels, {allowlist}")
             console.warn(errors.Problem(f"no pod that was read has the label {key!r} in kube_pod_labels", remedy))
 
 
-def envelope(past: past_use.Past) -> snapshot.Snapshot:
+def envelope(past: past_use.History) -> Snapshot:
     """An empty snapshot that says when and where a result is from."""
-    facts = snapshot.new(datetime.fromtimestamp(past.grid.end, timezone.utc), "api")
-    facts.interrupted = bool(past.warnings)  # A finding that a partial reply lacks is not resolved.
-    facts.context = f"{past.source} (tenant {past.tenant})" if past.tenant else past.source
+    snapshot = new(datetime.fromtimestamp(past.grid.end, timezone.utc), "api")
+    snapshot.interrupted = bool(past.warnings)  # A finding that a partial reply lacks is not resolved.
+    snapshot.context = f"{past.source} (tenant {past.tenant})" if past.tenant else past.source
     if past.match:  # the context is part of an alert's scope, so each cluster has its own
-        facts.context += f" {{{promql.matchers(past.match)}}}"
-    return facts
+        snapshot.context += f" {{{promql.matchers(past.match)}}}"
+    return snapshot
 
 
-def show(printing: output.Options, result: listing.Listing, past: past_use.Past) -> int:
+def show(printing: output.Options, result: listing.Listing, past: past_use.History) -> int:
     history_rows.describe(result, past)
     output.show(printing, result, envelope(past), past.nodes)
     return console.PARTIAL if past.warnings else console.COMPLETE

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 from kubectl_gpu_top.cli import console, flags, notices, sources
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.facts import cluster, snapshot
+from kubectl_gpu_top.core.facts.cluster import Cluster
+from kubectl_gpu_top.core.facts.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from kubectl_gpu_top.collect import feeds
@@ -23,15 +24,15 @@ class Shown:
 
     source: sources.Source
     feed: "feeds.Feed"
-    unnarrowed: snapshot.Snapshot | None = None  # all of a file that --node has cut down
-    last: snapshot.Snapshot | None = None
+    unnarrowed: Snapshot | None = None  # all of a file that --node has cut down
+    last: Snapshot | None = None
 
-    def latest(self) -> snapshot.Snapshot:
+    def latest(self) -> Snapshot:
         self.last = self.source.redacted(self.feed.latest())
         return self.source.relevant(self.last)
 
 
-def watch(source: sources.Source, interval_seconds: float, show: Callable[[cluster.Cluster, bool], None]) -> int:
+def watch(source: sources.Source, interval_seconds: float, show: Callable[[Cluster, bool], None]) -> int:
     """Calls `show(whole, is_first)` at every interval, until interrupted or no longer read."""
     sources.refuse_exec(source.exec)
     with opened(source, interval_seconds) as shown:
@@ -42,18 +43,18 @@ def watch(source: sources.Source, interval_seconds: float, show: Callable[[clust
         while not console.output_closed():
             started = time.monotonic()
             try:
-                facts = shown.latest()
+                snapshot = shown.latest()
             except errors.GpuTopError as error:
                 if first:
                     raise
                 console.warn(error.problem)
             else:
                 if first:
-                    sources.refuse_exec(facts.source == "exec")
+                    sources.refuse_exec(snapshot.source == "exec")
                     if source.named:  # one that ends later is no error
                         sources.check_names(source, shown.feed.latest())
-                    sources.announce(facts)
-                show(cluster.Cluster(facts, shown.unnarrowed or shown.last), first)
+                    sources.announce(snapshot)
+                show(Cluster(snapshot, shown.unnarrowed or shown.last), first)
             first = False
             time.sleep(
                 max(0.0, max(interval_seconds, shown.feed.least_interval_seconds) - (time.monotonic() - started))
@@ -68,9 +69,9 @@ def opened(source: sources.Source, interval_seconds: float) -> Iterator[Shown]:
     sources.check_save(source)
     if source.name in ("--from", "--demo"):
         everything = sources.stored(source)
-        facts = source.requested.narrow_snapshot(everything)
-        sources.warn_if_no_pod_matches(source.requested, facts)
-        shown = Shown(source, feeds.Replay(facts), None if facts is everything else source.redacted(everything))
+        snapshot = source.requested.narrow_snapshot(everything)
+        sources.warn_if_no_pod_matches(source.requested, snapshot)
+        shown = Shown(source, feeds.Replay(snapshot), None if snapshot is everything else source.redacted(everything))
     else:
         shown = Shown(source, _live_feed(source, interval_seconds))
     try:

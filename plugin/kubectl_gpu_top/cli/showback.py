@@ -32,10 +32,12 @@ def refuse_flags(is_watching: bool) -> None:
 def run(source: sources.Source, printing: output.Options, options: waste_flags.Options) -> int:
     table, group_by = waste_flags.price_table(options), source.grouping(options.group_by) or ""
     output.sort_column(printing, groups.columns(table.currency, group_by))
-    whole = sources.acquire(source, waste_flags.window(options, source))
-    waste_flags.warn_if_no_pod_has_label(source, options, whole.facts)
-    view = join.view(whole)
+    cluster = sources.acquire(source, waste_flags.window(options, source))
+    waste_flags.warn_if_no_pod_has_label(source, options, cluster.snapshot)
+    view = join.view(cluster)
     waste_flags.check_prices_fit(table, view)
-    bill = showback.bill(whole, view, source.chosen, group_by, options.rules, table)
-    view = source.chosen.narrow_view(whole, view)
-    return views.show(printing, groups.build(bill, summaries.pods(whole, view), group_by, table.currency), whole, view)
+    bill = showback.bill(cluster, view, source.selection, group_by, options.rules, table)
+    view = source.selection.narrow_view(cluster, view)
+    return views.show(
+        printing, groups.build(bill, summaries.pods(cluster, view), group_by, table.currency), cluster, view
+    )

@@ -15,9 +15,11 @@ import click
 
 from kubectl_gpu_top.cli import console, notices, preload, progress
 from kubectl_gpu_top.core import errors, shell
-from kubectl_gpu_top.core.answers import selection
-from kubectl_gpu_top.core.answers.names import Name, Thing, remedy
-from kubectl_gpu_top.core.facts import backlog, cluster, objects, snapshot
+from kubectl_gpu_top.core.answers.names import Name, ObjectRef, remedy
+from kubectl_gpu_top.core.answers.selection import Selection
+from kubectl_gpu_top.core.facts import backlog, objects
+from kubectl_gpu_top.core.facts.cluster import Cluster
+from kubectl_gpu_top.core.facts.snapshot import Snapshot
 from kubectl_gpu_top.core.probe_runs import settings
 from kubectl_gpu_top.kube import kubeconfig
 from kubectl_gpu_top.render import formats
@@ -28,7 +30,7 @@ if TYPE_CHECKING:
     from kubectl_gpu_top.core.privacy import pseudonyms
     from kubectl_gpu_top.kube import api
 
-NodeChooser = Callable[[snapshot.Snapshot], Collection[str]]
+NodeChooser = Callable[[Snapshot], Collection[str]]
 
 _MANY_NODES = 200
 _SHORTEST_KEY_BYTES = 16
@@ -40,7 +42,7 @@ _REDACTED = "Redacted: names, UUIDs and serials are pseudonyms, and match no rea
 class Source:
     """The flags that say where facts come from, and which of them are wanted."""
 
-    filters: selection.Selection
+    filters: Selection
     connection: kubeconfig.Connection
     probe: settings.Options
     named: tuple[Name, ...] = ()  # the arguments: nodes, pods and workloads
@@ -93,7 +95,7 @@ class Source:
         return pseudonyms.Pseudonyms(_redaction_key())
 
     @property
-    def requested(self) -> selection.Selection:
+    def requested(self) -> Selection:
         """The selection, in the real names."""
         wanted = dataclasses.replace(self.filters, namespace=None) if self.all_namespaces else self.filters
         nodes = tuple(each.name for each in self.named if each.is_of_a_node)
@@ -103,7 +105,7 @@ class Source:
         return dataclasses.replace(wanted, used_nodes_only=used_only)
 
     @property
-    def chosen(self) -> selection.Selection:
+    def selection(self) -> Selection:
         """The selection, in the names of the snapshot that `acquire` gives."""
         if not self.names:
             return self.requested
@@ -114,17 +116,17 @@ class Source:
     def grouping(self, group_by: str | None) -> str | None:
         """Likewise for --group-by."""
         if self.names and group_by and group_by.startswith("label:"):
-            from kubectl_gpu_top.core.privacy import keyed
+            from kubectl_gpu_top.core.privacy import labels
 
-            return "label:" + keyed.tenant_key(self.names, group_by.removeprefix("label:"))
+            return "label:" + labels.tenant_key(self.names, group_by.removeprefix("label:"))
         return group_by
 
-    def redacted(self, facts: snapshot.Snapshot) -> snapshot.Snapshot:
+    def redacted(self, snapshot: Snapshot) -> Snapshot:
         if not self.names:
-            return facts
+            return snapshot
         from kubectl_gpu_top.core.privacy import redaction
 
-        return redaction.redact(facts, self.names)
+        return redaction.redact(snapshot, self.names)
 
     def warn_of_probes(self, problem: errors.Problem) -> None:
         """About their removal. Only the reason holds names."""
@@ -132,9 +134,9 @@ class Source:
 
         console.warn(errors.Problem(free_text.scrub(problem.reason), problem.remedy) if self.redact else problem)
 
-    def relevant(self, facts: snapshot.Snapshot) -> snapshot.Snapshot:
+    def relevant(self, snapshot: Snapshot) -> Snapshot:
         """Once it is saved, a snapshot is cut down to what a live run without --save would have read."""
-        return self.chosen.narrow_to_used_nodes(facts) if self.is_about_pods or self.requested.pods else facts
+        return self.selection.narrow_to_used_nodes(snapshot) if self.is_about_pods or self.requested.pods else snapshot
 
 
 class PodSource(Source):
@@ -166,7 +168,7 @@ def connect(connection: kubeconfig.Connection) -> "api.Api":
 
 def acquire(
     source: Source, window: settings.Window | None = None, probes: bool = True, to_probe: NodeChooser | None = None
-) -> cluster.Cluster:
+) -> Cluster:
     """`to_probe` picks, from what the API says and in the real names, the only nodes that a live run probes."""
     name, window = source.name, window or settings.Window()
     check_save(source)
@@ -174,23 +176,23 @@ def acquire(
     if name in ("--from", "--demo", "--local"):
         everything = _from_this_machine(source.probing, window) if source.local else stored(source)
         refuse_exec(everything.source == "exec")
-        facts = source.requested.narrow_snapshot(everything)
+        snapshot = source.requested.narrow_snapshot(everything)
     elif source.exec:
         collector = in_pods(source)
         with progress.shown(window.duration_seconds, source.redact) as update:
-            everything = facts = collector.over(window, update)
+            everything = snapshot = collector.over(window, update)
     else:
         preload.start(source.format)
-        everything = facts = _from_cluster(source, window, probes, to_probe)
-    check_names(source, facts)
-    shown = source.redacted(facts)
+        everything = snapshot = _from_cluster(source, window, probes, to_probe)
+    check_names(source, snapshot)
+    shown = source.redacted(snapshot)
     announce(shown)
     try:
         save(source, shown)
     except errors.GpuTopError as error:  # The result of a long window must not be lost with the file.
         console.fail_at_the_end(error.problem)
-    warn_if_no_pod_matches(source.chosen, shown)
-    return cluster.Cluster(source.relevant(shown), shown if facts is everything else source.redacted(everything))
+    warn_if_no_pod_matches(source.selection, shown)
+    return Cluster(source.relevant(shown), shown if snapshot is everything else source.redacted(everything))
 
 
 def in_pods(source: Source) -> "pod_collector.Collector":
@@ -207,13 +209,13 @@ def refuse_exec(is_used: bool) -> None:
         )
 
 
-def stored(source: Source) -> snapshot.Snapshot:
+def stored(source: Source) -> Snapshot:
     from kubectl_gpu_top.files import snapshots
 
     return snapshots.demo() if source.from_file is None else snapshots.load(source.from_file, source.reads_backlog)
 
 
-def announce(*snapshots_shown: snapshot.Snapshot) -> None:
+def announce(*snapshots_shown: Snapshot) -> None:
     """Says so if what follows is not the cluster as it is."""
     if any(each.sample_data for each in snapshots_shown):
         console.say(_SAMPLE_DATA)
@@ -224,41 +226,43 @@ def announce(*snapshots_shown: snapshot.Snapshot) -> None:
             console.say(f"Read inside the GPU pods of {each.pod_scope}. Other pods and free cards are not seen.")
 
 
-def _known_work(facts: snapshot.Snapshot) -> list[objects.Metadata]:
-    held = facts.backlog or backlog.Backlog()
-    known = [each.metadata for each in (*facts.pods, *facts.vmis, *(each.pod for each in held.controllers))]
+def _known_work(snapshot: Snapshot) -> list[objects.Metadata]:
+    held = snapshot.backlog or backlog.Backlog()
+    known = [each.metadata for each in (*snapshot.pods, *snapshot.vmis, *(each.pod for each in held.controllers))]
     known += [objects.Metadata(namespace=each.namespace) for each in held.tickets]
     return known + [objects.Metadata(namespace=each.namespace) for each in held.words]
 
 
-def any_pod_matches(wanted: selection.Selection, facts: snapshot.Snapshot) -> bool:
-    return any(wanted.wants_labels(work.namespace, work.labels) for work in _known_work(facts))
+def any_pod_matches(wanted: Selection, snapshot: Snapshot) -> bool:
+    return any(wanted.wants_labels(work.namespace, work.labels) for work in _known_work(snapshot))
 
 
-def warn_if_no_pod_matches(wanted: selection.Selection, facts: snapshot.Snapshot) -> None:
+def warn_if_no_pod_matches(wanted: Selection, snapshot: Snapshot) -> None:
     """Else a mistyped namespace would read as an all-clear."""
-    if wanted.pod_flags and facts.knows_pods(wanted.namespace) and not any_pod_matches(wanted, facts):
-        known = _known_work(facts)
-        spaces = [Thing(None, "Namespace", each.namespace) for each in known if each.namespace and not wanted.redact]
+    if wanted.pod_flags and snapshot.knows_pods(wanted.namespace) and not any_pod_matches(wanted, snapshot):
+        known = _known_work(snapshot)
+        spaces = [
+            ObjectRef(None, "Namespace", each.namespace) for each in known if each.namespace and not wanted.redact
+        ]
         typed = [Name(wanted.namespace, wanted.namespace)] if wanted.namespace else []
         reason = f"no pod on a GPU node matches {' and '.join(wanted.pod_flags)}"
         console.warn(errors.Problem(reason, remedy(typed, spaces, "Check the spelling.")))
 
 
-def check_names(source: Source, facts: snapshot.Snapshot) -> None:
+def check_names(source: Source, snapshot: Snapshot) -> None:
     """Of facts in the real names."""
-    source.requested.check_names(facts)
-    for name in source.requested.waiting(facts):
+    source.requested.check_names(snapshot)
+    for name in source.requested.waiting(snapshot):
         reason = f"{name.text} waits for a node, so it holds no GPU yet"
         why = shell.command("kubectl gpu-top why {}", name.text)
         console.warn(errors.Problem(reason, f"See {why}."))
 
 
-def find_nodes(client: "api.Api", wanted: selection.Selection) -> snapshot.Snapshot:
+def find_nodes(client: "api.Api", wanted: Selection) -> Snapshot:
     return _find_nodes(_collector(client, wanted), wanted)
 
 
-def _collector(client: "api.Api", wanted: selection.Selection, with_backlog: bool = False) -> "once.Collector":
+def _collector(client: "api.Api", wanted: Selection, with_backlog: bool = False) -> "once.Collector":
     from kubectl_gpu_top.collect import once
 
     by_name = wanted.pods or wanted.job
@@ -267,16 +271,16 @@ def _collector(client: "api.Api", wanted: selection.Selection, with_backlog: boo
     )
 
 
-def _find_nodes(collector: "once.Collector", wanted: selection.Selection, dry_run: bool = False) -> snapshot.Snapshot:
+def _find_nodes(collector: "once.Collector", wanted: Selection, dry_run: bool = False) -> Snapshot:
     """The nodes to probe. Names are looked up among the pods of all, so that a typo costs no run."""
-    facts = collector.find_nodes(expect_workloads=not dry_run)
+    snapshot = collector.find_nodes(expect_workloads=not dry_run)
     if not (wanted.pods or wanted.job):
-        return facts
-    collector.read_workloads(facts)
-    if facts.knows_pods(wanted.namespace):  # else a probe may yet find it
-        wanted.check_names(facts)
-        wanted.check_job(facts)
-    return wanted.narrow_to_used_nodes(facts) if wanted.used_nodes_only else facts
+        return snapshot
+    collector.read_workloads(snapshot)
+    if snapshot.knows_pods(wanted.namespace):  # else a probe may yet find it
+        wanted.check_names(snapshot)
+        wanted.check_job(snapshot)
+    return wanted.narrow_to_used_nodes(snapshot) if wanted.used_nodes_only else snapshot
 
 
 def check_save(source: Source) -> None:
@@ -293,23 +297,21 @@ def check_writable(source: Source, path: str) -> None:
     writing.check_writable(path, [source.prices, source.from_file, source.connection.kubeconfig])
 
 
-def save(source: Source, facts: snapshot.Snapshot) -> None:
+def save(source: Source, snapshot: Snapshot) -> None:
     if source.save is not None:
         from kubectl_gpu_top.files import snapshots
 
-        snapshots.save(facts, source.save)
+        snapshots.save(snapshot, source.save)
 
 
-def _from_this_machine(options: settings.Options, window: settings.Window) -> snapshot.Snapshot:
+def _from_this_machine(options: settings.Options, window: settings.Window) -> Snapshot:
     from kubectl_gpu_top.collect import local
 
     with progress.shown(window.duration_seconds) as update:
         return local.collect(options, window, update)
 
 
-def _from_cluster(
-    source: Source, window: settings.Window, probes: bool, to_probe: NodeChooser | None
-) -> snapshot.Snapshot:
+def _from_cluster(source: Source, window: settings.Window, probes: bool, to_probe: NodeChooser | None) -> Snapshot:
     from kubectl_gpu_top.collect import once
     from kubectl_gpu_top.probing import probe_spec
 
@@ -319,11 +321,11 @@ def _from_cluster(
         return _find_nodes(collector, wanted) if by_name else collector.from_api(probes or source.save is not None)
     # Before the progress bar, as a credential plugin may have to ask for a password.
     collector.expect_probes(source.probing, window, on_all=not (by_name or wanted.used_nodes_only or to_probe))
-    facts = _find_nodes(collector, wanted, source.dry_run)
+    snapshot = _find_nodes(collector, wanted, source.dry_run)
     if to_probe:
-        collector.probe_only(facts, to_probe)
+        collector.probe_only(snapshot, to_probe)
     if source.dry_run:
-        run = collector.plan(facts, source.probing, window, tolerate_refusal=console.warn)
+        run = collector.plan(snapshot, source.probing, window, tolerate_refusal=console.warn)
         if run:
             notices.announce(run)
         objects = list(probe_spec.manifests(run)) if run else []
@@ -331,10 +333,10 @@ def _from_cluster(
         console.data(formats.as_json(as_list) if source.format == "json" else formats.as_yaml(*objects))
         raise click.exceptions.Exit(console.COMPLETE)
 
-    if len(facts.nodes) > _MANY_NODES:
+    if len(snapshot.nodes) > _MANY_NODES:
         sys.setswitchinterval(0.05)  # dozens of threads will want the interpreter, and each handover costs CPU time
     planned = functools.partial(notices.announce, redact=source.redact)
     with progress.shown(window.duration_seconds, source.redact) as update:
         return collector.with_probes(
-            facts, source.probing, window, once.Observer(update, source.warn_of_probes, planned)
+            snapshot, source.probing, window, once.Observer(update, source.warn_of_probes, planned)
         )

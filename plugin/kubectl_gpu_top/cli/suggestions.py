@@ -13,7 +13,7 @@ import click
 
 from kubectl_gpu_top.core import shell
 from kubectl_gpu_top.core.answers import names
-from kubectl_gpu_top.core.facts import cluster
+from kubectl_gpu_top.core.facts.cluster import natural
 
 if TYPE_CHECKING:
     from kubectl_gpu_top.collect import lookup
@@ -38,7 +38,7 @@ def _callback(find: Callable[[Typed, str], Iterable[str]]) -> Callback:
             worker.join(DEADLINE_SECONDS)
         # Some completion scripts expand what they are offered, and others put it on the command line unquoted.
         offers = (word for word in found.copy() if word.startswith(incomplete) and shell.is_plain(word))
-        return sorted(offers, key=cluster.natural)
+        return sorted(offers, key=natural)
 
     return complete
 
@@ -89,7 +89,7 @@ def nodes(typed: Typed, start: str) -> Iterable[str]:
     return [name for name in with_gpus if name.startswith(start)] or every
 
 
-def _of_pods(bare: Callable[[names.Thing, bool], bool], waiting_only: bool = False) -> Callback:
+def _of_pods(bare: Callable[[names.ObjectRef, bool], bool], waiting_only: bool = False) -> Callback:
     """After a kind or a namespace and a slash, it offers what is of that. Else `bare(thing, is_a_job)` chooses."""
 
     def find(typed: Typed, start: str) -> Iterator[str]:

@@ -9,7 +9,7 @@ from kubectl_gpu_top.cli import console, flags, sources
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.answers import names, prices, waste
 from kubectl_gpu_top.core.attribution import model
-from kubectl_gpu_top.core.facts import snapshot
+from kubectl_gpu_top.core.facts.snapshot import Snapshot
 from kubectl_gpu_top.core.history import past_use
 from kubectl_gpu_top.core.probe_runs import settings
 from kubectl_gpu_top.files.prices import price_file
@@ -55,12 +55,12 @@ def group_by(purpose: str, groupings: Sequence[str]) -> flags.Flag:
     return flags.own("--group-by", f"{purpose}: {choices}.", type=flags.Parsed("KEY", parse, groupings))
 
 
-def warn_if_no_pod_has_label(source: sources.Source, options: Options, facts: snapshot.Snapshot) -> None:
+def warn_if_no_pod_has_label(source: sources.Source, options: Options, snapshot: Snapshot) -> None:
     """Else a mistyped key puts the whole bill in one row, and looks like an answer."""
     kind, _, key = (source.grouping(options.group_by) or "").partition(":")
-    keys = {each for pod in facts.pods for each in pod.metadata.labels}
-    if kind == "label" and facts.pods and key not in keys:
-        known = [] if source.redact else [names.Thing(None, "Label", each) for each in keys]
+    keys = {each for pod in snapshot.pods for each in pod.metadata.labels}
+    if kind == "label" and snapshot.pods and key not in keys:
+        known = [] if source.redact else [names.ObjectRef(None, "Label", each) for each in keys]
         remedy = names.remedy([names.Name(key, key)], known, "See kubectl get pods -A --show-labels.")
         console.warn(errors.Problem(f"no pod that was read has the label {key!r}", remedy))
 
@@ -98,7 +98,7 @@ def check_prices_fit(table: prices.Table, view: model.View) -> None:
     _refuse_unused_file(table, ((gpu.model, table.find(gpu.model, gpu.memory_total_bytes)) for gpu in view.gpus))
 
 
-def check_prices_fit_past(table: prices.Table, past: past_use.Past) -> None:
+def check_prices_fit_past(table: prices.Table, past: past_use.History) -> None:
     held = [(holding.device.model, holding.price(table)) for holding in past.holdings]
     _refuse_unused_file(table, [*held, *((card.model, table.find(card.model)) for card in past.cards)])
 

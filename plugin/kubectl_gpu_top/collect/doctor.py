@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 
 from kubectl_gpu_top.collect import once
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.answers import selection
-from kubectl_gpu_top.core.facts import snapshot
-from kubectl_gpu_top.core.probe_runs import checkup, remembered, settings
+from kubectl_gpu_top.core.answers.selection import Selection
+from kubectl_gpu_top.core.facts.snapshot import Snapshot
+from kubectl_gpu_top.core.probe_runs import doctor_checks, namespace_defaults, settings
 from kubectl_gpu_top.kube import api
 from kubectl_gpu_top.probing import diagnosis, install, policy, preflight, site
 
@@ -14,30 +14,30 @@ _OLDEST_MINOR = 21  # before it, a Job's TTL is off by default
 
 
 def examine(
-    connect: Callable[[], api.Api], chosen: selection.Selection, options: settings.Options, observer: once.Observer
-) -> list[checkup.Check]:
-    checks: list[checkup.Check] = []
+    connect: Callable[[], api.Api], selection: Selection, options: settings.Options, observer: once.Observer
+) -> list[doctor_checks.Check]:
+    checks: list[doctor_checks.Check] = []
     try:
-        checks.extend(_steps(connect, chosen, options, observer))
+        checks.extend(_steps(connect, selection, options, observer))
     except errors.GpuTopError as error:
-        checks.append(checkup.failed(_stage_of(error, checks), error.problem))
+        checks.append(doctor_checks.failed(_stage_of(error, checks), error.problem))
     done = {each.check for each in checks}
     skipped = (
-        checkup.Check(check=name, status="skipped", detail="needs the above")
-        for name in checkup.CHECKS
+        doctor_checks.Check(check=name, status="skipped", detail="needs the above")
+        for name in doctor_checks.CHECKS
         if name not in done
     )
-    return sorted([*checks, *skipped], key=lambda each: checkup.CHECKS.index(each.check))
+    return sorted([*checks, *skipped], key=lambda each: doctor_checks.CHECKS.index(each.check))
 
 
-def _stage_of(error: errors.GpuTopError, checks: list[checkup.Check]) -> str:
+def _stage_of(error: errors.GpuTopError, checks: list[doctor_checks.Check]) -> str:
     if (
         not checks
         or isinstance(error, api.UnreachableError)
         or (isinstance(error, api.ApiError) and error.status == 401)
     ):
         return "connection"
-    if isinstance(error, remembered.AnnotationError):
+    if isinstance(error, namespace_defaults.AnnotationError):
         return "settings"
     if isinstance(error, preflight.RightsError) or (isinstance(error, api.ApiError) and error.lacks_rights):
         return "rights"
@@ -45,45 +45,47 @@ def _stage_of(error: errors.GpuTopError, checks: list[checkup.Check]) -> str:
 
 
 def _steps(
-    connect: Callable[[], api.Api], chosen: selection.Selection, options: settings.Options, observer: once.Observer
-) -> Iterator[checkup.Check]:
+    connect: Callable[[], api.Api], selection: Selection, options: settings.Options, observer: once.Observer
+) -> Iterator[doctor_checks.Check]:
     client = connect()
     version = client.get("/version", site.Version)
-    yield checkup.passed("connection", f"context {client.target.name}, Kubernetes {version.git_version}")
+    yield doctor_checks.passed("connection", f"context {client.target.name}, Kubernetes {version.git_version}")
     if version.is_before(_OLDEST_MINOR):
         problem = errors.Problem(
             "this version keeps finished Jobs", "After a client was killed, run kubectl gpu-top cleanup."
         )
-        yield checkup.failed("connection", problem, fatal=False)
+        yield doctor_checks.failed("connection", problem, fatal=False)
     options = preflight.settled(client, options)
-    yield from checkup.of_settings(options)
-    collector = once.Collector(client, chosen)
-    facts = collector.from_api(with_owners=False)
-    yield from (checkup.failed("rights", gap.problem, fatal=False) for gap in facts.gaps + facts.done_without)
-    yield from _choose_nodes(facts)
-    if not facts.nodes:
+    yield from doctor_checks.of_settings(options)
+    collector = once.Collector(client, selection)
+    snapshot = collector.from_api(with_owners=False)
+    yield from (
+        doctor_checks.failed("rights", gap.problem, fatal=False) for gap in snapshot.gaps + snapshot.done_without
+    )
+    yield from _choose_nodes(snapshot)
+    if not snapshot.nodes:
         return
     try:
-        run = collector.plan(facts, options, settings.Window())
+        run = collector.plan(snapshot, options, settings.Window())
     except errors.GpuTopError as error:
-        if _stage_of(error, [checkup.passed("nodes", "")]) == "admission":
-            yield checkup.passed("rights", "you may launch probes")
+        if _stage_of(error, [doctor_checks.passed("nodes", "")]) == "admission":
+            yield doctor_checks.passed("rights", "you may launch probes")
         raise
     assert run
-    yield checkup.passed("rights", f"you may launch probes in namespace {run.namespace}")
+    yield doctor_checks.passed("rights", f"you may launch probes in namespace {run.namespace}")
     observer.planned(run)
-    once.launch(client, run, facts, observer)
+    once.launch(client, run, snapshot, observer)
     refusals = {
-        probe.problem for probe in facts.probes.values() if probe.problem and probe.problem.code == diagnosis.REFUSED
+        probe.problem for probe in snapshot.probes.values() if probe.problem and probe.problem.code == diagnosis.REFUSED
     }
-    yield from (checkup.failed("admission", problem) for problem in refusals)
+    yield from (doctor_checks.failed("admission", problem) for problem in refusals)
     if not refusals:
-        yield checkup.passed("admission", "the cluster admits the probe")
+        yield doctor_checks.passed("admission", "the cluster admits the probe")
         if preflight.admits_other_images(client, run):
-            yield checkup.failed("admission", _no_policy(run.namespace, version), fatal=False)
-    for node in facts.nodes:
-        if (probe := facts.probes[node.metadata.name]).problem not in refusals:
-            yield from checkup.of_probe(node, probe)
+            yield doctor_checks.failed("admission", _no_policy(run.namespace, version), fatal=False)
+    for node in snapshot.nodes:
+        if (probe := snapshot.probes[node.metadata.name]).problem not in refusals:
+            yield from doctor_checks.of_probe(node, probe)
 
 
 def _no_policy(namespace: str, version: site.Version) -> errors.Problem:
@@ -95,12 +97,12 @@ def _no_policy(namespace: str, version: site.Version) -> errors.Problem:
     )
 
 
-def _choose_nodes(facts: snapshot.Snapshot) -> Iterator[checkup.Check]:
+def _choose_nodes(snapshot: Snapshot) -> Iterator[doctor_checks.Check]:
     """Leaves one usable node of each kind in `facts`."""
-    usable = [node for node in facts.nodes if once.why_not_probed(node) is None]
-    for node in facts.nodes:
+    usable = [node for node in snapshot.nodes if once.why_not_probed(node) is None]
+    for node in snapshot.nodes:
         if problem := once.why_not_probed(node):
-            yield checkup.failed("nodes", problem, node.metadata.name, fatal=not usable)
-    total, facts.nodes = len(facts.nodes), checkup.one_of_each_kind(usable)
+            yield doctor_checks.failed("nodes", problem, node.metadata.name, fatal=not usable)
+    total, snapshot.nodes = len(snapshot.nodes), doctor_checks.one_of_each_kind(usable)
     if usable:
-        yield checkup.passed("nodes", f"GPU nodes: {total}; kinds to try: {len(facts.nodes)}")
+        yield doctor_checks.passed("nodes", f"GPU nodes: {total}; kinds to try: {len(snapshot.nodes)}")

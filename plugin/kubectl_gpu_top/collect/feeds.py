@@ -12,7 +12,7 @@ import msgspec
 from gpu_probe import wire
 from kubectl_gpu_top.collect import local
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.facts import snapshot
+from kubectl_gpu_top.core.facts.snapshot import Probe, Snapshot
 from kubectl_gpu_top.core.probe_runs import settings
 from kubectl_gpu_top.kube import workers
 from kubectl_gpu_top.probing import local_probe
@@ -24,7 +24,7 @@ LIFE_SECONDS = 180.0
 class Feed:
     _bug: BaseException | None = None
 
-    def latest(self) -> snapshot.Snapshot:
+    def latest(self) -> Snapshot:
         """Raises `GpuTopError` while nothing current can be shown. A later call may succeed again."""
         raise NotImplementedError
 
@@ -57,10 +57,10 @@ class Feed:
 
 
 class Polled(Feed):
-    def __init__(self, take: Callable[[], snapshot.Snapshot], stop: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, take: Callable[[], Snapshot], stop: Callable[[], None] = lambda: None) -> None:
         self._take, self._stop = take, stop
 
-    def latest(self) -> snapshot.Snapshot:
+    def latest(self) -> Snapshot:
         return self._take()
 
     def close(self, slow: Callable[[errors.Problem], None] = lambda _: None) -> list[errors.Problem]:
@@ -71,38 +71,36 @@ class Polled(Feed):
 class Replay(Feed):
     """Goes round and round a saved window's samples."""
 
-    def __init__(self, facts: snapshot.Snapshot) -> None:
-        self._facts = facts
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
         self._steps = itertools.count()
 
-    def latest(self) -> snapshot.Snapshot:
-        step, probes = next(self._steps), dict(self._facts.probes)
+    def latest(self) -> Snapshot:
+        step, probes = next(self._steps), dict(self._snapshot.probes)
         for name, probe in probes.items():
             if probe.report:
                 samples = [probe.report.sample, *probe.earlier]
                 report = dataclasses.replace(probe.report, sample=samples[step % len(samples)])
                 probes[name] = msgspec.structs.replace(probe, report=report, earlier=[])
-        return msgspec.structs.replace(self._facts, probes=probes)
+        return msgspec.structs.replace(self._snapshot, probes=probes)
 
 
 @dataclasses.dataclass
-class Heard:
+class NodeState:
     """The last news of one node."""
 
     report: wire.Report | None = None
     report_at: float = 0.0
     problem: errors.Problem | None = None
 
-    def probe(self, now: float, interval_seconds: float) -> snapshot.Probe:
+    def probe(self, now: float, interval_seconds: float) -> Probe:
         """An old report is withheld, so that a dead node never looks live."""
         silence = now - self.report_at
         if self.report and silence <= 3 * interval_seconds + 5:
-            return snapshot.Probe(self.report)
+            return Probe(self.report)
         if self.problem or not self.report:
-            return snapshot.Probe(
-                problem=self.problem or errors.Problem("its probe is starting"), skipped=not self.problem
-            )
-        return snapshot.Probe(
+            return Probe(problem=self.problem or errors.Problem("its probe is starting"), skipped=not self.problem)
+        return Probe(
             problem=errors.Problem(f"stale: no report for {silence:.0f}s", "Check the node and the connection.")
         )
 
@@ -113,7 +111,7 @@ class Local(Feed):
         self._window = settings.Window(LIFE_SECONDS, interval_seconds, stream=True)
         self._closed = threading.Event()
         self._reports = local_probe.reports(options, self._window)
-        self._heard = Heard(next(self._reports), time.time())  # a machine without GPUs fails here
+        self._heard = NodeState(next(self._reports), time.time())  # a machine without GPUs fails here
         workers.Pool(1, self._crashed).submit(self._listen)
 
     def _listen(self) -> None:
@@ -122,17 +120,19 @@ class Local(Feed):
             try:
                 with contextlib.closing(self._reports):
                     for report in itertools.takewhile(lambda _: not self._closed.is_set(), self._reports):
-                        self._heard = Heard(report, time.time())
+                        self._heard = NodeState(report, time.time())
             except errors.GpuTopError as error:
-                self._heard = Heard(problem=error.problem)
+                self._heard = NodeState(problem=error.problem)
                 self._closed.wait(self._window.interval_seconds)
             self._reports = local_probe.reports(self._options, self._window)
 
-    def latest(self) -> snapshot.Snapshot:
+    def latest(self) -> Snapshot:
         self._raise_any_bug()
-        facts = local.empty_snapshot()
-        facts.probes = {facts.nodes[0].metadata.name: self._heard.probe(time.time(), self._window.interval_seconds)}
-        return facts
+        snapshot = local.empty_snapshot()
+        snapshot.probes = {
+            snapshot.nodes[0].metadata.name: self._heard.probe(time.time(), self._window.interval_seconds)
+        }
+        return snapshot
 
     def close(self, slow: Callable[[errors.Problem], None] = lambda _: None) -> list[errors.Problem]:
         self._closed.set()

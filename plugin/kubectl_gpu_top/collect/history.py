@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from kubectl_gpu_top.core import errors, shell
 from kubectl_gpu_top.core.attribution import model
-from kubectl_gpu_top.core.facts import cluster
+from kubectl_gpu_top.core.facts.cluster import natural
 from kubectl_gpu_top.core.history import clusters, extent, grids, holdings, past_use, pod_owners, promql
 from kubectl_gpu_top.kube import api
 from kubectl_gpu_top.services import prometheus
@@ -56,7 +56,7 @@ def behind_service(server: api.Api, address: str, tenant: str | None, match: dic
 
 def read(
     client: prometheus.Client, end: float, seconds: float, label_keys: list[str], with_bill: bool
-) -> past_use.Past:
+) -> past_use.History:
     """A window that starts before the data is shortened to them. A bill costs three more queries."""
     asked = grids.plan(end, seconds)
     survey = sorted(client.over(promql.devices(asked.step_seconds), asked), key=lambda series: max(series[1]))
@@ -93,7 +93,7 @@ def read(
     nodes = _nodes(set(steps_by_node), {devices[key].node for key in reporting if key in devices})
     cards = _cards(client, grid, devices) if with_bill else []
     warnings = sorted(client.warnings)
-    return past_use.Past(
+    return past_use.History(
         client.name, client.tenant, client.match, grid, covered, parts, owners, nodes, warnings, created, cards
     )
 
@@ -233,5 +233,5 @@ def _nodes(seen: set[str], reporting: set[str]) -> list[model.NodeStatus]:
         model.NodeStatus(name=name, status="ok")
         if name in reporting
         else model.NodeStatus(name=name, status="skipped", reason=reason, remedy=remedy)
-        for name in sorted(seen, key=cluster.natural)
+        for name in sorted(seen, key=natural)
     ]

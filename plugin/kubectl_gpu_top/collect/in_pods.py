@@ -12,9 +12,11 @@ import gpu_probe
 from gpu_probe import wire
 from kubectl_gpu_top.collect import asking, schedule
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.answers import selection
+from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.attribution import in_pods
-from kubectl_gpu_top.core.facts import cluster, objects, smi, snapshot
+from kubectl_gpu_top.core.facts import objects, smi
+from kubectl_gpu_top.core.facts.cluster import Cluster
+from kubectl_gpu_top.core.facts.snapshot import Gap, Probe, Snapshot, new
 from kubectl_gpu_top.core.probe_runs import settings
 from kubectl_gpu_top.kube import api, exec, reader, workers
 
@@ -24,25 +26,23 @@ _RELIST_SECONDS = 4
 
 
 class Collector:
-    def __init__(
-        self, client: api.Api, chosen: selection.Selection, everywhere: bool, options: settings.Options
-    ) -> None:
+    def __init__(self, client: api.Api, selection: Selection, everywhere: bool, options: settings.Options) -> None:
         self._client = client
-        self._chosen = chosen
+        self._selection = selection
         self._options = options
-        self._namespace = None if everywhere else chosen.namespace or client.target.namespace
+        self._namespace = None if everywhere else selection.namespace or client.target.namespace
         self._reader = reader.Reader(client)
         limits = exec.Limits(min(_SECONDS_EACH, options.timeout or _SECONDS_EACH), smi.MAX_BYTES)
         self._sampling = schedule.Schedule(asking.Asker(client), limits, client.clock)
         self._nodes = self._read_nodes(is_first=True)
         self._owners: list[objects.Object] = []
-        self._relisting: futures.Future[snapshot.Snapshot] | None = None
+        self._relisting: futures.Future[Snapshot] | None = None
         self._listed, self._listed_at = self._list(is_first=True), client.clock.monotonic()
 
-    def once(self) -> snapshot.Snapshot:
+    def once(self) -> Snapshot:
         return self.over(settings.Window(), lambda _: None)
 
-    def latest(self) -> snapshot.Snapshot:
+    def latest(self) -> Snapshot:
         """One frame of a live view, which doesn't wait long for any container. `close` ends what still runs."""
         if self._client.clock.monotonic() - self._listed_at > _RELIST_SECONDS:
             self._listed, self._listed_at = self._list(), self._client.clock.monotonic()
@@ -53,7 +53,7 @@ class Collector:
     def close(self) -> None:
         self._sampling.stop()
 
-    def over(self, window: settings.Window, progress: Callable[[settings.Progress], None]) -> snapshot.Snapshot:
+    def over(self, window: settings.Window, progress: Callable[[settings.Progress], None]) -> Snapshot:
         """If it is interrupted, the result has what was gathered until then."""
         count, interrupted, sampling = len(self._listed.nodes), False, self._sampling
 
@@ -100,7 +100,7 @@ class Collector:
             self._nodes = self._read_nodes()
             self._listed = self._list()
         except errors.GpuTopError as error:  # The samples are still worth having.
-            self._listed = msgspec.structs.replace(self._listed, gaps=[snapshot.Gap("pods", error.problem)])
+            self._listed = msgspec.structs.replace(self._listed, gaps=[Gap("pods", error.problem)])
 
     def _read_nodes(self, is_first: bool = False) -> dict[str, objects.Node]:
         """Where they may be listed, they tell whether a resource is shared."""
@@ -109,13 +109,13 @@ class Collector:
         except api.ApiError as error:
             if error.status != 403:
                 raise
-            if self._chosen.node_selector:
+            if self._selection.node_selector:
                 raise errors.GpuTopError(
                     "--node-selector needs the right to list nodes", "Use --node or -l."
                 ) from error
             return {}
         if is_first:
-            self._chosen.pick_nodes(every)  # a mistyped name is an error
+            self._selection.pick_nodes(every)  # a mistyped name is an error
         return {node.metadata.name: node for node in every}
 
     def _node(self, name: str) -> objects.Node:
@@ -128,8 +128,8 @@ class Collector:
                 for pod in self._reader.pods_in(self._namespace)
                 if pod.active
                 and pod.spec.node_name
-                and self._chosen.wants_labels(pod.metadata.namespace, pod.metadata.labels)
-                and self._chosen.wants_node(self._node(pod.spec.node_name))
+                and self._selection.wants_labels(pod.metadata.namespace, pod.metadata.labels)
+                and self._selection.wants_node(self._node(pod.spec.node_name))
             ]
         except api.ApiError as error:
             if not error.lacks_rights:
@@ -138,31 +138,33 @@ class Collector:
             remedy = "Name a namespace of yours with -n" + ("." if self._namespace else ", in place of -A.")
             raise errors.GpuTopError(f"you may not list pods in {where}", remedy) from error
 
-    def _list(self, is_first: bool = False) -> snapshot.Snapshot:
-        facts, pods = snapshot.new(datetime.now(timezone.utc), "exec"), self._pods()
-        facts.context, facts.node_scope = self._client.target.name, self._chosen.node_scope
-        facts.pod_scope = f"namespace {self._namespace}" if self._namespace else "all namespaces"
-        facts.pod_scope += " that match --selector" if self._chosen.selector else ""
+    def _list(self, is_first: bool = False) -> Snapshot:
+        snapshot, pods = new(datetime.now(timezone.utc), "exec"), self._pods()
+        snapshot.context, snapshot.node_scope = self._client.target.name, self._selection.node_scope
+        snapshot.pod_scope = f"namespace {self._namespace}" if self._namespace else "all namespaces"
+        snapshot.pod_scope += " that match --selector" if self._selection.selector else ""
         self._reader.gaps.clear()
         if any(pod.spec.resource_claims for pod in pods):
-            facts.claims = self._reader.resource_claims(facts, self._namespace)
-        whole = cluster.Cluster(msgspec.structs.replace(facts, gaps=list(self._reader.gaps.values())))
-        held = [(pod, own) for pod in pods if (own := in_pods.grants(whole, pod))]
-        facts.pods = [pod for pod, _ in held]
-        facts.owners = self._owners = self._owners + self._reader.owners(facts.pods)
+            snapshot.claims = self._reader.resource_claims(snapshot, self._namespace)
+        cluster = Cluster(msgspec.structs.replace(snapshot, gaps=list(self._reader.gaps.values())))
+        held = [(pod, own) for pod in pods if (own := in_pods.grants(cluster, pod))]
+        snapshot.pods = [pod for pod, _ in held]
+        snapshot.owners = self._owners = self._owners + self._reader.owners(snapshot.pods)
         if is_first:  # a named pod that ends later is no error
-            self._chosen.check_names(facts)
-            self._chosen.check_job(facts)
-        if self._chosen.pods:
-            whole = cluster.Cluster(facts)
-            held = [(p, own) for p, own in held if self._chosen.wants_pod(whole, p.metadata.namespace, p.metadata.uid)]
-            facts.pod_scope += ", and only those named"
-        facts.pods, facts.execs = [pod for pod, _ in held], [each for _, own in held for each in own]
-        facts.nodes = [self._node(name) for name in sorted({pod.spec.node_name or "" for pod in facts.pods})]
-        facts.unreadable = list(self._reader.unreadable.values())
-        return facts
+            self._selection.check_names(snapshot)
+            self._selection.check_job(snapshot)
+        if self._selection.pods:
+            cluster = Cluster(snapshot)
+            held = [
+                (p, own) for p, own in held if self._selection.wants_pod(cluster, p.metadata.namespace, p.metadata.uid)
+            ]
+            snapshot.pod_scope += ", and only those named"
+        snapshot.pods, snapshot.execs = [pod for pod, _ in held], [each for _, own in held for each in own]
+        snapshot.nodes = [self._node(name) for name in sorted({pod.spec.node_name or "" for pod in snapshot.pods})]
+        snapshot.unreadable = list(self._reader.unreadable.values())
+        return snapshot
 
-    def _snapshot(self) -> snapshot.Snapshot:
+    def _snapshot(self) -> Snapshot:
         sampling = self._sampling
         node_of = {pod.metadata.uid: pod.spec.node_name or "" for pod in self._listed.pods}
         execs = []
@@ -182,7 +184,7 @@ class Collector:
         return msgspec.structs.replace(self._listed, taken_at=taken_at, execs=execs, probes=probes)
 
 
-def _probe(containers: list[schedule.Series], count: int, step_seconds: float, now: float) -> snapshot.Probe:
+def _probe(containers: list[schedule.Series], count: int, step_seconds: float, now: float) -> Probe:
     """A node's `count` samples. A container with fewer readings is in the last ones only, so no gap counts for it."""
     samples = [wire.Sample(now - back * step_seconds, step_seconds) for back in reversed(range(count))]
     samples[0].span_seconds = 0.0
@@ -192,4 +194,4 @@ def _probe(containers: list[schedule.Series], count: int, step_seconds: float, n
     devices = [device for series in containers for device in series.devices]
     report = wire.Report(gpu_probe.__version__, samples[-1], devices=devices)
     report.sources = [wire.Source("kmsg", "absent")]
-    return snapshot.Probe(report, samples[:-1])
+    return Probe(report, samples[:-1])

@@ -4,21 +4,22 @@ import socket
 from collections.abc import Callable
 from datetime import datetime, timezone
 
-from kubectl_gpu_top.core.facts import objects, snapshot
+from kubectl_gpu_top.core.facts import objects
+from kubectl_gpu_top.core.facts.snapshot import Probe, Snapshot, new
 from kubectl_gpu_top.core.probe_runs import settings
 from kubectl_gpu_top.probing import local_probe
 
 
-def empty_snapshot() -> snapshot.Snapshot:
-    facts = snapshot.new(datetime.now(timezone.utc), "local")
-    facts.nodes = [objects.Node(objects.Metadata(name=socket.gethostname()))]
-    return facts
+def empty_snapshot() -> Snapshot:
+    snapshot = new(datetime.now(timezone.utc), "local")
+    snapshot.nodes = [objects.Node(objects.Metadata(name=socket.gethostname()))]
+    return snapshot
 
 
 def collect(
     options: settings.Options, window: settings.Window, progress: Callable[[settings.Progress], None]
-) -> snapshot.Snapshot:
-    probe, interrupted = snapshot.Probe(), False
+) -> Snapshot:
+    probe, interrupted = Probe(), False
     try:
         for report in local_probe.reports(options, window):
             probe.add(report)
@@ -27,6 +28,6 @@ def collect(
         if not probe.earlier:
             raise
         interrupted = True
-    facts = empty_snapshot()
-    facts.probes, facts.interrupted = {facts.nodes[0].metadata.name: probe}, interrupted
-    return facts
+    snapshot = empty_snapshot()
+    snapshot.probes, snapshot.interrupted = {snapshot.nodes[0].metadata.name: probe}, interrupted
+    return snapshot

@@ -5,27 +5,30 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime, timezone
 
 from kubectl_gpu_top.core.attribution import trimming
-from kubectl_gpu_top.core.facts import cluster, dra_reach, gpu_nodes, objects, snapshot
+from kubectl_gpu_top.core.facts import gpu_nodes, objects
+from kubectl_gpu_top.core.facts.cluster import Cluster
+from kubectl_gpu_top.core.facts.dra import device_nodes
+from kubectl_gpu_top.core.facts.snapshot import Snapshot, new
 from kubectl_gpu_top.kube import api, kubeconfig, paging, reader
 
-Pods = Iterator[tuple[cluster.Cluster, objects.Pod]]  # each with what is known of its controllers
+Pods = Iterator[tuple[Cluster, objects.Pod]]  # each with what is known of its controllers
 
 
 class Stored:
-    def __init__(self, facts: snapshot.Snapshot) -> None:
-        self._facts = facts
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
 
     def namespaces(self) -> Iterable[str]:
-        return (pod.metadata.namespace for pod in self._facts.pods)
+        return (pod.metadata.namespace for pod in self._snapshot.pods)
 
     def nodes(self) -> tuple[list[str], list[str]]:
         """Those with GPUs, and all."""
-        return _names(self._facts.nodes), _names(self._facts.nodes)
+        return _names(self._snapshot.nodes), _names(self._snapshot.nodes)
 
     def gpu_pods(self, namespace: str | None) -> Pods:
-        whole = cluster.Cluster(self._facts)
-        pods = (pod for pod in self._facts.pods if namespace in (None, pod.metadata.namespace))
-        return ((whole, pod) for pod in pods if _is_offered(pod))
+        cluster = Cluster(self._snapshot)
+        pods = (pod for pod in self._snapshot.pods if namespace in (None, pod.metadata.namespace))
+        return ((cluster, pod) for pod in pods if _is_offered(pod))
 
 
 class Live:
@@ -35,7 +38,7 @@ class Live:
         self._client = api.connect(connection)
         self._reader = reader.Reader(self._client)
         self._namespace = self._client.target.namespace if own_namespace else None
-        self._facts = snapshot.new(datetime.now(timezone.utc), "api")
+        self._snapshot = new(datetime.now(timezone.utc), "api")
         if plugin := self._client.target.user.get("exec"):
             plugin["interactiveMode"] = "Never"  # it would take the user's keys
 
@@ -49,17 +52,17 @@ class Live:
 
     def nodes(self) -> tuple[list[str], list[str]]:
         every = self._reader.nodes()
-        self._facts.resource_slices = self._reader.resource_slices()
-        dra_reach.resolve(self._facts.resource_slices, every)
-        return _names(gpu_nodes.marked(every, self._facts)), _names(every)
+        self._snapshot.resource_slices = self._reader.resource_slices()
+        device_nodes.resolve(self._snapshot.resource_slices, every)
+        return _names(gpu_nodes.marked(every, self._snapshot)), _names(every)
 
     def gpu_pods(self, namespace: str | None) -> Pods:
-        pods, whole = [], cluster.Cluster(self._facts)
+        pods, cluster = [], Cluster(self._snapshot)
         for pod in filter(_is_offered, self._pods(namespace or self._namespace)):
             pods.append(pod)
-            yield whole, pod
-        self._facts.owners = self._reader.owners(pods)
-        yield from zip(itertools.repeat(cluster.Cluster(self._facts)), pods)
+            yield cluster, pod
+        self._snapshot.owners = self._reader.owners(pods)
+        yield from zip(itertools.repeat(Cluster(self._snapshot)), pods)
 
     def _pods(self, namespace: str | None) -> Iterator[objects.Pod]:
         try:

@@ -7,12 +7,15 @@ from datetime import datetime, timezone
 
 from gpu_probe import wire
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.answers import selection
-from kubectl_gpu_top.core.attribution import refresh, timing, trimming
-from kubectl_gpu_top.core.facts import cluster, dra_reach, gpu_nodes, nodes, objects, snapshot
+from kubectl_gpu_top.core.answers.selection import NoNodesError, Selection
+from kubectl_gpu_top.core.attribution import refresh, stale_pods, trimming
+from kubectl_gpu_top.core.facts import gpu_nodes, nodes, objects
+from kubectl_gpu_top.core.facts.cluster import Cluster
+from kubectl_gpu_top.core.facts.dra import device_nodes
+from kubectl_gpu_top.core.facts.snapshot import Gap, Probe, Snapshot, new
 from kubectl_gpu_top.core.probe_runs import driver_work, settings, short_windows
 from kubectl_gpu_top.kube import api, backlog_reader, paging, reader, workers
-from kubectl_gpu_top.probing import driver_watch, preflight, probe_spec, sweep
+from kubectl_gpu_top.probing import driver_watch, preflight, probe_run, probe_spec
 
 NOT_READY = errors.Problem("the node is not Ready, so no probe was started", "See kubectl describe node.")
 _NOT_LINUX = errors.Problem(
@@ -29,8 +32,8 @@ class Observer:
     planned: Callable[[probe_spec.Run], None] = lambda _: None
 
 
-class _Recorder(sweep.Listener):
-    def __init__(self, probes: dict[str, snapshot.Probe], total: int, observer: Observer) -> None:
+class _Recorder(probe_run.Listener):
+    def __init__(self, probes: dict[str, Probe], total: int, observer: Observer) -> None:
         self._probes = probes
         self._total = total
         self._observer = observer
@@ -60,12 +63,12 @@ class _Recorder(sweep.Listener):
 
 
 class Collector:
-    def __init__(self, client: api.Api, chosen: selection.Selection, with_backlog: bool = False) -> None:
+    def __init__(self, client: api.Api, selection: Selection, with_backlog: bool = False) -> None:
         """`with_backlog` also reads what holds work back. Work may wait in a cluster that has no GPU node at all."""
         self._client = client
         self._with_backlog = with_backlog
-        self._chosen = chosen
-        self._reader = reader.Reader(client, chosen.namespace)
+        self._selection = selection
+        self._reader = reader.Reader(client, selection.namespace)
         self._has_workloads = False
         self._to_probe: set[str] | None = None
         self._backlog: backlog_reader.Reading | None = None
@@ -78,29 +81,29 @@ class Collector:
         self._client.expect(preflight.AT_ONCE)
         self._head_start, self._probes_all = preflight.HeadStart(self._client, options, window), on_all
 
-    def from_api(self, with_owners: bool = True) -> snapshot.Snapshot:
-        facts = self.find_nodes()
-        self.read_workloads(facts, with_owners)
-        return facts
+    def from_api(self, with_owners: bool = True) -> Snapshot:
+        snapshot = self.find_nodes()
+        self.read_workloads(snapshot, with_owners)
+        return snapshot
 
-    def probe_only(self, facts: snapshot.Snapshot, choose: Callable[[snapshot.Snapshot], Collection[str]]) -> None:
+    def probe_only(self, snapshot: Snapshot, choose: Callable[[Snapshot], Collection[str]]) -> None:
         """The other nodes stay in the snapshot, with what the API says of them."""
-        self.read_workloads(facts)
-        self._to_probe = set(choose(facts))
+        self.read_workloads(snapshot)
+        self._to_probe = set(choose(snapshot))
 
     def plan(
         self,
-        facts: snapshot.Snapshot,
+        snapshot: Snapshot,
         options: settings.Options,
         window: settings.Window,
         tolerate_refusal: Callable[[errors.Problem], None] | None = None,
     ) -> probe_spec.Run | None:
         """What would be launched; None if no node can be probed. Those that can't get their reason in `facts`."""
-        facts.source = "probes"
-        for node in (each for each in facts.nodes if self._to_probe is None or _name(each) in self._to_probe):
+        snapshot.source = "probes"
+        for node in (each for each in snapshot.nodes if self._to_probe is None or _name(each) in self._to_probe):
             problem = why_not_probed(node)
-            facts.probes[node.metadata.name] = snapshot.Probe(problem=problem, skipped=problem is not None)
-        names = [name for name, probe in facts.probes.items() if not probe.skipped]
+            snapshot.probes[node.metadata.name] = Probe(problem=problem, skipped=problem is not None)
+        names = [name for name, probe in snapshot.probes.items() if not probe.skipped]
         if not names:
             return None
         start = self._head_start or preflight.HeadStart(self._client, options, window)
@@ -114,44 +117,44 @@ class Collector:
             return run
 
     def with_probes(
-        self, facts: snapshot.Snapshot, options: settings.Options, window: settings.Window, observer: Observer
-    ) -> snapshot.Snapshot:
+        self, snapshot: Snapshot, options: settings.Options, window: settings.Window, observer: Observer
+    ) -> Snapshot:
         """If a window is interrupted, the result has what was gathered until then."""
-        run = self.plan(facts, options, window) or self._plan_the_rest(facts, options, window, observer)
-        workloads = workers.Pool(1).submit(self.read_workloads, facts)
+        run = self.plan(snapshot, options, window) or self._plan_the_rest(snapshot, options, window, observer)
+        workloads = workers.Pool(1).submit(self.read_workloads, snapshot)
         try:
             if run:
                 observer.planned(run)
-                launch(self._client, run, facts, observer, window, self._reader.nodes_version)
+                launch(self._client, run, snapshot, observer, window, self._reader.nodes_version)
         except KeyboardInterrupt:
-            if not any(probe.earlier for probe in facts.probes.values()):
+            if not any(probe.earlier for probe in snapshot.probes.values()):
                 raise
-            for probe in facts.probes.values():
+            for probe in snapshot.probes.values():
                 probe.problem = probe.problem or (None if probe.report else _INTERRUPTED)
-            facts.interrupted = True
+            snapshot.interrupted = True
         try:
             workloads.result()
-            if facts.probes and (window.duration_seconds or self._with_backlog):
-                self._read_again(facts)
+            if snapshot.probes and (window.duration_seconds or self._with_backlog):
+                self._read_again(snapshot)
             else:
-                self.catch_up(facts)
-            if window.duration_seconds and (facts.node_scope or self._chosen.selector or self._chosen.pods):
-                facts.distant_pods = self._reader.distant_pods(facts)
+                self.catch_up(snapshot)
+            if window.duration_seconds and (snapshot.node_scope or self._selection.selector or self._selection.pods):
+                snapshot.distant_pods = self._reader.distant_pods(snapshot)
         except errors.GpuTopError as error:
             if self._with_backlog:  # Advice on what waits would be stale. Other results are still worth having.
                 raise
-            facts.gaps = [snapshot.Gap("pods", error.problem), *facts.gaps]
+            snapshot.gaps = [Gap("pods", error.problem), *snapshot.gaps]
         if window.duration_seconds:
-            facts.taken_at = self._now()
-        return facts
+            snapshot.taken_at = self._now()
+        return snapshot
 
     def _plan_the_rest(
-        self, facts: snapshot.Snapshot, options: settings.Options, window: settings.Window, observer: Observer
+        self, snapshot: Snapshot, options: settings.Options, window: settings.Window, observer: Observer
     ) -> probe_spec.Run | None:
         """Of a window that began with every node paused, once the first is free again."""
-        clock, paused = self._client.clock, {name for name, probe in facts.probes.items() if _is_paused(probe)}
+        clock, paused = self._client.clock, {name for name, probe in snapshot.probes.items() if _is_paused(probe)}
         ends_at, bugs = clock.monotonic() + window.duration_seconds, list[BaseException]()
-        drivers = driver_watch.DriverWatch(self._client, facts.nodes)
+        drivers = driver_watch.DriverWatch(self._client, snapshot.nodes)
         drivers.start(bugs.append, driver_watch.POLL_SECONDS)
         try:
             while paused and (seconds := ends_at - clock.monotonic()) > window.interval_seconds:
@@ -166,31 +169,31 @@ class Collector:
             drivers.stop()
         return None
 
-    def find_nodes(self, expect_workloads: bool = True) -> snapshot.Snapshot:
+    def find_nodes(self, expect_workloads: bool = True) -> Snapshot:
         self._client.expect(reader.AT_ONCE + (backlog_reader.AT_ONCE if self._with_backlog else 0))
-        facts = snapshot.new(self._now(), "api")
-        facts.context, facts.node_scope = self._client.target.name, self._chosen.node_scope
+        snapshot = new(self._now(), "api")
+        snapshot.context, snapshot.node_scope = self._client.target.name, self._selection.node_scope
         discovery = workers.Pool(1).submit(self._reader.expect_slices_and_vmis)
         every = self._reader.nodes()
         # A node that is asked for by name or by label is probed whatever it looks like.
-        picked = self._chosen.pick_nodes(every)
+        picked = self._selection.pick_nodes(every)
         discovery.result()
-        self._start_on(self._gpu_nodes(picked, facts), expect_workloads)
-        self._read_slices_and_vmis(facts, every)
-        facts.nodes = self._gpu_nodes(picked, facts) or sorted(picked if facts.node_scope else [], key=_name)
-        self._first_nodes = set(map(_name, facts.nodes))
-        if not facts.nodes and not self._with_backlog:
-            raise selection.NoNodesError(
-                f"none of the {len(every)} nodes of context {facts.context!r} has a GPU resource or a GPU label",
+        self._start_on(self._gpu_nodes(picked, snapshot), expect_workloads)
+        self._read_slices_and_vmis(snapshot, every)
+        snapshot.nodes = self._gpu_nodes(picked, snapshot) or sorted(picked if snapshot.node_scope else [], key=_name)
+        self._first_nodes = set(map(_name, snapshot.nodes))
+        if not snapshot.nodes and not self._with_backlog:
+            raise NoNodesError(
+                f"none of the {len(every)} nodes of context {snapshot.context!r} has a GPU resource or a GPU label",
                 "Check the context. To probe nodes anyway, name them with --node or --node-selector.",
             )
-        if not self._chosen.used_nodes_only:
-            return facts
-        self.read_workloads(facts, with_owners=bool(self._chosen.pods or self._chosen.job))
-        return self._chosen.narrow_to_used_nodes(facts)
+        if not self._selection.used_nodes_only:
+            return snapshot
+        self.read_workloads(snapshot, with_owners=bool(self._selection.pods or self._selection.job))
+        return self._selection.narrow_to_used_nodes(snapshot)
 
-    def _gpu_nodes(self, picked: list[objects.Node], facts: snapshot.Snapshot) -> list[objects.Node]:
-        return sorted(picked if self._chosen.node else gpu_nodes.marked(picked, facts), key=_name)
+    def _gpu_nodes(self, picked: list[objects.Node], snapshot: Snapshot) -> list[objects.Node]:
+        return sorted(picked if self._selection.node else gpu_nodes.marked(picked, snapshot), key=_name)
 
     def _start_on(self, known: list[objects.Node], expect_workloads: bool) -> None:
         """Starts what needs only some GPU nodes. Slices and VMs may yet show more, but seldom do."""
@@ -202,74 +205,76 @@ class Collector:
         if known and expect_workloads:
             self._reader.expect_pods(set(map(_name, known)))
         if self._with_backlog:
-            self._backlog = backlog_reader.Reading(self._client, self._reader.groups, self._chosen.namespace)
+            self._backlog = backlog_reader.Reading(self._client, self._reader.groups, self._selection.namespace)
 
-    def read_workloads(self, facts: snapshot.Snapshot, with_owners: bool = True) -> None:
+    def read_workloads(self, snapshot: Snapshot, with_owners: bool = True) -> None:
         """The first call reads all but the owners, which any call may ask for."""
         if not self._has_workloads:
             self._has_workloads = True
-            self._read_pods_and_claims(facts)
+            self._read_pods_and_claims(snapshot)
         if with_owners and not self._with_backlog:
-            facts.owners += self._reader.owners(pod for pod in facts.pods if trimming.wants_gpu(pod))
+            snapshot.owners += self._reader.owners(pod for pod in snapshot.pods if trimming.wants_gpu(pod))
 
-    def _read_pods_and_claims(self, facts: snapshot.Snapshot) -> None:
-        if facts.resource_slices:
+    def _read_pods_and_claims(self, snapshot: Snapshot) -> None:
+        if snapshot.resource_slices:
             self._reader.expect_rest_of_dra()
-        facts.pods = self._reader.pods({node.metadata.name for node in facts.nodes}, with_waiting=True)
+        snapshot.pods = self._reader.pods({node.metadata.name for node in snapshot.nodes}, with_waiting=True)
         # Every cluster has the DRA API since 1.34. Where nothing uses it, a missing right to it is no loss.
-        uses_dra = facts.resource_slices or any(pod.spec.resource_claims for pod in facts.pods)
+        uses_dra = snapshot.resource_slices or any(pod.spec.resource_claims for pod in snapshot.pods)
         if uses_dra:
-            facts.claims = self._reader.resource_claims(facts)
+            snapshot.claims = self._reader.resource_claims(snapshot)
         else:
             self._reader.gaps.pop("resourceslices", None)
-        if facts.resource_slices or facts.claims:
-            facts.device_classes, facts.taint_rules = self._reader.device_classes(), self._reader.taint_rules()
-        facts.gaps = list(self._reader.gaps.values())
-        facts.unreadable = list(self._reader.unreadable.values())
+        if snapshot.resource_slices or snapshot.claims:
+            snapshot.device_classes, snapshot.taint_rules = self._reader.device_classes(), self._reader.taint_rules()
+        snapshot.gaps = list(self._reader.gaps.values())
+        snapshot.unreadable = list(self._reader.unreadable.values())
         if self._backlog:
-            self._backlog.finish(facts)
+            self._backlog.finish(snapshot)
 
-    def _read_again(self, facts: snapshot.Snapshot) -> None:
+    def _read_again(self, snapshot: Snapshot) -> None:
         """Brings all that the API said before a window up to date. If that fails, `facts` stays as it was."""
-        self._reader = reader.Reader(self._client, self._chosen.namespace)
-        latest = snapshot.new(self._now(), "api")
+        self._reader = reader.Reader(self._client, self._selection.namespace)
+        latest = new(self._now(), "api")
         self._reader.expect_slices_and_vmis()
         every = self._reader.nodes()
         if self._with_backlog:
-            self._backlog = backlog_reader.Reading(self._client, self._reader.groups, self._chosen.namespace)
+            self._backlog = backlog_reader.Reading(self._client, self._reader.groups, self._selection.namespace)
         self._read_slices_and_vmis(latest, every)
-        left_out = self._first_nodes - set(map(_name, facts.nodes))
-        picked = [node for node in every if self._chosen.wants_node(node) and _name(node) not in left_out]
+        left_out = self._first_nodes - set(map(_name, snapshot.nodes))
+        picked = [node for node in every if self._selection.wants_node(node) and _name(node) not in left_out]
         kept = self._first_nodes | set(map(_name, self._gpu_nodes(picked, latest)))
         latest.nodes = sorted((node for node in picked if _name(node) in kept), key=_name)
         self._read_pods_and_claims(latest)
-        refresh.bring_up_to_date(facts, latest)
+        refresh.bring_up_to_date(snapshot, latest)
         if not self._with_backlog:  # That has listed them all.
-            known = {owner.metadata.uid for owner in facts.owners}
-            users = timing.gpu_users(cluster.Cluster(facts))
-            facts.owners += self._reader.owners(
+            known = {owner.metadata.uid for owner in snapshot.owners}
+            users = stale_pods.gpu_users(Cluster(snapshot))
+            snapshot.owners += self._reader.owners(
                 pod for pod in users if (owner := pod.metadata.controller) and owner.uid not in known
             )
 
-    def _read_slices_and_vmis(self, facts: snapshot.Snapshot, every: list[objects.Node]) -> None:
-        facts.resource_slices = self._reader.resource_slices()
-        dra_reach.resolve(facts.resource_slices, every)
-        facts.vmis = self._reader.vmis()
+    def _read_slices_and_vmis(self, snapshot: Snapshot, every: list[objects.Node]) -> None:
+        snapshot.resource_slices = self._reader.resource_slices()
+        device_nodes.resolve(snapshot.resource_slices, every)
+        snapshot.vmis = self._reader.vmis()
 
-    def catch_up(self, facts: snapshot.Snapshot) -> None:
+    def catch_up(self, snapshot: Snapshot) -> None:
         """Lists pods again on the nodes where some have come or gone since the first list."""
-        whole = cluster.Cluster(facts)
-        stale = timing.nodes_out_of_step(whole)
+        cluster = Cluster(snapshot)
+        stale = stale_pods.nodes_out_of_step(cluster)
         if stale:
-            facts.pods = timing.merge_pods(facts.pods, self._reader.pods(stale, with_waiting=False), stale)
-            if facts.resource_slices:  # those of pods that are gone stay, as the pods do
-                facts.claims = list(
-                    {each.metadata.uid: each for each in facts.claims + self._reader.resource_claims(facts)}.values()
+            snapshot.pods = stale_pods.merge_pods(snapshot.pods, self._reader.pods(stale, with_waiting=False), stale)
+            if snapshot.resource_slices:  # those of pods that are gone stay, as the pods do
+                snapshot.claims = list(
+                    {
+                        each.metadata.uid: each for each in snapshot.claims + self._reader.resource_claims(snapshot)
+                    }.values()
                 )
-            facts.unreadable = list(self._reader.unreadable.values())
-            whole = cluster.Cluster(facts)
+            snapshot.unreadable = list(self._reader.unreadable.values())
+            cluster = Cluster(snapshot)
         if not self._with_backlog:  # which has listed them all
-            facts.owners += self._reader.owners(timing.gpu_users(whole))
+            snapshot.owners += self._reader.owners(stale_pods.gpu_users(cluster))
 
     def _now(self) -> datetime:
         return datetime.fromtimestamp(int(self._client.clock.now()), timezone.utc)
@@ -278,16 +283,18 @@ class Collector:
 def launch(
     client: api.Api,
     run: probe_spec.Run,
-    facts: snapshot.Snapshot,
+    snapshot: Snapshot,
     observer: Observer,
     asked: settings.Window | None = None,
     nodes_version: str = paging.FROM_THE_START,
 ) -> None:
     """Runs the probes, and records what comes of each in `facts`. The run's window may be the rest of one `asked`."""
-    recorder, window = _Recorder(facts.probes, len(run.nodes), observer), asked or run.window
+    recorder, window = _Recorder(snapshot.probes, len(run.nodes), observer), asked or run.window
     paused = recorder.pauses.keys() - set(run.nodes)
-    drivers = driver_watch.DriverWatch(client, (node for node in facts.nodes if _name(node) in paused), nodes_version)
-    running = sweep.Sweep(client, run, recorder, drivers, paused)
+    drivers = driver_watch.DriverWatch(
+        client, (node for node in snapshot.nodes if _name(node) in paused), nodes_version
+    )
+    running = probe_run.ProbeRun(client, run, recorder, drivers, paused)
     # The labels have just been read, and most single samples are over before they need reading again.
     drivers.start(running.crashed, 0 if window.duration_seconds else driver_watch.POLL_SECONDS)
     cause = _CUT_SHORT
@@ -296,7 +303,7 @@ def launch(
         cause = short_windows.ROTATED
     finally:
         drivers.stop()
-        for name, probe in facts.probes.items():
+        for name, probe in snapshot.probes.items():
             probe.problem = short_windows.problem(probe, window, recorder.pauses.get(name) or cause)
 
 
@@ -304,7 +311,7 @@ def why_not_probed(node: objects.Node) -> errors.Problem | None:
     return driver_work.shown_by(node.metadata.labels) or why_unfit(node)
 
 
-def _is_paused(probe: snapshot.Probe) -> bool:
+def _is_paused(probe: Probe) -> bool:
     return probe.problem is not None and probe.problem.code == driver_work.CODE
 
 

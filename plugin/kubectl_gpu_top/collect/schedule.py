@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from gpu_probe import wire
 from kubectl_gpu_top.collect import asking
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.facts import objects, snapshot
+from kubectl_gpu_top.core.facts import objects
+from kubectl_gpu_top.core.facts.snapshot import Snapshot
 from kubectl_gpu_top.core.probe_runs import settings
 from kubectl_gpu_top.kube import clocks, exec, open_files, workers
 
@@ -79,7 +80,7 @@ class Schedule:
         self._followed: list[Key] = []
         self.series: dict[Key, Series] = {}
 
-    def follow(self, listed: snapshot.Snapshot) -> None:
+    def follow(self, listed: Snapshot) -> None:
         """From now on, samples these containers. One that is new is sampled for the rest of the window, or once."""
         now, pods = self._clock.monotonic(), {pod.metadata.uid: pod for pod in listed.pods}
         passed = int((now - self._started_at) / self.step_seconds) if self.series else 0

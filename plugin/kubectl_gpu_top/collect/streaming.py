@@ -17,12 +17,13 @@ import msgspec
 from gpu_probe import wire
 from kubectl_gpu_top.collect import feeds, once
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.answers import selection
-from kubectl_gpu_top.core.attribution import timing
-from kubectl_gpu_top.core.facts import cluster, snapshot
+from kubectl_gpu_top.core.answers.selection import Selection
+from kubectl_gpu_top.core.attribution import stale_pods
+from kubectl_gpu_top.core.facts.cluster import Cluster
+from kubectl_gpu_top.core.facts.snapshot import Gap, Probe, Snapshot
 from kubectl_gpu_top.core.probe_runs import settings
 from kubectl_gpu_top.kube import api, open_files, workers
-from kubectl_gpu_top.probing import crew, driver_watch, interrupts, preflight, sweep
+from kubectl_gpu_top.probing import driver_watch, interrupts, preflight, probe_run, thread_pools
 
 _TICK_SECONDS = 0.5
 _RELIST_SECONDS = 15.0
@@ -33,7 +34,7 @@ _POLLS_PER_SECOND = 50  # leaves room for a renewal, when two probes of each nod
 _CATCH_UP_TRIES = 3  # the API may lag behind a node, but not for long
 
 
-class _Generation(sweep.Listener):
+class _Generation(probe_run.Listener):
     """One launch, on the nodes that were due."""
 
     def __init__(self, feed: "Streaming", names: list[str], life_seconds: float) -> None:
@@ -44,7 +45,7 @@ class _Generation(sweep.Listener):
 
     def report(self, node: str, report: wire.Report) -> None:
         now = self._feed.clock.now()
-        self._feed.heard[node] = feeds.Heard(report, now)
+        self._feed.heard[node] = feeds.NodeState(report, now)
         if node in self._silent:
             self._silent.discard(node)
             # The successor gets twice as long to start as this one took.
@@ -57,7 +58,7 @@ class _Generation(sweep.Listener):
         heard = self._feed.heard[node]
         # The readings of a probe that has died are over. If its successor failed to start, they go on for now.
         self._feed.heard[node] = (
-            dataclasses.replace(heard, problem=problem) if node in self._silent else feeds.Heard(problem=problem)
+            dataclasses.replace(heard, problem=problem) if node in self._silent else feeds.NodeState(problem=problem)
         )
         if node in self._silent or self._feed.due_at[node] != float("inf"):
             self._feed.due_at[node] = self._feed.clock.now() + (
@@ -65,7 +66,7 @@ class _Generation(sweep.Listener):
             )
 
     def paused(self, node: str, problem: errors.Problem) -> None:
-        self._feed.heard[node], self._feed.due_at[node] = feeds.Heard(), 0.0
+        self._feed.heard[node], self._feed.due_at[node] = feeds.NodeState(), 0.0
 
     def removing(self, problem: errors.Problem) -> None:
         self._feed.tell_of_delay(problem)
@@ -75,42 +76,42 @@ class Streaming(feeds.Feed):
     def __init__(
         self,
         client: api.Api,
-        chosen: selection.Selection,
+        selection: Selection,
         options: settings.Options,
         interval_seconds: float,
         life_seconds: float = feeds.LIFE_SECONDS,
     ) -> None:
         """Raises if the cluster can't be read, or refuses probes."""
-        self.heard: dict[str, feeds.Heard] = defaultdict(feeds.Heard)
+        self.heard: dict[str, feeds.NodeState] = defaultdict(feeds.NodeState)
         self.due_at: dict[str, float] = defaultdict(float)
         self._asked = settings.Window(life_seconds, interval_seconds, stream=True)
         self.clock = client.clock
         self._client = client
-        self._chosen = chosen
-        self._pollers = crew.of_live_view(self._crashed)
+        self._selection = selection
+        self._pollers = thread_pools.of_live_view(self._crashed)
         self._unexplained: dict[str, tuple[object, int]] = {}  # by node: who was on it, and the lists that didn't help
         self._lock = threading.Lock()
         self._closed = threading.Event()
-        self._sweeps: list[tuple[sweep.Sweep, futures.Future[None], _Generation]] = []
+        self._sweeps: list[tuple[probe_run.ProbeRun, futures.Future[None], _Generation]] = []
         self._trouble: errors.Problem | None = None
         self._relist_at = 0.0
         self.tell_of_delay: Callable[[errors.Problem], None] = lambda _: None
         self._relist()
         self._options = preflight.settled(client, options)  # once, so that probes never move unannounced
-        run = self._collector.plan(msgspec.structs.replace(self._facts, probes={}), self._options, self._window)
+        run = self._collector.plan(msgspec.structs.replace(self._snapshot, probes={}), self._options, self._window)
         self.first_run = run or preflight.prepare(client, (), self._options, self._window)  # nodes may come later
-        self._drivers = driver_watch.DriverWatch(client, self._facts.nodes)
+        self._drivers = driver_watch.DriverWatch(client, self._snapshot.nodes)
         self._drivers.start(self._crashed)
         self._start(self._tend)
 
     @property
     def _follows(self) -> bool:
         """At a renewal, a node whose log is followed takes two connections."""
-        return len(self._facts.nodes) <= min(crew.MAX_FOLLOWED, open_files.for_streams() // 2)
+        return len(self._snapshot.nodes) <= min(thread_pools.MAX_FOLLOWED, open_files.for_streams() // 2)
 
     @property
     def least_interval_seconds(self) -> float:
-        return 0 if self._follows else math.ceil(len(self._facts.nodes) / _POLLS_PER_SECOND)
+        return 0 if self._follows else math.ceil(len(self._snapshot.nodes) / _POLLS_PER_SECOND)
 
     @property
     def _window(self) -> settings.Window:
@@ -122,24 +123,24 @@ class Streaming(feeds.Feed):
         heard = (self.heard[name] for name in self._wanted())
         return self._bug is not None or all(each.report or each.problem for each in heard)
 
-    def latest(self) -> snapshot.Snapshot:
+    def latest(self) -> Snapshot:
         self._raise_any_bug()
-        return self._snapshot()
+        return self._current_snapshot()
 
-    def _snapshot(self) -> snapshot.Snapshot:
-        facts, now, probes, interval = self._facts, self.clock.now(), {}, self._window.interval_seconds
-        for name, problem in self._obstacles(facts).items():
+    def _current_snapshot(self) -> Snapshot:
+        snapshot, now, probes, interval = self._snapshot, self.clock.now(), {}, self._window.interval_seconds
+        for name, problem in self._obstacles(snapshot).items():
             probe = self.heard[name].probe(now, interval)
             if problem and (not probe.report or name in self._drivers.at_work):
-                probe = snapshot.Probe(problem=problem, skipped=True)
+                probe = Probe(problem=problem, skipped=True)
             probes[name] = probe
-        gaps = [snapshot.Gap("pods", self._trouble)] if self._trouble else []
+        gaps = [Gap("pods", self._trouble)] if self._trouble else []
         return msgspec.structs.replace(
-            facts,
+            snapshot,
             source="probes",
             taken_at=datetime.fromtimestamp(int(now), timezone.utc),
             probes=probes,
-            gaps=gaps + facts.gaps,
+            gaps=gaps + snapshot.gaps,
             slowed_to_seconds=interval if interval > self._asked.interval_seconds else None,
         )
 
@@ -164,11 +165,11 @@ class Streaming(feeds.Feed):
         return workers.Pool(1, self._crashed).submit(task)
 
     def _wanted(self) -> list[str]:
-        return [name for name, problem in self._obstacles(self._facts).items() if problem is None]
+        return [name for name, problem in self._obstacles(self._snapshot).items() if problem is None]
 
-    def _obstacles(self, facts: snapshot.Snapshot) -> dict[str, errors.Problem | None]:
+    def _obstacles(self, snapshot: Snapshot) -> dict[str, errors.Problem | None]:
         """Why each node gets no probe."""
-        found = {node.metadata.name: once.why_unfit(node) for node in facts.nodes}
+        found = {node.metadata.name: once.why_unfit(node) for node in snapshot.nodes}
         return found | {name: problem for name, problem in self._drivers.at_work.items() if name in found}
 
     def _tend(self) -> None:
@@ -188,10 +189,10 @@ class Streaming(feeds.Feed):
 
     def _relist(self) -> None:
         started = self.clock.now()
-        self._collector = once.Collector(self._client, self._chosen)
-        self._facts, self._trouble = self._collector.from_api(), None
+        self._collector = once.Collector(self._client, self._selection)
+        self._snapshot, self._trouble = self._collector.from_api(), None
         self._relist_at = self._after_a_rest(started, _RELIST_SECONDS)
-        for gone in set(self.heard) - {node.metadata.name for node in self._facts.nodes}:
+        for gone in set(self.heard) - {node.metadata.name for node in self._snapshot.nodes}:
             self.heard.pop(gone, None)
             self.due_at.pop(gone, None)
 
@@ -201,17 +202,23 @@ class Streaming(feeds.Feed):
 
     def _catch_up(self) -> None:
         """No list explains a process whose pod is gone, so its node waits until someone else appears there."""
-        facts = self._snapshot()
-        present = {name: timing.occupants(probe.report.sample) for name, probe in facts.probes.items() if probe.report}
+        snapshot = self._current_snapshot()
+        present = {
+            name: stale_pods.occupants(probe.report.sample) for name, probe in snapshot.probes.items() if probe.report
+        }
         tries = {name: count for name, (who, count) in self._unexplained.items() if present.get(name, who) == who}
-        facts.probes = {name: each for name, each in facts.probes.items() if tries.get(name, 0) < _CATCH_UP_TRIES}
-        facts.owners, listed = list(facts.owners), facts.pods
-        self._collector.catch_up(facts)
+        snapshot.probes = {name: each for name, each in snapshot.probes.items() if tries.get(name, 0) < _CATCH_UP_TRIES}
+        snapshot.owners, listed = list(snapshot.owners), snapshot.pods
+        self._collector.catch_up(snapshot)
         self._unexplained = {name: each for name, each in self._unexplained.items() if name in tries}
-        for name in timing.nodes_out_of_step(cluster.Cluster(facts)) if facts.pods is not listed else ():
+        for name in stale_pods.nodes_out_of_step(Cluster(snapshot)) if snapshot.pods is not listed else ():
             self._unexplained[name] = present[name], tries.get(name, 0) + 1
-        self._facts = msgspec.structs.replace(
-            self._facts, pods=facts.pods, owners=facts.owners, claims=facts.claims, unreadable=facts.unreadable
+        self._snapshot = msgspec.structs.replace(
+            self._snapshot,
+            pods=snapshot.pods,
+            owners=snapshot.owners,
+            claims=snapshot.claims,
+            unreadable=snapshot.unreadable,
         )
 
     def _launch_due(self) -> None:
@@ -229,7 +236,7 @@ class Streaming(feeds.Feed):
                 generation.problem(name, error.problem)
             return
         self.due_at.update(dict.fromkeys(names, float("inf")))  # until it reports or fails
-        running = sweep.Sweep(
+        running = probe_run.ProbeRun(
             self._client, run, generation, self._drivers, threads=None if self._follows else self._pollers
         )
         with self._lock:

@@ -11,19 +11,9 @@ import msgspec
 
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.attribution import backlog_trimming, claim_trimming, trimming
-from kubectl_gpu_top.core.facts import (
-    backlog_objects,
-    claims,
-    dra_objects,
-    dra_reach,
-    gpu_nodes,
-    machines,
-    nodes,
-    objects,
-    resources,
-    salvage,
-    snapshot,
-)
+from kubectl_gpu_top.core.facts import backlog_objects, gpu_nodes, lenient_decode, machines, nodes, objects, resources
+from kubectl_gpu_top.core.facts.dra import api_objects, claims, device_nodes
+from kubectl_gpu_top.core.facts.snapshot import DRA_KINDS, Gap, Snapshot, Unreadable, new
 from kubectl_gpu_top.files import documents, dump_pods
 
 _COMMAND = "kubectl get nodes,pods,replicasets,statefulsets,jobs,resourceslices,resourceclaims,deviceclasses -A -o json"
@@ -36,10 +26,10 @@ HOW = (
 _KINDS: dict[str, tuple[str, type[objects.Object]]] = {
     "Node": ("", objects.Node),
     "Pod": ("", objects.Pod),
-    "ResourceClaim": ("resource.k8s.io", dra_objects.ResourceClaim),
-    "ResourceSlice": ("resource.k8s.io", dra_objects.ResourceSlice),
-    "DeviceClass": ("resource.k8s.io", dra_objects.DeviceClass),
-    "DeviceTaintRule": ("resource.k8s.io", dra_objects.DeviceTaintRule),
+    "ResourceClaim": ("resource.k8s.io", api_objects.ResourceClaim),
+    "ResourceSlice": ("resource.k8s.io", api_objects.ResourceSlice),
+    "DeviceClass": ("resource.k8s.io", api_objects.DeviceClass),
+    "DeviceTaintRule": ("resource.k8s.io", api_objects.DeviceTaintRule),
     "VirtualMachineInstance": ("kubevirt.io", objects.Vmi),
     "ReplicaSet": ("apps", objects.Object),
     "StatefulSet": ("apps", objects.Object),
@@ -70,7 +60,7 @@ class Dump:
         self._seen: set[str] = set()  # of the backlog's kinds
         self._objects: dict[str, dict[tuple[str, str], Any]] = defaultdict(dict)
         self._newest = datetime.fromtimestamp(0, timezone.utc)
-        self._unreadable: dict[tuple[str, tuple[str, str]], snapshot.Unreadable | None] = {}
+        self._unreadable: dict[tuple[str, tuple[str, str]], Unreadable | None] = {}
         self._evidence = dump_pods.Evidence()
         self._listed_kinds: set[str] = set()  # A list of one kind shows that it was asked for, even if it is empty.
         self.has_objects = False
@@ -98,9 +88,9 @@ class Dump:
         if head.kind and (group, head.kind) in dump_pods.CONTROLLERS:
             self._evidence.add_controller(head.kind, document)
         if (group, head.kind) == ("", "Namespace"):
-            self._evidence.add_namespace(salvage.decode(document, objects.Object, loose=True)[0].metadata.name)
+            self._evidence.add_namespace(lenient_decode.decode(document, objects.Object, loose=True)[0].metadata.name)
         if self._backlog and (kind := _OF_BACKLOG.get((group, head.kind or ""))):
-            each, damage = salvage.decode(document, kind.type, loose=True)
+            each, damage = lenient_decode.decode(document, kind.type, loose=True)
             self._seen.add(kind.plural)
             self._backlog.add(kind, each)
             if damage:
@@ -120,7 +110,7 @@ class Dump:
             self._evidence.add_pod_list(namespaces)
 
     def _keep(self, kind: str, document: documents.Json) -> objects.Object:
-        each, damage = salvage.decode(document, _KINDS[kind][1], loose=True)
+        each, damage = lenient_decode.decode(document, _KINDS[kind][1], loose=True)
         if damage or self._unreadable:
             self._unreadable[kind, each.metadata.key] = damage and msgspec.structs.replace(damage, kind=kind)
         if each.metadata.name:
@@ -131,66 +121,66 @@ class Dump:
     def _all(self, kind: str) -> list[Any]:
         return [each for _, each in sorted(self._objects[kind].items())]
 
-    def finish(self) -> snapshot.Snapshot:
+    def finish(self) -> Snapshot:
         every = self._all("Node")
         if not every:
             raise errors.GpuTopError(f"{self._name} has no nodes", f"Give {HOW}")
-        facts = snapshot.new(self._newest.astimezone(timezone.utc), "api")
-        facts.unreadable = list(filter(None, self._unreadable.values()))
-        facts.resource_slices = list(filter(trimming.concerns_gpus, self._all("ResourceSlice")))
-        dra_reach.resolve(facts.resource_slices, every)
-        facts.vmis = list(filter(trimming.concerns_gpus, self._all("VirtualMachineInstance")))
-        facts.nodes = gpu_nodes.marked(every, facts)
-        if not facts.nodes and not self._backlog:
+        snapshot = new(self._newest.astimezone(timezone.utc), "api")
+        snapshot.unreadable = list(filter(None, self._unreadable.values()))
+        snapshot.resource_slices = list(filter(trimming.concerns_gpus, self._all("ResourceSlice")))
+        device_nodes.resolve(snapshot.resource_slices, every)
+        snapshot.vmis = list(filter(trimming.concerns_gpus, self._all("VirtualMachineInstance")))
+        snapshot.nodes = gpu_nodes.marked(every, snapshot)
+        if not snapshot.nodes and not self._backlog:
             raise errors.GpuTopError(
                 f"none of the {len(every)} nodes in {self._name} has a GPU resource or a GPU label"
-                + "".join(f"; {each.reason}" for each in facts.notices),
+                + "".join(f"; {each.reason}" for each in snapshot.notices),
                 f"Check the context that it came from. If GPUs are allocated by DRA, give {HOW}",
             )
         pods = (pod for pod in self._all("Pod") if not trimming.is_probe(pod))
-        facts.pods = list(trimming.relevant_pods(pods, {node.metadata.name for node in facts.nodes}))
-        if facts.resource_slices or any(pod.spec.resource_claims for pod in facts.pods):
-            facts.claims = claim_trimming.gpu_claims(self._all("ResourceClaim"), facts)
-        if facts.resource_slices or facts.claims:
-            facts.device_classes, facts.taint_rules = self._all("DeviceClass"), self._all("DeviceTaintRule")
-        wanted = {owner.uid for pod in facts.pods if trimming.wants_gpu(pod) and (owner := pod.metadata.controller)}
+        snapshot.pods = list(trimming.relevant_pods(pods, {node.metadata.name for node in snapshot.nodes}))
+        if snapshot.resource_slices or any(pod.spec.resource_claims for pod in snapshot.pods):
+            snapshot.claims = claim_trimming.gpu_claims(self._all("ResourceClaim"), snapshot)
+        if snapshot.resource_slices or snapshot.claims:
+            snapshot.device_classes, snapshot.taint_rules = self._all("DeviceClass"), self._all("DeviceTaintRule")
+        wanted = {owner.uid for pod in snapshot.pods if trimming.wants_gpu(pod) and (owner := pod.metadata.controller)}
         owners = (each for kind in ("ReplicaSet", "StatefulSet", "Job") for each in self._all(kind))
-        facts.owners = [each for each in owners if each.metadata.uid in wanted]
-        facts.gaps = [*self._gaps(facts), *self._missing_nodes()]
-        facts.done_without = list(self._unexplained_node(facts))
+        snapshot.owners = [each for each in owners if each.metadata.uid in wanted]
+        snapshot.gaps = [*self._gaps(snapshot), *self._missing_nodes()]
+        snapshot.done_without = list(self._unexplained_node(snapshot))
         if self._backlog:
-            self._backlog.finish(facts)
-            facts.done_without += self._unseen()
-        return facts
+            self._backlog.finish(snapshot)
+            snapshot.done_without += self._unseen()
+        return snapshot
 
-    def _unseen(self) -> Iterator[snapshot.Gap]:
+    def _unseen(self) -> Iterator[Gap]:
         """A cluster may well have no quota, or no recent event. With none of either, neither was asked for."""
         for kinds in (("replicasets", "statefulsets", "jobs", "deployments"), ("resourcequotas", "events")):
             if self._seen.isdisjoint(kinds):
                 reason = f"{self._name} has no {' or '.join(kinds[:3])}, so work that has no pod yet may be missing"
                 remedy = f"Save them too, and any queue's workloads or podgroups. Give {_FOR_WHY}"
-                yield snapshot.Gap(kinds[0], errors.Problem(reason, remedy))
+                yield Gap(kinds[0], errors.Problem(reason, remedy))
                 return
 
-    def _gaps(self, facts: snapshot.Snapshot) -> Iterator[snapshot.Gap]:
+    def _gaps(self, snapshot: Snapshot) -> Iterator[Gap]:
         """A dump doesn't say what was asked for. A kind is missing only if other objects show that it should exist."""
         if omission := self._evidence.omission(self._objects["Pod"].values()):
             reason = f"{self._name} has {omission.what}, so what is free is unknown"
             remedy = f"For the pods of all namespaces, give {HOW}"
-            yield snapshot.Gap("pods", errors.Problem(reason, remedy), omission.complete_namespaces)
-        claiming = any(pod.active and pod.spec.resource_claims for pod in facts.pods)
+            yield Gap("pods", errors.Problem(reason, remedy), omission.complete_namespaces)
+        claiming = any(pod.active and pod.spec.resource_claims for pod in snapshot.pods)
         expected = {
-            "ResourceClaim": claiming or (facts.resource_slices and omission),
+            "ResourceClaim": claiming or (snapshot.resource_slices and omission),
             "ResourceSlice": claiming or any(map(claims.gpu_results, self._objects["ResourceClaim"].values())),
-            "VirtualMachineInstance": any(pod.active and machines.vm_name(pod) for pod in facts.pods),
+            "VirtualMachineInstance": any(pod.active and machines.vm_name(pod) for pod in snapshot.pods),
         }
         for kind, is_expected in expected.items():
             if is_expected and not self._objects[kind]:
                 plural = f"{kind.lower()}s"
                 reason = f"{self._name} has no {plural}, though the cluster uses them"
-                yield snapshot.Gap(plural, errors.Problem(reason, f"Add {plural} to the kinds given to kubectl get."))
+                yield Gap(plural, errors.Problem(reason, f"Add {plural} to the kinds given to kubectl get."))
 
-    def _missing_nodes(self) -> Iterator[snapshot.Gap]:
+    def _missing_nodes(self) -> Iterator[Gap]:
         """The pods of a node that the dump lacks are in no row and no total."""
         listed = {node.metadata.name for node in self._objects["Node"].values()}
         elsewhere = (pod for pod in self._objects["Pod"].values() if pod.spec.node_name not in listed)
@@ -199,21 +189,21 @@ class Dump:
             first, *others = sorted(set(hosts))
             names = f"{first} and {len(others):,} more" if others else first
             reason = f"{self._name} lacks the node {names}, so {len(hosts):,} of its GPU pods can't be counted"
-            yield snapshot.Gap("nodes", errors.Problem(reason, f"For all nodes, give {HOW}"))
+            yield Gap("nodes", errors.Problem(reason, f"For all nodes, give {HOW}"))
 
-    def _unexplained_node(self, facts: snapshot.Snapshot) -> Iterator[snapshot.Gap]:
-        if not facts.gap("resourceslices") and (node := self._maybe_served_by_dra(facts)):
+    def _unexplained_node(self, snapshot: Snapshot) -> Iterator[Gap]:
+        if not snapshot.gap("resourceslices") and (node := self._maybe_served_by_dra(snapshot)):
             reason = (
                 f"{self._name} has no resourceslices, and no device plugin offers the GPUs of {node}: "
                 "either DRA allocates them, or the plugin has not started"
             )
-            yield snapshot.Gap(snapshot.DRA_KINDS, errors.Problem(reason, f"To tell which, give {HOW}"))
+            yield Gap(DRA_KINDS, errors.Problem(reason, f"To tell which, give {HOW}"))
 
-    def _maybe_served_by_dra(self, facts: snapshot.Snapshot) -> str | None:
+    def _maybe_served_by_dra(self, snapshot: Snapshot) -> str | None:
         """A node at which no device plugin ever registered, if nothing shows that DRA's kinds were asked for."""
         if "ResourceSlice" in self._listed_kinds or self._objects["ResourceSlice"] or self._objects["DeviceClass"]:
             return None
-        for node in facts.nodes:
+        for node in snapshot.nodes:
             is_offered = nodes.declared_capacity(node) or any(map(resources.classify, node.status.capacity))
             if "nvidia" in nodes.gpu_vendors(node) and not is_offered:
                 return node.metadata.name

@@ -8,7 +8,8 @@ from typing import NoReturn
 import msgspec
 
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.facts import salvage, snapshot
+from kubectl_gpu_top.core.facts import lenient_decode
+from kubectl_gpu_top.core.facts.snapshot import Snapshot
 from kubectl_gpu_top.files import disk, documents, dumps, outputs
 
 MAX_ENTRIES = 500_000  # A must-gather has a few files and folders for each pod.
@@ -17,7 +18,7 @@ _API_OBJECT = re.compile(rb"""apiVersion["']?\s*:""")
 _REMEDY = f"Give a folder that holds one cluster's objects, or {dumps.HOW}"
 
 
-def load(folder: str, limit_bytes: int, with_backlog: bool) -> snapshot.Snapshot:
+def load(folder: str, limit_bytes: int, with_backlog: bool) -> Snapshot:
     dump = dumps.Dump(folder, with_backlog)
     text_bytes = built_bytes = 0
     for path, text in _texts(folder, limit_bytes):
@@ -42,7 +43,7 @@ def _add(dump: dumps.Dump, path: str, text: bytes) -> int:
         return size
 
     try:
-        return salvage.at_any_depth(add_all, outputs.documents_only(text))
+        return lenient_decode.at_any_depth(add_all, outputs.documents_only(text))
     except (msgspec.MsgspecError, documents.MalformedError, RecursionError) as error:
         raise errors.GpuTopError(f"{path} is damaged: {error}", "Copy it again, or move it away.") from error
 

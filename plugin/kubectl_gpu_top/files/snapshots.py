@@ -9,7 +9,8 @@ from importlib import resources
 import msgspec
 
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.facts import salvage, snapshot
+from kubectl_gpu_top.core.facts import lenient_decode
+from kubectl_gpu_top.core.facts.snapshot import FORMAT, VERSION, Snapshot
 from kubectl_gpu_top.files import disk, documents, dumps, folders, outputs, writing
 
 # Kubernetes supports 150,000 pods on 5,000 nodes. A snapshot of that takes about 0.3 GiB, and kubectl's dump up to 3.
@@ -17,7 +18,7 @@ MAX_BYTES = 4 << 30
 _SAVE_AGAIN = f"Give a file written by --save, or {dumps.HOW}"
 _DELETE_IT = "Choose another path, or delete the file first."
 _HEAD_BYTES = 4096
-_OPENING = re.compile(rb'\s*\{\s*"format"\s*:\s*"%b"' % snapshot.FORMAT.encode())
+_OPENING = re.compile(rb'\s*\{\s*"format"\s*:\s*"%b"' % FORMAT.encode())
 
 
 class _Header(msgspec.Struct):
@@ -42,13 +43,13 @@ def check_replaceable(path: str) -> None:
         raise errors.GpuTopError(f"won't overwrite {path}: it is not a snapshot", _DELETE_IT)
 
 
-def save(facts: snapshot.Snapshot, path: str) -> None:
+def save(snapshot: Snapshot, path: str) -> None:
     check_replaceable(path)  # The file may have appeared during a long window.
-    data = msgspec.json.encode(facts) + b"\n"
+    data = msgspec.json.encode(snapshot) + b"\n"
     writing.write(path, gzip.compress(data, 6, mtime=0) if path.lower().endswith(".gz") else data)
 
 
-def load(path: str, with_backlog: bool = False) -> snapshot.Snapshot:
+def load(path: str, with_backlog: bool = False) -> Snapshot:
     if path != "-" and os.path.isdir(path):
         return folders.load(path, MAX_BYTES, with_backlog)
     try:
@@ -58,17 +59,17 @@ def load(path: str, with_backlog: bool = False) -> snapshot.Snapshot:
     return _decode(text, path, with_backlog)
 
 
-def demo() -> snapshot.Snapshot:
-    facts = _decode(resources.files("kubectl_gpu_top").joinpath("data/demo.json").read_bytes(), "the demo snapshot")
-    facts.sample_data = True
-    return facts
+def demo() -> Snapshot:
+    snapshot = _decode(resources.files("kubectl_gpu_top").joinpath("data/demo.json").read_bytes(), "the demo snapshot")
+    snapshot.sample_data = True
+    return snapshot
 
 
-def _decode(data: bytes, name: str, with_backlog: bool = False) -> snapshot.Snapshot:
+def _decode(data: bytes, name: str, with_backlog: bool = False) -> Snapshot:
     if not data or data.isspace():
         raise errors.GpuTopError(f"{name} is empty", _SAVE_AGAIN)
     try:
-        dump, saved = salvage.at_any_depth(lambda text: _sort(text, name, with_backlog), data)
+        dump, saved = lenient_decode.at_any_depth(lambda text: _sort(text, name, with_backlog), data)
     except (msgspec.MsgspecError, documents.MalformedError, UnicodeError) as error:
         raise errors.GpuTopError(f"{name} is damaged, or not a snapshot: {error}", _SAVE_AGAIN) from error
     except RecursionError as error:
@@ -80,11 +81,11 @@ def _decode(data: bytes, name: str, with_backlog: bool = False) -> snapshot.Snap
     return _checked(saved[0], name) if saved else dump.finish()
 
 
-def _sort(data: bytes, name: str, with_backlog: bool) -> tuple[dumps.Dump, list[snapshot.Snapshot]]:
+def _sort(data: bytes, name: str, with_backlog: bool) -> tuple[dumps.Dump, list[Snapshot]]:
     dump, saved = dumps.Dump(name, with_backlog), []
     for document in documents.split(data):
         if _is_snapshot(document, name):
-            saved.append(documents.decode(document, snapshot.Snapshot))
+            saved.append(documents.decode(document, Snapshot))
         else:
             dump.add(document)
     return dump, saved
@@ -94,17 +95,17 @@ def _is_snapshot(document: documents.Json, name: str) -> bool:
     header = documents.decode(document, _Header) if documents.opener(document) == b"{" else _Header()
     if header.schema:
         raise errors.GpuTopError(f"{name} is the output of -o json or yaml, not a snapshot", _SAVE_AGAIN)
-    if header.format == snapshot.FORMAT and (header.version or 0) > snapshot.VERSION:
-        reason = f"{name} has snapshot format {header.version}, and this client reads up to {snapshot.VERSION}"
+    if header.format == FORMAT and (header.version or 0) > VERSION:
+        reason = f"{name} has snapshot format {header.version}, and this client reads up to {VERSION}"
         raise errors.GpuTopError(reason, "Upgrade kubectl gpu-top.")
-    return header.format == snapshot.FORMAT
+    return header.format == FORMAT
 
 
-def _checked(facts: snapshot.Snapshot, name: str) -> snapshot.Snapshot:
-    if facts.taken_at.tzinfo is None:
+def _checked(snapshot: Snapshot, name: str) -> Snapshot:
+    if snapshot.taken_at.tzinfo is None:
         raise errors.GpuTopError(f"{name} is damaged: taken_at has no time zone", _SAVE_AGAIN)
-    if strays := facts.probes.keys() - {node.metadata.name for node in facts.nodes}:
+    if strays := snapshot.probes.keys() - {node.metadata.name for node in snapshot.nodes}:
         raise errors.GpuTopError(
             f"{name} is damaged: it has a report of the unlisted node {min(strays)!r}", _SAVE_AGAIN
         )
-    return facts
+    return snapshot

@@ -25,10 +25,10 @@ class ConfigMapState:
         self._path = f"{self._collection}/{name}"
         self._title = f"ConfigMap {namespace}/{name}"
 
-    def load(self) -> dict[str, alerts.Said]:
+    def load(self) -> dict[str, alerts.Reported]:
         return self._get() or {}
 
-    def save(self, scope: str, said: alerts.Said) -> bool:
+    def save(self, scope: str, said: alerts.Reported) -> bool:
         """Whether all of it had room."""
         scopes = self._get()
         others = {key: each for key, each in (scopes or {}).items() if key != scope}
@@ -53,7 +53,7 @@ class ConfigMapState:
             return False
         return True
 
-    def _get(self) -> dict[str, alerts.Said] | None:
+    def _get(self) -> dict[str, alerts.Reported] | None:
         try:
             found = self._client.get(self._path, _ConfigMap)
         except api.ApiError as error:
@@ -64,7 +64,7 @@ class ConfigMapState:
         if data or found.binary_data:
             alerts.check_format(data.pop("format", None), data.pop("version", None), self._title)
         try:
-            return {scope: msgspec.json.decode(value, type=alerts.Said) for scope, value in data.items()}
+            return {scope: msgspec.json.decode(value, type=alerts.Reported) for scope, value in data.items()}
         except msgspec.MsgspecError as error:
             raise errors.GpuTopError(f"{self._title} is damaged", alerts.REMEDY) from error
 

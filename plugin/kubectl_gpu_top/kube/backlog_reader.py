@@ -5,7 +5,8 @@ from collections.abc import Mapping
 
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.attribution import backlog_trimming
-from kubectl_gpu_top.core.facts import backlog_objects, snapshot
+from kubectl_gpu_top.core.facts import backlog_objects
+from kubectl_gpu_top.core.facts.snapshot import Gap, Snapshot, Unreadable
 from kubectl_gpu_top.kube import api, paging, workers
 
 AT_ONCE = len(backlog_objects.KINDS)  # requests
@@ -28,7 +29,7 @@ class Reading:
         """Starts the lists. A kind that is refused for the cluster is listed in this namespace, or the context's."""
         self._client, self._gatherer = client, backlog_trimming.Gatherer()
         self._scopes = [None, namespace or client.target.namespace]
-        self._damaged: list[snapshot.Unreadable] = []
+        self._damaged: list[Unreadable] = []
         roots = {"": ["/api/v1"], "apps": ["/apis/apps/v1"], "batch": ["/apis/batch/v1"], **groups}
         pool = workers.Pool(AT_ONCE)
         served = (kind for kind in backlog_objects.KINDS if roots.get(kind.group))
@@ -63,7 +64,7 @@ class Reading:
             else:
                 return
 
-    def finish(self, facts: snapshot.Snapshot) -> None:
+    def finish(self, snapshot: Snapshot) -> None:
         """The snapshot has its pods."""
         forbidden: dict[str | None, list[backlog_objects.Kind]] = defaultdict(list)
         remedy = None
@@ -74,11 +75,11 @@ class Reading:
                 remedy = error.problem.remedy
             elif error:
                 problem = errors.Problem(f"can't list {kind.title}, so {kind.cost}: {error}", error.problem.remedy)
-                facts.gaps.append(snapshot.Gap(kind.plural, problem))
+                snapshot.gaps.append(Gap(kind.plural, problem))
         for namespace, kinds in forbidden.items():
             what = ", ".join(kind.title for kind in kinds) + (f" outside {namespace}" if namespace else "")
             costs = "; ".join(dict.fromkeys(kind.cost for kind in kinds))
             problem = errors.Problem(f"you may not list {what}, so {costs}", remedy)
-            facts.gaps.append(snapshot.Gap(kinds[0].plural, problem))
-        facts.unreadable += sorted(self._damaged, key=lambda each: each.title)
-        self._gatherer.finish(facts)
+            snapshot.gaps.append(Gap(kinds[0].plural, problem))
+        snapshot.unreadable += sorted(self._damaged, key=lambda each: each.title)
+        self._gatherer.finish(snapshot)

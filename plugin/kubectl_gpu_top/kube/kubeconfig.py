@@ -114,7 +114,7 @@ def _merge(paths: list[Path]) -> tuple[str | None, dict[str, dict[str, dict[str,
             current = current or (document.get("current-context") or "").strip()
             for section, key in _SECTIONS.items():
                 for entry in document.get(section) or ():
-                    entries[section].setdefault(entry["name"], _anchor(entry.get(key) or {}, path.absolute().parent))
+                    entries[section].setdefault(entry["name"], _owner_job(entry.get(key) or {}, path.absolute().parent))
         except FileNotFoundError:
             continue
         except OSError as error:
@@ -134,7 +134,7 @@ class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[mi
         return node.value if is_scalar_of_no_use else super().construct_object(node, deep)
 
 
-def _anchor(entry: dict[str, Any], directory: Path) -> dict[str, Any]:
+def _owner_job(entry: dict[str, Any], directory: Path) -> dict[str, Any]:
     """Relative paths count from the file that holds them."""
     entry = {key: value for key, value in entry.items() if value not in (None, "")}
     for key in FILE_FIELDS:

@@ -9,11 +9,12 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.facts import objects, salvage, snapshot
+from kubectl_gpu_top.core.facts import lenient_decode, objects
+from kubectl_gpu_top.core.facts.snapshot import Unreadable
 from kubectl_gpu_top.kube import api, workers
 
 T = TypeVar("T", bound=objects.Object)
-OnDamage = Callable[[snapshot.Unreadable], None]
+OnDamage = Callable[[Unreadable], None]
 
 _PAGE_SIZE = 1000
 METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
@@ -65,7 +66,7 @@ def ahead(
     listed_at: Callable[[str], None] = lambda _: None,
 ) -> Iterator[T]:
     """Like `items`, but it starts now, and stays a page ahead. Errors and damage wait until their page's turn."""
-    damage: list[snapshot.Unreadable] = []
+    damage: list[Unreadable] = []
     pages = _pages(client, path, kind, query or {}, damage.append)
 
     def in_turn(coming: futures.Future[_Page[T]]) -> Iterator[T]:
@@ -113,7 +114,7 @@ def _decode(client: api.Api, data: bytes, kind: type[T], damaged: OnDamage | Non
         page: _Page[T] = client.decode(data, page_type)
     except errors.GpuTopError:
         with contextlib.suppress(msgspec.MsgspecError, UnicodeDecodeError, RecursionError):
-            return salvage.at_any_depth(lambda text: _one_by_one(text, kind, damaged), data)
+            return lenient_decode.at_any_depth(lambda text: _one_by_one(text, kind, damaged), data)
         raise
     return page
 
@@ -122,7 +123,7 @@ def _one_by_one(data: bytes, kind: type[T], damaged: OnDamage | None) -> _Page[T
     raw, found = msgspec.json.decode(data, type=_RawPage), []
     for item in raw.items or ():
         if bytes(memoryview(item)[:1]) != b"n":
-            each, damage = salvage.decode(item, kind)
+            each, damage = lenient_decode.decode(item, kind)
             found += [each] if each.metadata.name else []
             if damage and damaged:
                 damaged(damage)
@@ -152,7 +153,7 @@ def watch(
             for event in _events(client.stream(path, {**query, **options}, _WATCH_SECONDS + 10, streams, accept)):
                 if stop.is_set() or event.type == "ERROR":  # as a rule, 410: the revision has expired
                     break
-                each, _ = salvage.decode(event.object, kind)
+                each, _ = lenient_decode.decode(event.object, kind)
                 known[each.metadata.uid] = each
                 if event.type == "DELETED":
                     del known[each.metadata.uid]

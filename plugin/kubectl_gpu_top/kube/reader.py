@@ -12,7 +12,9 @@ from typing import Any, TypeVar
 
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.attribution import claim_trimming, trimming
-from kubectl_gpu_top.core.facts import dra_objects, gangs, objects, snapshot
+from kubectl_gpu_top.core.facts import gangs, objects
+from kubectl_gpu_top.core.facts.dra import api_objects
+from kubectl_gpu_top.core.facts.snapshot import Gap, Snapshot, Unreadable
 from kubectl_gpu_top.kube import access, api, paging, workers
 
 T = TypeVar("T", bound=objects.Object)
@@ -66,15 +68,15 @@ class Reader:
         self.nodes_version = paging.FROM_THE_START
         self._pool = workers.Pool(AT_ONCE)
         self._expected: dict[tuple[str, str | None], Iterator[Any]] = {}
-        self.gaps: dict[str, snapshot.Gap] = {}
-        self.unreadable: dict[str, snapshot.Unreadable] = {}
+        self.gaps: dict[str, Gap] = {}
+        self.unreadable: dict[str, Unreadable] = {}
 
     def _items(self, path: str, kind: type[T], selector: str | None = None) -> Iterator[T]:
         return self._expected.pop((path, selector), None) or paging.ahead(
             self._pool, self._client, path, kind, {"fieldSelector": selector}, self._note_damage
         )
 
-    def _note_damage(self, damage: snapshot.Unreadable) -> None:
+    def _note_damage(self, damage: Unreadable) -> None:
         self.unreadable[damage.title] = damage
 
     def _expect(self, path: str, kind: type[T], selector: str | None = None) -> None:
@@ -82,7 +84,7 @@ class Reader:
 
     def expect_slices_and_vmis(self) -> None:
         for path in self.groups.get(_DRA, [])[:1]:
-            self._expect(f"{path}/resourceslices", dra_objects.ResourceSlice)
+            self._expect(f"{path}/resourceslices", api_objects.ResourceSlice)
         for path in self.groups.get("kubevirt.io", [])[:1]:
             self._expect(f"{path}/virtualmachineinstances", objects.Vmi)
 
@@ -93,10 +95,10 @@ class Reader:
     def expect_rest_of_dra(self) -> None:
         paths = self.groups.get(_DRA, [])
         for path in paths[:1]:
-            self._expect(f"{path}/resourceclaims", dra_objects.ResourceClaim)
-            self._expect(f"{path}/deviceclasses", dra_objects.DeviceClass)
+            self._expect(f"{path}/resourceclaims", api_objects.ResourceClaim)
+            self._expect(f"{path}/deviceclasses", api_objects.DeviceClass)
         for path in paths:
-            self._expect(f"{path}/devicetaintrules", dra_objects.DeviceTaintRule)
+            self._expect(f"{path}/devicetaintrules", api_objects.DeviceTaintRule)
 
     def nodes(self) -> list[objects.Node]:
         try:
@@ -137,10 +139,10 @@ class Reader:
         """Those of one namespace, or of all. A refusal is an error."""
         return map(trimming.trim, self._pods(f"/api/v1{_scope(namespace)}/pods", None))
 
-    def distant_pods(self, facts: snapshot.Snapshot) -> list[objects.Pod] | None:
+    def distant_pods(self, snapshot: Snapshot) -> list[objects.Pod] | None:
         """The pods that are in a gang with one of the snapshot's, and are not in it. None if they can't be listed."""
-        keys = {member.key for pod in facts.pods if trimming.wants_gpu(pod) and (member := gangs.member(pod))}
-        known, namespaces = {pod.metadata.uid for pod in facts.pods}, sorted({key[0] for key in keys})
+        keys = {member.key for pod in snapshot.pods if trimming.wants_gpu(pod) and (member := gangs.member(pod))}
+        known, namespaces = {pod.metadata.uid for pod in snapshot.pods}, sorted({key[0] for key in keys})
         listed = (pod for each in (namespaces if len(namespaces) <= _FEW else [""]) for pod in self.pods_in(each))
         try:
             return [p for p in listed if p.metadata.uid not in known and (own := gangs.member(p)) and own.key in keys]
@@ -170,29 +172,27 @@ class Reader:
     def _note_gap(self, resource: str, error: api.ApiError, namespaces: list[str]) -> list[str]:
         where = f"outside {', '.join(namespaces)}" if namespaces else "in the cluster"
         reason = f"you may not list {resource} {where}" if error.lacks_rights else f"can't list {resource}: {error}"
-        self.gaps[resource] = snapshot.Gap(resource, errors.Problem(reason, error.problem.remedy), namespaces)
+        self.gaps[resource] = Gap(resource, errors.Problem(reason, error.problem.remedy), namespaces)
         return namespaces
 
-    def resource_slices(self) -> list[dra_objects.ResourceSlice]:
-        return self._optional(_DRA, "resourceslices", dra_objects.ResourceSlice, _of_gpus)
+    def resource_slices(self) -> list[api_objects.ResourceSlice]:
+        return self._optional(_DRA, "resourceslices", api_objects.ResourceSlice, _of_gpus)
 
-    def resource_claims(
-        self, facts: snapshot.Snapshot, namespace: str | None = None
-    ) -> list[dra_objects.ResourceClaim]:
-        keep = functools.partial(claim_trimming.gpu_claims, facts=facts)
-        return self._optional(_DRA, "resourceclaims", dra_objects.ResourceClaim, keep, namespace)
+    def resource_claims(self, snapshot: Snapshot, namespace: str | None = None) -> list[api_objects.ResourceClaim]:
+        keep = functools.partial(claim_trimming.gpu_claims, snapshot=snapshot)
+        return self._optional(_DRA, "resourceclaims", api_objects.ResourceClaim, keep, namespace)
 
     def vmis(self) -> list[objects.Vmi]:
         return self._optional("kubevirt.io", "virtualmachineinstances", objects.Vmi, _of_gpus)
 
-    def device_classes(self) -> list[dra_objects.DeviceClass]:
-        return self._optional(_DRA, "deviceclasses", dra_objects.DeviceClass, _trimmed)
+    def device_classes(self) -> list[api_objects.DeviceClass]:
+        return self._optional(_DRA, "deviceclasses", api_objects.DeviceClass, _trimmed)
 
-    def taint_rules(self) -> list[dra_objects.DeviceTaintRule]:
+    def taint_rules(self) -> list[api_objects.DeviceTaintRule]:
         """The kind is younger than its group, so the preferred version may lack it."""
         for path in self.groups.get(_DRA, []):
             try:
-                if rules := _trimmed(self._items(f"{path}/devicetaintrules", dra_objects.DeviceTaintRule)):
+                if rules := _trimmed(self._items(f"{path}/devicetaintrules", api_objects.DeviceTaintRule)):
                     return rules
             except api.ApiError as error:
                 if error.status != 404 and self._serves(path, "devicetaintrules"):

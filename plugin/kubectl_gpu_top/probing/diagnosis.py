@@ -4,7 +4,7 @@ import re
 
 from kubectl_gpu_top.core import errors, shell
 from kubectl_gpu_top.core.facts import objects
-from kubectl_gpu_top.core.probe_runs import remembered, report_reader
+from kubectl_gpu_top.core.probe_runs import namespace_defaults, report_reader
 from kubectl_gpu_top.probing import install, policy, probe_spec
 
 API_ONLY = "Without probes, --exec reads the GPUs of your own pods, and --api-only shows what the API knows."
@@ -156,7 +156,9 @@ def _to_pull(message: str, run: probe_spec.Run) -> str:
     else:
         remedy = "Name a mirror with --stock-image, or build the probe image (docs/air-gap.md) and pass --image."
     if run.options.origins.get(field) == "namespace":
-        remedy += f" This image is from the annotation {remembered.ANNOTATIONS[field]} of namespace {run.namespace}."
+        remedy += (
+            f" This image is from the annotation {namespace_defaults.ANNOTATIONS[field]} of namespace {run.namespace}."
+        )
     elif run.options.namespace_unread:
         remedy += f" Namespace {run.namespace} may record the right image, but you may not get namespaces."
     return remedy

@@ -11,7 +11,7 @@ from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.facts import objects
 from kubectl_gpu_top.core.probe_runs import leftovers
 from kubectl_gpu_top.kube import api, paging, workers
-from kubectl_gpu_top.probing import crew, diagnosis, probe_spec, remover
+from kubectl_gpu_top.probing import diagnosis, probe_spec, remover, thread_pools
 
 T = TypeVar("T")
 
@@ -26,7 +26,7 @@ class Launcher:
         self,
         client: api.Api,
         run: probe_spec.Run,
-        threads: crew.Crew,
+        threads: thread_pools.ThreadPools,
         failed: Callable[[int, errors.Problem], None],
         crashed: Callable[[BaseException], None],
     ) -> None:
@@ -40,15 +40,15 @@ class Launcher:
         self._closed = threading.Event()
         self._creations: dict[int, futures.Future[None]] = {}
         self.remover = remover.Remover(client, run, self._creations, threads, crashed)
-        self._anchor_uid = probe_spec.NO_UID
-        self._no_anchor: errors.Problem | None = None
+        self._owner_job_uid = probe_spec.NO_UID
+        self._no_owner_job: errors.Problem | None = None
         self._jobs = f"/apis/batch/v1/namespaces/{run.namespace}/jobs"
         self._core = f"/api/v1/namespaces/{run.namespace}"
 
     def start(self) -> None:
         """Returns at once. Requests are never made on the main thread, where a signal could leave one half done."""
         with self._lock:
-            self._creations[0] = self._creators.submit(self._create_anchor)
+            self._creations[0] = self._creators.submit(self._create_owner_job)
         if not self._run.direct_pods:  # only those need the anchor's UID
             self._create_the_rest()
 
@@ -57,15 +57,15 @@ class Launcher:
             for number in range(1, 0 if self._closed.is_set() else len(self._run.nodes)):
                 self._creations[number] = self._creators.submit(self._create_probe, self._run, number)
 
-    def _create_anchor(self) -> None:
+    def _create_owner_job(self) -> None:
         try:
-            self._anchor_uid = self._create_job(self._run, 0)
+            self._owner_job_uid = self._create_job(self._run, 0)
             if self._run.options.image is None:
                 self._create_config_map()
         except errors.GpuTopError as error:
-            self._no_anchor = self._explain(error)
+            self._no_owner_job = self._explain(error)
             for number in range(len(self._run.nodes)):
-                self._failed(number, self._no_anchor)
+                self._failed(number, self._no_owner_job)
             return
         if self._run.direct_pods:
             self._create_the_rest()
@@ -74,10 +74,10 @@ class Launcher:
 
     def _create_config_map(self) -> None:
         """The Job gave its name away, so one that already exists may be anyone's. Its pods check the hash as well."""
-        wanted = probe_spec.config_map(self._run, self._anchor_uid)
+        wanted = probe_spec.config_map(self._run, self._owner_job_uid)
         found = self._create(f"{self._core}/configmaps", wanted, _ConfigMap)
         owners = [owner.uid for owner in found.metadata.owner_references]
-        if (found.binary_data, found.immutable, owners) != (wanted["binaryData"], True, [self._anchor_uid]):
+        if (found.binary_data, found.immutable, owners) != (wanted["binaryData"], True, [self._owner_job_uid]):
             raise errors.GpuTopError(
                 f"ConfigMap {self._run.prefix} in namespace {self._run.namespace} is not the one that this run sent",
                 "Its code was not run. Find out who may write ConfigMaps there, or pass a built image as --image.",
@@ -103,14 +103,14 @@ class Launcher:
     def _create_probe(self, run: probe_spec.Run, number: int) -> None:
         if run.direct_pods:
             futures.wait([self._creations[0]])
-        if self._no_anchor:
-            self._failed(number, self._no_anchor)
-        if self._no_anchor or number in self.remover.evicted:
+        if self._no_owner_job:
+            self._failed(number, self._no_owner_job)
+        if self._no_owner_job or number in self.remover.evicted:
             self.remover.gone.add(number)
             return
         try:
             if run.direct_pods:
-                self._create(f"{self._core}/pods", probe_spec.pod(run, number, self._anchor_uid), objects.Object)
+                self._create(f"{self._core}/pods", probe_spec.pod(run, number, self._owner_job_uid), objects.Object)
             else:
                 self._create_job(run, number)
         except errors.GpuTopError as error:

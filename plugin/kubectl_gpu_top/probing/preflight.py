@@ -7,7 +7,7 @@ from concurrent import futures
 
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.facts import objects
-from kubectl_gpu_top.core.probe_runs import remembered, settings
+from kubectl_gpu_top.core.probe_runs import namespace_defaults, settings
 from kubectl_gpu_top.kube import access, api, workers
 from kubectl_gpu_top.probing import diagnosis, install, probe_spec
 
@@ -33,7 +33,7 @@ def probe_namespace(client: api.Api, options: settings.Options) -> str:
 
 def settled(client: api.Api, options: settings.Options) -> settings.Options:
     """With the namespace chosen, and what it records in place of what the user left open."""
-    return options if options.is_settled else remembered.applied(*_locate(client, options))
+    return options if options.is_settled else namespace_defaults.applied(*_locate(client, options))
 
 
 def _locate(client: api.Api, options: settings.Options) -> tuple[settings.Options, dict[str, str]]:

@@ -85,8 +85,8 @@ def job(run: Run, number: int) -> Manifest:
     }
 
 
-def pod(run: Run, number: int, anchor_uid: str) -> Manifest:
-    metadata = _metadata(run, run.name(number), anchor_uid) | _pod_metadata(run)
+def pod(run: Run, number: int, owner_job_uid: str) -> Manifest:
+    metadata = _metadata(run, run.name(number), owner_job_uid) | _pod_metadata(run)
     metadata["labels"][NUMBER_LABEL] = str(number)
     return {
         "apiVersion": "v1",
@@ -96,11 +96,11 @@ def pod(run: Run, number: int, anchor_uid: str) -> Manifest:
     }
 
 
-def config_map(run: Run, anchor_uid: str) -> Manifest:
+def config_map(run: Run, owner_job_uid: str) -> Manifest:
     return {
         "apiVersion": "v1",
         "kind": "ConfigMap",
-        "metadata": _metadata(run, run.prefix, anchor_uid),
+        "metadata": _metadata(run, run.prefix, owner_job_uid),
         "immutable": True,
         "binaryData": {probe_zip.NAME: base64.b64encode(probe_zip.packed().content).decode()},
     }
@@ -112,11 +112,11 @@ def stock_command() -> list[str]:
     return _literal(["python3", "-I", "-S", "-c", code.loader, f"/code/{probe_zip.NAME}", code.sha256])
 
 
-def _metadata(run: Run, name: str, anchor_uid: str | None = None) -> Manifest:
+def _metadata(run: Run, name: str, owner_job_uid: str | None = None) -> Manifest:
     metadata: Manifest = {"name": name, "namespace": run.namespace, "labels": LABELS | {RUN_LABEL: run.id}}
-    if anchor_uid:
+    if owner_job_uid:
         metadata["ownerReferences"] = [
-            {"apiVersion": "batch/v1", "kind": "Job", "name": run.name(0), "uid": anchor_uid}
+            {"apiVersion": "batch/v1", "kind": "Job", "name": run.name(0), "uid": owner_job_uid}
         ]
     return metadata
 

@@ -6,7 +6,7 @@ from concurrent import futures
 
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.kube import api, paging, workers
-from kubectl_gpu_top.probing import crew, probe_spec
+from kubectl_gpu_top.probing import probe_spec, thread_pools
 
 _PATIENCE_SECONDS = 15
 _QUIET_SECONDS = 1.0  # a clean-up that takes longer says what it is doing
@@ -23,14 +23,14 @@ class Remover:
         client: api.Api,
         run: probe_spec.Run,
         creations: Mapping[int, "futures.Future[None]"],
-        threads: crew.Crew,
+        threads: thread_pools.ThreadPools,
         crashed: Callable[[BaseException], None],
     ) -> None:
         """`creations` is the launcher's own, by number, and grows."""
         self._client = client
         self._run = run
         self._creations = creations
-        self._crew = threads
+        self._pools = threads
         self._crashed = crashed
         self._patience_seconds = min(_PATIENCE_SECONDS, client.timeout_seconds)
         self.gone: set[int] = set()  # deleted, or never asked for
@@ -38,7 +38,7 @@ class Remover:
         self.lacks_batches = False
         self._released: list[int] = []
         self._deletions: list[futures.Future[None]] = []
-        self._with_anchor: set[int] = set()  # pods that we may not delete
+        self._with_owner_job: set[int] = set()  # pods that we may not delete
         self._closed = threading.Event()
         self._giving_up = threading.Event()
         self._jobs = f"/apis/batch/v1/namespaces/{run.namespace}/jobs"
@@ -57,18 +57,18 @@ class Remover:
 
     @property
     def _in_batches(self) -> bool:
-        return self._run.direct_pods and not self.lacks_batches and len(self._run.nodes) > crew.MAX_FOLLOWED
+        return self._run.direct_pods and not self.lacks_batches and len(self._run.nodes) > thread_pools.MAX_FOLLOWED
 
     def _submit(self, numbers: list[int]) -> list["futures.Future[None]"]:
         size = _BATCH if self._in_batches else 1
         return [
-            self._crew.deleters.submit(self._delete, *numbers[at : at + size]) for at in range(0, len(numbers), size)
+            self._pools.deleters.submit(self._delete, *numbers[at : at + size]) for at in range(0, len(numbers), size)
         ]
 
     def evict(self, number: int, pod: str | None) -> None:
         """Ends one node's probe now, even the anchor's. `pod` is its pod's name, once that is known."""
         self.evicted.add(number)
-        self._crew.evictors.submit(self._evict, number, pod)
+        self._pools.evictors.submit(self._evict, number, pod)
 
     def _evict(self, number: int, pod: str | None) -> None:
         """The garbage collector may lag, so a Job's pod is deleted too. If we may not, the whole run has to go."""
@@ -133,7 +133,7 @@ class Remover:
             if not isinstance(error, api.ApiError) or error.is_busy:
                 self._giving_up.set()  # waiting as long for each of the others would take hours
             elif self._is_pod(number) and error.lacks_rights:
-                self._with_anchor.add(number)
+                self._with_owner_job.add(number)
 
     def delete_all(self, slow: Callable[[errors.Problem], None]) -> None:
         """Once nothing more is created."""
@@ -158,7 +158,7 @@ class Remover:
 
     def _count_left(self) -> int:
         asked = {number for number, creation in list(self._creations.items()) if not creation.cancelled()}
-        return len(asked - self.gone - (self._with_anchor if 0 in self.gone else set()))
+        return len(asked - self.gone - (self._with_owner_job if 0 in self.gone else set()))
 
     def leftovers(self) -> errors.Problem | None:
         """What is not known to be gone, at any moment and from any thread."""

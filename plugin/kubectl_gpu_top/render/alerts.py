@@ -12,7 +12,7 @@ from kubectl_gpu_top.core import shell
 from kubectl_gpu_top.core.answers import findings, waste
 from kubectl_gpu_top.core.answers.jobs import rows as judged
 from kubectl_gpu_top.core.attribution import model
-from kubectl_gpu_top.core.facts import snapshot
+from kubectl_gpu_top.core.facts.snapshot import Snapshot
 from kubectl_gpu_top.render import formats, listing, text
 from kubectl_gpu_top.render import jobs as job_rows
 from kubectl_gpu_top.render import waste as waste_rows
@@ -102,15 +102,15 @@ def _short(name: str) -> str:
     return name if len(name) <= _NAME_CHARACTERS else name[:_NAME_CHARACTERS] + "…"
 
 
-def document(alert: Alert, facts: snapshot.Snapshot, nodes: Sequence[model.NodeStatus], unchanged: int) -> bytes:
+def document(alert: Alert, snapshot: Snapshot, nodes: Sequence[model.NodeStatus], unchanged: int) -> bytes:
     extra = {alert.key: alert.subjects, "summary": alert.summary, "unchanged": unchanged, **alert.extra}
     return msgspec.json.encode(
-        formats.document(listing.Listing(alert.kind, alert.key, (), [], "", extra), facts, nodes)
+        formats.document(listing.Listing(alert.kind, alert.key, (), [], "", extra), snapshot, nodes)
     )
 
 
-def slack(alert: Alert, facts: snapshot.Snapshot, nodes: Sequence[model.NodeStatus], unchanged: int) -> bytes:
-    title = f"GPU {alert.kind}" + (" (sample data)" if facts.sample_data else "")
+def slack(alert: Alert, snapshot: Snapshot, nodes: Sequence[model.NodeStatus], unchanged: int) -> bytes:
+    title = f"GPU {alert.kind}" + (" (sample data)" if snapshot.sample_data else "")
     sections = _sections_that_fit(alert)
     if more := len(alert.subjects) - len(sections):
         command = shell.command("kubectl gpu-top {}", alert.kind)
@@ -118,9 +118,9 @@ def slack(alert: Alert, facts: snapshot.Snapshot, nodes: Sequence[model.NodeStat
         sections.append({"type": "section", "text": _plain(rest)})
     unread = sum(node.status != "ok" for node in nodes)
     notes = (
-        SAMPLE_DATA if facts.sample_data else "",
-        f"Context {_short(facts.context)}" if facts.context else "",
-        f"Taken at {facts.taken_at:%Y-%m-%d %H:%M %Z}",
+        SAMPLE_DATA if snapshot.sample_data else "",
+        f"Context {_short(snapshot.context)}" if snapshot.context else "",
+        f"Taken at {snapshot.taken_at:%Y-%m-%d %H:%M %Z}",
         f"{unread:,} of {text.plural(len(nodes), 'node')} not read in full" if unread else "",
         f"{unchanged:,} unchanged since an earlier alert, and left out" if unchanged else "",
     )

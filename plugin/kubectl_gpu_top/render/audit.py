@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import msgspec
 
 from kubectl_gpu_top.core.answers import audit, findings
-from kubectl_gpu_top.render import alike, listing, text, totals
+from kubectl_gpu_top.render import finding_groups, listing, text, totals
 from kubectl_gpu_top.render.listing import Column
 
 COLUMNS = (
@@ -59,7 +59,7 @@ def rows(result: audit.Audit) -> listing.Listing:
 
 
 def build(result: audit.Audit, *, grouped: bool, whole_inventory: bool) -> listing.Listing:
-    found = [_as_row(each) for each in alike.group(result.findings)] if grouped else result.findings
+    found = [_as_row(each) for each in finding_groups.group(result.findings)] if grouped else result.findings
     unchecked = sum(each.result == "unchecked" for each in result.checks)
     empty = f"No findings, but {text.plural(unchecked, 'check')} could not run." if unchecked else "No findings."
     shown = listing.Listing("audit", "findings", COLUMNS, toned(found), empty, {"inventory": result.inventory})
@@ -83,7 +83,7 @@ def toned(found: list[findings.Finding]) -> list[listing.Group]:
     return listing.one_row_each(found, lambda each: {"severity": _TONES[each.severity]})
 
 
-def _as_row(group: alike.Alike) -> findings.Finding:
+def _as_row(group: finding_groups.Alike) -> findings.Finding:
     if len(group.members) == 1:
         return group.first
     node = text.some(group.nodes, 2 if len("".join(group.nodes[:2])) <= _SHORT_NAMES else 1)

@@ -108,7 +108,7 @@ def build(page: describe.Page) -> listing.Listing:
     ]
     if page.drain:
         shown.sections.append(listing.Section("A drain would end", _ENDINGS, list(map(_ending, page.drain.ends))))
-    probes = page.whole.facts.probes.values()
+    probes = page.cluster.snapshot.probes.values()
     if page.uses and any(probe.report for probe in probes) and not any(probe.earlier for probe in probes):
         shown.footer.append("One reading can't tell that a pod is idle, or that it hangs. Add --duration 60s.")
     return shown
@@ -128,10 +128,10 @@ def _summary(page: describe.Page) -> str:
 
 def _nodes(page: describe.Page) -> list[listing.Row]:
     [use] = page.nodes
-    node, row = page.whole.nodes[use.name], nodes.build([use]).rows[0]
+    node, row = page.cluster.nodes[use.name], nodes.build([use]).rows[0]
     counts = {name: row[name] for name in ("allocated", "free", "unavailable", "unknown", "faulty")}
     named = [f"{_known(count)} {name}" for name, count in counts.items() if count or name in ("allocated", "free")]
-    closed = page.whole.why_closed(node)
+    closed = page.cluster.why_closed(node)
     row |= {"counts": f"{_known(use.gpus)}: {', '.join(named)}", "open": f"no: {closed}" if closed else "yes"}
     if page.drain:
         row["drain"] = _drain(page.drain)
@@ -161,7 +161,7 @@ def _pods(page: describe.Page) -> list[listing.Row]:
             {
                 "pod": pod.metadata.name,
                 "namespace": pod.metadata.namespace,
-                "workload": page.whole.workload(pod),
+                "workload": page.cluster.workload(pod),
                 "node": node,
                 "phase": pod.status.phase,
                 "age_seconds": summaries.age_seconds(pod, page.view.taken_at),

@@ -1,7 +1,7 @@
 """The table of `diff`."""
 
 from kubectl_gpu_top.core.answers import diff, findings
-from kubectl_gpu_top.core.facts import snapshot
+from kubectl_gpu_top.core.facts.snapshot import Snapshot
 from kubectl_gpu_top.render import listing, text
 from kubectl_gpu_top.render.listing import Column
 
@@ -26,7 +26,7 @@ _NOT_COMPARED = (Column("NODE", "node"), Column("REASON", "reason"))
 _TONES: dict[str, listing.Tone] = {"removed": "bad", "finding-new": "warn", "added": "good", "finding-resolved": "good"}
 
 
-def build(result: diff.Diff, earlier: snapshot.Snapshot, later: snapshot.Snapshot) -> listing.Listing:
+def build(result: diff.Diff, earlier: Snapshot, later: Snapshot) -> listing.Listing:
     groups = listing.one_row_each(
         result.changes, lambda each: {"change": _TONES[each.change]} if each.change in _TONES else {}
     )

@@ -1,6 +1,6 @@
 """The table of `doctor`."""
 
-from kubectl_gpu_top.core.probe_runs import checkup
+from kubectl_gpu_top.core.probe_runs import doctor_checks
 from kubectl_gpu_top.render import listing, text, totals
 from kubectl_gpu_top.render.listing import Column
 
@@ -14,7 +14,7 @@ COLUMNS = (
 _TONES: dict[str, listing.Tone] = {"ok": "good", "warning": "warn", "failed": "bad", "skipped": "dim"}
 
 
-def build(found: list[checkup.Check]) -> listing.Listing:
+def build(found: list[doctor_checks.Check]) -> listing.Listing:
     groups = listing.one_row_each(found, lambda each: {"status": _TONES[each.status]})
     fixes = {(each.check, each.remedy): each for each in found if each.remedy}
     section = listing.Section("To fix", (COLUMNS[0], Column("FIX", "remedy")), listing.one_row_each(fixes.values()))

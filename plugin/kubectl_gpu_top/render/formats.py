@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from kubectl_gpu_top.core.attribution import model
-from kubectl_gpu_top.core.facts import snapshot
+from kubectl_gpu_top.core.facts.snapshot import Snapshot
 from kubectl_gpu_top.render import listing, shorten, text
 
 SCHEMA = "gpu-top/v1"
@@ -92,18 +92,18 @@ def _csv_cell(value: Any) -> Any:
     return re.sub(r'(^|;)(?=[\s"]*[=+\-@])', r"\1'", text.inert(value))
 
 
-def document(result: listing.Listing, facts: snapshot.Snapshot, nodes: Sequence[model.NodeStatus]) -> dict[str, Any]:
+def document(result: listing.Listing, snapshot: Snapshot, nodes: Sequence[model.NodeStatus]) -> dict[str, Any]:
     return {
         "schema": SCHEMA,
         "kind": result.kind,
-        "taken_at": facts.taken_at,
-        "source": facts.source,
-        "context": facts.context,
-        "sample_data": facts.sample_data,
-        "redacted": facts.redaction is not None,
+        "taken_at": snapshot.taken_at,
+        "source": snapshot.source,
+        "context": snapshot.context,
+        "sample_data": snapshot.sample_data,
+        "redacted": snapshot.redaction is not None,
         "warnings": [
-            *(gap.problem.reason for gap in facts.gaps),
-            *(each.reason for each in facts.notices),
+            *(gap.problem.reason for gap in snapshot.gaps),
+            *(each.reason for each in snapshot.notices),
             *node_warnings(nodes),
             *result.warnings,
         ],

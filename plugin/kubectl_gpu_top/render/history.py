@@ -7,7 +7,7 @@ from datetime import datetime, timezone
 
 import msgspec
 
-from kubectl_gpu_top.core.answers import mig_fit
+from kubectl_gpu_top.core.answers import mig_advice
 from kubectl_gpu_top.core.history import bill, past_use, promql
 from kubectl_gpu_top.render import listing, showback, text
 from kubectl_gpu_top.render.listing import Column
@@ -52,7 +52,7 @@ def build(
     rows: list[past_use.Row],
     total: past_use.Row,
     rest: bill.Bill,
-    fits: list[mig_fit.Fit],
+    fits: list[mig_advice.Fit],
     group_by: str,
     currency: str | None,
     price_sources: list[str],
@@ -134,7 +134,7 @@ def _minute(seconds: int) -> str:
     return f"{_moment(seconds):%Y-%m-%d %H:%M} UTC"
 
 
-def _lacking(past: past_use.Past) -> list[str]:
+def _lacking(past: past_use.History) -> list[str]:
     covered, end, said = past.extent, past.extent.requested_end, []
     if covered.data_start > covered.requested_start:
         found, asked = (text.duration(end - start) for start in (covered.data_start, covered.requested_start))
@@ -145,7 +145,7 @@ def _lacking(past: past_use.Past) -> list[str]:
     return said
 
 
-def describe(result: listing.Listing, past: past_use.Past) -> None:
+def describe(result: listing.Listing, past: past_use.History) -> None:
     grid, covered = past.grid, past.extent
     late = {node.name: covered.late_nodes[node.name] for node in past.nodes if node.name in covered.late_nodes}
     window = {

@@ -14,8 +14,9 @@ import markupsafe
 
 import gpu_probe
 from kubectl_gpu_top.core.answers import audit, findings, prices, waste
-from kubectl_gpu_top.core.facts import cluster, snapshot
-from kubectl_gpu_top.render import alike, formats, html_checks, html_fleet, text
+from kubectl_gpu_top.core.facts.cluster import Cluster
+from kubectl_gpu_top.core.facts.snapshot import Snapshot
+from kubectl_gpu_top.render import finding_groups, formats, html_checks, html_fleet, text
 
 _MOST_PRINTED = 10  # rows of findings in the summary; on a screen it has every critical one
 
@@ -26,7 +27,7 @@ class _Bar:
     percent: float | None  # of the longest; None where the cost is unknown
 
 
-def report(whole: cluster.Cluster, result: audit.Audit, group_by: str, currency: str | None) -> str:
+def report(cluster: Cluster, result: audit.Audit, group_by: str, currency: str | None) -> str:
     style, script = _asset("report.css"), _asset("report.js")
     environment = jinja2.Environment(
         loader=jinja2.FunctionLoader(_asset),
@@ -49,7 +50,7 @@ def report(whole: cluster.Cluster, result: audit.Audit, group_by: str, currency:
         environment.filters[name] = lambda value, show=show: None if value is None else show(value)
     fleet = html_fleet.build(result)
     total = waste.total("total", result.waste)
-    groups = alike.group(result.findings)
+    groups = finding_groups.group(result.findings)
     serious = [each for each in groups if each.first.severity != "info"]
     criticals = sum(each.first.severity == "critical" for each in serious)
     unread = [node.name for node in result.view.nodes if node.status in ("failed", "skipped")]
@@ -63,25 +64,25 @@ def report(whole: cluster.Cluster, result: audit.Audit, group_by: str, currency:
         version=gpu_probe.__version__,
         plural=text.plural,
         some=text.some,
-        facts=whole.facts,
-        taken_at=whole.facts.taken_at.astimezone(timezone.utc),
+        snapshot=cluster.snapshot,
+        taken_at=cluster.snapshot.taken_at.astimezone(timezone.utc),
         result=result,
         fleet=fleet,
-        verdict=html_checks.verdict(whole.facts, result),
+        verdict=html_checks.verdict(cluster.snapshot, result),
         rejected=html_checks.rejected(result),
         grid=html_checks.build(result.checks),
         looks=html_checks.LOOKS,
         groups=groups,
         worst=serious[: max(criticals, _MOST_PRINTED)],
         most_printed=_MOST_PRINTED,
-        place=alike.place,
+        place=finding_groups.place,
         unread=unread,
-        doubts=list(_doubts(whole.facts, result, unread)),
+        doubts=list(_doubts(cluster.snapshot, result, unread)),
         severities=dict.fromkeys(reversed(findings.SEVERITIES), 0) | Counter(f.severity for f in result.findings),
         total=total,
         waste_is_known=bool(total.holdings or (fleet.measured and not total.unmeasured)),
         needs_window=any(row.detail == waste.ONE_READING for row in result.waste),
-        bars=_bars(waste.grouped(whole, result.waste, group_by)),
+        bars=_bars(waste.grouped(cluster, result.waste, group_by)),
         group_by=group_by.removeprefix("label:"),
         window_seconds=max(
             (row.window_seconds for row in result.waste if row.window_seconds is not None), default=None
@@ -93,14 +94,14 @@ def report(whole: cluster.Cluster, result: audit.Audit, group_by: str, currency:
     return page.encode("ascii", "xmlcharrefreplace").decode("ascii") + "\n"
 
 
-def _doubts(facts: snapshot.Snapshot, result: audit.Audit, unread: list[str]) -> Iterator[str]:
+def _doubts(snapshot: Snapshot, result: audit.Audit, unread: list[str]) -> Iterator[str]:
     in_part = [node.name for node in result.view.nodes if node.status == "partial"]
     for names, how in ((unread, "not read"), (in_part, "read only in part")):
         if names:
             yield f"{text.plural(len(names), 'node')} {how}: {text.some(names, 8)}."
-    for problem in (*(gap.problem for gap in facts.gaps_that_matter()), *facts.notices):
+    for problem in (*(gap.problem for gap in snapshot.gaps_that_matter()), *snapshot.notices):
         yield f"{problem.reason}. {problem.remedy or ''}"
-    if facts.interrupted:
+    if snapshot.interrupted:
         yield "Sampling was interrupted, so the window is shorter than was asked for."
     for line in formats.node_warnings(result.view.nodes) + result.unchecked:
         yield f"Not judged: {line}."

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from kubectl_gpu_top.core.answers import audit, checklist
-from kubectl_gpu_top.core.facts import cluster, snapshot
+from kubectl_gpu_top.core.facts.cluster import natural
+from kubectl_gpu_top.core.facts.snapshot import Snapshot
 
 # By look, worst first: a cell's sign, and its meaning in the legend.
 LOOKS = {
@@ -52,9 +53,7 @@ def build(checks: list[checklist.Check]) -> Grid:
         columns[each.check].results[each.result] += 1
         if each.result == "unchecked":
             columns[each.check].why_not[each.reason].append(each.node)
-    rows = [
-        Row([node], of_node[node], tuple(map(_look, of_node[node]))) for node in sorted(of_node, key=cluster.natural)
-    ]
+    rows = [Row([node], of_node[node], tuple(map(_look, of_node[node]))) for node in sorted(of_node, key=natural)]
     alike: dict[tuple[str, ...], Row] = {}
     for row in rows:
         alike.setdefault(row.looks, Row([], row.checks, row.looks)).nodes += row.nodes
@@ -85,10 +84,10 @@ def rejected(result: audit.Audit) -> set[str]:
     return {each.node for each in serious} | {each.node for each in result.checks if each.result == "failed"}
 
 
-def verdict(facts: snapshot.Snapshot, result: audit.Audit) -> Literal["accept", "reject", "incomplete"]:
+def verdict(snapshot: Snapshot, result: audit.Audit) -> Literal["accept", "reject", "incomplete"]:
     if rejected(result):
         return "reject"
     is_whole = result.checks and all(each.result == "passed" for each in result.checks)
-    doubts = result.unchecked or facts.gaps_that_matter() or facts.interrupted
+    doubts = result.unchecked or snapshot.gaps_that_matter() or snapshot.interrupted
     is_read = all(node.status == "ok" and not node.warnings for node in result.view.nodes)
     return "accept" if is_whole and is_read and not doubts else "incomplete"

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from kubectl_gpu_top.core.facts import cluster
+from kubectl_gpu_top.core.facts.cluster import natural
 from kubectl_gpu_top.render import text
 
 # By column key. A missing key does not apply to the row; None is unknown.
@@ -27,7 +27,7 @@ class Column:
     shown: Literal["always", "wide", "csv"] = "always"
     none: str = text.UNKNOWN  # for fields where None means "there is none"
     order: Sequence[str] = ()  # the values from least to most, where the alphabet would mislead
-    keep: Keep | None = None  # by default, render/fit.py goes by the header
+    keep: Keep | None = None  # by default, render/layout.py goes by the header
 
     def cell(self, row: Row) -> str:
         value = row.get(self.key, "")
@@ -114,4 +114,4 @@ def _rank(value: Any) -> tuple[int, float, list[str | int]]:
         return 0, -value, []
     if not value:
         return 2, 0, []
-    return 1, 0, cluster.natural(str(value))
+    return 1, 0, natural(str(value))

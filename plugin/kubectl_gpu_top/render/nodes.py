@@ -1,7 +1,7 @@
 """The table of `nodes`."""
 
 from kubectl_gpu_top.core.answers import summaries
-from kubectl_gpu_top.core.attribution import coverage
+from kubectl_gpu_top.core.attribution import node_status
 from kubectl_gpu_top.render import listing, text, totals
 from kubectl_gpu_top.render.listing import Column
 
@@ -35,6 +35,6 @@ def build(entries: list[summaries.NodeUse]) -> listing.Listing:
 
 
 def _tones(node: summaries.NodeUse) -> dict[str, listing.Tone]:
-    bad = {"status": not coverage.is_complete(node), "notes": node.faulty}
+    bad = {"status": not node_status.is_complete(node), "notes": node.faulty}
     tones: dict[str, listing.Tone] = {"notes": "warn"} if node.cordoned else {}
     return tones | {key: "bad" for key, is_bad in bad.items() if is_bad}

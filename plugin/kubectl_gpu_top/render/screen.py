@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from kubectl_gpu_top.render import fit, formats, listing, shorten
+from kubectl_gpu_top.render import formats, layout, listing, shorten
 
 
 @dataclass
@@ -25,15 +25,15 @@ class Screen:
         keeps = ["always" if column.key == result.sorted_by else column.keep for column in columns]
         cells = [tuple(column.cell(row).strip() for column in columns) for row in rows]
         by_column = [set(each) for each in zip(*cells, strict=True)]
-        layout = fit.Layout([column.header for column in columns], keeps, by_column, self.width)
-        self.left_out |= dict.fromkeys(columns[place].header for place in layout.left_out)
-        self.shortened |= layout.shortens
-        lines = ["".join(self._line(line, {}, columns) for line in layout.header())]
-        for row, own, also in zip(rows, cells, _telling(cells, layout.left_out), strict=True):
-            lines.append("".join(self._line(line, row, columns) for line in layout.lines(own, also)))
+        fitted = layout.Layout([column.header for column in columns], keeps, by_column, self.width)
+        self.left_out |= dict.fromkeys(columns[place].header for place in fitted.left_out)
+        self.shortened |= fitted.shortens
+        lines = ["".join(self._line(line, {}, columns) for line in fitted.header())]
+        for row, own, also in zip(rows, cells, _telling(cells, fitted.left_out), strict=True):
+            lines.append("".join(self._line(line, row, columns) for line in fitted.lines(own, also)))
         return lines
 
-    def _line(self, pieces: list[fit.Piece], row: listing.Row, columns: Sequence[listing.Column]) -> str:
+    def _line(self, pieces: list[layout.Piece], row: listing.Row, columns: Sequence[listing.Column]) -> str:
         painted = []
         for padded, place in pieces:
             cell = padded.rstrip(" ")

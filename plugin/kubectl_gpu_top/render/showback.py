@@ -2,7 +2,7 @@
 
 import functools
 
-from kubectl_gpu_top.core.answers import mig_fit, prices, showback, summaries
+from kubectl_gpu_top.core.answers import mig_advice, prices, showback, summaries
 from kubectl_gpu_top.render import listing, text
 from kubectl_gpu_top.render.listing import Column
 
@@ -33,7 +33,7 @@ def columns(currency: str | None, group_by: str, any_unpriced: bool = False) -> 
 
 
 def build(bill: showback.Bill, pods: list[summaries.PodUse], group_by: str, currency: str | None) -> listing.Listing:
-    total, fits, window_seconds = bill.total, mig_fit.proven(bill.fits), bill.window_seconds
+    total, fits, window_seconds = bill.total, mig_advice.proven(bill.fits), bill.window_seconds
     extra = {"pods": pods, "total": total, "group_by": group_by, "mig_fits": fits, "window_seconds": window_seconds}
     extra |= {"currency": currency, "hours_per_month": prices.HOURS_PER_MONTH, "price_sources": bill.price_sources}
     shown = listing.one_row_each(bill.groups)
@@ -59,7 +59,7 @@ def build(bill: showback.Bill, pods: list[summaries.PodUse], group_by: str, curr
         )
     said += advice(fits, currency, "a month")
     if brief := list(dict.fromkeys(f"{fit.namespace}/{fit.workload}" for fit in bill.fits if fit not in fits)):
-        least = text.duration(mig_fit.LEAST_SECONDS)
+        least = text.duration(mig_advice.LEAST_SECONDS)
         said.append(f"May fit a MIG slice, but a peak takes --duration {least} or history: {text.some(brief)}.")
     if bill.price_sources:
         said.append(f"Prices: {'; '.join(bill.price_sources)}. A month is {prices.HOURS_PER_MONTH} hours.")
@@ -83,7 +83,7 @@ def _summary(total: showback.Group, currency: str | None) -> str:
     return f"Total: {', '.join(parts)}."
 
 
-def advice(fits: list[mig_fit.Fit], currency: str | None, period: str) -> list[str]:
+def advice(fits: list[mig_advice.Fit], currency: str | None, period: str) -> list[str]:
     lines = []
     for fit in fits[:_FITS_SAID]:
         cards = f"{text.number(1 - fit.card_fraction)} of each card"

@@ -7,7 +7,7 @@ and each holder and each intruder follows with its own.
 from collections import defaultdict
 from collections.abc import Iterator
 
-from kubectl_gpu_top.core.attribution import coverage, model, usage
+from kubectl_gpu_top.core.attribution import model, node_status, usage
 from kubectl_gpu_top.render import listing, text, totals
 from kubectl_gpu_top.render.listing import Column
 
@@ -48,7 +48,7 @@ def build(view: model.View) -> listing.Listing:
         groups[gpu.node][-1].entries.append(gpu)
         groups[gpu.node][-1].rows += _rows(gpu, statuses[gpu.node])
     for status in view.nodes:
-        if not groups[status.name] and not coverage.is_complete(status):
+        if not groups[status.name] and not node_status.is_complete(status):
             unknown = dict.fromkeys(("model", *_READINGS, *_OF_CARD))
             row = {**unknown, "node": status.name, "row": "node", "notes": [_trouble(status)]}
             groups[status.name].append(listing.Group([row | {listing.TONES: {"notes": "bad"}}], []))
@@ -71,7 +71,7 @@ def _rows(gpu: model.Gpu, status: model.NodeStatus) -> Iterator[listing.Row]:
         row["notes"] = [note.partition(" by ")[0] if "without a grant" in note else note for note in gpu.notes]
     elif gpu.state == "free":
         row["notes"].insert(0, "free")
-    if gpu.id is None and not gpu.faults and not coverage.is_complete(status) and status.code != "exec":
+    if gpu.id is None and not gpu.faults and not node_status.is_complete(status) and status.code != "exec":
         row["notes"] = [_trouble(status), *(row["notes"] if gpu.kind == "unresolved" else ())]
     if gpu.state == "unknown" and not gpu.grants:
         row["namespace"] = row["pod"] = None

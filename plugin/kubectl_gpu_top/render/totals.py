@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from statistics import fmean
 from typing import TYPE_CHECKING
 
-from kubectl_gpu_top.core.attribution import coverage, model
+from kubectl_gpu_top.core.attribution import model, node_status
 from kubectl_gpu_top.render import text
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ def of_cards(view: model.View) -> str:
     # Without a probe, slices and replicas don't tell how many cards are behind them.
     uncounted = {gpu.node for gpu in view.gpus if gpu.kind != "card" and gpu.resource and gpu.id is None}
     uncounted |= {gpu.node for gpu in view.gpus if gpu.node not in listed}
-    uncounted |= {node.name for node in view.nodes if node.name not in listed and not coverage.is_complete(node)}
+    uncounted |= {node.name for node in view.nodes if node.name not in listed and not node_status.is_complete(node)}
     uncounted |= {node.name for node in view.nodes if node.name in listed and node.code == "exec"}
     parts = _cards(Counter(card.state for card in cards), len(listed | uncounted), len(uncounted))
     parts += _counts({"faulty": sum(bool(card.serious_faults) for card in cards)})

@@ -6,10 +6,12 @@ from typing import Any
 import msgspec
 
 from gpu_probe import wire
-from kubectl_gpu_top.core.answers import audit, selection
-from kubectl_gpu_top.core.attribution import coverage
-from kubectl_gpu_top.core.facts import cluster, snapshot
-from kubectl_gpu_top.render import fit, formats, listing, text, totals
+from kubectl_gpu_top.core.answers import audit
+from kubectl_gpu_top.core.answers.selection import Selection
+from kubectl_gpu_top.core.attribution import node_status
+from kubectl_gpu_top.core.facts.cluster import Cluster
+from kubectl_gpu_top.core.facts.snapshot import Snapshot
+from kubectl_gpu_top.render import formats, layout, listing, text, totals
 from kubectl_gpu_top.tui import views
 
 SORTED = "▾"
@@ -42,9 +44,9 @@ class Page:
     cells: list[set[str]] = field(default_factory=list)  # by field
     empty: str = "Waiting for the first readings."
     totals: str = ""
-    _layouts: dict[tuple[int, str | None], fit.Layout] = field(default_factory=dict)
+    _layouts: dict[tuple[int, str | None], layout.Layout] = field(default_factory=dict)
 
-    def layout(self, room: int, sort: str | None = None) -> fit.Layout:
+    def layout(self, room: int, sort: str | None = None) -> layout.Layout:
         """The same for every filter, so that columns stay where they are. The sorted column is never left out."""
         fields = self.view.fields
         if sort and all(fields[place].key != sort for place in self.layout(room).left_out):
@@ -56,7 +58,7 @@ class Page:
             ]
             keeps: list[listing.Keep] = ["always" if each.key == sort else each.keep for each in fields]
             headers = [each.header for each in fields]
-            self._layouts[room, sort] = fit.Layout(headers, keeps, cells, room, (2, self.view.gap))
+            self._layouts[room, sort] = layout.Layout(headers, keeps, cells, room, (2, self.view.gap))
         return self._layouts[room, sort]
 
 
@@ -80,24 +82,24 @@ class Frame:
 
 
 class Builder:
-    def __init__(self, chosen: selection.Selection, unnarrowed: snapshot.Snapshot | None = None) -> None:
+    def __init__(self, selection: Selection, unnarrowed: Snapshot | None = None) -> None:
         self._unnarrowed = unnarrowed
-        self._chosen = chosen
+        self._selection = selection
         self._trends: list[dict[str, str]] = [{} for _ in views.VIEWS]  # only of rows that still exist
         self._windows: dict[str, list[wire.Sample]] = {}
 
-    def build(self, facts: snapshot.Snapshot) -> Frame:
-        whole = cluster.Cluster(facts, self._unnarrowed)
-        result = audit.run(whole, self._chosen)
-        seen = views.Seen(whole, result, self._chosen, self._remember(facts))
+    def build(self, snapshot: Snapshot) -> Frame:
+        cluster = Cluster(snapshot, self._unnarrowed)
+        result = audit.run(cluster, self._selection)
+        seen = views.Seen(cluster, result, self._selection, self._remember(snapshot))
         pages, of_processes = [], []
         for number, view in enumerate(views.VIEWS):  # one listing at a time: freeing all at once would hold up a key
             shown = view.build(seen)
             pages.append(self._page(number, shown))
-            pages[-1].totals = shown.totals() if shown.totals and shown.groups and facts.source != "exec" else ""
+            pages[-1].totals = shown.totals() if shown.totals and shown.groups and snapshot.source != "exec" else ""
             of_processes += shown.warnings if shown.kind == "procs" else []
-        unread = [node for node in result.view.nodes if not coverage.is_complete(node)]
-        troubles = [gap.problem.reason for gap in facts.gaps] + [each.reason for each in facts.notices]
+        unread = [node for node in result.view.nodes if not node_status.is_complete(node)]
+        troubles = [gap.problem.reason for gap in snapshot.gaps] + [each.reason for each in snapshot.notices]
         troubles += [f"{text.some([node.name for node in unread])}: {unread[0].reason}"] if unread else []
         troubles += of_processes
         troubles += formats.node_warnings(result.view.nodes)
@@ -105,15 +107,15 @@ class Builder:
         return Frame(
             pages,
             sorted({name for block in pages[1].blocks for name in block.namespaces}),
-            text.inert(f"only the GPU pods of {facts.pod_scope}") if facts.source == "exec" else summary,
+            text.inert(f"only the GPU pods of {snapshot.pod_scope}") if snapshot.source == "exec" else summary,
             text.inert("; ".join(troubles)),
-            f"{facts.taken_at.astimezone():%X}",
+            f"{snapshot.taken_at.astimezone():%X}",
         )
 
-    def _remember(self, facts: snapshot.Snapshot) -> dict[str, list[wire.Sample]]:
+    def _remember(self, snapshot: Snapshot) -> dict[str, list[wire.Sample]]:
         """A job is judged by a window, and a feed gives one sample at a time. A replay gives each again and again."""
         before, self._windows = self._windows, {}
-        for name, probe in facts.probes.items():
+        for name, probe in snapshot.probes.items():
             if probe.report:
                 window = self._windows[name] = before.get(name, [])
                 if all(each.taken_at != probe.report.sample.taken_at for each in window):

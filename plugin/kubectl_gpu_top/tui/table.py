@@ -11,7 +11,7 @@ from textual.message import Message
 from textual.strip import Strip
 from textual.widget import Widget
 
-from kubectl_gpu_top.render import fit
+from kubectl_gpu_top.render import layout
 from kubectl_gpu_top.tui import frames, views
 
 _TONES = {
@@ -47,8 +47,8 @@ class Table(Widget, can_focus=True):
         self._sort: str | None = None
         self._empty = self._lacking = ""
         self._cursor = self._top = 0
-        self._wrapped: dict[int, list[list[fit.Piece]]] = {}  # by row, of those that were on the screen
-        self._screen: list[tuple[int, list[fit.Piece]]] = []  # each line under the header, after its row
+        self._wrapped: dict[int, list[list[layout.Piece]]] = {}  # by row, of those that were on the screen
+        self._screen: list[tuple[int, list[layout.Piece]]] = []  # each line under the header, after its row
         self._base = Style()
 
     @property
@@ -75,7 +75,7 @@ class Table(Widget, can_focus=True):
     def _height(self) -> int:
         return max(1, self.size.height - 1 - bool(self._lacking))
 
-    def _row(self, place: int) -> list[list[fit.Piece]]:
+    def _row(self, place: int) -> list[list[layout.Piece]]:
         if place not in self._wrapped:
             steps, fields = frames.trend_length(self.room), self._page.view.fields
             cells = zip(fields, self.lines[place].cells, strict=True)

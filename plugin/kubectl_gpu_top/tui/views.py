@@ -4,9 +4,10 @@ import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from kubectl_gpu_top.core.answers import audit, prices, selection, summaries, unread
+from kubectl_gpu_top.core.answers import audit, prices, summaries, unread
 from kubectl_gpu_top.core.answers.jobs import ranks, rows
-from kubectl_gpu_top.core.facts import cluster
+from kubectl_gpu_top.core.answers.selection import Selection
+from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.render import audit as audit_rows
 from kubectl_gpu_top.render import jobs as job_rows
 from kubectl_gpu_top.render import listing, top
@@ -19,9 +20,9 @@ TREND = "trend"
 
 @dataclass(frozen=True)
 class Seen:
-    whole: cluster.Cluster
+    cluster: Cluster
     result: audit.Audit
-    chosen: selection.Selection
+    selection: Selection
     windows: ranks.Windows  # the last few samples
 
 
@@ -51,13 +52,13 @@ _LOAD = ("utilization_percent", "memory_used_bytes")
 
 
 def _nodes(seen: Seen) -> listing.Listing:
-    if seen.whole.facts.source == "exec":
+    if seen.cluster.snapshot.source == "exec":
         return dataclasses.replace(node_rows.build([]), empty="A node's totals can't be seen with --exec.")
-    return node_rows.build(summaries.nodes(seen.whole, seen.result.whole_nodes))
+    return node_rows.build(summaries.nodes(seen.cluster, seen.result.whole_nodes))
 
 
 def _jobs(seen: Seen) -> listing.Listing:
-    judged = rows.chosen_ones(seen.whole, rows.judge(seen.whole, seen.result.joined, seen.windows), seen.chosen)
+    judged = rows.chosen_ones(seen.cluster, rows.judge(seen.cluster, seen.result.joined, seen.windows), seen.selection)
     table = prices.Table()
     return job_rows.build([rows.job(each, table) for each in judged], table.currency)
 
@@ -84,7 +85,7 @@ VIEWS = (
     ),
     View(
         "Pods",
-        lambda seen: pod_rows.build(summaries.pods(seen.whole, seen.result.view)),
+        lambda seen: pod_rows.build(summaries.pods(seen.cluster, seen.result.view)),
         (
             _NAMESPACE,
             _POD,
@@ -103,7 +104,7 @@ VIEWS = (
     View(
         "Processes",
         lambda seen: process_rows.build(
-            summaries.processes(seen.result.view), unread.process_lists(seen.whole, seen.result.whole_nodes)
+            summaries.processes(seen.result.view), unread.process_lists(seen.cluster, seen.result.whole_nodes)
         ),
         (
             _NODE,

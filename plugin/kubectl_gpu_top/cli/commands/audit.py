@@ -97,12 +97,12 @@ def run(options: Options) -> int:
     alerting = alerts.switched_off(options.alerting, "--inventory") if options.inventory else options.alerting
     alerter = alerts.Alerter(alerting, options.source, options.waste.rules)
     guard = gate.Gate(options.source, bool(options.fail_on))
-    whole = sources.acquire(options.source, waste_flags.window(options.waste, options.source))
+    cluster = sources.acquire(options.source, waste_flags.window(options.waste, options.source))
     ignored = {code for codes in options.ignore for code in codes}
     result = audit.run(
-        whole, options.source.chosen, options.waste.rules, table, ignored, list(dict.fromkeys(options.expect))
+        cluster, options.source.selection, options.waste.rules, table, ignored, list(dict.fromkeys(options.expect))
     )
-    guard.check_run(whole, result.joined)
+    guard.check_run(cluster, result.joined)
     if options.checks:
         guard.require(result.checks)
     failed = findings.at_least(result.findings, options.fail_on) if options.fail_on else []
@@ -111,16 +111,16 @@ def run(options: Options) -> int:
         from kubectl_gpu_top.render import html
 
         group_by = options.source.grouping(options.waste.group_by) or "namespace"
-        console.data(html.report(whole, result, group_by, table.currency))
+        console.data(html.report(cluster, result, group_by, table.currency))
         for warning in result.unchecked:
             console.warn(errors.Problem(warning))
     else:
         shown = _listing(options, result)
         shown.may_name = _has_failed(options, failed) if options.fail_on else None
-        output.show(options.printing, shown, whole.facts, result.view.nodes)
-    status = guard.status(bool(failed), output.conclude(whole.facts, result.view.nodes))
+        output.show(options.printing, shown, cluster.snapshot, result.view.nodes)
+    status = guard.status(bool(failed), output.conclude(cluster.snapshot, result.view.nodes))
     expected = sorted({expectations.check_name(wanted) for wanted in options.expect})
-    return alerter.audit(result.findings, ignored, expected, whole.facts, result.view.nodes) or status
+    return alerter.audit(result.findings, ignored, expected, cluster.snapshot, result.view.nodes) or status
 
 
 def _has_failed(options: Options, failed: list[findings.Finding]) -> Callable[[Any], bool]:

@@ -38,16 +38,16 @@ def run(options: Options) -> int:
       kubectl gpu-top capacity -o prometheus
     """
     output.sort_column(options.printing, capacity_rows.COLUMNS)
-    whole, chosen = sources.acquire(options.source, probes=False), options.source.chosen
-    rows, nodes = capacity.count(whole)
-    instances = vms.instances(whole, chosen)
+    cluster, selection = sources.acquire(options.source, probes=False), options.source.selection
+    rows, nodes = capacity.count(cluster)
+    instances = vms.instances(cluster, selection)
     if options.printing.format == "prometheus":
         from kubectl_gpu_top.render import metrics
 
         console.data(metrics.exposition(metrics.of_capacity(rows, instances)))
     else:
-        by_claim = claim_demand.Waiting(whole, rows, chosen)
-        result = capacity_rows.build(rows, demand.pending(whole, rows, chosen, by_claim), instances)
+        by_claim = claim_demand.Waiting(cluster, rows, selection)
+        result = capacity_rows.build(rows, demand.pending(cluster, rows, selection, by_claim), instances)
         result.warnings += by_claim.warnings
-        output.show(options.printing, result, whole.facts, nodes)
-    return output.conclude(whole.facts, nodes, needs_vmis=True)
+        output.show(options.printing, result, cluster.snapshot, nodes)
+    return output.conclude(cluster.snapshot, nodes, needs_vmis=True)

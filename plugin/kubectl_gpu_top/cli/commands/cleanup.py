@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime, timezone
 
 from kubectl_gpu_top.cli import command, console, flags, output, sources
-from kubectl_gpu_top.core.facts import snapshot
+from kubectl_gpu_top.core.facts.snapshot import new
 from kubectl_gpu_top.render import cleanup as cleanup_rows
 
 
@@ -41,7 +41,7 @@ def run(options: Options) -> int:
     outcomes, problems = cleanup.run(
         sources.connect(options.source.connection), options.source.probe, options.force, options.dry_run
     )
-    output.show(options.printing, cleanup_rows.build(outcomes), snapshot.new(datetime.now(timezone.utc), "api"), [])
+    output.show(options.printing, cleanup_rows.build(outcomes), new(datetime.now(timezone.utc), "api"), [])
     for problem in problems:
         console.warn(problem)
     if not problems:

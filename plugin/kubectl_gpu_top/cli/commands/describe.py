@@ -7,8 +7,9 @@ import click
 from kubectl_gpu_top.cli import command, flags, output, sources, suggestions, waste_flags
 from kubectl_gpu_top.core import shell
 from kubectl_gpu_top.core.answers import describe, names
-from kubectl_gpu_top.core.attribution import coverage
-from kubectl_gpu_top.core.facts import cluster, snapshot
+from kubectl_gpu_top.core.attribution import node_status
+from kubectl_gpu_top.core.facts.cluster import Cluster
+from kubectl_gpu_top.core.facts.snapshot import Snapshot
 from kubectl_gpu_top.render import describe as pages
 from kubectl_gpu_top.render import text
 
@@ -61,8 +62,8 @@ def run(options: Options) -> int:
     """
     kind, name = _subject(options.words)
     page = _of_pod(options, name) if kind == "pod" else _of_hardware(options, kind, name)
-    output.show(options.printing, pages.build(page), page.whole.facts, page.view.nodes)
-    return output.conclude(page.whole.facts, page.view.nodes)
+    output.show(options.printing, pages.build(page), page.cluster.snapshot, page.view.nodes)
+    return output.conclude(page.cluster.snapshot, page.view.nodes)
 
 
 def _subject(words: tuple[str, ...]) -> tuple[describe.Kind, str]:
@@ -81,8 +82,8 @@ def _of_pod(options: Options, name: str) -> describe.Page:
         source = dataclasses.replace(options.source, named=(names.parse(name, "Pod"),))
     except ValueError as error:
         raise click.UsageError(f"{error}.") from error
-    whole = sources.acquire(source, waste_flags.window(options.waste, source))
-    return describe.of_pods(whole, source.chosen, options.waste.rules)
+    cluster = sources.acquire(source, waste_flags.window(options.waste, source))
+    return describe.of_pods(cluster, source.selection, options.waste.rules)
 
 
 def _of_hardware(options: Options, kind: describe.Kind, name: str) -> describe.Page:
@@ -96,37 +97,39 @@ def _of_hardware(options: Options, kind: describe.Kind, name: str) -> describe.P
         raise click.UsageError(f"describe {kind} needs whole nodes, and --exec sees only some pods' GPUs.")
     window = waste_flags.window(options.waste, source)
     if kind == "node":
-        whole = sources.acquire(source, window, to_probe=lambda facts: [_gpu_node(source, facts, name, name)])
-        shown = _gpu_node(source, whole.facts, name, source.names.node(name) if source.names else name)
-        return describe.of_node(whole, shown, options.waste.rules)
-    whole = sources.acquire(source, window)
-    places = _by_place(source, whole, name, device) if device else _by_identity(source, whole, name)
-    return describe.of_cards(whole, places, options.waste.rules)
+        cluster = sources.acquire(source, window, to_probe=lambda facts: [_gpu_node(source, facts, name, name)])
+        shown = _gpu_node(source, cluster.snapshot, name, source.names.node(name) if source.names else name)
+        return describe.of_node(cluster, shown, options.waste.rules)
+    cluster = sources.acquire(source, window)
+    places = _by_place(source, cluster, name, device) if device else _by_identity(source, cluster, name)
+    return describe.of_cards(cluster, places, options.waste.rules)
 
 
-def _gpu_node(source: sources.Source, facts: snapshot.Snapshot, typed: str, name: str) -> str:
-    known = [names.Thing(None, "Node", node.metadata.name) for node in facts.nodes]
+def _gpu_node(source: sources.Source, snapshot: Snapshot, typed: str, name: str) -> str:
+    known = [names.ObjectRef(None, "Node", node.metadata.name) for node in snapshot.nodes]
     if not names.Name(typed, name).among(known):
         otherwise = (
             "kubectl gpu-top nodes lists them. To probe a node that shows no sign of GPUs, name it as --node too."
         )
-        reason = f"no GPU node is named {typed!r}" + (" (with --node or --node-selector)" if facts.node_scope else "")
+        reason = f"no GPU node is named {typed!r}" + (
+            " (with --node or --node-selector)" if snapshot.node_scope else ""
+        )
         raise names.not_found(reason, [names.Name(typed, typed)], [] if source.redact else known, otherwise)
     return name
 
 
-def _by_place(source: sources.Source, whole: cluster.Cluster, typed: str, device: str) -> list[describe.Place]:
-    devices = describe.devices_on(whole, source.chosen.node[0])
+def _by_place(source: sources.Source, cluster: Cluster, typed: str, device: str) -> list[describe.Place]:
+    devices = describe.devices_on(cluster, source.selection.node[0])
     if device not in devices:
         raise _not_found(
-            whole, f"no GPU {typed!r} was found", f"The node has {text.some(list(devices), 16)}." if devices else None
+            cluster, f"no GPU {typed!r} was found", f"The node has {text.some(list(devices), 16)}." if devices else None
         )
     return [devices[device]]
 
 
-def _by_identity(source: sources.Source, whole: cluster.Cluster, typed: str) -> list[describe.Place]:
+def _by_identity(source: sources.Source, cluster: Cluster, typed: str) -> list[describe.Place]:
     """A UUID may be cut short, as logs and tickets do."""
-    known, pseudonyms = describe.identities(whole.facts), source.names
+    known, pseudonyms = describe.identities(cluster.snapshot), source.names
     spellings = [pseudonyms.reference(typed), pseudonyms.serial(typed)] if pseudonyms else [typed]
     wanted = list(map(describe.identity, spellings))
     found = [each for each in wanted if each in known]
@@ -134,23 +137,23 @@ def _by_identity(source: sources.Source, whole: cluster.Cluster, typed: str) -> 
         each for each in known if "-" in each and len(wanted[0]) >= _MIN_PREFIX and each.startswith(wanted[0])
     ]
     if not found:
-        things = [] if source.redact else [names.Thing(None, "Gpu", each) for each in known]
+        things = [] if source.redact else [names.ObjectRef(None, "Gpu", each) for each in known]
         near = names.nearest(names.Name(typed, wanted[0]), things) if len(typed) >= _MIN_PREFIX else []
         remedy = (
             f"Did you mean {near[0]}?"
             if near
             else "Name a card as NODE/INDEX, or see kubectl gpu-top audit --inventory."
         )
-        raise _not_found(whole, f"no GPU has the UUID or serial {typed!r}", remedy)
+        raise _not_found(cluster, f"no GPU has the UUID or serial {typed!r}", remedy)
     return list(dict.fromkeys(place for each in found for place in known[each]))
 
 
-def _not_found(whole: cluster.Cluster, reason: str, remedy: str | None) -> names.NotFoundError:
+def _not_found(cluster: Cluster, reason: str, remedy: str | None) -> names.NotFoundError:
     """A card on a node that was not read may well exist."""
-    statuses = [coverage.status(whole.facts, node) for node in whole.nodes.values()]
-    output.conclude(whole.facts, statuses)
+    statuses = [node_status.status(cluster.snapshot, node) for node in cluster.nodes.values()]
+    output.conclude(cluster.snapshot, statuses)
     if unread := [each.name for each in statuses if each.status != "ok"]:
         reason += f", but {text.some(unread)} could not be searched"
     return names.NotFoundError(
-        reason, remedy if whole.facts.probes else "Only a probe can tell cards apart: use --ephemeral."
+        reason, remedy if cluster.snapshot.probes else "Only a probe can tell cards apart: use --ephemeral."
     )

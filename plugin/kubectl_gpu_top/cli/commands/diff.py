@@ -7,7 +7,7 @@ import click
 from kubectl_gpu_top.cli import command, console, flags, output, sources
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.answers import diff
-from kubectl_gpu_top.core.facts import snapshot
+from kubectl_gpu_top.core.facts.snapshot import Snapshot
 from kubectl_gpu_top.core.privacy import redaction
 from kubectl_gpu_top.files import snapshots
 from kubectl_gpu_top.render import diff as diff_rows
@@ -51,7 +51,7 @@ def run(options: Options) -> int:
             for each in (earlier, later)
         )
     sources.announce(earlier, later)
-    result = diff.compare(earlier, later, options.source.chosen)
+    result = diff.compare(earlier, later, options.source.selection)
     output.show(options.printing, diff_rows.build(result, earlier, later), later, result.nodes)
     for warning in result.warnings:
         console.warn(errors.Problem(warning))
@@ -62,7 +62,7 @@ def run(options: Options) -> int:
     return console.PARTIAL
 
 
-def _load(options: Options) -> list[snapshot.Snapshot]:
+def _load(options: Options) -> list[Snapshot]:
     paths = options.files
     if options.source.demo and len(paths) > 1:
         raise click.UsageError("--demo is one of the two snapshots, so give at most one file.")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime, timezone
 
 from kubectl_gpu_top.cli import command, console, flags, notices, output, progress, sources
-from kubectl_gpu_top.core.facts import snapshot
+from kubectl_gpu_top.core.facts.snapshot import new
 from kubectl_gpu_top.render import doctor as doctor_rows
 
 
@@ -32,7 +32,7 @@ def run(options: Options) -> int:
     with progress.shown(0) as update:
         observer = once.Observer(update, console.warn, notices.announce)
         checks = doctor.examine(
-            lambda: sources.connect(options.source.connection), options.source.chosen, options.source.probe, observer
+            lambda: sources.connect(options.source.connection), options.source.selection, options.source.probe, observer
         )
-    output.show(options.printing, doctor_rows.build(checks), snapshot.new(datetime.now(timezone.utc), "probes"), [])
+    output.show(options.printing, doctor_rows.build(checks), new(datetime.now(timezone.utc), "probes"), [])
     return console.NO_RESULT if any(each.status == "failed" for each in checks) else console.COMPLETE

@@ -60,7 +60,7 @@ def run(options: Options) -> int:
     output.sort_column(options.printing, history_rows.columns(table.currency, group_by))
     past = history_source.read(options.prometheus, options.source, group_by, with_bill=True)
     waste_flags.check_prices_fit_past(table, past)
-    holdings = past.chosen(options.source.requested)
+    holdings = past.selection(options.source.requested)
     rows, total = (
         past_use.rows(past, holdings, group_by, rules, table),
         past_use.total(past.grid, holdings, rules, table),

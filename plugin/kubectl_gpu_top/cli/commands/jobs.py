@@ -5,8 +5,9 @@ import dataclasses
 import click
 
 from kubectl_gpu_top.cli import alerts, command, flags, gate, output, sources, suggestions, waste_flags
-from kubectl_gpu_top.core.answers import names, selection
+from kubectl_gpu_top.core.answers import names
 from kubectl_gpu_top.core.answers.jobs import rows, verdicts
+from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.attribution import join
 from kubectl_gpu_top.core.probe_runs import settings
 from kubectl_gpu_top.render import jobs as job_rows
@@ -20,7 +21,7 @@ class _Source(sources.PodSource):
         return dataclasses.replace(super().probing, ranks=True)
 
     @property
-    def requested(self) -> selection.Selection:
+    def requested(self) -> Selection:
         wanted = super().requested
         used_only = wanted.used_nodes_only or (bool(wanted.job) and self.save is None)
         return dataclasses.replace(wanted, whole_jobs=True, used_nodes_only=used_only)
@@ -68,17 +69,17 @@ def run(options: Options) -> int:
     output.sort_column(options.printing, job_rows.RANK_COLUMNS if name else job_rows.columns(table.currency))
     alerter = alerts.Alerter(options.alerting, source, options.waste.rules)
     guard = gate.Gate(source, bool(options.fail_on))
-    whole = sources.acquire(source, waste_flags.window(options.waste, source))
-    view = join.view(whole)
-    guard.check_run(whole, view)
+    cluster = sources.acquire(source, waste_flags.window(options.waste, source))
+    view = join.view(cluster)
+    guard.check_run(cluster, view)
     waste_flags.check_prices_fit(table, view)
-    every = rows.judge(whole, view)
-    judged = rows.chosen_ones(whole, every, source.chosen)
+    every = rows.judge(cluster, view)
+    judged = rows.chosen_ones(cluster, every, source.selection)
     jobs = [rows.job(each, table) for each in judged]
     if name and not jobs:
-        output.conclude(whole.facts, view.nodes)
+        output.conclude(cluster.snapshot, view.nodes)
         known = [job for each in every for job in names.of_job(each.group.namespace, each.group.kind, each.group.name)]
-        raise source.requested.no_such_job(known, whole.facts)
+        raise source.requested.no_such_job(known, cluster.snapshot)
     ranks = [rank for each in judged for rank in rows.of_ranks(each)] if name else []
     result = job_rows.of_ranks(jobs, ranks, table.currency) if name else job_rows.build(jobs, table.currency)
     failures = _FAILURES[: _FAILURES.index(options.fail_on) + 1] if options.fail_on else ()
@@ -88,6 +89,6 @@ def run(options: Options) -> int:
         result.may_name = lambda rank: rank.pod in failed_pods
     elif options.fail_on:
         result.may_name = lambda job: job.verdict in failures
-    output.show(options.printing, result, whole.facts, view.nodes)
-    status = guard.status(bool(failed), output.conclude(whole.facts, view.nodes))
-    return alerter.jobs(jobs, table.currency, whole.facts, view.nodes) or status
+    output.show(options.printing, result, cluster.snapshot, view.nodes)
+    status = guard.status(bool(failed), output.conclude(cluster.snapshot, view.nodes))
+    return alerter.jobs(jobs, table.currency, cluster.snapshot, view.nodes) or status

@@ -9,7 +9,7 @@ import click
 
 from kubectl_gpu_top.cli import command, console, flags, sources
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.probe_runs import remembered, settings
+from kubectl_gpu_top.core.probe_runs import namespace_defaults, settings
 from kubectl_gpu_top.kube import kubeconfig
 from kubectl_gpu_top.probing import install, policy
 from kubectl_gpu_top.render import formats
@@ -17,7 +17,7 @@ from kubectl_gpu_top.render import formats
 if TYPE_CHECKING:
     from kubectl_gpu_top.probing import site
 
-_USED = ("probe_namespace", "driver_root", *remembered.ANNOTATIONS)
+_USED = ("probe_namespace", "driver_root", *namespace_defaults.ANNOTATIONS)
 _NO_CLUSTER = errors.Problem(
     "there is no kubeconfig, so this was made from the flags alone, without checking that the namespace is ours",
     "Applying it removes any image or other setting that the cluster records. To keep those, pass --kubeconfig.",
@@ -68,16 +68,16 @@ def run(options: Options) -> int:
     """
     installed = _installed(options)
     probe = dataclasses.replace(options.probe, probe_namespace=installed.namespace)
-    probe = remembered.applied(probe, installed.annotations)
-    recorded = remembered.annotations(probe)
+    probe = namespace_defaults.applied(probe, installed.annotations)
+    recorded = namespace_defaults.annotations(probe)
     image = probe.image or probe.stock_image
-    if not re.fullmatch(remembered.IMAGE_PATTERN, image):
+    if not re.fullmatch(namespace_defaults.IMAGE_PATTERN, image):
         raise click.UsageError(f"{image!r} is not an image's name.")
     _describe(probe)
     admission = []
     if options.policy:
         # Even a default is recorded: an executable may have another, which the policy would refuse.
-        recorded[remembered.ANNOTATIONS["image" if probe.image else "stock_image"]] = image
+        recorded[namespace_defaults.ANNOTATIONS["image" if probe.image else "stock_image"]] = image
         pinned = policy.Pinned(
             image=probe.image or "",
             stock_image="" if probe.image else image,

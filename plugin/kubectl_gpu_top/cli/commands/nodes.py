@@ -3,7 +3,7 @@
 from kubectl_gpu_top.cli import command, flags, live, output, sources, suggestions, views
 from kubectl_gpu_top.core.answers import summaries
 from kubectl_gpu_top.core.attribution import model
-from kubectl_gpu_top.core.facts import cluster
+from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.render import nodes as rows
 
 
@@ -33,6 +33,6 @@ def run(options: views.Options) -> int:
     return views.run(options, rows.COLUMNS, _show)
 
 
-def _show(printing: output.Options, source: sources.Source, whole: cluster.Cluster, view: model.View) -> int:
-    view = source.chosen.narrow_to_nodes(whole, view)
-    return views.show(printing, rows.build(summaries.nodes(whole, view)), whole, view)
+def _show(printing: output.Options, source: sources.Source, cluster: Cluster, view: model.View) -> int:
+    view = source.selection.narrow_to_nodes(cluster, view)
+    return views.show(printing, rows.build(summaries.nodes(cluster, view)), cluster, view)

@@ -7,7 +7,7 @@ import click
 from kubectl_gpu_top.cli import command, flags, output, showback, sources, suggestions, views, waste_flags
 from kubectl_gpu_top.core.answers import summaries
 from kubectl_gpu_top.core.attribution import model
-from kubectl_gpu_top.core.facts import cluster
+from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.render import pods as rows
 
 
@@ -53,9 +53,9 @@ def run(options: Options) -> int:
     return views.run(options, rows.COLUMNS, _show)
 
 
-def _show(printing: output.Options, source: sources.Source, whole: cluster.Cluster, view: model.View) -> int:
-    view = source.chosen.narrow_view(whole, view)
-    result = rows.build(summaries.pods(whole, view))
+def _show(printing: output.Options, source: sources.Source, cluster: Cluster, view: model.View) -> int:
+    view = source.selection.narrow_view(cluster, view)
+    result = rows.build(summaries.pods(cluster, view))
     if source.named:
         result.empty = "No such pod holds or uses a GPU."
-    return views.show(printing, result, whole, view)
+    return views.show(printing, result, cluster, view)

@@ -4,7 +4,7 @@ from kubectl_gpu_top.cli import command, console, flags, live, output, sources, 
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.answers import summaries, unread
 from kubectl_gpu_top.core.attribution import model
-from kubectl_gpu_top.core.facts import cluster
+from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.render import procs as rows
 
 
@@ -29,14 +29,14 @@ def run(options: views.PodOptions) -> int:
     return views.run(options, rows.COLUMNS, _show)
 
 
-def _show(printing: output.Options, source: sources.Source, whole: cluster.Cluster, view: model.View) -> int:
-    unknown = unread.process_lists(whole, view)
-    view = source.chosen.narrow_view(whole, view)
+def _show(printing: output.Options, source: sources.Source, cluster: Cluster, view: model.View) -> int:
+    unknown = unread.process_lists(cluster, view)
+    view = source.selection.narrow_view(cluster, view)
     if printing.format != "prometheus":
-        return views.show(printing, rows.build(summaries.processes(view), unknown), whole, view)
+        return views.show(printing, rows.build(summaries.processes(view), unknown), cluster, view)
     from kubectl_gpu_top.render import metrics
 
     console.data(metrics.exposition(metrics.of_processes(view)))
     for warning in rows.warnings(unknown):
         console.warn(errors.Problem(warning))
-    return output.conclude(whole.facts, view.nodes)
+    return output.conclude(cluster.snapshot, view.nodes)

@@ -10,8 +10,10 @@ import click
 
 from kubectl_gpu_top.cli import command, console, flags, sources
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.answers import capacity, selection, vms
-from kubectl_gpu_top.core.facts import cluster, snapshot
+from kubectl_gpu_top.core.answers import capacity, vms
+from kubectl_gpu_top.core.answers.selection import NoNodesError, Selection
+from kubectl_gpu_top.core.facts.cluster import Cluster
+from kubectl_gpu_top.core.facts.snapshot import Snapshot
 
 # A request is tried again until --request-timeout, and may hang as long. The series must not outlive an outage by that.
 _LEAST_PATIENCE_SECONDS = 3.0
@@ -48,8 +50,8 @@ def run(options: Options) -> int:
     from kubectl_gpu_top.collect import once
     from kubectl_gpu_top.services import metrics_server
 
-    client, chosen = sources.connect(options.source.connection), options.source.chosen
-    exporter = _Exporter(lambda: once.Collector(client, chosen).from_api(with_owners=False))
+    client, selection = sources.connect(options.source.connection), options.source.selection
+    exporter = _Exporter(lambda: once.Collector(client, selection).from_api(with_owners=False))
     refresher = threading.Thread(target=exporter.refresh_every, args=(options.interval,), daemon=True)
     with metrics_server.Server(options.address, options.port, exporter.text, refresher.is_alive) as server:
         refresher.start()
@@ -64,7 +66,7 @@ def run(options: Options) -> int:
 class _Exporter:
     """Builds all series anew each time, so those of a VM that is gone disappear. In an outage there are none."""
 
-    def __init__(self, read: Callable[[], snapshot.Snapshot]) -> None:
+    def __init__(self, read: Callable[[], Snapshot]) -> None:
         self._read = read
         self._text = ""
         self._ready = threading.Event()
@@ -88,13 +90,16 @@ class _Exporter:
             self._overdue_at = started + patience
             families, gaps, problems = [], [], []
             try:
-                whole = cluster.Cluster(self._read())
-                families = metrics.of_capacity(capacity.rows(whole), vms.instances(whole, selection.Selection()))
-                gaps, problems = [gap.resource for gap in whole.facts.gaps], [gap.problem for gap in whole.facts.gaps]
-                problems += whole.facts.notices
+                cluster = Cluster(self._read())
+                families = metrics.of_capacity(capacity.rows(cluster), vms.instances(cluster, Selection()))
+                gaps, problems = (
+                    [gap.resource for gap in cluster.snapshot.gaps],
+                    [gap.problem for gap in cluster.snapshot.gaps],
+                )
+                problems += cluster.snapshot.notices
                 up = True
             except errors.GpuTopError as error:
-                up, problems = isinstance(error, selection.NoNodesError), [error.problem]
+                up, problems = isinstance(error, NoNodesError), [error.problem]
             self._succeeded_at = time.time() if up else self._succeeded_at
             self._text = metrics.exposition([*families, *metrics.of_exporter(up, gaps, self._succeeded_at)])
             self._overdue_at = math.inf

@@ -8,7 +8,7 @@ from click.shell_completion import CompletionItem
 from kubectl_gpu_top.cli import command, console, flags, live, output, sources, suggestions, views
 from kubectl_gpu_top.core.answers import names
 from kubectl_gpu_top.core.attribution import model
-from kubectl_gpu_top.core.facts import cluster
+from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.render import top as rows
 
 _RESOURCES = ("node", "pod")  # the entry point hands these to `nodes` and `pods`
@@ -75,12 +75,12 @@ def run(options: views.PodOptions) -> int:
     return views.run(options, rows.COLUMNS, _show)
 
 
-def _show(printing: output.Options, source: sources.Source, whole: cluster.Cluster, view: model.View) -> int:
-    view = source.chosen.narrow_view(whole, view)
+def _show(printing: output.Options, source: sources.Source, cluster: Cluster, view: model.View) -> int:
+    view = source.selection.narrow_view(cluster, view)
     if printing.format != "prometheus":
         build = rows.without_rows if printing.format == "json" and printing.sort_by is None else rows.build
-        return views.show(printing, build(view), whole, view)
+        return views.show(printing, build(view), cluster, view)
     from kubectl_gpu_top.render import metrics
 
     console.data(metrics.exposition(metrics.of_gpus(view)))
-    return output.conclude(whole.facts, view.nodes)
+    return output.conclude(cluster.snapshot, view.nodes)

@@ -30,9 +30,9 @@ def run(options: Options) -> int:
 
     source = options.source
     with live.opened(source, options.interval) as feed:
-        builder, facts = frames.Builder(source.chosen, feed.unnarrowed), feed.latest()
-        title = {"--from": "REPLAY", "--local": "this machine"}.get(source.name) or facts.context or ""
-        title = ("SAMPLE DATA" if facts.sample_data else title) + (" (redacted)" if facts.redaction else "")
+        builder, snapshot = frames.Builder(source.selection, feed.unnarrowed), feed.latest()
+        title = {"--from": "REPLAY", "--local": "this machine"}.get(source.name) or snapshot.context or ""
+        title = ("SAMPLE DATA" if snapshot.sample_data else title) + (" (redacted)" if snapshot.redaction else "")
         view = app.LiveView(lambda: builder.build(feed.latest()), options.interval, title)
         with terminal.forgiving():
             if out_of_memory := view.run():

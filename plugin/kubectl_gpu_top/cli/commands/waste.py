@@ -21,21 +21,21 @@ class Options:
 
 def _from_snapshot(options: Options, table: prices.Table, alerter: alerts.Alerter) -> int:
     history_source.refuse([flag.name for flag in history_source.FLAGS], "needs --prometheus")
-    chosen, group_by = options.source.chosen, options.source.grouping(options.waste.group_by)
-    whole = sources.acquire(options.source, waste_flags.window(options.waste, options.source))
-    waste_flags.warn_if_no_pod_has_label(options.source, options.waste, whole.facts)
-    view = join.view(whole)
+    selection, group_by = options.source.selection, options.source.grouping(options.waste.group_by)
+    cluster = sources.acquire(options.source, waste_flags.window(options.waste, options.source))
+    waste_flags.warn_if_no_pod_has_label(options.source, options.waste, cluster.snapshot)
+    view = join.view(cluster)
     waste_flags.check_prices_fit(table, view)
-    rows = waste.find(whole, view, chosen, options.waste.rules, table)
-    groups = waste.grouped(whole, rows, group_by) if group_by else None
+    rows = waste.find(cluster, view, selection, options.waste.rules, table)
+    groups = waste.grouped(cluster, rows, group_by) if group_by else None
     any_held = any(gpu.grants for gpu in view.gpus)
     result = waste_rows.build(rows, groups, group_by, table.currency, any_held)
     if options.printing.format == "name":
-        grants = [held.grants[0] for held, _, _ in waste.judge_all(whole, view, options.waste.rules, table)]
+        grants = [held.grants[0] for held, _, _ in waste.judge_all(cluster, view, options.waste.rules, table)]
         result.may_name = wasted_pods.only_waste(rows, ((grant.namespace, grant.pod) for grant in grants))
-    output.show(options.printing, result, whole.facts, view.nodes)
-    status = output.conclude(whole.facts, view.nodes)
-    return alerter.waste(rows, table.currency, whole.facts, view.nodes) or status
+    output.show(options.printing, result, cluster.snapshot, view.nodes)
+    status = output.conclude(cluster.snapshot, view.nodes)
+    return alerter.waste(rows, table.currency, cluster.snapshot, view.nodes) or status
 
 
 def _from_prometheus(options: Options, table: prices.Table, alerter: alerts.Alerter) -> int:
@@ -50,7 +50,7 @@ def _from_prometheus(options: Options, table: prices.Table, alerter: alerts.Aler
             "Check dcgm-exporter, or end the window earlier with --until.",
         )
     waste_flags.check_prices_fit_past(table, past)
-    rows = verdicts.find(past, past.chosen(options.source.requested), options.waste.rules, table)
+    rows = verdicts.find(past, past.selection(options.source.requested), options.waste.rules, table)
     groups = verdicts.grouped(past, rows, group_by) if group_by else None
     result = waste_rows.build(rows, groups, group_by, table.currency)
     holders = ((held.namespace, held.pod) for held in past.holdings if held.final_share)

@@ -7,10 +7,13 @@ import click
 
 from kubectl_gpu_top.cli import command, console, flags, output, sources, suggestions, waste_flags
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.answers import names, pod_use, selection
+from kubectl_gpu_top.core.answers import names, pod_use
+from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.answers.why import rows
 from kubectl_gpu_top.core.attribution import join, model, trimming
-from kubectl_gpu_top.core.facts import cluster, objects, snapshot
+from kubectl_gpu_top.core.facts import objects
+from kubectl_gpu_top.core.facts.cluster import Cluster
+from kubectl_gpu_top.core.facts.snapshot import Gap, Snapshot
 from kubectl_gpu_top.core.privacy import redaction
 from kubectl_gpu_top.render import text
 from kubectl_gpu_top.render import why as why_rows
@@ -71,68 +74,68 @@ def run(options: Options) -> int:
     if flags.was_typed("duration") and source.name == "--ephemeral" and not probes:
         console.warn(errors.Problem("--duration has no effect without --ephemeral"))
 
-    def in_question(facts: snapshot.Snapshot) -> set[str]:
-        return rows.Waiting(cluster.Cluster(facts), source.requested, options.work).nodes_in_question
+    def in_question(snapshot: Snapshot) -> set[str]:
+        return rows.Waiting(Cluster(snapshot), source.requested, options.work).nodes_in_question
 
-    whole = sources.acquire(source, waste_flags.window(options.waste, source), probes, in_question)
-    facts = whole.facts
-    if facts.source in ("exec", "local"):
+    cluster = sources.acquire(source, waste_flags.window(options.waste, source), probes, in_question)
+    snapshot = cluster.snapshot
+    if snapshot.source in ("exec", "local"):
         raise errors.GpuTopError(
-            f"the snapshot was taken with --{facts.source}, and has no pods that wait", _NO_BACKLOG.remedy
+            f"the snapshot was taken with --{snapshot.source}, and has no pods that wait", _NO_BACKLOG.remedy
         )
-    if facts.backlog is None:
-        facts.done_without = [*facts.done_without, snapshot.Gap("backlog", _NO_BACKLOG)]
+    if snapshot.backlog is None:
+        snapshot.done_without = [*snapshot.done_without, Gap("backlog", _NO_BACKLOG)]
     named = redaction.spellings(source.names, options.work) if source.names else options.work
-    view = join.view(whole) if facts.probes else None
+    view = join.view(cluster) if snapshot.probes else None
     if view:
         waste_flags.check_prices_fit(table, view)
-    use = pod_use.of_pods(whole, view, options.waste.rules, table) if view else {}
-    nodes = view.nodes if view else [model.NodeStatus(name=name, status="ok") for name in whole.nodes]
-    waiting = rows.Waiting(whole, source.chosen, named, use)
+    use = pod_use.of_pods(cluster, view, options.waste.rules, table) if view else {}
+    nodes = view.nodes if view else [model.NodeStatus(name=name, status="ok") for name in cluster.nodes]
+    waiting = rows.Waiting(cluster, source.selection, named, use)
     result = why_rows.build(waiting.rows, table.currency, view is not None)
     result.warnings += waiting.doubts.warnings
-    if facts.done_without or facts.gaps_that_matter():
+    if snapshot.done_without or snapshot.gaps_that_matter():
         result.empty = "No GPU work was seen to wait."
-    result.footer += _not_started(whole, source.chosen, named)
+    result.footer += _not_started(cluster, source.selection, named)
     if named and not waiting.rows:
-        if not (placed := _placed(whole, source.chosen, named)):
-            output.conclude(facts, nodes)
-            raise _unknown(options, whole, waiting.things)
+        if not (placed := _placed(cluster, source.selection, named)):
+            output.conclude(snapshot, nodes)
+            raise _unknown(options, cluster, waiting.things)
         result.empty = placed
-    output.show(options.printing, result, facts, nodes)
-    status = output.conclude(facts, nodes)
+    output.show(options.printing, result, snapshot, nodes)
+    status = output.conclude(snapshot, nodes)
     return console.PARTIAL if status == console.NO_RESULT else status  # the reasons need no probe
 
 
-def _bound(whole: cluster.Cluster, chosen: selection.Selection, named: Sequence[names.Name]) -> list[objects.Pod]:
+def _bound(cluster: Cluster, selection: Selection, named: Sequence[names.Name]) -> list[objects.Pod]:
     return [
         pod
-        for pod in whole.facts.pods
-        if pod.spec.node_name and chosen.wants_labels(pod.metadata.namespace, pod.metadata.labels)
-        if not named or any(each.among(names.of_pod(whole, pod)) for each in named)
+        for pod in cluster.snapshot.pods
+        if pod.spec.node_name and selection.wants_labels(pod.metadata.namespace, pod.metadata.labels)
+        if not named or any(each.among(names.of_pod(cluster, pod)) for each in named)
     ]
 
 
-def _not_started(whole: cluster.Cluster, chosen: selection.Selection, named: Sequence[names.Name]) -> list[str]:
+def _not_started(cluster: Cluster, selection: Selection, named: Sequence[names.Name]) -> list[str]:
     """kubectl calls these Pending too."""
     stuck = [
         f"{'/'.join(pod.metadata.key)} ({pod.why_not_running(set()) or 'Pending'})"
-        for pod in _bound(whole, chosen, named)
+        for pod in _bound(cluster, selection, named)
         if pod.active and pod.status.phase == "Pending" and trimming.wants_gpu(pod)
     ]
     return [f"Given GPUs, but not started: {text.some(stuck)}."] if stuck else []
 
 
-def _placed(whole: cluster.Cluster, chosen: selection.Selection, named: Sequence[names.Name]) -> str | None:
-    pods = _bound(whole, chosen, named)
+def _placed(cluster: Cluster, selection: Selection, named: Sequence[names.Name]) -> str | None:
+    pods = _bound(cluster, selection, named)
     where = [f"{'/'.join(p.metadata.key)} is {p.status.reason or p.status.phase} on {p.spec.node_name}" for p in pods]
     return f"It doesn't wait for a GPU: {text.some(where)}." if pods else None
 
 
-def _unknown(options: Options, whole: cluster.Cluster, waiting: list[names.Thing]) -> names.NotFoundError:
+def _unknown(options: Options, cluster: Cluster, waiting: list[names.ObjectRef]) -> names.NotFoundError:
     known = [
         *waiting,
-        *(each for pod in whole.facts.pods if trimming.wants_gpu(pod) for each in names.of_pod(whole, pod)),
+        *(each for pod in cluster.snapshot.pods if trimming.wants_gpu(pod) for each in names.of_pod(cluster, pod)),
     ]
     reason = f"no GPU work that waits or runs is named {names.quoted(options.work)}"
-    return options.source.requested.not_found(reason, options.work, known, whole.facts, "why")
+    return options.source.requested.not_found(reason, options.work, known, cluster.snapshot, "why")

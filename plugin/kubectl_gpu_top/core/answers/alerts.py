@@ -12,8 +12,8 @@ import msgspec
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.answers import findings, waste
 from kubectl_gpu_top.core.answers.jobs import rows as job_rows
-from kubectl_gpu_top.core.attribution import coverage, model
-from kubectl_gpu_top.core.facts import snapshot
+from kubectl_gpu_top.core.attribution import model, node_status
+from kubectl_gpu_top.core.facts.snapshot import Snapshot
 
 T = TypeVar("T")
 FORMAT = "gpu-top-alert-state"
@@ -21,13 +21,13 @@ VERSION = 1
 REMEDY = "Nothing was overwritten. Name another place for the state, or delete this one to start afresh."
 
 Digest = Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{16}$")]
-Said = dict[Digest, dict[Digest, Digest]]  # by node and then by identity: the severity or reason that was reported
+Reported = dict[Digest, dict[Digest, Digest]]  # by node and then by identity: the severity or reason that was reported
 
 
 class State(msgspec.Struct):
     format: str
     version: int
-    scopes: dict[Digest, Said]
+    scopes: dict[Digest, Reported]
 
 
 class _Header(msgspec.Struct):
@@ -79,7 +79,7 @@ def of_jobs(jobs: list[job_rows.Job]) -> list[Item[job_rows.Job]]:
     ]
 
 
-def news(items: Sequence[Item[T]], said: Said) -> list[T]:
+def news(items: Sequence[Item[T]], said: Reported) -> list[T]:
     return [each.subject for each in items if each.level and said.get(each.node, {}).get(each.identity) != each.level]
 
 
@@ -89,18 +89,18 @@ def postponed(items: Sequence[Item[T]], subjects: Sequence[T]) -> list[Item[T]]:
     return [dataclasses.replace(item, level=None) if id(item.subject) in left_out else item for item in items]
 
 
-def unsure_nodes(facts: snapshot.Snapshot, nodes: Sequence[model.NodeStatus]) -> set[str]:
+def unsure_nodes(snapshot: Snapshot, nodes: Sequence[model.NodeStatus]) -> set[str]:
     """Those on which a finding's absence doesn't show that it is resolved."""
-    all_of_them = facts.interrupted or facts.gaps_that_matter()
-    damaged = {each.node for each in facts.unreadable if each.matters}  # None: it may concern any node
+    all_of_them = snapshot.interrupted or snapshot.gaps_that_matter()
+    damaged = {each.node for each in snapshot.unreadable if each.matters}  # None: it may concern any node
     return {
         digest(node.name)
         for node in nodes
-        if all_of_them or not coverage.is_complete(node) or damaged & {node.name, None}
+        if all_of_them or not node_status.is_complete(node) or damaged & {node.name, None}
     }
 
 
-def remembered(items: Sequence[Item[T]], said: Said, unsure: Collection[str]) -> Said:
+def remembered(items: Sequence[Item[T]], said: Reported, unsure: Collection[str]) -> Reported:
     """What has been said once `news` is delivered, less what is resolved."""
     result = {node: dict(entries) for node, entries in said.items() if node in unsure}
     for each in items:
@@ -109,7 +109,7 @@ def remembered(items: Sequence[Item[T]], said: Said, unsure: Collection[str]) ->
     return result
 
 
-def within(said: Said, limit_bytes: int) -> Said:
+def within(said: Reported, limit_bytes: int) -> Reported:
     """Leaves out the nodes that don't fit, whose findings are then repeated."""
     kept, size = {}, 2
     for node, entries in said.items():
@@ -118,12 +118,12 @@ def within(said: Said, limit_bytes: int) -> Said:
     return kept
 
 
-def encode(scopes: dict[str, Said]) -> bytes:
+def encode(scopes: dict[str, Reported]) -> bytes:
     state = State(FORMAT, VERSION, {scope: said for scope, said in scopes.items() if said})
     return msgspec.json.encode(state, order="deterministic") + b"\n"
 
 
-def decode(data: bytes, name: str) -> dict[str, Said]:
+def decode(data: bytes, name: str) -> dict[str, Reported]:
     """By scope. An empty file is an empty state, so that one can be created beforehand."""
     if not data:
         return {}

@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from gpu_probe import wire
-from kubectl_gpu_top.core.answers import checklist, findings, inventory, prices, selection, waste
+from kubectl_gpu_top.core.answers import checklist, findings, inventory, prices, waste
 from kubectl_gpu_top.core.answers.checks import counts, dra_taints, drift, expectations, health, use
-from kubectl_gpu_top.core.attribution import coverage, inspections, join, model, node_sample
-from kubectl_gpu_top.core.facts import cluster
+from kubectl_gpu_top.core.answers.selection import Selection
+from kubectl_gpu_top.core.attribution import inspections, join, model, node_sample, node_status
+from kubectl_gpu_top.core.facts.cluster import Cluster
 
 T = TypeVar("T", model.Gpu, waste.Row, findings.Finding)
 
@@ -34,20 +35,20 @@ class Audit:
 
 
 def run(
-    whole: cluster.Cluster,
-    chosen: selection.Selection = selection.Selection(),  # noqa: B008 (frozen)
+    cluster: Cluster,
+    selection: Selection = Selection(),  # noqa: B008 (frozen)
     rules: waste.Rules = waste.Rules(),  # noqa: B008
     table: prices.Table = prices.Table(),  # noqa: B008
     ignore: Collection[str] = (),
     expected: Sequence[expectations.Expectation] = (),
 ) -> Audit:
-    inspected = join.inspect(whole)
-    view = joined = join.view(whole, inspected)
+    inspected = join.inspect(cluster)
+    view = joined = join.view(cluster, inspected)
     on_node = _by_node(view.gpus)
     found: list[findings.Finding] = []
     cards: list[inventory.Card] = []
     for status in view.nodes:
-        probe, node, gpus = whole.facts.probes.get(status.name), whole.nodes[status.name], on_node[status.name]
+        probe, node, gpus = cluster.snapshot.probes.get(status.name), cluster.nodes[status.name], on_node[status.name]
         report = probe.report if probe else None
         found += _coverage(status, report)
         if status.code == "exec":
@@ -55,25 +56,25 @@ def run(
         elif report and (report.devices or report.pci or report.xids or report.sxids):
             cards += inventory.cards(status.name, report, gpus)
             found += _devices(status.name, report, gpus)
-            last = node_sample.NodeSample(whole, node, report, report.sample)
+            last = node_sample.NodeSample(cluster, node, report, report.sample)
             found += _earlier_intruders(last, probe.earlier if probe else [])
             found += [*counts.probed(last, gpus), *health.inspected(status.name, inspected[status.name], gpus)]
         else:
-            found += counts.unprobed(whole, node)
-        found += list(dra_taints.check(whole, status.name, gpus, found))
-    wasted = waste.find(whole, view, chosen, rules, table)
-    drifting, unchecked = drift.check(whole)
+            found += counts.unprobed(cluster, node)
+        found += list(dra_taints.check(cluster, status.name, gpus, found))
+    wasted = waste.find(cluster, view, selection, rules, table)
+    drifting, unchecked = drift.check(cluster)
     found += [*drifting, *use.idle_grants(wasted)]
     outcomes = {status.name: dict(inspected[status.name]) for status in view.nodes}
     for name, own in outcomes.items() if expected else ():
-        machine = inspections.machine(whole.nodes[name], whole.facts.probes.get(name))
+        machine = inspections.machine(cluster.nodes[name], cluster.snapshot.probes.get(name))
         for wanted in expected:
             own[expectations.check_name(wanted)], finding = expectations.judge(wanted, name, machine)
             found += [finding] if finding else []
-    whole_nodes = chosen.narrow_to_nodes(whole, view)
-    checks = functools.partial(_checks, whole, whole_nodes, outcomes, wasted, found, ignore)
-    if chosen.narrows_pods:
-        view = chosen.narrow_view(whole, view)
+    whole_nodes = selection.narrow_to_nodes(cluster, view)
+    checks = functools.partial(_checks, cluster, whole_nodes, outcomes, wasted, found, ignore)
+    if selection.narrows_pods:
+        view = selection.narrow_view(cluster, view)
         pods = {each.holder for gpu in view.gpus for each in gpu.grants} | {
             p.owner for gpu in view.gpus for p in gpu.processes
         }
@@ -85,14 +86,14 @@ def run(
             or (pods.intersection(each.pods) if each.pods else (each.node, each.device) in devices)
         ]
         cards = [card for card in cards if pods.intersection(card.holders)]
-    scope = [*chosen.pod_flags, *(f"--ignore {code}" for code in sorted(ignore))]
+    scope = [*selection.pod_flags, *(f"--ignore {code}" for code in sorted(ignore))]
     found = findings.worst_first([each for each in found if each.code not in ignore])
     unchecked = [] if drift.CODE in ignore else unchecked
     return Audit(view, joined, whole_nodes, found, checks, cards, wasted, " ".join(scope), unchecked)
 
 
 def _checks(
-    whole: cluster.Cluster,
+    cluster: Cluster,
     view: model.View,
     inspected: join.Inspected,
     wasted: list[waste.Row],
@@ -101,11 +102,11 @@ def _checks(
 ) -> list[checklist.Check]:
     gpus, rows, own = _by_node(view.gpus), _by_node(wasted), _by_node(found)
     checks: list[checklist.Check] = []
-    uncompared = drift.uncompared(whole)
+    uncompared = drift.uncompared(cluster)
     for status in view.nodes:
         name = status.name
-        machine = inspections.machine(whole.nodes[name], whole.facts.probes.get(name))
-        seen = checklist.Seen(whole.facts, status, machine, gpus[name], rows[name], uncompared.get(name))
+        machine = inspections.machine(cluster.nodes[name], cluster.snapshot.probes.get(name))
+        seen = checklist.Seen(cluster.snapshot, status, machine, gpus[name], rows[name], uncompared.get(name))
         checks += [each for each in checklist.of_node(seen, inspected[name], own[name]) if each.code not in ignore]
     return checks
 
@@ -122,9 +123,9 @@ def _coverage(status: model.NodeStatus, report: wire.Report | None) -> Iterator[
         message = "only pods were read, so free cards, intruders and Xid errors are unknown"
         yield findings.new("node-not-probed", "info", status.name, message, "", remedy="Run it without --exec.")
     elif status.status != "ok":
-        severity: findings.Severity = "info" if coverage.is_complete(status) else "warning"
+        severity: findings.Severity = "info" if node_status.is_complete(status) else "warning"
         message = "the node was read only in part" if status.status == "partial" else "the node's GPUs were not read"
-        remedy = status.remedy or ("Run it without --api-only." if coverage.is_complete(status) else None)
+        remedy = status.remedy or ("Run it without --api-only." if node_status.is_complete(status) else None)
         yield findings.new("node-not-probed", severity, status.name, message, status.reason or "", remedy=remedy)
     elif report and any(device.driver == "nvidia" for device in report.devices):
         for source in report.sources:

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 import msgspec
 
 from kubectl_gpu_top.core.attribution import join, model, supply, usage
-from kubectl_gpu_top.core.facts import cluster, resources
+from kubectl_gpu_top.core.facts import resources
+from kubectl_gpu_top.core.facts.cluster import Cluster
 
 Row = supply.Row
 
@@ -24,16 +25,18 @@ class Total(msgspec.Struct, kw_only=True):
     largest_fit: int | None
 
 
-def count(whole: cluster.Cluster) -> tuple[list[Row], list[model.NodeStatus]]:
+def count(cluster: Cluster) -> tuple[list[Row], list[model.NodeStatus]]:
     """Where the snapshot has a probe's report, what that knows counts too."""
-    inspected = join.inspect(whole)
-    joined = {name: join.on_node(whole, node, inspected[name], only_counts=True) for name, node in whole.nodes.items()}
+    inspected = join.inspect(cluster)
+    joined = {
+        name: join.on_node(cluster, node, inspected[name], only_counts=True) for name, node in cluster.nodes.items()
+    }
     statuses = [model.NodeStatus(name=name, status="ok", warnings=each.warnings) for name, each in joined.items()]
     return [row for each in joined.values() for row in each.supply], statuses
 
 
-def rows(whole: cluster.Cluster) -> list[Row]:
-    return count(whole)[0]
+def rows(cluster: Cluster) -> list[Row]:
+    return count(cluster)[0]
 
 
 def totals(found: list[Row]) -> list[Total]:

@@ -12,7 +12,7 @@ from kubectl_gpu_top.core.answers import findings, waste
 from kubectl_gpu_top.core.answers.checks import drift
 from kubectl_gpu_top.core.attribution import inspections, model
 from kubectl_gpu_top.core.attribution.inspections import base
-from kubectl_gpu_top.core.facts import snapshot
+from kubectl_gpu_top.core.facts.snapshot import Snapshot
 
 
 class Check(msgspec.Struct, kw_only=True, gc=False):
@@ -29,7 +29,7 @@ class Check(msgspec.Struct, kw_only=True, gc=False):
 class Seen:
     """What was read of one node."""
 
-    facts: snapshot.Snapshot
+    snapshot: Snapshot
     status: model.NodeStatus
     machine: base.Machine | None
     gpus: list[model.Gpu]
@@ -66,7 +66,7 @@ def _counts(seen: Seen, machine: base.Machine) -> str | None:
         return "the PCI bus was not read"
     return (
         None
-        if machine.report.allocatable is not None or seen.facts.source == "local"
+        if machine.report.allocatable is not None or seen.snapshot.source == "local"
         else "the kubelet's list is unknown"
     )
 

@@ -5,18 +5,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from kubectl_gpu_top.core.answers import capacity, claim_supply, selection, unjudged
-from kubectl_gpu_top.core.facts import (
-    cluster,
-    dra_objects,
-    dra_published,
-    objects,
-    oversize,
-    resources,
-    vendors,
-)
+from kubectl_gpu_top.core.answers import capacity, claim_supply, unjudged
+from kubectl_gpu_top.core.answers.selection import Selection
+from kubectl_gpu_top.core.facts import objects, oversize, resources, vendors
+from kubectl_gpu_top.core.facts.cluster import Cluster
+from kubectl_gpu_top.core.facts.dra import api_objects, published_devices
 
-_Request = dra_objects.ExactRequest
+_Request = api_objects.ExactRequest
 
 
 @dataclass
@@ -39,9 +34,9 @@ class _Reach(NamedTuple):
 
 
 class Waiting:
-    def __init__(self, whole: cluster.Cluster, rows: list[capacity.Row], chosen: selection.Selection) -> None:
-        self._whole, self._index, self._classes = whole, whole.claims, whole.claims.classes
-        self._supply = claim_supply.Supply(whole, rows)
+    def __init__(self, cluster: Cluster, rows: list[capacity.Row], selection: Selection) -> None:
+        self._cluster, self._index, self._classes = cluster, cluster.claims, cluster.claims.classes
+        self._supply = claim_supply.Supply(cluster, rows)
         self._nodes = self._supply.nodes
         self._fits: dict[bytes, int | None] = {}
         self._groups: dict[tuple[str, bytes, bool], Group] = {}
@@ -49,20 +44,20 @@ class Waiting:
         self.doubts = unjudged.Doubts()
         pods = [
             pod
-            for pod in whole.pods_on.get(None, []) + whole.pods_on.get("", [])
-            if pod.active and chosen.wants_labels(pod.metadata.namespace, pod.metadata.labels)
+            for pod in cluster.pods_on.get(None, []) + cluster.pods_on.get("", [])
+            if pod.active and selection.wants_labels(pod.metadata.namespace, pod.metadata.labels)
         ]
-        sizes = oversize.Index(whole)
+        sizes = oversize.Index(cluster)
         self.excesses = {_title(pod): why for pod in pods if (why := sizes.of_pod(pod))}  # by pod
         for pod in pods:
             for resource, count in resources.pod_request(pod).items():
-                name = None if whole.is_gpu(resource) else self._classes.serving(resource)
+                name = None if cluster.is_gpu(resource) else self._classes.serving(resource)
                 if name is not None and self._is_for_gpus(_Request(name), [_title(pod)]):
                     if why := self.excesses.get(_title(pod)):
                         self._add_unjudged(resource, count, [_title(pod)], why)
                     else:
                         self._add(resource, _Request(name, count), [_title(pod)], constrained=False)
-        for claim, users in _unallocated(whole, pods):
+        for claim, users in _unallocated(cluster, pods):
             is_refused = all(user in self.excesses for user in users)
             if why := self.excesses[users[0]] if is_refused else self._try_claim(claim.spec.devices, users):
                 self._add_unjudged_claim(claim.spec.devices, users, why)
@@ -91,7 +86,7 @@ class Waiting:
         nodes = [
             name
             for name in self._nodes
-            if name in among and resource not in resources.counts(self._whole.nodes[name].status.allocatable)
+            if name in among and resource not in resources.counts(self._cluster.nodes[name].status.allocatable)
         ]
         if (name := self._classes.serving(resource)) is not None:
             return _most([fit, *(self._fit_on(node, _Request(name)) for node in nodes)])
@@ -101,7 +96,7 @@ class Waiting:
             return fit if possible is not None and possible <= fit else None
         return fit
 
-    def _try_claim(self, asked: dra_objects.DeviceRequests, pods: list[str]) -> str | None:
+    def _try_claim(self, asked: api_objects.DeviceRequests, pods: list[str]) -> str | None:
         """Adds all of a claim's requests, or adds none and says why."""
         try:
             chosen = list(self._choose(asked, pods))
@@ -112,7 +107,7 @@ class Waiting:
             self._add(request.device_class_name, request, pods, several and bool(asked.constraints))
         return None
 
-    def _choose(self, asked: dra_objects.DeviceRequests, pods: list[str]) -> Iterator[_Request]:
+    def _choose(self, asked: api_objects.DeviceRequests, pods: list[str]) -> Iterator[_Request]:
         """Of each request for GPUs, the scheduler takes the first alternative that it can serve."""
         for request in asked.requests:
             options = [each for each in request.alternatives if not each.admin_access and self._is_for_gpus(each, pods)]
@@ -131,7 +126,7 @@ class Waiting:
             self.doubts.add_unknown_fit(why, pods)
         self._groups.setdefault((resource, request.shape, constrained), Group(resource, request, fit)).add(pods, count)
 
-    def _add_unjudged_claim(self, asked: dra_objects.DeviceRequests, pods: list[str], why: str) -> None:
+    def _add_unjudged_claim(self, asked: api_objects.DeviceRequests, pods: list[str], why: str) -> None:
         """Each request counts as its first alternative whose class is for GPUs. No selector of the claim is tried."""
         for request in asked.requests:
             for option in request.alternatives:
@@ -153,7 +148,7 @@ class Waiting:
     def _is_for_gpus(self, request: _Request, pods: list[str]) -> bool:
         name = request.device_class_name
         if not self._classes.knows(name):
-            if self._nodes or dra_published.is_named_for_gpus(name):
+            if self._nodes or published_devices.is_named_for_gpus(name):
                 cause = "does not exist" if self._classes.were_read else "was not read"
                 self.doubts.add(f"DeviceClass {name} {cause}, so whether the pod waits for a GPU is unknown", pods)
             return False
@@ -164,27 +159,25 @@ class Waiting:
 
     def _fit(self, request: _Request) -> int | None:
         if (shape := request.shape) not in self._fits:
-            unread = [None] if self._whole.facts.gap("resourceslices") else []
+            unread = [None] if self._cluster.snapshot.gap("resourceslices") else []
             self._fits[shape] = _most([*unread, *(self._fit_on(node, request) for node in self._nodes)])
         return self._fits[shape]
 
     def _fit_on(self, node: str, request: _Request) -> int | None:
-        return 0 if self._whole.why_closed(self._whole.nodes[node]) else self._supply.fit_on(node, request)
+        return 0 if self._cluster.why_closed(self._cluster.nodes[node]) else self._supply.fit_on(node, request)
 
 
-def _unallocated(
-    whole: cluster.Cluster, waiting: list[objects.Pod]
-) -> Iterator[tuple[dra_objects.ResourceClaim, list[str]]]:
+def _unallocated(cluster: Cluster, waiting: list[objects.Pod]) -> Iterator[tuple[api_objects.ResourceClaim, list[str]]]:
     """With the pods that wait for each. One that the scheduler made of extended resources is counted as those."""
     users: dict[tuple[str, str], set[str]] = defaultdict(set)
     counted = set()
     for pod in waiting:
-        for claim in whole.claims.of_pod(pod):
+        for claim in cluster.claims.of_pod(pod):
             users[claim.metadata.key].add(_title(pod))
         for entry in pod.spec.resource_claims:
             if not entry.name:
                 counted.add((pod.metadata.namespace, entry.resource_claim_name))
-    for claim in whole.facts.claims:
+    for claim in cluster.snapshot.claims:
         if (
             (pods := users[claim.metadata.key])
             and claim.status.allocation is None

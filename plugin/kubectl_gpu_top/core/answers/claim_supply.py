@@ -5,23 +5,25 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from kubectl_gpu_top.core.attribution import dra_supply, supply_row
-from kubectl_gpu_top.core.facts import cel, claims, cluster, dra_objects, vendors
+from kubectl_gpu_top.core.facts import vendors
+from kubectl_gpu_top.core.facts.cluster import Cluster
+from kubectl_gpu_top.core.facts.dra import api_objects, cel, claims
 
-Request = dra_objects.ExactRequest
+Request = api_objects.ExactRequest
 
 
 class Supply:
-    def __init__(self, whole: cluster.Cluster, rows: Iterable[supply_row.Row]) -> None:
-        self._index, self._classes = whole.claims, whole.claims.classes
+    def __init__(self, cluster: Cluster, rows: Iterable[supply_row.Row]) -> None:
+        self._index, self._classes = cluster.claims, cluster.claims.classes
         self._rows: dict[str, list[supply_row.Row]] = defaultdict(list)
         for row in rows:
             self._rows[row.node].append(row)
-        self.nodes = [name for name in whole.nodes if name in self._index.on_node]
+        self.nodes = [name for name in cluster.nodes if name in self._index.on_node]
         self._matches: dict[tuple[str, ...], tuple[list[claims.Key], list[claims.Key]]] = {}
         self._by_class = functools.cache(self._try_class)
         self._by_selector = functools.cache(self._try_selector)
         self._for_gpus: dict[bytes, bool] = {}
-        self._alone = functools.cache(lambda node: list(dra_supply.rows(whole, whole.nodes[node], None)))
+        self._alone = functools.cache(lambda node: list(dra_supply.rows(cluster, cluster.nodes[node], None)))
 
     def is_for_gpus(self, request: Request) -> bool:
         """Of a request whose class is known."""

@@ -7,11 +7,13 @@ from collections.abc import Callable, Iterator
 
 import msgspec
 
-from kubectl_gpu_top.core.answers import capacity, claim_demand, selection, unjudged
-from kubectl_gpu_top.core.answers.fit import room
+from kubectl_gpu_top.core.answers import capacity, claim_demand, unjudged
+from kubectl_gpu_top.core.answers.placement import placer
+from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.attribution import allocators
 from kubectl_gpu_top.core.attribution.allocators import kai, koordinator
-from kubectl_gpu_top.core.facts import cluster, objects, resources
+from kubectl_gpu_top.core.facts import objects, resources
+from kubectl_gpu_top.core.facts.cluster import Cluster
 
 _Requests = list[tuple[str, int]]  # how many each pod or VM asks for, by its namespace/name
 _FitAmong = Callable[[set[str]], int | None]  # the largest fit on these nodes
@@ -27,18 +29,18 @@ class Demand(msgspec.Struct, kw_only=True):
 
 
 def pending(
-    whole: cluster.Cluster,
+    cluster: Cluster,
     rows: list[capacity.Row],
-    chosen: selection.Selection,
+    selection: Selection,
     by_claim: claim_demand.Waiting | None = None,
 ) -> list[Demand]:
     """A pod that is only nominated for a node holds nothing there, so it still waits."""
-    by_claim = by_claim or claim_demand.Waiting(whole, rows, chosen)
-    judge = _Judge(whole, by_claim)
+    by_claim = by_claim or claim_demand.Waiting(cluster, rows, selection)
+    judge = _Judge(cluster, by_claim)
     asked: dict[str, _Requests] = defaultdict(list)
     too_large: dict[str, _Requests] = defaultdict(list)
-    for metadata, resource, count in _requests(whole):
-        if chosen.wants_labels(metadata.namespace, metadata.labels):
+    for metadata, resource, count in _requests(cluster):
+        if selection.wants_labels(metadata.namespace, metadata.labels):
             title = "/".join(metadata.key)
             if why := by_claim.excesses.get(title):
                 by_claim.doubts.add_unknown_fit(why, [title])
@@ -46,8 +48,8 @@ def pending(
     # Pods that are past a limit have rows of their own, so that the fit of the others stays known.
     found = [_demand(resource, requests, None) for resource, requests in too_large.items()]
     for resource, requests in asked.items():
-        among = functools.partial(_largest_fit, whole, resource, rows, by_claim)
-        by_dra = whole.claims.classes.serving(resource) is not None
+        among = functools.partial(_largest_fit, cluster, resource, rows, by_claim)
+        by_dra = cluster.claims.classes.serving(resource) is not None
         found += judge.rows(resource, requests, among, by_dra)
     for group in by_claim.groups:
         requests, among = list(group.counts.items()), functools.partial(by_claim.fit_among, group)
@@ -59,10 +61,10 @@ def pending(
 
 
 class _Judge:
-    def __init__(self, whole: cluster.Cluster, by_claim: claim_demand.Waiting) -> None:
-        self._whole, self._by_claim = whole, by_claim
-        self._pods = {"/".join(pod.metadata.key): pod for pod in whole.facts.pods if not pod.spec.node_name}
-        self._room = functools.cache(lambda: room.Room(whole))
+    def __init__(self, cluster: Cluster, by_claim: claim_demand.Waiting) -> None:
+        self._cluster, self._by_claim = cluster, by_claim
+        self._pods = {"/".join(pod.metadata.key): pod for pod in cluster.snapshot.pods if not pod.spec.node_name}
+        self._room = functools.cache(lambda: placer.Placer(cluster))
         self._opening = functools.cache(self._find_opening)
 
     def rows(self, resource: str, requests: _Requests, among: _FitAmong, by_dra: bool) -> Iterator[Demand]:
@@ -82,7 +84,7 @@ class _Judge:
         largest = max(count for _, count in requests)
         titles = [title for title, count in requests if count == largest and title in self._pods]
         if not titles:
-            return among(set(self._whole.nodes))
+            return among(set(self._cluster.nodes))
         nodes = self._open_to(titles, whatever_size=False)
         most = None if nodes is None else among(nodes)
         if most == 0 and by_dra and among(self._open_to(titles, whatever_size=True) or set()):
@@ -95,7 +97,7 @@ class _Judge:
         openings = [opening for title in titles if (opening := self._opening(title, whatever_size))]
         return self._room().names(min(openings).nodes) if openings else None
 
-    def _find_opening(self, title: str, whatever_size: bool) -> room.Opening | None:
+    def _find_opening(self, title: str, whatever_size: bool) -> placer.Opening | None:
         try:
             return self._room().opening(self._pods[title], whatever_size)
         except Exception as error:
@@ -115,23 +117,23 @@ def _demand(resource: str, requests: _Requests, largest_fit: int | None) -> Dema
 
 
 def _largest_fit(
-    whole: cluster.Cluster, resource: str, every: list[capacity.Row], by_claim: claim_demand.Waiting, nodes: set[str]
+    cluster: Cluster, resource: str, every: list[capacity.Row], by_claim: claim_demand.Waiting, nodes: set[str]
 ) -> int | None:
     """A part of a card may fit beside other parts, so for those, no free card means unknown."""
     rows = [row for row in every if row.node in nodes]
     if resource == kai.SHARE:
         return capacity.largest_fit(row for row in rows if row.resource == "nvidia.com/gpu") or (None if rows else 0)
     if resource == koordinator.RESOURCE:
-        managed = [row for row in rows if row.unit == "gpu" and koordinator.cards(whole.nodes[row.node])]
+        managed = [row for row in rows if row.unit == "gpu" and koordinator.cards(cluster.nodes[row.node])]
         return capacity.largest_fit(managed) or (None if managed else 0)
     serving = (row for row in rows if resource in (row.resource, row.gpu_type))
     return by_claim.largest_fit(resource, serving, nodes)
 
 
-def _requests(whole: cluster.Cluster) -> Iterator[tuple[objects.Metadata, str, int]]:
-    waiting = {pod.metadata.uid: pod for pod in whole.facts.pods if pod.active and not pod.spec.node_name}
+def _requests(cluster: Cluster) -> Iterator[tuple[objects.Metadata, str, int]]:
+    waiting = {pod.metadata.uid: pod for pod in cluster.snapshot.pods if pod.active and not pod.spec.node_name}
     for pod in waiting.values():
-        yield from ((pod.metadata, name, n) for name, n in resources.pod_request(pod).items() if whole.is_gpu(name))
+        yield from ((pod.metadata, name, n) for name, n in resources.pod_request(pod).items() if cluster.is_gpu(name))
         yield from ((pod.metadata, *asked) for each in allocators.ALL if each.asks and (asked := each.asks(pod)))
-    for vmi, missing in whole.machines.unlaunched(None):
+    for vmi, missing in cluster.machines.unlaunched(None):
         yield from ((vmi.metadata, name, count) for name, count in missing.items())

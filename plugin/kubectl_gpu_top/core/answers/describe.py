@@ -16,14 +16,16 @@ from kubectl_gpu_top.core.answers import (
     links,
     pod_use,
     prices,
-    selection,
     summaries,
     unread,
     waste,
 )
 from kubectl_gpu_top.core.answers.jobs import rows as job_rows
+from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.attribution import join, model
-from kubectl_gpu_top.core.facts import cluster, objects, snapshot
+from kubectl_gpu_top.core.facts import objects
+from kubectl_gpu_top.core.facts.cluster import Cluster
+from kubectl_gpu_top.core.facts.snapshot import Snapshot
 
 Kind = Literal["node", "pod", "gpu"]
 Place = tuple[str, str]  # a node, and the ID of one of its cards
@@ -32,7 +34,7 @@ Place = tuple[str, str]  # a node, and the ID of one of its cards
 @dataclass
 class Page:
     kind: Kind
-    whole: cluster.Cluster  # of the nodes concerned
+    cluster: Cluster  # of the nodes concerned
     view: model.View
     nodes: list[summaries.NodeUse]
     cards: list[inventory.Card]
@@ -53,24 +55,26 @@ class Page:
         return ["/".join(pod.metadata.key) for pod in self.named_pods if pod.gone]
 
 
-def of_node(whole: cluster.Cluster, name: str, rules: waste.Rules) -> Page:
-    page = _page("node", _only(whole, [name]), selection.Selection(), rules)
-    if whole.facts.source != "local":
-        everywhere = cluster.Cluster(whole.unnarrowed)
+def of_node(cluster: Cluster, name: str, rules: waste.Rules) -> Page:
+    page = _page("node", _only(cluster, [name]), Selection(), rules)
+    if cluster.snapshot.source != "local":
+        everywhere = Cluster(cluster.unnarrowed)
         groups = [each.group for each in job_rows.judge(everywhere, join.view(everywhere))]
         page.drain = drain.of_node(everywhere, name, page.pods, page.uses, groups)
     return page
 
 
-def of_pods(whole: cluster.Cluster, chosen: selection.Selection, rules: waste.Rules) -> Page:
+def of_pods(cluster: Cluster, selection: Selection, rules: waste.Rules) -> Page:
     """`whole` has only their nodes."""
-    page = _page("pod", whole, chosen, rules)
-    page.named_pods = [p for p in whole.facts.pods if chosen.wants_pod(whole, p.metadata.namespace, p.metadata.uid)]
+    page = _page("pod", cluster, selection, rules)
+    page.named_pods = [
+        p for p in cluster.snapshot.pods if selection.wants_pod(cluster, p.metadata.namespace, p.metadata.uid)
+    ]
     return page
 
 
-def of_cards(whole: cluster.Cluster, places: Collection[Place], rules: waste.Rules) -> Page:
-    page = _page("gpu", _only(whole, [node for node, _ in places]), selection.Selection(), rules)
+def of_cards(cluster: Cluster, places: Collection[Place], rules: waste.Rules) -> Page:
+    page = _page("gpu", _only(cluster, [node for node, _ in places]), Selection(), rules)
     own = [gpu for gpu in page.view.gpus if (gpu.node, gpu.parent_id or gpu.id) in places]
     devices = {(gpu.node, gpu.device) for gpu in own}
     others = {(gpu.node, gpu.device) for gpu in page.view.gpus if gpu.id} - devices
@@ -81,18 +85,18 @@ def of_cards(whole: cluster.Cluster, places: Collection[Place], rules: waste.Rul
         cards=[each for each in page.cards if (each.node, each.device) in devices],
         links=[each for each in page.links if (each.node, each.device) in devices],
         ports=[],
-        pods=summaries.pods(page.whole, view),
-        uses=pod_use.of_pods(page.whole, page.view, rules, prices.Table(), {(gpu.node, gpu.id) for gpu in own}),
+        pods=summaries.pods(page.cluster, view),
+        uses=pod_use.of_pods(page.cluster, page.view, rules, prices.Table(), {(gpu.node, gpu.id) for gpu in own}),
         processes=summaries.processes(view),
         unread=[gpu for gpu in page.unread if (gpu.node, gpu.device) in devices],
         findings=[each for each in page.findings if (each.node, each.device) not in others],  # with the node's own
     )
 
 
-def identities(facts: snapshot.Snapshot) -> dict[str, list[Place]]:
+def identities(snapshot: Snapshot) -> dict[str, list[Place]]:
     """Each UUID and serial, in lower case, with the cards that have it. A slice's stands for its card."""
     found: dict[str, list[Place]] = {}
-    for name, probe in facts.probes.items():
+    for name, probe in snapshot.probes.items():
         for device in probe.report.devices if probe.report else ():
             for each in filter(None, (device.uuid, device.serial)):
                 found.setdefault(identity(each), []).append((name, device.parent_id or device.id))
@@ -103,33 +107,31 @@ def identity(text: str) -> str:
     return text.lower().removeprefix("gpu-").removeprefix("mig-")
 
 
-def devices_on(whole: cluster.Cluster, name: str) -> dict[str, Place]:
+def devices_on(cluster: Cluster, name: str) -> dict[str, Place]:
     """By the name that tables give each device of one node."""
-    gpus = join.view(_only(whole, [name])).gpus
+    gpus = join.view(_only(cluster, [name])).gpus
     return {gpu.device: (name, gpu.parent_id or gpu.id) for gpu in gpus if gpu.id and gpu.device}
 
 
-def _only(whole: cluster.Cluster, names: list[str]) -> cluster.Cluster:
-    return cluster.Cluster(
-        selection.Selection(node=tuple(dict.fromkeys(names))).narrow_snapshot(whole.facts), whole.unnarrowed
-    )
+def _only(cluster: Cluster, names: list[str]) -> Cluster:
+    return Cluster(Selection(node=tuple(dict.fromkeys(names))).narrow_snapshot(cluster.snapshot), cluster.unnarrowed)
 
 
-def _page(kind: Kind, whole: cluster.Cluster, chosen: selection.Selection, rules: waste.Rules) -> Page:
-    result = audit.run(whole, chosen, rules)
+def _page(kind: Kind, cluster: Cluster, selection: Selection, rules: waste.Rules) -> Page:
+    result = audit.run(cluster, selection, rules)
     view = result.view
     return Page(
         kind=kind,
-        whole=whole,
+        cluster=cluster,
         view=view,
-        nodes=summaries.nodes(whole, result.joined),
+        nodes=summaries.nodes(cluster, result.joined),
         cards=result.inventory,
-        links=[each for name in whole.nodes for each in links.of_cards(whole, name, view.gpus)],
-        ports=[each for name in whole.nodes for each in links.ports(whole, name)],
-        pods=summaries.pods(whole, view),
-        uses=pod_use.of_pods(whole, result.joined, rules, prices.Table()),
+        links=[each for name in cluster.nodes for each in links.of_cards(cluster, name, view.gpus)],
+        ports=[each for name in cluster.nodes for each in links.ports(cluster, name)],
+        pods=summaries.pods(cluster, view),
+        uses=pod_use.of_pods(cluster, result.joined, rules, prices.Table()),
         processes=summaries.processes(view),
-        unread=unread.process_lists(whole, result.joined),
+        unread=unread.process_lists(cluster, result.joined),
         findings=result.findings,
         checks=result.checks,
     )

@@ -7,9 +7,12 @@ from dataclasses import dataclass
 import msgspec
 
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.answers import audit, findings, inventory, selection
+from kubectl_gpu_top.core.answers import audit, findings, inventory
+from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.attribution import inspections, model, unreadable
-from kubectl_gpu_top.core.facts import cluster, snapshot, xids
+from kubectl_gpu_top.core.facts import xids
+from kubectl_gpu_top.core.facts.cluster import Cluster
+from kubectl_gpu_top.core.facts.snapshot import Snapshot
 
 CHANGES = ("removed", "added", "moved", "state", "holders", "driver", "vbios", "finding-new", "finding-resolved")
 _GRADED = ("xid", "sxid", "ecc", "row-remap", "throttled")  # another severity is another fault
@@ -49,17 +52,17 @@ class Diff:
 class _Side:
     """One snapshot, and the limits of what it saw."""
 
-    def __init__(self, label: str, facts: snapshot.Snapshot) -> None:
-        self.label, self.facts = label, facts
-        self.whole = cluster.Cluster(facts)
-        result = audit.run(self.whole)
+    def __init__(self, label: str, snapshot: Snapshot) -> None:
+        self.label, self.snapshot = label, snapshot
+        self.cluster = Cluster(snapshot)
+        result = audit.run(self.cluster)
         self.cards = result.inventory
         self.findings = {each.identity: each for each in result.findings if each.code != "node-not-probed"}
         self.statuses = {each.name: each for each in result.view.nodes}
         self.gpus: dict[str, list[model.Gpu]] = defaultdict(list)
         for gpu in result.view.gpus:
             self.gpus[gpu.node].append(gpu)
-        self.gaps = [gap for gap in facts.gaps if gap.resource in ("pods", "resourceclaims", "resourceslices")]
+        self.gaps = [gap for gap in snapshot.gaps if gap.resource in ("pods", "resourceclaims", "resourceslices")]
         self._unmeasured = {(r.node, f"{r.namespace}/{r.pod}") for r in result.waste if r.reason == "unmeasured"}
         self._unchecked = {(each.node, each.check) for each in result.checks if each.result == "unchecked"}
         self._drift_unchecked = bool(result.unchecked)
@@ -67,22 +70,24 @@ class _Side:
 
     def why_unread(self, node: str) -> str | None:
         if status := self.statuses.get(node):
-            reason = status.reason if status.status != "ok" else unreadable.doubt(self.whole, self.whole.nodes[node])
+            reason = (
+                status.reason if status.status != "ok" else unreadable.doubt(self.cluster, self.cluster.nodes[node])
+            )
             return reason and f"in {self.label}, {reason}"
-        if self.facts.source == "local":
+        if self.snapshot.source == "local":
             return f"{self.label} is of one other machine"
-        return f"outside the scope of {self.label} ({self.facts.node_scope})" if self.facts.node_scope else None
+        return f"outside the scope of {self.label} ({self.snapshot.node_scope})" if self.snapshot.node_scope else None
 
     def knows_holders(self, card: inventory.Card) -> bool:
-        report = self.facts.probes[card.node].report
-        has_no_kubelet = self.facts.source == "local" and card.state != "unknown"
+        report = self.snapshot.probes[card.node].report
+        has_no_kubelet = self.snapshot.source == "local" and card.state != "unknown"
         if self.gaps or not report or (report.sample.holdings is None and not has_no_kubelet):
             return False
         unplaced = any(gpu.kind == "unresolved" and gpu.grants for gpu in self.gpus[card.node])
         return card.state != "unknown" and not (unplaced and card.state == "lost" and not card.holders)
 
     def has_fallen(self, card: inventory.Card) -> bool:
-        probe = self.facts.probes.get(card.node)
+        probe = self.snapshot.probes.get(card.node)
         logged = probe.report.xids if probe and probe.report else []
         return any(each.code == xids.OFF_THE_BUS and each.pci_address == card.pci_address for each in logged)
 
@@ -103,16 +108,16 @@ class _Side:
             return all(gpu.processes_known and all(p.relation != "unknown" for p in gpu.processes) for gpu in same)
         return finding.code != "idle-grant" or (finding.node, finding.subject) not in self._unmeasured
 
-    def chosen_pods(self, chosen: selection.Selection) -> Iterator[str]:
+    def chosen_pods(self, selection: Selection) -> Iterator[str]:
         for gpu in (gpu for gpus in self.gpus.values() for gpu in gpus):
-            yield from (g.holder for g in gpu.grants if chosen.wants_pod(self.whole, g.namespace, g.pod_uid))
-            yield from (p.owner for p in gpu.processes if chosen.wants_pod(self.whole, p.namespace, p.pod_uid))
+            yield from (g.holder for g in gpu.grants if selection.wants_pod(self.cluster, g.namespace, g.pod_uid))
+            yield from (p.owner for p in gpu.processes if selection.wants_pod(self.cluster, p.namespace, p.pod_uid))
 
 
 def compare(
-    earlier: snapshot.Snapshot,
-    later: snapshot.Snapshot,
-    chosen: selection.Selection = selection.Selection(),  # noqa: B008 (frozen)
+    earlier: Snapshot,
+    later: Snapshot,
+    selection: Selection = Selection(),  # noqa: B008 (frozen)
 ) -> Diff:
     _check_keys(earlier, later)
     a, b = _Side("A", earlier), _Side("B", later)
@@ -120,7 +125,7 @@ def compare(
     unread = {
         name: why for name in everywhere if (why := "; ".join(filter(None, (s.why_unread(name) for s in (a, b)))))
     }
-    wanted = {node.metadata.name for node in (*earlier.nodes, *later.nodes) if chosen.wants_node(node)}
+    wanted = {node.metadata.name for node in (*earlier.nodes, *later.nodes) if selection.wants_node(node)}
     pairs = _pairs(a, b)
     changes = [
         change
@@ -129,8 +134,8 @@ def compare(
         for change in _of_card(a, b, pair, unread)
     ]
     changes += (change for change in _of_findings(a, b, pairs, unread) if change.node in wanted)
-    if chosen.narrows_pods:
-        pods = {*a.chosen_pods(chosen), *b.chosen_pods(chosen)}
+    if selection.narrows_pods:
+        pods = {*a.chosen_pods(selection), *b.chosen_pods(selection)}
         changes = [change for change in changes if pods.intersection(change.pods)]
     changes.sort(key=lambda change: (change.node, CHANGES.index(change.change)))
     for side in (a, b):
@@ -141,7 +146,7 @@ def compare(
     return Diff(changes, nodes, skipped, list(_warnings(earlier, later)))
 
 
-def _check_keys(earlier: snapshot.Snapshot, later: snapshot.Snapshot) -> None:
+def _check_keys(earlier: Snapshot, later: Snapshot) -> None:
     if earlier.redaction == later.redaction:
         return
     if earlier.redaction and later.redaction:
@@ -155,7 +160,7 @@ def _check_keys(earlier: snapshot.Snapshot, later: snapshot.Snapshot) -> None:
     )
 
 
-def _warnings(earlier: snapshot.Snapshot, later: snapshot.Snapshot) -> Iterator[str]:
+def _warnings(earlier: Snapshot, later: Snapshot) -> Iterator[str]:
     if earlier.context != later.context:
         yield f"the contexts differ: A is of {earlier.context or 'none'}, and B of {later.context or 'none'}"
     if later.taken_at.timestamp() < earlier.taken_at.timestamp():

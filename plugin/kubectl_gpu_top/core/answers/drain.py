@@ -3,10 +3,11 @@
 import msgspec
 
 from kubectl_gpu_top.core.answers import pod_use, summaries, unjudged
-from kubectl_gpu_top.core.answers.fit import room
 from kubectl_gpu_top.core.answers.jobs import grouping
+from kubectl_gpu_top.core.answers.placement import placer
 from kubectl_gpu_top.core.attribution import node_sample, trimming
-from kubectl_gpu_top.core.facts import cluster, gangs, machines, objects
+from kubectl_gpu_top.core.facts import gangs, machines, objects
+from kubectl_gpu_top.core.facts.cluster import Cluster, natural
 
 
 class Gang(msgspec.Struct, kw_only=True):
@@ -39,7 +40,7 @@ class Drain(msgspec.Struct, kw_only=True):
 
 
 def of_node(
-    whole: cluster.Cluster,
+    cluster: Cluster,
     name: str,
     users: list[summaries.PodUse],
     uses: pod_use.Uses,
@@ -47,14 +48,14 @@ def of_node(
 ) -> Drain:
     """`whole` has every node that was read, and `users` are the pods that hold or use this one's GPUs."""
     on_gpus = {(each.namespace, each.pod): each for each in users}
-    active = [pod for pod in whole.pods_on.get(name, ()) if pod.active]
+    active = [pod for pod in cluster.pods_on.get(name, ()) if pod.active]
     evicted = [pod for pod in active if not node_sample.is_tied_to_node(pod)]
-    jobs = _jobs_across_nodes(whole, evicted, groups)
+    jobs = _jobs_across_nodes(cluster, evicted, groups)
     concerned = [
         pod for pod in evicted if pod.metadata.key in on_gpus or trimming.wants_gpu(pod) or pod.metadata.uid in jobs
     ]
     sizes = {key: each.card_fraction or 0 for key, each in on_gpus.items()}
-    elsewhere, ends = room.Room(whole, without=[name]), []
+    elsewhere, ends = placer.Placer(cluster, without=[name]), []
     # The largest first, as they have the fewest places to go.
     for pod in sorted(concerned, key=lambda pod: -sizes.get(pod.metadata.key, 0)):
         user, comes_back = on_gpus.get(pod.metadata.key), pod.metadata.controller is not None
@@ -66,7 +67,7 @@ def of_node(
             Ending(
                 namespace=pod.metadata.namespace,
                 pod=pod.metadata.name,
-                workload=whole.workload(pod),
+                workload=cluster.workload(pod),
                 devices=user.devices if user else [],
                 use=uses.get(pod.metadata.key, pod_use.Use()).activity if user or trimming.wants_gpu(pod) else None,
                 job=jobs.get(pod.metadata.uid),
@@ -78,7 +79,7 @@ def of_node(
         )
     return Drain(
         ends=ends,
-        other_pods=len(evicted) - len(concerned) if whole.facts.knows_pods(None) else None,
+        other_pods=len(evicted) - len(concerned) if cluster.snapshot.knows_pods(None) else None,
         stays=[
             "/".join(pod.metadata.key)
             for pod in active
@@ -87,7 +88,7 @@ def of_node(
     )
 
 
-def _move(elsewhere: room.Room, pod: objects.Pod, comes_back: bool) -> tuple[bool | None, str | None, str | None]:
+def _move(elsewhere: placer.Placer, pod: objects.Pod, comes_back: bool) -> tuple[bool | None, str | None, str | None]:
     """Whether the pod fits on another node, on which, and if not, why."""
     try:
         fit = elsewhere.place(pod) if comes_back else elsewhere.fit(pod)
@@ -96,9 +97,7 @@ def _move(elsewhere: room.Room, pod: objects.Pod, comes_back: bool) -> tuple[boo
         return None, None, unjudged.why_failed(error)
 
 
-def _jobs_across_nodes(
-    whole: cluster.Cluster, pods: list[objects.Pod], groups: list[grouping.Group]
-) -> dict[str, Gang]:
+def _jobs_across_nodes(cluster: Cluster, pods: list[objects.Pod], groups: list[grouping.Group]) -> dict[str, Gang]:
     """By the UID of these pods. One without a GPU counts too: a launcher or a head takes its job with it."""
     found: dict[str, Gang] = {}
     for group in (each for each in groups if each.is_gang):
@@ -106,7 +105,7 @@ def _jobs_across_nodes(
         keys = {member.key for pod in ranks.values() if (member := gangs.member(pod))}
         own = [p for p in pods if p.metadata.uid in ranks or ((member := gangs.member(p)) and member.key in keys)]
         everyone = ranks | {pod.metadata.uid: pod for pod in own}
-        nodes = sorted({pod.spec.node_name for pod in everyone.values() if pod.spec.node_name}, key=cluster.natural)
+        nodes = sorted({pod.spec.node_name for pod in everyone.values() if pod.spec.node_name}, key=natural)
         if own and len(nodes) > 1:
             gpus = sum(rank.gpus for rank in group.members)
             job = Gang(kind=group.kind, name=group.name, nodes=nodes, pods=len(everyone), gpus=gpus)

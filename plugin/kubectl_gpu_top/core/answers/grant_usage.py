@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from kubectl_gpu_top.core.attribution import join, model, node_sample, usage
-from kubectl_gpu_top.core.facts import cluster
+from kubectl_gpu_top.core.facts.cluster import Cluster
 
 _Key = tuple[str | None, str, str, str | None]
 
@@ -33,10 +33,10 @@ class GrantUsage:
     was_watched: bool = False  # over a window; one reading can fall between two batches
 
 
-def on_node(whole: cluster.Cluster, name: str, gpus: list[model.Gpu]) -> list[GrantUsage]:
+def on_node(cluster: Cluster, name: str, gpus: list[model.Gpu]) -> list[GrantUsage]:
     """`gpus` is the node's joined last sample."""
     usages = [GrantUsage(gpu, grants) for gpu in gpus for grants in _by_pod(gpu).values()]
-    probe = whole.facts.probes.get(name)
+    probe = cluster.snapshot.probes.get(name)
     if not (probe and probe.report and probe.report.devices):
         return usages
     history: dict[_Key, list[Point]] = defaultdict(list)
@@ -44,7 +44,9 @@ def on_node(whole: cluster.Cluster, name: str, gpus: list[model.Gpu]) -> list[Gr
     for sample in (*probe.earlier, probe.report.sample):
         is_last = sample is probe.report.sample
         joined = (
-            gpus if is_last else join.gpus_in(node_sample.NodeSample(whole, whole.nodes[name], probe.report, sample))
+            gpus
+            if is_last
+            else join.gpus_in(node_sample.NodeSample(cluster, cluster.nodes[name], probe.report, sample))
         )
         held = {key: _point(gpu, grants, sample.span_seconds) for gpu in joined for key, grants in _by_pod(gpu).items()}
         for key, point in held.items():

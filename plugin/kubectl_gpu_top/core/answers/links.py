@@ -4,7 +4,7 @@ import msgspec
 
 from kubectl_gpu_top.core.attribution import inspections, model
 from kubectl_gpu_top.core.attribution.inspections import pcie
-from kubectl_gpu_top.core.facts import cluster
+from kubectl_gpu_top.core.facts.cluster import Cluster
 
 
 class CardLinks(msgspec.Struct, kw_only=True, gc=False):
@@ -29,9 +29,9 @@ class Port(msgspec.Struct, kw_only=True, gc=False):
     rate_gbps: float | None
 
 
-def of_cards(whole: cluster.Cluster, name: str, gpus: list[model.Gpu]) -> list[CardLinks]:
+def of_cards(cluster: Cluster, name: str, gpus: list[model.Gpu]) -> list[CardLinks]:
     """Of those cards of one node that are among `gpus`."""
-    machine = inspections.machine(whole.nodes[name], whole.facts.probes.get(name))
+    machine = inspections.machine(cluster.nodes[name], cluster.snapshot.probes.get(name))
     by_id = {gpu.id: gpu for gpu in gpus if gpu.node == name}
     return [
         _of_card(by_id[each.card.id], each)
@@ -56,8 +56,8 @@ def _of_card(gpu: model.Gpu, link: pcie.Link) -> CardLinks:
     )
 
 
-def ports(whole: cluster.Cluster, name: str) -> list[Port]:
-    probe = whole.facts.probes.get(name)
+def ports(cluster: Cluster, name: str) -> list[Port]:
+    probe = cluster.snapshot.probes.get(name)
     return [
         Port(
             node=name,

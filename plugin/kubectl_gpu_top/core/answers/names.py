@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.facts import cluster, gangs, objects
+from kubectl_gpu_top.core.facts import gangs, objects
+from kubectl_gpu_top.core.facts.cluster import Cluster, natural
 
 # kubectl's short names. Every kind also answers to its own name and its plural.
 _SHORT = {
@@ -37,7 +38,7 @@ class NotFoundError(errors.GpuTopError):
     """What was read has nothing of that name."""
 
 
-class Thing(NamedTuple):
+class ObjectRef(NamedTuple):
     """Whatever has a name. A node has no namespace."""
 
     namespace: str | None
@@ -66,9 +67,9 @@ class Name:
 
     @property
     def is_of_a_node(self) -> bool:
-        return bool(self.qualifier or self.default_kind) and self.matches(Thing(None, "Node", self.name))
+        return bool(self.qualifier or self.default_kind) and self.matches(ObjectRef(None, "Node", self.name))
 
-    def matches(self, thing: Thing) -> bool:
+    def matches(self, thing: ObjectRef) -> bool:
         if thing.name != self.name or self.namespace not in (None, thing.namespace):
             return False
         if self.qualifier and means(self.qualifier, thing.kind):
@@ -76,7 +77,7 @@ class Name:
         in_place = self.qualifier is None or (self.namespace is None and self.qualifier == thing.namespace)
         return in_place and self.default_kind in (None, thing.kind)
 
-    def among(self, things: Iterable[Thing]) -> bool:
+    def among(self, things: Iterable[ObjectRef]) -> bool:
         return any(map(self.matches, things))
 
 
@@ -87,23 +88,23 @@ def parse(text: str, default_kind: str | None = None) -> Name:
     return Name(text, name, before[-1] if before else None, before[0] if len(before) == 2 else None, default_kind)
 
 
-def of_job(namespace: str | None, kind: str, name: str) -> list[Thing]:
+def of_job(namespace: str | None, kind: str, name: str) -> list[ObjectRef]:
     """A LeaderWorkerSet's own name stands for all of its groups."""
     whole_set = [name.rpartition("-")[0]] if kind == "LeaderWorkerSet" else []
-    return [Thing(namespace, kind, each) for each in (name, *whole_set) if each]
+    return [ObjectRef(namespace, kind, each) for each in (name, *whole_set) if each]
 
 
-def of_pod(whole: cluster.Cluster, pod: objects.Pod) -> list[Thing]:
+def of_pod(cluster: Cluster, pod: objects.Pod) -> list[ObjectRef]:
     """All that a pod answers to: itself, each controller above it, and its gang."""
     namespace = pod.metadata.namespace
-    own = [Thing(namespace, kind, name) for kind, name in (("Pod", pod.metadata.name), *whole.controllers(pod))]
-    return list(dict.fromkeys([*own, *of_job(namespace, *whole.job(pod))]))
+    own = [ObjectRef(namespace, kind, name) for kind, name in (("Pod", pod.metadata.name), *cluster.controllers(pod))]
+    return list(dict.fromkeys([*own, *of_job(namespace, *cluster.job(pod))]))
 
 
-def nearest(name: Name, things: Iterable[Thing]) -> list[str]:
+def nearest(name: Name, things: Iterable[ObjectRef]) -> list[str]:
     """What to type instead: the same name under another kind or namespace, a name with a typo, or a longer one."""
     things = list(dict.fromkeys(things))
-    known, wanted = sorted({each.name for each in things}, key=cluster.natural), name.name.lower()
+    known, wanted = sorted({each.name for each in things}, key=natural), name.name.lower()
     close = (
         [each for each in known if each == wanted]
         or difflib.get_close_matches(wanted, known, 1, cutoff=0.8)
@@ -114,7 +115,7 @@ def nearest(name: Name, things: Iterable[Thing]) -> list[str]:
     return [each for each in dict.fromkeys(found) if each != name.text][:_MAX_SUGGESTIONS]
 
 
-def _as_typed(like: Name, thing: Thing) -> str:
+def _as_typed(like: Name, thing: ObjectRef) -> str:
     """In the form that the user chose, as far as that reaches the thing."""
     if like.qualifier and not like.namespace and means(like.qualifier, thing.kind):
         return f"{like.qualifier}/{thing.name}"
@@ -125,13 +126,13 @@ def _as_typed(like: Name, thing: Thing) -> str:
     )
 
 
-def remedy(wanted: Sequence[Name], things: Iterable[Thing], otherwise: str) -> str:
+def remedy(wanted: Sequence[Name], things: Iterable[ObjectRef], otherwise: str) -> str:
     known = list(things)
     near = list(dict.fromkeys(each for name in wanted for each in nearest(name, known)))
     return f"Did you mean {' or '.join(near)}?" if near else otherwise
 
 
-def not_found(reason: str, wanted: Sequence[Name], things: Iterable[Thing], otherwise: str) -> NotFoundError:
+def not_found(reason: str, wanted: Sequence[Name], things: Iterable[ObjectRef], otherwise: str) -> NotFoundError:
     """`otherwise` is the remedy if nothing is near. Under --redact, pass no real names as `things`."""
     return NotFoundError(reason, remedy(wanted, things, otherwise))
 

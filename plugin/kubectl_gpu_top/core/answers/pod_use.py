@@ -6,9 +6,9 @@ from typing import Literal, NamedTuple, get_args
 
 from gpu_probe import wire
 from kubectl_gpu_top.core.answers import prices, waste
-from kubectl_gpu_top.core.answers.jobs import effort, ranks, verdicts
+from kubectl_gpu_top.core.answers.jobs import activity, ranks, verdicts
 from kubectl_gpu_top.core.attribution import model, usage
-from kubectl_gpu_top.core.facts import cluster
+from kubectl_gpu_top.core.facts.cluster import Cluster
 
 # Of a pod's devices, the first counts. `unknown` has no reading, and `unmeasured` a low one that proves nothing.
 Activity = Literal["busy", "unknown", "unmeasured", "spinning", "idle", "not-running"]
@@ -36,7 +36,7 @@ Uses = Mapping[tuple[str, str], Use]  # by namespace and name
 
 
 def of_pods(
-    whole: cluster.Cluster,
+    cluster: Cluster,
     view: model.View,
     rules: waste.Rules,
     table: prices.Table,
@@ -52,12 +52,12 @@ def of_pods(
 
     seen: dict[tuple[str, str], set[Activity]] = defaultdict(set)
     wasted: dict[tuple[str, str], list[waste.Row]] = defaultdict(list)
-    for held, _, row in waste.judge_all(whole, view, rules, table):
+    for held, _, row in waste.judge_all(cluster, view, rules, table):
         if counts(held.gpu):
             key = held.grants[0].namespace, held.grants[0].pod
             seen[key].add(_with_grant(row, rules))
             wasted[key] += [row] if row else []
-    windows = ranks.windows(whole)
+    windows = ranks.windows(cluster)
     for gpu in filter(counts, view.gpus):
         for process in gpu.processes:
             if process.namespace and process.pod and process.relation == "ungranted":
@@ -79,9 +79,9 @@ def _without_grant(process: model.Process, gpu: model.Gpu, windows: ranks.Window
         return latest
     window = [(sample.span_seconds, _reading(sample, gpu)) for sample in windows[gpu.node][1:]]
     age = float("inf") if process.age_seconds is None else process.age_seconds
-    if not window or verdicts.why_starting([effort.of_processes([process.pid], window)], age):
+    if not window or verdicts.why_starting([activity.of_processes([process.pid], window)], age):
         return "unmeasured"
-    return _ACTIVITIES[waste.verdict(rules, effort.load_of([process.pid], window), None, None)]
+    return _ACTIVITIES[waste.verdict(rules, activity.load_of([process.pid], window), None, None)]
 
 
 def _reading(sample: wire.Sample, gpu: model.Gpu) -> wire.Reading:

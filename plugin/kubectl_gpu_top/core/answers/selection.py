@@ -8,8 +8,10 @@ import msgspec
 from gpu_probe import wire
 from kubectl_gpu_top.core import errors, shell
 from kubectl_gpu_top.core.answers import names
-from kubectl_gpu_top.core.attribution import coverage, model, trimming
-from kubectl_gpu_top.core.facts import cluster, gangs, objects, selectors, snapshot
+from kubectl_gpu_top.core.attribution import model, node_status, trimming
+from kubectl_gpu_top.core.facts import gangs, objects, selectors
+from kubectl_gpu_top.core.facts.cluster import Cluster
+from kubectl_gpu_top.core.facts.snapshot import Snapshot
 
 
 class NoNodesError(errors.GpuTopError):
@@ -47,7 +49,7 @@ class Selection:
     def pick_nodes(self, nodes: list[objects.Node]) -> list[objects.Node]:
         if missing := sorted(set(self.node) - {node.metadata.name for node in nodes}):
             wanted = [names.Name(name, name) for name in missing]
-            known = [] if self.redact else [names.Thing(None, "Node", node.metadata.name) for node in nodes]
+            known = [] if self.redact else [names.ObjectRef(None, "Node", node.metadata.name) for node in nodes]
             remedy = names.remedy(wanted, known, "kubectl gpu-top nodes --api-only lists the GPU nodes.")
             raise NoNodesError(f"there is no node named {names.quoted(wanted)}", remedy)
         picked = [node for node in nodes if self.wants_node(node)]
@@ -59,15 +61,13 @@ class Selection:
         named = not self.node or node.metadata.name in self.node
         return named and (self.node_selector is None or self.node_selector.matches(node.metadata.labels))
 
-    def wants_pod(
-        self, whole: cluster.Cluster, namespace: str | None, uid: str | None, name: str | None = None
-    ) -> bool:
+    def wants_pod(self, cluster: Cluster, namespace: str | None, uid: str | None, name: str | None = None) -> bool:
         """Only `name` can tell of a pod that the API does not list."""
         if self.namespace and namespace != self.namespace:
             return False
-        pod = whole.pods_by_uid.get(uid or "")
+        pod = cluster.pods_by_uid.get(uid or "")
         if self.pods:
-            own = names.of_pod(whole, pod) if pod else [names.Thing(namespace, "Pod", name or "")]
+            own = names.of_pod(cluster, pod) if pod else [names.ObjectRef(namespace, "Pod", name or "")]
             if not any(each.among(own) for each in self.pods):
                 return False
         return self.selector is None or (pod is not None and self.selector.matches(pod.metadata.labels))
@@ -78,53 +78,57 @@ class Selection:
     def wants_job(self, namespace: str | None, kind: str, name: str) -> bool:
         return not self.job or any(each.among(names.of_job(namespace, kind, name)) for each in self.job)
 
-    def check_names(self, facts: snapshot.Snapshot) -> None:
+    def check_names(self, snapshot: Snapshot) -> None:
         """Raises if the name of a pod or a workload matches nothing."""
         if not self.pods:
             return
-        whole = cluster.Cluster(facts)
-        own = {pod.metadata.uid: names.of_pod(whole, pod) for pod in facts.pods}
-        chosen = [each for pod in self._labelled(facts) for each in own[pod.metadata.uid]]
-        left = (each for name in facts.probes for each in _reported(facts, name) if not self.selector)
+        cluster = Cluster(snapshot)
+        own = {pod.metadata.uid: names.of_pod(cluster, pod) for pod in snapshot.pods}
+        chosen = [each for pod in self._labelled(snapshot) for each in own[pod.metadata.uid]]
+        left = (each for name in snapshot.probes for each in _reported(snapshot, name) if not self.selector)
         chosen += [each for each in left if self.namespace in (None, each.namespace)]
         if missing := [name for name in self.pods if not name.among(chosen)]:
-            nodes = [names.Thing(None, "Node", name) for name in whole.nodes]
+            nodes = [names.ObjectRef(None, "Node", name) for name in cluster.nodes]
             known = [*chosen, *(each for things in own.values() for each in things), *nodes]
             what = "pod" if all(name.qualifier is None for name in missing) else "pod or workload"
             where = (
-                f"with a GPU in {'scope' if self.redact else facts.pod_scope}" if facts.pod_scope else "on a GPU node"
+                f"with a GPU in {'scope' if self.redact else snapshot.pod_scope}"
+                if snapshot.pod_scope
+                else "on a GPU node"
             )
-            raise self.not_found(f"no {what} {where} is named {names.quoted(missing)}", missing, known, facts, "pods")
+            raise self.not_found(
+                f"no {what} {where} is named {names.quoted(missing)}", missing, known, snapshot, "pods"
+            )
 
-    def waiting(self, facts: snapshot.Snapshot) -> list[names.Name]:
+    def waiting(self, snapshot: Snapshot) -> list[names.Name]:
         """The names whose pods all wait for a node."""
         if not self.pods:
             return []
-        whole = cluster.Cluster(facts)
-        own = [(pod, names.of_pod(whole, pod)) for pod in self._labelled(facts) if pod.active]
+        cluster = Cluster(snapshot)
+        own = [(pod, names.of_pod(cluster, pod)) for pod in self._labelled(snapshot) if pod.active]
         return [n for n in self.pods if {bool(pod.spec.node_name) for pod, things in own if n.among(things)} == {False}]
 
-    def check_job(self, facts: snapshot.Snapshot) -> None:
+    def check_job(self, snapshot: Snapshot) -> None:
         """Likewise for a job, before any probe has run."""
         if self.job and not self._may_be_slurm:
-            whole = cluster.Cluster(facts)
-            if not any(self.wants_job(pod.metadata.namespace, *whole.job(pod)) for pod in self._labelled(facts)):
-                pods = filter(trimming.wants_gpu, facts.pods)
+            cluster = Cluster(snapshot)
+            if not any(self.wants_job(pod.metadata.namespace, *cluster.job(pod)) for pod in self._labelled(snapshot)):
+                pods = filter(trimming.wants_gpu, snapshot.pods)
                 raise self.no_such_job(
-                    [j for p in pods for j in names.of_job(p.metadata.namespace, *whole.job(p))], facts
+                    [j for p in pods for j in names.of_job(p.metadata.namespace, *cluster.job(p))], snapshot
                 )
 
-    def no_such_job(self, known: list[names.Thing], facts: snapshot.Snapshot) -> names.NotFoundError:
+    def no_such_job(self, known: list[names.ObjectRef], snapshot: Snapshot) -> names.NotFoundError:
         return self.not_found(
-            f"no job that holds a GPU is named {names.quoted(self.job)}", self.job, known, facts, "jobs"
+            f"no job that holds a GPU is named {names.quoted(self.job)}", self.job, known, snapshot, "jobs"
         )
 
     def not_found(
         self,
         reason: str,
         missing: Sequence[names.Name],
-        known: list[names.Thing],
-        facts: snapshot.Snapshot,
+        known: list[names.ObjectRef],
+        snapshot: Snapshot,
         lister: str,
     ) -> names.NotFoundError:
         """`known` is what has a name, whether or not the flags choose it. `lister` is the command that lists it."""
@@ -132,7 +136,7 @@ class Selection:
         flags += ["--selector"] * bool(self.selector) + ["--node"] * bool(self.node)
         flags += ["--node-selector"] * bool(self.node_selector)
         reason += f" (with {' and '.join(flags)})" if flags else ""
-        if not facts.knows_pods(self.namespace):
+        if not snapshot.knows_pods(self.namespace):
             reason += ", but not all pods could be listed"
         known = [] if self.redact else known
         inside = [each for each in known if self.namespace in (None, each.namespace) or each.namespace is None]
@@ -149,56 +153,56 @@ class Selection:
         """Only a probe can find a Slurm job, whose name is a number."""
         return any(each.name.isdecimal() for each in self.job)
 
-    def _labelled(self, facts: snapshot.Snapshot) -> list[objects.Pod]:
-        return [pod for pod in facts.pods if self.wants_labels(pod.metadata.namespace, pod.metadata.labels)]
+    def _labelled(self, snapshot: Snapshot) -> list[objects.Pod]:
+        return [pod for pod in snapshot.pods if self.wants_labels(pod.metadata.namespace, pod.metadata.labels)]
 
-    def narrow_snapshot(self, facts: snapshot.Snapshot) -> snapshot.Snapshot:
+    def narrow_snapshot(self, snapshot: Snapshot) -> Snapshot:
         if not self.node_scope:
-            return facts
-        return msgspec.structs.replace(_only(facts, self.pick_nodes(facts.nodes)), node_scope=self.node_scope)
+            return snapshot
+        return msgspec.structs.replace(_only(snapshot, self.pick_nodes(snapshot.nodes)), node_scope=self.node_scope)
 
-    def narrow_to_used_nodes(self, facts: snapshot.Snapshot) -> snapshot.Snapshot:
+    def narrow_to_used_nodes(self, snapshot: Snapshot) -> Snapshot:
         """Keeps the nodes that have a chosen pod. One that asks for no GPU counts too, as it may use one regardless."""
-        if not ((self.narrows_pods or self.job) and facts.knows_pods(self.namespace)):
-            return facts
-        pods = self._labelled(facts)
+        if not ((self.narrows_pods or self.job) and snapshot.knows_pods(self.namespace)):
+            return snapshot
+        pods = self._labelled(snapshot)
         if self.job or self.pods:
-            whole = cluster.Cluster(facts)
-            pods = [pod for pod in pods if self.wants_pod(whole, pod.metadata.namespace, pod.metadata.uid)]
-            named = [pod for pod in pods if self.wants_job(pod.metadata.namespace, *whole.job(pod))]
+            cluster = Cluster(snapshot)
+            pods = [pod for pod in pods if self.wants_pod(cluster, pod.metadata.namespace, pod.metadata.uid)]
+            named = [pod for pod in pods if self.wants_job(pod.metadata.namespace, *cluster.job(pod))]
             pods = named if named or not self._may_be_slurm else pods
         if self.whole_jobs:
             families = set(map(gangs.family, pods))
-            pods = [pod for pod in facts.pods if gangs.family(pod) in families]
+            pods = [pod for pod in snapshot.pods if gangs.family(pod) in families]
         used = {pod.spec.node_name for pod in pods}
-        for name in facts.probes if self.selector is None and not self.job else ():
-            reported = [each for each in _reported(facts, name) if self.namespace in (None, each.namespace)]
+        for name in snapshot.probes if self.selector is None and not self.job else ():
+            reported = [each for each in _reported(snapshot, name) if self.namespace in (None, each.namespace)]
             if any(each.among(reported) for each in self.pods) if self.pods else reported:
                 used.add(name)  # its pod is gone, and has left something behind
-        return _only(facts, [node for node in facts.nodes if node.metadata.name in used])
+        return _only(snapshot, [node for node in snapshot.nodes if node.metadata.name in used])
 
-    def narrow_to_nodes(self, whole: cluster.Cluster, view: model.View) -> model.View:
+    def narrow_to_nodes(self, cluster: Cluster, view: model.View) -> model.View:
         """Keeps the nodes on which the chosen pods hold or use a device, whole, and those that may be such."""
         if not self.narrows_pods:
             return view
-        used = {gpu.node for gpu in self.narrow_view(whole, view).gpus}
-        used |= {node.name for node in view.nodes if not coverage.is_complete(node)}
+        used = {gpu.node for gpu in self.narrow_view(cluster, view).gpus}
+        used |= {node.name for node in view.nodes if not node_status.is_complete(node)}
         return msgspec.structs.replace(
             view,
             nodes=[node for node in view.nodes if node.name in used],
             gpus=[gpu for gpu in view.gpus if gpu.node in used],
         )
 
-    def narrow_view(self, whole: cluster.Cluster, view: model.View) -> model.View:
+    def narrow_view(self, cluster: Cluster, view: model.View) -> model.View:
         """Keeps the devices that the chosen pods hold or use, and the cards of such slices."""
         if not self.narrows_pods:
             return view
         narrowed = [
             msgspec.structs.replace(
                 gpu,
-                grants=[each for each in gpu.grants if self.wants_pod(whole, each.namespace, each.pod_uid, each.pod)],
+                grants=[each for each in gpu.grants if self.wants_pod(cluster, each.namespace, each.pod_uid, each.pod)],
                 processes=[
-                    each for each in gpu.processes if self.wants_pod(whole, each.namespace, each.pod_uid, each.pod)
+                    each for each in gpu.processes if self.wants_pod(cluster, each.namespace, each.pod_uid, each.pod)
                 ],
             )
             for gpu in view.gpus
@@ -210,20 +214,20 @@ class Selection:
         return msgspec.structs.replace(view, gpus=kept)
 
 
-def _reported(facts: snapshot.Snapshot, node: str) -> list[names.Thing]:
+def _reported(snapshot: Snapshot, node: str) -> list[names.ObjectRef]:
     """The pods that a node's probe has named, whether or not the API lists them."""
-    report = facts.probes[node].report
+    report = snapshot.probes[node].report
     sample = report.sample if report else wire.Sample(0)
     processes = [(each.namespace, each.pod) for reading in sample.readings for each in reading.processes or ()]
     found = [*processes, *((each.namespace, each.pod) for each in sample.holdings or ())]
-    return [names.Thing(namespace, "Pod", pod or "") for namespace, pod in found if namespace]
+    return [names.ObjectRef(namespace, "Pod", pod or "") for namespace, pod in found if namespace]
 
 
-def _only(facts: snapshot.Snapshot, nodes: list[objects.Node]) -> snapshot.Snapshot:
+def _only(snapshot: Snapshot, nodes: list[objects.Node]) -> Snapshot:
     kept = {node.metadata.name for node in nodes}
     return msgspec.structs.replace(
-        facts,
+        snapshot,
         nodes=nodes,
-        pods=[pod for pod in facts.pods if pod.spec.node_name in kept or not pod.spec.node_name],
-        probes={name: probe for name, probe in facts.probes.items() if name in kept},
+        pods=[pod for pod in snapshot.pods if pod.spec.node_name in kept or not pod.spec.node_name],
+        probes={name: probe for name, probe in snapshot.probes.items() if name in kept},
     )

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 
 import msgspec
 
-from kubectl_gpu_top.core.answers import grant_usage, mig_fit, prices, selection, waste
+from kubectl_gpu_top.core.answers import grant_usage, mig_advice, prices, waste
+from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.attribution import model, usage
-from kubectl_gpu_top.core.facts import cluster, resources
+from kubectl_gpu_top.core.facts import resources
+from kubectl_gpu_top.core.facts.cluster import Cluster
 
 GROUPINGS = ("namespace", "workload")
 NOT_READ = "<unknown>"  # the group of pods whose labels we didn't get
@@ -49,34 +51,34 @@ class Item:
 class Bill:
     groups: list[Group]
     total: Group
-    fits: list[mig_fit.Fit]  # however briefly they were watched
+    fits: list[mig_advice.Fit]  # however briefly they were watched
     gpus_spinning: float
     window_seconds: float  # 0 for a single reading
     price_sources: list[str]
 
 
 def bill(
-    whole: cluster.Cluster,
+    cluster: Cluster,
     view: model.View,
-    chosen: selection.Selection,
+    selection: Selection,
     by: str,
     rules: waste.Rules,
     table: prices.Table,
 ) -> Bill:
     """`view` is not narrowed: a share depends on all holders, and a slice must fit all of a workload's pods."""
-    judged = list(waste.judge_all(whole, view, rules, table))
-    everything = [*(_held(*each, table) for each in judged), *_not_held(whole, view)]
-    items = [each for each in everything if chosen.wants_pod(whole, each.namespace, each.pod_uid)]
+    judged = list(waste.judge_all(cluster, view, rules, table))
+    everything = [*(_held(*each, table) for each in judged), *_not_held(cluster, view)]
+    items = [each for each in everything if selection.wants_pod(cluster, each.namespace, each.pod_uid)]
     members = defaultdict(list)
     for each in items:
-        pod = whole.pods_by_uid.get(each.pod_uid or "")
+        pod = cluster.pods_by_uid.get(each.pod_uid or "")
         name = waste.group_name(by, each, pod.metadata.labels if pod else {})
         members[NOT_READ if pod is None and by.startswith("label:") else name].append(each)
     groups = (_group(name, some) for name, some in members.items())
     return Bill(
         sorted(groups, key=lambda group: (-(group.hourly_cost or 0), -(group.gpus_held or 0), group.name)),
         _group("total", items),
-        mig_fit.find(_uses(whole, judged, chosen, table), rules),
+        mig_advice.find(_uses(cluster, judged, selection, table), rules),
         sum(each.held or 0 for each in items if each.reason == "spinning"),
         round(
             max((sum(point.seconds for point in held.points) for held, _, _ in judged if held.was_watched), default=0),
@@ -109,7 +111,7 @@ def _held(held: grant_usage.GrantUsage, card: model.Gpu, row: waste.Row | None, 
     )
 
 
-def _not_held(whole: cluster.Cluster, view: model.View) -> Iterator[Item]:
+def _not_held(cluster: Cluster, view: model.View) -> Iterator[Item]:
     cards = {(gpu.node, gpu.id): gpu for gpu in view.gpus if gpu.kind == "card"}
     for gpu in view.gpus:
         holders, by_pod = {grant.holder for grant in gpu.grants}, defaultdict(list)
@@ -118,9 +120,9 @@ def _not_held(whole: cluster.Cluster, view: model.View) -> Iterator[Item]:
             if each.namespace and each.pod and each.relation != "system" and is_outside:
                 by_pod[each.namespace, each.pod, each.pod_uid].append(each)
         for (namespace, name, uid), processes in by_pod.items():
-            pod, size = whole.pods_by_uid.get(uid or ""), _size(gpu, cards.get((gpu.node, gpu.parent_id), gpu))
+            pod, size = cluster.pods_by_uid.get(uid or ""), _size(gpu, cards.get((gpu.node, gpu.parent_id), gpu))
             yield Item(
-                namespace, name, uid, whole.workload(pod) if pod else None, 0, _used(size, processes), None, None
+                namespace, name, uid, cluster.workload(pod) if pod else None, 0, _used(size, processes), None, None
             )
 
 
@@ -160,16 +162,16 @@ def _group(name: str, items: list[Item]) -> Group:
 
 
 def _uses(
-    whole: cluster.Cluster, judged: list[waste.Judged], chosen: selection.Selection, table: prices.Table
-) -> Iterator[mig_fit.Use]:
+    cluster: Cluster, judged: list[waste.Judged], selection: Selection, table: prices.Table
+) -> Iterator[mig_advice.Use]:
     def team(grant: model.Grant) -> tuple[str, str]:
-        return grant.namespace, mig_fit.team(waste.workload_name(grant), grant.pod)
+        return grant.namespace, mig_advice.team(waste.workload_name(grant), grant.pod)
 
     devices = Counter(team(held.grants[0]) for held, _, _ in judged)
     for held, card, _ in judged:
         grant, points, price = held.grants[0], held.points, table.find(card.model, card.memory_total_bytes)
         peak, memory = [each.peak_percent for each in points], [each.memory_used_bytes for each in points]
-        yield mig_fit.Use(
+        yield mig_advice.Use(
             namespace=grant.namespace,
             workload=waste.workload_name(grant),
             model=card.model,
@@ -178,8 +180,8 @@ def _uses(
             seconds=sum(each.seconds for each in points),
             mean_percent=grant_usage.mean(points, (each.utilization_percent for each in points)),
             video_percent=grant_usage.mean(points, (each.video_percent for each in points)),
-            peak_percent=mig_fit.peak(peak, len(points)),
-            peak_memory_bytes=mig_fit.peak(memory, len(points)),
+            peak_percent=mig_advice.peak(peak, len(points)),
+            peak_memory_bytes=mig_advice.peak(memory, len(points)),
             hourly=price.hourly if price else None,
-            hours=prices.HOURS_PER_MONTH if chosen.wants_pod(whole, grant.namespace, grant.pod_uid) else 0,
+            hours=prices.HOURS_PER_MONTH if selection.wants_pod(cluster, grant.namespace, grant.pod_uid) else 0,
         )

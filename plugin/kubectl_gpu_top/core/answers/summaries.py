@@ -7,7 +7,8 @@ from datetime import datetime
 import msgspec
 
 from kubectl_gpu_top.core.attribution import faults, in_pods, model, usage
-from kubectl_gpu_top.core.facts import cluster, machines, objects, resources
+from kubectl_gpu_top.core.facts import machines, objects, resources
+from kubectl_gpu_top.core.facts.cluster import Cluster
 
 
 class PodUse(msgspec.Struct, kw_only=True):
@@ -65,7 +66,7 @@ class _Holdings:
         self.processes: list[tuple[model.Gpu, model.Process]] = []
 
 
-def pods(whole: cluster.Cluster, view: model.View) -> list[PodUse]:
+def pods(cluster: Cluster, view: model.View) -> list[PodUse]:
     """Every pod that holds a device or uses one."""
     found: dict[tuple[str, str, str, str], _Holdings] = defaultdict(_Holdings)
     for gpu in view.gpus:
@@ -80,13 +81,13 @@ def pods(whole: cluster.Cluster, view: model.View) -> list[PodUse]:
     parts = defaultdict(list)
     for gpu in (gpu for gpu in view.gpus if gpu.is_part_of_node):
         parts[gpu.node].append(gpu)
-    return [_pod(whole, view.taken_at, key, found[key], parts[key[2]]) for key in sorted(found)]
+    return [_pod(cluster, view.taken_at, key, found[key], parts[key[2]]) for key in sorted(found)]
 
 
 def _pod(
-    whole: cluster.Cluster, now: datetime, key: tuple[str, str, str, str], held: _Holdings, parts: list[model.Gpu]
+    cluster: Cluster, now: datetime, key: tuple[str, str, str, str], held: _Holdings, parts: list[model.Gpu]
 ) -> PodUse:
-    pod = whole.pods_by_uid.get(key[3])
+    pod = cluster.pods_by_uid.get(key[3])
     outside = [(gpu, each) for gpu, each in held.processes if not any(gpu is own for own, _ in held.grants)]
     outside += [
         (gpu, each) for gpu, each in held.processes if each.relation == "leftover" and (gpu, each) not in outside
@@ -99,12 +100,12 @@ def _pod(
     notes = [note for gpu, _ in held.grants if gpu.kind == "unresolved" or gpu.state == "lost" for note in gpu.notes]
     at_risk = [*(gpu for gpu, _ in uses), *(parts if held.grants else ())]
     notes += _fault_notes(at_risk)
-    if whole.facts.source == "exec":
+    if cluster.snapshot.source == "exec":
         notes += filter(None, (in_pods.doubt(gpu) for gpu, _ in held.grants))
     for relation, text in (("ungranted", "uses {} without a grant"), ("leftover", "left a process on {}")):
         if devices := _distinct(gpu.device for gpu, each in outside if each.relation == relation):
             notes.append(text.format("device " + ",".join(devices)))
-    if pod and held.grants and whole.facts.source != "exec":  # there, a stand-in's note says so
+    if pod and held.grants and cluster.snapshot.source != "exec":  # there, a stand-in's note says so
         notes += filter(None, [pod.why_not_running({grant.container for _, grant in held.grants})])
     units: Counter[str] = Counter()
     for gpu, grant in held.grants:
@@ -115,7 +116,7 @@ def _pod(
         namespace=key[0],
         pod=key[1],
         node=key[2],
-        workload=whole.workload(pod) if pod else None,
+        workload=cluster.workload(pod) if pod else None,
         vm=machines.vm_name(pod) if pod else None,
         phase=pod.status.phase if pod else None,
         age_seconds=age_seconds(pod, now),
@@ -149,12 +150,12 @@ def processes(view: model.View) -> list[ProcessUse]:
     ]
 
 
-def nodes(whole: cluster.Cluster, view: model.View) -> list[NodeUse]:
+def nodes(cluster: Cluster, view: model.View) -> list[NodeUse]:
     """`view` has all of each node's devices."""
     on_node = defaultdict(list)
     for gpu in view.gpus:
         on_node[gpu.node].append(gpu)
-    return [_node(whole, each, on_node[each.name], view.cards.get(each.name)) for each in view.nodes]
+    return [_node(cluster, each, on_node[each.name], view.cards.get(each.name)) for each in view.nodes]
 
 
 def _count(gpus: list[model.Gpu], *states: model.State) -> int | None:
@@ -165,10 +166,10 @@ def _count(gpus: list[model.Gpu], *states: model.State) -> int | None:
     return None if doubted and not found and "allocated" not in states else found
 
 
-def _node(whole: cluster.Cluster, status: model.NodeStatus, gpus: list[model.Gpu], total: int | None) -> NodeUse:
+def _node(cluster: Cluster, status: model.NodeStatus, gpus: list[model.Gpu], total: int | None) -> NodeUse:
     """Memory and power are summed over the cards that were read, and never over slices."""
-    node = whole.nodes[status.name]
-    closed, cordoned = whole.why_closed(node), node.spec.unschedulable
+    node = cluster.nodes[status.name]
+    closed, cordoned = cluster.why_closed(node), node.spec.unschedulable
     cards = [gpu for gpu in gpus if gpu.kind == "card"]
     slices = [gpu for gpu in gpus if gpu.kind == "slice"]
     countable = bool(cards) or (status.status == "ok" and not gpus)

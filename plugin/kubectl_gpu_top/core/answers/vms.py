@@ -2,8 +2,8 @@
 
 import msgspec
 
-from kubectl_gpu_top.core.answers import selection
-from kubectl_gpu_top.core.facts import cluster
+from kubectl_gpu_top.core.answers.selection import Selection
+from kubectl_gpu_top.core.facts.cluster import Cluster
 
 
 class Instance(msgspec.Struct, kw_only=True):
@@ -15,7 +15,7 @@ class Instance(msgspec.Struct, kw_only=True):
     address: str | None
 
 
-def instances(whole: cluster.Cluster, chosen: selection.Selection) -> list[Instance]:
+def instances(cluster: Cluster, selection: Selection) -> list[Instance]:
     return [
         Instance(
             node=node,
@@ -25,8 +25,8 @@ def instances(whole: cluster.Cluster, chosen: selection.Selection) -> list[Insta
             count=count,
             address=next((each.ip_address for each in vmi.status.interfaces if each.ip_address), None),
         )
-        for node in whole.nodes
-        for vmi in whole.machines.on_node.get(node, ())
-        if chosen.wants_labels(vmi.metadata.namespace, vmi.metadata.labels)
-        for resource, count in sorted(whole.machines.request(vmi).items())
+        for node in cluster.nodes
+        for vmi in cluster.machines.on_node.get(node, ())
+        if selection.wants_labels(vmi.metadata.namespace, vmi.metadata.labels)
+        for resource, count in sorted(cluster.machines.request(vmi).items())
     ]

@@ -7,11 +7,13 @@ from typing import Literal, NamedTuple, Protocol
 
 import msgspec
 
-from kubectl_gpu_top.core.answers import grant_usage, prices, selection, summaries
+from kubectl_gpu_top.core.answers import grant_usage, prices, summaries
 from kubectl_gpu_top.core.answers.jobs import rows as job_rows
 from kubectl_gpu_top.core.answers.jobs import verdicts
+from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.attribution import model, usage
-from kubectl_gpu_top.core.facts import cluster, objects
+from kubectl_gpu_top.core.facts import objects
+from kubectl_gpu_top.core.facts.cluster import Cluster
 
 Reason = Literal["idle", "compute-idle", "spinning", "not-running", "unmeasured"]
 GROUPINGS = ("namespace", "workload", "node", "model")
@@ -79,35 +81,33 @@ class OfPod(Protocol):
     workload: str | None
 
 
-def find(
-    whole: cluster.Cluster, view: model.View, chosen: selection.Selection, rules: Rules, table: prices.Table
-) -> list[Row]:
+def find(cluster: Cluster, view: model.View, selection: Selection, rules: Rules, table: prices.Table) -> list[Row]:
     """`view` is not narrowed: a share depends on all holders."""
-    rows = (row for _, _, row in judge_all(whole, view, rules, table) if row)
-    return dearest_first([row for row in rows if chosen.wants_pod(whole, row.namespace, row.pod_uid)])
+    rows = (row for _, _, row in judge_all(cluster, view, rules, table) if row)
+    return dearest_first([row for row in rows if selection.wants_pod(cluster, row.namespace, row.pod_uid)])
 
 
-def judge_all(whole: cluster.Cluster, view: model.View, rules: Rules, table: prices.Table) -> Iterator[Judged]:
+def judge_all(cluster: Cluster, view: model.View, rules: Rules, table: prices.Table) -> Iterator[Judged]:
     on_node = defaultdict(list)
     for gpu in view.gpus:
         on_node[gpu.node].append(gpu)
-    in_jobs = _in_jobs(whole, view)
+    in_jobs = _in_jobs(cluster, view)
     for name, gpus in on_node.items():
         by_id = {gpu.id: gpu for gpu in gpus if gpu.id}
-        for held in grant_usage.on_node(whole, name, gpus):
+        for held in grant_usage.on_node(cluster, name, gpus):
             card = by_id.get(held.gpu.parent_id or "", held.gpu)
             in_job = in_jobs.get((name, held.gpu.id, held.grants[0].holder), _InJob())
-            yield held, card, _judge(whole, held, card, rules, table, in_job)
+            yield held, card, _judge(cluster, held, card, rules, table, in_job)
 
 
-def _in_jobs(whole: cluster.Cluster, view: model.View) -> dict[tuple[str | None, str | None, str], _InJob]:
+def _in_jobs(cluster: Cluster, view: model.View) -> dict[tuple[str | None, str | None, str], _InJob]:
     """By node, device and holder."""
-    if not any(probe.earlier for probe in whole.facts.probes.values()):
+    if not any(probe.earlier for probe in cluster.snapshot.probes.values()):
         return {}
     in_jobs = {}
-    for job in job_rows.judge(whole, view):
+    for job in job_rows.judge(cluster, view):
         for team, judgement in zip(job.group.teams, job.judgements, strict=True):
-            starting = job_rows.starting_ranks(whole, team, judgement)
+            starting = job_rows.starting_ranks(cluster, team, judgement)
             for rank in team.members:
                 if rank.gpu:
                     in_job = _InJob(judgement if rank.activity == "spinning" else None, starting.get(rank))
@@ -132,7 +132,7 @@ def verdict(
 
 
 def _judge(
-    whole: cluster.Cluster,
+    cluster: Cluster,
     held: grant_usage.GrantUsage,
     card: model.Gpu,
     rules: Rules,
@@ -149,10 +149,10 @@ def _judge(
     reason = verdict(rules, utilization, video, memory_percent)
     if reason is None and not in_job.spinning:
         return None
-    if whole.facts.source == "exec" and _may_have_worked(rules, points):
+    if cluster.snapshot.source == "exec" and _may_have_worked(rules, points):
         reason, utilization = "unmeasured", None
-    pod = whole.pods_by_uid.get(grant.pod_uid or "")
-    reason, detail = _settle(whole, held, pod, reason, in_job)
+    pod = cluster.pods_by_uid.get(grant.pod_uid or "")
+    reason, detail = _settle(cluster, held, pod, reason, in_job)
     fraction = usage.total(each.card_fraction for each in held.grants)
     price = table.find(card.model, card.memory_total_bytes) if reason != "unmeasured" else None
     hourly = price.hourly * fraction if price and fraction is not None else None
@@ -177,13 +177,13 @@ def _judge(
         mean_memory_used_bytes=None if memory is None else round(memory),
         mean_memory_percent=rounded(memory_percent, 2),
         window_seconds=round(sum(each.seconds for each in points), 1) if points else None,
-        pod_age_seconds=summaries.age_seconds(pod, whole.facts.taken_at),
+        pod_age_seconds=summaries.age_seconds(pod, cluster.snapshot.taken_at),
         price_source=price.source if price and hourly is not None else None,
     )
 
 
 def _settle(
-    whole: cluster.Cluster,
+    cluster: Cluster,
     held: grant_usage.GrantUsage,
     pod: objects.Pod | None,
     by_load: Reason | None,
@@ -192,17 +192,19 @@ def _settle(
     """The reason and its detail. A low load is waste only over a window, in a pod that has had time to start."""
     grant = held.grants[0]
     if why := pod and pod.why_not_running({each.container for each in held.grants}):
-        is_starting = verdicts.is_coming_up(why, summaries.age_seconds(pod, whole.facts.taken_at))
+        is_starting = verdicts.is_coming_up(why, summaries.age_seconds(pod, cluster.snapshot.taken_at))
         return ("unmeasured", f"starting: {why}") if is_starting else ("not-running", why)
     if job := in_job.spinning:  # That is waste only in a stalled job, since it may be waiting for a checkpoint.
         return "spinning" if job.verdict == "stalled" else "unmeasured", job.evidence
     if by_load is None or by_load == "unmeasured":
-        return "unmeasured", _why_unmeasured(whole, held)
+        return "unmeasured", _why_unmeasured(cluster, held)
     if not held.was_watched:
         return "unmeasured", ONE_READING
     if in_job.why_starting:
         return "unmeasured", f"starting: {in_job.why_starting}"
-    may_be_shared = whole.facts.source == "exec" and grant.resource not in whole.nodes[held.gpu.node].status.capacity
+    may_be_shared = (
+        cluster.snapshot.source == "exec" and grant.resource not in cluster.nodes[held.gpu.node].status.capacity
+    )
     return by_load, "priced as if not shared" if may_be_shared and grant.card_fraction else None
 
 
@@ -213,14 +215,14 @@ def _may_have_worked(rules: Rules, points: list[grant_usage.Point]) -> bool:
     return (grant_usage.mean(points, most) or 0) >= rules.util_threshold
 
 
-def _why_unmeasured(whole: cluster.Cluster, held: grant_usage.GrantUsage) -> str:
+def _why_unmeasured(cluster: Cluster, held: grant_usage.GrantUsage) -> str:
     gpu = held.gpu
-    if whole.facts.source == "exec" and gpu.id is None:
+    if cluster.snapshot.source == "exec" and gpu.id is None:
         return gpu.notes[0]
-    if whole.facts.source == "exec" and any(each.device_percent for each in held.points):
+    if cluster.snapshot.source == "exec" and any(each.device_percent for each in held.points):
         return f"its device works, and {'is' if gpu.shared else 'may be'} shared"
     if gpu.id is None:
-        probe = whole.facts.probes.get(gpu.node)
+        probe = cluster.snapshot.probes.get(gpu.node)
         return "its device is unknown" if probe and probe.report and probe.report.devices else "not probed"
     if gpu.state == "lost":
         return "the GPU is lost"
@@ -247,9 +249,9 @@ def total(name: str, rows: list[Row]) -> Total:
     )
 
 
-def grouped(whole: cluster.Cluster, rows: list[Row], by: str) -> list[Total]:
+def grouped(cluster: Cluster, rows: list[Row], by: str) -> list[Total]:
     def labels(row: Row) -> Mapping[str, str]:
-        pod = whole.pods_by_uid.get(row.pod_uid or "")
+        pod = cluster.pods_by_uid.get(row.pod_uid or "")
         return pod.metadata.labels if pod else {}
 
     return totals(rows, by, labels)

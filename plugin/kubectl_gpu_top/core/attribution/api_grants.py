@@ -1,10 +1,11 @@
 """A grant that only the API tells of."""
 
 from kubectl_gpu_top.core.attribution import model
-from kubectl_gpu_top.core.facts import cluster, machines, objects, resources
+from kubectl_gpu_top.core.facts import machines, objects, resources
+from kubectl_gpu_top.core.facts.cluster import Cluster
 
 
-def grant(whole: cluster.Cluster, pod: objects.Pod, resource: str, count: int) -> model.Grant:
+def grant(cluster: Cluster, pod: objects.Pod, resource: str, count: int) -> model.Grant:
     containers = (*pod.spec.containers, *pod.spec.init_containers)
     return model.Grant(
         namespace=pod.metadata.namespace,
@@ -13,6 +14,6 @@ def grant(whole: cluster.Cluster, pod: objects.Pod, resource: str, count: int) -
         resource=resource,
         count=count,
         pod_uid=pod.metadata.uid,
-        workload=whole.workload(pod),
+        workload=cluster.workload(pod),
         vm=machines.vm_name(pod),
     )

@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Mapping
 
 from kubectl_gpu_top.core.attribution import trimming
-from kubectl_gpu_top.core.facts import backlog, gangs, needs, objects, quantities, resources, snapshot, valid_names
+from kubectl_gpu_top.core.facts import backlog, gangs, needs, objects, quantities, resources, valid_names
 from kubectl_gpu_top.core.facts import backlog_objects as raw
+from kubectl_gpu_top.core.facts.snapshot import Snapshot
 
 _QUOTA = re.compile(r"(?:exceeded|failed) quota: ([a-z0-9.-]+)")
 _REQUESTED = re.compile(r"exceeded quota: \S+ requested: (\S+)")
@@ -25,8 +26,8 @@ class Gatherer:
         self._owners: dict[_Key, objects.Object] = {}
         self._controllers: dict[_Key, backlog.Controller | None] = {}
         self._quotas: dict[_Key, backlog.Quota] = {}
-        self._tickets: dict[_Key, backlog.Ticket | None] = {}
-        self._words: dict[tuple[_Key, str, bool], tuple[float, backlog.Word]] = {}
+        self._tickets: dict[_Key, backlog.QueueEntry | None] = {}
+        self._words: dict[tuple[_Key, str, bool], tuple[float, backlog.Event]] = {}
 
     def add(self, kind: raw.Kind, each: objects.Object) -> None:
         key = (kind.name, *each.metadata.key)
@@ -45,7 +46,7 @@ class Gatherer:
             if sort not in self._words or self._words[sort][0] <= each.seconds:
                 self._words[sort] = each.seconds, word
 
-    def finish(self, facts: snapshot.Snapshot) -> None:
+    def finish(self, snapshot: Snapshot) -> None:
         """Gives the snapshot, which has its pods, a backlog and those pods' owners."""
         above = {(each.metadata.controller or objects.OwnerReference()).uid for each in self._owners.values()}
         controllers = [
@@ -53,9 +54,9 @@ class Gatherer:
             for key, each in sorted(self._controllers.items())
             if each and (key[0] != "Deployment" or self._owners[key].metadata.uid not in above)
         ]
-        pods = [*filter(trimming.keeps_placement, facts.pods), *(each.pod for each in controllers)]
+        pods = [*filter(trimming.keeps_placement, snapshot.pods), *(each.pod for each in controllers)]
         owners = {owner.uid for pod in pods if (owner := pod.metadata.controller)}
-        facts.owners = [each for _, each in sorted(self._owners.items()) if each.metadata.uid in owners]
+        snapshot.owners = [each for _, each in sorted(self._owners.items()) if each.metadata.uid in owners]
         waiting = [pod for pod in pods if not pod.spec.node_name]
         groups = {(pod.metadata.namespace, gangs.pod_group(pod)) for pod in waiting}
         tickets = [
@@ -63,11 +64,11 @@ class Gatherer:
             for _, each in sorted(self._tickets.items())
             if each and ((each.namespace, each.name) in groups or (each.held and each.system != "KAI"))
         ]
-        self._forget_overcome(facts.pods)
+        self._forget_overcome(snapshot.pods)
         words = self._words_about(waiting, controllers, tickets)
         namespaces = {pod.metadata.namespace for pod in waiting} | {each.namespace for each in words}
         quotas = [each for _, each in sorted(self._quotas.items()) if each.namespace in namespaces]
-        facts.backlog = backlog.Backlog(controllers, quotas, tickets, words)
+        snapshot.backlog = backlog.Backlog(controllers, quotas, tickets, words)
 
     def _forget_overcome(self, pods: list[objects.Pod]) -> None:
         """A refusal is over if its controller has made a pod since. Of a kind that is read, a quota tells better."""
@@ -82,8 +83,8 @@ class Gatherer:
                 del self._words[key, uid, sort]
 
     def _words_about(
-        self, waiting: list[objects.Pod], controllers: list[backlog.Controller], tickets: list[backlog.Ticket]
-    ) -> list[backlog.Word]:
+        self, waiting: list[objects.Pod], controllers: list[backlog.Controller], tickets: list[backlog.QueueEntry]
+    ) -> list[backlog.Event]:
         """Events outlive their objects, and a successor of the same name is another object."""
         uids = {("Pod", *pod.metadata.key): pod.metadata.uid for pod in waiting}
         for each in controllers:
@@ -138,9 +139,9 @@ def _controller(kind: str, each: raw.Controller) -> backlog.Controller | None:
     return backlog.Controller(pod, missing, bool(spec.suspend), queue, refusal, limits)
 
 
-def _ticket(system: backlog.System, each: objects.Object, queue: str | None) -> backlog.Ticket:
+def _ticket(system: backlog.System, each: objects.Object, queue: str | None) -> backlog.QueueEntry:
     own = each.metadata
-    return backlog.Ticket(system, own.namespace, own.name, own.owner_references, own.creation_timestamp, queue)
+    return backlog.QueueEntry(system, own.namespace, own.name, own.owner_references, own.creation_timestamp, queue)
 
 
 def _with_valid_names(requests: Mapping[str, int]) -> dict[str, int]:
@@ -148,7 +149,7 @@ def _with_valid_names(requests: Mapping[str, int]) -> dict[str, int]:
     return {valid_names.resource(name): amount for name, amount in requests.items()}
 
 
-def _of_kueue(each: raw.Workload) -> backlog.Ticket | None:
+def _of_kueue(each: raw.Workload) -> backlog.QueueEntry | None:
     conditions = {c.type: c for c in each.status.conditions}
     true = {name for name, c in conditions.items() if c.status == "True"}
     pods = [(trimming.trim(one.template), one.count) for one in each.spec.pod_sets]
@@ -170,7 +171,7 @@ def _of_kueue(each: raw.Workload) -> backlog.Ticket | None:
     return found
 
 
-def _of_a_group(each: raw.PodGroup, is_kais: bool) -> backlog.Ticket | None:
+def _of_a_group(each: raw.PodGroup, is_kais: bool) -> backlog.QueueEntry | None:
     found, status = _ticket("KAI" if is_kais else "Volcano", each, each.spec.queue), each.status
     asked = objects.Container(resources=objects.Resources(each.spec.min_resources))
     found.pods, found.requests = each.spec.min_member, _with_valid_names(resources.container_request(asked))
@@ -184,8 +185,8 @@ def _of_a_group(each: raw.PodGroup, is_kais: bool) -> backlog.Ticket | None:
     return None if each.metadata.deletion_timestamp else found
 
 
-def _word(event: raw.Event) -> backlog.Word | None:
-    word, message = backlog.Word(event.involved_object, event.metadata.namespace), event.message[:_MAX_MESSAGE]
+def _word(event: raw.Event) -> backlog.Event | None:
+    word, message = backlog.Event(event.involved_object, event.metadata.namespace), event.message[:_MAX_MESSAGE]
     is_karpenters = "karpenter" in (event.source.component, event.reporting_component)
     if event.reason in _REFUSALS:
         word.refusal = _refusal(event.message)

@@ -5,17 +5,19 @@ from collections.abc import Iterator
 from gpu_probe import wire
 from kubectl_gpu_top.core.attribution import api_grants, dra_faults, faults, model, node_sample, unreadable
 from kubectl_gpu_top.core.attribution.allocators import dra
-from kubectl_gpu_top.core.facts import cluster, dra_offer, dra_published, objects, resources, vendors
+from kubectl_gpu_top.core.facts import objects, resources, vendors
+from kubectl_gpu_top.core.facts.cluster import Cluster
+from kubectl_gpu_top.core.facts.dra import node_offer, published_devices
 
 
-def published(whole: cluster.Cluster, node: objects.Node, trust_free: bool) -> Iterator[model.Gpu]:
-    yield from _laid_out(whole, node, trust_free)
-    name, index = node.metadata.name, whole.claims
+def published(cluster: Cluster, node: objects.Node, trust_free: bool) -> Iterator[model.Gpu]:
+    yield from _laid_out(cluster, node, trust_free)
+    name, index = node.metadata.name, cluster.claims
     for key, pods in sorted(index.strays.get(name, {}).items()):
-        grants = [api_grants.grant(whole, pod, key[0], 1) for pod in sorted(pods, key=lambda pod: pod.metadata.key)]
+        grants = [api_grants.grant(cluster, pod, key[0], 1) for pod in sorted(pods, key=lambda pod: pod.metadata.key)]
         for grant in grants:
             grant.shared = len(grants) > 1
-        why = "no ResourceSlice puts on this node" if not whole.facts.gap("resourceslices") else "was not read"
+        why = "no ResourceSlice puts on this node" if not cluster.snapshot.gap("resourceslices") else "was not read"
         yield model.Gpu(
             node=name,
             vendor=vendors.BY_DRA_DRIVER[key[0]],
@@ -33,14 +35,14 @@ def published(whole: cluster.Cluster, node: objects.Node, trust_free: bool) -> I
             yield model.Gpu(node=name, vendor=vendor, kind="unresolved", holders_known=False, notes=[why])
 
 
-def _laid_out(whole: cluster.Cluster, node: objects.Node, trust_free: bool) -> Iterator[model.Gpu]:
-    if node.metadata.name not in whole.claims.on_node:
+def _laid_out(cluster: Cluster, node: objects.Node, trust_free: bool) -> Iterator[model.Gpu]:
+    if node.metadata.name not in cluster.claims.on_node:
         return
-    offer, pods_unknown = whole.claims.offer(node.metadata.name), not whole.facts.knows_pods(None)
-    claims_unknown = whole.facts.gap("resourceclaims") or unreadable.doubt(whole, node)
-    closed, reported = whole.why_closed(node), dra_faults.by_card(offer)
+    offer, pods_unknown = cluster.claims.offer(node.metadata.name), not cluster.snapshot.knows_pods(None)
+    claims_unknown = cluster.snapshot.gap("resourceclaims") or unreadable.doubt(cluster, node)
+    closed, reported = cluster.why_closed(node), dra_faults.by_card(offer)
     for key in offer.layout:
-        device, grants = offer.devices[key], list(_grants(whole, offer, key))
+        device, grants = offer.devices[key], list(_grants(cluster, offer, key))
         known = bool(grants) or not (claims_unknown or (key in offer.shares and pods_unknown))
         state: model.State = "free" if trust_free and key not in offer.doubts else "unknown"
         if closed or not offer.is_free(key):
@@ -50,8 +52,8 @@ def _laid_out(whole: cluster.Cluster, node: objects.Node, trust_free: bool) -> I
             uuid=device.attribute("uuid"),
             parent_uuid=device.attribute("parentUUID"),
             vendor=vendors.BY_DRA_DRIVER[key[0]],
-            model=dra_published.model(device),
-            kind="slice" if dra_published.is_slice(device) else "card",
+            model=published_devices.model(device),
+            kind="slice" if published_devices.is_slice(device) else "card",
             device=device.name,
             state="allocated" if grants else state if known else "unknown",
             holders_known=known,
@@ -61,27 +63,29 @@ def _laid_out(whole: cluster.Cluster, node: objects.Node, trust_free: bool) -> I
             sole_user=len(grants) == 1,
         )
         notes = offer.doubts.get(key), "tainted" if offer.is_tainted(key) else None
-        unused = None if grants else _why_unused(whole, offer, key) if key in offer.shares else closed
+        unused = None if grants else _why_unused(cluster, offer, key) if key in offer.shares else closed
         gpu.notes = [*filter(None, (unused, *notes)), *faults.notes(gpu)]
         gpu.notes += ["shared, with room for more claims"] if offer.has_room(key) and not closed else []
         yield gpu
 
 
-def _why_unused(whole: cluster.Cluster, offer: dra_offer.Offer, key: dra_published.Key) -> str:
+def _why_unused(cluster: Cluster, offer: node_offer.Offer, key: published_devices.Key) -> str:
     """Of a device that is allocated, and that no pod is known to hold."""
-    users = "which no running pod uses" if whole.facts.knows_pods(None) else "whose pods were not read"
+    users = "which no running pod uses" if cluster.snapshot.knows_pods(None) else "whose pods were not read"
     return f"kept for the ResourceClaim {min(each.claim for each in offer.shares[key])}, {users}"
 
 
-def _grants(whole: cluster.Cluster, offer: dra_offer.Offer, key: dra_published.Key) -> Iterator[model.Grant]:
+def _grants(cluster: Cluster, offer: node_offer.Offer, key: published_devices.Key) -> Iterator[model.Grant]:
     device, stated = offer.devices[key], offer.fractions(key)
     pods = [
-        pod for uid in sorted(whole.claims.holders.get(key, ())) if (pod := whole.pods_by_uid.get(uid)) and pod.active
+        pod
+        for uid in sorted(cluster.claims.holders.get(key, ()))
+        if (pod := cluster.pods_by_uid.get(uid)) and pod.active
     ]
-    size = resources.profile_fraction(dra_published.model(device)) if dra_published.is_slice(device) else 1.0
+    size = resources.profile_fraction(published_devices.model(device)) if published_devices.is_slice(device) else 1.0
     parts = [stated.get(pod.metadata.uid, 1 / len(pods)) for pod in pods]
     for pod, part in zip(pods, parts, strict=True):
-        grant = api_grants.grant(whole, pod, key[0], 1)
+        grant = api_grants.grant(cluster, pod, key[0], 1)
         grant.shared = len(pods) > 1 or device.body.allow_multiple_allocations
         grant.card_fraction = size and size * part / max(1.0, sum(parts))
         yield grant
@@ -108,7 +112,7 @@ def withheld(node: node_sample.NodeSample, device: wire.Device) -> tuple[model.S
         return None
     offer = node.cluster.claims.offer(name)
     own = [key for key, each in offer.devices.items() if dra.resolve(node, each) is device]
-    own = [key for key in own if key in offer.shares or not dra_published.is_twin(offer.devices[key])] or own
+    own = [key for key in own if key in offer.shares or not published_devices.is_twin(offer.devices[key])] or own
     if claimed := next((key for key in own if key in offer.shares), None):
         return "unavailable", _why_unused(node.cluster, offer, claimed)
     if own and not any(map(offer.is_free, own)):

@@ -11,7 +11,9 @@ from gpu_probe import wire
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.attribution import model, node_sample, trimming
 from kubectl_gpu_top.core.attribution.allocators import base
-from kubectl_gpu_top.core.facts import cluster, nodes, objects, resources, snapshot, units, vendors
+from kubectl_gpu_top.core.facts import nodes, objects, resources, units, vendors
+from kubectl_gpu_top.core.facts.cluster import Cluster
+from kubectl_gpu_top.core.facts.snapshot import Exec
 
 USE_PROBES = "Probes can read it: run without --exec, or ask someone who may."
 # Beyond its processes' memory, a device shows a few MiB. One more process would take some hundred.
@@ -25,7 +27,7 @@ _UNREAD_CLAIM = errors.Problem(
 )
 
 
-def grants(whole: cluster.Cluster, pod: objects.Pod) -> list[snapshot.Exec]:
+def grants(cluster: Cluster, pod: objects.Pod) -> list[Exec]:
     """What the API says that each container holds. One with a problem can't be asked."""
     containers = sorted((*pod.spec.containers, *pod.spec.init_containers), key=lambda each: not _runs(pod, each.name))
     asked = resources.pod_request(pod)
@@ -36,15 +38,15 @@ def grants(whole: cluster.Cluster, pod: objects.Pod) -> list[snapshot.Exec]:
     for container in containers:  # an init container hands its devices on to the others
         held = Counter(resources.container_request(container)) & left
         left -= held
-        found += [snapshot.Exec(pod.metadata.uid, container.name, name, count) for name, count in sorted(held.items())]
+        found += [Exec(pod.metadata.uid, container.name, name, count) for name, count in sorted(held.items())]
     if containers and any(each.name for each in pod.spec.resource_claims):  # a nameless one serves what is above
         claimant = next((each for each in containers if each.resources.claims), containers[0]).name
-        claimed = Counter(driver for driver, _, _ in whole.claims.held_by.get(pod.metadata.uid, ()))
-        found += [snapshot.Exec(pod.metadata.uid, claimant, name, count) for name, count in sorted(claimed.items())]
-        if whole.facts.gap("resourceclaims"):
-            found.append(snapshot.Exec(pod.metadata.uid, claimant, "resourceclaims", 0, problem=_UNREAD_CLAIM))
+        claimed = Counter(driver for driver, _, _ in cluster.claims.held_by.get(pod.metadata.uid, ()))
+        found += [Exec(pod.metadata.uid, claimant, name, count) for name, count in sorted(claimed.items())]
+        if cluster.snapshot.gap("resourceclaims"):
+            found.append(Exec(pod.metadata.uid, claimant, "resourceclaims", 0, problem=_UNREAD_CLAIM))
     if not found and pod.spec.containers and _is_given_a_part(pod):
-        found.append(snapshot.Exec(pod.metadata.uid, pod.spec.containers[0].name, vendors.ALL["nvidia"].resource, 1))
+        found.append(Exec(pod.metadata.uid, pod.spec.containers[0].name, vendors.ALL["nvidia"].resource, 1))
     for each in found:
         is_one_of_several = sum(other.container == each.container and other.count > 0 for other in found) > 1
         each.problem = each.problem or _why_not_asked(pod, each) or (_SEVERAL if is_one_of_several else None)
@@ -55,7 +57,7 @@ def _runs(pod: objects.Pod, container: str) -> bool:
     return any(each.name == container and each.state.running for each in pod.statuses)
 
 
-def _why_not_asked(pod: objects.Pod, asked: snapshot.Exec) -> errors.Problem | None:
+def _why_not_asked(pod: objects.Pod, asked: Exec) -> errors.Problem | None:
     if resources.vendor(asked.resource) != "nvidia":
         return _NOT_NVIDIA
     if _runs(pod, asked.container):
@@ -70,17 +72,17 @@ def _is_given_a_part(pod: objects.Pod) -> bool:
     return annotated or any(map(resources.is_auxiliary, resources.pod_request(pod)))
 
 
-def problems(whole: cluster.Cluster, node: objects.Node) -> Iterator[errors.Problem]:
-    probe = whole.facts.probes.get(node.metadata.name)
+def problems(cluster: Cluster, node: objects.Node) -> Iterator[errors.Problem]:
+    probe = cluster.snapshot.probes.get(node.metadata.name)
     by_id = {each.id: each for each in (probe.report.devices if probe and probe.report else ())}
-    for pod, asked in whole.execs_on[node.metadata.name]:
-        if problem := _judge(whole, node, pod, asked, by_id)[1]:
+    for pod, asked in cluster.execs_on[node.metadata.name]:
+        if problem := _judge(cluster, node, pod, asked, by_id)[1]:
             name = "/".join(pod.metadata.key) + (f" ({asked.container})" if len(pod.spec.containers) > 1 else "")
             yield errors.Problem(f"{name}: {problem.reason}", problem.remedy)
 
 
 def _judge(
-    whole: cluster.Cluster, node: objects.Node, pod: objects.Pod, asked: snapshot.Exec, by_id: dict[str, wire.Device]
+    cluster: Cluster, node: objects.Node, pod: objects.Pod, asked: Exec, by_id: dict[str, wire.Device]
 ) -> tuple[list[wire.Device], errors.Problem | None]:
     """The devices that are taken for the container's."""
     listed = [by_id[name] for name in asked.device_ids if name in by_id]
@@ -88,16 +90,16 @@ def _judge(
     if len(seen) > asked.count:
         reason = f"it sees {len(seen)} devices and was granted {asked.count}, so which it holds is unknown"
         return [], errors.Problem(reason, "Run it without privileged, and without NVIDIA_VISIBLE_DEVICES=all.")
-    if asked.problem or len(seen) == asked.count or (seen and _is_shared(whole, node, pod, asked)):
+    if asked.problem or len(seen) == asked.count or (seen and _is_shared(cluster, node, pod, asked)):
         return seen, asked.problem
     reason = f"it sees {len(seen)} devices and was granted {asked.count}"
     return seen, errors.Problem(f"{reason}: the others may be replicas, or lost", USE_PROBES)
 
 
-def _is_shared(whole: cluster.Cluster, node: objects.Node, pod: objects.Pod, asked: snapshot.Exec) -> bool:
+def _is_shared(cluster: Cluster, node: objects.Node, pod: objects.Pod, asked: Exec) -> bool:
     """Whether the API says so. Time-slicing shows only on the Node, which may be unread."""
     if asked.resource in vendors.BY_DRA_DRIVER:
-        return any(map(whole.claims.is_shared, whole.claims.held_by.get(pod.metadata.uid, ())))
+        return any(map(cluster.claims.is_shared, cluster.claims.held_by.get(pod.metadata.uid, ())))
     # A tenant can add an annotation, so it counts only where the node doesn't say what the pod's request is for.
     node_tells = asked.resource in node.status.capacity and asked.resource in resources.pod_request(pod)
     return units.of(node, asked.resource).unit == "replica" or (not node_tells and _is_given_a_part(pod))

@@ -8,15 +8,15 @@ import msgspec
 
 from gpu_probe import wire
 from kubectl_gpu_top.core.attribution import (
-    census,
-    coverage,
-    declared,
+    api_only,
+    card_count,
     dra_devices,
     faults,
     in_pods,
     inspections,
     model,
     node_sample,
+    node_status,
     placements,
     processes,
     reconcile,
@@ -26,7 +26,8 @@ from kubectl_gpu_top.core.attribution import (
 )
 from kubectl_gpu_top.core.attribution.allocators import base
 from kubectl_gpu_top.core.attribution.inspections import base as inspection
-from kubectl_gpu_top.core.facts import cluster, machines, objects, resources
+from kubectl_gpu_top.core.facts import machines, objects, resources
+from kubectl_gpu_top.core.facts.cluster import Cluster
 
 # Drivers reserve up to 947 MiB of an empty card, and old ones count that as used.
 _MAX_RESERVED_BYTES = 1 << 30
@@ -44,49 +45,53 @@ class Joined:
     warnings: list[str]
 
 
-def inspect(whole: cluster.Cluster) -> Inspected:
-    fleet = inspections.Fleet(whole.unnarrowed)
-    return {name: fleet.inspect(name) for name in whole.nodes}
+def inspect(cluster: Cluster) -> Inspected:
+    fleet = inspections.Fleet(cluster.unnarrowed)
+    return {name: fleet.inspect(name) for name in cluster.nodes}
 
 
-def view(whole: cluster.Cluster, inspected: Inspected | None = None) -> model.View:
-    outcomes = inspections.Fleet(whole.unnarrowed).inspect if inspected is None else inspected.__getitem__
-    found = model.View(taken_at=whole.facts.taken_at, nodes=[], gpus=[])
-    for name, node in whole.nodes.items():
-        joined = on_node(whole, node, outcomes(name))
-        from_pods = whole.facts.source == "exec"
-        status = coverage.of_pods(whole, node, joined.gpus) if from_pods else coverage.status(whole.facts, node)
+def view(cluster: Cluster, inspected: Inspected | None = None) -> model.View:
+    outcomes = inspections.Fleet(cluster.unnarrowed).inspect if inspected is None else inspected.__getitem__
+    found = model.View(taken_at=cluster.snapshot.taken_at, nodes=[], gpus=[])
+    for name, node in cluster.nodes.items():
+        joined = on_node(cluster, node, outcomes(name))
+        from_pods = cluster.snapshot.source == "exec"
+        status = (
+            node_status.of_pods(cluster, node, joined.gpus) if from_pods else node_status.status(cluster.snapshot, node)
+        )
         found.nodes.append(msgspec.structs.replace(status, warnings=joined.warnings))
         found.gpus += joined.gpus
         found.cards[name] = joined.cards
     return found
 
 
-def on_node(whole: cluster.Cluster, node: objects.Node, outcomes: Outcomes, only_counts: bool = False) -> Joined:
+def on_node(cluster: Cluster, node: objects.Node, outcomes: Outcomes, only_counts: bool = False) -> Joined:
     """`only_counts` spares making devices where the counts don't depend on them."""
     defects = [defect for outcome in outcomes.values() for defect in outcome.defects]
-    probe = whole.facts.probes.get(node.metadata.name)
-    last = node_sample.NodeSample(whole, node, probe.report, probe.report.sample) if probe and probe.report else None
-    if whole.facts.source == "exec":  # pods can't tell what else their node has
+    probe = cluster.snapshot.probes.get(node.metadata.name)
+    last = node_sample.NodeSample(cluster, node, probe.report, probe.report.sample) if probe and probe.report else None
+    if cluster.snapshot.source == "exec":  # pods can't tell what else their node has
         return Joined(gpus_in(last) if last else [], [], None, [])
     if last and last.devices:
         offers = placements.offers(last)
-        offer, gpus = supply.of_node(whole, node, reconcile.meanings(last, offers)), gpus_in(last, defects, offers)
+        offer, gpus = supply.of_node(cluster, node, reconcile.meanings(last, offers)), gpus_in(last, defects, offers)
         reconcile.with_report(last, gpus, offer, offers)
-        counted = census.take(whole, node, offer, last)
+        counted = card_count.take(cluster, node, offer, last)
     else:
-        offer = supply.of_node(whole, node)
+        offer = supply.of_node(cluster, node)
         reconcile.without_report(offer.rows if probe else [])
-        counted = census.take(whole, node, offer, None)
-        gpus = [] if only_counts else census.hold_devices(counted, declared.gpus(whole, node, offer, probe is None))
-    cards = census.cards_of_node(counted, gpus)
+        counted = card_count.take(cluster, node, offer, None)
+        gpus = (
+            [] if only_counts else card_count.hold_devices(counted, api_only.gpus(cluster, node, offer, probe is None))
+        )
+    cards = card_count.cards_of_node(counted, gpus)
     return Joined([*gpus, *faults.stand_ins(last, defects)] if last else gpus, offer.rows, cards, counted.warnings)
 
 
 def gpus_in(
     node: node_sample.NodeSample, defects: Sequence[inspection.Defect] = (), offers: placements.Offers | None = None
 ) -> list[model.Gpu]:
-    from_pods = node.cluster.facts.source == "exec"
+    from_pods = node.cluster.snapshot.source == "exec"
     placed = in_pods.place(node) if from_pods else placements.find(node)
     offers = offers or placements.offers(node)
     on_device = defaultdict(list)

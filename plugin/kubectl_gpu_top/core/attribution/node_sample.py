@@ -9,7 +9,8 @@ import functools
 from collections import defaultdict
 
 from gpu_probe import wire
-from kubectl_gpu_top.core.facts import cluster, nodes, objects, vendors
+from kubectl_gpu_top.core.facts import nodes, objects, vendors
+from kubectl_gpu_top.core.facts.cluster import Cluster
 
 # The UID that a static pod has on its node. A tenant can write it too, but the kubelet runs no pod that has it.
 MIRROR = "kubernetes.io/config.mirror"
@@ -21,8 +22,8 @@ _LONGEST_WAIT_SECONDS = 600  # from a node's last sample to the last list of pod
 
 
 class NodeSample:
-    def __init__(self, whole: cluster.Cluster, node: objects.Node, report: wire.Report, sample: wire.Sample) -> None:
-        self.cluster = whole
+    def __init__(self, cluster: Cluster, node: objects.Node, report: wire.Report, sample: wire.Sample) -> None:
+        self.cluster = cluster
         self.node = node
         self.report = report
         self.sample = sample
@@ -33,7 +34,7 @@ class NodeSample:
         processes = [process for reading in sample.readings for process in reading.processes or ()]
         pod_names = {process.pod_uid: (process.namespace, process.pod) for process in processes if process.pod}
         named = defaultdict(list)
-        for pod in whole.pods_on.get(node.metadata.name, ()):
+        for pod in cluster.pods_on.get(node.metadata.name, ()):
             named[pod.metadata.key].append(pod)
             self._by_uid[pod.metadata.uid] = pod  # before any annotation's claim to it, which a tenant can write
             uid = pod.metadata.annotations.get(MIRROR)
@@ -87,7 +88,7 @@ class NodeSample:
         if started is not None and started <= self.sample.taken_at + slack_seconds:
             return True
         last = self.report.sample.taken_at
-        age = self.cluster.facts.taken_at.timestamp() - (last - self.sample.taken_at) - _created(pod)
+        age = self.cluster.snapshot.taken_at.timestamp() - (last - self.sample.taken_at) - _created(pod)
         if started is None:  # the kubelet has not taken it on, so there is only the API's clock to go by
             return age >= -slack_seconds
         return started > last and age > _NEW_POD_SECONDS
@@ -95,7 +96,7 @@ class NodeSample:
     def expected_vendors(self) -> set[str]:
         """Those that the node is meant to offer: a server's on-board graphics is nobody's concern."""
         found = nodes.gpu_vendors(self.node) | self.cluster.claims.vendors_on(self.node.metadata.name)
-        return found | ({"nvidia"} if self.cluster.facts.source == "local" else set())
+        return found | ({"nvidia"} if self.cluster.snapshot.source == "local" else set())
 
     def was_read(self, vendor: str) -> bool:
         return any(each.name == vendors.ALL[vendor].source and each.status == "ok" for each in self.report.sources)

@@ -94,8 +94,8 @@ def may_hold(placement: base.Placement, device: wire.Device) -> bool:
 def is_offered(node: node_sample.NodeSample, device: wire.Device, offered: Offers) -> bool:
     if offered.replicas[device.id] or (koordinator.cards(node.node) and device.parent_id is None):
         return True
-    whole = node.cluster
-    if device.vendor in whole.claims.vendors_on(node.node.metadata.name) or whole.facts.gap("resourceslices"):
+    cluster = node.cluster
+    if device.vendor in cluster.claims.vendors_on(node.node.metadata.name) or cluster.snapshot.gap("resourceslices"):
         return True
     allocatable = map(resources.classify, resources.counts(node.node.status.allocatable))
     if not any(kind and kind.vendor == device.vendor for kind in allocatable):

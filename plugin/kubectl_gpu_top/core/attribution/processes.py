@@ -58,20 +58,20 @@ def _relation(
         return "granted"
     if _is_daemon(raw, pod, reading) or (pod and pod.metadata.uid in node.cluster.claims.admins):
         return "system"
-    facts = node.cluster.facts
+    snapshot = node.cluster.snapshot
     if raw.pod_uid is None:
-        return "host" if facts.source != "local" or node.sample.holdings is not None else "unknown"
+        return "host" if snapshot.source != "local" or node.sample.holdings is not None else "unknown"
     if _may_be_its_own(node, raw, [each for each in own if not each.is_guess], placed, device):
         return "unknown"
     if unreadable.doubt(node.cluster, node.node):
         return "unknown"
     if pod is None:
-        if facts.knows_pods(raw.namespace):
+        if snapshot.knows_pods(raw.namespace):
             return "leftover" if (raw.age_seconds or 0) >= _LEFTOVER_AGE_SECONDS else "unknown"
         return "unknown"  # an annotation or a claim that can't be read may be its grant
     if node.had_finished(pod) or node.pod_named(*pod.metadata.key) is not pod:
         return "leftover"
-    if not own and pod.spec.resource_claims and facts.gap("resourceclaims"):
+    if not own and pod.spec.resource_claims and snapshot.gap("resourceclaims"):
         return "unknown"
     asked = [name for name in resources.pod_request(pod) if base.is_offered(node, name)]
     if node.sample.holdings is None and any(node.cluster.is_gpu(name) for name in asked):

@@ -48,7 +48,7 @@ def judge(
         taken, offered = sum(grant.count for grant in gpu.grants), offers.replicas[device.id]
         counted = offered > 1 and all(grant.allocator not in _SCHEDULERS for grant in gpu.grants)
         gpu.notes.append(f"shared, {taken} of {offered} granted" if counted else "shared")
-    if node.cluster.facts.source == "exec":
+    if node.cluster.snapshot.source == "exec":
         if gpu.grants and not gpu.shared and not gpu.sole_user and device.id in node.readings:
             gpu.notes.append("may be shared")
     elif (device.driver or "").startswith("vfio"):
@@ -79,7 +79,7 @@ def _why_holder_is_unknown(
     if node.sample.holdings is None:
         no_kubelet = any(each.name == "kubelet" and each.status == "absent" for each in node.report.sources)
         processes_tell = (
-            node.cluster.facts.source == "local"
+            node.cluster.snapshot.source == "local"
             and no_kubelet
             and gpu.processes_known
             and not (usage.has_hidden_user(gpu) and not gpu.processes)
@@ -92,7 +92,7 @@ def _why_holder_is_unknown(
         return f"may be held through {', '.join(strange)}"
     if damage := unreadable.doubt(node.cluster, node.node):
         return damage
-    if node.cluster.facts.gap("resourceclaims") and not any(each.claims for each in node.sample.holdings):
+    if node.cluster.snapshot.gap("resourceclaims") and not any(each.claims for each in node.sample.holdings):
         claimant = next((pod.metadata for pod in node.live_pods if pod.spec.resource_claims), None)
         if claimant:
             return f"may be held by {claimant.namespace}/{claimant.name}"
@@ -116,6 +116,6 @@ def _state(
         return withheld
     if closed := node.cluster.why_closed(node.node):
         return "unavailable", closed
-    if node.cluster.facts.source != "local" and not placements.is_offered(node, device, offers):
+    if node.cluster.snapshot.source != "local" and not placements.is_offered(node, device, offers):
         return "unavailable", "no device plugin offers it"
     return "free", None

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 from kubectl_gpu_top.core.attribution import allocators, dra_supply, supply_row, unreadable
 from kubectl_gpu_top.core.attribution.allocators import base
-from kubectl_gpu_top.core.facts import advertised, cluster, limits, nodes, objects, resources, units, vendors
+from kubectl_gpu_top.core.facts import advertised, limits, nodes, objects, resources, units, vendors
+from kubectl_gpu_top.core.facts.cluster import Cluster
 
 Row = supply_row.Row
 
@@ -34,39 +35,39 @@ class Supply:
 
 
 def of_node(
-    whole: cluster.Cluster,
+    cluster: Cluster,
     node: objects.Node,
     probed: Mapping[str, units.Meaning] | None = None,
     as_if_open: bool = False,
 ) -> Supply:
     """`probed` is what a probe found behind each resource, which is better evidence than labels."""
-    name, closed = node.metadata.name, None if as_if_open else whole.why_closed(node)
-    pods = whole.pods_on.get(name, [])
-    found = Supply([], {}, allocators.ledgers(node, pods), advertised.of_node(whole, node))
+    name, closed = node.metadata.name, None if as_if_open else cluster.why_closed(node)
+    pods = cluster.pods_on.get(name, [])
+    found = Supply([], {}, allocators.ledgers(node, pods), advertised.of_node(cluster, node))
     for resource, ledger in found.ledgers.items():
         if not resources.classify(resource):  # it needs no device plugin
             if (own := vendors.ALL[ledger.vendor].resource) not in resources.counts(node.status.capacity):
                 found.offered.pop(own, None)
             cards = ledger.cards or []
             found.offered[resource] = advertised.Advertised(len(cards), sum(not card.withheld for card in cards))
-    reserved = whole.machines.beyond_launchers(name)
+    reserved = cluster.machines.beyond_launchers(name)
     shown = {*reserved, *node.status.capacity}
     for pod in pods:
         if (asked := resources.pod_request(pod)) and pod.active:
             reserved.update(asked)
-            unlisted = [key for key in asked if key not in node.status.capacity and whole.is_gpu(key)]
+            unlisted = [key for key in asked if key not in node.status.capacity and cluster.is_gpu(key)]
             shown.update(unlisted[: limits.UNLISTED_RESOURCES])
     for resource, each in found.offered.items():
         reserved[resource] += reserved.pop(each.label or "", 0)
-    served = whole.claims.vendors_on(name) | {each.vendor for each in found.ledgers.values() if each.unit == "gpu"}
-    stranded = {key for key in +reserved if whole.is_gpu(key) and resources.vendor(key) not in served}
+    served = cluster.claims.vendors_on(name) | {each.vendor for each in found.ledgers.values() if each.unit == "gpu"}
+    stranded = {key for key in +reserved if cluster.is_gpu(key) and resources.vendor(key) not in served}
     for resource in sorted(found.offered.keys() | (stranded & shown)):
         found.meanings[resource] = _meaning(node, resource, found.ledgers.get(resource), (probed or {}).get(resource))
-        row = _row(node, found, resource, reserved[resource] if whole.facts.knows_pods(None) else None)
+        row = _row(node, found, resource, reserved[resource] if cluster.snapshot.knows_pods(None) else None)
         _count_free(row, found.ledgers.get(resource), closed)
         found.rows.append(row)
-    found.rows += dra_supply.rows(whole, node, closed)
-    unreadable.in_rows(whole, node, found.rows)
+    found.rows += dra_supply.rows(cluster, node, closed)
+    unreadable.in_rows(cluster, node, found.rows)
     return found
 
 

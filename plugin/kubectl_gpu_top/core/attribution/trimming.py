@@ -5,18 +5,8 @@ from typing import TypeVar
 
 from kubectl_gpu_top.core.attribution import allocators, node_sample
 from kubectl_gpu_top.core.attribution.allocators import base
-from kubectl_gpu_top.core.facts import (
-    dra_objects,
-    dra_published,
-    gangs,
-    machines,
-    needs,
-    objects,
-    resources,
-    sharing,
-    valid_names,
-    vendors,
-)
+from kubectl_gpu_top.core.facts import gangs, interning, machines, needs, objects, resources, valid_names, vendors
+from kubectl_gpu_top.core.facts.dra import api_objects, published_devices
 
 T = TypeVar("T", bound=objects.Object)
 
@@ -24,7 +14,7 @@ _OF_ALLOCATORS = frozenset(key for each in allocators.ALL for key in each.annota
 _ANNOTATIONS = _OF_ALLOCATORS.union(node_sample.STATIC_POD_ANNOTATIONS, gangs.ANNOTATIONS)
 
 
-def trim(each: T, pool: sharing.Pool | None = None) -> T:
+def trim(each: T, pool: interning.Pool | None = None) -> T:
     """With a pool, a pod shares its parts with like ones."""
     metadata = each.metadata
     metadata.annotations = {key: value for key, value in metadata.annotations.items() if key in _ANNOTATIONS}
@@ -40,10 +30,10 @@ def trim(each: T, pool: sharing.Pool | None = None) -> T:
         each.status.conditions = [
             objects.Condition(c.type, c.status) for c in each.status.conditions if c.type == "Ready"
         ]
-    elif isinstance(each, dra_objects.ResourceClaim) and each.status.allocation:
+    elif isinstance(each, api_objects.ResourceClaim) and each.status.allocation:
         # What it asked for tells where else its pod would fit, but selectors are long and slow to try.
         selects = any(one.selectors for request in each.spec.devices.requests for one in request.alternatives)
-        each.spec = dra_objects.ClaimSpec() if selects else each.spec
+        each.spec = api_objects.ClaimSpec() if selects else each.spec
     return each
 
 
@@ -102,8 +92,8 @@ def keeps_placement(pod: objects.Pod) -> bool:
 
 def concerns_gpus(each: objects.Object) -> bool:
     """Of a ResourceSlice or a VMI."""
-    if isinstance(each, dra_objects.ResourceSlice):
-        return each.spec.driver in vendors.BY_DRA_DRIVER or dra_published.is_strange(each)
+    if isinstance(each, api_objects.ResourceSlice):
+        return each.spec.driver in vendors.BY_DRA_DRIVER or published_devices.is_strange(each)
     return isinstance(each, objects.Vmi) and bool(
         each.spec.domain.devices.gpus or each.spec.domain.devices.host_devices
     )
@@ -119,12 +109,12 @@ def wants_gpu(pod: objects.Pod) -> bool:
 
 
 def nodes(listed: Iterable[objects.Node]) -> list[objects.Node]:
-    return list(map(sharing.Pool().node, map(trim, listed)))
+    return list(map(interning.Pool().node, map(trim, listed)))
 
 
 def relevant_pods(pods: Iterable[objects.Pod], node_names: set[str]) -> Iterator[objects.Pod]:
     """Any pod on a GPU node may be using a GPU, granted or not. Of the others, only those that wait for one matter."""
-    pool = sharing.Pool()
+    pool = interning.Pool()
     for pod in pods:
         if pod.spec.node_name in node_names:
             yield trim(pod, pool)

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from kubectl_gpu_top.core.facts import cluster, nodes, objects, quantities, resources, units, vendors
+from kubectl_gpu_top.core.facts import nodes, objects, quantities, resources, units, vendors
+from kubectl_gpu_top.core.facts.cluster import Cluster
 
 MAYBE_DRA = "DRA may allocate these, and its objects were not read"
 
@@ -15,10 +16,10 @@ class Advertised:
     maybe_dra: bool = False  # no device plugin offers them, and what DRA or another allocator offers is unknown
 
 
-def of_node(whole: cluster.Cluster, node: objects.Node) -> dict[str, Advertised]:
+def of_node(cluster: Cluster, node: objects.Node) -> dict[str, Advertised]:
     """By resource. DRA's devices are not in it."""
     found: dict[str, Advertised] = {}
-    for resource in filter(whole.is_gpu, node.status.capacity | node.status.allocatable):
+    for resource in filter(cluster.is_gpu, node.status.capacity | node.status.allocatable):
         allocatable = quantities.count(node.status.allocatable.get(resource, 0)) or 0
         if capacity := max(allocatable, quantities.count(node.status.capacity.get(resource, 0)) or 0):
             found[resource] = Advertised(capacity, allocatable)
@@ -27,7 +28,7 @@ def of_node(whole: cluster.Cluster, node: objects.Node) -> dict[str, Advertised]
         vendor = resources.vendor(label)
         if label in found:
             continue
-        pods = (pod for pod in whole.pods_on.get(node.metadata.name, ()) if pod.active)
+        pods = (pod for pod in cluster.pods_on.get(node.metadata.name, ()) if pod.active)
         in_use = {name for pod in pods for name in resources.gpu_request(pod)} - declared.keys()
         twins = [name for name in offered if resources.vendor(name) == vendor]
         twins = twins or [name for name in in_use if resources.vendor(name) == vendor]
@@ -37,10 +38,10 @@ def of_node(whole: cluster.Cluster, node: objects.Node) -> dict[str, Advertised]
             twin.capacity, twin.label = max(twin.capacity, count), label
         else:
             found[label] = Advertised(count, 0 if label in node.status.allocatable else count)
-    if found or whole.claims.vendors_on(node.metadata.name):
+    if found or cluster.claims.vendors_on(node.metadata.name):
         return found
     # Its device plugin is down, or never registered.
-    maybe_dra = whole.facts.gap("resourceslices") is not None or bool(whole.strangers(node))
+    maybe_dra = cluster.snapshot.gap("resourceslices") is not None or bool(cluster.strangers(node))
     left_behind = {resource: Advertised() for resource in filter(resources.classify, node.status.capacity)}
     for vendor in sorted(nodes.gpu_vendors(node)):
         resource = vendors.ALL[vendor].resource

@@ -41,7 +41,7 @@ class Quota(msgspec.Struct, omit_defaults=True):
     scoped: bool = False  # it applies to some pods only
 
 
-class Ticket(msgspec.Struct, omit_defaults=True):
+class QueueEntry(msgspec.Struct, omit_defaults=True):
     """Work's place in a queue: Kueue's Workload, or a PodGroup."""
 
     system: System
@@ -60,7 +60,7 @@ class Ticket(msgspec.Struct, omit_defaults=True):
         self.queue = self.queue and valid_names.name(self.queue)
 
 
-class Word(msgspec.Struct, omit_defaults=True):
+class Event(msgspec.Struct, omit_defaults=True):
     """The latest event of its sort about one object."""
 
     about: objects.OwnerReference
@@ -73,5 +73,5 @@ class Word(msgspec.Struct, omit_defaults=True):
 class Backlog(msgspec.Struct, omit_defaults=True):
     controllers: list[Controller] = []
     quotas: list[Quota] = []
-    tickets: list[Ticket] = []
-    words: list[Word] = []
+    tickets: list[QueueEntry] = []
+    words: list[Event] = []

@@ -8,7 +8,9 @@ import operator
 import re
 from collections import defaultdict
 
-from kubectl_gpu_top.core.facts import claims, gangs, machines, nodes, objects, quantities, resources, snapshot
+from kubectl_gpu_top.core.facts import gangs, machines, nodes, objects, quantities, resources
+from kubectl_gpu_top.core.facts.dra import claims
+from kubectl_gpu_top.core.facts.snapshot import Exec, Snapshot
 
 _MAX_OWNERS = 8
 _POD_ORDER = operator.attrgetter("metadata.namespace", "metadata.name", "metadata.uid")
@@ -20,27 +22,27 @@ _NUMBER = re.compile(r"(\d{1,18})", re.ASCII)
 
 
 class Cluster:
-    def __init__(self, facts: snapshot.Snapshot, unnarrowed: snapshot.Snapshot | None = None) -> None:
+    def __init__(self, snapshot: Snapshot, unnarrowed: Snapshot | None = None) -> None:
         """`unnarrowed` is the snapshot that `facts` was cut from, for checks that compare a node with its peers."""
-        self.facts = facts
-        self.unnarrowed = unnarrowed or facts
+        self.snapshot = snapshot
+        self.unnarrowed = unnarrowed or snapshot
         self.nodes = {
-            node.metadata.name: node for node in sorted(facts.nodes, key=lambda node: natural(node.metadata.name))
+            node.metadata.name: node for node in sorted(snapshot.nodes, key=lambda node: natural(node.metadata.name))
         }
-        self.pods_by_uid = {pod.metadata.uid: pod for pod in facts.pods}
+        self.pods_by_uid = {pod.metadata.uid: pod for pod in snapshot.pods}
         self.pods_on: dict[str | None, list[objects.Pod]] = defaultdict(list)
-        for pod in facts.pods:
+        for pod in snapshot.pods:
             self.pods_on[pod.spec.node_name].append(pod)
         for pods in self.pods_on.values():
             pods.sort(key=_POD_ORDER)
-        self.execs_on: dict[str | None, list[tuple[objects.Pod, snapshot.Exec]]] = defaultdict(list)
-        for each in facts.execs:
+        self.execs_on: dict[str | None, list[tuple[objects.Pod, Exec]]] = defaultdict(list)
+        for each in snapshot.execs:
             if holder := self.pods_by_uid.get(each.pod_uid):
                 self.execs_on[holder.spec.node_name].append((holder, each))
-        self.claims = claims.Index(facts)
-        self.is_gpu = functools.partial(_is_gpu, machines.gpu_resources(facts.vmis))
+        self.claims = claims.Index(snapshot)
+        self.is_gpu = functools.partial(_is_gpu, machines.gpu_resources(snapshot.vmis))
         self.machines = machines.Index(self.unnarrowed, self.is_gpu)
-        self._owners = {each.metadata.uid: each.metadata for each in (*facts.owners, *facts.vmis)}
+        self._owners = {each.metadata.uid: each.metadata for each in (*snapshot.owners, *snapshot.vmis)}
 
     def strangers(self, node: objects.Node) -> list[str]:
         """The resources and DRA drivers that the node offers, that look like GPUs, and that we don't understand."""

@@ -2,13 +2,17 @@
 
 from collections.abc import Iterable
 
-from kubectl_gpu_top.core.facts import dra_reach, machines, nodes, objects, quantities, resources, snapshot
+from kubectl_gpu_top.core.facts import machines, nodes, objects, quantities, resources
+from kubectl_gpu_top.core.facts.dra import device_nodes
+from kubectl_gpu_top.core.facts.snapshot import Snapshot
 
 
-def marked(candidates: Iterable[objects.Node], facts: snapshot.Snapshot) -> list[objects.Node]:
+def marked(candidates: Iterable[objects.Node], snapshot: Snapshot) -> list[objects.Node]:
     """Those that have a GPU by their own account, or by that of the snapshot's resource slices and VMs."""
-    passed_through = machines.gpu_resources(facts.vmis)
-    published = {name for each in facts.resource_slices for part in dra_reach.parts(each.spec) for name in part or ()}
+    passed_through = machines.gpu_resources(snapshot.vmis)
+    published = {
+        name for each in snapshot.resource_slices for part in device_nodes.parts(each.spec) for name in part or ()
+    }
     return [
         node
         for node in candidates

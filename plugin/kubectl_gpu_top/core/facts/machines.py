@@ -3,18 +3,19 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 
-from kubectl_gpu_top.core.facts import objects, resources, snapshot
+from kubectl_gpu_top.core.facts import objects, resources
+from kubectl_gpu_top.core.facts.snapshot import Snapshot
 
 
 class Index:
-    def __init__(self, facts: snapshot.Snapshot, is_gpu: Callable[[str], bool]) -> None:
+    def __init__(self, snapshot: Snapshot, is_gpu: Callable[[str], bool]) -> None:
         self._is_gpu = is_gpu
         self._launchers: dict[tuple[str, str | None], list[objects.Pod]] = defaultdict(list)
-        for pod in facts.pods if facts.vmis else ():
+        for pod in snapshot.pods if snapshot.vmis else ():
             if pod.active and (name := vm_name(pod)):
                 self._launchers[pod.metadata.namespace, name].append(pod)
         self.on_node: dict[str | None, list[objects.Vmi]] = defaultdict(list)
-        for vmi in sorted(facts.vmis, key=lambda each: each.metadata.key):
+        for vmi in sorted(snapshot.vmis, key=lambda each: each.metadata.key):
             if vmi.status.phase not in ("Succeeded", "Failed"):
                 launched_on = (pod.spec.node_name for pod in self._launchers[vmi.metadata.key])
                 self.on_node[vmi.status.node_name or next(launched_on, None) or None].append(vmi)

@@ -6,16 +6,18 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from kubectl_gpu_top.core.facts import cel, cluster, dra_objects, limits, objects, resources, selectors
+from kubectl_gpu_top.core.facts import limits, objects, resources, selectors
+from kubectl_gpu_top.core.facts.cluster import Cluster
+from kubectl_gpu_top.core.facts.dra import api_objects, cel
 
 Key = tuple[str, str]  # namespace and name
 
 
 class Index:
-    def __init__(self, whole: cluster.Cluster) -> None:
-        self._claims = whole.claims
-        self._refused_claims = of_claims(whole.facts.claims)
-        self._refused_pods = _past_their_namespaces_resources(whole.facts.pods)
+    def __init__(self, cluster: Cluster) -> None:
+        self._claims = cluster.claims
+        self._refused_claims = of_claims(cluster.snapshot.claims)
+        self._refused_pods = _past_their_namespaces_resources(cluster.snapshot.pods)
 
     def of_pod(self, pod: objects.Pod) -> str | None:
         """Why the pod is too large to judge, if it is."""
@@ -28,7 +30,7 @@ class Index:
         return _of_requests([request for claim in claims for request in claim.alternatives])
 
 
-def of_claims(claims: Iterable[dra_objects.ResourceClaim]) -> dict[Key, str]:
+def of_claims(claims: Iterable[api_objects.ResourceClaim]) -> dict[Key, str]:
     """Why each claim that is too large to judge is so. Claims that wait are admitted first, from the oldest on."""
     allowances: dict[str, _Allowance] = defaultdict(_Allowance)
     refused = {}
@@ -47,7 +49,7 @@ class _Allowance:
     selectors: set[str] = field(default_factory=set)
     steps: int = 0
 
-    def admit(self, requests: list[dra_objects.ExactRequest]) -> str | None:
+    def admit(self, requests: list[api_objects.ExactRequest]) -> str | None:
         """Counts a claim's requests in, or says why there is no room for them."""
         new_shapes = {request.shape for request in requests} - self.shapes
         expressions = {selector.cel.expression for request in requests for selector in request.selectors}
@@ -94,7 +96,7 @@ def _of_spec(pod: objects.Pod) -> str | None:
     )
 
 
-def _of_requests(requests: list[dra_objects.ExactRequest]) -> str | None:
+def _of_requests(requests: list[api_objects.ExactRequest]) -> str | None:
     if not requests:
         return None
     rules = max(len(request.selectors) + len(request.tolerations) for request in requests)

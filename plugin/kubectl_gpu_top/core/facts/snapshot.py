@@ -11,8 +11,9 @@ import msgspec
 
 from gpu_probe import wire
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.facts import dra_objects, dra_reach, objects
+from kubectl_gpu_top.core.facts import objects
 from kubectl_gpu_top.core.facts.backlog import Backlog
+from kubectl_gpu_top.core.facts.dra import api_objects, device_nodes
 
 FORMAT = "gpu-top-snapshot"
 VERSION = 1
@@ -121,10 +122,10 @@ class Snapshot(msgspec.Struct, kw_only=True, omit_defaults=True):
     pods: list[objects.Pod] = []
     distant_pods: list[objects.Pod] | None = None  # of the same jobs, on nodes that were left out; None: not looked for
     owners: list[objects.Object] = []  # the controllers between pods and their workloads
-    claims: list[dra_objects.ResourceClaim] = []
-    resource_slices: list[dra_objects.ResourceSlice] = []
-    device_classes: list[dra_objects.DeviceClass] = []
-    taint_rules: list[dra_objects.DeviceTaintRule] = []
+    claims: list[api_objects.ResourceClaim] = []
+    resource_slices: list[api_objects.ResourceSlice] = []
+    device_classes: list[api_objects.DeviceClass] = []
+    taint_rules: list[api_objects.DeviceTaintRule] = []
     vmis: list[objects.Vmi] = []
     backlog: Backlog | None = None  # None: not read
     gaps: list[Gap] = []
@@ -142,7 +143,7 @@ class Snapshot(msgspec.Struct, kw_only=True, omit_defaults=True):
         found += [
             errors.Problem(f"ResourceSlice {each.metadata.name} has devices of no one node, which are not counted")
             for each in self.resource_slices
-            if each.spec.devices and any(len(part or ()) != 1 for part in dra_reach.parts(each.spec))
+            if each.spec.devices and any(len(part or ()) != 1 for part in device_nodes.parts(each.spec))
         ][:_MAX_NAMED]
         reports = (probe.report for probe in self.probes.values() if probe.report)
         if any(wire.RANKS in source.ignored_flags for report in reports for source in report.sources):

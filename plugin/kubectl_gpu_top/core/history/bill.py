@@ -4,7 +4,8 @@ from collections import defaultdict
 
 import msgspec
 
-from kubectl_gpu_top.core.answers import prices, selection
+from kubectl_gpu_top.core.answers import prices
+from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.history import past_use
 from kubectl_gpu_top.core.history.holdings import Card, Holding, Steps
 
@@ -31,9 +32,9 @@ class Bill(msgspec.Struct, kw_only=True):
 _Line = tuple[float, prices.Price | None]  # hours, and their price
 
 
-def of(past: past_use.Past, wanted: selection.Selection, table: prices.Table) -> tuple[Bill, set[str]]:
+def of(past: past_use.History, wanted: Selection, table: prices.Table) -> tuple[Bill, set[str]]:
     """And the sources of its prices. A card counts whole whenever it reports, so a part without a slice is free."""
-    hours, chosen = past.grid.slot_seconds / 3600, set(map(id, past.chosen(wanted)))
+    hours, chosen = past.grid.slot_seconds / 3600, set(map(id, past.selection(wanted)))
     on_card = defaultdict(list)
     by_model: dict[str | None, prices.Price | None] = {}
     for each in past.holdings:

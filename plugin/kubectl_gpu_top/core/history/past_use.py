@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import msgspec
 
-from kubectl_gpu_top.core.answers import prices, selection, waste
+from kubectl_gpu_top.core.answers import prices, waste
+from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.attribution import model
 from kubectl_gpu_top.core.history import extent, grids, pod_owners
 from kubectl_gpu_top.core.history.holdings import OWN_SHARE, Card, Device, Holding, Steps
@@ -21,7 +22,7 @@ class Holder:
 
 
 @dataclass
-class Past:
+class History:
     source: str
     tenant: str | None
     match: dict[str, str]  # the labels that chose the series
@@ -43,7 +44,7 @@ class Past:
     def workload(self, held: Holding) -> str:
         return waste.workload_name(self.holder(held))
 
-    def chosen(self, wanted: selection.Selection) -> list[Holding]:
+    def selection(self, wanted: Selection) -> list[Holding]:
         return [
             each
             for each in self.holdings
@@ -71,7 +72,7 @@ class Row(msgspec.Struct, kw_only=True):
     gpu_hours_wasted: float | None
 
 
-def rows(past: Past, holdings: list[Holding], by: str, rules: waste.Rules, table: prices.Table) -> list[Row]:
+def rows(past: History, holdings: list[Holding], by: str, rules: waste.Rules, table: prices.Table) -> list[Row]:
     """Most wasted cost first."""
     groups = defaultdict(list)
     for each in holdings:

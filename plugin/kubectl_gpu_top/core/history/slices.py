@@ -3,27 +3,29 @@
 import itertools
 from collections import defaultdict
 
-from kubectl_gpu_top.core.answers import mig_fit, prices, waste
+from kubectl_gpu_top.core.answers import mig_advice, prices, waste
 from kubectl_gpu_top.core.history import past_use
 from kubectl_gpu_top.core.history.holdings import OWN_SHARE, Holding
 
 
-def find(past: past_use.Past, chosen: list[Holding], rules: waste.Rules, table: prices.Table) -> list[mig_fit.Fit]:
+def find(
+    past: past_use.History, chosen: list[Holding], rules: waste.Rules, table: prices.Table
+) -> list[mig_advice.Fit]:
     """A workload is judged on all its pods, and saves on the chosen ones."""
     teams, wanted = defaultdict(list), set(map(id, chosen))
     for each in past.holdings:
         workload = past.workload(each)
-        teams[each.namespace, workload, mig_fit.team(workload, each.pod)].append(each)
+        teams[each.namespace, workload, mig_advice.team(workload, each.pod)].append(each)
     uses = []
     for (namespace, workload, _), members in teams.items():
         is_alone = _one_at_a_time(members)
         for each in members:
             slots, price = sum(each.slots.values()), each.price(table)
             is_whole = each.device.card_fraction == 1 and not each.device.profile
-            is_read = sum(each.measured.values()) >= mig_fit.LEAST_READ * slots
-            memory = mig_fit.peak(each.peak_used_mebibytes.values(), len(each.slots))
+            is_read = sum(each.measured.values()) >= mig_advice.LEAST_READ * slots
+            memory = mig_advice.peak(each.peak_used_mebibytes.values(), len(each.slots))
             uses.append(
-                mig_fit.Use(
+                mig_advice.Use(
                     namespace=namespace,
                     workload=workload,
                     model=each.device.model,
@@ -38,7 +40,7 @@ def find(past: past_use.Past, chosen: list[Holding], rules: waste.Rules, table: 
                     hours=each.hours(past.grid) if id(each) in wanted else 0,
                 )
             )
-    return mig_fit.proven(mig_fit.find(uses, rules))
+    return mig_advice.proven(mig_advice.find(uses, rules))
 
 
 def _one_at_a_time(holdings: list[Holding]) -> bool:

@@ -6,13 +6,13 @@ from kubectl_gpu_top.core.history import past_use
 from kubectl_gpu_top.core.history.holdings import OWN_SHARE, Holding, Steps
 
 
-def find(past: past_use.Past, holdings: list[Holding], rules: waste.Rules, table: prices.Table) -> list[waste.Row]:
+def find(past: past_use.History, holdings: list[Holding], rules: waste.Rules, table: prices.Table) -> list[waste.Row]:
     """A pod that has left costs nothing more, so only those present at the end are judged, each on its own time."""
     rows = [row for each in holdings if each.final_share and (row := _judge(past, each, rules, table))]
     return waste.dearest_first(rows)
 
 
-def grouped(past: past_use.Past, rows: list[waste.Row], by: str) -> list[waste.Total]:
+def grouped(past: past_use.History, rows: list[waste.Row], by: str) -> list[waste.Total]:
     return waste.totals(rows, by, lambda row: past.owners.labels(row.namespace, row.pod))
 
 
@@ -25,7 +25,7 @@ def _own_slots(held: Holding) -> Steps:
     }
 
 
-def _judge(past: past_use.Past, held: Holding, rules: waste.Rules, table: prices.Table) -> waste.Row | None:
+def _judge(past: past_use.History, held: Holding, rules: waste.Rules, table: prices.Table) -> waste.Row | None:
     slots = sum(held.slots.values())
     is_shared = sum(held.shares.values()) < OWN_SHARE * slots
     own = _own_slots(held) if held.device_utilization else {}

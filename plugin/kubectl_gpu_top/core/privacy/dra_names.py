@@ -9,7 +9,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from kubectl_gpu_top.core.attribution import dra_faults
-from kubectl_gpu_top.core.facts import cel, dra_classes, dra_objects, dra_published, oversize, snapshot, vendors
+from kubectl_gpu_top.core.facts import oversize, vendors
+from kubectl_gpu_top.core.facts.dra import api_objects, cel, device_classes, published_devices
+from kubectl_gpu_top.core.facts.snapshot import Snapshot
 from kubectl_gpu_top.core.privacy.pseudonyms import Pseudonyms
 
 _DOMAIN = "selectors.example"
@@ -20,9 +22,9 @@ _PUBLIC_TAINTS = (dra_faults.XID, dra_faults.LOST, "gpu.nvidia.com/unmonitored")
 
 def driver(names: Pseudonyms, name: str) -> str:
     """A DRA driver or device class."""
-    if name in dra_classes.STOCK:
+    if name in device_classes.STOCK:
         return name
-    return ("gpu-" if dra_published.is_named_for_gpus(name) else "") + names.name("driver", name)
+    return ("gpu-" if published_devices.is_named_for_gpus(name) else "") + names.name("driver", name)
 
 
 def taint_key(names: Pseudonyms, key: str) -> str:
@@ -44,7 +46,7 @@ def amount_name(names: Pseudonyms, name: str) -> str:
 
 
 def attributes(names: Pseudonyms, given: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
-    device = dra_objects.SliceDevice(attributes=given)
+    device = api_objects.SliceDevice(attributes=given)
     return {
         name: {"string": value if name in _PUBLIC_ATTRIBUTES else names.reference(value)}
         for name in (*_PUBLIC_ATTRIBUTES, *_REFERENCE_ATTRIBUTES)
@@ -52,7 +54,7 @@ def attributes(names: Pseudonyms, given: dict[str, dict[str, Any]]) -> dict[str,
     }
 
 
-def replace_selectors(names: Pseudonyms, real: snapshot.Snapshot, redacted: snapshot.Snapshot) -> None:
+def replace_selectors(names: Pseudonyms, real: Snapshot, redacted: Snapshot) -> None:
     drivers = sorted({*vendors.BY_DRA_DRIVER, *(each.spec.driver for each in real.resource_slices)})
     marks: dict[str, str] = {}
     refused = oversize.of_claims(real.claims)
@@ -79,10 +81,10 @@ def replace_selectors(names: Pseudonyms, real: snapshot.Snapshot, redacted: snap
                 copy.body.attributes[f"{_DOMAIN}/{mark}"] = {"bool": verdict}
 
 
-def _selectors(facts: snapshot.Snapshot, claims: list[dra_objects.ResourceClaim]) -> Iterator[dra_objects.Cel]:
+def _selectors(snapshot: Snapshot, claims: list[api_objects.ResourceClaim]) -> Iterator[api_objects.Cel]:
     lists = (
         *(request.selectors for claim in claims for request in claim.alternatives),
-        *(each.spec.selectors for each in facts.device_classes),
-        *(each.spec.device_selector.selectors for each in facts.taint_rules if each.spec.device_selector),
+        *(each.spec.selectors for each in snapshot.device_classes),
+        *(each.spec.device_selector.selectors for each in snapshot.taint_rules if each.spec.device_selector),
     )
     return (selector.cel for selectors in lists for selector in selectors)

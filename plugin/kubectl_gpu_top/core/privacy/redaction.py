@@ -13,10 +13,12 @@ import msgspec
 
 from gpu_probe import wire
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.answers import selection
 from kubectl_gpu_top.core.answers.names import Name, means
-from kubectl_gpu_top.core.facts import backlog, dra_objects, needs, objects, snapshot
-from kubectl_gpu_top.core.privacy import dra_names, free_text, keyed, node_terms
+from kubectl_gpu_top.core.answers.selection import Selection
+from kubectl_gpu_top.core.facts import backlog, needs, objects
+from kubectl_gpu_top.core.facts.dra import api_objects
+from kubectl_gpu_top.core.facts.snapshot import Exec, Gap, Snapshot, Unreadable
+from kubectl_gpu_top.core.privacy import dra_names, free_text, labels, node_terms
 from kubectl_gpu_top.core.privacy.pseudonyms import Pseudonyms
 
 Rule = Callable[[Pseudonyms, Any], Any]
@@ -28,33 +30,33 @@ _KINDS = (
 _KERNEL_ADAPTERS = r"(mlx[45]|efa|hfi1|bnxt_re|irdma|ionic)_?(bond_|ib)?\d+|(ib|roce|rdma)([Ppsfov]\d+)+"
 
 
-def redact(facts: snapshot.Snapshot, names: Pseudonyms) -> snapshot.Snapshot:
-    names.on_nodes = node_terms.collect(facts)
-    result: snapshot.Snapshot = _walk(names, facts)
-    if facts.source == "exec":
+def redact(snapshot: Snapshot, names: Pseudonyms) -> Snapshot:
+    names.on_nodes = node_terms.collect(snapshot)
+    result: Snapshot = _walk(names, snapshot)
+    if snapshot.source == "exec":
         _replace_printed_models(names, result)
-    dra_names.replace_selectors(names, facts, result)
-    result.redaction = names.fingerprint(facts.redaction)
+    dra_names.replace_selectors(names, snapshot, result)
+    result.redaction = names.fingerprint(snapshot.redaction)
     return result
 
 
-def _replace_printed_models(names: Pseudonyms, facts: snapshot.Snapshot) -> None:
+def _replace_printed_models(names: Pseudonyms, snapshot: Snapshot) -> None:
     """With --exec a card's model is whatever a program in the tenant's pod printed."""
-    reports = (probe.report for probe in facts.probes.values() if probe.report)
+    reports = (probe.report for probe in snapshot.probes.values() if probe.report)
     for device in (device for report in reports for device in report.devices):
         device.model = device.model and names.model(device.model)
 
 
-def translate(chosen: selection.Selection, names: Pseudonyms) -> selection.Selection:
+def translate(selection: Selection, names: Pseudonyms) -> Selection:
     """What picks from the redacted snapshot the things that `chosen` picks from the real one."""
-    return selection.Selection(
-        namespace=chosen.namespace and names.namespace(chosen.namespace),
-        selector=chosen.selector and keyed.RealSelector(names, chosen.selector.text),
-        node=tuple(map(names.node, chosen.node)),
-        node_selector=chosen.node_selector and keyed.RealSelector(names, chosen.node_selector.text),
-        whole_jobs=chosen.whole_jobs,
-        job=spellings(names, chosen.job),
-        pods=spellings(names, chosen.pods),
+    return Selection(
+        namespace=selection.namespace and names.namespace(selection.namespace),
+        selector=selection.selector and labels.RealSelector(names, selection.selector.text),
+        node=tuple(map(names.node, selection.node)),
+        node_selector=selection.node_selector and labels.RealSelector(names, selection.node_selector.text),
+        whole_jobs=selection.whole_jobs,
+        job=spellings(names, selection.job),
+        pods=spellings(names, selection.pods),
         redact=True,
     )
 
@@ -138,7 +140,7 @@ def _named(rule: Rule) -> dict[str, Rule]:
 def _node(names: Pseudonyms, old: objects.Metadata) -> objects.Metadata:
     """Only a node's labels describe hardware."""
     new: objects.Metadata = _walk(names, msgspec.structs.replace(old, labels={}))
-    new.name, new.labels = names.node(old.name), keyed.node_labels(names, old.labels)
+    new.name, new.labels = names.node(old.name), labels.node_labels(names, old.labels)
     return new
 
 
@@ -161,9 +163,9 @@ def _capacities(names: Pseudonyms, given: dict[str, Any]) -> dict[str, Any]:
     return {dra_names.amount_name(names, name): each for name, each in given.items()}
 
 
-def _unreadable(names: Pseudonyms, old: snapshot.Unreadable) -> snapshot.Unreadable:
+def _unreadable(names: Pseudonyms, old: Unreadable) -> Unreadable:
     by_kind = {"Pod": _POD, "Node": _NODE, "ResourceClaim": _CLAIM, "DeviceClass": _DRIVER}
-    new: snapshot.Unreadable = _walk(names, old)
+    new: Unreadable = _walk(names, old)
     new.name = by_kind.get(old.kind, Pseudonyms.workload)(names, old.name)
     return new
 
@@ -175,7 +177,7 @@ def _release(names: Pseudonyms, version: str) -> str:
 
 _REASON = _one_of(free_text.REASONS, "reason")
 _PHASE = _one_of("Pending|Scheduling|Scheduled|WaitingForSync|Running|Succeeded|Failed|Unknown", "phase")
-_AMOUNTS, _DRIVER = keyed.amounts, dra_names.driver
+_AMOUNTS, _DRIVER = labels.amounts, dra_names.driver
 _NODE, _NAMESPACE, _POD, _CONTAINER = Pseudonyms.node, Pseudonyms.namespace, Pseudonyms.pod, Pseudonyms.container
 _UID, _CLAIM, _DEVICE = Pseudonyms.uid, Pseudonyms.claim, Pseudonyms.reference
 _POOL = _NODE  # DRA drivers name a pool after its node
@@ -189,14 +191,14 @@ _TAINT: dict[str, Rule] = {
 }
 _QUOTA, _QUEUE = _one_of("", "quota"), _one_of("", "queue")
 _NODE_TAINT: dict[str, Rule] = {
-    "key": keyed.key,
+    "key": labels.key,
     "value": lambda names, value: names.name("value", value),
     "effect": _one_of("|NoSchedule|PreferNoSchedule|NoExecute", "effect"),
 }
 _REQUEST: dict[str, Rule] = {"device_class_name": _DRIVER, "allocation_mode": _one_of("ExactCount|All", "mode")}
 
 RULES: dict[type, dict[str, Rule]] = {
-    snapshot.Snapshot: {
+    Snapshot: {
         **_kept("format source redaction"),
         "context": lambda names, value: names.name("context", value),
         "node_scope": _mark,
@@ -204,21 +206,21 @@ RULES: dict[type, dict[str, Rule]] = {
         "probes": _keys(_NODE),
         "unreadable": _each(_unreadable),
     },
-    snapshot.Unreadable: {**_kept("kind fields"), "namespace": _NAMESPACE, "name": _drop, "node": _NODE},
-    snapshot.Exec: {
+    Unreadable: {**_kept("kind fields"), "namespace": _NAMESPACE, "name": _drop, "node": _NODE},
+    Exec: {
         "pod_uid": _UID,
         "container": _CONTAINER,
-        "resource": lambda names, value: (keyed.resource if "/" in value else _DRIVER)(names, value),
+        "resource": lambda names, value: (labels.resource if "/" in value else _DRIVER)(names, value),
         "device_ids": _each(_DEVICE),
     },
-    snapshot.Gap: {"resource": _keep, "listed_namespaces": _each(_NAMESPACE)},
+    Gap: {"resource": _keep, "listed_namespaces": _each(_NAMESPACE)},
     errors.Problem: {"reason": _text, "remedy": lambda names, value: None, "code": _keep},
     objects.Metadata: {
         "name": _drop,
         "namespace": _NAMESPACE,
         "uid": _UID,
-        "labels": keyed.tenant_labels,
-        "annotations": keyed.annotations,
+        "labels": labels.tenant_labels,
+        "annotations": labels.annotations,
         "owner_references": _each(_owner),
     },
     objects.OwnerReference: {"kind": _one_of(_KINDS, "Kind"), "name": _drop, "uid": _UID},
@@ -228,10 +230,10 @@ RULES: dict[type, dict[str, Rule]] = {
     objects.Taint: _NODE_TAINT,
     objects.Toleration: {
         **_NODE_TAINT,
-        "key": keyed.selected_key,
+        "key": labels.selected_key,
         "operator": _one_of("|Equal|Exists|Gt|Lt", "operator"),
     },
-    objects.NodeTerm: dict.fromkeys(("match_expressions", "match_fields"), _each(keyed.requirement)),
+    objects.NodeTerm: dict.fromkeys(("match_expressions", "match_fields"), _each(labels.requirement)),
     objects.NodeRequirement: {"key": _drop, "operator": _drop, "values": _each(_drop)},
     objects.PodTerm: {"topology_key": _drop, "namespaces": _each(_drop)},
     objects.Spread: {"when_unsatisfiable": _drop},
@@ -252,16 +254,21 @@ RULES: dict[type, dict[str, Rule]] = {
     objects.PodSpec: {
         "node_name": _NODE,
         "overhead": _AMOUNTS,
-        "node_selector": keyed.node_selector,
+        "node_selector": labels.node_selector,
         "scheduler_name": _one_of("volcano|(kai|runai|hami|koord)-scheduler", "scheduler"),
     },
     objects.StateDetail: {"reason": _REASON, "message": _drop},
     objects.ContainerStatus: {"name": _CONTAINER, "container_id": Pseudonyms.container_id},
     objects.PodStatus: {"phase": _PHASE, "reason": _REASON, "message": _drop, "nominated_node_name": _NODE},
-    backlog.Refusal: {"message": _text, "quota": _QUOTA, "requested": keyed.quota_amounts},
+    backlog.Refusal: {"message": _text, "quota": _QUOTA, "requested": labels.quota_amounts},
     backlog.Controller: {"queue": _QUEUE, "limits": _AMOUNTS},
-    backlog.Quota: {"namespace": _NAMESPACE, "name": _QUOTA, "hard": keyed.quota_amounts, "used": keyed.quota_amounts},
-    backlog.Ticket: {
+    backlog.Quota: {
+        "namespace": _NAMESPACE,
+        "name": _QUOTA,
+        "hard": labels.quota_amounts,
+        "used": labels.quota_amounts,
+    },
+    backlog.QueueEntry: {
         "system": _keep,
         "namespace": _NAMESPACE,
         "name": Pseudonyms.workload,
@@ -270,38 +277,38 @@ RULES: dict[type, dict[str, Rule]] = {
         "message": _text,
         "requests": _AMOUNTS,
     },
-    backlog.Word: {
+    backlog.Event: {
         "about": _owner,
         "namespace": _NAMESPACE,
         "autoscaler": _one_of("(Triggered|NotTrigger|Failed)ScaleUp|Nominated|FailedScheduling", "reason"),
         "message": _text,
     },
-    dra_objects.ResourceClaim: _named(_CLAIM),
-    dra_objects.AllocatedDevice: {**_PUBLISHED, "share_id": _UID, "consumed_capacity": _capacities},
-    dra_objects.Consumer: {"resource": _one_of("pods", "resource"), "name": _POD, "uid": _UID},
-    dra_objects.Cel: {"expression": _drop},  # until `replace_selectors` writes a new one
-    dra_objects.Taint: _TAINT,
-    dra_objects.Toleration: {**_TAINT, "operator": _one_of("Equal|Exists", "operator")},
-    dra_objects.CapacityRequests: {"requests": _capacities},
-    dra_objects.ExactRequest: _REQUEST,
-    dra_objects.DeviceRequest: _REQUEST,
-    dra_objects.ResourceSlice: _named(lambda names, value: names.name("slice", value)),
-    dra_objects.Amount: _kept("value"),
-    dra_objects.Capacity: _kept("value"),
-    dra_objects.Range: _kept("min max step"),
-    dra_objects.RequestPolicy: _kept("default valid_values"),
-    dra_objects.CounterSet: {"name": dra_names.amount_name, "counters": _capacities},
-    dra_objects.Consumption: {"counter_set": dra_names.amount_name, "counters": _capacities},
-    dra_objects.Bound: _BOUND,
-    dra_objects.BasicDevice: _BODY,
-    dra_objects.SliceDevice: {**_BODY, "name": _DEVICE},
-    dra_objects.Pool: {"name": _POOL},
-    dra_objects.SliceSpec: {**_BOUND, "driver": _DRIVER},
-    dra_objects.DeviceClass: _named(_DRIVER),
-    dra_objects.ClassSpec: {"extended_resource_name": keyed.resource},
-    dra_objects.RuleSelector: {**_PUBLISHED, "device_class_name": _DRIVER},
+    api_objects.ResourceClaim: _named(_CLAIM),
+    api_objects.AllocatedDevice: {**_PUBLISHED, "share_id": _UID, "consumed_capacity": _capacities},
+    api_objects.Consumer: {"resource": _one_of("pods", "resource"), "name": _POD, "uid": _UID},
+    api_objects.Cel: {"expression": _drop},  # until `replace_selectors` writes a new one
+    api_objects.Taint: _TAINT,
+    api_objects.Toleration: {**_TAINT, "operator": _one_of("Equal|Exists", "operator")},
+    api_objects.CapacityRequests: {"requests": _capacities},
+    api_objects.ExactRequest: _REQUEST,
+    api_objects.DeviceRequest: _REQUEST,
+    api_objects.ResourceSlice: _named(lambda names, value: names.name("slice", value)),
+    api_objects.Amount: _kept("value"),
+    api_objects.Capacity: _kept("value"),
+    api_objects.Range: _kept("min max step"),
+    api_objects.RequestPolicy: _kept("default valid_values"),
+    api_objects.CounterSet: {"name": dra_names.amount_name, "counters": _capacities},
+    api_objects.Consumption: {"counter_set": dra_names.amount_name, "counters": _capacities},
+    api_objects.Bound: _BOUND,
+    api_objects.BasicDevice: _BODY,
+    api_objects.SliceDevice: {**_BODY, "name": _DEVICE},
+    api_objects.Pool: {"name": _POOL},
+    api_objects.SliceSpec: {**_BOUND, "driver": _DRIVER},
+    api_objects.DeviceClass: _named(_DRIVER),
+    api_objects.ClassSpec: {"extended_resource_name": labels.resource},
+    api_objects.RuleSelector: {**_PUBLISHED, "device_class_name": _DRIVER},
     objects.Vmi: _named(Pseudonyms.workload),
-    objects.VmDevice: {"device_name": keyed.resource},
+    objects.VmDevice: {"device_name": labels.resource},
     objects.VmInterface: {"ip_address": Pseudonyms.address},
     objects.VmiStatus: {"phase": _PHASE, "node_name": _NODE},
     wire.Report: {"probe_version": _release},
@@ -330,7 +337,7 @@ RULES: dict[type, dict[str, Rule]] = {
     wire.Progress: _kept("state"),
     wire.Effort: _kept("clock_reasons"),
     wire.Reading: {"device_id": _DEVICE},
-    wire.DeviceIds: {"resource": keyed.resource, "ids": _keys(_DEVICE)},
+    wire.DeviceIds: {"resource": labels.resource, "ids": _keys(_DEVICE)},
     wire.ClaimedDevice: {"claim": _CLAIM, "driver": _DRIVER, "pool": _POOL, "device": _DEVICE},
     wire.Holding: {"namespace": _NAMESPACE, "pod": _POD, "container": _CONTAINER},
     wire.PciDevice: _kept("address vendor device_id driver slot"),

@@ -6,13 +6,13 @@ import msgspec
 
 from gpu_probe import framing, wire
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.facts import sharing
+from kubectl_gpu_top.core.facts import interning
 
 _SAME_VERSION = "Use a probe image built from the same version as this client."
 _REPORT = msgspec.json.Decoder(wire.Report)
 # A field of 1e30 or more. No text can match, since a quote inside a text follows a backslash.
 _HUGE_NUMBER = re.compile(rb'":(?<=\w":)-?(?:\d{31}|[\d.]+[eE]\+?(?:[3-9]\d|\d{3}))')
-_ALIKE = sharing.Pool()  # across nodes
+_ALIKE = interning.Pool()  # across nodes
 
 
 def _decode(document: bytes) -> wire.Report:

@@ -1,7 +1,7 @@
 """Says how much of a window a node's reports don't cover."""
 
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.facts import snapshot
+from kubectl_gpu_top.core.facts.snapshot import Probe
 from kubectl_gpu_top.core.probe_runs import settings
 
 ROTATED = errors.Problem(
@@ -10,7 +10,7 @@ ROTATED = errors.Problem(
 )
 
 
-def problem(probe: snapshot.Probe, window: settings.Window, cause: errors.Problem) -> errors.Problem | None:
+def problem(probe: Probe, window: settings.Window, cause: errors.Problem) -> errors.Problem | None:
     """The probe's own problem, or else `cause`, led by how much is missing."""
     if probe.report is None:
         return probe.problem

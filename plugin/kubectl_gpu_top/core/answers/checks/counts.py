@@ -4,7 +4,9 @@ from collections.abc import Iterator
 
 from kubectl_gpu_top.core.answers import findings
 from kubectl_gpu_top.core.attribution import faults, model, node_sample, placements, supply
-from kubectl_gpu_top.core.facts import cluster, nodes, objects, resources, snapshot, units, vendors
+from kubectl_gpu_top.core.facts import nodes, objects, resources, units, vendors
+from kubectl_gpu_top.core.facts.cluster import Cluster
+from kubectl_gpu_top.core.facts.snapshot import DRA_KINDS
 
 _TITLE = "the counts of cards disagree"
 _STARTING_SECONDS = 600  # a new node installs its driver before its device plugin can register
@@ -17,10 +19,10 @@ def of_node_object(node: objects.Node, vendor: str) -> Iterator[str]:
             yield f"only {allocatable.get(resource, 0)} of {capacity} {resource} are allocatable"
 
 
-def unprobed(whole: cluster.Cluster, node: objects.Node) -> Iterator[findings.Finding]:
-    offer = supply.of_node(whole, node)
+def unprobed(cluster: Cluster, node: objects.Node) -> Iterator[findings.Finding]:
+    offer = supply.of_node(cluster, node)
     created = node.metadata.creation_timestamp
-    is_new = created and (whole.facts.taken_at - created).total_seconds() < _STARTING_SECONDS
+    is_new = created and (cluster.snapshot.taken_at - created).total_seconds() < _STARTING_SECONDS
     for vendor in sorted(nodes.gpu_vendors(node)):
         own = {name: each for name, each in offer.offered.items() if resources.vendor(name) == vendor}
         differences = [
@@ -40,7 +42,7 @@ def unprobed(whole: cluster.Cluster, node: objects.Node) -> Iterator[findings.Fi
         if differences:
             severity: findings.Severity = "info" if is_new and not is_registered else "warning"
             name = node.metadata.name
-            if not is_registered and whole.facts.gap(snapshot.DRA_KINDS):
+            if not is_registered and cluster.snapshot.gap(DRA_KINDS):
                 differences[0] += ", unless DRA offers them: the dump has no ResourceSlices"
             yield findings.new(
                 "count-mismatch", severity, name, differences[0], "; ".join(differences), subject=vendor, title=_TITLE
@@ -48,7 +50,7 @@ def unprobed(whole: cluster.Cluster, node: objects.Node) -> Iterator[findings.Fi
 
 
 def probed(node: node_sample.NodeSample, gpus: list[model.Gpu]) -> Iterator[findings.Finding]:
-    local = node.cluster.facts.source == "local"
+    local = node.cluster.snapshot.source == "local"
     for vendor in sorted(node.expected_vendors()):
         cards = [each for each in node.devices if each.vendor == vendor and each.parent_id is None]
         on_bus = [each for each in node.report.pci if each.vendor == vendor]

@@ -4,22 +4,23 @@ from collections.abc import Iterator
 
 from kubectl_gpu_top.core.answers import findings
 from kubectl_gpu_top.core.attribution import dra_faults, model
-from kubectl_gpu_top.core.facts import cluster, dra_published
+from kubectl_gpu_top.core.facts.cluster import Cluster
+from kubectl_gpu_top.core.facts.dra import published_devices
 
 _REMEDY = "Read the log of the DRA driver's pod on this node, and the node's kernel log."
 
 
 def check(
-    whole: cluster.Cluster, node: str, gpus: list[model.Gpu], known: list[findings.Finding]
+    cluster: Cluster, node: str, gpus: list[model.Gpu], known: list[findings.Finding]
 ) -> Iterator[findings.Finding]:
     """`known` is what has been found so far, where a probe may have seen the same fault."""
-    if node not in whole.claims.on_node:
+    if node not in cluster.claims.on_node:
         return
-    offer = whole.claims.offer(node)
+    offer = cluster.claims.offer(node)
     for card, reported in dra_faults.by_card(offer).items():
         own = [device for key, device in offer.devices.items() if offer.card(key) == card]
         readers = (
-            dra_published.address,
+            published_devices.address,
             lambda each: each.attribute("uuid"),
             lambda each: each.attribute("parentUUID"),
         )

@@ -4,7 +4,9 @@ from collections import Counter, defaultdict
 
 from gpu_probe import wire
 from kubectl_gpu_top.core.answers import findings
-from kubectl_gpu_top.core.facts import cluster, nodes, objects, snapshot
+from kubectl_gpu_top.core.facts import nodes, objects
+from kubectl_gpu_top.core.facts.cluster import Cluster, natural
+from kubectl_gpu_top.core.facts.snapshot import Snapshot
 
 CODE = "version-drift"
 NO_PEER = "it has no peer"
@@ -15,22 +17,22 @@ _VERSIONS: tuple[tuple[str, str, findings.Severity], ...] = (
 )
 
 
-def check(whole: cluster.Cluster) -> tuple[list[findings.Finding], list[str]]:
+def check(cluster: Cluster) -> tuple[list[findings.Finding], list[str]]:
     """The findings on the chosen nodes, and what could not be judged. Nodes are compared with all of their peers."""
-    facts = whole.unnarrowed
-    if facts.node_scope and facts.source == "probes":
-        return [], [f"{CODE} was not checked, since only some nodes were probed ({facts.node_scope})"]
+    snapshot = cluster.unnarrowed
+    if snapshot.node_scope and snapshot.source == "probes":
+        return [], [f"{CODE} was not checked, since only some nodes were probed ({snapshot.node_scope})"]
     found, unchecked = [], []
-    unread = Counter(nodes.pool(node) for node in facts.nodes if not _cards(facts, node))
+    unread = Counter(nodes.pool(node) for node in snapshot.nodes if not _cards(snapshot, node))
     for field, name, severity in _VERSIONS:
-        for (pool, _, model), versions in _versions(facts, field).items():
-            usual, in_order = _usual(versions), sorted(versions, key=cluster.natural)
+        for (pool, _, model), versions in _versions(snapshot, field).items():
+            usual, in_order = _usual(versions), sorted(versions, key=natural)
             peers = f"pool {pool}" if pool else f"the nodes with {model}"
             evidence = ", ".join(f"{version} on {len(versions[version])}" for version in in_order) + " nodes"
             if usual is None:
                 unchecked.append(f"{CODE} in {peers} blames no node ({name} {evidence}): no version is the commonest")
                 continue
-            for version in sorted(versions.keys() - {usual}, key=cluster.natural):
+            for version in sorted(versions.keys() - {usual}, key=natural):
                 if _is_undecided(len(versions[version]), versions, unread[pool]):
                     why = "the nodes that were not read decide which is usual"
                     unchecked.append(f"{CODE} in {peers} blames no node ({name} {evidence}): {why}")
@@ -43,19 +45,19 @@ def check(whole: cluster.Cluster) -> tuple[list[findings.Finding], list[str]]:
                     findings.new(
                         CODE, severity, node, message, evidence, subject=subject.strip(), title=f"{name} differs"
                     )
-                    for node in sorted(versions[version] & whole.nodes.keys())
+                    for node in sorted(versions[version] & cluster.nodes.keys())
                 ]
     return found, list(dict.fromkeys(unchecked))
 
 
-def uncompared(whole: cluster.Cluster) -> dict[str, str]:
+def uncompared(cluster: Cluster) -> dict[str, str]:
     """By node, why its driver was compared with no other's."""
-    facts = whole.unnarrowed
-    if facts.node_scope and facts.source == "probes":
-        return dict.fromkeys(whole.nodes, "only some nodes were probed")
-    found = dict.fromkeys(whole.nodes, "its driver's version is unknown")
-    unread = Counter(nodes.pool(node) for node in facts.nodes if not _cards(facts, node))
-    for (pool, _, _), versions in _versions(facts, "driver_version").items():
+    snapshot = cluster.unnarrowed
+    if snapshot.node_scope and snapshot.source == "probes":
+        return dict.fromkeys(cluster.nodes, "only some nodes were probed")
+    found = dict.fromkeys(cluster.nodes, "its driver's version is unknown")
+    unread = Counter(nodes.pool(node) for node in snapshot.nodes if not _cards(snapshot, node))
+    for (pool, _, _), versions in _versions(snapshot, "driver_version").items():
         names = set().union(*versions.values())
         for name in names & found.keys():
             if len(names) == 1:
@@ -80,18 +82,18 @@ def _is_undecided(nodes_with_it: int, versions: dict[str, set[str]], unread: int
     return unread > 0 and nodes_with_it + unread >= max(map(len, versions.values()))
 
 
-def _versions(facts: snapshot.Snapshot, field: str) -> dict[tuple[str | None, ...], dict[str, set[str]]]:
+def _versions(snapshot: Snapshot, field: str) -> dict[tuple[str | None, ...], dict[str, set[str]]]:
     """Nodes by pool and version. A pool is what a provider's label says; without one, all nodes with one model."""
     pools: dict[tuple[str | None, ...], dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
-    for node in sorted(facts.nodes, key=lambda each: cluster.natural(each.metadata.name)):
+    for node in sorted(snapshot.nodes, key=lambda each: natural(each.metadata.name)):
         pool = nodes.pool(node)
-        for card in _cards(facts, node):
+        for card in _cards(snapshot, node):
             if version := getattr(card, field):
                 model = None if pool and field == "driver_version" else card.model
                 pools[pool, card.vendor, model][version].add(node.metadata.name)
     return pools
 
 
-def _cards(facts: snapshot.Snapshot, node: objects.Node) -> list[wire.Device]:
-    probe = facts.probes.get(node.metadata.name)
+def _cards(snapshot: Snapshot, node: objects.Node) -> list[wire.Device]:
+    probe = snapshot.probes.get(node.metadata.name)
     return [each for each in probe.report.devices if each.parent_id is None] if probe and probe.report else []

@@ -5,15 +5,16 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 
 from kubectl_gpu_top.core.answers.jobs import ranks
-from kubectl_gpu_top.core.attribution import coverage, model, trimming
-from kubectl_gpu_top.core.facts import cluster, gangs, objects, resources
+from kubectl_gpu_top.core.attribution import model, node_status, trimming
+from kubectl_gpu_top.core.facts import gangs, objects, resources
+from kubectl_gpu_top.core.facts.cluster import Cluster, natural
 
 _SLURM = "SlurmJob"
 _OF_REPLICAS = ("Deployment", "ReplicaSet", "Rollout")
 
 
 @dataclass
-class Team:
+class RankGroup:
     """Ranks that wait for each other, and so can be compared."""
 
     members: list[ranks.Rank]
@@ -32,7 +33,7 @@ class Group:
     has_spare_cards: bool = False
     members: list[ranks.Rank] = field(default_factory=list)
     onlookers: list[gangs.Member] = field(default_factory=list)  # a master that has a rank and no GPU
-    teams: list[Team] = field(default_factory=list)  # a gang is one; else each pod is
+    teams: list[RankGroup] = field(default_factory=list)  # a gang is one; else each pod is
 
     @property
     def has_replicas(self) -> bool:
@@ -40,10 +41,10 @@ class Group:
         return self.kind in _OF_REPLICAS
 
 
-def groups(whole: cluster.Cluster, view: model.View, found: Iterable[ranks.Rank]) -> list[Group]:
+def groups(cluster: Cluster, view: model.View, found: Iterable[ranks.Rank]) -> list[Group]:
     by_key: dict[Hashable, Group] = {}
     homes: dict[Hashable, Group] = {}
-    members = {uid: gangs.member(pod) for uid, pod in whole.pods_by_uid.items()}
+    members = {uid: gangs.member(pod) for uid, pod in cluster.pods_by_uid.items()}
     slurm_jobs: dict[str | None, set[int | None]] = defaultdict(set)
     for rank in sorted(found, key=lambda each: each.absence == "lost"):
         uid, slurm_job = rank.pod.metadata.uid if rank.pod else None, rank.said.slurm_job
@@ -53,28 +54,28 @@ def groups(whole: cluster.Cluster, view: model.View, found: Iterable[ranks.Rank]
             [slurm_job] = slurm_jobs[uid]
         home = uid, slurm_job
         if uid is None or home not in homes:
-            key, group = _group_of(whole, rank, members.get(uid or ""))
+            key, group = _group_of(cluster, rank, members.get(uid or ""))
             homes[home] = by_key.setdefault(key, group)
         homes[home].members.append(rank)
     seen = {rank.pod.metadata.uid for group in by_key.values() for rank in group.members if rank.pod}
-    for pod in (*whole.facts.pods, *(whole.facts.distant_pods or ())):
+    for pod in (*cluster.snapshot.pods, *(cluster.snapshot.distant_pods or ())):
         member = members.get(pod.metadata.uid) or gangs.member(pod)
         if member and member.key in by_key and pod.metadata.uid not in seen and trimming.wants_gpu(pod):
-            by_key[member.key].members += _without_device(whole, pod)
+            by_key[member.key].members += _without_device(cluster, pod)
         elif member and member.key in by_key and member.role == "master" and pod.metadata.uid not in seen:
             by_key[member.key].onlookers.append(member)
-    all_read = not whole.facts.node_scope and all(map(coverage.is_complete, view.nodes))
+    all_read = not cluster.snapshot.node_scope and all(map(node_status.is_complete, view.nodes))
     for group in by_key.values():
-        _form_teams(whole, group, all_read)
+        _form_teams(cluster, group, all_read)
     return list(by_key.values())
 
 
-def _group_of(whole: cluster.Cluster, rank: ranks.Rank, member: gangs.Member | None) -> tuple[Hashable, Group]:
+def _group_of(cluster: Cluster, rank: ranks.Rank, member: gangs.Member | None) -> tuple[Hashable, Group]:
     if member:
         _, kind, name = member.key
         return member.key, Group(rank.namespace, member.title, name, True, kind.has_spare_cards)
     if rank.pod:
-        group = Group(rank.namespace, *whole.job(rank.pod), is_gang=False)
+        group = Group(rank.namespace, *cluster.job(rank.pod), is_gang=False)
     elif rank.pod_name:
         group = Group(rank.namespace, "Pod", rank.pod_name, is_gang=False)
     else:
@@ -85,14 +86,14 @@ def _group_of(whole: cluster.Cluster, rank: ranks.Rank, member: gangs.Member | N
     return (group.namespace, group.kind, group.name), group
 
 
-def _without_device(whole: cluster.Cluster, pod: objects.Pod) -> list[ranks.Rank]:
+def _without_device(cluster: Cluster, pod: objects.Pod) -> list[ranks.Rank]:
     node = pod.spec.node_name
     if pod.gone or pod.status.phase == "Succeeded":
         return []
     rank = ranks.Rank(*pod.metadata.key, pod, node, gpus=0, card_fraction=0, absence="not-running")
     if pod.finished:
         rank.why_absent = "Failed"
-    elif node and (node not in whole.nodes or pod.status.phase == "Running"):
+    elif node and (node not in cluster.nodes or pod.status.phase == "Running"):
         rank.absence, rank.why_absent, rank.card_fraction = "unread", "its node was not read", None
         rank.gpus = sum(resources.gpu_request(pod).values()) or 1
     else:
@@ -100,7 +101,7 @@ def _without_device(whole: cluster.Cluster, pod: objects.Pod) -> list[ranks.Rank
     return [rank]
 
 
-def _form_teams(whole: cluster.Cluster, group: Group, all_read: bool) -> None:
+def _form_teams(cluster: Cluster, group: Group, all_read: bool) -> None:
     if group.is_gang and group.kind != _SLURM:
         _place_pods(group)
     by_pod: dict[object, list[ranks.Rank]] = defaultdict(list)
@@ -113,8 +114,8 @@ def _form_teams(whole: cluster.Cluster, group: Group, all_read: bool) -> None:
         group.is_gang = group.is_gang or _are_distinct(group.members)
     elif sizes and group.kind != _SLURM and all(_is_a_world(own) for own in by_pod.values()):
         group.is_gang = False  # as in a sweep over parameters
-    group.teams = [Team(each) for each in ([group.members] if group.is_gang else by_pod.values())]
-    facts = whole.facts
+    group.teams = [RankGroup(each) for each in ([group.members] if group.is_gang else by_pod.values())]
+    snapshot = cluster.snapshot
     for team in group.teams:
         team.has_spare_cards = group.has_spare_cards
         size = _number(team)
@@ -124,13 +125,13 @@ def _form_teams(whole: cluster.Cluster, group: Group, all_read: bool) -> None:
             team.members = [rank for rank in team.members if rank.gpu or rank.absence == "unread"]
         if team.is_whole:
             continue
-        if facts.source != "local" and not facts.knows_pods(group.namespace):
+        if snapshot.source != "local" and not snapshot.knows_pods(group.namespace):
             team.doubt = "its pods can't be listed"
         elif group.kind == _SLURM and not all_read:
             team.doubt = "not every node was read"
-        elif group.is_gang and facts.node_scope and (facts.distant_pods is None or team.missing):
+        elif group.is_gang and snapshot.node_scope and (snapshot.distant_pods is None or team.missing):
             team.doubt = "only some nodes were read"
-        elif size and size > len(team.members) and (facts.source == "local" or not group.is_gang):
+        elif size and size > len(team.members) and (snapshot.source == "local" or not group.is_gang):
             team.doubt = f"only {len(team.members)} of its {size} ranks are known to belong to it"
     group.teams = [team for team in group.teams if any(rank.gpus for rank in team.members)]
     group.members = sorted((rank for team in group.teams for rank in team.members), key=_order)
@@ -171,7 +172,7 @@ def _are_distinct(members: list[ranks.Rank]) -> bool:
     return bool(numbers) and None not in numbers and len(set(numbers)) == len(numbers)
 
 
-def _number(team: Team) -> int | None:
+def _number(team: RankGroup) -> int | None:
     """Gives the job's size, where the processes' own numbers can be trusted."""
     cards: dict[str | None, int] = defaultdict(int)
     for rank in team.members:
@@ -202,6 +203,6 @@ def _number(team: Team) -> int | None:
 
 
 def _order(rank: ranks.Rank) -> tuple[object, ...]:
-    pod = cluster.natural(rank.pod_name or "")
+    pod = natural(rank.pod_name or "")
     place = (rank.node_rank, rank.number) if rank.node_rank is not None or rank.said.slurm_job is None else (None, None)
-    return place[0] or 0, pod, place[1] is None, place[1] or 0, cluster.natural((rank.gpu and rank.gpu.device) or "")
+    return place[0] or 0, pod, place[1] is None, place[1] or 0, natural((rank.gpu and rank.gpu.device) or "")

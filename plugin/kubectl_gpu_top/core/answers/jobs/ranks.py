@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from gpu_probe import wire
-from kubectl_gpu_top.core.answers.jobs import effort
+from kubectl_gpu_top.core.answers.jobs import activity
 from kubectl_gpu_top.core.attribution import faults, model, usage
-from kubectl_gpu_top.core.facts import cluster, objects
+from kubectl_gpu_top.core.facts import objects
+from kubectl_gpu_top.core.facts.cluster import Cluster
 
 Windows = Mapping[str, Sequence[wire.Sample]]  # by node
 
@@ -23,8 +24,8 @@ class Rank:
     card_model: str | None = None  # also for a slice
     gpus: int = 1
     card_fraction: float | None = None
-    card: effort.Card | None = None
-    host: effort.Host = field(default_factory=effort.Host)
+    card: activity.Card | None = None
+    host: activity.Host = field(default_factory=activity.Host)
     process: wire.Process | None = None
     number: int | None = None
     node_rank: int | None = None
@@ -36,7 +37,7 @@ class Rank:
     node_faults: Sequence[model.Fault] = ()
 
     @property
-    def activity(self) -> effort.Activity | None:
+    def activity(self) -> activity.Activity | None:
         return self.card.activity if self.card and not self.absence else None
 
     @property
@@ -57,24 +58,24 @@ class Rank:
         return 100 * watts / limit if watts is not None and limit else None
 
 
-def windows(whole: cluster.Cluster) -> Windows:
-    return {name: [*each.earlier, each.report.sample] for name, each in whole.facts.probes.items() if each.report}
+def windows(cluster: Cluster) -> Windows:
+    return {name: [*each.earlier, each.report.sample] for name, each in cluster.snapshot.probes.items() if each.report}
 
 
-def on_devices(whole: cluster.Cluster, view: model.View, samples: Windows) -> Iterator[Rank]:
+def on_devices(cluster: Cluster, view: model.View, samples: Windows) -> Iterator[Rank]:
     on_node = defaultdict(list)
     for gpu in view.gpus:
         on_node[gpu.node].append(gpu)
     for name, gpus in on_node.items():
-        node = _Node(whole, name, gpus, samples.get(name, ()))
+        node = _Node(cluster, name, gpus, samples.get(name, ()))
         for gpu in gpus:
             yield from node.ranks(gpu)
 
 
 class _Node:
-    def __init__(self, whole: cluster.Cluster, name: str, gpus: list[model.Gpu], samples: Sequence[wire.Sample]):
-        probe = whole.facts.probes.get(name)
-        self._whole = whole
+    def __init__(self, cluster: Cluster, name: str, gpus: list[model.Gpu], samples: Sequence[wire.Sample]):
+        probe = cluster.snapshot.probes.get(name)
+        self._cluster = cluster
         self._report = report = probe.report if probe else None
         self._devices = {each.id: each for each in report.devices} if report else {}
         self._models = {gpu.id: gpu.model for gpu in gpus if gpu.id}
@@ -96,14 +97,14 @@ class _Node:
         for (namespace, name, uid), grants in by_pod.items():
             own = [p for p in users if p.relation == "granted" and (p.namespace, p.pod) == (namespace, name)]
             others = [p for p in users if p not in own and (p.relation != "unknown" or p.pod not in (None, name))]
-            rank = Rank(namespace, name, self._whole.pods_by_uid.get(uid or ""), gpu.node)
+            rank = Rank(namespace, name, self._cluster.pods_by_uid.get(uid or ""), gpu.node)
             rank.card_fraction = usage.total(each.card_fraction for each in grants)
             rank.gpus = sum(each.count for each in grants) if gpu.kind == "unresolved" else 1
             self._observe(rank, gpu, own, others, usage.total(each.utilization_percent for each in grants))
             if why := rank.pod and rank.pod.why_not_running({each.container for each in grants}):
                 rank.absence, rank.why_absent = rank.absence if rank.absence == "lost" else "not-running", why
             yield rank
-        if not gpu.grants and self._whole.facts.source == "local" and users:
+        if not gpu.grants and self._cluster.snapshot.source == "local" and users:
             # With no cluster there are no grants, so a device is taken to be its largest user's.
             main = max(users, key=lambda each: each.memory_used_bytes or 0)
             others = [each for each in users if each is not main]
@@ -132,28 +133,28 @@ class _Node:
             (sample.span_seconds, readings.get(device.id) or wire.Reading(device.id))
             for sample, readings in zip(self._window, self._readings, strict=True)
         ]
-        rank.card, rank.strangers = effort.of_card(device, window), others
+        rank.card, rank.strangers = activity.of_card(device, window), others
         # Every rank may keep a small context on the first card.
         pids = [each.pid for each in sorted(own, key=lambda each: -(each.memory_used_bytes or 0))]
         if pids:
-            rank.process, rank.host = self._processes[device.id, pids[0]], effort.of_processes(pids, window)
+            rank.process, rank.host = self._processes[device.id, pids[0]], activity.of_processes(pids, window)
         if others:
-            rank.strangers_percent = effort.load_of([each.pid for each in others], window)
-            _take_own_part(rank.card, credited, effort.load_of(pids, window), rank.strangers_percent)
+            rank.strangers_percent = activity.load_of([each.pid for each in others], window)
+            _take_own_part(rank.card, credited, activity.load_of(pids, window), rank.strangers_percent)
 
 
-def _take_own_part(card: effort.Card, credited: float | None, own: float | None, others: float | None) -> None:
+def _take_own_part(card: activity.Card, credited: float | None, own: float | None, others: float | None) -> None:
     """A shared device's readings are of all its users together."""
     if card.activity == "idle":
         return
     if credited is None or own is None or others is None:
         card.activity, card.doubt = "unclear", "its device has other users, and no load per process"
         card.utilization_percent = None
-    elif others >= effort.IDLE_PERCENT:
+    elif others >= activity.IDLE_PERCENT:
         card.utilization_percent = card.peak_percent = own
-        if own < effort.IDLE_PERCENT:
+        if own < activity.IDLE_PERCENT:
             card.activity = "idle"
         elif card.activity == "spinning":
             card.activity, card.doubt = "unclear", "its device spins, and has other users"
-    elif credited < effort.IDLE_PERCENT and own < effort.IDLE_PERCENT:
+    elif credited < activity.IDLE_PERCENT and own < activity.IDLE_PERCENT:
         card.activity, card.utilization_percent, card.peak_percent = "idle", own, own

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import msgspec
 
-from kubectl_gpu_top.core.answers import prices, selection, summaries
-from kubectl_gpu_top.core.answers.jobs import effort, grouping, ranks, verdicts
+from kubectl_gpu_top.core.answers import prices, summaries
+from kubectl_gpu_top.core.answers.jobs import activity, grouping, ranks, verdicts
+from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.attribution import join, model, usage
-from kubectl_gpu_top.core.facts import cluster
+from kubectl_gpu_top.core.facts.cluster import Cluster, natural
 
 
 class Suspect(msgspec.Struct, kw_only=True, gc=False):
@@ -49,7 +50,7 @@ class RankRow(msgspec.Struct, kw_only=True, gc=False):
     device: str | None
     uuid: str | None
     pid: int | None
-    activity: effort.Activity | None
+    activity: activity.Activity | None
     utilization_percent: float | None
     power_percent: float | None
     memory_utilization_percent: float | None
@@ -69,46 +70,46 @@ class Judged:
     judgements: list[verdicts.Judgement]  # one for each of the group's teams
 
 
-def judge(whole: cluster.Cluster, view: model.View, windows: ranks.Windows | None = None) -> list[Judged]:
+def judge(cluster: Cluster, view: model.View, windows: ranks.Windows | None = None) -> list[Judged]:
     """`view` is not narrowed. Nodes that a filter has cut from a saved file still count, as ranks may be there."""
-    if len(whole.unnarrowed.nodes) > len(whole.facts.nodes):
-        whole = cluster.Cluster(whole.unnarrowed)
-        view, windows = join.view(whole), None
-    found = ranks.on_devices(whole, view, ranks.windows(whole) if windows is None else windows)
+    if len(cluster.unnarrowed.nodes) > len(cluster.snapshot.nodes):
+        cluster = Cluster(cluster.unnarrowed)
+        view, windows = join.view(cluster), None
+    found = ranks.on_devices(cluster, view, ranks.windows(cluster) if windows is None else windows)
     return [
-        Judged(group, verdicts.judge_together(group, [_pod_age(whole, team) for team in group.teams]))
-        for group in grouping.groups(whole, view, found)
+        Judged(group, verdicts.judge_together(group, [_pod_age(cluster, team) for team in group.teams]))
+        for group in grouping.groups(cluster, view, found)
     ]
 
 
-def _pod_age(whole: cluster.Cluster, team: grouping.Team) -> float | None:
-    ages = (summaries.age_seconds(rank.pod, whole.facts.taken_at) for rank in team.members)
+def _pod_age(cluster: Cluster, team: grouping.RankGroup) -> float | None:
+    ages = (summaries.age_seconds(rank.pod, cluster.snapshot.taken_at) for rank in team.members)
     return max((each for each in ages if each is not None), default=None)
 
 
-def starting_ranks(whole: cluster.Cluster, team: grouping.Team, verdict: verdicts.Judgement) -> dict[ranks.Rank, str]:
+def starting_ranks(cluster: Cluster, team: grouping.RankGroup, verdict: verdicts.Judgement) -> dict[ranks.Rank, str]:
     """The ranks that have not begun to work, with the evidence. They are found also where the job as a whole has
     another verdict, because some of its cards work already or some of its nodes were not read.
     """
     if verdict.verdict == "starting":
         return dict.fromkeys(team.members, verdict.evidence)
     resting = [rank for rank in team.members if rank.activity not in ("working", "spinning")]
-    evidence = verdicts.why_starting([rank.host for rank in resting], verdicts.team_age(team, _pod_age(whole, team)))
+    evidence = verdicts.why_starting([rank.host for rank in resting], verdicts.team_age(team, _pod_age(cluster, team)))
     return dict.fromkeys(resting, evidence) if evidence else {}
 
 
-def chosen_ones(whole: cluster.Cluster, judged: list[Judged], chosen: selection.Selection) -> list[Judged]:
+def chosen_ones(cluster: Cluster, judged: list[Judged], selection: Selection) -> list[Judged]:
     """A job is chosen whole, by any of its pods. The worst come first, and of those the largest."""
 
     def is_chosen(rank: ranks.Rank) -> bool:
         labels = rank.pod.metadata.labels if rank.pod else {}
-        return rank.node in whole.nodes and chosen.wants_labels(rank.namespace or "", labels)
+        return rank.node in cluster.nodes and selection.wants_labels(rank.namespace or "", labels)
 
     def order(each: Judged) -> tuple[object, ...]:
         group = each.group
-        return _place(_worst(each)), -len(group.members), group.namespace or "", cluster.natural(group.name)
+        return _place(_worst(each)), -len(group.members), group.namespace or "", natural(group.name)
 
-    named = (each for each in judged if chosen.wants_job(each.group.namespace, each.group.kind, each.group.name))
+    named = (each for each in judged if selection.wants_job(each.group.namespace, each.group.kind, each.group.name))
     return sorted((each for each in named if any(map(is_chosen, each.group.members))), key=order)
 
 
@@ -147,7 +148,7 @@ def job(judged: Judged, table: prices.Table) -> Job:
         suspects=suspects,
         evidence=replicas + worst.evidence,
         remedy=worst.remedy,
-        nodes=sorted({rank.node for rank in group.members if rank.node}, key=cluster.natural),
+        nodes=sorted({rank.node for rank in group.members if rank.node}, key=natural),
         utilization_percent=_mean(busy),
         power_percent=_mean(power),
         spread_percent=_round(max((each for each in spreads if each is not None), default=None)),

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from kubectl_gpu_top.core.answers.jobs import effort, ranks
+from kubectl_gpu_top.core.answers.jobs import activity, ranks
 
 _SLOWDOWNS = {"hw_thermal": "overheats", "hw_power_brake": "has its power brake on", "hw_slowdown": "is slowed down"}
 _NARROW = ("narrow PCIe link", "slow PCIe link", "NVLink down")
@@ -52,7 +52,7 @@ def find(working: list[ranks.Rank]) -> dict[ranks.Rank, str]:
     return {rank: "; ".join(evidence) for rank, evidence in found.items()}
 
 
-def is_slowed(card: effort.Card) -> bool:
+def is_slowed(card: activity.Card) -> bool:
     return any(reason in _SLOWDOWNS or reason == "sw_thermal" for reason in card.clock_reasons)
 
 
@@ -64,12 +64,12 @@ def _causes(rank: ranks.Rank, usual: _Usual, spans_nodes: bool) -> Iterator[tupl
     for fault in (*rank.gpu.serious_faults, *(rank.node_faults if spans_nodes else ())):
         if fault.cause in _NARROW + _NARROW_ON_NODE:
             yield fault.cause, fault.cause
-    if (rank.strangers_percent or 0) >= effort.IDLE_PERCENT:
+    if (rank.strangers_percent or 0) >= activity.IDLE_PERCENT:
         other = max(rank.strangers, key=lambda each: each.utilization_percent or 0)
         yield "shared", f"{other.owner} takes {rank.strangers_percent:.0f}% of its card"
 
 
-def _held_clock(card: effort.Card, limit_watts: float | None, usual: _Usual) -> str | None:
+def _held_clock(card: activity.Card, limit_watts: float | None, usual: _Usual) -> str | None:
     share = card.sm_clock_mhz / usual.clock_mhz if card.sm_clock_mhz and usual.clock_mhz else None
     clocks = f"{card.sm_clock_mhz:.0f} MHz, its peers {usual.clock_mhz:.0f}" if share else "its clock was not read"
     is_lower = share is not None and share < _LOWER

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, get_args
 
 from kubectl_gpu_top.core import shell
-from kubectl_gpu_top.core.answers.jobs import effort, grouping, ranks, stragglers
+from kubectl_gpu_top.core.answers.jobs import activity, grouping, ranks, stragglers
 from kubectl_gpu_top.core.facts import xids
 
 Verdict = Literal["stalled", "straggler", "idle", "unknown", "starting", "working"]
@@ -46,7 +46,7 @@ def judge_together(group: grouping.Group, pod_ages: list[float | None]) -> list[
     return found
 
 
-def team_age(team: grouping.Team, pod_age_seconds: float | None) -> float:
+def team_age(team: grouping.RankGroup, pod_age_seconds: float | None) -> float:
     """A process that was started again loads again, however old its pod is. An unknown age excuses nothing."""
     ages = [rank.process.age_seconds for rank in team.members if rank.process and rank.process.age_seconds is not None]
     return max(ages, default=float("inf") if pod_age_seconds is None else pod_age_seconds)
@@ -57,7 +57,7 @@ def is_coming_up(why_not_running: str, age: float | None) -> bool:
     return why_not_running in _STARTING and age is not None and age < _YOUNG_SECONDS
 
 
-def why_starting(hosts: list[effort.Host], age: float) -> str | None:
+def why_starting(hosts: list[activity.Host], age: float) -> str | None:
     """Why processes that give their GPUs no work may simply not have begun. None if they should have by now."""
     busy = next((host for host in hosts if host.signs or host.burns_cpu), None)
     if busy and age < _YOUNG_SECONDS:
@@ -65,7 +65,7 @@ def why_starting(hosts: list[effort.Host], age: float) -> str | None:
     return f"no GPU work yet, {age:.0f}s after its start" if age < _NEW_SECONDS else None
 
 
-def _judge(team: grouping.Team, pod_age_seconds: float | None) -> Judgement:
+def _judge(team: grouping.RankGroup, pod_age_seconds: float | None) -> Judgement:
     members = team.members
     if unread := [rank for rank in members if rank.absence == "unread"]:
         nodes = ", ".join(sorted({rank.node or "?" for rank in unread})[:3])
@@ -128,7 +128,9 @@ def _without_work(members: list[ranks.Rank], age: float) -> Judgement:
     return Judgement("idle", f"no GPU work{halted}", "Confirm it with kubectl gpu-top waste --duration 10m.")
 
 
-def _with_spinners(team: grouping.Team, doing: dict[effort.Activity | None, list[ranks.Rank]], age: float) -> Judgement:
+def _with_spinners(
+    team: grouping.RankGroup, doing: dict[activity.Activity | None, list[ranks.Rank]], age: float
+) -> Judgement:
     members = [r for r in team.members if r.process or r.activity != "idle" or not team.has_spare_cards]
     spin, faulty = _count(doing["spinning"], members, "spin"), _with_faults(members, age)
     if broken := {rank: why for rank in members if (why := _broken(rank))}:

@@ -32,7 +32,7 @@ def of_work(own: work.Work) -> Cause | None:
     return Cause("queued", f"the Job {job} is suspended, so {pods} not created", remedy)
 
 
-def of_ticket(ticket: backlog.Ticket, said: list[str]) -> Cause:
+def of_ticket(ticket: backlog.QueueEntry, said: list[str]) -> Cause:
     where = f"{ticket.system}'s queue {ticket.queue}" if ticket.queue else f"a queue of {ticket.system}"
     wants = ", ".join(f"{amount} {name}" for name, amount in ticket.requests.items())
     message = f"waits in {where}" + (f" for {wants}" if wants else "")

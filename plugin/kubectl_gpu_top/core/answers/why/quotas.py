@@ -9,10 +9,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from kubectl_gpu_top.core import shell
-from kubectl_gpu_top.core.answers.fit import obstacles
+from kubectl_gpu_top.core.answers.placement import obstacles
 from kubectl_gpu_top.core.answers.why import blockers, cause
 from kubectl_gpu_top.core.answers.why.cause import Cause
-from kubectl_gpu_top.core.facts import backlog, cluster, objects, quantities, resources
+from kubectl_gpu_top.core.facts import backlog, objects, quantities, resources
+from kubectl_gpu_top.core.facts.cluster import Cluster
 
 
 def _resource(key: str) -> str:
@@ -68,13 +69,13 @@ def _see_quota(name: str, namespace: str) -> str:
 
 
 class Judge:
-    def __init__(self, whole: cluster.Cluster, finder: blockers.Finder) -> None:
+    def __init__(self, cluster: Cluster, finder: blockers.Finder) -> None:
         self._finder = finder
         self._quotas: dict[str, list[backlog.Quota]] = defaultdict(list)
-        for each in whole.facts.backlog.quotas if whole.facts.backlog else ():
+        for each in cluster.snapshot.backlog.quotas if cluster.snapshot.backlog else ():
             self._quotas[each.namespace].append(each)
         self._pods: dict[str, list[objects.Pod]] = defaultdict(list)
-        for pod in whole.facts.pods:
+        for pod in cluster.snapshot.pods:
             if pod.active and pod.metadata.namespace in self._quotas:
                 self._pods[pod.metadata.namespace].append(pod)
         self._in_the_way = functools.cache(self._find_holders)

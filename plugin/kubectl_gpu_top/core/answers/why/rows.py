@@ -8,12 +8,14 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from kubectl_gpu_top.core import shell
-from kubectl_gpu_top.core.answers import names, pod_use, selection, unjudged
-from kubectl_gpu_top.core.answers.fit import room
+from kubectl_gpu_top.core.answers import names, pod_use, unjudged
+from kubectl_gpu_top.core.answers.placement import placer
+from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.answers.why import cause, queues, quotas, scheduling, work
 from kubectl_gpu_top.core.answers.why.cause import Cause
 from kubectl_gpu_top.core.attribution import usage
-from kubectl_gpu_top.core.facts import cluster, gangs, objects, resources
+from kubectl_gpu_top.core.facts import gangs, objects, resources
+from kubectl_gpu_top.core.facts.cluster import Cluster, natural
 
 
 class Blocker(msgspec.Struct, kw_only=True, gc=False):
@@ -48,21 +50,21 @@ class Row(msgspec.Struct, kw_only=True, gc=False):
 class Waiting:
     def __init__(
         self,
-        whole: cluster.Cluster,
-        chosen: selection.Selection,
+        cluster: Cluster,
+        selection: Selection,
         named: Sequence[names.Name] = (),
         use: pod_use.Uses | None = None,
     ) -> None:
-        self._whole, self._use, self._room = whole, use or {}, room.Room(whole)
+        self._cluster, self._use, self._room = cluster, use or {}, placer.Placer(cluster)
         self._scheduling = scheduling.Judge(self._room, self._use)
-        self._quotas = quotas.Judge(whole, self._scheduling.finder)
+        self._quotas = quotas.Judge(cluster, self._scheduling.finder)
         self._is_gpu = work.gpu_test(self._room)
         self._blocker = functools.cache(self._describe)
         self.doubts = unjudged.Doubts()
         every = work.find(self._room)
         self.things = [thing for each in every for thing in each.things]  # what a name may mean
-        found = (self._guarded_row(each, named) for each in every if _is_chosen(each, chosen, named))
-        self.rows = sorted(filter(None, found), key=lambda row: (row.namespace, cluster.natural(row.name), row.kind))
+        found = (self._guarded_row(each, named) for each in every if _is_chosen(each, selection, named))
+        self.rows = sorted(filter(None, found), key=lambda row: (row.namespace, natural(row.name), row.kind))
 
     @property
     def nodes_in_question(self) -> set[str]:
@@ -168,7 +170,7 @@ class Waiting:
             pods=pods,
             gpus=gpus,
             pending_pods=[pod.metadata.name for pod in own.pods],
-            age_seconds=max(0, (self._whole.facts.taken_at - since).total_seconds()) if since else None,
+            age_seconds=max(0, (self._cluster.snapshot.taken_at - since).total_seconds()) if since else None,
             idle_hourly_cost=usage.total(idle) if idle else None,
             scheduler_message=next(filter(None, map(scheduling.schedulers_message, own.pods)), None),
             autoscaler_message=scaling,
@@ -198,11 +200,11 @@ class Waiting:
     def _gpus(self, pod: objects.Pod) -> int:
         if counted := sum(amount for name, amount in resources.pod_request(pod).items() if self._counts(name)):
             return counted
-        held = self._whole.claims.held_by.get(pod.metadata.uid, ())
+        held = self._cluster.claims.held_by.get(pod.metadata.uid, ())
         return len(held) or sum(a.amount for a in self._room.stock.asks.of(pod).gpus if a.key.kind != "card-memory")
 
     def _describe(self, uid: str) -> Blocker:
-        pod = self._whole.pods_by_uid[uid]
+        pod = self._cluster.pods_by_uid[uid]
         use = self._use.get(pod.metadata.key, pod_use.Use())
         return Blocker(
             namespace=pod.metadata.namespace,
@@ -210,21 +212,21 @@ class Waiting:
             node=pod.spec.node_name or "",
             gpus=self._gpus(pod),
             idle=use.idle,
-            workload=self._whole.workload(pod),
+            workload=self._cluster.workload(pod),
             terminating=pod.metadata.deletion_timestamp is not None,
             hourly_cost=use.hourly_cost,
             window_seconds=use.window_seconds,
         )
 
 
-def _thing(pod: objects.Pod) -> names.Thing:
-    return names.Thing(pod.metadata.namespace, "Pod", pod.metadata.name)
+def _thing(pod: objects.Pod) -> names.ObjectRef:
+    return names.ObjectRef(pod.metadata.namespace, "Pod", pod.metadata.name)
 
 
-def _is_chosen(own: work.Work, chosen: selection.Selection, named: Sequence[names.Name]) -> bool:
+def _is_chosen(own: work.Work, selection: Selection, named: Sequence[names.Name]) -> bool:
     labels = [pod.metadata.labels for pod in own.examples] or [{}]
     is_named = not named or any(each.among(own.things) for each in named)
-    return is_named and any(chosen.wants_labels(own.title.namespace or "", each) for each in labels)
+    return is_named and any(selection.wants_labels(own.title.namespace or "", each) for each in labels)
 
 
 def _remedy(found: Cause) -> str:

@@ -6,7 +6,7 @@ import msgspec
 
 from kubectl_gpu_top.core import shell
 from kubectl_gpu_top.core.answers import pod_use
-from kubectl_gpu_top.core.answers.fit import obstacles, room
+from kubectl_gpu_top.core.answers.placement import obstacles, placer
 from kubectl_gpu_top.core.answers.why import blockers, cause
 from kubectl_gpu_top.core.answers.why.cause import Cause
 from kubectl_gpu_top.core.facts import gangs, objects, resources
@@ -33,11 +33,11 @@ def shape(pod: objects.Pod) -> bytes:
 
 
 class Judge:
-    def __init__(self, left: room.Room, use: pod_use.Uses) -> None:
+    def __init__(self, left: placer.Placer, use: pod_use.Uses) -> None:
         self._room, self.finder = left, blockers.Finder(left, use)
         self._causes: dict[bytes, Cause | None] = {}
         self.in_question = 0  # the nodes whose holders are in something's way
-        bound = (pod for pod in left.stock.whole.facts.pods if pod.active and pod.spec.node_name)
+        bound = (pod for pod in left.stock.cluster.snapshot.pods if pod.active and pod.spec.node_name)
         self._started = Counter((pod.metadata.namespace, gangs.pod_group(pod)) for pod in bound)
 
     def of_pod(self, pod: objects.Pod) -> Cause:
@@ -54,7 +54,7 @@ class Judge:
             return found._replace(message=f"{found.message}; {pod.spec.scheduler_name} has said nothing of it yet")
         return found or self._unexplained(self._room.fit(pod))
 
-    def _explain(self, fit: room.Fit) -> Cause | None:
+    def _explain(self, fit: placer.Fit) -> Cause | None:
         obstacle, found = fit.obstacle, fit.sifted
         if obstacle is None or (found.pod.needs is None and obstacle.reason != "no-such-resource"):
             return None
@@ -74,7 +74,7 @@ class Judge:
             message += f"; it is preempting pods on {nominated}"
         return Cause(obstacle.reason, message, obstacle.remedy, plan.pods if plan else ())
 
-    def _unexplained(self, fit: room.Fit) -> Cause:
+    def _unexplained(self, fit: placer.Fit) -> Cause:
         pod, found = fit.sifted.pod, fit.sifted
         describe = shell.command("kubectl describe pod {} -n {}", pod.metadata.name, pod.metadata.namespace)
         remedy = f"See {describe}."
@@ -83,7 +83,7 @@ class Judge:
             message = f"{figures}the snapshot has no selectors, tolerations or CPU requests, so the cause is unknown"
             return Cause("other", message, "Run kubectl gpu-top why on the cluster, or on a new snapshot.")
         ours = fit.doubt or f"{obstacles.names(found, found.sure)} would have room"
-        if fit.doubt and found.stock.whole.facts.node_scope and not found.left:
+        if fit.doubt and found.stock.cluster.snapshot.node_scope and not found.left:
             ours += f": {obstacles.of(found).message}"
         if nominated := pod.status.nominated_node_name:
             return Cause("other", f"it is promised {nominated}, once the pods that it preempts have ended", remedy)

@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from gpu_probe import wire
 from kubectl_gpu_top.core.attribution import node_sample
 from kubectl_gpu_top.core.attribution.allocators import base
-from kubectl_gpu_top.core.facts import claims, dra_objects, vendors
+from kubectl_gpu_top.core.facts import vendors
+from kubectl_gpu_top.core.facts.dra import api_objects, claims
 
 
 def _place(node: node_sample.NodeSample) -> Iterator[base.Placement]:
@@ -40,7 +41,7 @@ def _place(node: node_sample.NodeSample) -> Iterator[base.Placement]:
         yield placement
 
 
-def resolve(node: node_sample.NodeSample, published: dra_objects.SliceDevice | None) -> wire.Device | None:
+def resolve(node: node_sample.NodeSample, published: api_objects.SliceDevice | None) -> wire.Device | None:
     if published is None:
         return None
     names = filter(None, map(published.attribute, ("uuid", "pciBusID", "pciAddr", "pciAddress")))
@@ -56,7 +57,7 @@ def resolve(node: node_sample.NodeSample, published: dra_objects.SliceDevice | N
     )
 
 
-def card_of(node: node_sample.NodeSample, published: dra_objects.SliceDevice) -> str | None:
+def card_of(node: node_sample.NodeSample, published: api_objects.SliceDevice) -> str | None:
     """The ID of the probed card that a device is, or is on."""
     device = node.by_id.get(published.attribute("parentUUID") or "") or resolve(node, published)
     return (device.parent_id or device.id) if device else None

@@ -19,7 +19,8 @@ from kubectl_gpu_top.core.attribution.inspections import (
     rdma_errors,
     wear,
 )
-from kubectl_gpu_top.core.facts import nodes, objects, snapshot
+from kubectl_gpu_top.core.facts import nodes, objects
+from kubectl_gpu_top.core.facts.snapshot import Probe, Snapshot
 
 ALL = (
     *card_count.INSPECTIONS,
@@ -39,16 +40,16 @@ ALL = (
 class Fleet:
     """Every probed node of a snapshot, with its peers."""
 
-    def __init__(self, facts: snapshot.Snapshot) -> None:
+    def __init__(self, snapshot: Snapshot) -> None:
         self._machines: dict[str, base.Machine] = {}
         self._peers: dict[str, base.Peers] = {}
         groups: dict[tuple[str | None, str | None], base.Peers] = {}
-        for node in facts.nodes if facts.source != "exec" else ():  # pods see only some of their nodes' cards
-            if found := machine(node, facts.probes.get(node.metadata.name)):
+        for node in snapshot.nodes if snapshot.source != "exec" else ():  # pods see only some of their nodes' cards
+            if found := machine(node, snapshot.probes.get(node.metadata.name)):
                 label = nodes.instance_type(node) or nodes.pool(node)
                 models = Counter(card.model for card in found.cards if card.model).most_common(1)
                 key = models[0][0] if models else found.name, label
-                peers = groups.setdefault(key, base.Peers([], bool(label), facts.taken_at))
+                peers = groups.setdefault(key, base.Peers([], bool(label), snapshot.taken_at))
                 peers.machines.append(found)
                 self._machines[found.name], self._peers[found.name] = found, peers
 
@@ -58,7 +59,7 @@ class Fleet:
         return {each.name: each.run(found, self._peers[name]) for each in ALL} if found else {}
 
 
-def machine(node: objects.Node, probe: snapshot.Probe | None) -> base.Machine | None:
+def machine(node: objects.Node, probe: Probe | None) -> base.Machine | None:
     if not (probe and probe.report):
         return None
     cards = [each for each in probe.report.devices if each.parent_id is None]

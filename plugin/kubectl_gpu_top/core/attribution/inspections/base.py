@@ -8,7 +8,8 @@ from typing import Any, Generic, TypeVar
 
 from gpu_probe import wire
 from kubectl_gpu_top.core.attribution import model
-from kubectl_gpu_top.core.facts import objects, snapshot
+from kubectl_gpu_top.core.facts import objects
+from kubectl_gpu_top.core.facts.snapshot import Probe
 
 T = TypeVar("T", bound=Hashable)
 R = TypeVar("R")
@@ -25,7 +26,7 @@ class Machine:
     """A node whose probe listed cards."""
 
     node: objects.Node
-    probe: snapshot.Probe
+    probe: Probe
     report: wire.Report
     cards: list[wire.Device]  # no slices, and not the graphics of its processor or board
 

@@ -5,7 +5,8 @@ import re
 from collections.abc import Callable, Mapping
 
 from kubectl_gpu_top.core.attribution import allocators, node_sample
-from kubectl_gpu_top.core.facts import dra_classes, gangs, instance_types, nodes, objects, resources, selectors
+from kubectl_gpu_top.core.facts import gangs, instance_types, nodes, objects, resources, selectors
+from kubectl_gpu_top.core.facts.dra import device_classes
 from kubectl_gpu_top.core.privacy import dra_names
 from kubectl_gpu_top.core.privacy.pseudonyms import Pseudonyms
 
@@ -55,8 +56,8 @@ def resource(names: Pseudonyms, name: str) -> str:
         return name
     if _is_a_vendors(name):
         return _invented_resource(names, name) if _may_be_invented(names, name) else name
-    if name.startswith(dra_classes.IMPLICIT_PREFIX):
-        return dra_classes.IMPLICIT_PREFIX + dra_names.driver(names, name.partition("/")[2])
+    if name.startswith(device_classes.IMPLICIT_PREFIX):
+        return device_classes.IMPLICIT_PREFIX + dra_names.driver(names, name.partition("/")[2])
     prefix, slash, _ = name.partition("/")
     if resources.looks_like_a_gpu(name):  # so must its pseudonym
         return f"{names.name('site', prefix)}.example/{names.name('gpu', name)}"

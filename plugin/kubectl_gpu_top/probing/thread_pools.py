@@ -10,7 +10,7 @@ READERS = 32
 
 
 @dataclass(frozen=True)
-class Crew:
+class ThreadPools:
     """In one queue, deletions would wait for the last creation, and an eviction for the last deletion."""
 
     creators: workers.Pool
@@ -20,18 +20,18 @@ class Crew:
     follows: bool  # else logs are polled
 
 
-def of_run(nodes: int, crashed: Callable[[BaseException], None]) -> Crew:
+def of_run(nodes: int, crashed: Callable[[BaseException], None]) -> ThreadPools:
     follows = nodes <= min(MAX_FOLLOWED, open_files.for_streams())
-    return _crew((16, 16, 8, MAX_FOLLOWED if follows else READERS), follows, crashed)
+    return _pools((16, 16, 8, MAX_FOLLOWED if follows else READERS), follows, crashed)
 
 
-def of_live_view(crashed: Callable[[BaseException], None]) -> Crew:
+def of_live_view(crashed: Callable[[BaseException], None]) -> ThreadPools:
     """For all the runs of one view that polls, however many overlap."""
-    return _crew((8, 8, 2, 16), False, crashed)
+    return _pools((8, 8, 2, 16), False, crashed)
 
 
-def _crew(sizes: tuple[int, int, int, int], follows: bool, crashed: Callable[[BaseException], None]) -> Crew:
+def _pools(sizes: tuple[int, int, int, int], follows: bool, crashed: Callable[[BaseException], None]) -> ThreadPools:
     creators, deleters, evictors, readers = (
         workers.Pool(min(size, open_files.for_streams()), crashed) for size in sizes
     )
-    return Crew(creators, deleters, evictors, readers, follows)
+    return ThreadPools(creators, deleters, evictors, readers, follows)

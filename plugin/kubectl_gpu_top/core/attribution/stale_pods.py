@@ -6,11 +6,12 @@ import msgspec
 
 from gpu_probe import wire
 from kubectl_gpu_top.core.attribution import node_sample, trimming
-from kubectl_gpu_top.core.facts import cluster, objects, resources
+from kubectl_gpu_top.core.facts import objects, resources
+from kubectl_gpu_top.core.facts.cluster import Cluster
 
 
-def nodes_out_of_step(whole: cluster.Cluster) -> set[str]:
-    return {node.node.metadata.name for node in _last_samples(whole) if _is_out_of_step(node)}
+def nodes_out_of_step(cluster: Cluster) -> set[str]:
+    return {node.node.metadata.name for node in _last_samples(cluster) if _is_out_of_step(node)}
 
 
 def occupants(sample: wire.Sample) -> object:
@@ -28,19 +29,19 @@ def merge_pods(earlier: list[objects.Pod], later: list[objects.Pod], nodes: set[
     return list((merged | {pod.metadata.uid: pod for pod in later}).values())
 
 
-def gpu_users(whole: cluster.Cluster) -> Iterator[objects.Pod]:
+def gpu_users(cluster: Cluster) -> Iterator[objects.Pod]:
     """Pods that ask for a GPU, or use one without asking."""
-    yield from filter(trimming.wants_gpu, whole.facts.pods)
-    for probe in whole.facts.probes.values():
+    yield from filter(trimming.wants_gpu, cluster.snapshot.pods)
+    for probe in cluster.snapshot.probes.values():
         for process in _processes(probe.report.sample) if probe.report else ():
-            if pod := whole.pods_by_uid.get(process.pod_uid or ""):
+            if pod := cluster.pods_by_uid.get(process.pod_uid or ""):
                 yield pod
 
 
-def _last_samples(whole: cluster.Cluster) -> Iterator[node_sample.NodeSample]:
-    for name, probe in whole.facts.probes.items():
+def _last_samples(cluster: Cluster) -> Iterator[node_sample.NodeSample]:
+    for name, probe in cluster.snapshot.probes.items():
         if probe.report:
-            yield node_sample.NodeSample(whole, whole.nodes[name], probe.report, probe.report.sample)
+            yield node_sample.NodeSample(cluster, cluster.nodes[name], probe.report, probe.report.sample)
 
 
 def _is_out_of_step(node: node_sample.NodeSample) -> bool:

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from kubectl_gpu_top.core.answers import claim_supply
-from kubectl_gpu_top.core.answers.fit import asks, figures
-from kubectl_gpu_top.core.answers.fit.figures import Figures, Nodes
+from kubectl_gpu_top.core.answers.placement import node_counts, pod_requests
+from kubectl_gpu_top.core.answers.placement.node_counts import NodeCounts, Nodes
 from kubectl_gpu_top.core.attribution import supply, unreadable
 from kubectl_gpu_top.core.attribution.allocators import kai, koordinator
-from kubectl_gpu_top.core.facts import cluster, needs, objects, quantities, resources, vendors
+from kubectl_gpu_top.core.facts import needs, objects, quantities, resources, vendors
+from kubectl_gpu_top.core.facts.cluster import Cluster
 
 _PLENTY = 1 << 31
 
@@ -24,25 +25,25 @@ class _Amount(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Level:
+class Availability:
     offered: Nodes
-    total: Figures
-    free: Figures  # the most that one pod could get
+    total: NodeCounts
+    free: NodeCounts  # the most that one pod could get
     unknown: Nodes  # where `free` says nothing
     shared: Nodes  # where a scheduler of its own fits pods onto cards, so that enough free is no promise
-    part_left: Figures  # the largest percentage that is left of a card that pods share
+    part_left: NodeCounts  # the largest percentage that is left of a card that pods share
 
 
-class Stock:
-    def __init__(self, whole: cluster.Cluster) -> None:
-        self.whole, self.nodes = whole, list(whole.nodes.values())
-        self.names = list(whole.nodes)
+class FreeResources:
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster, self.nodes = cluster, list(cluster.nodes.values())
+        self.names = list(cluster.nodes)
         self.places = {name: place for place, name in enumerate(self.names)}
         # Whether a cordoned node is closed to a pod depends on the pod's tolerations.
-        self.supply = functools.cache(lambda place: supply.of_node(whole, self.nodes[place], as_if_open=True))
-        with_dra = (self.places[name] for name in whole.claims.on_node if name in self.places)
-        self.dra = claim_supply.Supply(whole, (row for place in with_dra for row in self.supply(place).rows))
-        self.asks = asks.Reader(whole, self.dra)
+        self.supply = functools.cache(lambda place: supply.of_node(cluster, self.nodes[place], as_if_open=True))
+        with_dra = (self.places[name] for name in cluster.claims.on_node if name in self.places)
+        self.dra = claim_supply.Supply(cluster, (row for place in with_dra for row in self.supply(place).rows))
+        self.asks = pod_requests.Reader(cluster, self.dra)
         self.level = functools.cache(self._level)
         self._used = functools.cache(self._count_used)
         self.offering: dict[str, list[int]] = {}  # by resource
@@ -52,20 +53,20 @@ class Stock:
                     self.offering.setdefault(name, []).append(place)
 
     def pods_on(self, place: int) -> list[objects.Pod]:
-        return [pod for pod in self.whole.pods_on.get(self.names[place], ()) if pod.active]
+        return [pod for pod in self.cluster.pods_on.get(self.names[place], ()) if pod.active]
 
-    def _level(self, key: asks.Key) -> Level:
+    def _level(self, key: pod_requests.Key) -> Availability:
         found = dict(self._amounts(key))
-        return Level(
-            offered=figures.of(found),
-            total=Figures.of({place: each.total for place, each in found.items()}),
-            free=Figures.of({place: each.free or 0 for place, each in found.items()}),
-            unknown=figures.of(place for place, each in found.items() if each.free is None),
-            shared=figures.of(place for place, each in found.items() if each.is_shared),
-            part_left=Figures.of({place: each.part_left for place, each in found.items()}),
+        return Availability(
+            offered=node_counts.of(found),
+            total=NodeCounts.of({place: each.total for place, each in found.items()}),
+            free=NodeCounts.of({place: each.free or 0 for place, each in found.items()}),
+            unknown=node_counts.of(place for place, each in found.items() if each.free is None),
+            shared=node_counts.of(place for place, each in found.items() if each.is_shared),
+            part_left=NodeCounts.of({place: each.part_left for place, each in found.items()}),
         )
 
-    def _amounts(self, key: asks.Key) -> Iterator[tuple[int, _Amount]]:
+    def _amounts(self, key: pod_requests.Key) -> Iterator[tuple[int, _Amount]]:
         """Of the nodes that offer it, or may."""
         everywhere = range(len(self.nodes))
         if key.kind == "gpu":
@@ -76,7 +77,7 @@ class Stock:
         elif key.kind == "cards":
             yield from ((place, each) for place in everywhere if (each := self._cards(place, key.name)))
         elif key.kind == "card-memory":
-            yield from ((place, self._card_memory(place, asks.CARD_MEMORY[key.name])) for place in everywhere)
+            yield from ((place, self._card_memory(place, pod_requests.CARD_MEMORY[key.name])) for place in everywhere)
         else:
             is_everywhere = key.name in ("cpu", "memory", "pods", "ephemeral-storage")
             for place in everywhere if is_everywhere else self.offering.get(key.name, ()):
@@ -94,7 +95,7 @@ class Stock:
 
     def _by_dra(self, resource: str) -> Iterator[tuple[int, _Amount]]:
         """Where no device plugin offers a resource, a DeviceClass may."""
-        classes, vendor = self.whole.claims.classes, resources.vendor(resource)
+        classes, vendor = self.cluster.claims.classes, resources.vendor(resource)
         if (name := classes.serving(resource)) is not None:
             yield from self._claimable(claim_supply.Request(name))
         elif vendor and not classes.were_read and resource == vendors.ALL[vendor].resource:
@@ -102,12 +103,12 @@ class Stock:
             yield from ((place, _Amount(each.total, None if each.free != 0 else 0)) for place, each in possible)
 
     def _claimable(self, request: claim_supply.Request) -> Iterator[tuple[int, _Amount]]:
-        if self.whole.facts.gap("resourceslices"):
+        if self.cluster.snapshot.gap("resourceslices"):
             yield from ((place, _Amount(0, None)) for place in range(len(self.nodes)))
         for name in self.dra.nodes:
             total, free = sum(map(len, self.dra.matching(name, request))), self.dra.fit_on(name, request)
             if total or free is None:
-                yield self.places[name], _Amount(total, None if self.whole.facts.gap("resourceclaims") else free)
+                yield self.places[name], _Amount(total, None if self.cluster.snapshot.gap("resourceclaims") else free)
 
     def _cards(self, place: int, name: str) -> _Amount | None:
         """Whole ones, and what is left of the shared ones. A share of unknown size may be tiny."""
@@ -130,7 +131,7 @@ class Stock:
     def _card_memory(self, place: int, resource: str) -> _Amount:
         ledger = self.supply(place).ledgers.get(resource)
         left = [card.memory_left for card in (ledger and ledger.cards) or () if card.room]
-        if not (ledger and ledger.cards) or None in left or not self.whole.facts.knows_pods(None):
+        if not (ledger and ledger.cards) or None in left or not self.cluster.snapshot.knows_pods(None):
             return _Amount(_PLENTY, None)
         largest = max(card.memory or 0 for card in ledger.cards)
         return _Amount(int(largest), int(max(filter(None, left), default=0)), is_shared=True)
@@ -140,9 +141,11 @@ class Stock:
         given = {name: allocatable.get(name, "")}
         total = quantities.count(given[name]) if "/" in name else needs.amounts(given).get(name)
         used, is_complete = self._used(place)
-        if total is None or not (self.whole.facts.knows_pods(None) and (is_complete or "/" in name or name == "pods")):
+        if total is None or not (
+            self.cluster.snapshot.knows_pods(None) and (is_complete or "/" in name or name == "pods")
+        ):
             return _Amount(total or 0, None)
-        return _Amount(total, None if unreadable.doubt(self.whole, self.nodes[place]) else total - used[name])
+        return _Amount(total, None if unreadable.doubt(self.cluster, self.nodes[place]) else total - used[name])
 
     def _count_used(self, place: int) -> tuple[Counter[str], bool]:
         pods = self.pods_on(place)

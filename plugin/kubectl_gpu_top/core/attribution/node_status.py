@@ -3,7 +3,9 @@
 from gpu_probe import wire
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.attribution import in_pods, model
-from kubectl_gpu_top.core.facts import cluster, nodes, objects, snapshot, vendors
+from kubectl_gpu_top.core.facts import nodes, objects, vendors
+from kubectl_gpu_top.core.facts.cluster import Cluster
+from kubectl_gpu_top.core.facts.snapshot import Snapshot
 
 NO_GPU = errors.Problem("no GPU was found on the node", "Check its driver, or remove its GPU labels if it has no GPUs.")
 # Sources that say why the probe never ran. Only snapshots of earlier versions have `pip`.
@@ -34,16 +36,16 @@ _SOURCES = {
 }
 
 
-def status(facts: snapshot.Snapshot, node: objects.Node) -> model.NodeStatus:
+def status(snapshot: Snapshot, node: objects.Node) -> model.NodeStatus:
     name = node.metadata.name
-    probe = facts.probes.get(name)
+    probe = snapshot.probes.get(name)
     if probe is None:
         return model.NodeStatus(
             name=name, status="skipped", reason="not probed: only the API was read", code="api-only"
         )
     problems = [probe.problem] if probe.problem else []
     if probe.report:
-        problems += _problems(probe.report, node, local=facts.source == "local")
+        problems += _problems(probe.report, node, local=snapshot.source == "local")
     elif not problems:
         problems.append(errors.Problem("the probe gave no report"))
     if not problems:
@@ -52,9 +54,9 @@ def status(facts: snapshot.Snapshot, node: objects.Node) -> model.NodeStatus:
     return _troubled(name, "skipped" if probe.skipped else "partial" if read_some else "failed", problems)
 
 
-def of_pods(whole: cluster.Cluster, node: objects.Node, gpus: list[model.Gpu]) -> model.NodeStatus:
+def of_pods(cluster: Cluster, node: objects.Node, gpus: list[model.Gpu]) -> model.NodeStatus:
     """With --exec, a node is read in full once the pods that were asked for are."""
-    problems = list(in_pods.problems(whole, node))
+    problems = list(in_pods.problems(cluster, node))
     state: model.Status = "ok" if not problems else "partial" if any(gpu.id for gpu in gpus) else "failed"
     found = _troubled(node.metadata.name, state, problems)
     found.code = "exec"

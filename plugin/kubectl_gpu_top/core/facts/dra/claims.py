@@ -3,69 +3,59 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from kubectl_gpu_top.core.facts import (
-    dra_classes,
-    dra_objects,
-    dra_offer,
-    dra_published,
-    dra_reach,
-    nodes,
-    objects,
-    resources,
-    snapshot,
-    units,
-    vendors,
-)
+from kubectl_gpu_top.core.facts import nodes, objects, resources, units, vendors
+from kubectl_gpu_top.core.facts.dra import api_objects, device_classes, device_nodes, node_offer, published_devices
+from kubectl_gpu_top.core.facts.snapshot import Snapshot
 
-Key = dra_published.Key
+Key = published_devices.Key
 
 
 class Index:
-    def __init__(self, facts: snapshot.Snapshot) -> None:
-        self.classes = dra_classes.Classes(facts)
-        self.devices: dict[Key, dra_objects.SliceDevice] = {}
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.classes = device_classes.Classes(snapshot)
+        self.devices: dict[Key, api_objects.SliceDevice] = {}
         self.on_node: dict[str, list[Key]] = defaultdict(list)
         # By node: the devices that its pods hold and that no ResourceSlice puts on it, with those pods.
         self.strays: dict[str, dict[Key, list[objects.Pod]]] = defaultdict(dict)
         self.held_by: dict[str, list[Key]] = defaultdict(list)  # by pod UID
         self.holders: dict[Key, list[str]] = {}  # every allocated device, also one that no pod uses at present
         self.admins: set[str] = set()  # monitors, which may see devices that others hold
-        self._offers: dict[str, dra_offer.Offer] = {}
-        self._shares: dict[Key, list[dra_offer.Share]] = defaultdict(list)
+        self._offers: dict[str, node_offer.Offer] = {}
+        self._shares: dict[Key, list[node_offer.Share]] = defaultdict(list)
         self._admin_claims: set[tuple[str, str]] = set()
-        self._pods = facts.pods
-        self._rules = [each.spec for each in facts.taint_rules]
-        self._rules_are_unknown = facts.gap("devicetaintrules") is not None
-        self._counter_sets: dict[Key, dra_objects.CounterSet] = {}
-        self._nodes = {node.metadata.name: node for node in facts.nodes}
+        self._pods = snapshot.pods
+        self._rules = [each.spec for each in snapshot.taint_rules]
+        self._rules_are_unknown = snapshot.gap("devicetaintrules") is not None
+        self._counter_sets: dict[Key, api_objects.CounterSet] = {}
+        self._nodes = {node.metadata.name: node for node in snapshot.nodes}
         self._doubts: dict[str, dict[str, str]] = defaultdict(dict)
         self._strange_on: dict[str, set[str]] = defaultdict(set)
         self._strange_holders: set[str] = set()
-        for each in filter(dra_published.is_strange, facts.resource_slices):
+        for each in filter(published_devices.is_strange, snapshot.resource_slices):
             for node in self._reached(each.spec):
                 self._strange_on[node].add(each.spec.driver)
         self.strange_drivers: set[str] = set().union(*self._strange_on.values())
-        for pool in _current(facts.resource_slices):
+        for pool in _current(snapshot.resource_slices):
             for spec in pool:
                 self._publish(spec, len(pool))
-        self._by_name = {claim.metadata.key: claim for claim in facts.claims}
-        self._by_owner: dict[tuple[str, str], list[dra_objects.ResourceClaim]] = defaultdict(list)
-        for claim in facts.claims:
+        self._by_name = {claim.metadata.key: claim for claim in snapshot.claims}
+        self._by_owner: dict[tuple[str, str], list[api_objects.ResourceClaim]] = defaultdict(list)
+        for claim in snapshot.claims:
             self._add(claim)
             if owner := claim.metadata.controller:  # Anyone can name a pod, so only its own namespace counts.
                 self._by_owner[claim.metadata.namespace, owner.uid].append(claim)
         self._find_strays()
 
-    def _reached(self, spec: dra_objects.SliceSpec) -> set[str]:
-        return {node for part in dra_reach.parts(spec) for node in (self._nodes if part is None else part)}
+    def _reached(self, spec: api_objects.SliceSpec) -> set[str]:
+        return {node for part in device_nodes.parts(spec) for node in (self._nodes if part is None else part)}
 
-    def _publish(self, spec: dra_objects.SliceSpec, present: int) -> None:
+    def _publish(self, spec: api_objects.SliceSpec, present: int) -> None:
         pool = spec.driver, spec.pool.name
         self._counter_sets |= {(*pool, each.name): each for each in spec.shared_counters}
         unsure: set[str] = set()
         for device in spec.devices or ():
             self.devices[(*pool, device.name)] = device
-            reach = dra_reach.nodes(spec, device)
+            reach = device_nodes.nodes(spec, device)
             if reach and len(reach) == 1:
                 self.on_node[reach[0]].append((*pool, device.name))
             else:
@@ -105,10 +95,10 @@ class Index:
         cards = nodes.cloud_cards(labelled).get(vendor) or units.labelled_devices(
             labelled, vendors.ALL[vendor].resource
         )
-        needed = len(set(dra_published.cards(own).values())) + strays
-        return any(map(dra_published.is_slice, own.values())) or needed > (cards or 0)
+        needed = len(set(published_devices.cards(own).values())) + strays
+        return any(map(published_devices.is_slice, own.values())) or needed > (cards or 0)
 
-    def _add(self, claim: dra_objects.ResourceClaim) -> None:
+    def _add(self, claim: api_objects.ResourceClaim) -> None:
         pods = [each.uid for each in claim.status.reserved_for if each.resource == "pods"]
         if any(each.driver in self.strange_drivers for each in claim.results):
             self._strange_holders.update(pods)
@@ -118,13 +108,13 @@ class Index:
                 self._admin_claims.add(claim.metadata.key)
                 self.admins.update(pods)
                 continue
-            self._shares[key].append(dra_offer.Share(result, pods, "/".join(claim.metadata.key)))
+            self._shares[key].append(node_offer.Share(result, pods, "/".join(claim.metadata.key)))
             holders = self.holders.setdefault(key, [])
             for uid in (uid for uid in pods if uid not in holders):
                 holders.append(uid)
                 self.held_by[uid].append(key)
 
-    def of_pod(self, pod: objects.Pod) -> list[dra_objects.ResourceClaim]:
+    def of_pod(self, pod: objects.Pod) -> list[api_objects.ResourceClaim]:
         """The claims that it names, and those that were made for it from a template, which it owns."""
         if not pod.spec.resource_claims:
             return []
@@ -133,19 +123,19 @@ class Index:
         owned = self._by_owner.get((namespace, pod.metadata.uid), [])
         return list({claim.metadata.name: claim for claim in (*filter(None, named), *owned)}.values())
 
-    def offer(self, node: str) -> dra_offer.Offer:
+    def offer(self, node: str) -> node_offer.Offer:
         if node not in self._offers:
             self._offers[node] = self._offer(node)
         return self._offers[node]
 
-    def _offer(self, node: str) -> dra_offer.Offer:
+    def _offer(self, node: str) -> node_offer.Offer:
         devices = {key: self.devices[key] for key in self.on_node.get(node, ())}
         shares = {key: self._shares[key] for key in devices if key in self._shares}
         rules = {key: list(self._rules_on(key)) for key in devices}
         unread = {key[0]: "the DeviceTaintRules were not read" for key in devices if self._rules_are_unknown}
-        return dra_offer.Offer(devices, shares, self._counter_sets, rules, unread | self.doubts_on(node))
+        return node_offer.Offer(devices, shares, self._counter_sets, rules, unread | self.doubts_on(node))
 
-    def _rules_on(self, key: Key) -> Iterator[tuple[dra_objects.Taint, bool]]:
+    def _rules_on(self, key: Key) -> Iterator[tuple[api_objects.Taint, bool]]:
         """Each taint that a rule may put on a device, and whether it certainly does."""
         for rule in self._rules:
             by = rule.device_selector
@@ -204,11 +194,11 @@ class Index:
         return {vendors.BY_DRA_DRIVER[key[0]]: counts[key[0]] for key in cards if key[0] not in unknown}
 
 
-def gpu_results(claim: dra_objects.ResourceClaim) -> list[dra_objects.AllocatedDevice]:
+def gpu_results(claim: api_objects.ResourceClaim) -> list[api_objects.AllocatedDevice]:
     return [each for each in claim.results if each.driver in vendors.BY_DRA_DRIVER]
 
 
-def _current(slices: list[dra_objects.ResourceSlice]) -> Iterator[list[dra_objects.SliceSpec]]:
+def _current(slices: list[api_objects.ResourceSlice]) -> Iterator[list[api_objects.SliceSpec]]:
     """Each pool's newest slices. While a driver republishes a pool, those of two generations exist."""
     pools = defaultdict(list)
     for spec in (each.spec for each in slices if each.spec.driver in vendors.BY_DRA_DRIVER):

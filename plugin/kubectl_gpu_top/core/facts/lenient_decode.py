@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from kubectl_gpu_top.core.facts import backlog_objects, objects, snapshot
+from kubectl_gpu_top.core.facts import backlog_objects, objects
+from kubectl_gpu_top.core.facts.snapshot import Unreadable
 
 T = TypeVar("T", bound=objects.Object)
 R = TypeVar("R")
@@ -33,7 +34,7 @@ _OF_BACKLOG = {kind.type for kind in backlog_objects.KINDS}
 _LOST = object()
 
 
-def decode(document: Json, kind: type[T], loose: bool = False) -> tuple[T, snapshot.Unreadable | None]:
+def decode(document: Json, kind: type[T], loose: bool = False) -> tuple[T, Unreadable | None]:
     """With `loose`, the field's type decides whether `true` or `8` is text, whatever the quotes say."""
     lost: list[str] = []
     found = _read(document, kind, "", lost, loose)
@@ -52,7 +53,7 @@ def decode(document: Json, kind: type[T], loose: bool = False) -> tuple[T, snaps
     grave = [path for path in lost if not (isinstance(each, objects.Pod) and OF_PLACEMENT.fullmatch(path))]
     matters = not holds_nothing and not all(map(_HARMLESS.fullmatch, grave))
     names = kind.__name__, each.metadata.namespace, each.metadata.name
-    return each, snapshot.Unreadable(*names, node, sorted(set(lost)), matters)
+    return each, Unreadable(*names, node, sorted(set(lost)), matters)
 
 
 def at_any_depth(read: Callable[[bytes], R], data: bytes) -> R:

@@ -19,7 +19,6 @@ from kubectl_gpu_top.core.facts import objects
 from kubectl_gpu_top.core.probe_runs import report_reader, short_windows
 from kubectl_gpu_top.kube import api, paging, workers
 from kubectl_gpu_top.probing import (
-    crew,
     diagnosis,
     driver_watch,
     events,
@@ -28,6 +27,7 @@ from kubectl_gpu_top.probing import (
     logs,
     probe_spec,
     remover,
+    thread_pools,
 )
 
 _TICK_SECONDS = 0.1
@@ -80,7 +80,7 @@ class _Node:
     backoff: api.Backoff = field(default_factory=api.Backoff)
 
 
-class Sweep:
+class ProbeRun:
     def __init__(
         self,
         client: api.Api,
@@ -88,7 +88,7 @@ class Sweep:
         listener: Listener,
         drivers: driver_watch.DriverWatch,
         paused: Iterable[str] = (),
-        threads: crew.Crew | None = None,
+        threads: thread_pools.ThreadPools | None = None,
     ) -> None:
         """The `paused` nodes are not among the run's, and join its window when the work on their driver is over."""
         self._client = client
@@ -104,17 +104,17 @@ class Sweep:
         self._inbox: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._stop = threading.Event()
         self._bugs: list[BaseException] = []
-        self._crew = threads or crew.of_run(len(run.nodes), self.crashed)
+        self._pools = threads or thread_pools.of_run(len(run.nodes), self.crashed)
         self._background = workers.Pool(2, self.crashed)
         self._events: futures.Future[None] | None = None
         self._launcher = launcher.Launcher(
-            client, run, self._crew, lambda number, why: self._post(self._fail, self._nodes[number], why), self.crashed
+            client, run, self._pools, lambda number, why: self._post(self._fail, self._nodes[number], why), self.crashed
         )
         self._remover = self._launcher.remover
         self._namespace = f"/api/v1/namespaces/{run.namespace}"
         self._window_ends_at = self._clock.monotonic() + run.window.duration_seconds
         # With too many logs to follow, a window's are read once it is over.
-        is_read_late = run.window.duration_seconds and not (self._crew.follows or run.window.stream)
+        is_read_late = run.window.duration_seconds and not (self._pools.follows or run.window.stream)
         self._unread_seconds = run.window.duration_seconds + _REREAD_SECONDS if is_read_late else 0.0
         # A live view launches its own successors, and less than one interval is not worth a probe.
         self._resumes_until = -1.0 if run.window.stream else self._window_ends_at - run.window.interval_seconds
@@ -223,7 +223,7 @@ class Sweep:
         for node in list(self._open.values()):
             if node.pod and node.pod.status.start_time is None and now - node.pod_seen_at > patience:
                 node.pod_seen_at = now
-                self._crew.readers.submit(self._blame_a_silent_kubelet, node, node.pod.metadata.name, patience)
+                self._pools.readers.submit(self._blame_a_silent_kubelet, node, node.pod.metadata.name, patience)
             else:
                 self._read_if_due(node, now)
         waiting = [node for node in self._open.values() if node.read_at is None]
@@ -299,14 +299,14 @@ class Sweep:
     def _read_if_due(self, node: _Node, now: float) -> None:
         if node.pod and not node.reading and node.read_at is not None and node.read_at <= now:
             node.reading = True
-            self._crew.readers.submit(self._read, node)
+            self._pools.readers.submit(self._read, node)
 
     def _read(self, node: _Node) -> None:
         """On a reader's thread. `pod` is as it was just before the read, so if it had ended, the log was whole."""
         pod = node.pod
         assert pod
-        follow, now = self._crew.follows and not diagnosis.state(pod).terminated, self._clock.monotonic()
-        is_poll = self._run.window.stream and not self._crew.follows and not node.failing_since
+        follow, now = self._pools.follows and not diagnosis.state(pod).terminated, self._clock.monotonic()
+        is_poll = self._run.window.stream and not self._pools.follows and not node.failing_since
         since = math.ceil(now - node.polled_at) + _OVERLAP_SECONDS if is_poll and node.polled_at else None
         reader, failure = report_reader.Reader(lossy=True), None
         try:
@@ -337,7 +337,7 @@ class Sweep:
             return
         now = self._clock.monotonic()
         node.reading, node.read_at = False, now + node.backoff.after(failure)
-        if not (failure or self._crew.follows or diagnosis.state(node.pod or pod).terminated):
+        if not (failure or self._pools.follows or diagnosis.state(node.pod or pod).terminated):
             node.read_at = now + (
                 self._run.window.interval_seconds if self._run.window.stream and node.polled_at else _REREAD_SECONDS
             )

@@ -21,13 +21,13 @@ def places(nodes: Nodes) -> Iterator[int]:
 
 
 @dataclass(frozen=True)
-class Figures:
+class NodeCounts:
     """A whole number for each node, at least 0. `digits[n]` is the nodes whose number has the binary digit n."""
 
     digits: tuple[Nodes, ...] = ()
 
     @classmethod
-    def of(cls, by_place: Mapping[int, int]) -> "Figures":
+    def of(cls, by_place: Mapping[int, int]) -> "NodeCounts":
         alike: dict[int, Nodes] = {}
         for place, number in by_place.items():
             if number > 0:
@@ -66,10 +66,10 @@ class Figures:
                 break
         return greater | among
 
-    def plus(self, place: int, change: int) -> "Figures":
+    def plus(self, place: int, change: int) -> "NodeCounts":
         old = self.at(place)
         new = max(0, old + change)
         digits = [*self.digits, *[0] * (new.bit_length() - len(self.digits))]
         for digit in places(old ^ new):
             digits[digit] ^= 1 << place
-        return Figures(tuple(digits))
+        return NodeCounts(tuple(digits))

@@ -5,21 +5,29 @@ import dataclasses
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from kubectl_gpu_top.core.answers.fit import access, asks, figures, obstacles, sieve, stock
-from kubectl_gpu_top.core.answers.fit.figures import Nodes
-from kubectl_gpu_top.core.facts import cluster, needs, objects, resources, salvage
+from kubectl_gpu_top.core.answers.placement import (
+    candidate_nodes,
+    free_resources,
+    node_counts,
+    node_filter,
+    obstacles,
+    pod_requests,
+)
+from kubectl_gpu_top.core.answers.placement.node_counts import Nodes
+from kubectl_gpu_top.core.facts import lenient_decode, needs, objects, resources
+from kubectl_gpu_top.core.facts.cluster import Cluster
 
 
 @dataclasses.dataclass(frozen=True)
 class Fit:
     fits: bool | None  # None is unknown
-    sifted: sieve.Sieve
+    sifted: candidate_nodes.Candidates
     doubt: str | None = None
 
     @property
     def nodes(self) -> list[str]:
         """Where it would fit; if that is unknown, where nothing that was judged is in its way."""
-        return [self.sifted.stock.names[place] for place in figures.places(self.sifted.sure or self.sifted.left)]
+        return [self.sifted.stock.names[place] for place in node_counts.places(self.sifted.sure or self.sifted.left)]
 
     @property
     def obstacle(self) -> obstacles.Obstacle | None:
@@ -38,30 +46,31 @@ class Opening(NamedTuple):
     nodes: Nodes
 
 
-class Room:
+class Placer:
     """What the cluster has left, on all nodes but those named in `without`."""
 
-    def __init__(self, whole: cluster.Cluster, without: Iterable[str] = ()) -> None:
-        self.stock = stock.Stock(whole)
-        self.access = access.Access(self.stock.nodes)
+    def __init__(self, cluster: Cluster, without: Iterable[str] = ()) -> None:
+        self.stock = free_resources.FreeResources(cluster)
+        self.access = node_filter.NodeFilter(self.stock.nodes)
         self._nodes = self.access.everywhere & ~self._named(without)
-        self._changed: dict[asks.Key, stock.Level] = {}
-        self._drawn: dict[asks.Key, Nodes] = {}  # where GPUs have been set aside
+        self._changed: dict[pod_requests.Key, free_resources.Availability] = {}
+        self._drawn: dict[pod_requests.Key, Nodes] = {}  # where GPUs have been set aside
         self._unreadable = {
             (each.namespace, each.name)
-            for each in whole.facts.unreadable
-            if each.kind == "Pod" and any(f.startswith("spec") or salvage.OF_PLACEMENT.match(f) for f in each.fields)
+            for each in cluster.snapshot.unreadable
+            if each.kind == "Pod"
+            and any(f.startswith("spec") or lenient_decode.OF_PLACEMENT.match(f) for f in each.fields)
         }
-        waiting = (pod for pod in whole.facts.pods if pod.active and not pod.spec.node_name)
+        waiting = (pod for pod in cluster.snapshot.pods if pod.active and not pod.spec.node_name)
         self.promised = self._named(pod.status.nominated_node_name for pod in waiting)
-        off = (name for name, node in whole.nodes.items() if node.metadata.labels.get("gpu-workload") == "false")
+        off = (name for name, node in cluster.nodes.items() if node.metadata.labels.get("gpu-workload") == "false")
         self._switched_off = self._named(off)
         self._repelling = self._find_repelling()
 
     def _find_repelling(self) -> dict[str | None, Nodes]:
         """Where a running pod's anti-affinity may bar the pods of a namespace; under None, those of any."""
         found: dict[str | None, Nodes] = {}
-        for pod in self.stock.whole.facts.pods:
+        for pod in self.stock.cluster.snapshot.pods:
             if (own := pod.needs) and needs.APART in (own.unjudged or ()) and pod.active and pod.spec.node_name:
                 # One on a node that is left out may move to any other.
                 near = 0 if own.repels_afar else self._named([pod.spec.node_name]) & self._nodes
@@ -70,15 +79,15 @@ class Room:
         return found
 
     def _named(self, names: Iterable[str | None]) -> Nodes:
-        return figures.of(self.stock.places[name] for name in names if name in self.stock.places)
+        return node_counts.of(self.stock.places[name] for name in names if name in self.stock.places)
 
-    def fork(self) -> "Room":
+    def fork(self) -> "Placer":
         """A copy in which pods can be placed without changing this one."""
         other = copy.copy(self)
         other._changed, other._drawn = dict(self._changed), dict(self._drawn)
         return other
 
-    def level(self, key: asks.Key) -> stock.Level:
+    def level(self, key: pod_requests.Key) -> free_resources.Availability:
         level = self._changed.get(key) or self.stock.level(key)
         for other, nodes in self._drawn.items() if key.kind != "plain" else ():
             if other != key and not other.kind == key.kind == "gpu":
@@ -88,11 +97,11 @@ class Room:
     def fit(self, pod: objects.Pod) -> Fit:
         """Of any pod. One that runs is judged as its replacement would be, while it still holds what it has."""
         demand = self.stock.asks.of(pod)
-        sifted = sieve.sift(self.stock, self.access, self._nodes, pod, demand, self.level)
+        sifted = candidate_nodes.sift(self.stock, self.access, self._nodes, pod, demand, self.level)
         if blind := self._why_blind(pod, demand):
             return Fit(None, dataclasses.replace(sifted, sure=0), blind)
         if not sifted.left:
-            scope = self.stock.whole.facts.node_scope
+            scope = self.stock.cluster.snapshot.node_scope
             return Fit(None, sifted, f"only some nodes were read ({scope})") if scope else Fit(False, sifted)
         sure = sifted.sure & ~self.promised & ~self._switched_off
         repelling = sure & (self._repelling.get(None, 0) | self._repelling.get(pod.metadata.namespace, 0))
@@ -118,7 +127,7 @@ class Room:
         return Opening(min(most, default=0), nodes)
 
     def names(self, nodes: Nodes) -> set[str]:
-        return {self.stock.names[place] for place in figures.places(nodes)}
+        return {self.stock.names[place] for place in node_counts.places(nodes)}
 
     def place(self, pod: objects.Pod) -> Fit:
         """As `fit`, and if it may fit, sets its requests aside on the one node that the result then names."""
@@ -132,13 +141,13 @@ class Room:
         chosen = dataclasses.replace(found.sifted, sure=found.sifted.sure & 1 << place, left=1 << place)
         return dataclasses.replace(found, sifted=chosen)
 
-    def _tightest(self, ask: asks.Ask, candidates: Nodes) -> int:
+    def _tightest(self, ask: pod_requests.Request, candidates: Nodes) -> int:
         """So that large gaps stay for large pods."""
         for nodes in reversed(self.level(ask.key).free.digits):
             candidates = candidates & ~nodes or candidates
-        return next(figures.places(candidates))
+        return next(node_counts.places(candidates))
 
-    def change(self, place: int, key: asks.Key, amount: int) -> None:
+    def change(self, place: int, key: pod_requests.Key, amount: int) -> None:
         """Requests of different kinds may draw on the same cards, so the node is in doubt for the other kinds."""
         level = self.level(key)
         self._changed[key] = dataclasses.replace(level, free=level.free.plus(place, amount))
@@ -148,7 +157,7 @@ class Room:
     def is_unreadable(self, pod: objects.Pod) -> bool:
         return pod.metadata.key in self._unreadable
 
-    def _why_blind(self, pod: objects.Pod, demand: asks.Demand) -> str | None:
+    def _why_blind(self, pod: objects.Pod, demand: pod_requests.Demand) -> str | None:
         """Why not even "nowhere" can be said."""
         if demand.excess:
             return demand.excess
@@ -156,7 +165,7 @@ class Room:
             return "its spec could be read only in part"
         if not demand.gpus and (demand.is_blind or not any("/" in each.key.name for each in demand.asks)):
             return demand.doubt or "it asks for no GPU, and nodes without GPUs were not read"
-        if self.stock.whole.facts.source in ("local", "exec"):
+        if self.stock.cluster.snapshot.source in ("local", "exec"):
             return "the cluster's nodes were not read"
         shared = any(self.stock.level(each.key).shared for each in demand.gpus)
         if shared and sum(bool(resources.container_request(each)) for each in pod.spec.containers) > 1:
@@ -164,9 +173,9 @@ class Room:
         return None
 
 
-def _why_unsure(pod: objects.Pod, demand: asks.Demand) -> str | None:
+def _why_unsure(pod: objects.Pod, demand: pod_requests.Demand) -> str | None:
     if pod.needs is None:
         return "the snapshot is from a release that kept no selectors, tolerations or CPU requests"
     if pod.needs.unjudged:
         return f"it has {' and '.join(pod.needs.unjudged)}, which only the scheduler can judge"
-    return demand.doubt if access.is_exact(pod.spec) else "its affinity or its tolerations compare numbers"
+    return demand.doubt if node_filter.is_exact(pod.spec) else "its affinity or its tolerations compare numbers"

@@ -5,10 +5,11 @@ A snapshot keeps only some nodes, so selectors are replaced by the names that th
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from kubectl_gpu_top.core.facts import dra_objects, objects, selectors
+from kubectl_gpu_top.core.facts import objects, selectors
+from kubectl_gpu_top.core.facts.dra import api_objects
 
 
-def resolve(slices: Iterable[dra_objects.ResourceSlice], every: Sequence[objects.Node]) -> None:
+def resolve(slices: Iterable[api_objects.ResourceSlice], every: Sequence[objects.Node]) -> None:
     for spec in (each.spec for each in slices):
         for bound in (spec, *(device.body for device in spec.devices or ())):
             if bound.node_selector:
@@ -22,13 +23,13 @@ def resolve(slices: Iterable[dra_objects.ResourceSlice], every: Sequence[objects
             spec.reach = [node.metadata.name for node in every if node.metadata.name == spec.pool.name] or None
 
 
-def nodes(spec: dra_objects.SliceSpec, device: dra_objects.SliceDevice | None = None) -> list[str] | None:
+def nodes(spec: api_objects.SliceSpec, device: api_objects.SliceDevice | None = None) -> list[str] | None:
     """None stands for any node."""
     bound = device.body if device and spec.per_device_node_selection else spec
     return [bound.node_name] if bound.node_name else bound.reach
 
 
-def parts(spec: dra_objects.SliceSpec) -> Iterator[list[str] | None]:
+def parts(spec: api_objects.SliceSpec) -> Iterator[list[str] | None]:
     """The `nodes` of each part of a slice that is bound by itself."""
     if spec.per_device_node_selection:
         yield from (nodes(spec, device) for device in spec.devices or ())

@@ -84,14 +84,14 @@ class Template(Format):
             raise ValueError("a { or a quote in the template is not closed")
         if len(pieces) == 1:
             raise ValueError("the template has no {expression}; write it like jsonpath='{.gpus[*].node}'")
-        self._whole = _Range(paths.Path(""))
-        inside = [self._whole]
+        self._cluster = _Range(paths.Path(""))
+        inside = [self._cluster]
         for place, piece in enumerate(pieces):
             word = piece.strip()
             if place % 2 == 0:
                 inside[-1].body.append(piece)
             elif word == "end":
-                if inside.pop() is self._whole:
+                if inside.pop() is self._cluster:
                     raise ValueError("an {end} has no {range}")
             elif re.match(r"range\b", word):
                 inner = _Range(self._path(word.removeprefix("range")))
@@ -105,7 +105,7 @@ class Template(Format):
             raise ValueError("a {range} has no {end}")
 
     def write(self, document: dict[str, Any], key: str, headers: bool) -> str:
-        return "".join(_filled(self._whole, _plain(document)))
+        return "".join(_filled(self._cluster, _plain(document)))
 
 
 def _filled(loop: _Range, outer: Any) -> Iterator[str]:

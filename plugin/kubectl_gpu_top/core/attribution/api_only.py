@@ -7,21 +7,22 @@ import msgspec
 
 from kubectl_gpu_top.core.attribution import api_grants, dra_devices, model, supply, usage
 from kubectl_gpu_top.core.attribution.allocators import base, kai, koordinator
-from kubectl_gpu_top.core.facts import cluster, objects, resources, units, vendors
+from kubectl_gpu_top.core.facts import objects, resources, units, vendors
+from kubectl_gpu_top.core.facts.cluster import Cluster
 
 _MAX_ENTRIES = 64  # a larger count is of replicas or memory units, whatever the labels say
 
 
-def gpus(whole: cluster.Cluster, node: objects.Node, offer: supply.Supply, trust_free: bool) -> list[model.Gpu]:
+def gpus(cluster: Cluster, node: objects.Node, offer: supply.Supply, trust_free: bool) -> list[model.Gpu]:
     """`trust_free` is false where a probe failed: the cards may be broken, or in use behind the scheduler's back."""
     twins = {each.label: resource for resource, each in offer.offered.items()}
     grants: dict[str, list[model.Grant]] = defaultdict(list)
-    pods = [pod for pod in whole.pods_on.get(node.metadata.name, ()) if pod.active]
+    pods = [pod for pod in cluster.pods_on.get(node.metadata.name, ()) if pod.active]
     for pod in pods:
         for resource, count in resources.pod_request(pod).items():
-            if whole.is_gpu(resource) and twins.get(resource, resource) in offer.meanings:
-                grants[twins.get(resource, resource)].append(api_grants.grant(whole, pod, resource, count))
-    found = list(dra_devices.published(whole, node, trust_free))
+            if cluster.is_gpu(resource) and twins.get(resource, resource) in offer.meanings:
+                grants[twins.get(resource, resource)].append(api_grants.grant(cluster, pod, resource, count))
+    found = list(dra_devices.published(cluster, node, trust_free))
     for gpu in found:
         gpu.resource = vendors.ALL[gpu.vendor].dra_driver if gpu.vendor else None
     for row in (row for row in offer.rows if row.resource in offer.meanings):
@@ -33,7 +34,7 @@ def gpus(whole: cluster.Cluster, node: objects.Node, offer: supply.Supply, trust
         if row.resource not in offer.offered and any(each.capacity for each in offer.rows):
             found.append(entries.stranded(own))
         elif ledger and ledger.unit == "gpu":
-            found += entries.of_ledger(whole, ledger)
+            found += entries.of_ledger(cluster, ledger)
         elif row.unit == "replica" or max(row.capacity, sum(each.count for each in own)) > _MAX_ENTRIES:
             found.append(entries.pool(own, ledger))
         else:
@@ -41,7 +42,7 @@ def gpus(whole: cluster.Cluster, node: objects.Node, offer: supply.Supply, trust
     for reservation, members in kai.workloads(pods):
         for gpu in (gpu for gpu in found if [each.pod_uid for each in gpu.grants] == [reservation.metadata.uid]):
             _share(
-                gpu, [(api_grants.grant(whole, pod, gpu.grants[0].resource, 1), kai.fraction(pod)) for pod in members]
+                gpu, [(api_grants.grant(cluster, pod, gpu.grants[0].resource, 1), kai.fraction(pod)) for pod in members]
             )
     return found
 
@@ -116,17 +117,17 @@ class _Entries:
                 yield self._entry("allocated", [msgspec.structs.replace(each, count=1, card_fraction=fraction)])
         yield from self._unheld(sum(each.count for each in grants))
 
-    def of_ledger(self, whole: cluster.Cluster, ledger: base.Ledger) -> Iterator[model.Gpu]:
+    def of_ledger(self, cluster: Cluster, ledger: base.Ledger) -> Iterator[model.Gpu]:
         held = [card for card in ledger.cards or () if card.shares]
         for card in held:
             entry = self._entry("allocated", [])
-            _share(entry, [(api_grants.grant(whole, s.pod, ledger.resource, 1), s.fraction) for s in card.shares])
+            _share(entry, [(api_grants.grant(cluster, s.pod, ledger.resource, 1), s.fraction) for s in card.shares])
             for grant, share in zip(entry.grants, card.shares, strict=True):
                 grant.container = share.container
             yield entry
         for pod, count in ledger.unplaced:
-            grant = api_grants.grant(whole, pod, ledger.resource, count)
-            grant.card_fraction = max(koordinator.parts_asked(pod, whole.nodes[self._row.node])) or None
+            grant = api_grants.grant(cluster, pod, ledger.resource, count)
+            grant.card_fraction = max(koordinator.parts_asked(pod, cluster.nodes[self._row.node])) or None
             entry = self._entry("allocated", [grant], "its scheduler's annotation doesn't say which card")
             entry.kind = "unresolved"
             yield entry

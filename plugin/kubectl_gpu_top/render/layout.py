@@ -32,7 +32,7 @@ class _Need:
     header: str
     kind: Literal["subject", "name", "words", "figure"]
     keep: listing.Keep
-    whole: int
+    cluster: int
     least: int
     usual: int  # whole, but for the odd name that no terminal could hold
 
@@ -50,12 +50,12 @@ class Layout:
     ) -> None:
         needs = self._needs = _needs(headers, keeps, cells)
         self._room = room
-        self._gap = gaps[0] if sum(need.whole + gaps[0] for need in needs) - gaps[0] <= room else gaps[1]
+        self._gap = gaps[0] if sum(need.cluster + gaps[0] for need in needs) - gaps[0] <= room else gaps[1]
         self.widths = _share(needs, room, self._gap)
         self._short: dict[int, dict[str, str]] = {}
         slack = 0
         for place, width in self.widths.items():
-            if needs[place].kind in ("subject", "name") and width < needs[place].whole:
+            if needs[place].kind in ("subject", "name") and width < needs[place].cluster:
                 words = {word for cell in cells[place] for word in cell.split(" ")}
                 short = self._short[place] = shorten.names(words, width, headers[place] in ("NODE", "SUSPECT"))
                 longest = max(shorten.width(self._named(place, cell)) for cell in (headers[place], *cells[place]))
@@ -147,15 +147,15 @@ def _share(needs: list[_Need], room: int, gap: int) -> dict[int, int]:
         return room + gap - sum(width + gap for width in widths.values())
 
     def grow(most: int, *which: str, all_or_nothing: bool = False) -> None:
-        for place in sorted(widths, key=lambda place: needs[place].whole):
-            more = min(needs[place].whole, most) - widths[place]
+        for place in sorted(widths, key=lambda place: needs[place].cluster):
+            more = min(needs[place].cluster, most) - widths[place]
             is_meant = needs[place].kind in which or needs[place].header in which
             if is_meant and more > 0 and not (all_or_nothing and more > left()):
                 widths[place] += max(0, min(more, left()))
 
     def admit(keep: listing.Keep, most: int) -> None:
         for place, need in enumerate(needs):
-            width = need.whole if need.kind == "figure" else min(need.whole, most)
+            width = need.cluster if need.kind == "figure" else min(need.cluster, most)
             if need.keep == keep and place not in widths and width + gap <= left():
                 widths[place] = width
 
@@ -184,6 +184,6 @@ def _share(needs: list[_Need], room: int, gap: int) -> dict[int, int]:
 
 
 def _spread(widths: dict[int, int], needs: list[_Need], spare: int, *kinds: str) -> None:
-    while spare > 0 and (short := [at for at in widths if needs[at].kind in kinds and widths[at] < needs[at].whole]):
+    while spare > 0 and (short := [at for at in widths if needs[at].kind in kinds and widths[at] < needs[at].cluster]):
         for place in short[:spare]:
             widths[place], spare = widths[place] + 1, spare - 1

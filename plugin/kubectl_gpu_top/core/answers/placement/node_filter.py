@@ -5,8 +5,8 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterator
 
-from kubectl_gpu_top.core.answers.fit import figures
-from kubectl_gpu_top.core.answers.fit.figures import Nodes
+from kubectl_gpu_top.core.answers.placement import node_counts
+from kubectl_gpu_top.core.answers.placement.node_counts import Nodes
 from kubectl_gpu_top.core.facts import needs, nodes, objects, selectors
 
 CORDON = "node.kubernetes.io/unschedulable"
@@ -16,7 +16,7 @@ _Toleration = tuple[str, str | None, str]  # the same; an empty key or effect, o
 _BARRING = ("NoSchedule", "NoExecute")
 
 
-class Access:
+class NodeFilter:
     def __init__(self, every: list[objects.Node]) -> None:
         self.everywhere: Nodes = (1 << len(every)) - 1
         self._labelled: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
@@ -28,7 +28,7 @@ class Access:
                 self._labelled[key][value].append(place)
             for key, value, effect in self._taints[place]:
                 self._tainted[key, effect][value].append(place)
-        self._by_count = figures.Figures.of({place: len(own) for place, own in enumerate(self._taints)})
+        self._by_count = node_counts.NodeCounts.of({place: len(own) for place, own in enumerate(self._taints)})
         self.matching = functools.lru_cache(maxsize=1024)(self._matching)
         self._with_label = functools.cache(self._find_label)  # It is asked only about labels that some node has.
         self._with_taint = functools.lru_cache(maxsize=1024)(self._find_taint)
@@ -50,12 +50,12 @@ class Access:
 
     def _find_label(self, key: str, value: str | None) -> Nodes:
         own = self.values(key)
-        return figures.of(own.get(value, ()) if value is not None else (p for each in own.values() for p in each))
+        return node_counts.of(own.get(value, ()) if value is not None else (p for each in own.values() for p in each))
 
-    def _find_numbers(self, key: str) -> tuple[figures.Figures, Nodes]:
+    def _find_numbers(self, key: str) -> tuple[node_counts.NodeCounts, Nodes]:
         valid = ((value, each) for value, each in self.values(key).items() if value.isdecimal() and len(value) < 20)
         numbers = {place: int(value) for value, each in valid for place in each}
-        return figures.Figures.of(numbers), figures.of(numbers)
+        return node_counts.NodeCounts.of(numbers), node_counts.of(numbers)
 
     def _matching(self, term: selectors.Term) -> Nodes:
         known = self.values(term.key)
@@ -96,7 +96,7 @@ class Access:
 
     def _find_taint(self, kind: tuple[str, str], value: str | None) -> Nodes:
         own = self._tainted.get(kind, {})
-        return figures.of(own.get(value, ()) if value is not None else (p for each in own.values() for p in each))
+        return node_counts.of(own.get(value, ()) if value is not None else (p for each in own.values() for p in each))
 
     def barring(self, spec: objects.PodSpec, place: int) -> list[Taint]:
         """A node's taints that the pod doesn't tolerate."""

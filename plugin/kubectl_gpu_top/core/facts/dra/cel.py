@@ -11,7 +11,8 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from kubectl_gpu_top.core.facts import dra_objects, limits, quantities
+from kubectl_gpu_top.core.facts import limits, quantities
+from kubectl_gpu_top.core.facts.dra import api_objects
 
 _TOKEN = re.compile(r"""('[^'\\\n]*'|"[^"\\\n]*")|//[^\n]*|&&|\|\||!=|!|\s+|[\\#~]|\b\d+\.?[a-zA-Z_]|[fF][rR]?['"]""")
 _IN_PYTHON = {"&&": " and ", "||": " or ", "!=": "!=", "!": "~"}
@@ -67,7 +68,7 @@ class _Domains(dict[str, dict[str, Any]]):
         return {}
 
 
-def subject(driver: str, device: dra_objects.SliceDevice | None = None) -> Subject:
+def subject(driver: str, device: api_objects.SliceDevice | None = None) -> Subject:
     """Without a device, any of that driver's."""
     if device is None:
         return {"driver": driver}

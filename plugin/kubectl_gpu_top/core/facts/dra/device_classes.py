@@ -3,7 +3,9 @@
 import functools
 from collections.abc import Iterable
 
-from kubectl_gpu_top.core.facts import cel, dra_objects, dra_published, snapshot, vendors
+from kubectl_gpu_top.core.facts import vendors
+from kubectl_gpu_top.core.facts.dra import api_objects, cel, published_devices
+from kubectl_gpu_top.core.facts.snapshot import Snapshot
 
 IMPLICIT_PREFIX = "deviceclass.resource.kubernetes.io/"
 # What the drivers' charts install, for where the classes were not read: the driver, and the kind of device.
@@ -16,13 +18,13 @@ STOCK = {driver: (driver, "card") for driver in vendors.BY_DRA_DRIVER} | {
 
 
 class Classes:
-    def __init__(self, facts: snapshot.Snapshot) -> None:
-        self._by_name = {each.metadata.name: each for each in facts.device_classes}
-        self._damaged = {each.name for each in facts.unreadable if each.kind == "DeviceClass" and each.matters}
-        by_age = sorted(facts.device_classes, key=lambda each: str(each.metadata.creation_timestamp or ""))
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._by_name = {each.metadata.name: each for each in snapshot.device_classes}
+        self._damaged = {each.name for each in snapshot.unreadable if each.kind == "DeviceClass" and each.matters}
+        by_age = sorted(snapshot.device_classes, key=lambda each: str(each.metadata.creation_timestamp or ""))
         self._by_resource = {each.spec.extended_resource_name: each.metadata.name for each in by_age}  # the newest
         self._subjects: dict[int, cel.Subject] = {}  # by the identity of a device, which the snapshot keeps alive
-        self.were_read = bool(facts.device_classes)
+        self.were_read = bool(snapshot.device_classes)
 
     def knows(self, name: str) -> bool:
         return name in self._by_name or name in STOCK
@@ -35,9 +37,9 @@ class Classes:
     def selects(
         self,
         name: str | None,
-        selectors: Iterable[dra_objects.Selector],
+        selectors: Iterable[api_objects.Selector],
         driver: str,
-        device: dra_objects.SliceDevice | None = None,
+        device: api_objects.SliceDevice | None = None,
     ) -> bool | None:
         """Of a class and further selectors. Without a device, False means none of that driver's."""
         verdict: bool | None = True
@@ -54,7 +56,7 @@ class Classes:
             return cel.every([verdict, *(_selects_driver(each, driver) for each in expressions)])
         return cel.every([verdict, *(cel.selects(each, self.subject(driver, device)) for each in expressions)])
 
-    def subject(self, driver: str, device: dra_objects.SliceDevice) -> cel.Subject:
+    def subject(self, driver: str, device: api_objects.SliceDevice) -> cel.Subject:
         if id(device) not in self._subjects:
             self._subjects[id(device)] = cel.subject(driver, device)
         return self._subjects[id(device)]
@@ -65,5 +67,5 @@ def _selects_driver(expression: str, driver: str) -> bool | None:
     return cel.selects(expression, cel.subject(driver))
 
 
-def _kind(device: dra_objects.SliceDevice) -> str:
-    return "slice" if dra_published.is_slice(device) else "twin" if dra_published.is_twin(device) else "card"
+def _kind(device: api_objects.SliceDevice) -> str:
+    return "slice" if published_devices.is_slice(device) else "twin" if published_devices.is_twin(device) else "card"

@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from kubectl_gpu_top.core.answers import findings
-from kubectl_gpu_top.core.facts import cluster
+from kubectl_gpu_top.core.facts.cluster import natural
 from kubectl_gpu_top.render import text
 
 _FEW = 10  # so many findings are read faster one by one
@@ -59,6 +59,6 @@ def group(found: list[findings.Finding]) -> list[Alike]:
         kinds[each.severity, each.code, each.check, each.title, each.remedy].append(each)
     groups = []
     for members in kinds.values():
-        members.sort(key=lambda each: cluster.natural(each.node))
+        members.sort(key=lambda each: natural(each.node))
         groups += [Alike(members)] if len(members) >= _SMALLEST_GROUP else [Alike([each]) for each in members]
     return groups

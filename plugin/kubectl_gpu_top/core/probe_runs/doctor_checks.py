@@ -6,9 +6,10 @@ from typing import Literal
 import msgspec
 
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.attribution import coverage
-from kubectl_gpu_top.core.facts import nodes, objects, resources, snapshot
-from kubectl_gpu_top.core.probe_runs import remembered, settings
+from kubectl_gpu_top.core.attribution import node_status
+from kubectl_gpu_top.core.facts import nodes, objects, resources
+from kubectl_gpu_top.core.facts.snapshot import Probe
+from kubectl_gpu_top.core.probe_runs import namespace_defaults, settings
 
 CHECKS = ("connection", "settings", "rights", "nodes", "admission", "image", "driver", "socket")
 
@@ -41,10 +42,11 @@ def of_settings(options: settings.Options) -> Iterator[Check]:
         given, name = getattr(options, field), field.replace("_", "-")
         value = (",".join(given) if isinstance(given, tuple) else given) or None
         origin = options.origins.get(field, "executable" if field == "image" else "default")
+        annotation = namespace_defaults.ANNOTATIONS.get(field)
         source = {
             "flag": f"the flag --{name}",
             "variable": f"the variable GPU_TOP_{field.upper()}",
-            "namespace": f"the annotation {remembered.ANNOTATIONS.get(field)} of namespace {options.probe_namespace}",
+            "namespace": f"the annotation {annotation} of namespace {options.probe_namespace}",
         }.get(origin, f"the {origin}")
         detail = f"{name}: {value or 'none'}, from {source}"
         yield Check(check="settings", status="ok", detail=detail, setting=name, value=value, origin=origin)
@@ -65,10 +67,12 @@ def one_of_each_kind(candidates: list[objects.Node]) -> list[objects.Node]:
     return list(kinds.values())
 
 
-def of_probe(node: objects.Node, probe: snapshot.Probe) -> Iterator[Check]:
+def of_probe(node: objects.Node, probe: Probe) -> Iterator[Check]:
     name, report = node.metadata.name, probe.report
-    faults = {each.name: coverage.explain(each) for each in coverage.faulty_sources(report, node)} if report else {}
-    never_ran = next((faults[source] for source in coverage.NEVER_RAN if source in faults), None)
+    faults = (
+        {each.name: node_status.explain(each) for each in node_status.faulty_sources(report, node)} if report else {}
+    )
+    never_ran = next((faults[source] for source in node_status.NEVER_RAN if source in faults), None)
     if problem := probe.problem or never_ran or faults.pop("options", None):
         yield failed("image", problem, name)
     elif report:
@@ -77,7 +81,7 @@ def of_probe(node: objects.Node, probe: snapshot.Probe) -> Iterator[Check]:
         return
     socket = faults.pop("kubelet", None)
     cards = [device for device in report.devices if device.parent_id is None]
-    if problem := next(iter(faults.values()), None) or (None if cards else coverage.NO_GPU):
+    if problem := next(iter(faults.values()), None) or (None if cards else node_status.NO_GPU):
         yield failed("driver", problem, name)
     else:
         drivers = sorted({f"{card.driver or card.vendor} {card.driver_version or ''}".strip() for card in cards})

@@ -2,24 +2,25 @@
 
 from collections.abc import Sequence
 
-from kubectl_gpu_top.core.facts import dra_objects, objects, quantities
+from kubectl_gpu_top.core.facts import objects, quantities
+from kubectl_gpu_top.core.facts.dra import api_objects
 
 
-def fraction(device: dra_objects.SliceDevice, share: dra_objects.AllocatedDevice) -> float | None:
+def fraction(device: api_objects.SliceDevice, share: api_objects.AllocatedDevice) -> float | None:
     """The largest part that it takes of any capacity. None if it takes none, as where sharing has no limit."""
     totals = {name: _number(each.value) for name, each in device.capacities.items()}
     parts = (_number(amount) / totals[name] for name, amount in share.consumed_capacity.items() if totals.get(name))
     return min(1.0, max(parts, default=0.0)) or None
 
 
-def has_room(device: dra_objects.SliceDevice, shares: Sequence[dra_objects.AllocatedDevice]) -> bool:
+def has_room(device: api_objects.SliceDevice, shares: Sequence[api_objects.AllocatedDevice]) -> bool:
     """For the smallest share that its policy allows."""
     least = {name: 0 if each.request_policy else 1 for name, each in device.capacities.items()}
     return serves(device, shares, dict(least))
 
 
 def serves(
-    device: dra_objects.SliceDevice, shares: Sequence[dra_objects.AllocatedDevice], asked: objects.Quantities
+    device: api_objects.SliceDevice, shares: Sequence[api_objects.AllocatedDevice], asked: objects.Quantities
 ) -> bool:
     """Whether a request for these capacities can be added to the allocations that the device has."""
     capacities = device.capacities
@@ -37,9 +38,9 @@ def serves(
     return True
 
 
-def _taken(capacity: dra_objects.Capacity, asked: objects.Quantity | None) -> int | None:
+def _taken(capacity: api_objects.Capacity, asked: objects.Quantity | None) -> int | None:
     """The scheduler rounds a request up to what the policy allows. None if it allows nothing that large."""
-    policy = capacity.request_policy or dra_objects.RequestPolicy()
+    policy = capacity.request_policy or api_objects.RequestPolicy()
     if asked is None:
         return _number(capacity.value if policy.default is None else policy.default)
     amount = quantities.count(asked)

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from kubectl_gpu_top.core import shell
-from kubectl_gpu_top.core.answers.fit import access, asks, figures, sieve
-from kubectl_gpu_top.core.answers.fit.figures import Nodes
+from kubectl_gpu_top.core.answers.placement import candidate_nodes, node_counts, node_filter, pod_requests
+from kubectl_gpu_top.core.answers.placement.node_counts import Nodes
 from kubectl_gpu_top.core.facts import needs, resources, selectors, vendors
 
 Reason = Literal["no-such-resource", "selector", "taint", "no-free-gpu", "fragmented", "cpu-or-memory", "other"]
@@ -32,7 +32,7 @@ class Obstacle(NamedTuple):
     remedy: str  # apart from ending other pods
 
 
-def of(found: sieve.Sieve) -> Obstacle:
+def of(found: candidate_nodes.Candidates) -> Obstacle:
     if not found.offering:
         return _not_offered(found)
     if not found.selected:
@@ -42,7 +42,7 @@ def of(found: sieve.Sieve) -> Obstacle:
     return _no_room(found) if found.with_gpus else _outgrown(found) or _no_gpus(found)
 
 
-def _large_enough(found: sieve.Sieve, wanted: list[asks.Ask], among: Nodes) -> Nodes:
+def _large_enough(found: candidate_nodes.Candidates, wanted: list[pod_requests.Request], among: Nodes) -> Nodes:
     """Those that may hold it when they are empty."""
     for ask in wanted:
         level = found.levels[ask.key]
@@ -50,7 +50,7 @@ def _large_enough(found: sieve.Sieve, wanted: list[asks.Ask], among: Nodes) -> N
     return among
 
 
-def _outgrown(found: sieve.Sieve) -> Obstacle | None:
+def _outgrown(found: candidate_nodes.Candidates) -> Obstacle | None:
     """Free GPUs would not help a pod that no node has the CPUs or the memory for."""
     among = _large_enough(found, found.demand.gpus, found.allowed)
     for ask in found.demand.asks if among else ():
@@ -62,8 +62,8 @@ def _outgrown(found: sieve.Sieve) -> Obstacle | None:
     return None
 
 
-def names(found: sieve.Sieve, nodes: Nodes) -> str:
-    first = [found.stock.names[place] for place in itertools.islice(figures.places(nodes), _FEW)]
+def names(found: candidate_nodes.Candidates, nodes: Nodes) -> str:
+    first = [found.stock.names[place] for place in itertools.islice(node_counts.places(nodes), _FEW)]
     more = nodes.bit_count() - len(first)
     return ", ".join(first) + (f" and {more} more" if more else "")
 
@@ -78,7 +78,7 @@ def amount(name: str, number: int, rounded: Callable[[float], int] = math.floor)
     return f"{rounded(100 * number / size) / 100:.2f}".rstrip("0").rstrip(".") + unit
 
 
-def wanted(ask: asks.Ask) -> str:
+def wanted(ask: pod_requests.Request) -> str:
     if ask.key.kind == "cards":
         cards = "a card" if ask.amount == 1 else f"{ask.amount} cards"
         return f"{f'{ask.part}%' if ask.part > 1 else 'a share'} of {cards}" if ask.part else cards
@@ -89,11 +89,11 @@ def _count(nodes: Nodes) -> str:
     return "1 node" if nodes.bit_count() == 1 else f"{nodes.bit_count()} nodes"
 
 
-def _other(found: sieve.Sieve) -> str:
+def _other(found: candidate_nodes.Candidates) -> str:
     return "" if found.considered == found.access.everywhere else "other "
 
 
-def _not_offered(found: sieve.Sieve) -> Obstacle:
+def _not_offered(found: candidate_nodes.Candidates) -> Obstacle:
     missing = next((a for a in found.demand.asks if not found.levels[a.key].offered & found.considered), None)
     if missing is None:
         both = " and ".join(a.key.name for a in found.demand.asks if a.is_gpu or "/" in a.key.name)
@@ -104,10 +104,10 @@ def _not_offered(found: sieve.Sieve) -> Obstacle:
         return Obstacle("no-such-resource", message, "Check the claim's class and selectors, and the DRA driver.")
     message = f"wants {wanted(missing)}, which no {other}{'' if missing.is_gpu else 'GPU '}node offers"
     offered = sorted(each for each in found.stock.offering if "/" in each and each != name)
-    gpus = [each for each in offered if missing.is_gpu and found.stock.whole.is_gpu(each)]
+    gpus = [each for each in offered if missing.is_gpu and found.stock.cluster.is_gpu(each)]
     is_spelled_right = name in found.stock.offering or any(name == each.resource for each in vendors.ALL.values())
     known = offered or [each.resource for each in vendors.ALL.values()]
-    is_a_pseudonym = found.stock.whole.facts.redaction and not resources.classify(name)
+    is_a_pseudonym = found.stock.cluster.snapshot.redaction and not resources.classify(name)
     near = [] if is_spelled_right or is_a_pseudonym else difflib.get_close_matches(name.lower(), known, 1, 0.8)
     if near and (resources.classify(near[0]) == resources.classify(name) or not resources.classify(name)):
         return Obstacle("no-such-resource", f"{message}; the nearest is {near[0]}", f"Ask for {near[0]}.")
@@ -124,22 +124,22 @@ def _spelled(term: selectors.Term) -> str:
     return f"{term.key} {term.operator} ({','.join(values)}{',...' if term.values[6:] else ''})"
 
 
-def _not_selected(found: sieve.Sieve) -> Obstacle:
+def _not_selected(found: candidate_nodes.Candidates) -> Obstacle:
     """The selector may be right, and name a node whose device plugin is gone."""
     obstacle = _mismatch(found)
     selected = found.access.selected(found.pod.spec)
     if not (matching := selected & found.considered):
         return obstacle._replace(message=f"its selector ties it to {names(found, selected)}") if selected else obstacle
     lacked = next(a.key.name for a in found.demand.asks if matching & ~found.levels[a.key].offered)
-    node = found.stock.names[next(figures.places(matching))]
+    node = found.stock.names[next(node_counts.places(matching))]
     message = f"{obstacle.message}; it matches {names(found, matching)}, without {lacked}"
     describe = shell.command("kubectl describe node {}", node)
     remedy = f"Check what {node} offers, and its device plugin ({describe}), or correct the selector."
     return Obstacle("selector", message, remedy)
 
 
-def _mismatch(found: sieve.Sieve) -> Obstacle:
-    options = access.alternatives(found.pod.spec)
+def _mismatch(found: candidate_nodes.Candidates) -> Obstacle:
+    options = node_filter.alternatives(found.pod.spec)
     remedy = "Correct its nodeSelector or its node affinity, or label a node."
     name = found.demand.asks[0].key.name
     count, other = found.offering.bit_count(), _other(found)
@@ -161,7 +161,7 @@ def _mismatch(found: sieve.Sieve) -> Obstacle:
     return Obstacle("selector", f"{have} {_spelled(alone)}{hint}", remedy)
 
 
-def _all_barred(found: sieve.Sieve) -> Obstacle:
+def _all_barred(found: candidate_nodes.Candidates) -> Obstacle:
     roomy, ask = found.having(found.demand.asks, found.selected), found.demand.asks[0]
     large = _large_enough(found, found.demand.asks, found.selected)
     message, remedy = _barred(found, roomy or large or found.selected)
@@ -171,17 +171,17 @@ def _all_barred(found: sieve.Sieve) -> Obstacle:
     return Obstacle("taint", f"wants {wanted(ask)}{which} {nodes}: {message}{full}", remedy)
 
 
-def _barred(found: sieve.Sieve, nodes: Nodes) -> tuple[str, str]:
+def _barred(found: candidate_nodes.Candidates, nodes: Nodes) -> tuple[str, str]:
     """What keeps it off the first of these nodes, and the remedy."""
-    place = next(figures.places(nodes))
+    place = next(node_counts.places(nodes))
     node, taints = found.stock.names[place], found.access.barring(found.pod.spec, place)
     keys, states, steps = {key for key, _, _ in taints}, [], []
     describe, uncordon = shell.command("kubectl describe node {}", node), shell.command("kubectl uncordon {}", node)
     if keys & {needs.NOT_READY, needs.UNREACHABLE}:
         states, steps = ["is not Ready"], [f"bring {node} back ({describe})"]
-    if access.CORDON in keys:
+    if node_filter.CORDON in keys:
         states, steps = [*states, "is cordoned"], [*steps, f"run {uncordon} when its maintenance is over"]
-    own = [each for each in taints if each[0] not in (access.CORDON, needs.NOT_READY, needs.UNREACHABLE)]
+    own = [each for each in taints if each[0] not in (node_filter.CORDON, needs.NOT_READY, needs.UNREACHABLE)]
     if listed := ", ".join(f"{key}{value and '='}{value}:{effect}" for key, value, effect in own):
         states.append(f"has the taint{'s' if own[1:] else ''} {listed}, which it doesn't tolerate")
         is_a_condition = all(key.startswith(_OF_A_STATE) for key, _, _ in own)
@@ -190,7 +190,7 @@ def _barred(found: sieve.Sieve, nodes: Nodes) -> tuple[str, str]:
     return f"{node} {' and '.join(states)}", f"{remedy[0].upper()}{remedy[1:]}."
 
 
-def _elsewhere(found: sieve.Sieve, obstacle: Obstacle) -> Obstacle:
+def _elsewhere(found: candidate_nodes.Candidates, obstacle: Obstacle) -> Obstacle:
     """Adds the room that it is kept from."""
     roomy = found.having(found.demand.asks, found.offering & ~found.allowed)
     if barred := roomy & found.selected:
@@ -201,7 +201,7 @@ def _elsewhere(found: sieve.Sieve, obstacle: Obstacle) -> Obstacle:
     return obstacle
 
 
-def _no_gpus(found: sieve.Sieve) -> Obstacle:
+def _no_gpus(found: candidate_nodes.Candidates) -> Obstacle:
     among, gpus = found.allowed, found.demand.gpus
     ask = next(each for count, each in enumerate(gpus, 1) if not found.having(gpus[:count], among))
     level, where = found.levels[ask.key], " where it may run" if among != found.offering else ""
@@ -228,7 +228,7 @@ def _no_gpus(found: sieve.Sieve) -> Obstacle:
     return _elsewhere(found, obstacle._replace(message=message))
 
 
-def _no_room(found: sieve.Sieve) -> Obstacle:
+def _no_room(found: candidate_nodes.Candidates) -> Obstacle:
     among = found.with_gpus
     for ask in found.demand.asks:
         if not (enough := found.having([ask], among)):
@@ -236,7 +236,7 @@ def _no_room(found: sieve.Sieve) -> Obstacle:
         among = enough
     name, level = ask.key.name, found.levels[ask.key]
     most, best = level.free.most(among)
-    node = found.stock.names[place := next(figures.places(best))]
+    node = found.stock.names[place := next(node_counts.places(best))]
     where = f"{node}, which has the GPUs free," if among == 1 << place else f"of the {_count(among)} with the GPUs free"
     if name == "pods":
         full = f"runs its limit of {level.total.at(place)} pods"

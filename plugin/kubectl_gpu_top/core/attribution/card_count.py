@@ -8,7 +8,8 @@ import math
 from dataclasses import dataclass, field
 
 from kubectl_gpu_top.core.attribution import model, node_sample, placements, supply
-from kubectl_gpu_top.core.facts import cluster, nodes, objects, resources, units, vendors
+from kubectl_gpu_top.core.facts import nodes, objects, resources, units, vendors
+from kubectl_gpu_top.core.facts.cluster import Cluster
 
 _OVERLAP = "another resource may mean the same cards"
 _SMALLEST_SLICE = 1 / 32  # for those whose name doesn't tell
@@ -29,23 +30,21 @@ class Census:
     warnings: list[str] = field(default_factory=list)
 
 
-def take(
-    whole: cluster.Cluster, node: objects.Node, offer: supply.Supply, last: node_sample.NodeSample | None
-) -> Census:
+def take(cluster: Cluster, node: objects.Node, offer: supply.Supply, last: node_sample.NodeSample | None) -> Census:
     """Makes the figures of `offer` unknown where they can't be trusted."""
-    found = Census(strange=placements.strangers(last) if last else whole.strangers(node))
+    found = Census(strange=placements.strangers(last) if last else cluster.strangers(node))
     rows = [row for row in offer.rows if row.resource in offer.offered or row.resource in vendors.BY_DRA_DRIVER]
     for vendor in vendors.ALL:
         own = [row for row in rows if row.vendor == vendor]
         doubts = [
             doubt for row in own if row.resource in offer.meanings and (doubt := offer.meanings[row.resource].doubt)
         ]
-        unpublished = whole.claims.why_uncounted(node.metadata.name, vendor)
+        unpublished = cluster.claims.why_uncounted(node.metadata.name, vendor)
         found.warnings += (f"{why}, so what is free is unknown" for why in unpublished if last)
         doubts += unpublished
-        if count := _best_count(whole, node, vendor, offer, last, trust_labels=not doubts):
+        if count := _best_count(cluster, node, vendor, offer, last, trust_labels=not doubts):
             found.counts[vendor] = count
-            _hold_to(count, whole, node, offer, own, found)
+            _hold_to(count, cluster, node, offer, own, found)
         for row in own:
             row.cards = count.cards if count else None
         found.warnings += (f"its cards can't be counted: {doubt}" for doubt in doubts if not last)
@@ -62,7 +61,7 @@ def take(
 
 
 def _best_count(
-    whole: cluster.Cluster,
+    cluster: Cluster,
     node: objects.Node,
     vendor: str,
     offer: supply.Supply,
@@ -72,7 +71,7 @@ def _best_count(
     if probed := sum(each.vendor == vendor and each.parent_id is None for each in (last.devices if last else ())):
         return Count(probed, "its probe", sees_vfio=True)
     registered = max((len(each.cards or ()) for each in offer.ledgers.values() if each.vendor == vendor), default=0)
-    published = whole.claims.cards_on(node.metadata.name).get(vendor, 0)
+    published = cluster.claims.cards_on(node.metadata.name).get(vendor, 0)
     if registered or published:
         return Count(max(registered, published), "its allocator" if registered > published else "its DRA driver")
     if not trust_labels:
@@ -103,7 +102,7 @@ def _labelled_cards(node: objects.Node, vendor: str, offer: supply.Supply) -> in
 
 def _hold_to(
     count: Count,
-    whole: cluster.Cluster,
+    cluster: Cluster,
     node: objects.Node,
     offer: supply.Supply,
     rows: list[supply.Row],
@@ -113,7 +112,7 @@ def _hold_to(
     views = [
         row for row in views if count.sees_vfio or row.resource.islower() or row.resource not in node.status.capacity
     ]
-    if (needed := _cards_behind(whole, node, offer, views)) <= count.cards:
+    if (needed := _cards_behind(cluster, node, offer, views)) <= count.cards:
         return
     if len({row.resource for row in views}) == 1 and count.evidence == "its probe":
         return  # `reconcile` has cut it down to the cards that are there
@@ -121,7 +120,7 @@ def _hold_to(
     reason = f"{' and '.join(names)} would take {needed} cards, and by {count.evidence} it has {count.cards}"
     # After a MIG change, the resources of the old layout can stay. The labeller lists only the new.
     current = [row for row in views if _is_labelled_current(node, row)]
-    if not any("/mig-" in name for name in names) or _cards_behind(whole, node, offer, current) > count.cards:
+    if not any("/mig-" in name for name in names) or _cards_behind(cluster, node, offer, current) > count.cards:
         current = []
     doubted = [row for row in views if not any(row is each for each in current)]
     found.warnings.append(f"{reason}, so what is free of {', '.join(sorted({r.resource for r in doubted}))} is unknown")
@@ -134,10 +133,10 @@ def _hold_to(
             row.reserved = row.unavailable = None
 
 
-def _cards_behind(whole: cluster.Cluster, node: objects.Node, offer: supply.Supply, views: list[supply.Row]) -> int:
+def _cards_behind(cluster: Cluster, node: objects.Node, offer: supply.Supply, views: list[supply.Row]) -> int:
     """The fewest that could serve all of them at once."""
     by_claim = {row.vendor or "" for row in views if row.resource in vendors.BY_DRA_DRIVER}
-    cards, sliced = sum(whole.claims.cards_on(node.metadata.name).get(vendor, 1) for vendor in by_claim), 0.0
+    cards, sliced = sum(cluster.claims.cards_on(node.metadata.name).get(vendor, 1) for vendor in by_claim), 0.0
     for row in (row for row in views if row.resource in offer.meanings):
         meaning = offer.meanings[row.resource]
         devices = (meaning.devices or 1) if row.unit == "replica" else row.allocatable
