@@ -20,7 +20,7 @@ def audit(gpu_top, hook, tmp_path):
     """Audits one node, and gives the codes that were posted."""
 
     def run(reported, *arguments, **fields):
-        snapshots.save(build.snapshot(reported, **fields), str(tmp_path / "now.json"))
+        snapshots.save(build.facts(reported, **fields), str(tmp_path / "now.json"))
         hook.bodies.clear()
         done = gpu_top("audit", "--from", "now.json", "--webhook", hook.url, "--state", "state.json", *arguments)
         assert "lert posted" in done.stderr
@@ -45,7 +45,7 @@ def test_a_finding_is_posted_again_only_after_it_was_seen_to_be_resolved(audit, 
 def test_what_slack_has_no_room_for_is_posted_by_the_next_run(gpu_top, hook, tmp_path):
     cards = [build.card(f"GPU-{index}", index) for index in range(30)]
     readings = [build.reading(card.id, build.process(None, 1000)) for card in cards]
-    snapshots.save(build.snapshot(build.report(cards, readings)), str(tmp_path / "now.json"))
+    snapshots.save(build.facts(build.report(cards, readings)), str(tmp_path / "now.json"))
     arguments = ("--webhook", hook.url, "--webhook-format", "slack", "--state", "state.json")
     for _ in range(3):
         gpu_top("audit", "--from", "now.json", *arguments)

@@ -14,7 +14,7 @@ def test_waste_posts_measured_rows_once_whatever_audit_does_with_the_state(gpu_t
 
 
 def test_what_is_unmeasured_is_worth_no_post(gpu_top, hook, tmp_path):
-    snapshots.save(build.snapshot(pods=[build.pod("ml/a", {build.GPU: "1"})]), str(tmp_path / "now.json"))
+    snapshots.save(build.facts(pods=[build.pod("ml/a", {build.GPU: "1"})]), str(tmp_path / "now.json"))
     assert "unmeasured" in gpu_top("waste", "--from", "now.json", "--webhook", hook.url).stdout
     assert hook.bodies == []
 

@@ -19,7 +19,7 @@ def warnings(report):
     report.sample.holdings = []
     report.sources = [each for each in report.sources if each.name != "kubelet"]
     resource = {"nvidia": build.GPU, "amd": "amd.com/gpu", "intel": "gpu.intel.com/xe"}[devices[0].vendor]
-    result = audit.run(cluster.Cluster(build.snapshot(report, nodes=[build.node(offers={resource: len(devices)})])))
+    result = audit.run(cluster.Cluster(build.facts(report, nodes=[build.node(offers={resource: len(devices)})])))
     assert result.inventory
     return findings.at_least(result.findings, "warning")
 

@@ -111,7 +111,7 @@ def start(render, everything, clean_environment, tmp_path):
 
 
 def test_a_partial_result_is_a_successful_job_and_other_failures_are_not(start, gpu_top, tmp_path):
-    snapshots.save(build.snapshot(build.report([build.card()]), interrupted=True), str(tmp_path / "partial.json"))
+    snapshots.save(build.facts(build.report([build.card()]), interrupted=True), str(tmp_path / "partial.json"))
     assert gpu_top("audit", "--from=partial.json").returncode == 3
     runs = [["--from=partial.json"], ["--from=absent.json"], ["--demo", "--fail-on=info"]]
     assert [start(*arguments).wait(60) for arguments in runs] == [0, 1, 4]

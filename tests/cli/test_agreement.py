@@ -34,7 +34,7 @@ def pool(*drivers, **fields):
         else failed
         for n, each in enumerate(drivers)
     }
-    return build.snapshot(probes, nodes=[build.node(name, labels={"pool": "a"}) for name in probes], **fields)
+    return build.facts(probes, nodes=[build.node(name, labels={"pool": "a"}) for name in probes], **fields)
 
 
 def drift(result):
@@ -66,17 +66,17 @@ def test_drift_blames_nobody_and_says_so_where_unread_peers_would_decide(gpu_top
 def test_a_card_that_the_driver_has_dropped_is_faulty_in_top_and_nodes(gpu_top, saved):
     bus = [wire.PciDevice(address, "nvidia", "2330") for address in ("0000:18:00.0", "0000:28:00.0")]
     report = build.report([build.card(A, pci_address=bus[0].address)], pci=bus, xids=[wire.Xid(bus[1].address, 79)])
-    path = saved(build.snapshot(report))
+    path = saved(build.facts(report))
     assert "not listed by the driver; Xid 79; faulty" in output(gpu_top("top", "--from", path))
     [node] = json.loads(output(gpu_top("nodes", "--from", path, "-ojson")))["nodes"]
     assert (node["gpus"], node["faulty"]) == (1, 1)
 
 
 def test_without_pods_or_probes_counts_are_unknown(gpu_top, saved):
-    path = saved(build.snapshot(gaps=[snapshot.Gap("pods", errors.Problem("you may not list pods"))]))
+    path = saved(build.facts(gaps=[snapshot.Gap("pods", errors.Problem("you may not list pods"))]))
     [node] = json.loads(gpu_top("nodes", "--from", path, "-ojson").stdout)["nodes"]
     assert [node[key] for key in ("gpus", "allocated", "free", "faulty", "unknown")] == [2, None, None, None, 2]
-    path = saved(build.snapshot(pods=[build.pod("ml/a", {GPU: "1"})]))
+    path = saved(build.facts(pods=[build.pod("ml/a", {GPU: "1"})]))
     assert json.loads(output(gpu_top("pods", "--from", path, "-ojson")))["pods"][0]["processes"] is None
 
 

@@ -26,7 +26,7 @@ def two_holders(*others, pods=()):
     own = [pod(f"ml/{name}", {GPU: 1}, ownerReferences=owned_by("StatefulSet", name)) for name in ("busy", "idle")]
     readings = [reading(A, process("ml/busy", busy=90), busy=90), reading(B, process("ml/idle", pid=7))]
     report = build.report([card(serial=SERIAL), card(B, 1)], readings, [holding("ml/busy", A), holding("ml/idle", B)])
-    return build.snapshot(build.steady(report), [*own, *pods], [node("node-1", 2), *others])
+    return build.facts(build.steady(report), [*own, *pods], [node("node-1", 2), *others])
 
 
 @pytest.fixture
@@ -160,7 +160,7 @@ def test_one_reading_calls_no_pod_idle_before_a_drain(document):
 def test_a_cards_page_judges_that_card_and_not_its_pod(describe, device, use):
     readings = [reading(A, process("ml/a", busy=60), busy=60), reading(B, process("ml/a", pid=7))]
     probe = build.steady(build.report([card(), card(B, 1)], readings, [holding("ml/a", A, B)]))
-    page = describe(build.snapshot(probe, [pod("ml/a", {GPU: 2})]), "gpu", f"node-1/{device}").out
+    page = describe(build.facts(probe, [pod("ml/a", {GPU: 2})]), "gpu", f"node-1/{device}").out
     holder = page.partition("Holders")[2].splitlines()[2]
     assert use in holder.split()
 

@@ -19,11 +19,9 @@ def site(tmp_path):
             build.pod("acme-web/acme-site", {build.GPU: "1"}, labels={"acme.com/team": "acme-blue", "rank": "2"}),
         ]
         held = [build.holding(holder, build.A), build.holding("acme-web/acme-site", build.B)]
-        facts = build.snapshot(
-            build.report([build.card(), build.card(build.B, 1)], holdings=held), pods, context="acme"
-        )
+        facts = build.facts(build.report([build.card(), build.card(build.B, 1)], holdings=held), pods, context="acme")
         snapshots.save(facts, str(tmp_path / f"{name}.json"))
-    snapshots.save(build.snapshot(taken_at=build.NOW - timedelta(days=1)), str(tmp_path / "api.json"))
+    snapshots.save(build.facts(taken_at=build.NOW - timedelta(days=1)), str(tmp_path / "api.json"))
 
 
 def test_diff_lists_changes_in_the_standard_envelope(gpu_top, site):

@@ -132,7 +132,7 @@ def fleet(**spec):
     read, unread = GKE.format("a"), EKS.format(201)
     readings = [reading(A, *(process(key, pid=pid, busy=40) for pid, key in enumerate(keys, 7)), busy=80)]
     held = [holding(key, f"{A}::{number}") for number, key in enumerate(keys)]
-    return build.snapshot(
+    return build.facts(
         {read: report([card(A), card(B, 1)], readings, held)},
         [pod(key, {GPU: "1"}, node=read) for key in keys],
         [build.node(read, {GPU: "4"}, **spec), build.node(unread, {GPU: "2"})],
@@ -199,14 +199,12 @@ def test_totals_count_a_shared_card_once():
     ("facts", "of_cards", "of_nodes"),
     [
         (
-            build.snapshot(report([card(A), card(B, 1)], holdings=None), [pod("ml/a", {GPU: "1"})]),
+            build.facts(report([card(A), card(B, 1)], holdings=None), [pod("ml/a", {GPU: "1"})]),
             "2 cards on 1 node: 2 unknown; mean use 0%",
             "2 cards on 1 node: 2 unknown",
         ),
         (
-            build.snapshot(
-                nodes=[build.node(offers={GPU + ".shared": "8"})], pods=[pod("ml/a", {GPU + ".shared": "1"})]
-            ),
+            build.facts(nodes=[build.node(offers={GPU + ".shared": "8"})], pods=[pod("ml/a", {GPU + ".shared": "1"})]),
             "an unknown number of cards on 1 node",
             "an unknown number of cards on 1 node",
         ),
@@ -221,6 +219,6 @@ def test_totals_call_nothing_unknown_free_or_zero(facts, of_cards, of_nodes):
 
 def test_a_cordon_shows_in_the_note_and_in_json(shown):
     assert "cordoned" not in shown(None, "nodes")
-    assert "cordoned" in shown(None, "nodes", snapshot=fleet(unschedulable=True))
-    assert "1 node cordoned" in shown(200, "nodes", snapshot=fleet(unschedulable=True))
-    assert shown(None, "nodes", "-o", "json", snapshot=fleet(unschedulable=True)).count('"cordoned": true') == 1
+    assert "cordoned" in shown(None, "nodes", facts=fleet(unschedulable=True))
+    assert "1 node cordoned" in shown(200, "nodes", facts=fleet(unschedulable=True))
+    assert shown(None, "nodes", "-o", "json", facts=fleet(unschedulable=True)).count('"cordoned": true') == 1

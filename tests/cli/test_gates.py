@@ -34,7 +34,7 @@ def test_a_selection_that_matches_nothing_fails_only_a_gate(run, gate, typo):
 
 @pytest.mark.parametrize("gate", GATES)
 def test_a_gate_that_read_no_card_is_partial(run, gate):
-    facts = build.snapshot(pods=[build.pod("ml/train", {build.GPU: 1})])
+    facts = build.facts(pods=[build.pod("ml/train", {build.GPU: 1})])
     assert (run(gate, facts)[0], run(gate.split()[0], facts)[0]) == (3, 0)
 
 
@@ -59,7 +59,7 @@ def test_a_live_gate_asks_the_cluster_whether_its_selection_exists(gpu_top, tmp_
 
 
 def test_checks_pass_once_all_that_apply_have_run_or_are_ignored(run):
-    facts = build.snapshot(build.report([build.card()]))
+    facts = build.facts(build.report([build.card()]))
     status, lines = run("audit --checks --fail-on critical -o json", facts)
     unchecked = [check for check in json.loads("".join(lines))["checks"] if check["result"] == "unchecked"]
     assert status == 3
@@ -72,7 +72,7 @@ def test_checks_pass_once_all_that_apply_have_run_or_are_ignored(run):
 def test_a_tie_between_drivers_blames_nobody(run):
     versions = {"old": "580.95.05", "new": "580.105.08"}
     reports = {name: build.report([build.card(f"GPU-{name}", driver_version=v)]) for name, v in versions.items()}
-    _, lines = run("audit -o json", build.snapshot(reports, nodes=map(build.node, versions)))
+    _, lines = run("audit -o json", build.facts(reports, nodes=map(build.node, versions)))
     document = json.loads("".join(lines))
     assert "version-drift" not in [finding["code"] for finding in document["findings"]]
     assert "580.95.05 on 1, 580.105.08 on 1" in str(document["warnings"])
@@ -105,5 +105,5 @@ def test_waste_names_a_pod_only_if_all_its_cards_are_wasted(run, second_card, na
         cards, held = [build.card(), build.card(build.B, 1)], [build.holding("ml/train", build.A, build.B)]
         return build.report(cards, [build.reading(build.B, busy=second_card)], held)
 
-    facts = build.snapshot(build.window(*(report() for _ in range(13))), [build.pod("ml/train", {build.GPU: 2})])
+    facts = build.facts(build.window(*(report() for _ in range(13))), [build.pod("ml/train", {build.GPU: 2})])
     assert run("waste -n ml -o name", facts) == (0, names)

@@ -29,7 +29,7 @@ def saved(tmp_path):
         "node-1": build.steady(report([card(A), card(B, 1)], readings, [holding("ml/a", A)])),
         "node-2": report([card("GPU-c")]),
     }
-    facts = build.snapshot(
+    facts = build.facts(
         reports, [pod("ml/a", {GPU: "1"}), pod("dev/x")], nodes, vmis=[build.vmi("vms/a", [H200], node="node-2")]
     )
     snapshots.save(facts, str(tmp_path / "saved.json"))
@@ -46,13 +46,13 @@ def test_waste_starts_with_kube_gpu_tops_columns_and_takes_its_flags(gpu_top, sa
 
 
 def test_waste_gives_no_all_clear_where_nothing_is_held(gpu_top, tmp_path):
-    snapshots.save(build.snapshot({"node-1": report([card(A)], [reading(A)], [])}, []), str(tmp_path / "free.json"))
+    snapshots.save(build.facts({"node-1": report([card(A)], [reading(A)], [])}, []), str(tmp_path / "free.json"))
     assert "nothing was judged" in gpu_top("waste", "--from", "free.json").stderr
 
 
 def test_a_failed_node_with_replicas_says_so_in_its_rows(gpu_top, tmp_path):
     shared = "nvidia.com/gpu.shared"
-    facts = build.snapshot(None, [pod("ml/a", {shared: "1"})], [build.node(offers={shared: "4"})])
+    facts = build.facts(None, [pod("ml/a", {shared: "1"})], [build.node(offers={shared: "4"})])
     facts.probes = {"node-1": snapshot.Probe(problem=errors.Problem("can't pull the image"))}
     snapshots.save(facts, str(tmp_path / "failed.json"))
     assert "failed: can't pull the image; 1 of 4" in gpu_top("--from", "failed.json").stdout

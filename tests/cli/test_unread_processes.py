@@ -16,7 +16,7 @@ SAID = "could not be read on node-1 device 1"
 
 def second_unread(*processes):
     readings = [reading(A, *processes), wire.Reading(B, 90)]
-    return build.snapshot(report([card(A), card(B, 1)], readings), [build.pod("ml/a")])
+    return build.facts(report([card(A), card(B, 1)], readings), [build.pod("ml/a")])
 
 
 @pytest.mark.parametrize("flags", [[], ["-oprometheus"], ["-ocsv"], ["-ojson"], ["-ojson", "-nml"]])
@@ -36,5 +36,5 @@ def test_the_live_view_names_it_too():
 
 def test_a_vms_card_and_a_sliced_one_have_no_list_to_miss():
     devices = [card(A, partitioned=True), build.mig(X), card(B, 1, driver="vfio-pci")]
-    facts = build.snapshot(report(devices, [wire.Reading(A), wire.Reading(B)]))
+    facts = build.facts(report(devices, [wire.Reading(A), wire.Reading(B)]))
     assert frames.Builder(selection.Selection()).build(facts).trouble == ""

@@ -40,7 +40,7 @@ def uuid(kind, node, number):
 def clusters(draw):
     parts = [draw(_node(number)) for number in range(draw(st.integers(1, 3)))]
     probes = {node.metadata.name: probe for node, _, probe in parts if probe}
-    return build.snapshot(probes, [pod for _, pods, _ in parts for pod in pods], [node for node, _, _ in parts])
+    return build.facts(probes, [pod for _, pods, _ in parts for pod in pods], [node for node, _, _ in parts])
 
 
 @st.composite

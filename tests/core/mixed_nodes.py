@@ -49,7 +49,7 @@ class Site:
         report = build.report(cards, readings, self.holdings)
         report.allocatable = self.allocatable
         pods = [*self.pods, *extra_pods]
-        return build.snapshot(self.probed and report, pods, [node], claims=self.claims, resource_slices=self.slices)
+        return build.facts(self.probed and report, pods, [node], claims=self.claims, resource_slices=self.slices)
 
 
 def _some(draw, items):

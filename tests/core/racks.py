@@ -21,7 +21,7 @@ def rack(nodes=4, cards=8, labels=None):
         reports[name].pci = [wire.PciDevice(each.pci_address, "nvidia", "2330", "nvidia") for each in devices]
         pods.append(build.pod(key, {build.GPU: "1"}, name))
         objects.append(build.node(name, {build.GPU: str(cards)}, labels={"pool": "a"} if labels is None else labels))
-    return build.snapshot(reports, pods, objects)
+    return build.facts(reports, pods, objects)
 
 
 def report(facts, node=0):

@@ -123,8 +123,8 @@ def test_a_name_means_the_pod_that_had_it_when_the_sample_was_taken(created, uid
 
 def test_pods_are_listed_again_only_where_the_probe_saw_others():
     reported = report([card()], [reading(A, process("ml/a"))], OWNED)
-    assert stale_pods.nodes_out_of_step(cluster.Cluster(build.snapshot(reported, [OWNER]))) == set()
-    assert stale_pods.nodes_out_of_step(cluster.Cluster(build.snapshot(reported))) == {"node-1"}
+    assert stale_pods.nodes_out_of_step(cluster.Cluster(build.facts(reported, [OWNER]))) == set()
+    assert stale_pods.nodes_out_of_step(cluster.Cluster(build.facts(reported))) == {"node-1"}
 
 
 def test_an_init_container_which_the_kubelet_never_lists_is_found_by_its_process():
@@ -165,7 +165,7 @@ def test_pods_names_the_outermost_controller(chain, workload):
         for (kind, name), outer in itertools.pairwise(chain)
     ]
     owned = pod("ml/a", {GPU: "1"}, labels={"pod-template-hash": "5d8f"}, ownerReferences=build.owned_by(*chain[0]))
-    whole = cluster.Cluster(build.snapshot(pods=[owned], owners=owners))
+    whole = cluster.Cluster(build.facts(pods=[owned], owners=owners))
     assert summaries.pods(whole, join.view(whole))[0].workload == workload
 
 

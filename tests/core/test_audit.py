@@ -31,7 +31,7 @@ def healthy(first=None, readings=(WORKING,), holdings=OWNED, **fields):
 
 
 def run(reported, pods=(OWNER,), nodes=None, **options):
-    return audit.run(cluster.Cluster(build.snapshot(reported, pods, nodes)), **options)
+    return audit.run(cluster.Cluster(build.facts(reported, pods, nodes)), **options)
 
 
 def found(*arguments, **options):

@@ -14,7 +14,7 @@ H200 = "nvidia.com/NVIDIA-H200-SXM"
 
 
 def whole(nodes=None, pods=(), **fields):
-    return cluster.Cluster(build.snapshot(pods=pods, nodes=nodes, **fields))
+    return cluster.Cluster(build.facts(pods=pods, nodes=nodes, **fields))
 
 
 def counts(*arguments, **fields):

@@ -39,18 +39,18 @@ def scenes():
     held = holding("ml/a", A)
     busy = [reading(A, process("ml/a", busy=90, uid="old"), busy=90)]
     return {
-        "young": (build.snapshot(sample(held), [pod("ml/a", -180)]), "uid-ml/a"),
-        "just started": (build.snapshot(sample(held), [pod("ml/a", -1)]), "uid-ml/a"),
-        "pulling": (build.snapshot(sample(held), [pod("ml/a", -180, PULLING, phase="Pending")]), "uid-ml/a"),
-        "no kubelet": (build.snapshot(report([card(A), card(B, 1)], holdings=None), [pod("ml/a", -180)]), None),
-        "long finished": (build.snapshot(sample(), [ended("ml/a", -500, -60)]), None),
-        "finished since": (build.snapshot(sample(held), [ended("ml/a", -500, 4)]), "uid-ml/a"),
-        "started since": (build.snapshot(sample(), [pod("ml/a", 5)]), None),
-        "replaced before": (build.snapshot(sample(held), recreated(-4)), "new"),
-        "replaced since": (build.snapshot(sample(held), recreated(4)), "old"),
-        "replaced in a live view": (build.snapshot(sample(held, readings=busy), [pod("ml/a", 4, uid="new")]), None),
+        "young": (build.facts(sample(held), [pod("ml/a", -180)]), "uid-ml/a"),
+        "just started": (build.facts(sample(held), [pod("ml/a", -1)]), "uid-ml/a"),
+        "pulling": (build.facts(sample(held), [pod("ml/a", -180, PULLING, phase="Pending")]), "uid-ml/a"),
+        "no kubelet": (build.facts(report([card(A), card(B, 1)], holdings=None), [pod("ml/a", -180)]), None),
+        "long finished": (build.facts(sample(), [ended("ml/a", -500, -60)]), None),
+        "finished since": (build.facts(sample(held), [ended("ml/a", -500, 4)]), "uid-ml/a"),
+        "started since": (build.facts(sample(), [pod("ml/a", 5)]), None),
+        "replaced before": (build.facts(sample(held), recreated(-4)), "new"),
+        "replaced since": (build.facts(sample(held), recreated(4)), "old"),
+        "replaced in a live view": (build.facts(sample(held, readings=busy), [pod("ml/a", 4, uid="new")]), None),
         "replaced in a window": (
-            build.snapshot(build.window(*(sample(held) for _ in range(6))), recreated(-12)),
+            build.facts(build.window(*(sample(held) for _ in range(6))), recreated(-12)),
             "new",
         ),
     }

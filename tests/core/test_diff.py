@@ -108,7 +108,7 @@ def test_a_namespace_selects_changes_of_earlier_and_later_holders():
 
 def test_a_finding_is_not_resolved_by_a_pod_that_could_not_be_decoded():
     intruded = build.report([build.card()], [build.reading(build.A, build.process("dev/x"))])
-    earlier = build.snapshot(intruded, [build.pod("dev/x")], [build.node(offers={build.GPU: "1"})])
+    earlier = build.facts(intruded, [build.pod("dev/x")], [build.node(offers={build.GPU: "1"})])
     damage = snapshot.Unreadable("Pod", "dev", "x", "node-1", ["spec"], matters=True)
     later = msgspec.structs.replace(earlier, unreadable=[damage])
     result = diff.compare(earlier, later)

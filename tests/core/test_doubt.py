@@ -21,7 +21,7 @@ def gap(resource, *listed):
 
 
 def rows(*arguments, **fields):
-    found = capacity.rows(cluster.Cluster(build.snapshot(None, *arguments, **fields)))
+    found = capacity.rows(cluster.Cluster(build.facts(None, *arguments, **fields)))
     return [(row.capacity, row.reserved, row.free) for row in found]
 
 
@@ -68,7 +68,7 @@ def test_a_node_whose_plugin_is_down_keeps_its_cards_as_unavailable(offers):
     nodes = [node(offers=offers, labels={"nvidia.com/gpu.count": "2"})]
     assert rows([], nodes) == [(2, 0, 0)]
     assert [gpu.state for gpu in joined(nodes=nodes).gpus] == ["unavailable"] * 2
-    assert codes(build.snapshot(nodes=nodes)) == ["count-mismatch"]
+    assert codes(build.facts(nodes=nodes)) == ["count-mismatch"]
 
 
 @pytest.mark.parametrize(
@@ -88,7 +88,7 @@ def test_hami_slots_on_a_full_card_are_not_free(register):
 def test_cards_that_no_plugin_offers_are_unknown_while_dra_is_unread():
     nodes = [node(offers={}, labels={"nvidia.com/gpu.count": "2"})]
     gaps = [snapshot.Gap("resourceslices", errors.Problem("not in the dump"))]
-    [row] = capacity.rows(cluster.Cluster(build.snapshot(nodes=nodes, gaps=gaps)))
+    [row] = capacity.rows(cluster.Cluster(build.facts(nodes=nodes, gaps=gaps)))
     assert (row.capacity, row.reserved, row.free) == (2, None, None)
     assert [gpu.state for gpu in joined(None, [], nodes, gaps=gaps).gpus] == ["unknown", "unknown"]
 
@@ -99,7 +99,7 @@ def test_a_hami_request_fits_only_as_many_gpus_as_there_are_cards_with_room():
     for mib, expected in ((1000, (19, 2)), (81559, (10, 1))):
         granted = {"hami.io/vgpu-devices-allocated": f"{A},NVIDIA,{mib},0:;"}
         holder = pod("ml/a", {GPU: "1", "nvidia.com/gpumem": mib}, annotations=granted)
-        [total] = capacity.totals(capacity.rows(cluster.Cluster(build.snapshot(pods=[holder], nodes=nodes))))
+        [total] = capacity.totals(capacity.rows(cluster.Cluster(build.facts(pods=[holder], nodes=nodes))))
         assert (total.free, total.largest_fit) == expected
 
 
@@ -126,9 +126,9 @@ def test_an_audits_window_catches_what_was_over_by_its_end():
         return report([card(health=wire.Health(throttle_reasons=reasons))], [reading(A, *processes)])
 
     probe = build.window(sample([], process("dev/x")), sample(["hw_thermal"], process("dev/x", pid=2)), sample([]))
-    assert codes(build.snapshot(probe, [pod("dev/x")], [node(offers={GPU: "1"})])) == ["throttled", "ungranted-use"]
+    assert codes(build.facts(probe, [pod("dev/x")], [node(offers={GPU: "1"})])) == ["throttled", "ungranted-use"]
 
 
 def test_a_namespaces_audit_has_the_findings_on_its_own_card():
-    facts = build.snapshot(report([card()], [reading(A, mib=59000)], OWNED), PODS[:1])
-    assert codes(facts, selection=selection.Selection(namespace="ml")) == ["unaccounted-memory"]
+    facts = build.facts(report([card()], [reading(A, mib=59000)], OWNED), PODS[:1])
+    assert codes(facts, chosen=selection.Selection(namespace="ml")) == ["unaccounted-memory"]

@@ -31,7 +31,7 @@ def affinity(*terms):
 
 
 def room_of(nodes, pods=(), without=(), **fields):
-    return placer.Placer(cluster.Cluster(build.snapshot(pods=pods, nodes=nodes, **fields)), without)
+    return placer.Placer(cluster.Cluster(build.facts(pods=pods, nodes=nodes, **fields)), without)
 
 
 def test_figures_agree_with_a_plain_list():
@@ -76,7 +76,7 @@ def test_selectors_affinity_and_tolerations_choose_the_nodes_also_when_redacted(
         node("d", taints=[MINE, {"key": "more", "effect": "NoExecute"}]),
         node("e", unschedulable=True),
     ]
-    facts, names = build.snapshot(pods=[waiting(spec=spec)], nodes=nodes), pseudonyms.Pseudonyms(b"key")
+    facts, names = build.facts(pods=[waiting(spec=spec)], nodes=nodes), pseudonyms.Pseudonyms(b"key")
     found = placer.Placer(cluster.Cluster(facts)).fit(facts.pods[0])
     assert (found.fits, "".join(found.nodes)) == (bool(expected), expected)
     redacted = redaction.redact(facts, names)
@@ -116,7 +116,7 @@ def test_pods_placed_one_after_another_do_not_count_the_same_card():
 def test_pods_that_hold_dra_devices_are_placed_by_what_they_claimed():
     holders = [*dra.holding("a", "gpu-0"), *dra.holding("b", "gpu-1")]
     cards = [dra.published([dra.card(0), dra.card(1)]), dra.published([dra.card(2)], node="spare")]
-    facts = api.snapshot(dra.node(), dra.node("spare"), *cards, *holders)
+    facts = api.facts(dra.node(), dra.node("spare"), *cards, *holders)
     left = placer.Placer(cluster.Cluster(facts), without=[dra.NODE])
     assert [(each.fits, each.nodes) for each in map(left.place, facts.pods)] == [(True, ["spare"]), (False, [])]
 
@@ -151,6 +151,6 @@ def test_what_was_not_read_or_is_not_judged_makes_a_fit_unknown():
 def test_a_running_pods_anti_affinity_puts_the_nodes_in_its_reach_in_doubt(namespace, term, without, nodes):
     apart = {"affinity": {"podAntiAffinity": {REQUIRED: [{"topologyKey": "kubernetes.io/hostname"} | term]}}}
     loner = api.pod("loner", 0, "acme-1", spec=apart, namespace=namespace)
-    facts = api.snapshot(api.node(), api.node("acme-2"), loner, api.pod())
+    facts = api.facts(api.node(), api.node("acme-2"), loner, api.pod())
     found = placer.Placer(cluster.Cluster(facts), without).fit(next(p for p in facts.pods if not p.spec.node_name))
     assert (found.fits, found.nodes if found.fits else None) == (True if nodes else None, nodes)

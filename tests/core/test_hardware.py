@@ -39,14 +39,14 @@ def one_card(*lines, readings=None, health=None):
 
 
 def held(reported):
-    return build.snapshot(reported, [pod("ml/a", {GPU: "1"})], [build.node(offers={GPU: "1"})])
+    return build.facts(reported, [pod("ml/a", {GPU: "1"})], [build.node(offers={GPU: "1"})])
 
 
 def sliced(*lines):
     devices = [card(pci_address=ADDRESS, partitioned=True, health=wire.Health()), mig(X, gi=2), mig(Y, gi=11)]
     holdings = [holding("ml/a", X, resource=SLICE), holding("ml/b", Y, resource=SLICE)]
     pods = [pod(key, {SLICE: "1"}) for key in ("ml/a", "ml/b")]
-    return build.snapshot(report(devices, None, holdings, **logged(*lines)), pods, [build.node(offers={SLICE: "2"})])
+    return build.facts(report(devices, None, holdings, **logged(*lines)), pods, [build.node(offers={SLICE: "2"})])
 
 
 def found(facts):

@@ -43,7 +43,7 @@ def snapshots(draw):
             build.process(who, mib, busy, pid, container=c) for pid, (who, mib, busy, c) in enumerate(drawn, 1)
         ]
         readings.append(build.reading(device, *processes, busy=min(100, sum(each[2] for each in drawn))))
-    return build.snapshot(build.report(DEVICES, readings, holdings, offered=ids), pods)
+    return build.facts(build.report(DEVICES, readings, holdings, offered=ids), pods)
 
 
 @seeded

@@ -30,7 +30,7 @@ def site(devices, holdings, pods, readings=None, offers=None, labels=None, probl
     probe = snapshot.Probe(build.report(devices, readings, holdings, xids=list(xids)), problem=problem)
     labels = {"acme.com/rack": "acme-1", "pool": "acme-pool"} | (labels or {})
     node = build.node(NODE, offers, labels=labels, taints=[{"key": "acme.com/mine", "effect": "NoSchedule"}])
-    return build.snapshot({NODE: probe}, pods, [node], context="acme-prod", node_scope=f"--node {NODE}", **fields)
+    return build.facts({NODE: probe}, pods, [node], context="acme-prod", node_scope=f"--node {NODE}", **fields)
 
 
 def by_id(device_id, devices, resource=GPU):
@@ -189,7 +189,7 @@ def test_pseudonyms_depend_on_the_key_alone():
 def test_no_label_that_a_tenant_chose_survives_however_much_it_looks_like_a_vendors():
     chosen = {"nvidia.com/gpu.product": "acme", "nvidia.com/ACME": "1", "beta.amd.com/gpu.acme": "acme"}
     chosen |= {"kubernetes.io/arch": "acme", "nvidia.com/gpu.count": "7654321", "team": "nvidia", "app": "true"}
-    facts = build.snapshot(pods=[pod("ml/a", labels=chosen)], vmis=[build.vmi("ml/vm", [GPU])])
+    facts = build.facts(pods=[pod("ml/a", labels=chosen)], vmis=[build.vmi("ml/vm", [GPU])])
     facts.vmis[0].metadata.labels, facts.owners = chosen, [objects.Object(objects.Metadata(labels=chosen))]
     redacted = redaction.redact(facts, names())
     for each in (*redacted.pods, *redacted.vmis, *redacted.owners):
@@ -223,7 +223,7 @@ def requiring(key, operator, *values):
 )
 def test_a_pods_selector_keeps_only_what_a_node_has_and_picks_the_same_nodes(spec, reason):
     node = api.node(gpus=1, labels={PRODUCT: "Tesla-T4", "kubernetes.io/os": "linux", "nvidia.com/gpu.count": "1"})
-    real = api.snapshot(node, api.pod("acme-runs", on="acme-1"), api.pod(spec=spec))
+    real = api.facts(node, api.pod("acme-runs", on="acme-1"), api.pod(spec=spec))
     redacted = redaction.redact(real, names())
     assert b"acme" not in msgspec.json.encode(redacted)
     assert [row.reason for facts in (real, redacted) for row in api.why(facts)] == [reason, reason]
@@ -249,13 +249,13 @@ def test_a_resource_that_no_node_has_gets_a_pseudonym_that_means_the_same(resour
 
 def test_a_resource_stays_if_a_node_has_it_or_it_is_standard():
     limits = {"nvidia.com/a100": 1, "nvidia.com/mig-1g.10gb": 1}
-    real = api.snapshot(api.node(offers={"nvidia.com/a100": "1"}), api.pod(gpus=0, limits=limits))
+    real = api.facts(api.node(offers={"nvidia.com/a100": "1"}), api.pod(gpus=0, limits=limits))
     assert resources.pod_request(redaction.redact(real, names()).pods[0]) == limits
 
 
 @pytest.mark.parametrize("model", ["NVIDIA A100-SXM4-80GB", "NVIDIA H100 80GB HBM3", "Tesla T4", "NVIDIA L40S"])
 def test_of_a_model_that_a_pod_printed_only_nvidias_words_stay(model):
-    facts = build.snapshot(build.report([card(model=f"{model} acme")]))
+    facts = build.facts(build.report([card(model=f"{model} acme")]))
     facts.source = "exec"
     (probe,) = redaction.redact(facts, names()).probes.values()
     assert probe.report.devices[0].model == f"{model} {names().suffix('acme')}"

@@ -17,7 +17,7 @@ COUNT, REPLICAS = "nvidia.com/gpu.count", "nvidia.com/gpu.replicas"
 
 
 def whole(one, pods=(), reported=None):
-    return cluster.Cluster(build.snapshot(reported, pods, [one]))
+    return cluster.Cluster(build.facts(reported, pods, [one]))
 
 
 def figures(facts):
@@ -282,7 +282,7 @@ def test_koordinator_neither_frees_an_unhealthy_card_nor_overrules_a_plugin_that
 
 @pytest.mark.parametrize("name", ["mellanox.com/gpu0", "openshift.io/gpu0_vf", "nvidia.com/IB", "rdma/hca"])
 def test_a_network_card_is_no_gpu_whatever_it_is_called_and_whichever_vm_says_so(name):
-    facts = build.snapshot(nodes=[node(offers={GPU: "2", name: "8"})], vmis=[build.vmi("dev/x", [name], node=None)])
+    facts = build.facts(nodes=[node(offers={GPU: "2", name: "8"})], vmis=[build.vmi("dev/x", [name], node=None)])
     assert (figures(cluster.Cluster(facts)), warnings(cluster.Cluster(facts))) == ([("gpu", 2, 2)], "")
 
 

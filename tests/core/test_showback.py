@@ -22,7 +22,7 @@ def billed(facts, by="label:team", **chosen):
 
 def two_cards(first, second, model=H100):
     cards = [card(), card(B, 1, model)]
-    return build.snapshot(build.steady(report(cards, [reading(A, busy=first), reading(B, busy=second)], HELD)), PODS)
+    return build.facts(build.steady(report(cards, [reading(A, busy=first), reading(B, busy=second)], HELD)), PODS)
 
 
 def figures(group):
@@ -37,7 +37,7 @@ def test_unlabelled_pods_get_a_row():
 
 
 def test_one_reading_bills_what_is_held_and_no_waste():
-    bill = billed(build.snapshot(report([card()], [reading(A)], HELD[:1]), PODS[:1]))
+    bill = billed(build.facts(report([card()], [reading(A)], HELD[:1]), PODS[:1]))
     assert (figures(bill.total), bill.total.gpus_unmeasured) == ((1, 0, None, H100_HOURLY, None), 1)
 
 
@@ -95,7 +95,7 @@ def watched(*samples, seconds=150, ids=(A,)):
         report([card(), card(B, 1)], [reading(each, busy=busy, mib=mib) for each in ids], [holding("ml/a", *ids)])
         for busy, mib in samples
     )
-    return build.snapshot(window(*reports, seconds=seconds), [pod("ml/a", {GPU: str(len(ids))})])
+    return build.facts(window(*reports, seconds=seconds), [pod("ml/a", {GPU: str(len(ids))})])
 
 
 SMALL = [(10, 4000)] * 3

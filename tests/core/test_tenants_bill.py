@@ -105,7 +105,7 @@ def findings(whole):
 def test_a_pod_pays_for_its_request_whatever_its_annotation_says(allocator, reported, edit):
     tenant = pod("dev/x", allocator.request(60), annotations=edit(allocator.annotations))
     neighbour = pod("ml/a", allocator.request(100), annotations=allocator.annotations(1, 100))
-    assert both_ways(bills, build.snapshot(reported, [tenant, neighbour], [allocator.node])) == [0.6, 1]
+    assert both_ways(bills, build.facts(reported, [tenant, neighbour], [allocator.node])) == [0.6, 1]
 
 
 @each_allocator
@@ -113,7 +113,7 @@ def test_a_pod_pays_for_its_request_whatever_its_annotation_says(allocator, repo
 @pytest.mark.parametrize("edit", EDITS.values(), ids=EDITS)
 def test_nothing_is_free_beside_pods_that_asked_for_everything(allocator, reported, edit):
     pods = [pod(f"dev/{name}", allocator.request(100), annotations=edit(allocator.annotations)) for name in "xy"]
-    whole = cluster.Cluster(build.snapshot(reported, pods, [allocator.node]))
+    whole = cluster.Cluster(build.facts(reported, pods, [allocator.node]))
     assert bills(whole) == [1, 1]
     assert [row.free for row in capacity.rows(whole)] == [0]
     assert "free" not in {gpu.state for gpu in join.view(whole).gpus}
@@ -124,7 +124,7 @@ def test_nothing_is_free_beside_pods_that_asked_for_everything(allocator, report
 def test_an_annotation_that_is_larger_than_the_request_is_billed(name, reported):
     allocator = ALLOCATORS[name]
     tenant = pod("dev/x", allocator.request(10), annotations=allocator.annotations(0, 50))
-    assert both_ways(bills, build.snapshot(reported, [tenant], [allocator.node])) == [0.5]
+    assert both_ways(bills, build.facts(reported, [tenant], [allocator.node])) == [0.5]
 
 
 @with_and_without_probes
@@ -139,12 +139,12 @@ def test_an_annotation_that_is_larger_than_the_request_is_billed(name, reported)
 )
 def test_a_pod_that_asks_for_two_whole_cards_pays_for_both_when_it_names_a_bit_of_one(name, limits, reported):
     tenant = pod("dev/x", limits, annotations=ALLOCATORS[name].annotations(0, 1))
-    assert both_ways(bills, build.snapshot(reported, [tenant], [ALLOCATORS[name].node])) == [2]
+    assert both_ways(bills, build.facts(reported, [tenant], [ALLOCATORS[name].node])) == [2]
 
 
 def test_more_pods_than_the_cards_could_hold_lower_no_bill():
     pods = [pod(f"dev/{name}", {GPU: 1}, annotations=slots(HAMI)(0, 10)) for name in "xyz"]
-    assert both_ways(bills, build.snapshot(None, pods, [HAMI_NODE])) == [0.5, 0.5, 1]
+    assert both_ways(bills, build.facts(None, pods, [HAMI_NODE])) == [0.5, 0.5, 1]
 
 
 @pytest.mark.parametrize("named", [X, "MIG-nonsense"])
@@ -152,13 +152,13 @@ def test_more_pods_than_the_cards_could_hold_lower_no_bill():
 def test_naming_a_slice_that_is_too_small_lowers_no_bill(named, limits):
     annotations = slots(HAMI)(0, 100) | {"hami.io/vgpu-mig-allocations": json.dumps([{"migUUID": named}])}
     tenant = pod("dev/x", limits, annotations=annotations)
-    assert both_ways(bills, build.snapshot(report([*CARDS, build.mig(X, B)]), [tenant], [HAMI_NODE])) == [1]
+    assert both_ways(bills, build.facts(report([*CARDS, build.mig(X, B)]), [tenant], [HAMI_NODE])) == [1]
 
 
 def test_a_slice_that_is_large_enough_is_billed_as_one_and_to_one_pod_only():
     annotations = slots(HAMI)(1, 50) | {"hami.io/vgpu-mig-allocations": json.dumps([{"migUUID": X}])}
     pods = [pod(f"dev/{name}", ALLOCATORS["hami"].request(50), annotations=annotations) for name in "xy"]
-    assert both_ways(bills, build.snapshot(report([*CARDS, build.mig(X, B)]), pods, [HAMI_NODE])) == [
+    assert both_ways(bills, build.facts(report([*CARDS, build.mig(X, B)]), pods, [HAMI_NODE])) == [
         round(3 / 7, 4),
         0.5,
     ]
@@ -167,7 +167,7 @@ def test_a_slice_that_is_large_enough_is_billed_as_one_and_to_one_pod_only():
 def test_an_annotation_hides_no_device_of_another_resource():
     tenant = pod("dev/x", {"koordinator.sh/gpu": 50, "nvidia.com/mig-3g.40gb": 1}, annotations=koordinators(0, 50))
     holdings = [holding("dev/x", X, resource="nvidia.com/mig-3g.40gb")]
-    facts = build.snapshot(
+    facts = build.facts(
         report([*CARDS, build.mig(X, B)], holdings=holdings), [tenant], [ALLOCATORS["koordinator"].node]
     )
     assert both_ways(bills, facts) == [round(0.5 + 3 / 7, 4)]
@@ -179,7 +179,7 @@ def test_deleting_the_annotation_excuses_no_use_of_a_neighbours_card(allocator):
         pod("dev/x", allocator.request(60)),
         pod("ml/a", allocator.request(100), annotations=allocator.annotations(1, 100)),
     ]
-    facts = build.snapshot(report(CARDS, [reading(B, process("dev/x"))]), pods, [allocator.node])
+    facts = build.facts(report(CARDS, [reading(B, process("dev/x"))]), pods, [allocator.node])
     assert both_ways(findings, facts) == ["ungranted-use"]
 
 
@@ -194,15 +194,13 @@ def test_deleting_the_annotation_excuses_no_use_of_a_neighbours_card(allocator):
     ],
 )
 def test_deleting_the_annotation_hides_no_waste_and_invents_none(allocator, readings, reasons):
-    facts = build.snapshot(
-        build.steady(report(CARDS, readings)), [pod("dev/x", allocator.request(60))], [allocator.node]
-    )
+    facts = build.facts(build.steady(report(CARDS, readings)), [pod("dev/x", allocator.request(60))], [allocator.node])
     assert [row.reason for row in audit.run(cluster.Cluster(facts)).waste] == reasons
 
 
 def under_kai(reservation, probed, readings=(), **annotations):
     pods = [pod(reservation, {GPU: 1}, labels=GROUP), pod("dev/x", labels=GROUP, annotations=annotations)]
-    return build.snapshot(report(CARDS, readings, [holding(reservation, A)]) if probed else None, pods)
+    return build.facts(report(CARDS, readings, [holding(reservation, A)]) if probed else None, pods)
 
 
 @pytest.mark.parametrize("probed", [False, True])
@@ -247,7 +245,7 @@ def test_a_kai_pod_pays_for_the_most_that_it_states_or_takes():
 def test_a_daemon_is_known_by_its_namespace_or_host_access_and_not_by_its_owner(name, mib, busy, key, spec, expected):
     pods = [pod("ml/a", {GPU: 1}), pod(key, spec=spec, ownerReferences=build.owned_by("DaemonSet", "dcgm-exporter"))]
     processes = process("ml/a", pid=1, mps_client=True), process(key, mib, busy, name=name)
-    facts = build.snapshot(report(CARDS, [reading(A, *processes)], [holding("ml/a", A)]), pods)
+    facts = build.facts(report(CARDS, [reading(A, *processes)], [holding("ml/a", A)]), pods)
     assert both_ways(findings, facts) == expected
 
 
@@ -257,7 +255,7 @@ def test_a_daemon_is_known_by_its_namespace_or_host_access_and_not_by_its_owner(
 def test_a_pod_cannot_adopt_the_process_that_another_left_behind(old_name, annotation):
     tenant = pod("dev/x", {GPU: 1}, annotations={annotation: "uid-old"})
     reported = report(CARDS, [reading(A, process(old_name, uid="uid-old"))], [holding("dev/x", A)])
-    assert both_ways(findings, build.snapshot(reported, [tenant])) == ["leftover-process"]
+    assert both_ways(findings, build.facts(reported, [tenant])) == ["leftover-process"]
 
 
 @pytest.mark.parametrize(("spec", "is_ours"), [({}, True), ({"resourceClaims": [{"name": "gpu"}]}, False)])

@@ -17,7 +17,7 @@ H100_HOURLY = 6.88
 
 
 def found(probe, pods=(OWNER,), table=None, **fields):
-    whole = cluster.Cluster(build.snapshot(probe, pods, **fields))
+    whole = cluster.Cluster(build.facts(probe, pods, **fields))
     return waste.find(whole, join.view(whole), selection.Selection(), waste.Rules(), table or prices.Table())
 
 
@@ -63,7 +63,7 @@ def test_one_reading_of_a_running_pod_is_no_waste(span_seconds):
 def test_waste_and_jobs_agree_on_which_pod_is_starting(age, rates, in_jobs, in_waste):
     loader = process("ml/a", age_seconds=age, progress=wire.Progress(state="running", **rates))
     probe = steady(report([card()], [reading(A, loader)], OWNED))
-    whole = cluster.Cluster(build.snapshot(probe, [OWNER]))
+    whole = cluster.Cluster(build.facts(probe, [OWNER]))
     [job] = job_rows.judge(whole, join.view(whole))
     assert (job.judgements[0].verdict, found(probe)[0].reason) == (in_jobs, in_waste)
 
@@ -89,7 +89,7 @@ def test_a_card_that_is_still_loading_is_no_waste_beside_one_that_works():
 )
 def test_a_pod_has_ten_minutes_to_pull_its_image_and_run_its_init_containers(why, age, reason):
     status = {"containerStatuses": [{"name": "main", "state": {"waiting": {"reason": why}}}]}
-    facts = build.snapshot(None, [pod("ml/a", {GPU: "1"}, phase="Pending", status=status)])
+    facts = build.facts(None, [pod("ml/a", {GPU: "1"}, phase="Pending", status=status)])
     facts.taken_at -= timedelta(seconds=3600 - age)
     whole = cluster.Cluster(facts)
     [row] = waste.find(whole, join.view(whole), selection.Selection(), waste.Rules(), prices.Table())
@@ -99,7 +99,7 @@ def test_a_pod_has_ten_minutes_to_pull_its_image_and_run_its_init_containers(why
 @pytest.mark.parametrize(("percents", "use"), [((0,), "unmeasured"), ((90, 90, 0), "busy"), ((0, 0, 0), "idle")])
 def test_a_pod_without_a_grant_is_judged_over_the_window_too(percents, use):
     probe = window(*(report([card()], [reading(A, process("dev/x", busy=busy), busy=busy)]) for busy in percents))
-    whole = cluster.Cluster(build.snapshot(probe, [pod("dev/x")]))
+    whole = cluster.Cluster(build.facts(probe, [pod("dev/x")]))
     assert pod_use.of_pods(whole, join.view(whole), waste.Rules(), prices.Table())["dev", "x"].activity == use
 
 
@@ -201,5 +201,5 @@ def test_own_prices_never_mix_with_built_in_ones():
 )
 def test_groups_total_their_rows_and_an_unknown_price_stays_unknown(by, name):
     reported = report([card(model="NVIDIA RTX A1000")], holdings=OWNED)
-    (group,) = waste.grouped(cluster.Cluster(build.snapshot(reported, [OWNER])), found(steady(reported)), by)
+    (group,) = waste.grouped(cluster.Cluster(build.facts(reported, [OWNER])), found(steady(reported)), by)
     assert (group.name, group.cards, group.monthly_cost, group.unpriced) == (name, 1, None, 1)

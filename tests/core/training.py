@@ -71,7 +71,7 @@ def job(doings, per_pod=4, marks=indexed, told=torchrun, age=7200, model="NVIDIA
         probes[name] = build.window(*reports, seconds=seconds)
         if any(each[2].stranger is not False for each in own):
             pods.append(build.pod("dev/shell", node=name))
-    return build.snapshot(probes, pods, nodes)
+    return build.facts(probes, pods, nodes)
 
 
 def _card(identity, index, model, doing):

@@ -85,13 +85,13 @@ def test_saving_onto_a_full_disk_keeps_the_old_file(lab, tmp_path):
     steps.mark(lab, "gpu-1")
     script = """
         mount -t tmpfs -o size=64k tmpfs "$0" && cd "$0" || exit 99
-        echo earlier >saved.json
+        kubectl gpu-top --demo --save saved.json.gz >/dev/null 2>&1; before=$(cksum saved.json.gz)
         head -c 1M /dev/zero >filler 2>/dev/null
-        kubectl gpu-top --api-only --save saved.json >/dev/null
-        echo "status $?"; cat saved.json; ls -A
+        kubectl gpu-top --api-only --save saved.json.gz >/dev/null
+        echo "status $?"; [ "$before" = "$(cksum saved.json.gz)" ] && echo unchanged; ls -A
     """
     result = lab.run("unshare", "--mount", "sh", "-c", script, tmp_path, timeout=60)
-    assert result.stdout.splitlines() == ["status 1", "earlier", "filler", "saved.json"], result.stderr
+    assert result.stdout.splitlines() == ["status 1", "unchanged", "filler", "saved.json.gz"], result.stderr
     assert "No space left on device" in result.stderr
     assert "Free some space" in result.stderr
 

@@ -53,7 +53,7 @@ def redacted(facts):
 def test_no_annotation_of_a_pod_lowers_its_bill(allocator, percent, text, others, reported):
     annotations = others | dict.fromkeys(allocator.annotations(0, percent), text)
     tenant = build.pod("dev/x", allocator.request(percent), annotations=annotations, labels=GROUP)
-    facts = build.snapshot(reported, [tenant], [allocator.node])
+    facts = build.facts(reported, [tenant], [allocator.node])
     [billed], _ = answers(facts)
     assert percent / 100 - 1e-9 <= billed <= 1
     assert answers(redacted(facts)) == answers(facts)
@@ -66,7 +66,7 @@ def test_no_register_of_a_node_makes_an_impossible_figure(allocator, text, repor
     registers = dict.fromkeys(allocator.node.metadata.annotations, text)
     node = build.node(offers=allocator.node.status.capacity, annotations=registers)
     holder = build.pod("dev/x", allocator.request(50), annotations=allocator.annotations(0, 50))
-    facts = build.snapshot(reported, [holder], [node])
+    facts = build.facts(reported, [holder], [node])
     for [billed], free in (answers(facts), answers(redacted(facts))):
         assert 0 <= (billed or 0) <= 1
         assert all(0 <= (count or 0) <= 200 for count in free)
@@ -82,6 +82,6 @@ def test_a_pod_in_a_kai_group_pays_for_the_memory_that_it_takes(others, annotati
     ]
     holdings = [build.holding(reservation, A)] if is_listed else []
     [billed], _ = answers(
-        build.snapshot(build.report(CARDS, [build.reading(A, build.process("dev/x", 40000))], holdings), pods)
+        build.facts(build.report(CARDS, [build.reading(A, build.process("dev/x", 40000))], holdings), pods)
     )
     assert 0.5 <= billed <= 1

@@ -102,4 +102,4 @@ def test_changed_records_give_a_bounded_report_that_the_client_reads(seed):
     assert all(len(xid.text) <= xids.MAX_TEXT and 0 <= (xid.age_seconds or 0) <= 50 for xid in sent.xids + sent.sxids)
     [received] = report_reader.Reader().feed(b"".join(framing.encode(sent)))
     assert received == sent
-    assert audit.run(cluster.Cluster(build.snapshot(received))).inventory
+    assert audit.run(cluster.Cluster(build.facts(received))).inventory

@@ -27,7 +27,7 @@ def mixed(model=H100, team="vision", intruder="miner", **fields):
     report = build.report(cards, readings, [build.holding(*each) for each in held.items()], offered=ids)
     pods = [build.pod(key, {build.GPU: "1"}, labels={"team": team}) for key in held]
     nodes = [build.node(offers={build.GPU: "6"}), build.node("node-2")]
-    return build.snapshot({"node-1": build.steady(report), "node-2": FAILED}, pods, nodes, **fields)
+    return build.facts({"node-1": build.steady(report), "node-2": FAILED}, pods, nodes, **fields)
 
 
 def large(size):
@@ -43,7 +43,7 @@ def large(size):
         cards = [build.card(each, index) for index, each in enumerate(ids)]
         report = build.report(cards, readings, [build.holding(key, *ids[:7])], offered=ids)
         probes[name] = FAILED if number % 100 == 99 else report
-    return build.snapshot(probes, pods, nodes)
+    return build.facts(probes, pods, nodes)
 
 
 def troubled(size):

@@ -56,7 +56,7 @@ def test_the_summary_tells_what_is_unknown(open_report):
 
 
 def test_waste_is_unknown_and_not_zero_without_probes(open_report):
-    opened = open_report(build.snapshot(pods=[build.pod("ml/train", {build.GPU: "1"})]))
+    opened = open_report(build.facts(pods=[build.pod("ml/train", {build.GPU: "1"})]))
     assert opened.text("#cost .figure") == opened.text("#utilisation .figure") == "?"
 
 

@@ -31,7 +31,7 @@ def test_what_was_not_read_is_neither_accepted_nor_rejected():
     facts.probes["node-3"] = fleets.FAILED
     assert verdict(facts, ignore=ALL_BUT_THE_COUNT) == "incomplete"
     assert verdict(racks.rack(), ignore=set(findings.REMEDIES)) == "incomplete"
-    assert verdict(build.snapshot(nodes=[])) == "incomplete"
+    assert verdict(build.facts(nodes=[])) == "incomplete"
 
 
 def test_a_rack_that_misses_an_expectation_is_rejected():

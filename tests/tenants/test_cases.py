@@ -33,13 +33,13 @@ def test_a_very_wide_cell_stays_whole_and_widens_no_other_row():
 def test_a_long_value_in_an_affinity_is_quoted_only_in_part():
     terms = [{"matchExpressions": [{"key": "pool", "operator": "In", "values": ["w" * 1000]}]}]
     required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
-    (row,) = api.why(api.snapshot(api.node(), api.pod(spec={"affinity": {"nodeAffinity": required}})))
+    (row,) = api.why(api.facts(api.node(), api.pod(spec={"affinity": {"nodeAffinity": required}})))
     assert f"pool={'w' * 63}..." in row.message
 
 
 def test_a_process_cannot_write_to_the_terminal_through_a_metrics_label(gpu_top, tmp_path):
     reading = build.reading(build.A, build.process(None, name="\x1b[2J\x07"))
-    facts = build.snapshot(build.report([build.card()], [reading]))
+    facts = build.facts(build.report([build.card()], [reading]))
     (tmp_path / "saved.json").write_bytes(msgspec.json.encode(facts))
     assert r'name="\\x1b[2J\\x07"' in gpu_top("procs", "--from", "saved.json", "-o", "prometheus").stdout
 
@@ -47,6 +47,6 @@ def test_a_process_cannot_write_to_the_terminal_through_a_metrics_label(gpu_top,
 @pytest.mark.parametrize("width", [80, 100, 160, 240])
 def test_a_terminal_never_gets_a_command_in_two_lines(width):
     name = "a-" * 25 + "reboot"
-    waiting = api.why(api.snapshot(api.node(), api.controller("Job", name, spec={"suspend": True})))
+    waiting = api.why(api.facts(api.node(), api.controller("Job", name, spec={"suspend": True})))
     table = screen.Screen(width, colour=False).table(why.build(waiting, "USD", were_probed=False))
     assert f"""kubectl patch job {name} -n acme --type merge -p '{{"spec":{{"suspend":false}}}}'\n""" in table

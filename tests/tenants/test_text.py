@@ -212,7 +212,7 @@ def busy_cluster():
 
 
 def waiting_work():
-    return api.snapshot(*busy_cluster()["items"])
+    return api.facts(*busy_cluster()["items"])
 
 
 def stalled_job():

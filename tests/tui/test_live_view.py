@@ -28,9 +28,7 @@ def facts(busy=20):
         reading(A, process("ml/train", busy=busy), busy=busy),
         reading(B, process("web/serve", busy=90), hostile, busy=90),
     ]
-    return build.snapshot(
-        report([card(A), card(B, 1)], readings, [holding("ml/train", A), holding("web/serve", B)]), PODS
-    )
+    return build.facts(report([card(A), card(B, 1)], readings, [holding("ml/train", A), holding("web/serve", B)]), PODS)
 
 
 async def settle(pilot):
@@ -113,7 +111,7 @@ def long_names():
     uuids = [f"{A[:-2]}{rank:02}" for rank in range(16)]
     readings = [reading(uuid, process(key, pid=100 + n)) for n, (uuid, key) in enumerate(zip(uuids, keys, strict=True))]
     reported = report([card(uuid, number) for number, uuid in enumerate(uuids)], readings)
-    found = build.snapshot({node: reported}, [pod(key, node=node) for key in keys], [build.node(node, {GPU: "16"})])
+    found = build.facts({node: reported}, [pod(key, node=node) for key in keys], [build.node(node, {GPU: "16"})])
     return frames.Builder(selection.Selection()).build(found)
 
 

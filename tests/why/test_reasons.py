@@ -293,7 +293,7 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_each_way_of_waiting_is_named(case):
     items, reason, blockers, words = CASES[case]
-    facts = api.snapshot(*items)
+    facts = api.facts(*items)
     (row,) = why(facts)
     assert (row.reason, [each.pod for each in row.blockers]) == (reason, [f"acme-{each}" for each in blockers])
     assert words in row.message
@@ -305,7 +305,7 @@ def test_each_way_of_waiting_is_named(case):
 
 @pytest.mark.parametrize("typo", ["nvidia.com/gpus", "nvidia.com/GPU", "nvidia.com/gup", "nvida.com/gpu", "nvidia/gpu"])
 def test_a_mistyped_resource_is_named(typo):
-    (row,) = why(api.snapshot(node(), pod(gpus=0, limits={typo: 1})))
+    (row,) = why(api.facts(node(), pod(gpus=0, limits={typo: 1})))
     assert (row.reason, row.remedy, typo in row.message) == ("no-such-resource", f"Ask for {GPU}.", True)
 
 
@@ -315,14 +315,14 @@ def under_many_keys(facts):
 
 @pytest.mark.parametrize("typo", ["nvidia.com/gup", "nvida.com/gpu", "nvidia.com/mgi-1g.10gb"])
 def test_redaction_hides_no_pod_that_waits_for_a_mistyped_resource(typo):
-    facts = api.snapshot(node(offers={"nvidia.com/mig-1g.10gb": "7"}), pod(gpus=0, limits={typo: 1}))
+    facts = api.facts(node(offers={"nvidia.com/mig-1g.10gb": "7"}), pod(gpus=0, limits={typo: 1}))
     for found in (why(facts), *under_many_keys(facts)):
         assert [row.reason for row in found] == ["no-such-resource"]
 
 
 def test_pseudonyms_of_resources_are_not_taken_for_slips_of_each_other():
     waiting = pod(limits={"acme.com/licence": 1}), pod("no-gpu", 0, limits={"acme.com/licence": 1})
-    facts = api.snapshot(node(offers={"acme.com/scratch": "1"}), *waiting)
+    facts = api.facts(node(offers={"acme.com/scratch": "1"}), *waiting)
     for found in (why(facts), *under_many_keys(facts)):
         assert [row.remedy for row in found] == ["Add a node that has it, or check its device plugin."]
 
@@ -339,18 +339,18 @@ def test_what_does_not_wait_for_a_gpu_is_left_out():
         controller("StatefulSet", "off", spec={"replicas": 0}),
         workload(("Job", "done"), condition("Finished", "True")),
     ]
-    assert why(api.snapshot(node(), quota(0, 0), *stale, *others)) == []
+    assert why(api.facts(node(), quota(0, 0), *stale, *others)) == []
 
 
 def test_a_refusal_is_over_once_its_controller_has_made_a_pod():
     later = [held(kind, 1, owner=(kind, name), creationTimestamp=NOON) for kind, name in (TORCH, JOB)]
     refusals = event(TORCH, "FailedCreatePod", api.REFUSED), event(JOB, "FailedCreate", "no acme account")
-    assert why(api.snapshot(node(), quota(), controller(*JOB, gpus=1), *later, *refusals)) == []
+    assert why(api.facts(node(), quota(), controller(*JOB, gpus=1), *later, *refusals)) == []
 
 
 def test_room_that_a_preemption_makes_is_promised_to_no_other_pod():
     preemptor = pod("acme-first", 4, status={"nominatedNodeName": "acme-1"})
-    first, other = why(api.snapshot(node(), held("a", 4, deletionTimestamp=NOON), preemptor, pod(gpus=4)))
+    first, other = why(api.facts(node(), held("a", 4, deletionTimestamp=NOON), preemptor, pod(gpus=4)))
     assert ([each.pod for each in first.blockers], other.blockers) == (["acme-a"], [])
     assert other.message.endswith("has first call on acme-1")
 
@@ -358,7 +358,7 @@ def test_room_that_a_preemption_makes_is_promised_to_no_other_pod():
 def test_a_pod_that_kueue_has_admitted_waits_for_a_reason_of_its_own():
     owner, gate = ("StatefulSet", "db"), {"schedulingGates": [{"name": "kueue.x-k8s.io/admission"}]}
     pods = pod("db-0", 8, owner=owner), pod("db-1", owner=owner, spec=gate)
-    facts = api.snapshot(node(), *pods, workload(("Pod", "db-1"), {}))
+    facts = api.facts(node(), *pods, workload(("Pod", "db-1"), {}))
     assert [why(facts, name)[0].reason for name in ("pod/db-0", "pod/db-1")] == ["no-free-gpu", "queued"]
     assert why(facts)[0].message.endswith("not admitted yet; 1 more of its pods: no-free-gpu")
 
@@ -374,13 +374,13 @@ def test_a_pod_that_kueue_has_admitted_waits_for_a_reason_of_its_own():
     ],
 )
 def test_a_remedy_is_one_that_would_help(items, remedy):
-    assert [row.remedy for row in why(api.snapshot(*items))] == [remedy]
+    assert [row.remedy for row in why(api.facts(*items))] == [remedy]
 
 
 def test_a_workload_has_one_row_and_answers_to_each_of_its_names():
     pods = [pod(f"chat-5d-{n}", 8, owner=("ReplicaSet", "chat-5d")) for n in range(2)]
     owner = controller("ReplicaSet", "chat-5d", 8, {"replicas": 2}, {"replicas": 3}, owner=("Deployment", "chat"))
-    facts = api.snapshot(node(), quota(16, 16), owner, *pods, pod())
+    facts = api.facts(node(), quota(16, 16), owner, *pods, pod())
     for name in ("chat", "deploy/chat", "pod/chat-5d-1", "acme/chat-5d-0"):
         assert [(row.kind, row.name, row.pods, row.gpus) for row in why(facts, name)] == [("Deployment", "chat", 3, 24)]
     assert why(facts, "chat")[0].message.endswith("1 more of its pods: quota")
@@ -388,9 +388,7 @@ def test_a_workload_has_one_row_and_answers_to_each_of_its_names():
 
 
 def test_an_idle_holder_is_named_before_a_busy_one():
-    facts = api.snapshot(
-        node(), node("acme-2"), held("a", 4), held("b", 2, "acme-2"), held("c", 2, "acme-2"), pod(gpus=4)
-    )
+    facts = api.facts(node(), node("acme-2"), held("a", 4), held("b", 2, "acme-2"), held("c", 2, "acme-2"), pod(gpus=4))
     use = {("acme", "acme-a"): pod_use.Use("busy")} | {
         ("acme", f"acme-{n}"): pod_use.Use("idle", 1.5, 10) for n in "bc"
     }
@@ -401,7 +399,7 @@ def test_an_idle_holder_is_named_before_a_busy_one():
 
 
 def test_a_snapshot_without_the_pods_constraints_gives_no_reason():
-    facts = api.snapshot(node(taints=TAINT), held("a", 4), pod())
+    facts = api.facts(node(taints=TAINT), held("a", 4), pod())
     for each in facts.pods:
         each.needs = None
     assert [(row.reason, row.blockers) for row in why(facts)] == [("other", [])]
@@ -418,16 +416,16 @@ def test_a_snapshot_without_the_pods_constraints_gives_no_reason():
 )
 def test_the_largest_fit_of_capacity_follows_the_same_rule(waiter, fit):
     nodes = [node(), node("acme-2", 2), node("acme-3", 6, taints=TAINT)]
-    whole = cluster.Cluster(api.snapshot(*nodes, held("a", 0, limits={"cpu": 7}), waiter))
+    whole = cluster.Cluster(api.facts(*nodes, held("a", 0, limits={"cpu": 7}), waiter))
     assert [each.largest_fit for each in demand.pending(whole, capacity.rows(whole), selection.Selection())] == [fit]
 
 
 def test_a_quota_is_to_be_raised_for_every_missing_pod():
-    (row,) = why(api.snapshot(node(), quota(0, 0), controller(*SET, gpus=1, spec={"replicas": 2})))
+    (row,) = why(api.facts(node(), quota(0, 0), controller(*SET, gpus=1, spec={"replicas": 2})))
     assert f"requests.{GPU} to 2 for all 2 pods" in row.remedy
 
 
 def test_a_remedy_says_that_ending_one_rank_stops_its_job():
     rank = held("a", 4, labels={"jobset.sigs.k8s.io/jobset-name": "acme-train"})
-    (row,) = why(api.snapshot(node(), rank, pod()))
+    (row,) = why(api.facts(node(), rank, pod()))
     assert row.remedy.startswith("End acme/acme-a, which may stop all of JobSet acme-train, or")
