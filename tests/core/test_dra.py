@@ -30,7 +30,7 @@ class Answers:
         self.cluster = cluster.Cluster(facts)
         self.rows = capacity.rows(self.cluster)
         view = join.view(self.cluster)
-        self.gpus, self.cards = view.gpus, sorted(view.cards.values(), key=str)
+        self.gpus, self.cards = view.gpus, sorted((node.card_count for node in view.by_node.values()), key=str)
         self.node_warnings = [each for node in view.nodes for each in node.warnings]
         self.findings = [each for each in audit.run(self.cluster).findings if each.code != "node-not-probed"]
         by_claim = claim_demand.Waiting(self.cluster, self.rows, selection.Selection())

@@ -5,8 +5,6 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Literal
 
-import msgspec
-
 from kubectl_gpu_top.core.answers import (
     audit,
     checklist,
@@ -78,7 +76,7 @@ def of_cards(cluster: Cluster, places: Collection[Place], rules: waste.Rules) ->
     own = [gpu for gpu in page.view.gpus if (gpu.node, gpu.parent_id or gpu.id) in places]
     devices = {(gpu.node, gpu.device) for gpu in own}
     others = {(gpu.node, gpu.device) for gpu in page.view.gpus if gpu.id} - devices
-    view = msgspec.structs.replace(page.view, gpus=own)
+    view = page.view.with_gpus(own)
     return dataclasses.replace(
         page,
         view=view,

@@ -187,11 +187,7 @@ class Selection:
             return view
         used = {gpu.node for gpu in self.narrow_view(cluster, view).gpus}
         used |= {node.name for node in view.nodes if not node_status.is_complete(node)}
-        return msgspec.structs.replace(
-            view,
-            nodes=[node for node in view.nodes if node.name in used],
-            gpus=[gpu for gpu in view.gpus if gpu.node in used],
-        )
+        return view.with_nodes(used)
 
     def narrow_view(self, cluster: Cluster, view: model.View) -> model.View:
         """Keeps the devices that the chosen pods hold or use, and the cards of such slices."""
@@ -211,7 +207,7 @@ class Selection:
         kept = [gpu for gpu in narrowed if gpu.grants or gpu.processes or (gpu.node, gpu.id) in parents]
         nodes, ids = {gpu.node for gpu in kept}, set(map(id, kept))
         kept = [gpu for gpu in narrowed if id(gpu) in ids or (gpu.is_part_of_node and gpu.node in nodes)]
-        return msgspec.structs.replace(view, gpus=kept)
+        return view.with_gpus(kept)
 
 
 def _reported(snapshot: Snapshot, node: str) -> list[names.ObjectRef]:

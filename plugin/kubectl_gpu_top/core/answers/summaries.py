@@ -152,10 +152,7 @@ def processes(view: model.View) -> list[ProcessUse]:
 
 def nodes(cluster: Cluster, view: model.View) -> list[NodeUse]:
     """`view` has all of each node's devices."""
-    on_node = defaultdict(list)
-    for gpu in view.gpus:
-        on_node[gpu.node].append(gpu)
-    return [_node(cluster, each, on_node[each.name], view.cards.get(each.name)) for each in view.nodes]
+    return [_node(cluster, node.status, node.gpus, node.card_count) for node in view.by_node.values()]
 
 
 def _count(gpus: list[model.Gpu], *states: model.State) -> int | None:

@@ -4,8 +4,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import msgspec
-
 from gpu_probe import wire
 from kubectl_gpu_top.core.attribution import (
     api_only,
@@ -52,17 +50,19 @@ def inspect(cluster: Cluster) -> Inspected:
 
 def view(cluster: Cluster, inspected: Inspected | None = None) -> model.View:
     outcomes = inspections.Fleet(cluster.unnarrowed).inspect if inspected is None else inspected.__getitem__
-    found = model.View(taken_at=cluster.snapshot.taken_at, nodes=[], gpus=[])
+    by_node = {}
     for name, node in cluster.nodes.items():
-        joined = on_node(cluster, node, outcomes(name))
-        from_pods = cluster.snapshot.source == "exec"
-        status = (
-            node_status.of_pods(cluster, node, joined.gpus) if from_pods else node_status.status(cluster.snapshot, node)
-        )
-        found.nodes.append(msgspec.structs.replace(status, warnings=joined.warnings))
-        found.gpus += joined.gpus
-        found.cards[name] = joined.cards
-    return found
+        results = outcomes(name)
+        joined = on_node(cluster, node, results)
+        if cluster.snapshot.from_pods:
+            status = node_status.of_pods(cluster, node, joined.gpus)
+        else:
+            status = node_status.status(cluster.snapshot, node)
+        status.warnings = joined.warnings
+        probe = cluster.snapshot.probes.get(name)
+        report = probe.report if probe else None
+        by_node[name] = model.JoinedNode(status, joined.gpus, joined.cards, joined.supply, results, report)
+    return model.View(cluster.snapshot.taken_at, by_node)
 
 
 def on_node(cluster: Cluster, node: objects.Node, outcomes: Outcomes, only_counts: bool = False) -> Joined:

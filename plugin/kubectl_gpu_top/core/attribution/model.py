@@ -1,9 +1,18 @@
 """The joined picture. Field names are those of `-o json`, so they are a promise to users."""
 
+import functools
+from collections.abc import Container, Iterable
+from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import msgspec
+
+from gpu_probe import wire
+
+if TYPE_CHECKING:
+    from kubectl_gpu_top.core.attribution import supply_row
+    from kubectl_gpu_top.core.attribution.inspections import base as inspections
 
 State = Literal["free", "allocated", "unavailable", "lost", "unknown"]
 Status = Literal["ok", "partial", "failed", "skipped"]
@@ -129,9 +138,90 @@ class NodeStatus(msgspec.Struct, kw_only=True, gc=False):
     code: Literal["api-only", "exec"] | None = None
     warnings: list[str] = []  # why a figure is unknown though the node was read
 
+    @property
+    def from_pods(self) -> bool:
+        """Tells whether only some of the node's pods were read, with --exec."""
+        return self.code == "exec"
 
-class View(msgspec.Struct, kw_only=True):
+
+@dataclass
+class JoinedCard:
+    """A physical card that a probe saw, with its slices and with what the probe reported about it."""
+
+    gpu: Gpu
+    slices: list[Gpu]
+    device: wire.Device
+
+    @property
+    def with_slices(self) -> list[Gpu]:
+        return [self.gpu, *self.slices]
+
+    @property
+    def holders(self) -> list[str]:
+        """Lists the pods that hold the card or one of its slices, as namespace/pod."""
+        return sorted({grant.holder for gpu in self.with_slices for grant in gpu.grants})
+
+
+@dataclass
+class JoinedNode:
+    """Everything that the join knows about one node."""
+
+    status: NodeStatus
+    gpus: list[Gpu]  # Each card is followed by its slices, and placeholders come last.
+    card_count: int | None = None  # This counts physical cards, even those that `gpus` does not list.
+    supply: list["supply_row.Row"] = field(default_factory=list)
+    results: dict[str, "inspections.Outcome"] = field(default_factory=dict)  # The keys are the names of checks.
+    report: wire.Report | None = field(default=None, compare=False)
+
+    @property
+    def name(self) -> str:
+        return self.status.name
+
+    @functools.cached_property
+    def devices(self) -> dict[str, wire.Device]:
+        """Maps a `Gpu.id` to what the probe reported about that card or slice."""
+        return {device.id: device for device in self.report.devices} if self.report else {}
+
+    @functools.cached_property
+    def cards(self) -> list[JoinedCard]:
+        """Lists the cards that a probe saw. Placeholders, and cards that only the API knows, are just in `gpus`."""
+        cards: dict[str, JoinedCard] = {}
+        for gpu in self.gpus:
+            if gpu.parent_id in cards:
+                cards[gpu.parent_id].slices.append(gpu)
+            elif gpu.id:
+                cards[gpu.id] = JoinedCard(gpu, [], self.devices[gpu.id])
+        return list(cards.values())
+
+    def card_of(self, gpu: Gpu) -> Gpu:
+        """Returns the card that a slice is part of. Any other device is returned as it is."""
+        if gpu.parent_id is None:
+            return gpu
+        return next((card.gpu for card in self.cards if card.gpu.id == gpu.parent_id), gpu)
+
+
+@dataclass
+class View:
+    """The joined nodes of one snapshot, in the order of their names."""
+
     taken_at: datetime
-    nodes: list[NodeStatus]
-    gpus: list[Gpu]  # by node; each card is followed by its slices
-    cards: dict[str, int | None] = {}  # by node: how many physical ones it has
+    by_node: dict[str, JoinedNode]
+
+    @functools.cached_property
+    def nodes(self) -> list[NodeStatus]:
+        return [node.status for node in self.by_node.values()]
+
+    @functools.cached_property
+    def gpus(self) -> list[Gpu]:
+        return [gpu for node in self.by_node.values() for gpu in node.gpus]
+
+    def with_nodes(self, names: Container[str]) -> "View":
+        """Returns a view that has only the named nodes."""
+        return View(self.taken_at, {name: node for name, node in self.by_node.items() if name in names})
+
+    def with_gpus(self, gpus: Iterable[Gpu]) -> "View":
+        """Returns a view of the same nodes that has only these devices."""
+        by_node = {name: replace(node, gpus=[]) for name, node in self.by_node.items()}
+        for gpu in gpus:
+            by_node[gpu.node].gpus.append(gpu)
+        return View(self.taken_at, by_node)

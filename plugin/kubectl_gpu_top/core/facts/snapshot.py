@@ -161,6 +161,11 @@ class Snapshot(msgspec.Struct, kw_only=True, omit_defaults=True):
         """A launcher pod names its VM, so only the counts of `capacity` depend on the VMIs themselves."""
         return [gap for gap in self.gaps if needs_vmis or gap.resource != "virtualmachineinstances"]
 
+    @property
+    def from_pods(self) -> bool:
+        """Tells whether it was read with --exec, which sees only the devices inside the pods that it enters."""
+        return self.source == "exec"
+
     def knows_pods(self, namespace: str | None) -> bool:
         """Whether a pod's absence from this namespace (None: from any) means that there is no such pod."""
         gap = self.gap("pods")
