@@ -6,7 +6,6 @@ from concurrent import futures
 
 import pytest
 
-from kubectl_gpu_top.kube import workers
 from kubectl_gpu_top.probing import thread_pools
 from tests.lab import fleet_answers
 from tests.probing import steps
@@ -16,13 +15,13 @@ from tests.probing.fake import words
 @pytest.fixture
 def press_ctrl_c(monkeypatch):
     """Once, just `before` or `after` the named task is handed to a thread. A signal hits that only by chance."""
-    submit = workers.Pool.submit
+    submit = futures.ThreadPoolExecutor.submit
 
     def arm(when, task):
         def interrupted(pool, function, *arguments):
             if function.__name__ != task or threading.current_thread() is not threading.main_thread():
                 return submit(pool, function, *arguments)
-            monkeypatch.setattr(workers.Pool, "submit", submit)
+            monkeypatch.setattr(futures.ThreadPoolExecutor, "submit", submit)
             if when == "before":
                 signal.raise_signal(signal.SIGINT)
             future = submit(pool, function, *arguments)
@@ -31,12 +30,12 @@ def press_ctrl_c(monkeypatch):
                 signal.raise_signal(signal.SIGINT)
             return future
 
-        monkeypatch.setattr(workers.Pool, "submit", interrupted)
+        monkeypatch.setattr(futures.ThreadPoolExecutor, "submit", interrupted)
 
     return arm
 
 
-@pytest.mark.parametrize(("when", "task"), [("after", "_create_anchor"), ("before", "_delete_all")])
+@pytest.mark.parametrize(("when", "task"), [("after", "_create_owner_job"), ("before", "_delete_all")])
 def test_ctrl_c_while_a_job_is_created_or_deleted_leaves_nothing(cluster, run, press_ctrl_c, when, task):
     cluster.add_node()
     press_ctrl_c(when, task)

@@ -2,12 +2,12 @@
 
 import dataclasses
 import signal
+from concurrent import futures
 
 from gpu_probe import wire
 from kubectl_gpu_top.collect import once
 from kubectl_gpu_top.core.answers import selection
 from kubectl_gpu_top.core.probe_runs import leftovers, settings
-from kubectl_gpu_top.kube import workers
 from kubectl_gpu_top.render import cleanup, formats
 from tests.probing import steps
 from tests.probing.fake import exchange, kubelets, words
@@ -29,7 +29,7 @@ def test_two_people_run_it_at_once_and_cleanup_spares_both(cluster, run):
         options = dataclasses.replace(steps.OPTIONS, launcher=launcher)
         return collector.with_probes(collector.find_nodes(), options, settings.Window(60, 30), once.Observer())
 
-    others = [workers.Pool(1).submit(sample, launcher) for launcher in ("jobs", "pods")]
+    others = [futures.ThreadPoolExecutor(1).submit(sample, launcher) for launcher in ("jobs", "pods")]
     cluster.clock.sleep(55)  # only their heartbeats show by now that they live
     assert len(cluster.ours("pods")) == 4
     assert actions(run) == ["spared"] * 2

@@ -134,17 +134,6 @@ def test_a_feed_that_fails_shows_why_and_no_readings():
     assert "no data: the server is gone" in screen_after(next_frame=fail)
 
 
-@pytest.mark.parametrize("place", ["_next_frame", "_show"], ids=["building a frame", "drawing"])
-def test_running_out_of_memory_closes_the_view_and_is_its_result(place, capsys):
-    def fail(*_, **__):
-        raise MemoryError
-
-    view = app.LiveView(lambda: frames.Builder(selection.Selection()).build(facts()), 3600, "test")
-    setattr(view, place, fail)
-    assert isinstance(view.run(headless=True), MemoryError)
-    assert "Traceback" not in capsys.readouterr().err
-
-
 def test_a_trend_has_a_step_per_frame_and_marks_what_is_unknown():
     builder = frames.Builder(selection.Selection())
     last = [builder.build(facts(busy)) for busy in (0, None, 100)][-1]

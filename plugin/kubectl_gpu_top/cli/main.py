@@ -1,11 +1,13 @@
 """The entry point: finds the command, and turns every way of ending into a message and an exit status."""
 
+import gc
 import importlib
 import io
 import os
 import re
 import signal
 import sys
+import traceback
 from collections.abc import Sequence
 from types import FrameType
 from typing import NoReturn
@@ -14,7 +16,7 @@ import click
 from click import shell_completion
 
 import gpu_probe
-from kubectl_gpu_top.cli import command, console, memory
+from kubectl_gpu_top.cli import command, console
 from kubectl_gpu_top.cli.commands import completion
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.answers import names
@@ -127,7 +129,7 @@ def run(arguments: Sequence[str]) -> int:
         console.data(completion.for_kubectl(group, arguments[1:]))
         return console.COMPLETE
     try:
-        with memory.watched(), group.make_context(PROGRAM, list(arguments)) as context:
+        with group.make_context(PROGRAM, list(arguments)) as context:
             return int(group.invoke(context))
     except click.exceptions.Exit as early:
         return early.exit_code
@@ -138,6 +140,9 @@ def run(arguments: Sequence[str]) -> int:
     except errors.GpuTopError as error:
         console.warn(error.problem, "error")
         return console.NO_RESULT
+    except MemoryError:
+        console.warn(errors.Problem("out of memory: allow this process more, or give it less to read"), "error")
+        return console.NO_RESULT
     except KeyboardInterrupt as interruption:
         console.say("Interrupted.")
         return 128 + int(interruption.args[0] if isinstance(interruption, _Terminated) else signal.SIGINT)
@@ -145,9 +150,9 @@ def run(arguments: Sequence[str]) -> int:
         return console.COMPLETE
 
 
-def complete_for_kubectl() -> int:
+def complete_for_kubectl() -> NoReturn:
     """The executable kubectl_complete-gpu_top."""
-    return run([completion.FOR_KUBECTL, *sys.argv[1:]])
+    _run_and_exit([completion.FOR_KUBECTL, *sys.argv[1:]])
 
 
 def main() -> NoReturn:
@@ -158,7 +163,16 @@ def main() -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding=sys.stdout.encoding if sys.stdout.isatty() else "utf-8", errors="replace")
     open_files.raise_limit()
-    memory.tune()
-    status = run(sys.argv[1:])
+    gc.set_threshold(50_000)  # A large cluster is millions of objects that all stay alive.
+    _run_and_exit(sys.argv[1:])
+
+
+def _run_and_exit(arguments: Sequence[str]) -> NoReturn:
+    """An ordinary exit would take seconds to free a large cluster, and wait for threads on dead connections."""
+    try:
+        status = run(arguments)
+    except Exception:
+        traceback.print_exc()
+        status = console.NO_RESULT
     sys.stderr.flush()
-    os._exit(status)  # freeing those objects takes seconds, and threads may still be blocked on dead connections
+    os._exit(status)

@@ -6,14 +6,13 @@ Collectors, files and redaction are imported where they are needed, so that a ru
 import dataclasses
 import functools
 import os
-import sys
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 import click
 
-from kubectl_gpu_top.cli import console, notices, preload, progress
+from kubectl_gpu_top.cli import console, notices, progress
 from kubectl_gpu_top.core import errors, shell
 from kubectl_gpu_top.core.answers.names import Name, ObjectRef, remedy
 from kubectl_gpu_top.core.answers.selection import Selection
@@ -32,7 +31,6 @@ if TYPE_CHECKING:
 
 NodeChooser = Callable[[Snapshot], Collection[str]]
 
-_MANY_NODES = 200
 _SHORTEST_KEY_BYTES = 16
 _SAMPLE_DATA = "Sample data: a recording of a test cluster with simulated GPUs, not your cluster."
 _REDACTED = "Redacted: names, UUIDs and serials are pseudonyms, and match no real node or card."
@@ -182,7 +180,6 @@ def acquire(
         with progress.shown(window.duration_seconds, source.redact) as update:
             everything = snapshot = collector.over(window, update)
     else:
-        preload.start(source.format)
         everything = snapshot = _from_cluster(source, window, probes, to_probe)
     check_names(source, snapshot)
     shown = source.redacted(snapshot)
@@ -333,8 +330,6 @@ def _from_cluster(source: Source, window: settings.Window, probes: bool, to_prob
         console.data(formats.as_json(as_list) if source.format == "json" else formats.as_yaml(*objects))
         raise click.exceptions.Exit(console.COMPLETE)
 
-    if len(snapshot.nodes) > _MANY_NODES:
-        sys.setswitchinterval(0.05)  # dozens of threads will want the interpreter, and each handover costs CPU time
     planned = functools.partial(notices.announce, redact=source.redact)
     with progress.shown(window.duration_seconds, source.redact) as update:
         return collector.with_probes(

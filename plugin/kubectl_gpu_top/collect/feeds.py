@@ -14,7 +14,7 @@ from kubectl_gpu_top.collect import local
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.facts.snapshot import Probe, Snapshot
 from kubectl_gpu_top.core.probe_runs import settings
-from kubectl_gpu_top.kube import workers
+from kubectl_gpu_top.kube import background
 from kubectl_gpu_top.probing import local_probe
 
 # How long one streaming probe lives, and so may run on after its client has gone. A long interval lengthens it.
@@ -112,7 +112,7 @@ class Local(Feed):
         self._closed = threading.Event()
         self._reports = local_probe.reports(options, self._window)
         self._heard = NodeState(next(self._reports), time.time())  # a machine without GPUs fails here
-        workers.Pool(1, self._crashed).submit(self._listen)
+        background.start(self._listen, self._crashed)
 
     def _listen(self) -> None:
         """The probe ends by itself once its pipe is closed."""

@@ -18,7 +18,7 @@ from kubectl_gpu_top.core.facts import objects, smi
 from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.core.facts.snapshot import Gap, Probe, Snapshot, new
 from kubectl_gpu_top.core.probe_runs import settings
-from kubectl_gpu_top.kube import api, exec, reader, workers
+from kubectl_gpu_top.kube import api, background, exec, reader
 
 _SECONDS_EACH = 20.0
 _FRAME_SECONDS = 4.0
@@ -86,7 +86,7 @@ class Collector:
         """Lists pods on another thread, so that a slow list delays no sample."""
         now = self._client.clock.monotonic()
         if self._relisting is None and now - self._listed_at > _RELIST_SECONDS:
-            self._relisting = workers.Pool(1).submit(self._list)
+            self._relisting = background.start(self._list)
         elif self._relisting and self._relisting.done():
             with contextlib.suppress(errors.GpuTopError):  # A window outlasts an outage.
                 self._listed = self._relisting.result()

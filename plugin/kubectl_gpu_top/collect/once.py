@@ -14,7 +14,7 @@ from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.core.facts.dra import device_nodes
 from kubectl_gpu_top.core.facts.snapshot import Gap, Probe, Snapshot, new
 from kubectl_gpu_top.core.probe_runs import driver_work, settings, short_windows
-from kubectl_gpu_top.kube import api, backlog_reader, paging, reader, workers
+from kubectl_gpu_top.kube import api, background, backlog_reader, paging, reader
 from kubectl_gpu_top.probing import driver_watch, preflight, probe_run, probe_spec
 
 NOT_READY = errors.Problem("the node is not Ready, so no probe was started", "See kubectl describe node.")
@@ -78,7 +78,6 @@ class Collector:
 
     def expect_probes(self, options: settings.Options, window: settings.Window, on_all: bool) -> None:
         """Lets `find_nodes` do part of `plan` meanwhile. `on_all` is false if pods will decide where probes go."""
-        self._client.expect(preflight.AT_ONCE)
         self._head_start, self._probes_all = preflight.HeadStart(self._client, options, window), on_all
 
     def from_api(self, with_owners: bool = True) -> Snapshot:
@@ -121,7 +120,7 @@ class Collector:
     ) -> Snapshot:
         """If a window is interrupted, the result has what was gathered until then."""
         run = self.plan(snapshot, options, window) or self._plan_the_rest(snapshot, options, window, observer)
-        workloads = workers.Pool(1).submit(self.read_workloads, snapshot)
+        workloads = background.start(lambda: self.read_workloads(snapshot))
         try:
             if run:
                 observer.planned(run)
@@ -170,10 +169,9 @@ class Collector:
         return None
 
     def find_nodes(self, expect_workloads: bool = True) -> Snapshot:
-        self._client.expect(reader.AT_ONCE + (backlog_reader.AT_ONCE if self._with_backlog else 0))
         snapshot = new(self._now(), "api")
         snapshot.context, snapshot.node_scope = self._client.target.name, self._selection.node_scope
-        discovery = workers.Pool(1).submit(self._reader.expect_slices_and_vmis)
+        discovery = background.start(self._reader.expect_slices_and_vmis)
         every = self._reader.nodes()
         # A node that is asked for by name or by label is probed whatever it looks like.
         picked = self._selection.pick_nodes(every)
@@ -199,8 +197,6 @@ class Collector:
         """Starts what needs only some GPU nodes. Slices and VMs may yet show more, but seldom do."""
         usable = [_name(node) for node in known if why_not_probed(node) is None]
         if self._head_start and self._probes_all and usable:
-            # A probe's log uses its connection up, and its deletion needs another.
-            self._client.expect(2 * min(len(usable), preflight.MAX_JOBS) + reader.AT_ONCE)
             self._head_start.try_on(usable)
         if known and expect_workloads:
             self._reader.expect_pods(set(map(_name, known)))

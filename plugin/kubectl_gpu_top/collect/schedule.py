@@ -12,7 +12,7 @@ from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.facts import objects
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
 from kubectl_gpu_top.core.probe_runs import settings
-from kubectl_gpu_top.kube import clocks, exec, open_files, workers
+from kubectl_gpu_top.kube import clocks, exec, open_files
 
 # So many commands start at once. One that is slow to answer soon gives up its turn, and keeps only its connection.
 _AT_ONCE, _TURN_SECONDS, _MOST_CONNECTIONS = 16, 0.2, 256
@@ -66,7 +66,7 @@ class Schedule:
     def __init__(self, asker: asking.Asker, limits: exec.Limits, clock: clocks.Clock) -> None:
         self._asker, self._limits, self._clock = asker, limits, clock
         self._connections = min(_MOST_CONNECTIONS, open_files.for_streams())
-        self._pool = workers.Pool(self._connections)
+        self._pool = futures.ThreadPoolExecutor(self._connections)
         self._running: dict[Key, tuple[float, futures.Future[asking.Answer]]] = {}
         self._ended: queue.SimpleQueue[Key] = queue.SimpleQueue()
         self.begin(settings.Window(), 0)

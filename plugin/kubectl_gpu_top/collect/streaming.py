@@ -22,7 +22,7 @@ from kubectl_gpu_top.core.attribution import stale_pods
 from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.core.facts.snapshot import Gap, Probe, Snapshot
 from kubectl_gpu_top.core.probe_runs import settings
-from kubectl_gpu_top.kube import api, open_files, workers
+from kubectl_gpu_top.kube import api, background, open_files
 from kubectl_gpu_top.probing import driver_watch, interrupts, preflight, probe_run, thread_pools
 
 _TICK_SECONDS = 0.5
@@ -162,7 +162,7 @@ class Streaming(feeds.Feed):
         futures.wait([ended for _, ended, _ in self._sweeps], _CLOSE_SECONDS)
 
     def _start(self, task: Callable[[], None]) -> futures.Future[None]:
-        return workers.Pool(1, self._crashed).submit(task)
+        return background.start(task, self._crashed)
 
     def _wanted(self) -> list[str]:
         return [name for name, problem in self._obstacles(self._snapshot).items() if problem is None]

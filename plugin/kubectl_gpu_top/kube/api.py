@@ -130,10 +130,6 @@ class Api:
         """By the server's clock, to the second."""
         return self.clock.now() + self._clock_offset_seconds
 
-    def expect(self, requests: int) -> None:
-        """Starts to open connections for so many more at once. A credential plugin runs first, and on this thread."""
-        self._transport.open_spares(self._credentials.get(), requests, min(_CONNECT_SECONDS, self.timeout_seconds))
-
     def get(self, path: str, kind: type[T], query: Query | None = None, accept: str = "application/json") -> T:
         return self.decode(self.request("GET", path, query, accept=accept), kind)
 

@@ -1,5 +1,6 @@
 """Lists what `why` needs beyond nodes and pods, all kinds at once. What the user may not list is done without."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Mapping
 
@@ -7,9 +8,8 @@ from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.attribution import backlog_trimming
 from kubectl_gpu_top.core.facts import backlog_objects
 from kubectl_gpu_top.core.facts.snapshot import Gap, Snapshot, Unreadable
-from kubectl_gpu_top.kube import api, paging, workers
+from kubectl_gpu_top.kube import api, background, paging
 
-AT_ONCE = len(backlog_objects.KINDS)  # requests
 # Most events are these. A selector can't say "one of", and each list makes the server go through them all.
 _ROUTINE = (
     "Scheduled",
@@ -31,9 +31,10 @@ class Reading:
         self._scopes = [None, namespace or client.target.namespace]
         self._damaged: list[Unreadable] = []
         roots = {"": ["/api/v1"], "apps": ["/apis/apps/v1"], "batch": ["/apis/batch/v1"], **groups}
-        pool = workers.Pool(AT_ONCE)
         served = (kind for kind in backlog_objects.KINDS if roots.get(kind.group))
-        self._lists = {kind: pool.submit(self._list, kind, roots[kind.group]) for kind in served}
+        self._lists = {
+            kind: background.start(functools.partial(self._list, kind, roots[kind.group])) for kind in served
+        }
 
     def _list(self, kind: backlog_objects.Kind, roots: list[str]) -> tuple[api.ApiError, str | None] | None:
         """What went wrong, and the namespace that was listed instead."""

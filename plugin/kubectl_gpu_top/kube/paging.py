@@ -11,7 +11,7 @@ import msgspec
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.facts import lenient_decode, objects
 from kubectl_gpu_top.core.facts.snapshot import Unreadable
-from kubectl_gpu_top.kube import api, workers
+from kubectl_gpu_top.kube import api, background
 
 T = TypeVar("T", bound=objects.Object)
 OnDamage = Callable[[Unreadable], None]
@@ -57,7 +57,6 @@ def names(client: api.Api, data: bytes) -> set[str]:
 
 
 def ahead(
-    pool: workers.Pool,
     client: api.Api,
     path: str,
     kind: type[T],
@@ -77,11 +76,11 @@ def ahead(
             if not page.metadata.token:
                 listed_at(page.metadata.resource_version)
                 break
-            coming = pool.submit(pages.__next__)
+            coming = background.start(pages.__next__)
             yield from page.items or ()
         yield from page.items or ()
 
-    return in_turn(pool.submit(pages.__next__))
+    return in_turn(background.start(pages.__next__))
 
 
 def _pages(

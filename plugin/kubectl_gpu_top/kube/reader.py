@@ -8,6 +8,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
+from concurrent import futures
 from typing import Any, TypeVar
 
 from kubectl_gpu_top.core import errors
@@ -15,7 +16,7 @@ from kubectl_gpu_top.core.attribution import claim_trimming, trimming
 from kubectl_gpu_top.core.facts import gangs, objects
 from kubectl_gpu_top.core.facts.dra import api_objects
 from kubectl_gpu_top.core.facts.snapshot import Gap, Snapshot, Unreadable
-from kubectl_gpu_top.kube import access, api, paging, workers
+from kubectl_gpu_top.kube import access, api, paging
 
 T = TypeVar("T", bound=objects.Object)
 
@@ -28,7 +29,7 @@ _OWNED_KINDS = {
 _DRA = "resource.k8s.io"
 _OLD_DRA = (f"{_DRA}/v1alpha1", f"{_DRA}/v1alpha2")  # before 1.31 it had another design, with no devices in it
 _FEW = 8  # up to this many namespaces or nodes are asked for one by one
-AT_ONCE = 6  # requests
+_REVIEWS_AT_ONCE = 6
 _PODS = "/api/v1/pods"
 
 
@@ -66,14 +67,13 @@ class Reader:
         self._asked_owners: set[str] = set()
         self._node_count = math.inf
         self.nodes_version = paging.FROM_THE_START
-        self._pool = workers.Pool(AT_ONCE)
         self._expected: dict[tuple[str, str | None], Iterator[Any]] = {}
         self.gaps: dict[str, Gap] = {}
         self.unreadable: dict[str, Unreadable] = {}
 
     def _items(self, path: str, kind: type[T], selector: str | None = None) -> Iterator[T]:
         return self._expected.pop((path, selector), None) or paging.ahead(
-            self._pool, self._client, path, kind, {"fieldSelector": selector}, self._note_damage
+            self._client, path, kind, {"fieldSelector": selector}, self._note_damage
         )
 
     def _note_damage(self, damage: Unreadable) -> None:
@@ -104,7 +104,7 @@ class Reader:
         try:
             note = functools.partial(setattr, self, "nodes_version")
             found = trimming.nodes(
-                paging.ahead(self._pool, self._client, "/api/v1/nodes", objects.Node, None, self._note_damage, note)
+                paging.ahead(self._client, "/api/v1/nodes", objects.Node, None, self._note_damage, note)
             )
         except api.ApiError as error:
             if not error.lacks_rights:
@@ -166,7 +166,8 @@ class Reader:
         except api.ApiError as error:
             if not error.lacks_rights:
                 raise
-        asked = {name: self._pool.submit(access.allowed, self._client, "list", "pods", name) for name in sorted(names)}
+        pool = futures.ThreadPoolExecutor(_REVIEWS_AT_ONCE)
+        asked = {name: pool.submit(access.allowed, self._client, "list", "pods", name) for name in sorted(names)}
         return [name for name, verdict in asked.items() if verdict.result()]
 
     def _note_gap(self, resource: str, error: api.ApiError, namespaces: list[str]) -> list[str]:
@@ -255,7 +256,7 @@ class Reader:
             group, plural = _OWNED_KINDS[kind]
             for name in namespaces:
                 path = f"{group}{_scope(name)}/{plural}"
-                lists.append((kind, name, paging.ahead(self._pool, self._client, path, objects.Object)))
+                lists.append((kind, name, paging.ahead(self._client, path, objects.Object)))
 
         for kind, namespaces in wanted.items():
             start(kind, namespaces if len(namespaces) <= most else [None])

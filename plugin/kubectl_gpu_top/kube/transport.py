@@ -1,6 +1,5 @@
 """Connections to the API server: TLS, proxies and impersonation."""
 
-import contextlib
 import socket
 import threading
 import urllib.parse
@@ -12,7 +11,7 @@ import urllib3
 import gpu_probe
 from kubectl_gpu_top import net
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.kube import credentials, kubeconfig, spares
+from kubectl_gpu_top.kube import credentials, kubeconfig
 
 _KEPT_CONNECTIONS = 96
 
@@ -39,11 +38,6 @@ class Transport:
         pool = self._pool(credential)
         return pool.urlopen(method, self.server + path, headers=all_headers, retries=False, redirect=False, **options)
 
-    def open_spares(self, credential: credentials.Credential, count: int, seconds: float) -> None:
-        with contextlib.suppress(ValueError, urllib3.exceptions.HTTPError):  # a request will say what is wrong
-            if isinstance(pool := self._pool(credential).connection_from_url(self.server), spares.Pool):
-                pool.open_spares(count, seconds)
-
     def _pool(self, credential: credentials.Credential) -> urllib3.PoolManager:
         key = credential.certificate, credential.authority
         with self._lock:
@@ -67,13 +61,10 @@ class Transport:
                 options["cert_reqs"] = "CERT_NONE"
                 urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
         try:
-            pools = net.pool(self.proxy, **options)
+            return net.pool(self.proxy, **options)
         except ValueError as error:
             remedy = "Give proxy-url or HTTPS_PROXY as http://, https:// or socks5://HOST:PORT."
             raise errors.GpuTopError("the proxy's address is not usable", remedy) from error
-        if not self.proxy:  # which would count each spare as a login, and may lock an account whose password is wrong
-            pools.pool_classes_by_scheme = {**pools.pool_classes_by_scheme, "https": spares.Pool}
-        return pools
 
 
 def _impersonation(user: dict[str, Any]) -> list[tuple[str, str]]:

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterator
+from concurrent import futures
 from typing import TypeVar
 
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.facts import objects
 from kubectl_gpu_top.core.probe_runs import leftovers, settings
-from kubectl_gpu_top.kube import api, paging, workers
+from kubectl_gpu_top.kube import api, paging
 from kubectl_gpu_top.probing import preflight, probe_spec
 
 T = TypeVar("T", bound=objects.Object)
@@ -83,7 +84,7 @@ def _ours(client: api.Api, options: settings.Options, group: str, plural: str, k
 
 def _remove(client: api.Api, found: leftovers.Run) -> None:
     """Whatever a Job owns goes with it, but at the garbage collector's slow pace."""
-    pool = workers.Pool(16)
+    pool = futures.ThreadPoolExecutor(16)
     for group, plural, members in (
         (_BATCH, "jobs", found.jobs),
         (_CORE, "pods", found.pods),

@@ -3,11 +3,12 @@
 import contextlib
 import threading
 from collections.abc import Callable, Iterable
+from concurrent import futures
 
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.facts import objects
 from kubectl_gpu_top.core.probe_runs import driver_work
-from kubectl_gpu_top.kube import api, paging, workers
+from kubectl_gpu_top.kube import api, background, paging
 
 POLL_SECONDS = 2.0
 FEW_NODES = 50  # listing the metadata of so many costs less than asking label by label
@@ -25,7 +26,7 @@ class DriverWatch:
         self._streams = api.Streams()
 
     def start(self, crashed: Callable[[BaseException], None], after_seconds: float = 0.0) -> None:
-        workers.Pool(1, crashed).submit(self._follow, after_seconds)
+        background.start(lambda: self._follow(after_seconds), crashed)
 
     def stop(self) -> None:
         self._stop.set()
@@ -56,7 +57,7 @@ class DriverWatch:
 
     def _poll(self) -> None:
         """For a minute. A large cluster is listed once, to learn its labels; the other answers are mostly empty."""
-        clock, pool = self._client.clock, workers.Pool(4)
+        clock, pool = self._client.clock, futures.ThreadPoolExecutor(4)
         started, nodes = clock.monotonic(), self._list(None)
         labels = (node.metadata.labels for node in nodes)
         selectors = [None] if len(nodes) <= FEW_NODES else driver_work.selectors(labels)

@@ -10,7 +10,7 @@ from typing import TypeVar
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.facts import objects
 from kubectl_gpu_top.core.probe_runs import leftovers
-from kubectl_gpu_top.kube import api, paging, workers
+from kubectl_gpu_top.kube import api, background, paging
 from kubectl_gpu_top.probing import diagnosis, probe_spec, remover, thread_pools
 
 T = TypeVar("T")
@@ -35,7 +35,7 @@ class Launcher:
         self._run = run
         self._failed = failed
         self._creators = threads.creators
-        self._heart = workers.Pool(1, crashed)
+        self._crashed = crashed
         self._lock = threading.Lock()
         self._closed = threading.Event()
         self._creations: dict[int, futures.Future[None]] = {}
@@ -70,7 +70,7 @@ class Launcher:
         if self._run.direct_pods:
             self._create_the_rest()
         if self._run.window.duration_seconds:
-            self._heart.submit(self._beat)
+            background.start(self._beat, self._crashed)
 
     def _create_config_map(self) -> None:
         """The Job gave its name away, so one that already exists may be anyone's. Its pods check the hash as well."""

@@ -8,7 +8,7 @@ from concurrent import futures
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.facts import objects
 from kubectl_gpu_top.core.probe_runs import namespace_defaults, settings
-from kubectl_gpu_top.kube import access, api, workers
+from kubectl_gpu_top.kube import access, api
 from kubectl_gpu_top.probing import diagnosis, install, probe_spec
 
 # The Job controller's burst allowance covers about this many Jobs. Beyond it, it slows everyone's Jobs down.
@@ -78,7 +78,7 @@ class HeadStart:
 
     def __init__(self, client: api.Api, options: settings.Options, window: settings.Window) -> None:
         self._client, self._window = client, window
-        self._pool = workers.Pool(1)
+        self._pool = futures.ThreadPoolExecutor(1)
         self._options = self._pool.submit(settled, client, options)
         self._tried: tuple[Sequence[str], futures.Future[probe_spec.Run]] | None = None
 
@@ -99,7 +99,7 @@ class HeadStart:
 
 def check(client: api.Api, run: probe_spec.Run) -> probe_spec.Run:
     """The run, with Jobs in place of any pods that the user may not create. Raises if it can't work at all."""
-    pool = workers.Pool(AT_ONCE)
+    pool = futures.ThreadPoolExecutor(AT_ONCE)
     rights = _RIGHTS + ((("create", "configmaps"),) if run.options.image is None else ())
     verdicts = {right: pool.submit(access.allowed, client, *right, run.namespace) for right in rights}
     job, pod = pool.submit(_try_job, client, run), pool.submit(_try_pod, client, run)

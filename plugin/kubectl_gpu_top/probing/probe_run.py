@@ -17,7 +17,7 @@ from gpu_probe import wire
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.facts import objects
 from kubectl_gpu_top.core.probe_runs import report_reader, short_windows
-from kubectl_gpu_top.kube import api, paging, workers
+from kubectl_gpu_top.kube import api, background, paging
 from kubectl_gpu_top.probing import (
     diagnosis,
     driver_watch,
@@ -104,8 +104,9 @@ class ProbeRun:
         self._inbox: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._stop = threading.Event()
         self._bugs: list[BaseException] = []
+        self._shares_pools = threads is not None
         self._pools = threads or thread_pools.of_run(len(run.nodes), self.crashed)
-        self._background = workers.Pool(2, self.crashed)
+        self._background = background.Pool(2, self.crashed)
         self._events: futures.Future[None] | None = None
         self._launcher = launcher.Launcher(
             client, run, self._pools, lambda number, why: self._post(self._fail, self._nodes[number], why), self.crashed
@@ -121,8 +122,13 @@ class ProbeRun:
 
     def run(self) -> None:
         """An interruption waits its turn in the inbox, so that it finds no step half done."""
-        with interrupts.deferred(functools.partial(self._post, self._raise)):
-            self._follow()
+        try:
+            with interrupts.deferred(functools.partial(self._post, self._raise)):
+                self._follow()
+        finally:
+            self._background.shutdown(wait=False)
+            if not self._shares_pools:
+                self._pools.shut_down()
         if self._bugs:  # it came too late for the loop
             raise self._bugs[0]
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from concurrent import futures
 
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.kube import api, paging, workers
+from kubectl_gpu_top.kube import api, background, paging
 from kubectl_gpu_top.probing import probe_spec, thread_pools
 
 _PATIENCE_SECONDS = 15
@@ -139,7 +139,7 @@ class Remover:
         """Once nothing more is created."""
         self._closed.set()
         done = threading.Event()
-        workers.Pool(1, self._crashed).submit(self._delete_all).add_done_callback(lambda _: done.set())
+        background.start(self._delete_all, self._crashed).add_done_callback(lambda _: done.set())
         if not self._client.clock.wait(done, _QUIET_SECONDS) and (count := self._count_left()):
             slow(errors.Problem(f"still removing {_probes(count)}", "Please wait, or they are left to the cluster."))
         done.wait()

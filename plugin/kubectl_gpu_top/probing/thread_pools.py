@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from kubectl_gpu_top.kube import open_files, workers
+from kubectl_gpu_top.kube import background, open_files
 
 MAX_FOLLOWED = 64  # following a log takes a thread, and a connection that can't be used again
 READERS = 32
@@ -13,11 +13,16 @@ READERS = 32
 class ThreadPools:
     """In one queue, deletions would wait for the last creation, and an eviction for the last deletion."""
 
-    creators: workers.Pool
-    deleters: workers.Pool
-    evictors: workers.Pool
-    readers: workers.Pool
+    creators: background.Pool
+    deleters: background.Pool
+    evictors: background.Pool
+    readers: background.Pool
     follows: bool  # else logs are polled
+
+    def shut_down(self) -> None:
+        """Lets the threads end once their tasks are done. Idle ones would pile up in a process that runs for days."""
+        for pool in (self.creators, self.deleters, self.evictors, self.readers):
+            pool.shutdown(wait=False)
 
 
 def of_run(nodes: int, crashed: Callable[[BaseException], None]) -> ThreadPools:
@@ -32,6 +37,6 @@ def of_live_view(crashed: Callable[[BaseException], None]) -> ThreadPools:
 
 def _pools(sizes: tuple[int, int, int, int], follows: bool, crashed: Callable[[BaseException], None]) -> ThreadPools:
     creators, deleters, evictors, readers = (
-        workers.Pool(min(size, open_files.for_streams()), crashed) for size in sizes
+        background.Pool(min(size, open_files.for_streams()), crashed) for size in sizes
     )
     return ThreadPools(creators, deleters, evictors, readers, follows)

@@ -54,7 +54,7 @@ class Arrived(Message):
         self.frame = frame
 
 
-class LiveView(App[MemoryError]):
+class LiveView(App[None]):
     ENABLE_COMMAND_PALETTE = False
     AUTO_FOCUS = "Table"
     CSS = """
@@ -128,22 +128,12 @@ class LiveView(App[MemoryError]):
             try:
                 frame = self._next_frame()
                 frame.lay_out(self.table.room)
-            except MemoryError as error:
-                self.call_from_thread(self.exit, error)
-                return
             except Exception as error:  # whatever it is, the last frame must not stay up as if it were live
                 reason = error.problem.reason if isinstance(error, errors.GpuTopError) else repr(error)
                 frame = frames.Frame(trouble=text.inert(f"no data: {reason}"))
             self.post_message(Arrived(frame))
             busy_seconds = time.monotonic() - started
             self._stopped.wait(max(self._interval_seconds - busy_seconds, min(busy_seconds, 5)))
-
-    def _handle_exception(self, error: Exception) -> None:
-        """Textual would print a traceback."""
-        if isinstance(error, MemoryError):
-            self.exit(error)
-        else:
-            super()._handle_exception(error)
 
     def on_arrived(self, message: Arrived) -> None:
         self.frame = message.frame

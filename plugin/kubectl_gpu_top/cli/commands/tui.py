@@ -35,6 +35,5 @@ def run(options: Options) -> int:
         title = ("SAMPLE DATA" if snapshot.sample_data else title) + (" (redacted)" if snapshot.redaction else "")
         view = app.LiveView(lambda: builder.build(feed.latest()), options.interval, title)
         with terminal.forgiving():
-            if out_of_memory := view.run():
-                raise out_of_memory
+            view.run()
     return view.return_code or console.COMPLETE
