@@ -301,7 +301,7 @@ def test_one_tenants_odd_claim_leaves_the_others_figure_alone(ask):
 def test_an_unknown_driver_is_kept_if_it_seems_to_offer_gpus(ask, driver, attributes, strange):
     other = published([dra.device("d", attributes)], driver=driver)
     index = ask(TWO, other, *holding("h", "d", driver=driver)).cluster.claims
-    assert (index.strange_drivers_on(dra.NODE), index.holds_strange("uid-h")) == (
+    assert (index.unknown_drivers_on(dra.NODE), index.holds_unknown_device("uid-h")) == (
         {driver} if strange else set(),
         strange,
     )

@@ -152,7 +152,7 @@ class Waiting:
                 cause = "does not exist" if self._classes.were_read else "was not read"
                 self.doubts.add(f"DeviceClass {name} {cause}, so whether the pod waits for a GPU is unknown", pods)
             return False
-        for driver in self._index.strange_drivers:
+        for driver in self._index.unknown_drivers:
             if self._classes.selects(name, request.selectors, driver) is True:
                 self.doubts.add_unknown_fit(f"the DRA driver {driver} is unknown", pods)
         return self._supply.is_for_gpus(request)
@@ -172,7 +172,7 @@ def _unallocated(cluster: Cluster, waiting: list[objects.Pod]) -> Iterator[tuple
     users: dict[tuple[str, str], set[str]] = defaultdict(set)
     counted = set()
     for pod in waiting:
-        for claim in cluster.claims.of_pod(pod):
+        for claim in cluster.claims.for_pod(pod):
             users[claim.metadata.key].add(_title(pod))
         for entry in pod.spec.resource_claims:
             if not entry.name:

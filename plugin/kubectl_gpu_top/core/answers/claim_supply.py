@@ -57,7 +57,7 @@ class Supply:
 
     def fit_on(self, node: str, request: Request) -> int | None:
         """Whether the node takes pods at all is left to the caller."""
-        name, doubted = request.device_class_name, self._index.doubts_on(node)
+        name, doubted = request.device_class_name, self._index.why_unknown_on(node)
         if any(self._classes.selects(name, request.selectors, driver) is not False for driver in doubted):
             return None
         offer, (keys, unclear) = self._index.offer(node), self.matching(node, request)

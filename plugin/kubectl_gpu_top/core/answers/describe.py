@@ -58,7 +58,7 @@ def of_node(cluster: Cluster, name: str, rules: waste.Rules) -> Page:
     if cluster.snapshot.source != "local":
         everywhere = Cluster(cluster.unnarrowed)
         groups = [each.group for each in job_rows.judge(everywhere, join.view(everywhere))]
-        page.drain = drain.of_node(everywhere, name, page.pods, page.uses, groups)
+        page.drain = drain.predict(everywhere, name, page.pods, page.uses, groups)
     return page
 
 

@@ -39,7 +39,7 @@ class Drain(msgspec.Struct, kw_only=True):
     stays: list[str]  # DaemonSets' and static pods that hold or use a GPU, as namespace/pod
 
 
-def of_node(
+def predict(
     cluster: Cluster,
     name: str,
     users: list[summaries.PodUse],

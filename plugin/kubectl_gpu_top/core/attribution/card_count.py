@@ -32,7 +32,7 @@ class Census:
 
 def take(cluster: Cluster, node: objects.Node, offer: supply.Supply, last: node_sample.NodeSample | None) -> Census:
     """Makes the figures of `offer` unknown where they can't be trusted."""
-    found = Census(strange=placements.strangers(last) if last else cluster.strangers(node))
+    found = Census(strange=placements.unknown_resources(last) if last else cluster.strangers(node))
     rows = [row for row in offer.rows if row.resource in offer.offered or row.resource in vendors.BY_DRA_DRIVER]
     for vendor in vendors.ALL:
         own = [row for row in rows if row.vendor == vendor]

@@ -13,7 +13,7 @@ from kubectl_gpu_top.core.facts.dra import node_offer, published_devices
 def published(cluster: Cluster, node: objects.Node, trust_free: bool) -> Iterator[model.Gpu]:
     yield from _laid_out(cluster, node, trust_free)
     name, index = node.metadata.name, cluster.claims
-    for key, pods in sorted(index.strays.get(name, {}).items()):
+    for key, pods in sorted(index.unpublished_devices.get(name, {}).items()):
         grants = [api_grants.grant(cluster, pod, key[0], 1) for pod in sorted(pods, key=lambda pod: pod.metadata.key)]
         for grant in grants:
             grant.shared = len(grants) > 1
@@ -29,8 +29,8 @@ def published(cluster: Cluster, node: objects.Node, trust_free: bool) -> Iterato
             sole_user=len(grants) == 1,
             notes=[f"holds {key[1]}/{key[2]}, which {why}"],
         )
-    for driver, why in sorted(index.doubts_on(name).items()):
-        if all(key[0] != driver for key in index.strays.get(name, ())):
+    for driver, why in sorted(index.why_unknown_on(name).items()):
+        if all(key[0] != driver for key in index.unpublished_devices.get(name, ())):
             vendor = vendors.BY_DRA_DRIVER[driver]
             yield model.Gpu(node=name, vendor=vendor, kind="unresolved", holders_known=False, notes=[why])
 
@@ -44,7 +44,7 @@ def _laid_out(cluster: Cluster, node: objects.Node, trust_free: bool) -> Iterato
     for key in offer.layout:
         device, grants = offer.devices[key], list(_grants(cluster, offer, key))
         known = bool(grants) or not (claims_unknown or (key in offer.shares and pods_unknown))
-        state: model.State = "free" if trust_free and key not in offer.doubts else "unknown"
+        state: model.State = "free" if trust_free and key not in offer.why_unknown else "unknown"
         if closed or not offer.is_free(key):
             state = "unavailable"
         gpu = model.Gpu(
@@ -62,7 +62,7 @@ def _laid_out(cluster: Cluster, node: objects.Node, trust_free: bool) -> Iterato
             shared=any(each.shared for each in grants),
             sole_user=len(grants) == 1,
         )
-        notes = offer.doubts.get(key), "tainted" if offer.is_tainted(key) else None
+        notes = offer.why_unknown.get(key), "tainted" if offer.is_tainted(key) else None
         unused = None if grants else _why_unused(cluster, offer, key) if key in offer.shares else closed
         gpu.notes = [*filter(None, (unused, *notes)), *faults.notes(gpu)]
         gpu.notes += ["shared, with room for more claims"] if offer.has_room(key) and not closed else []
@@ -112,12 +112,12 @@ def withheld(node: node_sample.NodeSample, device: wire.Device) -> tuple[model.S
         return None
     offer = node.cluster.claims.offer(name)
     own = [key for key, each in offer.devices.items() if dra.resolve(node, each) is device]
-    own = [key for key in own if key in offer.shares or not published_devices.is_twin(offer.devices[key])] or own
+    own = [key for key in own if key in offer.shares or not published_devices.is_passthrough(offer.devices[key])] or own
     if claimed := next((key for key in own if key in offer.shares), None):
         return "unavailable", _why_unused(node.cluster, offer, claimed)
     if own and not any(map(offer.is_free, own)):
         return "unavailable", "withheld by its DRA driver"
-    if doubt := next(filter(None, map(offer.doubts.get, own)), None):
+    if doubt := next(filter(None, map(offer.why_unknown.get, own)), None):
         return "unknown", doubt
     cards = {dra.card_of(node, each) for each in offer.devices.values()}
     by_plugin = device.vendor in map(resources.vendor, resources.counts(node.node.status.allocatable))

@@ -15,7 +15,7 @@ def rows(cluster: Cluster, node: objects.Node, closed: str | None) -> Iterator[s
     name, index = node.metadata.name, cluster.claims
     if cluster.snapshot.gap("resourceslices"):
         return
-    strays, doubts = index.strays.get(name, {}), index.doubts_on(name)
+    strays, doubts = index.unpublished_devices.get(name, {}), index.why_unknown_on(name)
     for driver in sorted({key[0] for key in strays} | (doubts.keys() - {row.resource for row in found})):
         # Pods of several nodes may share a device, which is then reserved on the first.
         held = sum(key[0] == driver and name == _first_node(cluster, key) for key in strays)
@@ -72,7 +72,9 @@ def _published(cluster: Cluster, node: objects.Node, closed: str | None) -> Iter
             faulty=sum(any(each.fault.is_serious for each in faulty[offer.card(key)]) for key in keys) or None,
             reason=closed,
         )
-        doubt = next(filter(None, map(offer.doubts.get, free)), cluster.claims.doubts_on(row.node).get(driver))
+        doubt = next(
+            filter(None, map(offer.why_unknown.get, free)), cluster.claims.why_unknown_on(row.node).get(driver)
+        )
         if closed or (row.reserved is not None and not doubt):
             row.set_free(0 if closed else len(free))
         withheld, shared = row.capacity - row.allocatable, sum(map(offer.has_room, keys))

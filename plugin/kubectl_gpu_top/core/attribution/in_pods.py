@@ -112,11 +112,11 @@ def place(node: node_sample.NodeSample) -> list[base.Placement]:
         shared = _is_shared(node.cluster, node.node, pod, asked)
         if node.sample is not node.report.sample:  # it answers only for the samples that it gave
             seen = [each for each in seen if each.id in node.readings]
-        own = [base.Placement.of(pod, asked.container, asked.resource, device, device.id) for device in seen]
+        own = [base.Placement.for_pod(pod, asked.container, asked.resource, device, device.id) for device in seen]
         if seen and shared:
             own[0].count += asked.count - len(seen)
         elif len(seen) < asked.count or not seen:
-            own.append(base.Placement.of(pod, asked.container, asked.resource, None, None))
+            own.append(base.Placement.for_pod(pod, asked.container, asked.resource, None, None))
             own[-1].count = asked.count - len(seen)
         for each in own:
             each.shared = shared or (each.device is not None and _has_a_twin(node, each, each.device))

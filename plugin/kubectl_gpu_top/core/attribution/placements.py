@@ -68,7 +68,7 @@ def offers(node: node_sample.NodeSample) -> Offers:
     return found
 
 
-def strangers(node: node_sample.NodeSample) -> list[str]:
+def unknown_resources(node: node_sample.NodeSample) -> list[str]:
     """What the node offers and we don't understand. IDs that name our devices, or others, settle it."""
     found = node.cluster.strangers(node.node)
     for offer in node.report.allocatable or () if found else ():
@@ -172,10 +172,10 @@ def _unlisted(
     in_use = _unclaimed_devices_used_by(node, pod, placed) if node.sample.holdings is not None else []
     found = []
     if len(in_use) <= missing:
-        found += [base.Placement.of(pod, container, resource, device, device.id) for device in in_use]
+        found += [base.Placement.for_pod(pod, container, resource, device, device.id) for device in in_use]
         missing -= len(in_use)
     if missing:
-        found.append(base.Placement.of(pod, container, resource, None, None))
+        found.append(base.Placement.for_pod(pod, container, resource, None, None))
         found[-1].count = missing
     for placement in found:
         placement.shared = units.of(node.node, resource).unit == "replica"

@@ -76,8 +76,8 @@ def _relation(
     asked = [name for name in resources.pod_request(pod) if base.is_offered(node, name)]
     if node.sample.holdings is None and any(node.cluster.is_gpu(name) for name in asked):
         return "unknown"
-    strange = placements.strangers(node)
-    if strange and (set(asked) & set(strange) or node.cluster.claims.holds_strange(pod.metadata.uid)):
+    strange = placements.unknown_resources(node)
+    if strange and (set(asked) & set(strange) or node.cluster.claims.holds_unknown_device(pod.metadata.uid)):
         return "unknown"
     return "ungranted"
 

@@ -88,7 +88,7 @@ def _why_holder_is_unknown(
         return None if processes_tell else "holder unknown"
     if suspect := next((each for each in unresolved if placements.may_hold(each, device)), None):
         return f"may be held by {suspect.namespace}/{suspect.pod_name}"
-    if strange := placements.strangers(node):
+    if strange := placements.unknown_resources(node):
         return f"may be held through {', '.join(strange)}"
     if damage := unreadable.doubt(node.cluster, node.node):
         return damage

@@ -93,7 +93,7 @@ def keeps_placement(pod: objects.Pod) -> bool:
 def concerns_gpus(each: objects.Object) -> bool:
     """Of a ResourceSlice or a VMI."""
     if isinstance(each, api_objects.ResourceSlice):
-        return each.spec.driver in vendors.BY_DRA_DRIVER or published_devices.is_strange(each)
+        return each.spec.driver in vendors.BY_DRA_DRIVER or published_devices.has_unknown_gpu_driver(each)
     return isinstance(each, objects.Vmi) and bool(
         each.spec.domain.devices.gpus or each.spec.domain.devices.host_devices
     )

@@ -48,7 +48,7 @@ class Cluster:
         """The resources and DRA drivers that the node offers, that look like GPUs, and that we don't understand."""
         offered = (name for name, amount in node.status.capacity.items() if "/" in name and quantities.count(amount))
         found = {name for name in offered if resources.looks_like_a_gpu(name) and not self.is_gpu(name)}
-        return sorted(found | self.claims.strange_drivers_on(node.metadata.name))
+        return sorted(found | self.claims.unknown_drivers_on(node.metadata.name))
 
     def why_closed(self, node: objects.Node) -> str | None:
         """Why no new pod can get a GPU here, if none can."""

@@ -23,7 +23,7 @@ class Index:
         """Why the pod is too large to judge, if it is."""
         if why := _of_spec(pod) or self._refused_pods.get(pod.metadata.key):
             return why
-        claims = self._claims.of_pod(pod)
+        claims = self._claims.for_pod(pod)
         for claim in claims:
             if why := self._refused_claims.get(claim.metadata.key):
                 return why

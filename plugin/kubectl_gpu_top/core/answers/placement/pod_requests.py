@@ -87,7 +87,7 @@ class Reader:
         if found.excess:
             found.is_blind = True
             return
-        own = self._cluster.claims.of_pod(pod)
+        own = self._cluster.claims.for_pod(pod)
         if len(own) < len(pod.spec.resource_claims):
             found.doubt, found.is_blind = "not all of its ResourceClaims were read", not own
         counts: Counter[Key] = Counter()

@@ -42,7 +42,7 @@ class Placement:
     note: str | None = None  # why its container was not read in full, with --exec
 
     @classmethod
-    def of(
+    def for_pod(
         cls, pod: objects.Pod, container: str | None, resource: str, device: wire.Device | None, reference: str | None
     ) -> "Placement":
         return cls(pod.metadata.namespace, pod.metadata.name, pod, container, resource, device, reference)

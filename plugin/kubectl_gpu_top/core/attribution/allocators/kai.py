@@ -23,7 +23,7 @@ def _place(node: node_sample.NodeSample) -> Iterator[base.Placement]:
         name = held.pop() if held else reservation.metadata.annotations.get(_CARD) or reservation.metadata.name
         for pod in members:
             device, notes = node.by_id.get(name), pod.metadata.annotations
-            placement = base.Placement.of(pod, _container_with_the_share(pod), _RESOURCE, device, name)
+            placement = base.Placement.for_pod(pod, _container_with_the_share(pod), _RESOURCE, device, name)
             placement.shared, placement.replaces = True, reservation.metadata.key
             stated = max(fraction(pod) or 0, base.part_of_memory(device, notes.get(_MEMORY, "")) or 0)
             placement.fraction = min(1.0, max(stated, _part_in_use(node, pod, device))) if stated else None

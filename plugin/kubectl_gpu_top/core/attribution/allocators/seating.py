@@ -36,7 +36,7 @@ class Seat:
         return max(self.size_on(self.card)) or None
 
     def placement(self, resource: str, device: wire.Device | None, reference: str) -> base.Placement:
-        placement = base.Placement.of(self.pod, self.container, resource, device, reference)
+        placement = base.Placement.for_pod(self.pod, self.container, resource, device, reference)
         placement.fraction, placement.replaces, placement.shared = self.fraction, self.pod.metadata.key, True
         if self.is_guess:
             placement.device, placement.reference, placement.is_guess = None, None, True

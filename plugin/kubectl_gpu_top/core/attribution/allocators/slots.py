@@ -196,7 +196,7 @@ def place(
         mig = node.device_called(name or record.card)
         if mig and mig.parent_id and mig.id not in taken and _holds(mig, record.memory_asked_of(cards[seat.card])):
             taken.add(mig.id)
-            placement = base.Placement.of(record.pod, record.container, scheme.resource, mig, mig.id)
+            placement = base.Placement.for_pod(record.pod, record.container, scheme.resource, mig, mig.id)
             placement.replaces = record.pod.metadata.key
             yield placement
         else:

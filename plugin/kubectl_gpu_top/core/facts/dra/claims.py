@@ -16,7 +16,7 @@ class Index:
         self.devices: dict[Key, api_objects.SliceDevice] = {}
         self.on_node: dict[str, list[Key]] = defaultdict(list)
         # By node: the devices that its pods hold and that no ResourceSlice puts on it, with those pods.
-        self.strays: dict[str, dict[Key, list[objects.Pod]]] = defaultdict(dict)
+        self.unpublished_devices: dict[str, dict[Key, list[objects.Pod]]] = defaultdict(dict)
         self.held_by: dict[str, list[Key]] = defaultdict(list)  # by pod UID
         self.holders: dict[Key, list[str]] = {}  # every allocated device, also one that no pod uses at present
         self.admins: set[str] = set()  # monitors, which may see devices that others hold
@@ -31,10 +31,10 @@ class Index:
         self._doubts: dict[str, dict[str, str]] = defaultdict(dict)
         self._strange_on: dict[str, set[str]] = defaultdict(set)
         self._strange_holders: set[str] = set()
-        for each in filter(published_devices.is_strange, snapshot.resource_slices):
+        for each in filter(published_devices.has_unknown_gpu_driver, snapshot.resource_slices):
             for node in self._reached(each.spec):
                 self._strange_on[node].add(each.spec.driver)
-        self.strange_drivers: set[str] = set().union(*self._strange_on.values())
+        self.unknown_drivers: set[str] = set().union(*self._strange_on.values())
         for pool in _current(snapshot.resource_slices):
             for spec in pool:
                 self._publish(spec, len(pool))
@@ -80,8 +80,8 @@ class Index:
                 if vendors.BY_DRA_DRIVER[key[0]] not in {
                     *map(resources.vendor, resources.gpu_request(pod))
                 } - self.vendors_on(node):
-                    self.strays[node].setdefault(key, []).append(pod)
-        for node, held in self.strays.items():
+                    self.unpublished_devices[node].setdefault(key, []).append(pod)
+        for node, held in self.unpublished_devices.items():
             for driver, count in Counter(key[0] for key in held).items():
                 if self._may_overlap(node, driver, count):
                     self._doubt({node}, driver, "a pod holds a device that its DRA driver no longer publishes")
@@ -100,7 +100,7 @@ class Index:
 
     def _add(self, claim: api_objects.ResourceClaim) -> None:
         pods = [each.uid for each in claim.status.reserved_for if each.resource == "pods"]
-        if any(each.driver in self.strange_drivers for each in claim.results):
+        if any(each.driver in self.unknown_drivers for each in claim.results):
             self._strange_holders.update(pods)
         for result in gpu_results(claim):
             key = (result.driver, result.pool, result.device)
@@ -114,7 +114,7 @@ class Index:
                 holders.append(uid)
                 self.held_by[uid].append(key)
 
-    def of_pod(self, pod: objects.Pod) -> list[api_objects.ResourceClaim]:
+    def for_pod(self, pod: objects.Pod) -> list[api_objects.ResourceClaim]:
         """The claims that it names, and those that were made for it from a template, which it owns."""
         if not pod.spec.resource_claims:
             return []
@@ -133,7 +133,7 @@ class Index:
         shares = {key: self._shares[key] for key in devices if key in self._shares}
         rules = {key: list(self._rules_on(key)) for key in devices}
         unread = {key[0]: "the DeviceTaintRules were not read" for key in devices if self._rules_are_unknown}
-        return node_offer.Offer(devices, shares, self._counter_sets, rules, unread | self.doubts_on(node))
+        return node_offer.Offer(devices, shares, self._counter_sets, rules, unread | self.why_unknown_on(node))
 
     def _rules_on(self, key: Key) -> Iterator[tuple[api_objects.Taint, bool]]:
         """Each taint that a rule may put on a device, and whether it certainly does."""
@@ -161,15 +161,15 @@ class Index:
         }
 
     def vendors_on(self, node: str) -> set[str]:
-        drivers = {key[0] for key in self.on_node.get(node, ())} | self.doubts_on(node).keys()
+        drivers = {key[0] for key in self.on_node.get(node, ())} | self.why_unknown_on(node).keys()
         return {vendors.BY_DRA_DRIVER[each] for each in drivers}
 
-    def doubts_on(self, node: str) -> dict[str, str]:
+    def why_unknown_on(self, node: str) -> dict[str, str]:
         """By driver, why what it publishes tells neither how many cards the node has nor which are free."""
         return self._doubts.get(node, {})
 
     def why_uncounted(self, node: str, vendor: str) -> list[str]:
-        return [why for driver, why in self.doubts_on(node).items() if vendors.BY_DRA_DRIVER[driver] == vendor]
+        return [why for driver, why in self.why_unknown_on(node).items() if vendors.BY_DRA_DRIVER[driver] == vendor]
 
     def cards_on(self, node: str) -> dict[str, int]:
         """Physical cards by vendor. A vendor is left out if one of its devices doesn't say which card it is on."""
@@ -179,17 +179,17 @@ class Index:
         """Those of `cards_on` with any allocation."""
         return self._count_cards(node, [key for key in self.on_node.get(node, ()) if key in self.holders])
 
-    def strange_drivers_on(self, node: str) -> set[str]:
+    def unknown_drivers_on(self, node: str) -> set[str]:
         """Drivers that we don't know, and whose devices look like GPUs."""
         return self._strange_on.get(node, set())
 
-    def holds_strange(self, pod_uid: str) -> bool:
+    def holds_unknown_device(self, pod_uid: str) -> bool:
         return pod_uid in self._strange_holders
 
     def _count_cards(self, node: str, keys: list[Key]) -> dict[str, int]:
         cards = self.offer(node).cards if node in self.on_node else {}
         unknown = {key[0] for key, card in cards.items() if card is None}
-        unknown |= {key[0] for key in self.strays.get(node, ())} | self.doubts_on(node).keys()
+        unknown |= {key[0] for key in self.unpublished_devices.get(node, ())} | self.why_unknown_on(node).keys()
         counts = Counter(driver for driver, _ in {(key[0], cards[key]) for key in keys})
         return {vendors.BY_DRA_DRIVER[key[0]]: counts[key[0]] for key in cards if key[0] not in unknown}
 

@@ -68,4 +68,10 @@ def _selects_driver(expression: str, driver: str) -> bool | None:
 
 
 def _kind(device: api_objects.SliceDevice) -> str:
-    return "slice" if published_devices.is_slice(device) else "twin" if published_devices.is_twin(device) else "card"
+    return (
+        "slice"
+        if published_devices.is_slice(device)
+        else "twin"
+        if published_devices.is_passthrough(device)
+        else "card"
+    )

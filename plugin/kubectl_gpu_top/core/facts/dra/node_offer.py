@@ -41,7 +41,7 @@ class Offer:
         self.devices, self.shares = devices, shares
         self.cards = published_devices.cards(devices)
         # Why it is unknown whether a device can be had.
-        self.doubts = {key: by_driver[key[0]] for key in devices if key[0] in by_driver}
+        self.why_unknown = {key: by_driver[key[0]] for key in devices if key[0] in by_driver}
         self._taints = {key: list(device.body.taints) for key, device in devices.items()}
         self._needs: dict[Key, dict[shared_counters.Name, int]] = {key: {} for key in devices}
         self._cluster: dict[shared_counters.Name, int] = {}
@@ -49,7 +49,7 @@ class Offer:
             self._add_counters(key, counter_sets)
             self._taints[key] += [taint for taint, certain in by_rules[key] if certain]
             if any(blocks(taint) and not certain for taint, certain in by_rules[key]):
-                self.doubts[key] = _UNCLEAR_RULE
+                self.why_unknown[key] = _UNCLEAR_RULE
         self._add_cards()
         self._room = shared_counters.after(self._cluster, (self._needs[key] for key in shares))
 
@@ -57,7 +57,7 @@ class Offer:
         for drawn in self.devices[key].body.consumes_counters:
             source = counter_sets.get((*key[:2], drawn.counter_set))
             if source is None or not drawn.counters.keys() <= source.counters.keys():
-                self.doubts[key] = _NO_COUNTERS
+                self.why_unknown[key] = _NO_COUNTERS
                 continue
             for counter, amount in drawn.counters.items():
                 name = (*key[:2], source.name, counter)
@@ -103,7 +103,7 @@ class Offer:
         barred = {self.cards[key] for key in self.devices if self.is_tainted(key)}
         for key, device in sorted(self.devices.items()):
             if key not in self.shares:
-                twin = published_devices.is_twin(device)
+                twin = published_devices.is_passthrough(device)
                 tainted = self.is_tainted(key) or (twin and self.cards[key] in barred)
                 ranks[tainted, twin, published_devices.is_slice(device)][key] = self._needs[key]
         chosen, room = list(self.shares), self._room
@@ -124,7 +124,7 @@ class Offer:
         ]
         needs = {key: {} if key in self.shares else self._needs[key] for key in able}
         chosen, certain = shared_counters.most_at_once(needs, self._room)
-        return len(chosen) if certain and self.doubts.keys().isdisjoint(able) else None
+        return len(chosen) if certain and self.why_unknown.keys().isdisjoint(able) else None
 
     def fractions(self, key: Key) -> dict[str, float]:
         """Each pod's part of a device, by UID, where its claims state one."""

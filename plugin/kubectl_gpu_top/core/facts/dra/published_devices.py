@@ -16,7 +16,7 @@ def is_slice(device: api_objects.SliceDevice) -> bool:
     return device.attribute("type") in ("mig", "amdgpu-partition", "vf")
 
 
-def is_twin(device: api_objects.SliceDevice) -> bool:
+def is_passthrough(device: api_objects.SliceDevice) -> bool:
     """NVIDIA's driver publishes a card a second time for passthrough."""
     return device.attribute("type") == "vfio"
 
@@ -50,7 +50,7 @@ def is_named_for_gpus(driver: str) -> bool:
     return bool(_GPU_DRIVER.search(driver))
 
 
-def is_strange(published: api_objects.ResourceSlice) -> bool:
+def has_unknown_gpu_driver(published: api_objects.ResourceSlice) -> bool:
     """Whether its driver is unknown, and seems to offer GPUs."""
     spec = published.spec
     if spec.driver in vendors.BY_DRA_DRIVER:
