@@ -10,7 +10,7 @@ from tests.core import build
 
 def message(name, count=1):
     found = [findings.new("host-process", "warning", name, name, name, remedy=name)] * count
-    return alerts.slack(alerts.of_findings(found), build.facts(context=name), [], 0)
+    return alerts.slack(alerts.findings_alert(found), build.facts(context=name), [], 0)
 
 
 @pytest.mark.parametrize("name", ["x", "x" * 9000, "<&" * 9000, "😀" * 9000, '"\x00' * 9000], ids=range(5))

@@ -191,8 +191,8 @@ def test_a_real_terminal_tells_its_width(gpu_top):
 def test_totals_count_a_shared_card_once():
     whole = cluster.Cluster(fleet())
     view = join.view(whole)
-    assert totals.of_cards(view) == "4 cards on 2 nodes: 1 allocated, 3 free; mean use 40% of the 2 measured"
-    assert totals.of_pods(summaries.pods(whole, view)) == "2 pods on 1 node, holding 2 replicas; 2.0 GiB used"
+    assert totals.sum_up_cards(view) == "4 cards on 2 nodes: 1 allocated, 3 free; mean use 40% of the 2 measured"
+    assert totals.sum_up_pods(summaries.pods(whole, view)) == "2 pods on 1 node, holding 2 replicas; 2.0 GiB used"
 
 
 @pytest.mark.parametrize(
@@ -214,7 +214,7 @@ def test_totals_count_a_shared_card_once():
 def test_totals_call_nothing_unknown_free_or_zero(facts, of_cards, of_nodes):
     whole = cluster.Cluster(facts)
     view = join.view(whole)
-    assert (totals.of_cards(view), totals.of_nodes(summaries.nodes(whole, view))) == (of_cards, of_nodes)
+    assert (totals.sum_up_cards(view), totals.sum_up_nodes(summaries.nodes(whole, view))) == (of_cards, of_nodes)
 
 
 def test_a_cordon_shows_in_the_note_and_in_json(shown):

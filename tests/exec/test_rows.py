@@ -90,7 +90,7 @@ def test_two_pods_that_show_one_card_alike_share_it_and_it_is_exported_once(ml, 
     ml.add("b", BUSY)
     whole = read()
     assert [(each.utilization_percent, each.card_fraction) for each in pods(whole).values()] == [(None, None)] * 2
-    lines = metrics.exposition(metrics.of_gpus(join.view(whole))).splitlines()
+    lines = metrics.exposition(metrics.gpu_gauges(join.view(whole))).splitlines()
     assert [line.split()[-1] for line in lines if line.startswith("gpu_top_gpu_utilization_ratio")] == ["0.9"]
 
 

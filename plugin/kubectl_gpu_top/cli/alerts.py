@@ -136,7 +136,7 @@ class Alerter:
             return 0
         least: findings.Severity = self._options.alert_on or "warning"
         scope = self._scope(snapshot, "audit", least, sorted(ignored), expected=expected)
-        return self._deliver(scope, alerts.of_findings(found, least), messages.of_findings, snapshot, nodes)
+        return self._deliver(scope, alerts.of_findings(found, least), messages.findings_alert, snapshot, nodes)
 
     def waste(
         self, rows: list[waste.Row], currency: str | None, snapshot: Snapshot, nodes: Sequence[model.NodeStatus]
@@ -145,7 +145,7 @@ class Alerter:
             return 0
         scope = self._scope(snapshot, "waste")
         return self._deliver(
-            scope, alerts.of_waste(rows), lambda new: messages.of_waste(new, currency), snapshot, nodes
+            scope, alerts.of_waste(rows), lambda new: messages.waste_alert(new, currency), snapshot, nodes
         )
 
     def jobs(
@@ -158,7 +158,9 @@ class Alerter:
         if not self._post:
             return 0
         scope = self._scope(snapshot, "jobs", [name.text for name in self._selection.job])
-        return self._deliver(scope, alerts.of_jobs(jobs), lambda new: messages.of_jobs(new, currency), snapshot, nodes)
+        return self._deliver(
+            scope, alerts.of_jobs(jobs), lambda new: messages.jobs_alert(new, currency), snapshot, nodes
+        )
 
     def _scope(self, snapshot: Snapshot, *question: object, expected: Sequence[str] = ()) -> _Scope:
         """Runs that ask different questions must not take each other's findings for resolved."""

@@ -39,7 +39,7 @@ class Alert:
     extra: dict[str, Any]
 
 
-def of_findings(found: list[findings.Finding]) -> Alert:
+def findings_alert(found: list[findings.Finding]) -> Alert:
     counts = Counter(each.severity for each in found)
     parts = [f"{counts[severity]} {severity}" for severity in reversed(findings.SEVERITIES) if counts[severity]]
     summary = f"{text.plural(len(found), 'finding')}: {', '.join(parts)}."
@@ -55,7 +55,7 @@ def of_findings(found: list[findings.Finding]) -> Alert:
     return Alert("audit", "findings", found, summary, entries, {})
 
 
-def of_waste(rows: list[waste.Row], currency: str | None) -> Alert:
+def waste_alert(rows: list[waste.Row], currency: str | None) -> Alert:
     total = waste.total("total", rows)
     summary = waste_rows.summary(total, currency).removeprefix("Total: ")
     entries = (_waste_lines(row, currency) for row in rows)
@@ -75,7 +75,7 @@ def _waste_lines(row: waste.Row, currency: str | None) -> list[str]:
     ]
 
 
-def of_jobs(jobs: list[judged.Job], currency: str | None) -> Alert:
+def jobs_alert(jobs: list[judged.Job], currency: str | None) -> Alert:
     stalled = sum(job.verdict == "stalled" for job in jobs)
     gpus = text.plural(sum(job.gpus for job in jobs), "GPU")
     summary = (

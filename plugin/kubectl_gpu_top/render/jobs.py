@@ -72,7 +72,7 @@ def build(jobs: list[rows.Job], currency: str | None) -> listing.Listing:
     return result
 
 
-def of_ranks(jobs: list[rows.Job], ranks: list[rows.RankRow], currency: str | None) -> listing.Listing:
+def build_ranks(jobs: list[rows.Job], ranks: list[rows.RankRow], currency: str | None) -> listing.Listing:
     marked = ("rank", "suspect", "note")
     groups = listing.one_row_each(ranks, lambda rank: _tones("stalled" if rank.suspect else "", *marked))
     result = listing.Listing("jobs", "ranks", RANK_COLUMNS, groups, "", {"jobs": jobs, "currency": currency})

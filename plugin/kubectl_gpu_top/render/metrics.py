@@ -39,7 +39,7 @@ def gauge(name: str, description: str, labels: str, series: Iterable[Series]) ->
     return family
 
 
-def of_capacity(rows: list[capacity.Row], instances: list[vms.Instance]) -> list[core.Metric]:
+def capacity_gauges(rows: list[capacity.Row], instances: list[vms.Instance]) -> list[core.Metric]:
     """The five metrics of gpu-capacity-exporter."""
     types = {(row.node, row.resource): row.gpu_type for row in rows}
     capacities = _physical(rows)
@@ -86,7 +86,7 @@ def _physical(rows: list[capacity.Row]) -> Counter[tuple[str, str]]:
     return found
 
 
-def of_exporter(up: bool, unlisted: list[str], succeeded_at: float | None) -> list[core.Metric]:
+def exporter_gauges(up: bool, unlisted: list[str], succeeded_at: float | None) -> list[core.Metric]:
     return [
         gauge("gpu_top_api_up", "Whether the last read of the API succeeded.", "", [((), float(up))]),
         gauge("gpu_top_api_last_success_timestamp_seconds", "When a read last succeeded.", "", [((), succeeded_at)]),
@@ -107,7 +107,7 @@ def _once_each(gpus: list[model.Gpu]) -> list[model.Gpu]:
     return [same[0] for same in alike.values() if len(same) == 1 or all(g.shared or not g.grants for g in same)]
 
 
-def of_gpus(view: model.View) -> list[core.Metric]:
+def gpu_gauges(view: model.View) -> list[core.Metric]:
     devices = _once_each(view.gpus)
 
     def of_devices(name: str, description: str, field: str, scale: float = 1) -> core.Metric:
@@ -142,7 +142,7 @@ def of_gpus(view: model.View) -> list[core.Metric]:
     ]
 
 
-def of_processes(view: model.View) -> list[core.Metric]:
+def process_gauges(view: model.View) -> list[core.Metric]:
     labels = "node uuid device pid name namespace pod container relation"
     keyed = [([getattr(each, label) for label in labels.split()], each) for each in summaries.processes(view)]
     memory = ((key, each.memory_used_bytes) for key, each in keyed)

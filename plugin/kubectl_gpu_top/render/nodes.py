@@ -30,7 +30,7 @@ COLUMNS = (
 def build(entries: list[summaries.NodeUse]) -> listing.Listing:
     groups = listing.one_row_each(entries, _tones)
     return listing.Listing(
-        "nodes", "nodes", COLUMNS, groups, "No nodes match.", totals=lambda: totals.of_nodes(entries)
+        "nodes", "nodes", COLUMNS, groups, "No nodes match.", totals=lambda: totals.sum_up_nodes(entries)
     )
 
 

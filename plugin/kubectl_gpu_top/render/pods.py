@@ -31,7 +31,7 @@ def build(entries: list[summaries.PodUse]) -> listing.Listing:
     unused = [key for key in ("slices", "replicas") if not any(getattr(pod, key) for pod in entries)]
     columns = [dataclasses.replace(each, keep="spare") if each.key in unused else each for each in COLUMNS]
     return listing.Listing(
-        "pods", "pods", columns, groups, "No pod holds or uses a GPU.", totals=lambda: totals.of_pods(entries)
+        "pods", "pods", columns, groups, "No pod holds or uses a GPU.", totals=lambda: totals.sum_up_pods(entries)
     )
 
 

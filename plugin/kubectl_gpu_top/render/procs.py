@@ -57,5 +57,5 @@ def build(entries: list[summaries.ProcessUse], unread: list[model.Gpu]) -> listi
     empty = "No GPU process could be listed." if unread else "No GPU process was found."
     result = listing.Listing("procs", "processes", COLUMNS, groups, empty, warnings=warnings(unread))
     unlisted = f"; those of {text.plural(len(unread), 'device')} could not be listed" if unread else ""
-    result.totals = lambda: totals.of_processes(entries) + unlisted
+    result.totals = lambda: totals.sum_up_processes(entries) + unlisted
     return result

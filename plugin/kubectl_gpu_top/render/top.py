@@ -53,7 +53,7 @@ def build(view: model.View) -> listing.Listing:
             row = {**unknown, "node": status.name, "row": "node", "notes": [_trouble(status)]}
             groups[status.name].append(listing.Group([row | {listing.TONES: {"notes": "bad"}}], []))
     in_order = [group for each in view.nodes for group in groups[each.name]]
-    return listing.Listing("top", "gpus", COLUMNS, in_order, "No GPUs match.", totals=lambda: totals.of_cards(view))
+    return listing.Listing("top", "gpus", COLUMNS, in_order, "No GPUs match.", totals=lambda: totals.sum_up_cards(view))
 
 
 def without_rows(view: model.View) -> listing.Listing:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 _STATES = ("allocated", "free", "unavailable", "lost", "unknown")
 
 
-def of_cards(view: model.View) -> str:
+def sum_up_cards(view: model.View) -> str:
     cards = [gpu for gpu in view.gpus if gpu.kind == "card"]
     listed = {card.node for card in cards}
     # Without a probe, slices and replicas don't tell how many cards are behind them.
@@ -30,7 +30,7 @@ def of_cards(view: model.View) -> str:
     return "; ".join(parts)
 
 
-def of_nodes(nodes: list["summaries.NodeUse"]) -> str:
+def sum_up_nodes(nodes: list["summaries.NodeUse"]) -> str:
     states = {state: sum(getattr(node, state) or 0 for node in nodes) for state in _STATES[:3]}
     known = [(node.allocated or 0) + (node.free or 0) + (node.unavailable or 0) for node in nodes]
     states["unknown"] = sum(max(0, (node.gpus or 0) - count) for node, count in zip(nodes, known, strict=True))
@@ -52,7 +52,7 @@ def _cards(states: Mapping[model.State, int] | Mapping[str, int], nodes: int, un
     return parts + ([f"{text.plural(uncounted, 'node')} not fully counted"] if uncounted else [])
 
 
-def of_pods(pods: list["summaries.PodUse"]) -> str:
+def sum_up_pods(pods: list["summaries.PodUse"]) -> str:
     units = {"whole GPU": "gpus", "slice": "slices", "replica": "replicas"}
     counts = {noun: sum(getattr(pod, key) for pod in pods) for noun, key in units.items()}
     held = ", ".join(text.plural(count, noun) for noun, count in counts.items() if count)
@@ -60,7 +60,7 @@ def of_pods(pods: list["summaries.PodUse"]) -> str:
     return "; ".join([head + (f", holding {held}" if held else ""), *_memory(pod.memory_used_bytes for pod in pods)])
 
 
-def of_processes(processes: list["summaries.ProcessUse"]) -> str:
+def sum_up_processes(processes: list["summaries.ProcessUse"]) -> str:
     """A process has a row for each device that it uses."""
 
     def count(*relations: str) -> int:

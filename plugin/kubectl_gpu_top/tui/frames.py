@@ -103,7 +103,7 @@ class Builder:
         troubles += [f"{text.some([node.name for node in unread])}: {unread[0].reason}"] if unread else []
         troubles += of_processes
         troubles += formats.node_warnings(result.view.nodes)
-        summary = pages[0].totals or totals.of_cards(result.view)
+        summary = pages[0].totals or totals.sum_up_cards(result.view)
         return Frame(
             pages,
             sorted({name for block in pages[1].blocks for name in block.namespaces}),

@@ -44,7 +44,7 @@ def run(options: Options) -> int:
     if options.printing.format == "prometheus":
         from kubectl_gpu_top.render import metrics
 
-        console.data(metrics.exposition(metrics.of_capacity(rows, instances)))
+        console.data(metrics.exposition(metrics.capacity_gauges(rows, instances)))
     else:
         by_claim = claim_demand.Waiting(cluster, rows, selection)
         result = capacity_rows.build(rows, demand.pending(cluster, rows, selection, by_claim), instances)

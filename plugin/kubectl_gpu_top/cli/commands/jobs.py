@@ -81,7 +81,7 @@ def run(options: Options) -> int:
         known = [job for each in every for job in names.of_job(each.group.namespace, each.group.kind, each.group.name)]
         raise source.requested.no_such_job(known, cluster.snapshot)
     ranks = [rank for each in judged for rank in rows.of_ranks(each)] if name else []
-    result = job_rows.of_ranks(jobs, ranks, table.currency) if name else job_rows.build(jobs, table.currency)
+    result = job_rows.build_ranks(jobs, ranks, table.currency) if name else job_rows.build(jobs, table.currency)
     failures = _FAILURES[: _FAILURES.index(options.fail_on) + 1] if options.fail_on else ()
     failed = [found for found, job in zip(judged, jobs, strict=True) if job.verdict in failures]
     if options.fail_on and name:

@@ -36,7 +36,7 @@ def _show(printing: output.Options, source: sources.Source, cluster: Cluster, vi
         return views.show(printing, rows.build(summaries.processes(view), unknown), cluster, view)
     from kubectl_gpu_top.render import metrics
 
-    console.data(metrics.exposition(metrics.of_processes(view)))
+    console.data(metrics.exposition(metrics.process_gauges(view)))
     for warning in rows.warnings(unknown):
         console.warn(errors.Problem(warning))
     return output.conclude(cluster.snapshot, view.nodes)

@@ -79,7 +79,7 @@ class _Exporter:
 
         if self._ready.wait(5) and time.monotonic() < self._overdue_at:  # only a scrape right after the start waits
             return self._text
-        return metrics.exposition(metrics.of_exporter(False, [], self._succeeded_at))
+        return metrics.exposition(metrics.exporter_gauges(False, [], self._succeeded_at))
 
     def refresh_every(self, interval_seconds: float) -> None:
         from kubectl_gpu_top.render import metrics
@@ -91,7 +91,7 @@ class _Exporter:
             families, gaps, problems = [], [], []
             try:
                 cluster = Cluster(self._read())
-                families = metrics.of_capacity(capacity.rows(cluster), vms.instances(cluster, Selection()))
+                families = metrics.capacity_gauges(capacity.rows(cluster), vms.instances(cluster, Selection()))
                 gaps, problems = (
                     [gap.resource for gap in cluster.snapshot.gaps],
                     [gap.problem for gap in cluster.snapshot.gaps],
@@ -101,7 +101,7 @@ class _Exporter:
             except errors.GpuTopError as error:
                 up, problems = isinstance(error, NoNodesError), [error.problem]
             self._succeeded_at = time.time() if up else self._succeeded_at
-            self._text = metrics.exposition([*families, *metrics.of_exporter(up, gaps, self._succeeded_at)])
+            self._text = metrics.exposition([*families, *metrics.exporter_gauges(up, gaps, self._succeeded_at)])
             self._overdue_at = math.inf
             self._ready.set()
             if up:  # a read that sat out an outage is no measure of a usual one, so patience at most doubles

@@ -82,5 +82,5 @@ def _show(printing: output.Options, source: sources.Source, cluster: Cluster, vi
         return views.show(printing, build(view), cluster, view)
     from kubectl_gpu_top.render import metrics
 
-    console.data(metrics.exposition(metrics.of_gpus(view)))
+    console.data(metrics.exposition(metrics.gpu_gauges(view)))
     return output.conclude(cluster.snapshot, view.nodes)
