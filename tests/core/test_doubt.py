@@ -131,4 +131,4 @@ def test_an_audits_window_catches_what_was_over_by_its_end():
 
 def test_a_namespaces_audit_has_the_findings_on_its_own_card():
     facts = build.facts(report([card()], [reading(A, mib=59000)], OWNED), PODS[:1])
-    assert codes(facts, chosen=selection.Selection(namespace="ml")) == ["unaccounted-memory"]
+    assert codes(facts, selection=selection.Selection(namespace="ml")) == ["unaccounted-memory"]
