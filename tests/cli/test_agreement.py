@@ -110,5 +110,5 @@ def fields(options):
 def test_every_listed_flag_reaches_its_commands_options(name):
     command = main.load(name)
     flags = {param.name for param in command.params if not getattr(param, "hidden", False)}
-    assert flags - {"pip_index_url"} <= {field.name for field in fields(command.options)}  # that one only warns
+    assert flags <= {field.name for field in fields(command.options)}
     assert {field.name for field in fields(command.options) if field.default is dataclasses.MISSING} <= flags

@@ -2,7 +2,7 @@
 
 import pytest
 
-from kubectl_gpu_top.cli import main
+from kubectl_gpu_top.cli import main, object_names
 from kubectl_gpu_top.render import kubectl_formats
 
 DOCUMENT = {
@@ -81,14 +81,14 @@ def test_a_commands_names_are_of_one_kind_and_its_document_can_be_picked_from(ca
 
 
 @pytest.mark.parametrize(
-    ("group_by", "entry", "expected"),
+    ("naming", "entry", "expected"),
     [
-        ("namespace", {"name": "ml", "namespace": "ml", "workload": None}, "namespace/ml\n"),
-        ("label:team", {"name": "vision", "namespace": None, "workload": None}, "vision\n"),
-        ("workload", {"name": "ml/Job/a", "namespace": "ml", "workload": "Job/a"}, "job/a\n"),
-        (None, {"pod": "a", "reason": "idle"}, "pod/a\n"),
-        (None, {"pod": "a", "reason": "unmeasured"}, ""),
+        (object_names.by_group("namespace"), {"name": "ml", "namespace": "ml", "workload": None}, "namespace/ml\n"),
+        (object_names.by_group("label:team"), {"name": "vision", "namespace": None, "workload": None}, "vision\n"),
+        (object_names.ITS_WORKLOAD, {"name": "ml/Job/a", "namespace": "ml", "workload": "Job/a"}, "job/a\n"),
+        (object_names.MEASURED_POD, {"pod": "a", "reason": "idle"}, "pod/a\n"),
+        (object_names.MEASURED_POD, {"pod": "a", "reason": "unmeasured"}, ""),
     ],
 )
-def test_a_row_of_history_or_waste_is_named_unless_it_was_not_measured(group_by, entry, expected):
-    assert kubectl_formats.parse("name").write({"group_by": group_by, "rows": [entry]}, "rows", True) == expected
+def test_a_row_of_history_or_waste_is_named_unless_it_was_not_measured(naming, entry, expected):
+    assert kubectl_formats.names([entry], naming.name) == expected

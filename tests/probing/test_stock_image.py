@@ -45,14 +45,3 @@ def test_our_own_config_map_is_used_when_only_its_answer_was_lost(cluster, run):
 
     cluster.rule = rule
     assert set(run().outcomes.values()) == {"ok"}
-
-
-def test_a_package_index_is_accepted_called_needless_and_sent_nowhere(cluster, run, monkeypatch):
-    url, jobs = "https://ada:secret@mirror.example/simple", []
-    cluster.objects.on_creation["jobs.batch"].append(jobs.append)
-    typed = run("--pip-index-url", url).stderr
-    monkeypatch.setenv("GPU_TOP_PIP_INDEX_URL", url)
-    inherited = run().stderr
-    assert typed == "warning: --pip-index-url is no longer needed: the stock image installs nothing\n"
-    assert inherited == typed.replace("--pip-index-url", "GPU_TOP_PIP_INDEX_URL")
-    assert "mirror.example" not in json.dumps(jobs)

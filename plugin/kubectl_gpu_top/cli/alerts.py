@@ -107,7 +107,7 @@ class Alerter:
 
     def __init__(self, options: Options, source: sources.Source, rules: waste.Rules) -> None:
         _check_flags(options, source)
-        self._options, self._selection, self._rules = options, source.requested, rules
+        self._options, self._selection, self._rules = options, source.selection, rules
         self._post: Callable[[bytes], None] | None = None
         self._store: _Store | None = None
         if options.webhook is None:

@@ -1,33 +1,54 @@
-"""A command whose help groups its flags and ends with examples, as kubectl's does."""
+"""Defines a command: its flags, what it needs from its source, and what it prints."""
 
+import dataclasses
 import inspect
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import click
 
-from kubectl_gpu_top.cli import console, flags, format_flag
+from kubectl_gpu_top.cli import console, flags, output, sources
 
 Run = Callable[[Any], int]
+DeclaredRows = output.Rows | Callable[[Any], output.Rows] | None
 
 
 class Command(click.Command):
-    def __init__(self, name: str, run: Run, params: Sequence[click.Parameter]) -> None:
+    """A command whose help groups its flags and shows examples, as kubectl's does."""
+
+    def __init__(
+        self,
+        name: str,
+        run: Run,
+        params: Sequence[click.Parameter],
+        needs: sources.Needs,
+        rows: DeclaredRows,
+        json_fields: Mapping[str, Any],
+    ) -> None:
         description, _, self.examples = (inspect.getdoc(run) or "").partition("\n\nExamples:\n")
-        self.options = run.__annotations__["options"]
-        self._run = run
         super().__init__(name, callback=self._call, params=list(params), help=description)
-        self.short_help = description.partition("\n\n")[0]  # click would cut it off at the end of the line
+        self.short_help = description.partition("\n\n")[0]  # Click would cut it off at the end of the line.
+        self.options = run.__annotations__["options"]
+        self.run, self.needs, self.rows, self.json_fields = run, needs, rows, json_fields
 
     def _call(self, **values: Any) -> int:
-        format_flag.require_one_namespace(self.name, values)
+        values |= flags.probe_settings(click.get_current_context()) | {"needs": self.needs}
         try:
-            status = self._run(flags.build(self.options, values))
+            status = self.run(self._with_rows(flags.build(self.options, values)))
         finally:
             for problem in console.late_errors():
                 console.warn(problem, "error")
         return console.NO_RESULT if console.late_errors() and status < console.FINDINGS else status
+
+    def _with_rows(self, options: Any) -> Any:
+        """Checks the output flags against the command's rows, so that a typo costs no run."""
+        if self.rows is None:
+            return options
+        rows = self.rows(options) if callable(self.rows) else self.rows
+        printing = dataclasses.replace(options.printing, naming=rows.naming)
+        output.check(printing, rows, options.source.selection.namespace)
+        return dataclasses.replace(options, printing=printing)
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Examples"):
@@ -42,9 +63,17 @@ class Command(click.Command):
                 formatter.write_dl(records)
 
 
-def define(name: str, *params: click.Parameter) -> Callable[[Run], Command]:
-    """The function takes `options`, a dataclass that `flags.build` fills, and returns the exit status.
+def define(
+    name: str,
+    *params: click.Parameter,
+    needs: sources.Needs = sources.NO_NEEDS,
+    rows: DeclaredRows = None,
+    json_fields: Mapping[str, Any] | None = None,
+) -> Callable[[Run], Command]:
+    """Makes a command of a function that takes `options`, a dataclass named after the flags, and returns a status.
 
-    Its docstring is the help, with a closing `Examples:` block.
+    The function's docstring is the help, and ends with an `Examples:` block. `rows` describes the main table, and is
+    a function of the options if they change it. `json_fields` gives the type of each field that the command adds to
+    `-o json`, or a type and a default for a field that may be missing. The published schema is made from it.
     """
-    return lambda run: Command(name, run, params)
+    return lambda run: Command(name, run, params, needs, rows, json_fields or {})

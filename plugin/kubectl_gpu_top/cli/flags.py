@@ -3,22 +3,22 @@
 import copy
 import dataclasses
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, TypeVar
 
 import click
 from click.shell_completion import CompletionItem
 
-from kubectl_gpu_top.cli import console, format_flag, suggestions
+from kubectl_gpu_top.cli import console, suggestions
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.answers.names import parse as parse_name
 from kubectl_gpu_top.core.facts import quantities, selectors
 from kubectl_gpu_top.core.probe_runs import namespace_defaults, settings
-from kubectl_gpu_top.render import listing
 
 T = TypeVar("T")
 
-TABLE_FORMATS = ("table", "wide", "json", "yaml", "csv", "markdown")
+_COMMAND_LINE = click.core.ParameterSource.COMMANDLINE
+_CLUSTER_SETTINGS = ("image", "stock_image", "image_pull_secret", "runtime_class", "probe_namespace")
 
 
 class Parsed(click.ParamType):  # type: ignore[type-arg]
@@ -30,7 +30,7 @@ class Parsed(click.ParamType):  # type: ignore[type-arg]
         self._offers = sorted(offers)
 
     def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list[CompletionItem]:
-        return [CompletionItem(each) for each in self._offers if each.startswith(incomplete)]
+        return [CompletionItem(offer) for offer in self._offers if offer.startswith(incomplete)]
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         try:
@@ -49,6 +49,8 @@ def _matching(name: str, pattern: str, what: str) -> Parsed:
 
 
 def duration(least_seconds: float = 0) -> Parsed:
+    """Returns the type of a flag that is written like 90s or 1h30m, and whose value is in seconds."""
+
     def parse(value: str) -> float:
         if (seconds := quantities.duration_seconds(value)) < least_seconds:
             raise ValueError(f"{value} is too short; the least is {least_seconds:g}s")
@@ -83,7 +85,7 @@ class Flag(click.Option):
         self.section = section
 
     def handle_parse_result(self, ctx: click.Context, opts: Mapping[str, Any], args: list[str]) -> Any:
-        """The last of several values wins, as in kubectl. They are not quoted, since a URL may be secret."""
+        """Lets the last of several values win, as kubectl does. The warning quotes none, as a URL may be secret."""
         if isinstance(given := opts.get(self.name or ""), list) and not self.multiple:
             if len(set(given)) > 1 and not ctx.resilient_parsing:
                 console.warn(errors.Problem(f"{self.opts[-1]} takes one value and got {len(given)}; the last is used"))
@@ -91,18 +93,22 @@ class Flag(click.Option):
         return super().handle_parse_result(ctx, opts, args)
 
     def add_to_parser(self, parser: Any, ctx: click.Context) -> None:
+        """Makes the parser keep every value of the flag, so that a repeated one is noticed."""
         if self.is_flag:
             super().add_to_parser(parser, ctx)
         else:
             parser.add_option(obj=self, opts=self.opts, dest=self.name, action="append", nargs=self.nargs)
 
 
-def own(names: str, description: str, **extra: Any) -> Flag:
+def option(names: str, description: str, **extra: Any) -> Flag:
+    """Returns a flag that the help lists among the command's own options."""
     return Flag("Options", names, description, **extra)
 
 
-def named(field: str, complete: suggestions.Callback, kind: str | None = None, many: bool = False) -> click.Argument:
-    """An optional argument, NAME or KIND/NAME, whose value is a tuple of `names.Name`. A bare name is of `kind`."""
+def name_argument(
+    field: str, complete: suggestions.Callback, kind: str | None = None, many: bool = False
+) -> click.Argument:
+    """Returns an optional argument, NAME or KIND/NAME, whose value is a tuple of `Name`. A bare name is of `kind`."""
     return click.Argument(
         [field],
         required=False,
@@ -115,7 +121,7 @@ def named(field: str, complete: suggestions.Callback, kind: str | None = None, m
 
 
 def unlisted(*accepted: Flag) -> list[Flag]:
-    """Flags that a command has no use for, but takes, so that one shell alias serves every command."""
+    """Hides flags that a command has no use for, but takes, so that one shell alias serves every command."""
     copies = [copy.copy(flag) for flag in accepted]
     for flag in copies:
         flag.hidden = True
@@ -123,35 +129,26 @@ def unlisted(*accepted: Flag) -> list[Flag]:
 
 
 def was_typed(name: str | None) -> bool:
-    """As against a default, or a GPU_TOP_* variable, which is set for all commands."""
-    return click.get_current_context().get_parameter_source(name or "") is click.core.ParameterSource.COMMANDLINE
+    """Tells whether a flag was on the command line. A GPU_TOP_* variable doesn't count: it serves all commands."""
+    return click.get_current_context().get_parameter_source(name or "") is _COMMAND_LINE
+
+
+def refuse(names: Collection[str | None], why: str) -> None:
+    """Raises a usage error if any of these flags was on the command line."""
+    for param in click.get_current_context().command.params:
+        if param.name in names and was_typed(param.name):
+            raise click.UsageError(f"{param.opts[-1]} {why}.")
 
 
 def build(kind: type[T], values: Mapping[str, Any]) -> T:
-    """A dataclass whose fields are named after flags, or are such dataclasses themselves."""
+    """Fills a dataclass whose fields are named after flags, or are such dataclasses themselves."""
     fields = {}
     for field in dataclasses.fields(kind):  # type: ignore[arg-type]
-        if isinstance(field.type, type) and dataclasses.is_dataclass(field.type):
-            fields[field.name] = build(field.type, values)
-        elif values.get(field.name) is not None:
+        if values.get(field.name) is not None:
             fields[field.name] = values[field.name]
+        elif isinstance(field.type, type) and dataclasses.is_dataclass(field.type):
+            fields[field.name] = build(field.type, values)
     return kind(**fields)
-
-
-def output(formats: Sequence[str] = TABLE_FORMATS, columns: Iterable[listing.Column] = ()) -> list[Flag]:
-    column = Parsed("COLUMN", str, (each.name for each in columns))
-    return [
-        Flag(
-            "Output",
-            "-o --output format",
-            f"One of {', '.join(formats)}, name, jsonpath=TEMPLATE, custom-columns=HEADER:PATH,...",
-            type=format_flag.Format((*formats, *format_flag.PICKING), case_sensitive=False),
-            default="table",
-            metavar="FORMAT",
-        ),
-        Flag("Output", "--sort-by", "A column's name, such as util, mem-used or pod.", type=column),
-        Flag("Output", "--no-headers", "Leave out the header line.", is_flag=True),
-    ]
 
 
 NODE_SELECTION = [
@@ -223,79 +220,53 @@ def _probe(names: str, description: str, **extra: Any) -> Flag:
     return Flag("Probe", names, description, env=True, **extra)
 
 
-class _Setting(Flag):
-    """A probe flag that the cluster decides if the user doesn't. It notes in `chosen_by` how the user did."""
+def probe_settings(ctx: click.Context) -> dict[str, Any]:
+    """Returns the values of the probe flags that the cluster decides if the user doesn't, and how each was chosen.
 
-    def __init__(self, names: str, description: str, **extra: Any) -> None:
-        super().__init__("Probe", names, description, env=True, **extra)
-
-    def handle_parse_result(self, ctx: click.Context, opts: Mapping[str, Any], args: list[str]) -> Any:
-        result, name = super().handle_parse_result(ctx, opts, args), self.name or ""
-        origins, value = ctx.params.setdefault("chosen_by", {}), ctx.params.get(name)
-        if isinstance(value, str | tuple) and (value or (name, value) == ("runtime_class", "")):
-            origins[name] = "flag" if name in opts else "variable"
-            ctx.params[name] = value or None
-        elif value == "":
-            ctx.params[name] = None
-        if name == "image":
-            _choose_image(ctx.params, origins)
-        return result
-
-
-def _choose_image(values: dict[str, Any], origins: dict[str, settings.Origin]) -> None:
-    """Of --image and --stock-image, a flag beats a variable, and else --image wins. The other is eager, and so read."""
+    Of --image and --stock-image, a flag beats a variable, and else --image wins.
+    """
+    values: dict[str, Any] = {}
+    origins: dict[str, settings.Origin] = {}
+    for name in _CLUSTER_SETTINGS:
+        value = ctx.params.get(name)
+        values[name] = value or None
+        if value or (name, value) == ("runtime_class", ""):  # An empty runtime class is the choice of none.
+            origins[name] = "flag" if ctx.get_parameter_source(name) is _COMMAND_LINE else "variable"
     if "image" in origins and (origins["image"], origins.get("stock_image")) != ("variable", "flag"):
         origins.pop("stock_image", None)
     else:
         origins.pop("image", None)
-        wants_stock = "stock_image" in origins or isinstance(values.get("pip_index_url"), str)
-        values["image"] = None if wants_stock else settings.DEFAULT_IMAGE
+        values["image"] = None if "stock_image" in origins else settings.DEFAULT_IMAGE
+    return values | {"chosen_by": origins}
 
 
-def _pip_index_url(ctx: click.Context, param: click.Parameter, given: str | None) -> str | None:
-    if given and not ctx.resilient_parsing:
-        name = param.opts[0] if was_typed(param.name) else param.envvar
-        console.warn(errors.Problem(f"{name} is no longer needed: the stock image installs nothing"))
-    return given
-
-
-PROBE_NAMESPACE = _Setting(
+PROBE_NAMESPACE = _probe(
     "--probe-namespace",
     "Where probes run: gpu-top if it exists, else kube-system.",
     type=NAME,
     shell_complete=suggestions.namespaces,
 )
 PROBE = [
-    _Setting(
+    _probe(
         "--image",
         f"The probe image (default {settings.DEFAULT_IMAGE}). --stock-image chooses a stock Python image instead."
         if settings.DEFAULT_IMAGE
         else "The probe image. Without one, the probe is put into a stock Python image.",
         metavar="IMAGE",
     ),
-    _Setting(
+    _probe(
         "--stock-image",
         f"That stock image: any with Python 3.10 or later and glibc (default {settings.STOCK_IMAGE}).",
         metavar="IMAGE",
-        is_eager=True,
     ),
-    _probe(
-        "--pip-index-url",
-        "No longer needed: the stock image installs nothing.",
-        callback=_pip_index_url,
-        type=_matching("URL", r"https?://\S+", "an http(s) URL"),
-        is_eager=True,
-    ),
-    _Setting(
-        "--image-pull-secret", "A pull secret in the probe's namespace. Can be repeated.", multiple=True, type=NAME
-    ),
+    _probe("--image-pull-secret", "A pull secret in the probe's namespace. Can be repeated.", multiple=True, type=NAME),
     _probe(
         "--image-pull-policy",
         "Always, IfNotPresent or Never.",
         type=click.Choice(["Always", "IfNotPresent", "Never"]),
         metavar="POLICY",
     ),
-    _Setting(
+    _probe(
         "--runtime-class",
         "A runtime class that injects the NVIDIA driver; empty for none.",
         type=Parsed("NAME", lambda value: value and NAME(value)),
@@ -319,4 +290,5 @@ PROBE = [
 ]
 DRY_RUN = Flag("Probe", "--dry-run", "Print what would be created, and create nothing.", is_flag=True)
 COLLECTING = [*SELECTION, *SOURCE, *CONNECTION, *PROBE, DRY_RUN]
-OF_WHOLE_NODES = [*(each for each in COLLECTING if each is not EXEC), *unlisted(EXEC)]  # taken only to say why not
+# A command that needs whole nodes takes --exec only to say why it can't be used.
+COLLECTING_WHOLE_NODES = [*(flag for flag in COLLECTING if flag is not EXEC), *unlisted(EXEC)]

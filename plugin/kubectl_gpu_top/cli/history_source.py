@@ -101,12 +101,6 @@ FLAGS = [
 ]
 
 
-def refuse(names: list[str | None], why: str) -> None:
-    for param in click.get_current_context().command.params:
-        if param.name in names and flags.was_typed(param.name):
-            raise click.UsageError(f"{param.opts[-1]} {why}.")
-
-
 def _token(path: str | None) -> str:
     if path is None:
         return os.environ.get("GPU_TOP_PROMETHEUS_TOKEN", "").strip()
@@ -121,7 +115,7 @@ def _token(path: str | None) -> str:
 def read(options: Options, source: sources.Source, group_by: str | None, with_bill: bool = False) -> past_use.History:
     from kubectl_gpu_top.collect import history
 
-    where, wanted = options.address or "", source.requested
+    where, selection = options.address or "", source.selection
     end, seconds = min(options.until or time.time(), time.time()), options.since or _DEFAULT_SECONDS
     if seconds > end:
         raise click.UsageError("The window that --since and --until give starts before 1970.")
@@ -129,22 +123,26 @@ def read(options: Options, source: sources.Source, group_by: str | None, with_bi
     if len(match) < len(set(options.prometheus_match)):
         raise click.UsageError("--prometheus-match gives two values for one label. Run the command once for each.")
     if _SERVICE.fullmatch(where):
-        refuse(["prometheus_token_file", "prometheus_ca"], "needs a URL: a Service is reached with the kubeconfig")
+        flags.refuse(
+            ["prometheus_token_file", "prometheus_ca"], "needs a URL: a Service is reached with the kubeconfig"
+        )
         client = history.behind_service(sources.connect(source.connection), where, tenant, match)
     else:
-        refuse(["context", "as_user", "as_group"], "has no effect on a URL; it applies to service/NAMESPACE/NAME:PORT")
+        flags.refuse(
+            ["context", "as_user", "as_group"], "has no effect on a URL; it applies to service/NAMESPACE/NAME:PORT"
+        )
         token, timeout_seconds = _token(options.prometheus_token_file), source.connection.request_timeout or 3600.0
         client = history.at_url(where, token, options.prometheus_ca, timeout_seconds, tenant, match)
-    label_keys = _label_keys(wanted.selector, group_by)
+    label_keys = _label_keys(selection.selector, group_by)
     try:
         past = history.read(client, end, seconds, label_keys, with_bill)
     finally:  # a partial reply may also be the cause of an error
         for warning in sorted(client.warnings):
             console.warn(errors.Problem(f"{client.name}: {warning}", "The result may be incomplete."))
     _check_labels(past, label_keys)
-    if missing := sorted(set(wanted.node) - {node.name for node in past.nodes}):
+    if missing := sorted(set(selection.node) - {node.name for node in past.nodes}):
         raise errors.GpuTopError(f"no DCGM series is from a node named {missing[0]!r}", "-o json lists the nodes.")
-    past.nodes = [node for node in past.nodes if not wanted.node or node.name in wanted.node]
+    past.nodes = [node for node in past.nodes if not selection.node or node.name in selection.node]
     return past
 
 
@@ -166,10 +164,10 @@ def _check_labels(past: past_use.History, keys: list[str]) -> None:
             f"{past.source} has no labels of these pods in kube_pod_labels, so pods can't be chosen or grouped by "
             f"label. {allowlist}"
         )
-    known = [names.ObjectRef(None, "Label", key) for key in sorted({key for labels in pods for key in labels})]
+    known_keys = {key for labels in pods for key in labels}
     for key in keys:
-        if not any(key in labels for labels in pods):
-            remedy = names.remedy([names.Name(key, key)], known, f"Of a pod's labels, {allowlist}")
+        if key not in known_keys:
+            remedy = names.suggest(key, "Label", known_keys, f"Of a pod's labels, {allowlist}")
             console.warn(errors.Problem(f"no pod that was read has the label {key!r} in kube_pod_labels", remedy))
 
 

@@ -1,5 +1,6 @@
 """The flags that say what waste is and what it costs, which `waste`, `audit`, `pods` and `history` share."""
 
+import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -8,6 +9,7 @@ import click
 from kubectl_gpu_top.cli import console, flags, sources
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.answers import names, prices, waste
+from kubectl_gpu_top.core.answers.prices import Table as PriceTable
 from kubectl_gpu_top.core.attribution import model
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
 from kubectl_gpu_top.core.history import past_use
@@ -26,24 +28,34 @@ class Options:
     prices: str | None = None
     group_by: str | None = None
 
+    @functools.cached_property
+    def price_table(self) -> PriceTable:
+        """Reads --prices and --hourly-rate. That happens once, as the file may be standard input."""
+        rate = () if self.hourly_rate is None else (prices.Price("", self.hourly_rate, _HOURLY_RATE),)
+        if self.prices is None:
+            return PriceTable(rate)
+        table = price_file.load(self.prices)
+        return PriceTable((*table.own, *rate), table.currency)
+
 
 PRICES = [
-    flags.own(
+    flags.option(
         "--hourly-rate",
         "US dollars per card and hour. With --prices, for the models that it lacks, in its currency.",
         type=flags.number("PRICE", 1e9),
     ),
-    flags.own(
+    flags.option(
         "--prices", "Prices per card and hour by model, as CSV, YAML or JSON.", metavar="FILE", type=click.Path()
     ),
 ]
 
 
 _PERCENT = flags.number("PERCENT", 100)
-UTIL_THRESHOLD = flags.own("--util-threshold", "Mean utilisation below this is no work (default 5).", type=_PERCENT)
+UTIL_THRESHOLD = flags.option("--util-threshold", "Mean utilisation below this is no work (default 5).", type=_PERCENT)
 
 
 def group_by(purpose: str, groupings: Sequence[str]) -> flags.Flag:
+    """Returns the flag --group-by, which takes one of `groupings` or a label's key."""
     choices = f"{', '.join(groupings)} or label:KEY"
 
     def parse(value: str) -> str:
@@ -52,33 +64,38 @@ def group_by(purpose: str, groupings: Sequence[str]) -> flags.Flag:
             raise ValueError(f"{value!r} is not one of {choices}{hint}")
         return value
 
-    return flags.own("--group-by", f"{purpose}: {choices}.", type=flags.Parsed("KEY", parse, groupings))
+    return flags.option("--group-by", f"{purpose}: {choices}.", type=flags.Parsed("KEY", parse, groupings))
 
 
 def warn_if_no_pod_has_label(source: sources.Source, options: Options, snapshot: Snapshot) -> None:
-    """Else a mistyped key puts the whole bill in one row, and looks like an answer."""
-    kind, _, key = (source.grouping(options.group_by) or "").partition(":")
-    keys = {each for pod in snapshot.pods for each in pod.metadata.labels}
-    if kind == "label" and snapshot.pods and key not in keys:
-        known = [] if source.redact else [names.ObjectRef(None, "Label", each) for each in keys]
-        remedy = names.remedy([names.Name(key, key)], known, "See kubectl get pods -A --show-labels.")
+    """Warns of a mistyped key in --group-by, which puts the whole bill in one row and looks like an answer."""
+    kind, _, key = (source.redactor.grouping(options.group_by) or "").partition(":")
+    known_keys = {known_key for pod in snapshot.pods for known_key in pod.metadata.labels}
+    if kind == "label" and snapshot.pods and key not in known_keys:
+        remedy = names.suggest(
+            key, "Label", () if source.redact else known_keys, "See kubectl get pods -A --show-labels."
+        )
         console.warn(errors.Problem(f"no pod that was read has the label {key!r}", remedy))
 
 
 def sampling(duration: str, interval: str) -> list[flags.Flag]:
+    """Returns --duration and --interval, with these defaults."""
     return [
-        flags.own("--duration", f"How long to sample (default {duration}).", type=flags.duration(), default=duration),
-        flags.own(
+        flags.option(
+            "--duration", f"How long to sample (default {duration}).", type=flags.duration(), default=duration
+        ),
+        flags.option(
             "--interval", f"The time between samples (default {interval}).", type=flags.duration(0.2), default=interval
         ),
     ]
 
 
-def of_a_window(duration: str, grouping_help: str) -> list[flags.Flag]:
+def all_flags(duration: str, grouping_help: str) -> list[flags.Flag]:
+    """Returns the flags for the window, the thresholds, the prices and --group-by."""
     return [
         *sampling(duration, "5s"),
         UTIL_THRESHOLD,
-        flags.own(
+        flags.option(
             "--mem-threshold", "With mean memory below this too, idle; else compute-idle (default 10).", type=_PERCENT
         ),
         *PRICES,
@@ -86,25 +103,17 @@ def of_a_window(duration: str, grouping_help: str) -> list[flags.Flag]:
     ]
 
 
-def price_table(options: Options) -> prices.Table:
-    rate = () if options.hourly_rate is None else (prices.Price("", options.hourly_rate, _HOURLY_RATE),)
-    if options.prices is None:
-        return prices.Table(rate)
-    table = price_file.load(options.prices)
-    return prices.Table((*table.own, *rate), table.currency)
-
-
-def check_prices_fit(table: prices.Table, view: model.View) -> None:
+def check_prices_fit(table: PriceTable, view: model.View) -> None:
     _refuse_unused_file(table, ((gpu.model, table.find(gpu.model, gpu.memory_total_bytes)) for gpu in view.gpus))
 
 
-def check_prices_fit_past(table: prices.Table, past: past_use.History) -> None:
+def check_prices_fit_past(table: PriceTable, past: past_use.History) -> None:
     held = [(holding.device.model, holding.price(table)) for holding in past.holdings]
     _refuse_unused_file(table, [*held, *((card.model, table.find(card.model)) for card in past.cards)])
 
 
-def _refuse_unused_file(table: prices.Table, cards: Iterable[tuple[str | None, prices.Price | None]]) -> None:
-    """A price file that matches no card spells the models in another way, or is the wrong file."""
+def _refuse_unused_file(table: PriceTable, cards: Iterable[tuple[str | None, prices.Price | None]]) -> None:
+    """Refuses a price file that matches no card: it spells the models in another way, or is the wrong file."""
     if not table.own or (file_name := table.own[0].source) == _HOURLY_RATE:
         return
     models = set()
@@ -120,6 +129,7 @@ def _refuse_unused_file(table: prices.Table, cards: Iterable[tuple[str | None, p
 
 
 def window(options: Options, source: sources.Source) -> settings.Window:
+    """Returns the sampling window, and warns if the source samples nothing."""
     if flags.was_typed("duration") and source.name in ("--from", "--demo", "--api-only"):
         console.warn(errors.Problem(f"--duration has no effect with {source.name}, which samples nothing"))
     return settings.Window(options.duration, options.interval)

@@ -1,10 +1,11 @@
 """kubectl's formats that pick from the JSON document: `-o name`, `jsonpath=` and `custom-columns=`."""
 
+import abc
 import ast
 import difflib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,19 +18,22 @@ _STRING = re.compile(
     r"""(["'])(\\[abfnrtv\\"']|\\x[0-9a-fA-F]{2}|\\u[0-9a-fA-F]{4}|(?!\1)[^\\\0\n\r\ud800-\udfff])*\1"""
 )
 _MAX_RANGES = 16  # one inside the other
-_OF_NODES = ("findings", "inventory", "changes")  # lists whose entries name a pod only in passing
 
 
-class Format:
-    """This one is `-o name`."""
+def names(entries: list[Any], name_entry: Callable[[dict[str, Any]], str | None]) -> str:
+    """Returns the output of `-o name`: each entry's name on a line, without repeats."""
+    return "".join(text.inert(name) + "\n" for name in dict.fromkeys(map(name_entry, _plain(entries))) if name)
+
+
+class Format(abc.ABC):
+    """A format that picks values from the JSON document by paths."""
 
     def __init__(self) -> None:
         self._paths: list[paths.Path] = []
 
+    @abc.abstractmethod
     def write(self, document: dict[str, Any], key: str, headers: bool) -> str:
-        """`key` names the document's main list."""
-        found = (_name(entry, key, document.get("group_by")) for entry in _plain(document[key]))
-        return "".join(text.inert(each) + "\n" for each in dict.fromkeys(found) if each)
+        """Returns the output. `key` names the document's main list."""
 
     def warnings(self) -> list[str]:
         """kubectl prints nothing for a mistyped field, which here could read as an all-clear."""
@@ -46,28 +50,6 @@ class Format:
         except ValueError as error:
             raise ValueError(f"{given.strip()!r} is not a path: {error}") from error
         return self._paths[-1]
-
-
-def _name(entry: dict[str, Any], key: str, group_by: str | None) -> str | None:
-    """The kind of a list's names doesn't vary by accident: a script that deletes pods must not be handed a node."""
-    if key in ("gpus", "cards"):
-        return entry["uuid"] and f"gpu/{entry['uuid']}"
-    if key == "nodes":
-        return f"node/{entry['name']}"
-    if key in _OF_NODES:
-        return entry["node"] and f"node/{entry['node']}"
-    if "name" in entry and "kind" in entry:
-        return f"{entry['kind'].lower()}/{entry['name']}"
-    if entry.get("reason") == "unmeasured":
-        return None  # a bare name would pass for one that wastes
-    if key == "groups" or ("name" in entry and group_by not in (None, "workload")):
-        name = entry["name"]
-        return name and (f"{group_by}/{name}" if group_by in ("namespace", "node") else name)
-    for kind in ("pod", "workload", "check", "run", "node"):
-        if kind in entry:
-            own, slash, name = (entry[kind] or "").rpartition("/")
-            return name and f"{own.lower() if slash else kind}/{name}"
-    return None
 
 
 @dataclass
@@ -156,4 +138,4 @@ def _plain(value: Any) -> Any:
 def parse(given: str) -> Format:
     """Of the value of `-o`. Raises ValueError."""
     kind, _, argument = given.partition("=")
-    return Format() if kind == "name" else Template(argument) if kind == "jsonpath" else Columns(argument)
+    return Template(argument) if kind == "jsonpath" else Columns(argument)

@@ -88,7 +88,8 @@ class Builder:
         self._trends: list[dict[str, str]] = [{} for _ in views.VIEWS]  # only of rows that still exist
         self._windows: dict[str, list[wire.Sample]] = {}
 
-    def build(self, snapshot: Snapshot) -> Frame:
+    def build(self, snapshot: Snapshot, selection: Selection | None = None) -> Frame:
+        self._selection = selection or self._selection  # Under --redact it is resolved anew for each snapshot.
         cluster = Cluster(snapshot, self._unnarrowed)
         result = audit.run(cluster, self._selection)
         seen = views.Seen(cluster, result, self._selection, self._remember(snapshot))

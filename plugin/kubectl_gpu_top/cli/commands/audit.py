@@ -6,9 +6,20 @@ from typing import Any
 
 import click
 
-from kubectl_gpu_top.cli import alerts, command, console, flags, gate, output, sources, waste_flags
+from kubectl_gpu_top.cli import (
+    acquire,
+    alerts,
+    command,
+    console,
+    flags,
+    gate,
+    object_names,
+    output,
+    sources,
+    waste_flags,
+)
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.answers import audit, findings
+from kubectl_gpu_top.core.answers import audit, checklist, findings, inventory
 from kubectl_gpu_top.core.answers.checks import expectations
 from kubectl_gpu_top.render import audit as audit_rows
 from kubectl_gpu_top.render import listing
@@ -21,17 +32,12 @@ def _codes(value: str) -> list[str]:
     return codes
 
 
-_COLUMNS = {
-    "findings": audit_rows.COLUMNS,
-    "inventory": audit_rows.INVENTORY_COLUMNS,
-    "checks": audit_rows.CHECK_COLUMNS,
-}
 _SEVERITY = click.Choice(findings.SEVERITIES, case_sensitive=False)
 
 
 @dataclass(frozen=True)
 class Options:
-    source: sources.FindingsSource
+    source: sources.Source
     printing: output.Options
     waste: waste_flags.Options
     alerting: alerts.Options
@@ -42,33 +48,48 @@ class Options:
     expect: tuple[expectations.Expectation, ...] = ()
 
 
+def _rows(options: Options) -> output.Rows:
+    if options.inventory and options.checks:
+        raise click.UsageError("--inventory and --checks are different lists; choose one.")
+    if options.checks:
+        return output.Rows(audit_rows.CHECK_COLUMNS, object_names.CHECK)
+    return output.Rows(audit_rows.INVENTORY_COLUMNS if options.inventory else audit_rows.COLUMNS, object_names.ITS_NODE)
+
+
 @command.define(
     "audit",
-    flags.own(
+    flags.option(
         "--fail-on",
         "Exit with 4 on a finding this severe: info, warning or critical.",
         type=_SEVERITY,
         metavar="SEVERITY",
     ),
-    flags.own(
+    flags.option(
         "--ignore",
         "Leave out findings with this code. Can be repeated.",
         type=flags.Parsed("CODE", _codes, findings.REMEDIES),
         multiple=True,
     ),
-    flags.own("--inventory", "Print only the inventory: a row for each card.", is_flag=True),
-    flags.own("--checks", "Print every check on every node: passed, failed or unchecked.", is_flag=True),
-    flags.own(
+    flags.option("--inventory", "Print only the inventory: a row for each card.", is_flag=True),
+    flags.option("--checks", "Print every check on every node: passed, failed or unchecked.", is_flag=True),
+    flags.option(
         "--expect",
         f"What every node must have, else it is a critical finding: {', '.join(expectations.KEYS)}. Can be repeated.",
         type=flags.Parsed("KEY=VALUE", expectations.parse, (f"{key}=" for key in expectations.KEYS)),
         multiple=True,
     ),
-    *waste_flags.of_a_window("0s", "What a team is in the HTML report (default namespace)"),
+    *waste_flags.all_flags("0s", "What a team is in the HTML report (default namespace)"),
     *alerts.FLAGS,
     alerts.ALERT_ON,
-    *flags.output((*flags.TABLE_FORMATS, "html"), audit_rows.COLUMNS),
-    *flags.OF_WHOLE_NODES,
+    *output.table_flags((*output.FORMATS, "html"), audit_rows.COLUMNS),
+    *flags.COLLECTING_WHOLE_NODES,
+    needs=sources.Needs(whole_nodes=True, slow_readings=True),
+    rows=_rows,
+    json_fields={
+        "findings": list[findings.Finding],
+        "inventory": list[inventory.Card],
+        "checks": (list[checklist.Check], []),
+    },
 )
 def run(options: Options) -> int:
     """What is wrong, worst first, and an inventory of every card.
@@ -89,20 +110,14 @@ def run(options: Options) -> int:
       # The asset list
       kubectl gpu-top audit --inventory -o csv
     """
-    table = waste_flags.price_table(options.waste)
-    if options.inventory and options.checks:
-        raise click.UsageError("--inventory and --checks are different lists; choose one.")
-    columns = _COLUMNS["checks" if options.checks else "inventory" if options.inventory else "findings"]
-    output.sort_column(options.printing, columns)
+    table = options.waste.price_table
     alerting = alerts.switched_off(options.alerting, "--inventory") if options.inventory else options.alerting
     alerter = alerts.Alerter(alerting, options.source, options.waste.rules)
     guard = gate.Gate(options.source, bool(options.fail_on))
-    cluster = sources.acquire(options.source, waste_flags.window(options.waste, options.source))
+    cluster, selection = acquire.cluster(options.source, waste_flags.window(options.waste, options.source))
     ignored = {code for codes in options.ignore for code in codes}
-    result = audit.run(
-        cluster, options.source.selection, options.waste.rules, table, ignored, list(dict.fromkeys(options.expect))
-    )
-    guard.check_run(cluster, result.joined)
+    result = audit.run(cluster, selection, options.waste.rules, table, ignored, list(dict.fromkeys(options.expect)))
+    guard.check_run(cluster, selection, result.joined)
     if options.checks:
         guard.require(result.checks)
     failed = findings.at_least(result.findings, options.fail_on) if options.fail_on else []
@@ -110,7 +125,7 @@ def run(options: Options) -> int:
     if options.printing.format == "html":
         from kubectl_gpu_top.render import html
 
-        group_by = options.source.grouping(options.waste.group_by) or "namespace"
+        group_by = options.source.redactor.grouping(options.waste.group_by) or "namespace"
         console.data(html.report(cluster, result, group_by, table.currency))
         for warning in result.unchecked:
             console.warn(errors.Problem(warning))
@@ -124,7 +139,7 @@ def run(options: Options) -> int:
 
 
 def _has_failed(options: Options, failed: list[findings.Finding]) -> Callable[[Any], bool]:
-    """A test of a check's row, or of a row that -o name prints as its node."""
+    """Returns a test of whether a row's check or node has failed the gate. -o name prints only such rows."""
     if options.checks:
         failed_checks = {finding.check or finding.code for finding in failed}
         return lambda row: row.check in failed_checks

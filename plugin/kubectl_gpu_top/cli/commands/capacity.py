@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from kubectl_gpu_top.cli import command, console, flags, output, sources
+from kubectl_gpu_top.cli import acquire, command, console, flags, object_names, output, sources
 from kubectl_gpu_top.core.answers import capacity, claim_demand, demand, vms
 from kubectl_gpu_top.render import capacity as capacity_rows
 
@@ -23,7 +23,19 @@ class Options:
 
 
 @command.define(
-    "capacity", *flags.output((*flags.TABLE_FORMATS, "prometheus")), *flags.SELECTION, *_SOURCES, *flags.CONNECTION
+    "capacity",
+    *output.table_flags(output.WITH_METRICS),
+    *flags.SELECTION,
+    *_SOURCES,
+    *flags.CONNECTION,
+    needs=sources.Needs(whole_nodes=True),
+    rows=output.Rows(capacity_rows.COLUMNS, object_names.ITS_NODE),
+    json_fields={
+        "rows": list[capacity.Row],
+        "totals": list[capacity.Total],
+        "pending": list[demand.Demand],
+        "instances": list[vms.Instance],
+    },
 )
 def run(options: Options) -> int:
     """Capacity, reserved and free per node and type, and what waits. It only reads the API.
@@ -37,8 +49,7 @@ def run(options: Options) -> int:
       # For node_exporter's textfile collector
       kubectl gpu-top capacity -o prometheus
     """
-    output.sort_column(options.printing, capacity_rows.COLUMNS)
-    cluster, selection = sources.acquire(options.source, probes=False), options.source.selection
+    cluster, selection = acquire.cluster(options.source, probes=False)
     rows, nodes = capacity.count(cluster)
     instances = vms.instances(cluster, selection)
     if options.printing.format == "prometheus":

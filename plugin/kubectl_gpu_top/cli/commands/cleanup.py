@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from datetime import datetime, timezone
 
-from kubectl_gpu_top.cli import command, console, flags, output, sources
+from kubectl_gpu_top.cli import command, console, flags, object_names, output, sources
 from kubectl_gpu_top.core.facts.snapshot import new
+from kubectl_gpu_top.core.probe_runs import leftovers
 from kubectl_gpu_top.render import cleanup as cleanup_rows
 
 
@@ -18,12 +19,14 @@ class Options:
 
 @command.define(
     "cleanup",
-    flags.own("--force", "Also remove runs that may be live.", is_flag=True),
-    flags.own("--dry-run", "Only say what would be removed.", is_flag=True),
-    *flags.output(),
+    flags.option("--force", "Also remove runs that may be live.", is_flag=True),
+    flags.option("--dry-run", "Only say what would be removed.", is_flag=True),
+    *output.table_flags(),
     *flags.CONNECTION,
     flags.PROBE_NAMESPACE,
-    *flags.unlisted(*(each for each in flags.PROBE if each is not flags.PROBE_NAMESPACE)),
+    *flags.unlisted(*(flag for flag in flags.PROBE if flag is not flags.PROBE_NAMESPACE)),
+    rows=output.Rows(cleanup_rows.COLUMNS, object_names.by_field("run", "run")),
+    json_fields={"runs": list[leftovers.Outcome]},
 )
 def run(options: Options) -> int:
     """Removes the probes that killed clients have left, and spares live runs.
@@ -37,7 +40,6 @@ def run(options: Options) -> int:
     """
     from kubectl_gpu_top.probing import cleanup
 
-    output.sort_column(options.printing, cleanup_rows.COLUMNS)
     outcomes, problems = cleanup.run(
         sources.connect(options.source.connection), options.source.probe, options.force, options.dry_run
     )
@@ -46,4 +48,4 @@ def run(options: Options) -> int:
         console.warn(problem)
     if not problems:
         return console.COMPLETE
-    return console.PARTIAL if any(each.action == "removed" for each in outcomes) else console.NO_RESULT
+    return console.PARTIAL if any(outcome.action == "removed" for outcome in outcomes) else console.NO_RESULT

@@ -4,10 +4,10 @@ import dataclasses
 
 import click
 
-from kubectl_gpu_top.cli import command, flags, output, sources, suggestions, waste_flags
+from kubectl_gpu_top.cli import acquire, command, flags, object_names, output, sources, suggestions, waste_flags
 from kubectl_gpu_top.core import shell
-from kubectl_gpu_top.core.answers import describe, names
-from kubectl_gpu_top.core.attribution import node_status
+from kubectl_gpu_top.core.answers import checklist, describe, drain, findings, inventory, links, names, summaries
+from kubectl_gpu_top.core.attribution import model, node_status
 from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
 from kubectl_gpu_top.render import describe as pages
@@ -20,7 +20,7 @@ _MIN_PREFIX = 8  # of a UUID
 
 @dataclasses.dataclass(frozen=True)
 class Options:
-    source: sources.FindingsSource
+    source: sources.Source
     printing: output.Options
     waste: waste_flags.Options
     words: tuple[str, ...] = ()
@@ -36,12 +36,33 @@ def _complete(ctx: click.Context, param: click.Parameter, incomplete: str) -> li
     return []
 
 
+def _rows(options: Options) -> output.Rows:
+    kind, _ = _subject(options.words)
+    return output.Rows((), {"node": object_names.NODE, "pod": object_names.POD, "gpu": object_names.GPU}[kind])
+
+
 @command.define(
     "describe",
     click.Argument(["words"], nargs=-1, metavar="node|pod|gpu NAME", shell_complete=_complete),
     *waste_flags.sampling("0s", "5s"),
-    *flags.output(("table", "wide", "json", "yaml", "markdown"))[:1],
+    output.format_flag(("table", "wide", "json", "yaml", "markdown")),
     *(each for each in flags.COLLECTING if each.name != "selector"),
+    needs=sources.Needs(slow_readings=True),
+    rows=_rows,
+    json_fields={
+        "describes": describe.Kind,
+        "nodes": list[summaries.NodeUse],
+        "pods": list[summaries.PodUse],
+        "cards": list[inventory.Card],
+        "gpus": list[model.Gpu],
+        "links": list[links.CardLinks],
+        "ports": list[links.Port],
+        "processes": list[summaries.ProcessUse],
+        "findings": list[findings.Finding],
+        "checks": list[checklist.Check],
+        "drain": drain.Drain | None,
+        "deleted_pods": list[str],
+    },
 )
 def run(options: Options) -> int:
     """One page about a node, a pod or a GPU: cards, links, holders, processes and findings.
@@ -82,8 +103,8 @@ def _of_pod(options: Options, name: str) -> describe.Page:
         source = dataclasses.replace(options.source, named=(names.parse(name, "Pod"),))
     except ValueError as error:
         raise click.UsageError(f"{error}.") from error
-    cluster = sources.acquire(source, waste_flags.window(options.waste, source))
-    return describe.of_pods(cluster, source.selection, options.waste.rules)
+    cluster, selection = acquire.cluster(source, waste_flags.window(options.waste, source))
+    return describe.of_pods(cluster, selection, options.waste.rules)
 
 
 def _of_hardware(options: Options, kind: describe.Kind, name: str) -> describe.Page:
@@ -97,11 +118,12 @@ def _of_hardware(options: Options, kind: describe.Kind, name: str) -> describe.P
         raise click.UsageError(f"describe {kind} needs whole nodes, and --exec sees only some pods' GPUs.")
     window = waste_flags.window(options.waste, source)
     if kind == "node":
-        cluster = sources.acquire(source, window, to_probe=lambda facts: [_gpu_node(source, facts, name, name)])
-        shown = _gpu_node(source, cluster.snapshot, name, source.names.node(name) if source.names else name)
-        return describe.of_node(cluster, shown, options.waste.rules)
-    cluster = sources.acquire(source, window)
-    places = _by_place(source, cluster, name, device) if device else _by_identity(source, cluster, name)
+        cluster, _ = acquire.cluster(source, window, to_probe=lambda real: [_gpu_node(source, real, name, name)])
+        pseudonyms = source.redactor.pseudonyms
+        shown_name = _gpu_node(source, cluster.snapshot, name, pseudonyms.node(name) if pseudonyms else name)
+        return describe.of_node(cluster, shown_name, options.waste.rules)
+    cluster, selection = acquire.cluster(source, window)
+    places = _by_index(cluster, selection.node[0], name, device) if device else _by_identity(source, cluster, name)
     return describe.of_cards(cluster, places, options.waste.rules)
 
 
@@ -118,8 +140,9 @@ def _gpu_node(source: sources.Source, snapshot: Snapshot, typed: str, name: str)
     return name
 
 
-def _by_place(source: sources.Source, cluster: Cluster, typed: str, device: str) -> list[describe.Place]:
-    devices = describe.devices_on(cluster, source.selection.node[0])
+def _by_index(cluster: Cluster, node: str, typed: str, device: str) -> list[describe.Place]:
+    """Finds the device that was typed as NODE/INDEX."""
+    devices = describe.devices_on(cluster, node)
     if device not in devices:
         raise _not_found(
             cluster, f"no GPU {typed!r} was found", f"The node has {text.some(list(devices), 16)}." if devices else None
@@ -129,7 +152,7 @@ def _by_place(source: sources.Source, cluster: Cluster, typed: str, device: str)
 
 def _by_identity(source: sources.Source, cluster: Cluster, typed: str) -> list[describe.Place]:
     """A UUID may be cut short, as logs and tickets do."""
-    known, pseudonyms = describe.identities(cluster.snapshot), source.names
+    known, pseudonyms = describe.identities(cluster.snapshot), source.redactor.pseudonyms
     spellings = [pseudonyms.reference(typed), pseudonyms.serial(typed)] if pseudonyms else [typed]
     wanted = list(map(describe.identity, spellings))
     found = [each for each in wanted if each in known]

@@ -1,14 +1,14 @@
 """`diff`."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import click
 
-from kubectl_gpu_top.cli import command, console, flags, output, sources
+from kubectl_gpu_top.cli import acquire, command, console, flags, object_names, output, sources
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.answers import diff
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
-from kubectl_gpu_top.core.privacy import redaction
 from kubectl_gpu_top.files import snapshots
 from kubectl_gpu_top.render import diff as diff_rows
 from kubectl_gpu_top.render import text
@@ -24,11 +24,14 @@ class Options:
 @command.define(
     "diff",
     click.Argument(["files"], nargs=-1, metavar="A B", type=click.Path()),
-    *flags.output(),
+    *output.table_flags(),
     *flags.SELECTION,
     flags.Flag("Source", "--demo", "Take the sample data as A, and as B too if no file is given.", is_flag=True),
     flags.REDACT,
     *flags.unlisted(*flags.CONNECTION, *flags.PROBE),
+    needs=sources.Needs(whole_nodes=True),
+    rows=output.Rows(diff_rows.COLUMNS, object_names.ITS_NODE),
+    json_fields={"changes": list[diff.Change], "not_compared": list[diff.NotCompared], "compared_with": dict[str, Any]},
 )
 def run(options: Options) -> int:
     """What changed between two snapshots: cards, holders, drivers and findings. A is the earlier one.
@@ -41,28 +44,31 @@ def run(options: Options) -> int:
       kubectl gpu-top --save after.json.gz
       kubectl gpu-top diff before.json.gz after.json.gz
     """
-    output.sort_column(options.printing, diff_rows.COLUMNS)
-    earlier, later = _load(options)
-    sources.refuse_exec("exec" in (earlier.source, later.source))
-    options.source.requested.pick_nodes([*earlier.nodes, *later.nodes])
-    if names := options.source.names:
-        earlier, later = (
-            each if each.redaction == names.fingerprint() else redaction.redact(each, names)
-            for each in (earlier, later)
-        )
-    sources.announce(earlier, later)
-    result = diff.compare(earlier, later, options.source.selection)
+    source, real = options.source, _load(options)
+    acquire.refuse_exec(source, any(snapshot.source == "exec" for snapshot in real))
+    source.selection.pick_nodes([node for snapshot in real for node in snapshot.nodes])
+    earlier, later = shown = [_redacted_once(source, snapshot) for snapshot in real]
+    acquire.announce(earlier, later)
+    result = diff.compare(earlier, later, source.redactor.selection(source.selection, *zip(real, shown, strict=True)))
     output.show(options.printing, diff_rows.build(result, earlier, later), later, result.nodes)
     for warning in result.warnings:
         console.warn(errors.Problem(warning))
     if not result.not_compared:
         return console.COMPLETE
-    skipped = text.some([each.node for each in result.not_compared])
+    skipped = text.some([entry.node for entry in result.not_compared])
     console.warn(errors.Problem(f"not compared: {skipped}", "Save both with probes, from every node, to compare all."))
     return console.PARTIAL
 
 
+def _redacted_once(source: sources.Source, snapshot: Snapshot) -> Snapshot:
+    """Leaves a file alone that was already redacted with this key, so that its pseudonyms match the other's."""
+    pseudonyms = source.redactor.pseudonyms
+    is_redacted = pseudonyms and snapshot.redaction == pseudonyms.fingerprint()
+    return snapshot if is_redacted else source.redactor.snapshot(snapshot)
+
+
 def _load(options: Options) -> list[Snapshot]:
+    """Returns the earlier snapshot and the later one."""
     paths = options.files
     if options.source.demo and len(paths) > 1:
         raise click.UsageError("--demo is one of the two snapshots, so give at most one file.")

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from datetime import datetime, timezone
 
-from kubectl_gpu_top.cli import command, console, flags, notices, output, progress, sources
+from kubectl_gpu_top.cli import command, console, flags, notices, object_names, output, progress, sources
 from kubectl_gpu_top.core.facts.snapshot import new
+from kubectl_gpu_top.core.probe_runs import doctor_checks
 from kubectl_gpu_top.render import doctor as doctor_rows
 
 
@@ -15,7 +16,14 @@ class Options:
 
 
 @command.define(
-    "doctor", *flags.output(), *flags.NODE_SELECTION, *flags.CONNECTION, *flags.PROBE, *flags.unlisted(flags.EPHEMERAL)
+    "doctor",
+    *output.table_flags(),
+    *flags.NODE_SELECTION,
+    *flags.CONNECTION,
+    *flags.PROBE,
+    *flags.unlisted(flags.EPHEMERAL),
+    rows=output.Rows(doctor_rows.COLUMNS, object_names.CHECK),
+    json_fields={"checks": list[doctor_checks.Check]},
 )
 def run(options: Options) -> int:
     """Checks connection, rights, admission, image, driver and socket on one node of each kind.
@@ -28,11 +36,10 @@ def run(options: Options) -> int:
     """
     from kubectl_gpu_top.collect import doctor, once
 
-    output.sort_column(options.printing, doctor_rows.COLUMNS)
     with progress.shown(0) as update:
         observer = once.Observer(update, console.warn, notices.announce)
         checks = doctor.examine(
             lambda: sources.connect(options.source.connection), options.source.selection, options.source.probe, observer
         )
     output.show(options.printing, doctor_rows.build(checks), new(datetime.now(timezone.utc), "probes"), [])
-    return console.NO_RESULT if any(each.status == "failed" for each in checks) else console.COMPLETE
+    return console.NO_RESULT if any(check.status == "failed" for check in checks) else console.COMPLETE

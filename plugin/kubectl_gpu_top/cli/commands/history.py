@@ -1,10 +1,12 @@
 """`history`."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import click
 
-from kubectl_gpu_top.cli import command, flags, history_source, output, sources, waste_flags
+from kubectl_gpu_top.cli import command, flags, history_source, object_names, output, sources, waste_flags
+from kubectl_gpu_top.core.answers import mig_advice
 from kubectl_gpu_top.core.history import bill, past_use, slices
 from kubectl_gpu_top.render import history as history_rows
 
@@ -18,21 +20,39 @@ class Options:
     unallocated: bool = False
 
 
+def _rows(options: Options) -> output.Rows:
+    group_by = options.waste.group_by or "workload"
+    naming = object_names.ITS_WORKLOAD if group_by == "workload" else object_names.by_group(group_by)
+    return output.Rows(history_rows.columns(options.waste.price_table.currency, group_by), naming)
+
+
 @command.define(
     "history",
     history_source.address("A URL, or service/NAMESPACE/NAME:PORT. Also as GPU_TOP_PROMETHEUS.", env=True),
     *history_source.FLAGS,
     waste_flags.group_by("What a row is (default workload)", past_use.GROUPINGS),
-    flags.own(
+    flags.option(
         "--unallocated", "Add rows for the rest of the cluster's time, so that columns add up to it.", is_flag=True
     ),
-    flags.own(
+    flags.option(
         "--util-threshold", "An hour with less utilisation is wasted (default 5).", type=flags.number("PERCENT", 100)
     ),
     *waste_flags.PRICES,
-    *flags.output(),
+    *output.table_flags(),
     *(flag for flag in flags.SELECTION if flag.name != "node_selector"),
     *flags.CONNECTION,
+    rows=_rows,
+    json_fields={
+        "rows": list[past_use.Row],
+        "total": past_use.Row,
+        "group_by": str,
+        "window": dict[str, Any],
+        **bill.Bill.__annotations__,
+        "mig_fits": list[mig_advice.Fit],
+        "gpu_hours_used_jointly": float,
+        "currency": str | None,
+        "price_sources": list[str],
+    },
 )
 def run(options: Options) -> int:
     """Past use and cost per workload, from a Prometheus that scrapes dcgm-exporter. Launches nothing.
@@ -52,20 +72,13 @@ def run(options: Options) -> int:
     """
     if options.prometheus.address is None:
         raise click.UsageError("history needs --prometheus URL, or GPU_TOP_PROMETHEUS.")
-    table, rules, group_by = (
-        waste_flags.price_table(options.waste),
-        options.waste.rules,
-        options.waste.group_by or "workload",
-    )
-    output.sort_column(options.printing, history_rows.columns(table.currency, group_by))
+    table, rules, group_by = options.waste.price_table, options.waste.rules, options.waste.group_by or "workload"
     past = history_source.read(options.prometheus, options.source, group_by, with_bill=True)
     waste_flags.check_prices_fit_past(table, past)
-    holdings = past.selection(options.source.requested)
-    rows, total = (
-        past_use.rows(past, holdings, group_by, rules, table),
-        past_use.total(past.grid, holdings, rules, table),
-    )
-    rest, price_sources = bill.of(past, options.source.requested, table)
+    holdings = past.selection(options.source.selection)
+    rows = past_use.rows(past, holdings, group_by, rules, table)
+    total = past_use.total(past.grid, holdings, rules, table)
+    rest, price_sources = bill.of(past, options.source.selection, table)
     fits = slices.find(past, holdings, rules, table)
     result = history_rows.build(rows, total, rest, fits, group_by, table.currency, sorted(price_sources))
     if options.unallocated:

@@ -4,43 +4,46 @@ import dataclasses
 
 import click
 
-from kubectl_gpu_top.cli import alerts, command, flags, gate, output, sources, suggestions, waste_flags
+from kubectl_gpu_top.cli import (
+    acquire,
+    alerts,
+    command,
+    flags,
+    gate,
+    object_names,
+    output,
+    sources,
+    suggestions,
+    waste_flags,
+)
 from kubectl_gpu_top.core.answers import names
 from kubectl_gpu_top.core.answers.jobs import rows, verdicts
-from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.attribution import join
-from kubectl_gpu_top.core.probe_runs import settings
 from kubectl_gpu_top.render import jobs as job_rows
 
 _FAILURES = verdicts.WORST_FIRST[:4]
 
 
-class _Source(sources.PodSource):
-    @property
-    def probing(self) -> settings.Options:
-        return dataclasses.replace(super().probing, ranks=True)
-
-    @property
-    def requested(self) -> Selection:
-        wanted = super().requested
-        used_only = wanted.used_nodes_only or (bool(wanted.job) and self.save is None)
-        return dataclasses.replace(wanted, whole_jobs=True, used_nodes_only=used_only)
-
-
 @dataclasses.dataclass(frozen=True)
 class Options:
-    source: _Source
+    source: sources.Source
     printing: output.Options
     waste: waste_flags.Options
     alerting: alerts.Options
     fail_on: verdicts.Verdict | None = None
 
 
+def _rows(options: Options) -> output.Rows:
+    if options.source.selection.job:
+        return output.Rows(job_rows.RANK_COLUMNS, object_names.POD)
+    return output.Rows(job_rows.columns(options.waste.price_table.currency), object_names.KIND_AND_NAME)
+
+
 @command.define(
     "jobs",
-    flags.named("job", suggestions.jobs),
+    flags.name_argument("job", suggestions.jobs),
     *waste_flags.sampling("15s", "3s"),
-    flags.own(
+    flags.option(
         "--fail-on",
         f"Exit with 4 on a verdict this bad, or worse: {', '.join(_FAILURES)}.",
         type=click.Choice(_FAILURES, case_sensitive=False),
@@ -48,8 +51,11 @@ class Options:
     ),
     *waste_flags.PRICES,
     *alerts.FLAGS,
-    *flags.output(columns=job_rows.columns("USD")),
+    *output.table_flags(columns=job_rows.columns("USD")),
     *flags.COLLECTING,
+    needs=sources.Needs(only_selected_pods=True, whole_jobs=True),
+    rows=_rows,
+    json_fields={"jobs": list[rows.Job], "currency": str | None, "ranks": (list[rows.RankRow], [])},
 )
 def run(options: Options) -> int:
     """Which training job is stalled or slow, and which rank is to blame. With a name, a row for each of its ranks.
@@ -64,22 +70,21 @@ def run(options: Options) -> int:
       # In a script
       kubectl gpu-top jobs --fail-on stalled
     """
-    source, table = options.source, waste_flags.price_table(options.waste)
+    source, table = options.source, options.waste.price_table
     name = source.filters.job
-    output.sort_column(options.printing, job_rows.RANK_COLUMNS if name else job_rows.columns(table.currency))
     alerter = alerts.Alerter(options.alerting, source, options.waste.rules)
     guard = gate.Gate(source, bool(options.fail_on))
-    cluster = sources.acquire(source, waste_flags.window(options.waste, source))
+    cluster, selection = acquire.cluster(source, waste_flags.window(options.waste, source))
     view = join.view(cluster)
-    guard.check_run(cluster, view)
+    guard.check_run(cluster, selection, view)
     waste_flags.check_prices_fit(table, view)
     every = rows.judge(cluster, view)
-    judged = rows.chosen_ones(cluster, every, source.selection)
+    judged = rows.chosen_ones(cluster, every, selection)
     jobs = [rows.job(each, table) for each in judged]
     if name and not jobs:
         output.conclude(cluster.snapshot, view.nodes)
         known = [job for each in every for job in names.of_job(each.group.namespace, each.group.kind, each.group.name)]
-        raise source.requested.no_such_job(known, cluster.snapshot)
+        raise source.selection.no_such_job(known, cluster.snapshot)
     ranks = [rank for each in judged for rank in rows.of_ranks(each)] if name else []
     result = job_rows.build_ranks(jobs, ranks, table.currency) if name else job_rows.build(jobs, table.currency)
     failures = _FAILURES[: _FAILURES.index(options.fail_on) + 1] if options.fail_on else ()

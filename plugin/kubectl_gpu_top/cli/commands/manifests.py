@@ -39,13 +39,13 @@ class Options:
 
 @command.define(
     "manifests",
-    flags.own(
+    flags.option(
         "--policy/--no-policy",
         "Include the admission policy (the default). --no-policy is for Kubernetes before 1.30, and makes whoever may "
         "launch probes root on every node.",
         default=True,
     ),
-    flags.own("--offline", "Don't read the cluster. Applying the result removes what no flag sets.", is_flag=True),
+    flags.option("--offline", "Don't read the cluster. Applying the result removes what no flag sets.", is_flag=True),
     *(each for each in flags.PROBE if each.name in _USED),
     *flags.CONNECTION,
     *flags.unlisted(*(each for each in flags.PROBE if each.name not in _USED)),

@@ -1,7 +1,8 @@
 """`nodes`."""
 
-from kubectl_gpu_top.cli import command, flags, live, output, sources, suggestions, views
+from kubectl_gpu_top.cli import command, flags, live, object_names, output, sources, suggestions, views
 from kubectl_gpu_top.core.answers import summaries
+from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.attribution import model
 from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.render import nodes as rows
@@ -9,11 +10,14 @@ from kubectl_gpu_top.render import nodes as rows
 
 @command.define(
     "nodes",
-    flags.named("named", suggestions.nodes, "Node", many=True),
+    flags.name_argument("named", suggestions.nodes, "Node", many=True),
     views.WATCH,
     live.INTERVAL,
-    *flags.output(columns=rows.COLUMNS),
-    *flags.OF_WHOLE_NODES,
+    *output.table_flags(columns=rows.COLUMNS),
+    *flags.COLLECTING_WHOLE_NODES,
+    needs=sources.Needs(whole_nodes=True),
+    rows=output.Rows(rows.COLUMNS, object_names.NODE),
+    json_fields={"nodes": list[summaries.NodeUse]},
 )
 def run(options: views.Options) -> int:
     """Each GPU node's totals, and how its probe went.
@@ -30,9 +34,9 @@ def run(options: views.Options) -> int:
       # One node pool
       kubectl gpu-top nodes --node-selector pool=training
     """
-    return views.run(options, rows.COLUMNS, _show)
+    return views.run(options, _show)
 
 
-def _show(printing: output.Options, source: sources.Source, cluster: Cluster, view: model.View) -> int:
-    view = source.selection.narrow_to_nodes(cluster, view)
+def _show(printing: output.Options, selection: Selection, cluster: Cluster, view: model.View) -> int:
+    view = selection.narrow_to_nodes(cluster, view)
     return views.show(printing, rows.build(summaries.nodes(cluster, view)), cluster, view)

@@ -1,8 +1,9 @@
 """`procs`."""
 
-from kubectl_gpu_top.cli import command, console, flags, live, output, sources, suggestions, views
+from kubectl_gpu_top.cli import command, console, flags, live, object_names, output, sources, suggestions, views
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.answers import summaries, unread
+from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.attribution import model
 from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.render import procs as rows
@@ -10,13 +11,16 @@ from kubectl_gpu_top.render import procs as rows
 
 @command.define(
     "procs",
-    flags.named("named", suggestions.pods, "Pod", many=True),
+    flags.name_argument("named", suggestions.pods, "Pod", many=True),
     views.WATCH,
     live.INTERVAL,
-    *flags.output(views.WITH_METRICS, rows.COLUMNS),
+    *output.table_flags(output.WITH_METRICS, rows.COLUMNS),
     *flags.COLLECTING,
+    needs=sources.Needs(only_selected_pods=True),
+    rows=output.Rows(rows.COLUMNS, object_names.POD),
+    json_fields={"processes": list[summaries.ProcessUse]},
 )
-def run(options: views.PodOptions) -> int:
+def run(options: views.Options) -> int:
     """Each process on a GPU, and whether its pod was granted that GPU.
 
     Examples:
@@ -26,12 +30,12 @@ def run(options: views.PodOptions) -> int:
       # What runs in one workload
       kubectl gpu-top procs deploy/chat
     """
-    return views.run(options, rows.COLUMNS, _show)
+    return views.run(options, _show)
 
 
-def _show(printing: output.Options, source: sources.Source, cluster: Cluster, view: model.View) -> int:
+def _show(printing: output.Options, selection: Selection, cluster: Cluster, view: model.View) -> int:
     unknown = unread.process_lists(cluster, view)
-    view = source.selection.narrow_view(cluster, view)
+    view = selection.narrow_view(cluster, view)
     if printing.format != "prometheus":
         return views.show(printing, rows.build(summaries.processes(view), unknown), cluster, view)
     from kubectl_gpu_top.render import metrics

@@ -29,11 +29,11 @@ class Options:
 
 @command.define(
     "serve",
-    flags.own(
+    flags.option(
         "--address", "Where to listen (default 127.0.0.1; 0.0.0.0 is everywhere).", default="127.0.0.1", metavar="IP"
     ),
-    flags.own("--port", "The port (default 9100).", type=click.IntRange(0, 65535), default=9100, metavar="PORT"),
-    flags.own(
+    flags.option("--port", "The port (default 9100).", type=click.IntRange(0, 65535), default=9100, metavar="PORT"),
+    flags.option(
         "--interval", "The time between reads of the API (default 15s).", type=flags.duration(0.5), default="15s"
     ),
     *flags.NODE_SELECTION,

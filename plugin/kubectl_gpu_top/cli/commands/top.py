@@ -5,20 +5,31 @@ import difflib
 import click
 from click.shell_completion import CompletionItem
 
-from kubectl_gpu_top.cli import command, console, flags, live, output, sources, suggestions, views
+from kubectl_gpu_top.cli import (
+    command,
+    console,
+    flags,
+    live,
+    object_names,
+    output,
+    sources,
+    suggestions,
+    views,
+)
 from kubectl_gpu_top.core.answers import names
+from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.attribution import model
 from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.render import top as rows
 
-_RESOURCES = ("node", "pod")  # the entry point hands these to `nodes` and `pods`
+_RESOURCES = ("node", "pod")  # The entry point hands these to `nodes` and `pods`.
 
 
 def _with_kinds(ctx: click.Context, param: click.Parameter, given: tuple[names.Name, ...]) -> tuple[names.Name, ...]:
-    """`deploy chat` is `deploy/chat`, as in kubectl get."""
+    """Reads `deploy chat` as `deploy/chat`, as kubectl get does, and refuses a name that has no kind."""
     if len(given) > 1 and names.is_a_kind(given[0].text):
-        given = tuple(each if each.qualifier else names.parse(f"{given[0].text}/{each.text}") for each in given[1:])
-    if (bare := next((each.text for each in given if not each.qualifier), None)) and not ctx.resilient_parsing:
+        given = tuple(name if name.qualifier else names.parse(f"{given[0].text}/{name.text}") for name in given[1:])
+    if (bare := next((name.text for name in given if not name.qualifier), None)) and not ctx.resilient_parsing:
         forms = f"pod {bare}, node {bare} or KIND/{bare}"
         near = [f"{bare}/NAME"] if names.is_a_kind(bare) else difflib.get_close_matches(bare, _RESOURCES, 1)
         raise click.UsageError(f"top takes pod, node or KIND/NAME, not {bare!r}. Did you mean {(near or [forms])[0]}?")
@@ -30,9 +41,9 @@ def _complete(ctx: click.Context, param: click.Parameter, incomplete: str) -> li
         return list(map(CompletionItem, suggestions.pods(ctx, param, incomplete)))
     if ctx.params.get("named"):
         return []
-    if not ctx.meta["says_top"]:  # only flags so far, and the command may follow them
+    if not ctx.meta["says_top"]:  # Only flags were typed so far, and the command may follow them.
         return ctx.find_root().command.shell_complete(ctx.find_root(), incomplete)
-    return [CompletionItem(each) for each in _RESOURCES if each.startswith(incomplete)]
+    return [CompletionItem(word) for word in _RESOURCES if word.startswith(incomplete)]
 
 
 @command.define(
@@ -47,10 +58,13 @@ def _complete(ctx: click.Context, param: click.Parameter, incomplete: str) -> li
     ),
     views.WATCH,
     live.INTERVAL,
-    *flags.output(views.WITH_METRICS, rows.COLUMNS),
+    *output.table_flags(output.WITH_METRICS, rows.COLUMNS),
     *flags.COLLECTING,
+    needs=sources.Needs(only_selected_pods=True),
+    rows=output.Rows(rows.COLUMNS, object_names.GPU),
+    json_fields={"gpus": list[model.Gpu]},
 )
-def run(options: views.PodOptions) -> int:
+def run(options: views.Options) -> int:
     """Every GPU, with its readings and the pod that holds it.
 
     top pod and top node are the commands pods and nodes.
@@ -72,11 +86,11 @@ def run(options: views.PodOptions) -> int:
       kubectl gpu-top --save today.json.gz
       kubectl gpu-top --from today.json.gz -o wide
     """
-    return views.run(options, rows.COLUMNS, _show)
+    return views.run(options, _show)
 
 
-def _show(printing: output.Options, source: sources.Source, cluster: Cluster, view: model.View) -> int:
-    view = source.selection.narrow_view(cluster, view)
+def _show(printing: output.Options, selection: Selection, cluster: Cluster, view: model.View) -> int:
+    view = selection.narrow_view(cluster, view)
     if printing.format != "prometheus":
         build = rows.without_rows if printing.format == "json" and printing.sort_by is None else rows.build
         return views.show(printing, build(view), cluster, view)

@@ -10,11 +10,19 @@ from kubectl_gpu_top.cli import command, console, flags, live, sources
 
 @dataclass(frozen=True)
 class Options:
-    source: sources.FindingsSource
+    source: sources.Source
     interval: float
 
 
-@command.define("tui", live.INTERVAL, *flags.SELECTION, *flags.SOURCE, *flags.CONNECTION, *flags.PROBE)
+@command.define(
+    "tui",
+    live.INTERVAL,
+    *flags.SELECTION,
+    *flags.SOURCE,
+    *flags.CONNECTION,
+    *flags.PROBE,
+    needs=sources.Needs(slow_readings=True),
+)
 def run(options: Options) -> int:
     """A live view of GPUs, pods, processes, nodes and findings. Press ? for its keys.
 
@@ -30,10 +38,11 @@ def run(options: Options) -> int:
 
     source = options.source
     with live.opened(source, options.interval) as feed:
-        builder, snapshot = frames.Builder(source.selection, feed.unnarrowed), feed.latest()
+        snapshot, selection = feed.latest()
+        builder = frames.Builder(selection, feed.unnarrowed)
         title = {"--from": "REPLAY", "--local": "this machine"}.get(source.name) or snapshot.context or ""
         title = ("SAMPLE DATA" if snapshot.sample_data else title) + (" (redacted)" if snapshot.redaction else "")
-        view = app.LiveView(lambda: builder.build(feed.latest()), options.interval, title)
+        view = app.LiveView(lambda: builder.build(*feed.latest()), options.interval, title)
         with terminal.forgiving():
             view.run()
     return view.return_code or console.COMPLETE

@@ -2,7 +2,18 @@
 
 from dataclasses import dataclass
 
-from kubectl_gpu_top.cli import alerts, command, flags, history_source, output, showback, sources, waste_flags
+from kubectl_gpu_top.cli import (
+    acquire,
+    alerts,
+    command,
+    flags,
+    history_source,
+    object_names,
+    output,
+    showback,
+    sources,
+    waste_flags,
+)
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.answers import prices, waste, wasted_pods
 from kubectl_gpu_top.core.attribution import join
@@ -12,7 +23,7 @@ from kubectl_gpu_top.render import waste as waste_rows
 
 @dataclass(frozen=True)
 class Options:
-    source: sources.PodSource
+    source: sources.Source
     printing: output.Options
     waste: waste_flags.Options
     prometheus: history_source.Options
@@ -20,9 +31,9 @@ class Options:
 
 
 def _from_snapshot(options: Options, table: prices.Table, alerter: alerts.Alerter) -> int:
-    history_source.refuse([flag.name for flag in history_source.FLAGS], "needs --prometheus")
-    selection, group_by = options.source.selection, options.source.grouping(options.waste.group_by)
-    cluster = sources.acquire(options.source, waste_flags.window(options.waste, options.source))
+    flags.refuse([flag.name for flag in history_source.FLAGS], "needs --prometheus")
+    group_by = options.source.redactor.grouping(options.waste.group_by)
+    cluster, selection = acquire.cluster(options.source, waste_flags.window(options.waste, options.source))
     waste_flags.warn_if_no_pod_has_label(options.source, options.waste, cluster.snapshot)
     view = join.view(cluster)
     waste_flags.check_prices_fit(table, view)
@@ -40,8 +51,8 @@ def _from_snapshot(options: Options, table: prices.Table, alerter: alerts.Alerte
 
 def _from_prometheus(options: Options, table: prices.Table, alerter: alerts.Alerter) -> int:
     others = [flag.name for flag in (*flags.SOURCE, *flags.PROBE, flags.DRY_RUN)]
-    history_source.refuse([*others, "node_selector"], "can't go with --prometheus, which reads no nodes or snapshots")
-    history_source.refuse(["duration", "interval"], "can't go with --prometheus, whose window is set by --since")
+    flags.refuse([*others, "node_selector"], "can't go with --prometheus, which reads no nodes or snapshots")
+    flags.refuse(["duration", "interval"], "can't go with --prometheus, whose window is set by --since")
     group_by = options.waste.group_by
     past = history_source.read(options.prometheus, options.source, group_by)
     if not any(node.status == "ok" for node in past.nodes):
@@ -50,7 +61,7 @@ def _from_prometheus(options: Options, table: prices.Table, alerter: alerts.Aler
             "Check dcgm-exporter, or end the window earlier with --until.",
         )
     waste_flags.check_prices_fit_past(table, past)
-    rows = verdicts.find(past, past.selection(options.source.requested), options.waste.rules, table)
+    rows = verdicts.find(past, past.selection(options.source.selection), options.waste.rules, table)
     groups = verdicts.grouped(past, rows, group_by) if group_by else None
     result = waste_rows.build(rows, groups, group_by, table.currency)
     holders = ((held.namespace, held.pod) for held in past.holdings if held.final_share)
@@ -60,14 +71,31 @@ def _from_prometheus(options: Options, table: prices.Table, alerter: alerts.Aler
     return alerter.waste(rows, table.currency, history_source.envelope(past), past.nodes) or status
 
 
+def _rows(options: Options) -> output.Rows:
+    group_by = options.waste.group_by
+    naming = object_names.by_group(group_by) if group_by else object_names.MEASURED_POD
+    return output.Rows(waste_rows.columns(options.waste.price_table.currency, group_by), naming)
+
+
 @command.define(
     "waste",
-    *waste_flags.of_a_window(showback.WASTE_WINDOW, "Show totals by"),
+    *waste_flags.all_flags(showback.WASTE_WINDOW, "Show totals by"),
     history_source.address("Judge the past instead of probing: a URL, or service/NAMESPACE/NAME:PORT."),
     *history_source.FLAGS,
     *alerts.FLAGS,
-    *flags.output(),
+    *output.table_flags(),
     *flags.COLLECTING,
+    needs=sources.Needs(only_selected_pods=True),
+    rows=_rows,
+    json_fields={
+        "rows": list[waste.Row],
+        "total": waste.Total,
+        "hours_per_month": int,
+        "currency": str | None,
+        "price_sources": list[str],
+        "groups": (list[waste.Total], []),
+        "group_by": (str, ""),
+    },
 )
 def run(options: Options) -> int:
     """Held GPUs that do no work, and what they cost. Ctrl-C reports what was gathered until then.
@@ -82,7 +110,6 @@ def run(options: Options) -> int:
       # A week's evidence, from a Prometheus that scrapes dcgm-exporter
       kubectl gpu-top waste --prometheus https://prometheus.example.com --since 7d
     """
-    table = waste_flags.price_table(options.waste)
-    output.sort_column(options.printing, waste_rows.columns(table.currency, options.waste.group_by))
+    table = options.waste.price_table
     report = _from_prometheus if options.prometheus.address else _from_snapshot
     return report(options, table, alerts.Alerter(options.alerting, options.source, options.waste.rules))

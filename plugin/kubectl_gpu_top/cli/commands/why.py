@@ -5,7 +5,17 @@ from collections.abc import Sequence
 
 import click
 
-from kubectl_gpu_top.cli import command, console, flags, output, sources, suggestions, waste_flags
+from kubectl_gpu_top.cli import (
+    acquire,
+    command,
+    console,
+    flags,
+    object_names,
+    output,
+    sources,
+    suggestions,
+    waste_flags,
+)
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.answers import names, pod_use
 from kubectl_gpu_top.core.answers.selection import Selection
@@ -14,7 +24,6 @@ from kubectl_gpu_top.core.attribution import join, model, trimming
 from kubectl_gpu_top.core.facts import objects
 from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.core.facts.snapshot import Gap, Snapshot
-from kubectl_gpu_top.core.privacy import redaction
 from kubectl_gpu_top.render import text
 from kubectl_gpu_top.render import why as why_rows
 
@@ -28,31 +37,29 @@ _NO_BACKLOG = errors.Problem(
 )
 
 
-class _Source(sources.Source):
-    reads_backlog = True
-
-
 @dataclasses.dataclass(frozen=True)
 class Options:
-    source: _Source
+    source: sources.Source
     printing: output.Options
     waste: waste_flags.Options
-    work: tuple[names.Name, ...] = ()
 
 
 @command.define(
     "why",
-    flags.named("work", suggestions.waiting),
+    flags.name_argument("work", suggestions.waiting),
     *waste_flags.sampling("10s", "2s"),
     waste_flags.UTIL_THRESHOLD,
     *waste_flags.PRICES,
-    *flags.output(columns=why_rows.COLUMNS),
+    *output.table_flags(columns=why_rows.COLUMNS),
     *flags.SELECTION,
     _EPHEMERAL,
     *_SOURCES,
     *flags.CONNECTION,
     *flags.PROBE,
     flags.DRY_RUN,
+    needs=sources.Needs(backlog=True),
+    rows=output.Rows(why_rows.COLUMNS, object_names.KIND_AND_NAME),
+    json_fields={"waiting": list[rows.Row], "currency": str | None},
 )
 def run(options: Options) -> int:
     """Why GPU work waits, and what would unblock it. It only reads the API, unless you pass --ephemeral.
@@ -66,8 +73,7 @@ def run(options: Options) -> int:
       # One job, and whether the pods in its way are idle
       kubectl gpu-top why -n research job/pretrain --ephemeral
     """
-    source, table = options.source, waste_flags.price_table(options.waste)
-    output.sort_column(options.printing, why_rows.COLUMNS)
+    source, table = options.source, options.waste.price_table
     if source.name in ("--exec", "--local"):
         raise click.UsageError(f"why needs the cluster's nodes and pods, which {source.name} doesn't read.")
     probes = source.ephemeral or source.dry_run
@@ -75,9 +81,9 @@ def run(options: Options) -> int:
         console.warn(errors.Problem("--duration has no effect without --ephemeral"))
 
     def in_question(snapshot: Snapshot) -> set[str]:
-        return rows.Waiting(Cluster(snapshot), source.requested, options.work).nodes_in_question
+        return rows.Waiting(Cluster(snapshot), source.selection, source.selection.work).nodes_in_question
 
-    cluster = sources.acquire(source, waste_flags.window(options.waste, source), probes, in_question)
+    cluster, selection = acquire.cluster(source, waste_flags.window(options.waste, source), probes, in_question)
     snapshot = cluster.snapshot
     if snapshot.source in ("exec", "local"):
         raise errors.GpuTopError(
@@ -85,20 +91,20 @@ def run(options: Options) -> int:
         )
     if snapshot.backlog is None:
         snapshot.done_without = [*snapshot.done_without, Gap("backlog", _NO_BACKLOG)]
-    named = redaction.spellings(source.names, options.work) if source.names else options.work
+    named = selection.work
     view = join.view(cluster) if snapshot.probes else None
     if view:
         waste_flags.check_prices_fit(table, view)
     use = pod_use.of_pods(cluster, view, options.waste.rules, table) if view else {}
     nodes = view.nodes if view else [model.NodeStatus(name=name, status="ok") for name in cluster.nodes]
-    waiting = rows.Waiting(cluster, source.selection, named, use)
+    waiting = rows.Waiting(cluster, selection, named, use)
     result = why_rows.build(waiting.rows, table.currency, view is not None)
     result.warnings += waiting.doubts.warnings
     if snapshot.done_without or snapshot.gaps_that_matter():
         result.empty = "No GPU work was seen to wait."
-    result.footer += _not_started(cluster, source.selection, named)
+    result.footer += _not_started(cluster, selection, named)
     if named and not waiting.rows:
-        if not (placed := _placed(cluster, source.selection, named)):
+        if not (placed := _placed(cluster, selection, named)):
             output.conclude(snapshot, nodes)
             raise _unknown(options, cluster, waiting.things)
         result.empty = placed
@@ -137,5 +143,5 @@ def _unknown(options: Options, cluster: Cluster, waiting: list[names.ObjectRef])
         *waiting,
         *(each for pod in cluster.snapshot.pods if trimming.wants_gpu(pod) for each in names.of_pod(cluster, pod)),
     ]
-    reason = f"no GPU work that waits or runs is named {names.quoted(options.work)}"
-    return options.source.requested.not_found(reason, options.work, known, cluster.snapshot, "why")
+    reason = f"no GPU work that waits or runs is named {names.quoted(options.source.selection.work)}"
+    return options.source.selection.not_found(reason, options.source.selection.work, known, cluster.snapshot, "why")

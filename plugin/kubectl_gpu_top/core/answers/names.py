@@ -132,6 +132,11 @@ def remedy(wanted: Sequence[Name], things: Iterable[ObjectRef], otherwise: str) 
     return f"Did you mean {' or '.join(near)}?" if near else otherwise
 
 
+def suggest(typed: str | None, kind: str, known: Iterable[str], otherwise: str) -> str:
+    """Returns a remedy that offers the known names nearest to a mistyped one, or else `otherwise`."""
+    return remedy([Name(typed, typed)] if typed else [], (ObjectRef(None, kind, name) for name in known), otherwise)
+
+
 def not_found(reason: str, wanted: Sequence[Name], things: Iterable[ObjectRef], otherwise: str) -> NotFoundError:
     """`otherwise` is the remedy if nothing is near. Under --redact, pass no real names as `things`."""
     return NotFoundError(reason, remedy(wanted, things, otherwise))

@@ -10,6 +10,7 @@ from kubectl_gpu_top.core import errors, shell
 from kubectl_gpu_top.core.answers import names
 from kubectl_gpu_top.core.attribution import model, node_status, trimming
 from kubectl_gpu_top.core.facts import gangs, objects, selectors
+from kubectl_gpu_top.core.facts.backlog import Backlog
 from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
 
@@ -26,9 +27,9 @@ class Selection:
     node_selector: selectors.Selector | None = None
     used_nodes_only: bool = False  # of a live run: no other node is worth a probe
     whole_jobs: bool = False  # a pod that is chosen brings the other pods of its job
-    # Under --redact, these two have each pseudonym that a name may have.
     job: tuple[names.Name, ...] = ()
     pods: tuple[names.Name, ...] = ()  # of pods, or of anything above them
+    work: tuple[names.Name, ...] = ()  # This is the argument of `why`.
     redact: bool = False  # so nothing is suggested: a real name would leak, and pseudonyms are alike by chance
 
     @property
@@ -75,6 +76,9 @@ class Selection:
     def wants_labels(self, namespace: str, labels: Mapping[str, str]) -> bool:
         return self.namespace in (None, namespace) and (self.selector is None or self.selector.matches(labels))
 
+    def matches_any_work(self, snapshot: Snapshot) -> bool:
+        return any(self.wants_labels(work.namespace, work.labels) for work in known_work(snapshot))
+
     def wants_job(self, namespace: str | None, kind: str, name: str) -> bool:
         return not self.job or any(each.among(names.of_job(namespace, kind, name)) for each in self.job)
 
@@ -85,7 +89,7 @@ class Selection:
         cluster = Cluster(snapshot)
         own = {pod.metadata.uid: names.of_pod(cluster, pod) for pod in snapshot.pods}
         chosen = [each for pod in self._labelled(snapshot) for each in own[pod.metadata.uid]]
-        left = (each for name in snapshot.probes for each in _reported(snapshot, name) if not self.selector)
+        left = (each for name in snapshot.probes for each in reported_pods(snapshot, name) if not self.selector)
         chosen += [each for each in left if self.namespace in (None, each.namespace)]
         if missing := [name for name in self.pods if not name.among(chosen)]:
             nodes = [names.ObjectRef(None, "Node", name) for name in cluster.nodes]
@@ -176,7 +180,7 @@ class Selection:
             pods = [pod for pod in snapshot.pods if gangs.family(pod) in families]
         used = {pod.spec.node_name for pod in pods}
         for name in snapshot.probes if self.selector is None and not self.job else ():
-            reported = [each for each in _reported(snapshot, name) if self.namespace in (None, each.namespace)]
+            reported = [each for each in reported_pods(snapshot, name) if self.namespace in (None, each.namespace)]
             if any(each.among(reported) for each in self.pods) if self.pods else reported:
                 used.add(name)  # its pod is gone, and has left something behind
         return _only(snapshot, [node for node in snapshot.nodes if node.metadata.name in used])
@@ -210,7 +214,19 @@ class Selection:
         return view.with_gpus(kept)
 
 
-def _reported(snapshot: Snapshot, node: str) -> list[names.ObjectRef]:
+def known_work(snapshot: Snapshot) -> list[objects.Metadata]:
+    """Returns the namespace and the labels of every pod and VM, and of the work that has no pod yet."""
+    backlog = snapshot.backlog or Backlog()
+    pods = (*snapshot.pods, *(controller.pod for controller in backlog.controllers))
+    namespaces = [*(entry.namespace for entry in backlog.tickets), *(event.namespace for event in backlog.words)]
+    return [
+        *(pod.metadata for pod in pods),
+        *(vmi.metadata for vmi in snapshot.vmis),
+        *(objects.Metadata(namespace=namespace) for namespace in namespaces),
+    ]
+
+
+def reported_pods(snapshot: Snapshot, node: str) -> list[names.ObjectRef]:
     """The pods that a node's probe has named, whether or not the API lists them."""
     report = snapshot.probes[node].report
     sample = report.sample if report else wire.Sample(0)

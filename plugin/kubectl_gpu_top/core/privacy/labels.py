@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 from kubectl_gpu_top.core.attribution import allocators, node_sample
 from kubectl_gpu_top.core.facts import gangs, instance_types, nodes, objects, resources, selectors
@@ -111,11 +111,11 @@ def tenant_key(names: Pseudonyms, name: str) -> str:
 
 
 def tenant_labels(names: Pseudonyms, given: dict[str, str]) -> dict[str, str]:
-    return _labels(names, given, tenant_key, _tenant_value)
+    return {tenant_key(names, name): _tenant_value(names, name, value) for name, value in given.items()}
 
 
 def node_labels(names: Pseudonyms, given: dict[str, str]) -> dict[str, str]:
-    return _labels(names, given, key, _node_value)
+    return {key(names, name): _node_value(names, name, value) for name, value in given.items()}
 
 
 def selected_key(names: Pseudonyms, name: str) -> str:
@@ -140,17 +140,6 @@ def requirement(names: Pseudonyms, old: objects.NodeRequirement) -> objects.Node
     new_value = _node_value if compares_numbers else _selected_value
     values = [new_value(names, old.key, value) for value in old.values]
     return objects.NodeRequirement(selected_key(names, old.key), operator, values)
-
-
-def _labels(
-    names: Pseudonyms,
-    given: dict[str, str],
-    new_key: Callable[[Pseudonyms, str], str],
-    new_value: Callable[[Pseudonyms, str, str], str],
-) -> dict[str, str]:
-    pairs = {(new_key(names, name), new_value(names, name, value)): (name, value) for name, value in given.items()}
-    names.real_labels.update(pairs)
-    return dict(pairs.keys())
 
 
 def _tenant_value(names: Pseudonyms, name: str, value: str) -> str:
@@ -180,17 +169,6 @@ def _node_value(names: Pseudonyms, name: str, value: str) -> str:
 
 def _of_a_gang(name: str, names: Pseudonyms, value: str) -> str:
     return _tenant_value(names, name, value)
-
-
-class RealSelector(selectors.Selector):
-    """Matches redacted labels by what they were."""
-
-    def __init__(self, names: Pseudonyms, text: str) -> None:
-        super().__init__(text)
-        self._names = names
-
-    def matches(self, labels: Mapping[str, str]) -> bool:
-        return super().matches(dict(self._names.real_labels.get(pair, pair) for pair in labels.items()))
 
 
 ANNOTATIONS: dict[str, Callable[[Pseudonyms, str], str]] = {

@@ -33,7 +33,6 @@ class Pseudonyms:
     def __init__(self, key: bytes) -> None:
         self._key = key
         self._digests: dict[tuple[str, str], str] = {}
-        self.real_labels: dict[tuple[str, str], tuple[str, str]] = {}  # lets selectors work; never saved
         self.on_nodes = node_terms.NodeTerms()  # of the snapshot that is being redacted
 
     def digest(self, kind: str, value: str) -> str:
@@ -41,10 +40,6 @@ class Pseudonyms:
             message = f"{kind}\0{value}".encode(errors="backslashreplace")
             self._digests[kind, value] = hmac.digest(self._key, message, "sha256").hex()
         return self._digests[kind, value]
-
-    def replaced(self, kind: str) -> list[str]:
-        """The real names of one kind that have been given a pseudonym so far."""
-        return [value for own, value in list(self._digests) if own == kind]
 
     def fingerprint(self, earlier: str | None = None) -> str:
         """Equal in two files if their pseudonyms are. `earlier` is that of a file that was redacted before."""

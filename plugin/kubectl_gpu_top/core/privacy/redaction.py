@@ -6,15 +6,13 @@
 import dataclasses
 import functools
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
 from gpu_probe import wire
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.answers.names import Name, means
-from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.facts import backlog, needs, objects
 from kubectl_gpu_top.core.facts.dra import api_objects
 from kubectl_gpu_top.core.facts.snapshot import Exec, Gap, Snapshot, Unreadable
@@ -45,40 +43,6 @@ def _replace_printed_models(names: Pseudonyms, snapshot: Snapshot) -> None:
     reports = (probe.report for probe in snapshot.probes.values() if probe.report)
     for device in (device for report in reports for device in report.devices):
         device.model = device.model and names.model(device.model)
-
-
-def translate(selection: Selection, names: Pseudonyms) -> Selection:
-    """What picks from the redacted snapshot the things that `chosen` picks from the real one."""
-    return Selection(
-        namespace=selection.namespace and names.namespace(selection.namespace),
-        selector=selection.selector and labels.RealSelector(names, selection.selector.text),
-        node=tuple(map(names.node, selection.node)),
-        node_selector=selection.node_selector and labels.RealSelector(names, selection.node_selector.text),
-        whole_jobs=selection.whole_jobs,
-        job=spellings(names, selection.job),
-        pods=spellings(names, selection.pods),
-        redact=True,
-    )
-
-
-def spellings(names: Pseudonyms, given: Iterable[Name]) -> tuple[Name, ...]:
-    """Each pseudonym that the names may have. Which it is depends on the kind of thing that bears the name."""
-    found = []
-    for each in given:
-        leader, _, group = each.name.rpartition("-")
-        own = {rule(each.name) for rule in (names.workload, names.pod, names.generated, names.node)}
-        own |= {f"{names.workload(leader)}-{group}"}
-        qualifiers: set[str | None] = {each.qualifier}
-        if word := each.qualifier:
-            qualifiers |= {names.namespace(word)}
-            qualifiers |= {names.name("Kind", kind) for kind in names.replaced("Kind") if means(word, kind)}
-        namespace = each.namespace and names.namespace(each.namespace)
-        found += [
-            dataclasses.replace(each, name=name, qualifier=qualifier, namespace=namespace)
-            for name in sorted(own)
-            for qualifier in sorted(qualifiers, key=str)
-        ]
-    return tuple(found)
 
 
 def _walk(names: Pseudonyms, value: Any) -> Any:

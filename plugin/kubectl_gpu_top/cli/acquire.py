@@ -1,0 +1,189 @@
+"""Gets a command its snapshot, from the source that the flags name.
+
+Collectors are imported where they are needed, so that a run loads only its own source's code.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING, NoReturn
+
+import click
+
+from kubectl_gpu_top.cli import console, notices, progress, sources
+from kubectl_gpu_top.core import errors, shell
+from kubectl_gpu_top.core.answers import names
+from kubectl_gpu_top.core.answers.selection import Selection, known_work
+from kubectl_gpu_top.core.facts.cluster import Cluster
+from kubectl_gpu_top.core.facts.snapshot import Snapshot
+from kubectl_gpu_top.core.probe_runs import settings
+from kubectl_gpu_top.render import formats
+
+if TYPE_CHECKING:
+    from kubectl_gpu_top.collect import in_pods, once
+    from kubectl_gpu_top.kube import api
+    from kubectl_gpu_top.probing import probe_spec
+
+NodeChooser = Callable[[Snapshot], Collection[str]]
+
+_SAMPLE_DATA = "Sample data: a recording of a test cluster with simulated GPUs, not your cluster."
+_REDACTED = "Redacted: names, UUIDs and serials are pseudonyms, and match no real node or card."
+
+
+def cluster(
+    source: sources.Source,
+    window: settings.Window | None = None,
+    probes: bool = True,
+    to_probe: NodeChooser | None = None,
+) -> tuple[Cluster, Selection]:
+    """Collects, redacts and saves a snapshot. Returns it with the selection, which is in the same names.
+
+    `to_probe` picks the only nodes that a live run probes, from what the API says and in the real names.
+    """
+    unnarrowed, real = _collect(source, window or settings.Window(), probes, to_probe)
+    check_names(source.selection, real)
+    shown = source.redactor.snapshot(real)
+    shown_unnarrowed = shown if real is unnarrowed else source.redactor.snapshot(unnarrowed)
+    selection = source.redactor.selection(source.selection, (unnarrowed, shown_unnarrowed))
+    announce(shown)
+    try:
+        sources.save(source, shown)
+    except errors.GpuTopError as error:  # The result of a long window must not be lost with the file.
+        console.fail_at_the_end(error.problem)
+    warn_if_no_pod_matches(selection, shown)
+    return Cluster(without_unused_nodes(source, selection, shown), shown_unnarrowed), selection
+
+
+def _collect(
+    source: sources.Source, window: settings.Window, probes: bool, to_probe: NodeChooser | None
+) -> tuple[Snapshot, Snapshot]:
+    """Returns all that was read, and the part of it that is on the selected nodes."""
+    name = source.name
+    sources.check_save(source)
+    refuse_exec(source, source.exec)
+    if name in ("--from", "--demo", "--local"):
+        snapshot = _from_this_machine(source.probing, window) if source.local else sources.load(source)
+        refuse_exec(source, snapshot.source == "exec")
+        return snapshot, source.selection.narrow_snapshot(snapshot)
+    snapshot = _from_pods(source, window) if source.exec else _from_cluster(source, window, probes, to_probe)
+    return snapshot, snapshot
+
+
+def without_unused_nodes(source: sources.Source, selection: Selection, snapshot: Snapshot) -> Snapshot:
+    """Cuts a snapshot down to the nodes that a live run without --save would have read."""
+    return selection.narrow_to_used_nodes(snapshot) if source.needs.only_selected_pods or selection.pods else snapshot
+
+
+def refuse_exec(source: sources.Source, is_from_exec: bool) -> None:
+    if is_from_exec and source.needs.whole_nodes:
+        command = click.get_current_context().command.name
+        raise click.UsageError(
+            f"{command} needs whole nodes, and --exec sees only some pods' GPUs. Use top, pods, procs, waste or tui."
+        )
+
+
+def announce(*snapshots: Snapshot) -> None:
+    """Says so if what follows is not the cluster as it is."""
+    if any(snapshot.sample_data for snapshot in snapshots):
+        console.say(_SAMPLE_DATA)
+    if any(snapshot.redaction for snapshot in snapshots):
+        console.say(_REDACTED)
+    for snapshot in snapshots:
+        if snapshot.source == "exec":
+            console.say(f"Read inside the GPU pods of {snapshot.pod_scope}. Other pods and free cards are not seen.")
+
+
+def warn_if_no_pod_matches(selection: Selection, snapshot: Snapshot) -> None:
+    """Warns if -n and -l match nothing, since a mistyped namespace would else read as an all-clear."""
+    if not selection.pod_flags or not snapshot.knows_pods(selection.namespace) or selection.matches_any_work(snapshot):
+        return
+    namespaces = [] if selection.redact else [work.namespace for work in known_work(snapshot) if work.namespace]
+    remedy = names.suggest(selection.namespace, "Namespace", namespaces, "Check the spelling.")
+    console.warn(errors.Problem(f"no pod on a GPU node matches {' and '.join(selection.pod_flags)}", remedy))
+
+
+def check_names(selection: Selection, real: Snapshot) -> None:
+    """Raises if the name of a pod or a workload matches nothing, and warns if its pods all wait for a node."""
+    selection.check_names(real)
+    for name in selection.waiting(real):
+        why = shell.command("kubectl gpu-top why {}", name.text)
+        console.warn(errors.Problem(f"{name.text} waits for a node, so it holds no GPU yet", f"See {why}."))
+
+
+def _from_this_machine(options: settings.Options, window: settings.Window) -> Snapshot:
+    from kubectl_gpu_top.collect import local
+
+    with progress.shown(window.duration_seconds) as update:
+        return local.collect(options, window, update)
+
+
+def exec_collector(source: sources.Source) -> "in_pods.Collector":
+    from kubectl_gpu_top.collect import in_pods
+
+    return in_pods.Collector(sources.connect(source.connection), source.selection, source.all_namespaces, source.probe)
+
+
+def _from_pods(source: sources.Source, window: settings.Window) -> Snapshot:
+    collector = exec_collector(source)
+    with progress.shown(window.duration_seconds, source.redact) as update:
+        return collector.over(window, update)
+
+
+def check_names_in_cluster(client: "api.Api", selection: Selection) -> None:
+    """Raises if a name matches nothing in the cluster."""
+    _find_nodes(_collector(client, selection), selection)
+
+
+def _collector(client: "api.Api", selection: Selection, with_backlog: bool = False) -> "once.Collector":
+    from kubectl_gpu_top.collect import once
+
+    if selection.pods or selection.job:  # A name is looked up among the pods of all nodes.
+        selection = dataclasses.replace(selection, used_nodes_only=False)
+    return once.Collector(client, selection, with_backlog)
+
+
+def _find_nodes(collector: "once.Collector", selection: Selection, dry_run: bool = False) -> Snapshot:
+    """Returns a snapshot of the nodes to probe. Names are checked first, so that a typo costs no run."""
+    snapshot = collector.find_nodes(expect_workloads=not dry_run)
+    if not (selection.pods or selection.job):
+        return snapshot
+    collector.read_workloads(snapshot)
+    if snapshot.knows_pods(selection.namespace):  # Otherwise a probe may yet find the name.
+        selection.check_names(snapshot)
+        selection.check_job(snapshot)
+    return selection.narrow_to_used_nodes(snapshot) if selection.used_nodes_only else snapshot
+
+
+def _from_cluster(
+    source: sources.Source, window: settings.Window, probes: bool, to_probe: NodeChooser | None
+) -> Snapshot:
+    from kubectl_gpu_top.collect import once
+
+    selection = source.selection
+    has_names = selection.pods or selection.job
+    collector = _collector(sources.connect(source.connection), selection, source.needs.backlog)
+    if not probes or source.api_only:
+        return _find_nodes(collector, selection) if has_names else collector.from_api(probes or source.save is not None)
+    # This comes before the progress bar, as a credential plugin may have to ask for a password.
+    collector.expect_probes(source.probing, window, on_all=not (has_names or selection.used_nodes_only or to_probe))
+    snapshot = _find_nodes(collector, selection, source.dry_run)
+    if to_probe:
+        collector.probe_only(snapshot, to_probe)
+    if source.dry_run:
+        _print_and_exit(collector.plan(snapshot, source.probing, window, tolerate_refusal=console.warn), source.format)
+    planned = functools.partial(notices.announce, redact=source.redact)
+    with progress.shown(window.duration_seconds, source.redact) as update:
+        observer = once.Observer(update, source.redactor.warn, planned)
+        return collector.with_probes(snapshot, source.probing, window, observer)
+
+
+def _print_and_exit(run: "probe_spec.Run | None", output_format: str) -> NoReturn:
+    """Prints the objects that a run would create."""
+    from kubectl_gpu_top.probing import probe_spec
+
+    if run:
+        notices.announce(run)
+    manifests = list(probe_spec.manifests(run)) if run else []
+    as_list = {"apiVersion": "v1", "kind": "List", "items": manifests}
+    console.data(formats.as_json(as_list) if output_format == "json" else formats.as_yaml(*manifests))
+    raise click.exceptions.Exit(console.COMPLETE)
