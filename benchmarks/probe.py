@@ -22,7 +22,6 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from gpu_probe import wire
 from kubectl_gpu_top.core.probe_runs import report_reader
 from tests.probe.node import Node
 from tests.sim import kubelet, nvml, sysfs
@@ -88,7 +87,7 @@ def _cpu_seconds(node: Node) -> float:
 
 def _peak_mib(node: Node) -> tuple[float, float]:
     """The report overfills the pipe, so the last sample finds the probe writing it, with every worker still alive."""
-    with node.start("--duration=0.1", "--interval=0.1", wire.RANKS) as probe:
+    with node.start("--duration=0.1", "--interval=0.1", "--ranks") as probe:
         assert probe.stdout
         samples = []
         for is_last in (False, True):

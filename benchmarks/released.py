@@ -1,9 +1,11 @@
 """The released commit, installed beside the working tree, for the benchmarks that compare the two."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
 
+from gpu_probe import framing
 from tests.lab import cache
 
 COMMIT = "f2c0b0d"
@@ -19,5 +21,12 @@ def _install(directory: Path) -> None:
     source.mkdir()
     archive = subprocess.check_output(["git", "archive", COMMIT], cwd=cache.PROJECT)
     subprocess.run(["tar", "--extract", "--directory", source], input=archive, check=True)
+    _use_todays_format(source / "gpu_probe")
     subprocess.run([sys.executable, "-m", "venv", venv], check=True)
     subprocess.run([venv / "bin/pip", "install", "--quiet", "--disable-pip-version-check", source], check=True)
+
+
+def _use_todays_format(probe: Path) -> None:
+    """Gives the released code today's format number, so that it accepts the lab's probe image and simulated logs."""
+    for file in (probe / "framing.py", probe / "loader.py"):
+        file.write_text(re.sub(r"(?m)(^VERSION = |GPU-TOP/)\d+", rf"\g<1>{framing.VERSION}", file.read_text()))

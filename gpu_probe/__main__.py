@@ -1,5 +1,5 @@
 import sys
 
-from gpu_probe import start
+from gpu_probe import run
 
-sys.exit(start.main(sys.argv[1:]))
+sys.exit(run.main(sys.argv[1:]))

@@ -3,8 +3,8 @@
 A log mixes stdout with stderr, and can be cut anywhere. So a document travels as short numbered lines, each written in
 one piece, and a last line gives their number and checksum:
 
-    GPU-TOP/1 data 0 15 {"final":true}
-    GPU-TOP/1 end 1 3a0f5c21
+    GPU-TOP/2 data 0 15 {"final":true}
+    GPU-TOP/2 end 1 3a0f5c21
 """
 
 import dataclasses
@@ -15,13 +15,13 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
-VERSION = 1
+# Raise this, here and in `loader`, when a client can no longer work with the probe images that were built before.
+VERSION = 2
 # Writes under PIPE_BUF (4096) are atomic, so another writer's text can't land inside a line.
 CHUNK_BYTES = 2000
 # The kubelet rotates a log at 10 MiB, and serves only the newest file.
 MAX_DOCUMENT_BYTES = 8 * 1024 * 1024
 
-_SPLIT_LEVELS = 3  # the report, its sample, and the list of readings
 _MAX_LINE_BYTES = 64 * 1024
 _FRAME = re.compile(rb"GPU-TOP/(\d{1,6}) (?:data (\d{1,9}) (\d{1,9}) |end (\d{1,9}) ([0-9a-f]{8}))?")
 
@@ -37,32 +37,12 @@ class VersionError(FrameError):
 
 def encode(record: Any) -> Iterator[bytes]:
     """The lines that carry a `wire` record."""
-    document = bytearray()
-    for piece in _pieces(record, _SPLIT_LEVELS):
-        document += piece.encode()
+    document = json.dumps(record, default=_known_fields, separators=(",", ":"), allow_nan=False).encode()
     starts = range(0, len(document), CHUNK_BYTES)
     for number, start in enumerate(starts):
         chunk = document[start : start + CHUNK_BYTES]
         yield b"GPU-TOP/%d data %d %d %s\n" % (VERSION, number, len(chunk), chunk)
     yield b"GPU-TOP/%d end %d %08x\n" % (VERSION, len(starts), zlib.crc32(document))
-
-
-def _pieces(value: Any, levels: int) -> Iterator[str]:
-    """`dumps` needs several times its result's memory, so it gets one card at a time."""
-    if levels and dataclasses.is_dataclass(value):
-        yield "{"
-        for number, (name, each) in enumerate(_known_fields(value).items()):
-            yield f'{"," if number else ""}"{name}":'
-            yield from _pieces(each, levels - 1)
-        yield "}"
-    elif levels and isinstance(value, list):
-        yield "["
-        for number, each in enumerate(value):
-            yield "," if number else ""
-            yield from _pieces(each, levels - 1)
-        yield "]"
-    else:
-        yield json.dumps(value, default=_known_fields, separators=(",", ":"), allow_nan=False)
 
 
 def _known_fields(record: Any) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import time
 def refuse(source: str, why: str) -> None:
     sources = f'[{{"name":"{source}","status":"failed","detail":"{why}"}}]'
     report = f'{{"probe_version":"","sample":{{"taken_at":{time.time()}}},"sources":{sources}}}'
-    print(f"GPU-TOP/1 data 0 {len(report)} {report}\nGPU-TOP/1 end 1 {binascii.crc32(report.encode()):08x}")
+    print(f"GPU-TOP/2 data 0 {len(report)} {report}\nGPU-TOP/2 end 1 {binascii.crc32(report.encode()):08x}")
     sys.exit()
 
 

@@ -1,9 +1,8 @@
 """The probe's command line. Only the client writes it, always as `--flag=value`."""
 
 import argparse
-import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 
@@ -19,7 +18,6 @@ class Options:
     cmdline: bool = False
     thorough: bool = True  # also take the slow readings, which only an audit needs
     ranks: bool = False
-    unknown: list[str] = field(default_factory=list)  # flags of a newer client
 
     @property
     def follows_work(self) -> bool:
@@ -32,7 +30,6 @@ def parse(arguments: Sequence[str]) -> Options:
         "python3 -m gpu_probe",
         description="Print this machine's GPUs as framed JSON.",
         allow_abbrev=False,
-        formatter_class=functools.partial(argparse.HelpFormatter, width=100),  # else it imports shutil to ask
     )
     add = parser.add_argument
     add("--host-root", type=Path, help="where the node's / is mounted")
@@ -45,9 +42,7 @@ def parse(arguments: Sequence[str]) -> Options:
     add("--cmdline", action="store_true", help="also report command lines, which may hold secrets")
     add("--quick", dest="thorough", action="store_false", help="leave out slow readings, such as error counters")
     add("--ranks", action="store_true", help="also report ranks, which are numbers in processes' environments")
-    options, unknown = parser.parse_known_args(arguments, Options())
-    options.unknown = unknown
-    return options
+    return parser.parse_args(arguments, Options())
 
 
 def _positive(text: str) -> float:

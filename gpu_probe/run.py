@@ -1,5 +1,6 @@
 """The probe's life: sample on a schedule, print reports, end."""
 
+import gc
 import math
 import os
 import resource
@@ -19,6 +20,7 @@ _MAX_OPEN_FILES = 4096
 
 def main(arguments: Sequence[str]) -> int:
     chosen = options.parse(arguments)
+    gc.set_threshold(50_000)  # The workers' imports make many objects and little garbage.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if not 0 <= soft <= _MAX_OPEN_FILES:
         resource.setrlimit(resource.RLIMIT_NOFILE, (_MAX_OPEN_FILES, hard))

@@ -66,9 +66,6 @@ class Sampler:
         self._identify([process for reading in readings for process in reading.processes or ()])
         sources = [status for each in (*self._first, *self._second) for status in each.statuses]
         sources += [wire.Source(name, "absent", "no card is bound to its driver") for name in self._unstarted]
-        if self._options.unknown:
-            ignored = " ".join(self._options.unknown)
-            sources.append(wire.Source("options", "failed", f"probe {gpu_probe.__version__} ignored {ignored}"))
         named = {key: fact for each in self._first for key, fact in each.facts.items() if isinstance(key, str)}
         return wire.Report(
             probe_version=gpu_probe.__version__,

@@ -1,16 +1,12 @@
 """The schema of what a probe reports.
 
-Unknown is `None`, never zero. Snapshots store these records, so within one `framing.VERSION` fields may be added, with
-a default, but never removed or given another meaning.
+Unknown is `None`, never zero. Snapshots store these records, so a field may be added, with a default, but never
+removed or given another meaning.
 """
 
 import re
 from dataclasses import dataclass, field
 
-# This flag only saves time: nothing is lost if a probe ignores it, or if it is left out because a policy refuses it.
-QUICK = "--quick"
-# Only with this flag are processes' environments opened, for the numbers of `Rank`. Older policies refuse it.
-RANKS = "--ranks"
 # The source of NVIDIA cards' links, settings and wear, which only checks need.
 NVML_DETAILS = "nvml-details"
 # The sources of `Effort`, and that of `Progress` and `Rank`. Without them, only those are unknown.
@@ -26,11 +22,6 @@ class Source:
     name: str
     status: str  # ok, absent, failed or timeout
     detail: str | None = None
-
-    @property
-    def ignored_flags(self) -> set[str]:
-        """Those of a newer client, which a probe names in its source `options`."""
-        return set((self.detail or "").partition(" ignored ")[2].split()) if self.name == "options" else set()
 
 
 @dataclass(slots=True)
@@ -62,7 +53,7 @@ class DriverPcie:
     max_width: int | None = None  # the best for card and slot together
     generation: int | None = None  # an idle card lowers it
     max_generation: int | None = None  # the best for card and slot together
-    card_generation: int | None = None  # the card's own best
+    card_generation: int | None = None  # Only stored snapshots have this.
     replays: Counter | None = None
 
 
@@ -83,7 +74,7 @@ class NvLinkCounters:
     errors: dict[str, Counter] = field(default_factory=dict)  # by kind: replay, recovery, crc, symbol and others
     growing: list[int] = field(default_factory=list)  # the links whose errors grew
     sent_bytes: Counter | None = None
-    received_bytes: Counter | None = None
+    received_bytes: Counter | None = None  # Only stored snapshots have this.
     incomplete: bool = False  # a call failed for another reason than that the card or the driver lacks it
 
 
@@ -106,7 +97,7 @@ class Settings:
     ecc: bool | None = None
     ecc_pending: bool | None = None
     ecc_default: bool | None = None
-    power_set_watts: float | None = None  # the device's own limit is the enforced one, which may be lower
+    power_set_watts: float | None = None  # Only stored snapshots have this.
     power_default_watts: float | None = None
     clocks_mhz: list[int] | None = None  # each of these four: graphics, then memory
     max_clocks_mhz: list[int] | None = None
@@ -361,7 +352,7 @@ class Rdma:
 
 @dataclass(slots=True)
 class Xid:
-    """Every kernel-log line of one kind: see `key`. Older probes tell lines apart only by card and code."""
+    """Counts the kernel log's lines that have one `key`."""
 
     pci_address: str
     code: int
@@ -403,4 +394,4 @@ class Report:
     xids: list[Xid] = field(default_factory=list)
     sxids: list[Xid] | None = None  # of NVSwitches, whose codes mean other things
     switches: Switches | None = None
-    sequence: int | None = None  # counts a probe's reports from 0; older probes don't
+    sequence: int | None = None  # counts a probe's reports from 0

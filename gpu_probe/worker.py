@@ -10,14 +10,14 @@ import dataclasses
 import functools
 import gc
 import os
-import select
 import signal
 import threading
 import time
 from collections.abc import Callable, Hashable, Sequence
+from multiprocessing import connection
 from typing import Any, NoReturn
 
-from gpu_probe import pipes, source, wire
+from gpu_probe import source, wire
 
 _PR_SET_PDEATHSIG = 1
 
@@ -41,7 +41,7 @@ class Worker:
         return [wire.Source(self.status.name, "ok"), *substeps.values()]
 
     def _start(self) -> None:
-        self.pipe, child_pipe = pipes.pair()
+        self.pipe, child_pipe = connection.Pipe()
         self._pid: int | None = os.fork()
         if self._pid == 0:
             self.pipe.close()
@@ -106,7 +106,7 @@ def sample(
             timeout_seconds = min(timeout_seconds, spare_seconds)
         if (remaining := started + timeout_seconds - time.monotonic()) <= 0:
             break
-        ready, _, _ = select.select([worker.pipe for worker in waiting], [], [], remaining)
+        ready = connection.wait([worker.pipe for worker in waiting], remaining)
         for worker in waiting:
             if worker.pipe in ready:
                 worker.receive()
@@ -118,7 +118,7 @@ def sample(
 def _serve(
     name: str,
     make_collector: Callable[[], source.Collector],
-    pipe: pipes.End,
+    pipe: connection.Connection,
     substep_crashes: dict[str, str | None],
 ) -> NoReturn:
     gc.freeze()  # else collections write to every inherited object, and so copy its page

@@ -17,6 +17,6 @@ def main(arguments: Sequence[str]) -> int:
     sys.path_hooks.insert(0, _Importer)
     sys.path_importer_cache.clear()
     os.environ["PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION"] = "python"  # the image may ask for its own compiled one
-    from gpu_probe import start
+    from gpu_probe import run
 
-    return start.main(arguments)
+    return run.main(arguments)

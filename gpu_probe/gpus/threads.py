@@ -26,11 +26,15 @@ class Threads:
         for thread in started:
             thread.join(max(0.0, deadline - time.monotonic()))
 
+    def stuck(self) -> list[str]:
+        """Returns the names of the jobs that have not ended."""
+        return [name for name, thread in self._threads.items() if thread.is_alive()]
+
     def conclude(self) -> None:
         """Ends a sample, and raises if a job hangs or has failed."""
         failures, self._failures = self._failures, []
-        if silent := [name for name, thread in self._threads.items() if thread.is_alive()]:
-            raise source.SourceTimeoutError(f"no answer for {', '.join(silent)}")
+        if stuck := self.stuck():
+            raise source.SourceTimeoutError(f"no answer for {', '.join(stuck)}")
         if failures:
             raise source.SourceError(failures[0])
 

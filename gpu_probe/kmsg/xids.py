@@ -45,12 +45,11 @@ class Tally:
         return self._aged(self.sxids, uptime_seconds)
 
     def _aged(self, counts: _Counts, uptime_seconds: float | None) -> list[wire.Xid]:
-        """Of several with one card and code, older clients compare the last, so that is the gravest."""
         found = [
             dataclasses.replace(xid, uuid=self.uuids.get(xid.pci_address), age_seconds=_age(at, uptime_seconds))
             for xid, at in counts.values()
         ]
-        return sorted(found, key=lambda xid: (xid.pci_address, xid.code, _is_grave(xid.key)))
+        return sorted(found, key=lambda xid: (xid.pci_address, xid.code))
 
 
 def tally(lines: Iterable[str], earlier: Tally | None = None) -> Tally:

@@ -8,14 +8,12 @@ from typing import Any
 
 from gpu_probe import host, options, source
 from gpu_probe.procs import cgroups
+from gpu_probe.progress import stat
 
 _MAX_NAME = 64
 _MAX_CMDLINE = 1024
 _KERNEL_NAME_BYTES = 15  # the kernel cuts a name off here
-_START_TICKS = 19  # `starttime`, counted from the field after the name: proc_pid_stat(5)
 _BATCH = 100
-# The process has ended, or its PID is of another namespace. It stays in the report, unidentified.
-_GONE = (OSError, IndexError)
 
 
 class Collector:
@@ -32,24 +30,26 @@ class Collector:
         for start in range(0, len(request), _BATCH):
             batch = {}
             for pid in request[start : start + _BATCH]:
-                with contextlib.suppress(*_GONE):
+                # A process that has ended, or is in another PID namespace, stays in the report unidentified.
+                with contextlib.suppress(OSError):
                     batch[pid] = self._describe(pid, names)
             emit(start, batch)
             found.update(batch)
         # These come last: they read the process's memory, and so block while it is stuck in a driver.
         for pid, fields in found.items():
             if self._with_cmdline or len(fields["name"].encode()) >= _KERNEL_NAME_BYTES:
-                with contextlib.suppress(*_GONE):
+                with contextlib.suppress(OSError):
                     emit(("command", pid), {pid: self._command(pid, fields["name"])})
 
     def _describe(self, pid: int, names: dict[str, tuple[str, str]]) -> dict[str, Any]:
         # psutil would read stat twice and the node's /proc/stat once for each PID, at three times the cost.
-        head, _, tail = self._read(pid, "stat").rpartition(b")")
-        started = int(tail.split()[_START_TICKS]) / os.sysconf("SC_CLK_TCK")
+        if (process := stat.read(self._node.proc, pid)) is None:
+            raise ProcessLookupError
+        started = process.identity[1] / os.sysconf("SC_CLK_TCK")
         pod_uid, container_id = cgroups.parse(self._read(pid, "cgroup").decode(errors="replace"))
         namespace, pod = names.get(pod_uid or "", (None, None))
         return {
-            "name": _text(head.partition(b"(")[2])[:_MAX_NAME],
+            "name": _text(process.name)[:_MAX_NAME],
             "age_seconds": round(max(0.0, time.clock_gettime(time.CLOCK_BOOTTIME) - started), 1),
             "pod_uid": pod_uid,
             "container_id": container_id,

@@ -12,6 +12,7 @@ Identity = tuple[int, int]  # a PID, and when it started: PIDs are used again
 
 class Stat(NamedTuple):
     identity: Identity
+    name: bytes
     state: str
     parent: int
     threads: int
@@ -30,10 +31,12 @@ def content(path: str) -> bytes | None:
 
 
 def read(directory: Path | str, pid: int) -> Stat | None:
-    fields = (content(f"{directory}/{pid}/stat") or b"").rpartition(b")")[2].split(maxsplit=20)
+    head, _, tail = (content(f"{directory}/{pid}/stat") or b"").rpartition(b")")  # A name may have brackets in it.
+    fields = tail.split(maxsplit=20)
     try:
         return Stat(
             identity=(pid, int(fields[19])),
+            name=head.partition(b"(")[2],
             state=fields[0].decode(),
             parent=int(fields[1]),
             threads=int(fields[17]),

@@ -71,7 +71,7 @@ def nvlinks(text: str) -> dict[str, tuple[int, ...]]:
 def as_reported(card: nvml.Card) -> dict[str, object]:
     """What the probe must report of a card that is described so, by the path of the field in `wire.Device`."""
     is_joined, in_domain = card.fabric_state == 3, card.fabric_state == 3 and int(card.fabric_cluster, 16)
-    pcie = ("width", "max_width", "generation", "max_generation", "card_generation")
+    pcie = ("width", "max_width", "generation", "max_generation")
     sram = zip(("parity", "secded", "exceeded"), card.sram_errors or [None] * 3, strict=True)
     return {
         "fabric.state": ("unsupported", "not_started", "in_progress", "completed")[card.fabric_state],

@@ -10,7 +10,6 @@ import pytest
 import yaml
 
 import gpu_probe
-from gpu_probe import wire
 from kubectl_gpu_top.core.probe_runs import settings
 from kubectl_gpu_top.probing import policy, preflight, probe_spec
 from tests.e2e import steps
@@ -117,7 +116,7 @@ def test_an_operator_runs_every_command_with_both_launchers_and_a_viewer_only_re
     steps.assert_nothing_is_left(lab)
 
     ranked = lab.gpu_top("jobs", "--dry-run", *operator)
-    assert (wire.RANKS in ranked.stdout, ranked.stderr) == (True, "")
+    assert ("--ranks" in ranked.stdout, ranked.stderr) == (True, "")
     wrong = lab.gpu_top("--image", "lab.test/other:1", *operator)
     assert (wrong.returncode, f"only the probe image {PROBE_IMAGE}" in wrong.stderr) == (1, True)
     endless = lab.gpu_top("waste", "--duration=2d", *operator)
@@ -265,22 +264,6 @@ def test_applying_again_keeps_the_settings_and_admits_only_the_mirror(lab, opera
     result = steps.document(lab, "--runtime-class=", "--driver-root", DRIVER_ROOT, *operator, env=BARE)
     assert steps.statuses(result) == {"gpu-1": "ok"}
     assert f"only the probe image {mirror}" in lab.gpu_top("--stock-image", STOCK_IMAGE, *operator).stderr
-
-
-def test_the_first_releases_policy_gets_one_message_whose_advice_keeps_its_image(lab, operator):
-    steps.mark(lab, "gpu-1")
-    lab.kubectl("apply", "-f-", input=lab.gpu_top("manifests", "--no-policy").stdout)
-    released = (cache.PROJECT / "tests/data/policy-v1.yaml").read_text()
-    lab.kubectl("apply", "-f-", input=released.replace("registry.example.com/gpu-probe:1", PROBE_IMAGE))
-    lab.wait_for(lambda: steps.policy_refuses_strangers(lab), "the earlier policy to take effect")
-    refused = lab.gpu_top(*operator, env=BARE)
-    assert (refused.returncode, refused.stderr.count("kubectl gpu-top manifests | kubectl apply -f -")) == (1, 1)
-
-    install(lab)
-
-    lab.wait_for(lambda: lab.gpu_top("--dry-run", *operator, env=BARE).stderr == "", "the new policy to take effect")
-    assert steps.statuses(steps.document(lab, *operator, env=BARE)) == {"gpu-1": "ok"}
-    assert lab.get("namespace", NAMESPACE)["metadata"]["annotations"]["gpu-top/image"] == PROBE_IMAGE
 
 
 def test_the_policy_binds_only_to_a_namespace_with_our_label(lab, operator):

@@ -21,13 +21,12 @@ def outcomes(stdout):
     }
 
 
-def test_a_lost_answer_and_a_cut_log_recover_and_an_older_probe_names_the_flag_it_ignored(lab, tmp_path):
+def test_a_lost_answer_and_a_cut_log_recover(lab, tmp_path):
     steps.mark(lab, "gpu-1")
     answers, logs = [], itertools.count()
 
     def rule(request):
         if request.creates:
-            request.body = request.body.replace(b"--cmdline", b"--added-later")
             reply = request.forward()
             answers.append((reply.status, json.loads(reply.read())))
             if reply.status == 201:
@@ -38,13 +37,13 @@ def test_a_lost_answer_and_a_cut_log_recover_and_an_older_probe_names_the_flag_i
         return None
 
     with proxy.serve(lab, tmp_path, rule) as kubeconfig:
-        result = lab.gpu_top("--cmdline", *PATIENT, "--kubeconfig", kubeconfig, timeout=60)
+        result = lab.gpu_top(*PATIENT, "--kubeconfig", kubeconfig, timeout=60)
 
-    assert result.returncode == 3, result.stderr
+    assert result.returncode == 0, result.stderr
     (_, job), (status, conflict) = answers
     assert (status, conflict["message"]) == (409, words.exists("jobs.batch", job["metadata"]["name"]))
     assert next(logs) > 1
-    assert "ignored --added-later | Build the image from this version" in outcomes(result.stdout)["gpu-1"]
+    assert outcomes(result.stdout) == {"gpu-1": "ok"}
     assert [gpu["node"] for gpu in json.loads(result.stdout)["gpus"] if gpu["uuid"]] == ["gpu-1"]
     steps.assert_nothing_is_left(lab)
 

@@ -14,7 +14,7 @@ from kubectl_gpu_top.core.probe_runs import report_reader
 from tests.core import build
 from tests.fuzz.seeded import seeded
 
-LOOKALIKES = st.sampled_from(["GPU-TOP/2 ", "\nGPU-TOP/1 end 0 00000000\n", "GPU-TOP/1 data 0 1 x"])
+LOOKALIKES = st.sampled_from(["GPU-TOP/3 ", "\nGPU-TOP/2 end 0 00000000\n", "GPU-TOP/2 data 0 1 x"])
 TEXTS = st.builds(lambda text, times: text * times, st.text(max_size=12) | LOOKALIKES, st.sampled_from([1, 1, 250]))
 DOCUMENTS = st.lists(st.lists(TEXTS, max_size=3), min_size=1, max_size=3)
 POSITIONS = st.integers(0, 1 << 16)
@@ -90,7 +90,7 @@ def test_lost_repeated_or_reordered_lines_never_yield_a_wrong_document(documents
 def test_a_report_with_a_valid_frame_and_any_content_is_read_or_refused_with_a_remedy(edits):
     (document,) = framing.Decoder().feed(b"".join(framing.encode(build.report([build.card()]))))
     document = damaged(document, edits).replace(b"\n", b" ")
-    log = b"GPU-TOP/1 data 0 %d %s\nGPU-TOP/1 end 1 %08x\n" % (len(document), document, zlib.crc32(document))
+    log = b"GPU-TOP/2 data 0 %d %s\nGPU-TOP/2 end 1 %08x\n" % (len(document), document, zlib.crc32(document))
     try:
         outcome = report_reader.Reader().feed(log)
     except errors.GpuTopError as error:

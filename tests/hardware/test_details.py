@@ -44,10 +44,8 @@ def nvidia_smi():
         for ours, tag in (("corrected", "corr"), ("uncorrected", "unc")):
             rows = gpu.findtext(f"remapped_rows/remapped_row_{tag}") or ""
             own[f"wear.rows_{ours}"] = int(rows) if rows.isdecimal() else None
-        queried = optional("-i", uuid, "--query-gpu=power.limit,gsp.mode.current", "--format=csv,noheader,nounits")
-        if limit := re.fullmatch(r"([\d.]+), (.*)\n", queried):
-            own["settings.power_set_watts"] = float(limit[1])
-            own["settings.gsp"] = {"Enabled": True, "Disabled": False}.get(limit[2])
+        queried = optional("-i", uuid, "--query-gpu=gsp.mode.current", "--format=csv,noheader,nounits")
+        own["settings.gsp"] = {"Enabled": True, "Disabled": False}.get(queried.strip())
         checksum = optional("-i", uuid, "--query-gpu=inforom.checksum_validation", "--format=csv,noheader").strip()
         if checksum in ("valid", "invalid"):
             own["inforom.state"] = checksum.replace("invalid", "corrupt")
@@ -61,7 +59,6 @@ def links(uuid):
     found = {"nvlinks.working": sum(smi.nvlinks(status).get(uuid, ()))}
     counters = {f"nvlink_counters.{kind}": total(errors, words) for kind, words in ERROR_WORDS.items()}
     counters["nvlink_counters.sent_bytes.total"] = total(traffic, "Data Tx", 1024)
-    counters["nvlink_counters.received_bytes.total"] = total(traffic, "Data Rx", 1024)
     return found | {name: count for name, count in counters.items() if count is not None}
 
 

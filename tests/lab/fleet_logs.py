@@ -88,5 +88,6 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         seconds = probe.schedule[step]
         span, final = seconds - probe.schedule[max(0, step - 1)], step == len(probe.schedule) - 1
         report = fleet_reports.report(probe.node, self.server.pods_per_node, probe.started_at + seconds, span, final)
+        report.sequence = step
         data = b"".join(framing.encode(report))
         return b"%x\r\n%s\r\n" % (len(data), data)

@@ -42,7 +42,7 @@ def test_errors_and_traffic_grow_on_each_generation_and_on_any_link(node):
         counted = device.nvlink_counters
         assert ([name for name, each in counted.errors.items() if each.growth], counted.growing) == ([kind], [7])
         assert (counted.errors["recovery"].total, counted.errors["recovery"].growth) == (4, 0)
-        assert min(counted.sent_bytes.growth, counted.received_bytes.growth) >= 1024
+        assert counted.sent_bytes.growth >= 1024
         assert device.pcie.replays.growth > 0
 
 
@@ -69,7 +69,7 @@ def test_settings_and_wear_tell_what_a_card_lacks_from_what_was_refused(node):
     node.install(*cards("H100", worn, refusing), *nvml.cards(1, "T4"))
     first, second, plain = node.probe().devices
     assert (first.wear, first.inforom.state) == (wire.Wear(2, 8, [9, 4, 3, 2, 1], 5, 1, True, True, True), "corrupt")
-    assert dataclasses.astuple(first.settings)[:5] == (False, True, True, 300, 700)
+    assert dataclasses.astuple(first.settings)[:5] == (False, True, True, None, 700)
     assert first.pcie == wire.DriverPcie(4, 16, 1, 5, 5, wire.Counter(0))
     assert (second.wear.incomplete, second.settings.incomplete, plain.wear) == (True, False, wire.Wear())
 
@@ -77,7 +77,7 @@ def test_settings_and_wear_tell_what_a_card_lacks_from_what_was_refused(node):
 def test_a_quick_run_makes_none_of_the_slow_calls(node):
     slow = dict.fromkeys(("nvmlDeviceValidateInforom", "nvmlDeviceGetNvLinkErrorCounter"), "crash")
     node.install(nvml.Card(faults=slow))
-    report = node.probe(wire.QUICK)
+    report = node.probe("--quick")
     [device] = report.devices
     assert (source(report, wire.NVML_DETAILS).status, device.nvlinks.up) == ("ok", 18)
     assert (device.inforom, device.nvlink_counters) == (None, None)

@@ -32,7 +32,7 @@ def test_effort_is_read_on_each_generation_and_is_never_a_false_zero(node):
         {"nvlink_kib": 10**6, "growth": {"nvlink_kib": -1000}},
     )
     node.install(*planted)
-    first, last = node.follow("--duration=0.5", "--interval=0.5", wire.QUICK)
+    first, last = node.follow("--duration=0.5", "--interval=0.5", "--quick")
     assert {each.effort.nvlink_bytes_per_second for each in first.sample.readings} == {None}
     *working, quiet, bare, down, sliced, reset = (reading(last, each).effort for each in planted)
     for each in working:
@@ -63,7 +63,7 @@ def test_only_a_window_that_shows_it_pays_for_it(flags, expected):
 
 def test_a_quick_stream_has_neither_effort_nor_progress(node, spawn):
     node.install(nvml.Card(processes=[nvml.Process(spawn("train"))]))
-    with contextlib.closing(node.follow(*WINDOW, "--stream", wire.QUICK)) as reports:
+    with contextlib.closing(node.follow(*WINDOW, "--stream", "--quick")) as reports:
         [card] = next(reports).sample.readings
     assert (card.effort, card.processes[0].progress) == (None, None)
 

@@ -36,9 +36,9 @@ def test_a_log_that_is_cut_gives_no_report_and_says_so(length):
     [
         (b"".join(LINES[:-2] + LINES[-1:]), "missing"),
         (b"".join(LINES).replace(b"GPU-17", b"GPU-71"), "checksum"),
-        (b"GPU-TOP/2 whatever comes next\n", "format 2, and this client reads format 1"),
+        (b"GPU-TOP/1 data 0 2 {}\n", "format 1, and this client reads format 2"),
     ],
-    ids=["gap", "altered", "newer"],
+    ids=["gap", "altered", "older"],
 )
 def test_a_log_that_cannot_be_trusted_is_refused(log, message):
     with pytest.raises(errors.GpuTopError, match=message):
@@ -55,7 +55,7 @@ def test_lines_that_a_kubelet_loses_cost_only_their_report(broken):
     assert len(report_reader.Reader(lossy=True).feed(b"".join(LINES + broken + LINES))) == 2
 
 
-def test_a_dead_probes_last_words_are_kept():
+def test_a_dead_probes_last_log_lines_are_kept():
     reader = report_reader.Reader()
     reader.feed(b"exec format error\n")
-    assert reader.why_unfinished() == "its last words were: exec format error"
+    assert reader.why_unfinished() == "its last log lines were: exec format error"

@@ -69,8 +69,8 @@ def test_the_probe_keeps_slices_fatal_lines_and_switches_apart(node):
     report = node.probe()
     assert [(x.code, x.gpu_instance, x.is_fatal) for x in report.xids] == [
         (31, 13, None),
-        (145, None, False),
         (145, None, True),
+        (145, None, False),
     ]
     assert [(x.pci_address, x.code, x.count, x.text) for x in report.sxids] == [
         ("0000:c1:00.0", 24007, 1, "Fatal, Link 9")

@@ -72,10 +72,6 @@ def test_a_folded_sample_never_mixes_two_holders():
     assert [(each.holdings[0].pod, each.readings[0].utilization_percent) for each in folded] == [("a", 10), ("b", 90)]
 
 
-def test_a_newer_clients_flag_is_reported_not_fatal(node):
-    assert "--novel=1" in source(node.probe("--novel=1"), "options").detail
-
-
 @pytest.mark.parametrize(("ending", "status"), [("by itself", 0), ("terminate", 143), ("kill", -9)])
 def test_no_child_outlives_the_probe_even_with_a_hung_driver(node, ending, status):
     node.install(nvml.Card(), faults={"nvmlInit": "hang"})

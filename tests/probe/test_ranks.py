@@ -54,7 +54,7 @@ def test_no_secret_beside_or_inside_a_variable_leaves_the_node(node):
     variables |= {"SLURM_JOB_ID": "4111111111111111", "MASTER_ADDR": "hunter2.test"}
     with subprocess.Popen(["/bin/sh", "-c", "read _"], env=variables, stdin=subprocess.PIPE) as process:
         node.install(nvml.Card(processes=[nvml.Process(process.pid)]))
-        log = node.log(wire.RANKS, "--cmdline", "--duration=0.1", "--interval=0.1")
+        log = node.log("--ranks", "--cmdline", "--duration=0.1", "--interval=0.1")
     assert [each for each in (b"hunter2", b"8675309", b"4111111111111111") if each in log] == []
     first, last = (each.sample.readings[0].processes[0] for each in report_reader.Reader().feed(log))
     assert first.rank == last.rank == wire.Rank(5, None, 8)

@@ -137,13 +137,6 @@ def test_a_worker_that_starts_later_still_imports_the_bytes_that_were_checked(no
         assert "ok" in (source(each, "nvml").status for each in reports)
 
 
-def test_a_module_whose_loading_was_put_off_works_when_it_is_used(node):
-    node.use_stock_image()
-    use = "__import__('shutil').which('sh'), __import__('subprocess').getoutput('echo whole')"
-    pretend(node, f"import atexit; atexit.register(lambda: print({use}))")
-    assert node.log().endswith(b"/sh whole\n")
-
-
 def pretend(node, statement):
     """Makes this Python look like another, before the loader starts."""
     position = node.command.index("-c") + 1

@@ -6,9 +6,7 @@ import pytest
 
 from kubectl_gpu_top.collect import streaming
 from kubectl_gpu_top.core.answers import selection
-from kubectl_gpu_top.core.facts import selectors
 from kubectl_gpu_top.core.probe_runs import driver_work
-from kubectl_gpu_top.probing import driver_watch
 from tests.probing import steps
 
 UPGRADE = "nvidia.com/gpu-driver-upgrade-state"
@@ -39,11 +37,9 @@ def probed(cluster):
         ({UPGRADE: "upgrade-failed", MIG: "failed", "example.com/note": "paused-for-lunch"}, None),
     ],
 )
-def test_the_labels_and_the_selectors_that_find_them_agree(labels, work):
+def test_only_the_labels_of_work_in_progress_pause_a_node(labels, work):
     problem = driver_work.shown_by(labels)
     assert (problem and problem.reason) == (work and f"paused for {work}")
-    asked = driver_work.selectors([{OTHER: "custom"}])
-    assert any(selectors.Selector(each).matches(labels) for each in asked) is bool(work)
 
 
 def test_a_single_run_and_doctor_start_no_probe_there_and_redaction_keeps_the_reason(cluster, run):
@@ -62,6 +58,7 @@ def test_a_window_lets_go_within_five_seconds_resumes_and_says_what_it_missed(cl
     nodes = cluster.add_nodes(2)
     busy, free, seen = nodes[place], nodes[1 - place], []
     steps.grant_released_roles(cluster, "olga")
+    cluster.rest.grant("olga", None, {"nodes": "watch"})
     cluster.clock.after(3, lambda: label(cluster, busy, {PLUGIN: "paused-for-driver-upgrade"}))
     cluster.clock.after(8, lambda: label(cluster, busy, {PLUGIN: "true"}))
     for second in (2, 6, 7.9, 12):
@@ -126,28 +123,11 @@ def test_a_live_view_lets_go_of_the_anchors_node_and_keeps_the_others(cluster):
     steps.assert_nothing_is_left(cluster)
 
 
-def test_without_the_right_to_watch_a_large_cluster_is_listed_once_and_then_asked_by_label(cluster):
-    node, *_ = cluster.add_nodes(driver_watch.FEW_NODES + 1)
-    label(cluster, node, {OTHER: "true"})
+def test_without_the_right_to_watch_nodes_a_window_is_refused_and_a_single_sample_is_not(cluster, run):
+    node = cluster.add_node()
     steps.grant_released_roles(cluster, "olga")
-    lists = []
-
-    def rule(request):
-        request.headers["Impersonate-User"] = "olga"
-        if "watch" not in request.query:
-            assert "PartialObjectMetadataList" in request.headers["Accept"]
-            lists.append(request.query.get("labelSelector"))
-
-    cluster.rule = rule
-    drivers = driver_watch.DriverWatch(steps.connect(cluster), [])
-    drivers.start(cluster.clock.failures.append)
-    cluster.clock.sleep(3)
-    lists.clear()
-    label(cluster, node, {OTHER: "paused-for-mig-change"})
-    assert cluster.clock.until(lambda: node in drivers.at_work, 2.1)
-    label(cluster, node, {OTHER: "true"})
-    assert cluster.clock.until(lambda: not drivers.at_work, 2.1)
-    drivers.stop()
-    cluster.clock.sleep(driver_watch.POLL_SECONDS)
-    assert all(lists)
-    assert len(lists) == 2 * len(set(lists)) == 10
+    refused = run(*steps.window(10), "--as", "olga", status=1)
+    assert "you may not watch nodes" in refused.stderr
+    assert "kubectl gpu-top manifests | kubectl apply -f -" in refused.stderr
+    assert not cluster.kubelets.arrivals
+    assert run("--as", "olga").outcomes == {node: "ok"}

@@ -2,10 +2,6 @@
 
 import itertools
 
-import pytest
-
-from gpu_probe import wire
-from kubectl_gpu_top.core.probe_runs import report_reader
 from kubectl_gpu_top.probing import thread_pools
 from tests.probing import steps
 from tests.probing.fake import exchange
@@ -22,18 +18,16 @@ def drop_the_first_stream(cluster, after_reports, away_seconds):
     cluster.rule = lambda r: exchange.Reply(pieces(r)) if r.log_of == 0 and next(streams) == 0 else None
 
 
-@pytest.mark.parametrize("released", [False, True])
-def test_a_stream_that_drops_after_a_rotation_loses_and_repeats_nothing(cluster, run, released):
-    node = cluster.add_node(log_lines=23, released=released)
+def test_a_stream_that_drops_after_a_rotation_loses_and_repeats_nothing(cluster, run):
+    node = cluster.add_node(log_lines=23)
     drop_the_first_stream(cluster, 7, 0)
     result = run(*steps.window(10))
     assert result.outcomes == {node: "ok"}
     assert result.document["rows"][0]["window_seconds"] == 10
 
 
-@pytest.mark.parametrize("released", [False, True])
-def test_reports_that_were_rotated_away_meanwhile_are_counted(cluster, run, released):
-    node = cluster.add_node(log_lines=23, released=released)
+def test_reports_that_were_rotated_away_meanwhile_are_counted(cluster, run):
+    node = cluster.add_node(log_lines=23)
     drop_the_first_stream(cluster, 2, 6)
     result = run(*steps.window(10), status=3)
     missing = 10 - result.document["rows"][0]["window_seconds"]
@@ -45,17 +39,10 @@ def test_reports_that_were_rotated_away_meanwhile_are_counted(cluster, run, rele
 
 def test_on_more_nodes_than_connections_each_rotated_log_is_named_and_the_image_is_not_blamed(cluster, run):
     shortened, emptied = cluster.add_node(log_lines=13), cluster.add_node()
-    cluster.rule = lambda request: exchange.Reply([b"GPU-TOP/1 end 5 0badcafe\n"]) if request.log_of == 1 else None
+    cluster.rule = lambda request: exchange.Reply([b"GPU-TOP/2 end 5 0badcafe\n"]) if request.log_of == 1 else None
     others = cluster.add_nodes(thread_pools.MAX_FOLLOWED - 1)
     result = run(*steps.window(3), status=3)
     assert result.statuses == {shortened: "partial", emptied: "failed"} | dict.fromkeys(others, "ok")
     assert "of the 3s window is missing" in result.outcomes[shortened]
     assert all("containerLogMaxSize" in result.outcomes[node] for node in (shortened, emptied))
     assert "--image" not in result.stderr
-
-
-@pytest.mark.parametrize("numbered", [False, True])
-def test_a_clock_that_is_set_back_makes_no_report_look_old(numbered):
-    times, seen = [100.0, 101.0, 40.0], report_reader.Seen()
-    reports = [wire.Report("1", wire.Sample(at), sequence=n if numbered else None) for n, at in enumerate(times)]
-    assert [seen.is_new(each) for each in reports + reports[1:]] == [True, True, True, False, False]

@@ -86,12 +86,10 @@ def test_a_large_run_deletes_in_batches_and_keeps_its_connections(cluster, run):
     steps.assert_nothing_is_left(cluster)
 
 
-def test_with_the_released_roles_a_large_run_deletes_one_by_one_and_says_what_to_apply(cluster, run):
+def test_a_large_run_whose_batches_are_refused_deletes_one_by_one(cluster, run):
     cluster.add_nodes(CROWD)
     steps.grant_released_roles(cluster, "olga")
     deletions = noting(cluster, "DELETE")
-    result = run("--as", "olga")
-    assert "deletecollection" in result.stderr
-    assert "kubectl gpu-top manifests" in result.stderr
+    assert run("--as", "olga").stderr == ""
     assert len([each for each in deletions if "/pods/" in each.path]) == CROWD - 1
     steps.assert_nothing_is_left(cluster)

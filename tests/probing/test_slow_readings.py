@@ -1,8 +1,8 @@
-"""Which commands pay for the slow readings, and that saving on them breaks no earlier probe."""
+"""Which commands pay for the slow readings."""
 
 import pytest
 
-from gpu_probe import options, wire
+from gpu_probe import options
 
 
 def asked_for_everything(cluster):
@@ -15,9 +15,3 @@ def test_only_findings_and_saved_files_need_the_slow_readings(cluster, run, tmp_
     run(command)
     run(command, "--save", str(tmp_path / "all.json"))
     assert asked_for_everything(cluster) == [thorough, True]
-
-
-def test_a_probe_that_knows_no_quick_mode_is_read_in_full(cluster, run):
-    older = cluster.add_node(sources=[wire.Source("options", "failed", "probe 0.1.0 ignored --quick")])
-    result = run()
-    assert (result.nodes_read, result.stderr) == ([older], "")

@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from gpu_probe import framing, wire
+from gpu_probe import framing
 from tests.probing import steps
 from tests.probing.fake import exchange
 
@@ -100,7 +100,7 @@ def test_new_fields_are_ignored_and_a_damaged_or_endless_report_fails_its_node(c
             return exchange.Reply(framing.encode(report | {"probe_version": "99.0.0"}))
         if request.log_of == 1:
             return exchange.Reply([steps.first_report(request)[0].replace(b"nvidia", b"nvidib", 1)])
-        lines = (b"GPU-TOP/1 data %d 20000 %s\n" % (number, b"x" * 20000) for number in itertools.count())
+        lines = (b"GPU-TOP/2 data %d 20000 %s\n" % (number, b"x" * 20000) for number in itertools.count())
         return exchange.Reply(lines) if request.log_of == 2 else None
 
     cluster.rule = rule
@@ -113,9 +113,8 @@ def test_new_fields_are_ignored_and_a_damaged_or_endless_report_fails_its_node(c
     steps.assert_nothing_is_left(cluster)
 
 
-def test_an_older_probe_names_the_flag_it_ignored_and_another_format_names_both_versions(cluster, run):
-    older = cluster.add_node(sources=[wire.Source("options", "failed", "probe 0.0.1 ignored --added-later")])
-    nodes = [older, *cluster.add_nodes(2)]
+def test_an_image_of_another_format_is_refused_with_both_versions_and_the_remedy(cluster, run):
+    nodes = cluster.add_nodes(3)
     versions = {1: framing.VERSION - 1, 2: framing.VERSION + 1}
 
     def rule(request):
@@ -127,12 +126,11 @@ def test_an_older_probe_names_the_flag_it_ignored_and_another_format_names_both_
     cluster.rule = rule
     result = run(status=3)
 
-    assert "--added-later" in result.outcomes[older]
-    assert "Build the image from this version" in result.outcomes[older]
-    assert result.nodes_read == [older]
+    assert result.nodes_read == nodes[:1]
     for number, version in versions.items():
         found = result.outcomes[nodes[number]]
         assert f"writes report format {version}, and this client reads format {framing.VERSION}" in found
+        assert "probe image built from the same version" in found
         assert "same version" in found
     steps.assert_nothing_is_left(cluster)
 

@@ -2,12 +2,11 @@
 
 import dataclasses
 import functools
-import threading
-import time
 
 import pynvml
 
 from gpu_probe import host, options, source, wire
+from gpu_probe.gpus import threads
 from gpu_probe.gpus.nvidia import calls, card, details, effort, library, procfs
 
 # Give up on a card a little before the main process gives up on this source, so that it can say which card it was.
@@ -19,7 +18,7 @@ class Collector:
         self._node = node
         self._options = chosen
         self._cards: list[card.Card] | None = None
-        self._threads: dict[card.Card, threading.Thread] = {}
+        self._threads = threads.Threads()
         self._details = details.Details(node, chosen.thorough)
         self._effort = effort.Effort()
 
@@ -27,18 +26,12 @@ class Collector:
         deadline = request + self._options.timeout * _SHARE_OF_TIMEOUT
         if self._cards is None:
             self._cards = self._open(emit)
-        stuck = [each for each, thread in self._threads.items() if thread.is_alive()]
-        for each in self._cards:
-            details.forget(each.device)
-            each.announce(emit)
-        fresh = {c: threading.Thread(target=c.read, args=(emit,), daemon=True) for c in self._cards if c not in stuck}
-        self._threads.update(fresh)
-        for thread in fresh.values():
-            thread.start()
-        for thread in fresh.values():
-            thread.join(max(0.0, deadline - time.monotonic()))
-        if silent := [str(each.device.index) for each, thread in self._threads.items() if thread.is_alive()]:
-            raise source.SourceTimeoutError(f"the driver hangs on GPU {', '.join(silent)}")
+        for gpu in self._cards:
+            details.forget(gpu.device)
+            gpu.announce(emit)
+        self._threads.run({str(gpu.device.index): functools.partial(gpu.read, emit) for gpu in self._cards}, deadline)
+        if stuck := self._threads.stuck():
+            raise source.SourceTimeoutError(f"the driver hangs on GPU {', '.join(stuck)}")
         self._name_lost_card(emit, self._cards)
         source.substep(emit, wire.NVML_DETAILS, functools.partial(self._details.collect, emit, self._cards, deadline))
         if self._options.follows_work:

@@ -1,6 +1,5 @@
 """Whether a card has joined its NVLink switches, on Hopper and later."""
 
-import uuid
 from collections.abc import Iterator
 
 import pynvml
@@ -44,8 +43,12 @@ def read(ask: calls.DeviceQuery) -> wire.Fabric | None:
         found.status, found.health = info.status, _SUMMARIES.get(getattr(info, "healthSummary", 0))
         found.troubles = list(dict.fromkeys(_troubles(getattr(info, "healthMask", 0))))
         if any(info.clusterUuid):
-            found.cluster_uuid, found.clique = str(uuid.UUID(bytes=bytes(info.clusterUuid))), info.cliqueId
+            found.cluster_uuid, found.clique = _uuid(bytes(info.clusterUuid)), info.cliqueId
     return found
+
+
+def _uuid(raw: bytes) -> str:
+    return "-".join(part.hex() for part in (raw[:4], raw[4:6], raw[6:8], raw[8:10], raw[10:]))
 
 
 def _troubles(mask: int) -> Iterator[str]:

@@ -57,7 +57,6 @@ def read_counters(ask: calls.DeviceQuery, device: wire.Device, watch: counters.W
             found.errors[kind] = _sum(list(seen.values()))
     found.growing, found.incomplete = sorted(growing), ask.failed
     found.sent_bytes = watch.see((device.id, "sent"), _traffic(ask, *_SENT))
-    found.received_bytes = watch.see((device.id, "received"), _traffic(ask, *_RECEIVED))
     return found
 
 

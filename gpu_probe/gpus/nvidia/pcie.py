@@ -10,6 +10,5 @@ def read(ask: calls.DeviceQuery, device: wire.Device, watch: counters.Watch) -> 
         max_width=ask("MaxPcieLinkWidth") or None,
         generation=ask("CurrPcieLinkGeneration") or None,
         max_generation=ask("MaxPcieLinkGeneration") or None,
-        card_generation=ask("GpuMaxPcieLinkGeneration") or None,
         replays=watch.see((device.id, "pcie"), ask("PcieReplayCounter")),
     )

@@ -13,7 +13,6 @@ _INFOROM = {None: "valid", pynvml.NVML_ERROR_CORRUPTED_INFOROM: "corrupt", pynvm
 
 def read(ask: calls.DeviceQuery) -> wire.Settings:
     found = wire.Settings(
-        power_set_watts=calls.watts(ask("PowerManagementLimit")),
         power_default_watts=calls.watts(ask("PowerManagementDefaultLimit")),
         clocks_mhz=_clocks(ask, "ClockInfo"),
         max_clocks_mhz=_clocks(ask, "MaxClockInfo"),

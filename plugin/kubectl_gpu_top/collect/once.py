@@ -154,7 +154,7 @@ class Collector:
         clock, paused = self._client.clock, {name for name, probe in snapshot.probes.items() if _is_paused(probe)}
         ends_at, bugs = clock.monotonic() + window.duration_seconds, list[BaseException]()
         drivers = driver_watch.DriverWatch(self._client, snapshot.nodes)
-        drivers.start(bugs.append, driver_watch.POLL_SECONDS)
+        drivers.start(bugs.append, driver_watch.RETRY_SECONDS)
         try:
             while paused and (seconds := ends_at - clock.monotonic()) > window.interval_seconds:
                 if bugs:
@@ -292,7 +292,7 @@ def launch(
     )
     running = probe_run.ProbeRun(client, run, recorder, drivers, paused)
     # The labels have just been read, and most single samples are over before they need reading again.
-    drivers.start(running.crashed, 0 if window.duration_seconds else driver_watch.POLL_SECONDS)
+    drivers.start(running.crashed, 0 if window.duration_seconds else driver_watch.RETRY_SECONDS)
     cause = _CUT_SHORT
     try:
         running.run()

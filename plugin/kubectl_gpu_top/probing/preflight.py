@@ -98,32 +98,47 @@ class HeadStart:
 
 
 def check(client: api.Api, run: probe_spec.Run) -> probe_spec.Run:
-    """The run, with Jobs in place of any pods that the user may not create. Raises if it can't work at all."""
+    """Returns the run, with Jobs in place of any pods that the user may not create. Raises if it can't work at all."""
     pool = futures.ThreadPoolExecutor(AT_ONCE)
     rights = _RIGHTS + ((("create", "configmaps"),) if run.options.image is None else ())
     verdicts = {right: pool.submit(access.allowed, client, *right, run.namespace) for right in rights}
     job, pod = pool.submit(_try_job, client, run), pool.submit(_try_pod, client, run)
-    if job.exception() or job.result():  # else the dry run has shown that right
+    if run.window.duration_seconds:
+        _require_node_watch(client)
+    if job.exception() or job.result():  # A dry run that passed has already shown the right to create Jobs.
         verdicts = {_CREATE_JOBS: pool.submit(access.allowed, client, *_CREATE_JOBS, run.namespace)} | verdicts
     if missing := [" ".join(right) for right, verdict in verdicts.items() if not verdict.result()]:
-        remedy = "Ask for the roles that kubectl gpu-top manifests prints, or choose another --probe-namespace."
-        if missing == ["create configmaps"]:
-            remedy = "Only the stock image needs that right: pass a built probe image as --image."
-        raise RightsError(
-            f"you may not {', '.join(missing)} in namespace {run.namespace}", f"{remedy} {diagnosis.API_ONLY}"
-        )
-    problem, refused = job.result(), pod.result()
+        raise _lacking(missing, run.namespace)
+    problem, pod_refusal = job.result(), pod.result()
     if problem:
         raise errors.GpuTopError(problem.reason, problem.remedy, problem.code)
-    if refused is None:
-        return run
-    if diagnosis.is_known_refusal(refused.message):
-        problem = diagnosis.refusal(refused.message, run.namespace)
+    return _with_jobs_only(run, pod_refusal) if pod_refusal else run
+
+
+def _require_node_watch(client: api.Api) -> None:
+    """Raises unless nodes may be watched. A probe that samples for long must give way to work on the driver."""
+    if not access.allowed(client, "watch", "nodes"):
+        raise RightsError(
+            "you may not watch nodes, so a probe that keeps sampling could block a driver upgrade",
+            f"Have an administrator upgrade the chart, or run {install.APPLY}. {diagnosis.API_ONLY}",
+        )
+
+
+def _lacking(rights: list[str], namespace: str) -> RightsError:
+    remedy = "Ask for the roles that kubectl gpu-top manifests prints, or choose another --probe-namespace."
+    if rights == ["create configmaps"]:
+        remedy = "Only the stock image needs that right: pass a built probe image as --image."
+    return RightsError(f"you may not {', '.join(rights)} in namespace {namespace}", f"{remedy} {diagnosis.API_ONLY}")
+
+
+def _with_jobs_only(run: probe_spec.Run, pod_refusal: api.ApiError) -> probe_spec.Run:
+    """Returns the run without direct pods. Raises if a Job's pod would be refused too, or the user insists on pods."""
+    if diagnosis.is_known_refusal(pod_refusal.message):
+        problem = diagnosis.refusal(pod_refusal.message, run.namespace)
         raise errors.GpuTopError(problem.reason, problem.remedy, problem.code)
     if run.options.launcher == "pods":
-        raise errors.GpuTopError(
-            f"with --launcher pods it needs to create pods: {refused.message}", "Use --launcher jobs."
-        )
+        reason = f"with --launcher pods it needs to create pods: {pod_refusal.message}"
+        raise errors.GpuTopError(reason, "Use --launcher jobs.")
     return dataclasses.replace(run, direct_pods=False)
 
 

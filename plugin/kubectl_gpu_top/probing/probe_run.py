@@ -26,7 +26,6 @@ from kubectl_gpu_top.probing import (
     launcher,
     logs,
     probe_spec,
-    remover,
     thread_pools,
 )
 
@@ -59,7 +58,7 @@ class Listener:
         """A clean-up that the user is waiting for is slow."""
 
     def leftovers(self, problem: errors.Problem) -> None:
-        """The clean-up left something, or could have been quicker."""
+        """The clean-up left something."""
 
 
 @dataclass
@@ -76,7 +75,7 @@ class _Node:
     unreachable_since: float | None = None
     waiting_for: str = "the Job controller to create the pod"
     evicted: bool = False
-    seen: report_reader.Seen = field(default_factory=report_reader.Seen)
+    last_sequence: int = -1  # A log is read again from its start, so a report can arrive twice.
     backoff: api.Backoff = field(default_factory=api.Backoff)
 
 
@@ -152,7 +151,7 @@ class ProbeRun:
                 self.stop()
                 self._launcher.close(self._listener.removing if is_awaited else lambda _: None)
             finally:  # also after a second Ctrl-C
-                if problem := self.leftovers() or (remover.NO_BATCHES if self._remover.lacks_batches else None):
+                if problem := self.leftovers():
                     self._listener.leftovers(problem)
 
     def stop(self) -> None:
@@ -329,7 +328,9 @@ class ProbeRun:
         self._post(self._read_ended, node, pod, reader, failure)
 
     def _reported(self, node: _Node, report: wire.Report) -> None:
-        if self._is_open(node) and node.seen.is_new(report):
+        sequence = report.sequence or 0
+        if self._is_open(node) and sequence > node.last_sequence:
+            node.last_sequence = sequence
             node.failing_since = node.unreachable_since = None
             self._listener.report(node.name, report)
             if report.final:

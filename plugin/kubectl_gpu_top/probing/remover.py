@@ -1,5 +1,6 @@
 """Deletes a run's objects, and knows which may be left."""
 
+import contextlib
 import threading
 from collections.abc import Callable, Mapping
 from concurrent import futures
@@ -11,10 +12,6 @@ from kubectl_gpu_top.probing import probe_spec, thread_pools
 _PATIENCE_SECONDS = 15
 _QUIET_SECONDS = 1.0  # a clean-up that takes longer says what it is doing
 _BATCH = 20  # the server deletes a request's pods one after another, and must be done within our patience
-NO_BATCHES = errors.Problem(
-    "you may not deletecollection pods, so the probes were deleted one by one, which is slower",
-    "Have the roles applied again: kubectl gpu-top manifests | kubectl apply -f -, or upgrade the chart.",
-)
 
 
 class Remover:
@@ -35,7 +32,6 @@ class Remover:
         self._patience_seconds = min(_PATIENCE_SECONDS, client.timeout_seconds)
         self.gone: set[int] = set()  # deleted, or never asked for
         self.evicted: set[int] = set()
-        self.lacks_batches = False
         self._released: list[int] = []
         self._deletions: list[futures.Future[None]] = []
         self._with_owner_job: set[int] = set()  # pods that we may not delete
@@ -57,7 +53,7 @@ class Remover:
 
     @property
     def _in_batches(self) -> bool:
-        return self._run.direct_pods and not self.lacks_batches and len(self._run.nodes) > thread_pools.MAX_FOLLOWED
+        return self._run.direct_pods and len(self._run.nodes) > thread_pools.MAX_FOLLOWED
 
     def _submit(self, numbers: list[int]) -> list["futures.Future[None]"]:
         size = _BATCH if self._in_batches else 1
@@ -106,7 +102,7 @@ class Remover:
     def _delete(self, *numbers: int) -> None:
         left = [number for number in numbers if number not in self.gone and not self._creations[number].cancel()]
         futures.wait([self._creations[number] for number in left], self._patience_seconds)
-        if len(left) > 1 and not (self.lacks_batches or self._giving_up.is_set()):
+        if len(left) > 1 and not self._giving_up.is_set():
             self._delete_together(left)
         for number in (each for each in left if each not in self.gone):
             self._delete_one(number)
@@ -114,14 +110,12 @@ class Remover:
     def _delete_together(self, numbers: list[int]) -> None:
         """The server finds them in its cache, which may lag. Any that it doesn't name is tried alone afterwards."""
         selector = f"{self._run.selector},{probe_spec.NUMBER_LABEL} in ({','.join(map(str, numbers))})"
-        try:
+        with contextlib.suppress(errors.GpuTopError):
             query: api.Query = {"labelSelector": selector, "resourceVersion": 0}
             deleted = paging.names(
                 self._client, self._client.delete(self._pods, self._patience_seconds, query, paging.METADATA_ONLY)
             )
             self.gone.update(number for number in numbers if self._run.name(number) in deleted)
-        except errors.GpuTopError as error:
-            self.lacks_batches |= isinstance(error, api.ApiError) and error.lacks_rights
 
     def _delete_one(self, number: int) -> None:
         path = self._pods if self._is_pod(number) else self._jobs

@@ -25,7 +25,7 @@ class Kubelet:
     lacks_runtime: bool = False
     cannot_pull: str | None = None  # the waiting container's reason
     hung: bool = False  # its probe prints nothing, and never ends
-    released: bool = False  # its probe numbers no report
+
     log_lines: int | None = None  # after so many lines a log is rotated, and only the newest file is served
     sources: list = field(default_factory=list)  # these take the place of healthy ones
 
@@ -148,7 +148,7 @@ def _report(container, step):
     seconds = container.schedule[step]
     span, final = seconds - container.schedule[max(0, step - 1)], step == len(container.schedule) - 1
     report = fleet_reports.report(container.kubelet.number, PODS_PER_NODE, container.started_at + seconds, span, final)
-    report.sequence = None if container.kubelet.released else step
+    report.sequence = step
     report.sources = list({each.name: each for each in report.sources + container.kubelet.sources}.values())
     return report
 

@@ -8,8 +8,8 @@ from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
 
 NO_GPU = errors.Problem("no GPU was found on the node", "Check its driver, or remove its GPU labels if it has no GPUs.")
-# Sources that say why the probe never ran. Only snapshots of earlier versions have `pip`.
-NEVER_RAN = ("image", "code", "pip")
+# Sources that say why the probe never ran.
+NEVER_RAN = ("image", "code")
 _HUNG_DRIVER = "Look for Xid errors in the node's kernel log; a hung driver usually needs a reboot."
 _CHECK_CARD = "Check the card with its vendor's tool on the node, and look at the kernel log."
 _SOURCES = {
@@ -27,11 +27,6 @@ _SOURCES = {
         "the probe's ConfigMap was not run",
         "Something replaced or changed it. Find out who may write ConfigMaps in the probes' namespace, or pass a built "
         "probe image as --image.",
-    ),
-    "pip": ("the stock image couldn't install the probe's libraries", "Run again: this version installs nothing."),
-    "options": (
-        "the probe image is older than this client",
-        "Build the image from this version, and pass it as --image.",
     ),
 }
 
@@ -108,9 +103,7 @@ def _is_a_fault(source: wire.Source, report: wire.Report, node: objects.Node, lo
         return False
     if source.name in (wire.NVML_EFFORT, wire.AMD_EFFORT, wire.PROGRESS):  # verdicts that need them are unknown
         return False
-    if source.ignored_flags and source.ignored_flags <= {wire.QUICK, wire.RANKS}:  # the snapshot has a notice of ranks
-        return False
-    if source.name in ("pcie", "rdma"):
+    if source.name in ("pcie", "rdma", "options"):  # Only stored snapshots have the last.
         return False
     vendor = vendors.BY_SOURCE.get(source.name)
     cards = [card for card in report.pci if card.vendor == vendor]

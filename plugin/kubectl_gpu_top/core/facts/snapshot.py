@@ -19,10 +19,6 @@ FORMAT = "gpu-top-snapshot"
 VERSION = 1
 DRA_KINDS = "dra"  # The gap of a dump that may have been made without them.
 _MAX_NAMED = 10
-_OLD_IMAGE = errors.Problem(
-    "the probe image is older than this client, so it reads no ranks and no signs of progress",
-    "Build the image from this version, and pass it as --image.",
-)
 Source = Literal["probes", "api", "local", "exec"]
 
 
@@ -58,7 +54,7 @@ def _keep_throttling(before: wire.Report, now: wire.Report) -> None:
 
 
 def _keep_errors(before: list[wire.Xid], now: list[wire.Xid], seconds: float) -> list[wire.Xid]:
-    """A later read of the log may fail, and an older probe lets a milder line replace a fatal one."""
+    """Keeps the errors that only the earlier report has, since a later read of the log may fail."""
     keys = {each.key for each in now}
     lost = [each for each in before if each.key not in keys]
     for each in lost:
@@ -145,9 +141,6 @@ class Snapshot(msgspec.Struct, kw_only=True, omit_defaults=True):
             for each in self.resource_slices
             if each.spec.devices and any(len(part or ()) != 1 for part in device_nodes.parts(each.spec))
         ][:_MAX_NAMED]
-        reports = (probe.report for probe in self.probes.values() if probe.report)
-        if any(wire.RANKS in source.ignored_flags for report in reports for source in report.sources):
-            found.append(_OLD_IMAGE)
         if seconds := self.slowed_to_seconds:
             reason = f"with so many nodes, each is read only every {seconds:g}s"
             found.append(errors.Problem(reason, "Choose fewer with --node-selector, or raise --interval."))

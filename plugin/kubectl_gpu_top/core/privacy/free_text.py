@@ -13,8 +13,7 @@ REASONS = (
 CONDITIONS = "PodScheduled"
 WAITS = "|Unschedulable|SchedulingGated|SchedulerError|Schedulable"
 _PHRASES = (
-    # A node's status depends on this one, and findings on the next three.
-    f"ignored(?: {wire.QUICK}| {wire.RANKS})+",
+    # Findings depend on the first three.
     "(?:GPU requires )?reset",
     "(?:Driver/library )?version mismatch",
     wire.XID_MARKS.pattern,

@@ -73,7 +73,7 @@ def of_probe(node: objects.Node, probe: Probe) -> Iterator[Check]:
         {each.name: node_status.explain(each) for each in node_status.faulty_sources(report, node)} if report else {}
     )
     never_ran = next((faults[source] for source in node_status.NEVER_RAN if source in faults), None)
-    if problem := probe.problem or never_ran or faults.pop("options", None):
+    if problem := probe.problem or never_ran:
         yield failed("image", problem, name)
     elif report:
         yield passed("image", f"probe {report.probe_version} ran", name)

@@ -3,7 +3,7 @@
 https://github.com/NVIDIA/k8s-driver-manager and https://github.com/NVIDIA/mig-parted
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from kubectl_gpu_top.core import errors
 
@@ -30,16 +30,3 @@ def shown_by(labels: Mapping[str, str]) -> errors.Problem | None:
     key, work = signs[0]
     remedy = f"A probe would block that work. Probing resumes once the node's label {key} shows that it is over."
     return errors.Problem(f"paused for {work}", remedy, CODE)
-
-
-def selectors(seen: Iterable[Mapping[str, str]]) -> list[str]:
-    """Together they find the nodes at work, given all nodes' labels, and few others. A selector has no "or"."""
-    at_rest = {_DEPLOY + name: {"true", "false"} for name in ("device-plugin", "dcgm-exporter")}
-    for labels in seen:
-        for key, value in labels.items():
-            if key.startswith(_DEPLOY):
-                at_rest.setdefault(key, {"true", "false"}).add("true" if "paused-for-" in value else value or "true")
-    return [
-        *(f"{key} in ({','.join(values)})" for key, (_, values) in _STATES.items()),
-        *(f"{key},{key} notin ({','.join(sorted(values))})" for key, values in at_rest.items()),
-    ]

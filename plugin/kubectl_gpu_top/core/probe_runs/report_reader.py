@@ -26,23 +26,6 @@ def _decode(document: bytes) -> wire.Report:
     return report
 
 
-class Seen:
-    """Tells new reports from those of an earlier read. A log is read again from its start, which rotation moves."""
-
-    def __init__(self) -> None:
-        self._sequence = -1
-        self._times: set[float] = set()
-
-    def is_new(self, report: wire.Report) -> bool:
-        """An older probe's are known by their time, and a node's clock may be set back."""
-        if report.sequence is None:
-            is_new = report.sample.taken_at not in self._times
-            self._times.add(report.sample.taken_at)
-        else:
-            is_new, self._sequence = report.sequence > self._sequence, max(report.sequence, self._sequence)
-        return is_new
-
-
 class Reader:
     """Turns a probe's output into reports."""
 
@@ -72,7 +55,7 @@ class Reader:
         if self.is_cut_off:
             return "its report was cut off"
         return (
-            f"its last words were: {self._decoder.stray_text}"
+            f"its last log lines were: {self._decoder.stray_text}"
             if self._decoder.stray_text
             else "it gave no final report"
         )

@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from gpu_probe import wire
-
 STOCK_IMAGE = "docker.io/library/python:3.12-slim"  # in full, since CRI-O can refuse a short name
 DEFAULT_IMAGE: str | None = None  # an executable that was built with one sets it at its start
 Origin = Literal["flag", "variable", "namespace", "fallback", "executable", "default"]
@@ -74,8 +72,12 @@ def arguments(options: Options, window: Window, timeout_seconds: float) -> list[
     }
     if window.duration_seconds:
         values |= {"duration": f"{window.duration_seconds:g}", "interval": f"{window.interval_seconds:g}"}
-    switches = {"--stream": window.stream, "--cmdline": options.cmdline, wire.QUICK: not options.thorough}
-    switches[wire.RANKS] = options.ranks
+    switches = {
+        "--stream": window.stream,
+        "--cmdline": options.cmdline,
+        "--quick": not options.thorough,
+        "--ranks": options.ranks,
+    }
     return [f"--{name}={value}" for name, value in values.items() if value] + [
         name for name, on in switches.items() if on
     ]
