@@ -1,8 +1,10 @@
-"""The joined picture regrouped: by pod, by process and by node."""
+"""Sums up the joined devices by pod, by process and by node. Field names are those of `-o json`."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from datetime import datetime
+from typing import NamedTuple
 
 import msgspec
 
@@ -22,14 +24,14 @@ class PodUse(msgspec.Struct, kw_only=True):
     models: list[str]
     devices: list[str]
     uuids: list[str]
-    gpus: int  # granted whole; the next two are never added to it
+    gpus: int  # These are granted whole. Slices and replicas are never added to them.
     slices: int
     replicas: int
     card_fraction: float | None
-    utilization_percent: float | None  # the mean over its devices
+    utilization_percent: float | None  # This is the mean over its devices.
     memory_used_bytes: int | None
     processes: int | None
-    faults: list[model.Fault]  # of the devices that it holds or uses
+    faults: list[model.Fault]  # These are the faults of the devices that it holds or uses.
     notes: list[str]
 
 
@@ -43,15 +45,15 @@ class ProcessUse(model.Process, kw_only=True):
 class NodeUse(model.NodeStatus, kw_only=True):
     models: list[str]
     driver_versions: list[str]
-    gpus: int | None  # physical cards, which the next four count by state
+    gpus: int | None  # These are physical cards, which the next four fields count by state.
     allocated: int | None
     free: int | None
-    unavailable: int | None  # with the lost ones
+    unavailable: int | None  # This includes the lost ones.
     unknown: int | None
-    faulty: int | None  # in any state
+    faulty: int | None  # A faulty card can be in any state.
     slices: int
     slices_free: int | None
-    utilization_percent: float | None  # the mean over the cards that tell theirs
+    utilization_percent: float | None  # This is the mean over the cards that report theirs.
     memory_used_bytes: int | None
     memory_total_bytes: int | None
     max_temperature_celsius: float | None
@@ -60,81 +62,131 @@ class NodeUse(model.NodeStatus, kw_only=True):
     notes: list[str]
 
 
+class _PodKey(NamedTuple):
+    namespace: str
+    name: str
+    node: str
+    uid: str  # This is empty for a pod that only the kubelet lists.
+
+
+@dataclass
 class _Holdings:
-    def __init__(self) -> None:
-        self.grants: list[tuple[model.Gpu, model.Grant]] = []
-        self.processes: list[tuple[model.Gpu, model.Process]] = []
+    """One pod's grants and processes, each with its device."""
+
+    grants: list[tuple[model.Gpu, model.Grant]] = field(default_factory=list)
+    processes: list[tuple[model.Gpu, model.Process]] = field(default_factory=list)
+
+    def processes_outside_grants(self) -> list[tuple[model.Gpu, model.Process]]:
+        """Returns the processes whose load is in no grant's figures: those on other devices, and then leftovers."""
+        granted = {id(gpu) for gpu, _ in self.grants}
+        elsewhere = [(gpu, process) for gpu, process in self.processes if id(gpu) not in granted]
+        leftovers = [(gpu, p) for gpu, p in self.processes if id(gpu) in granted and p.relation == "leftover"]
+        return elsewhere + leftovers
 
 
 def pods(cluster: Cluster, view: model.View) -> list[PodUse]:
-    """Every pod that holds a device or uses one."""
-    found: dict[tuple[str, str, str, str], _Holdings] = defaultdict(_Holdings)
-    for gpu in view.gpus:
+    """Returns a row for every pod that holds a device or uses one."""
+    holdings: dict[_PodKey, _Holdings] = {}
+    for node in view.by_node.values():
+        holdings |= _holdings_on(node)
+    node_parts = {name: [gpu for gpu in node.gpus if gpu.is_part_of_node] for name, node in view.by_node.items()}
+    return [_pod(cluster, view.taken_at, key, holdings[key], node_parts[key.node]) for key in sorted(holdings)]
+
+
+def _holdings_on(node: model.JoinedNode) -> dict[_PodKey, _Holdings]:
+    holdings: dict[_PodKey, _Holdings] = defaultdict(_Holdings)
+    for gpu in node.gpus:
         for grant in gpu.grants:
-            found[grant.namespace, grant.pod, gpu.node, grant.pod_uid or ""].grants.append((gpu, grant))
-    for gpu in view.gpus:
-        for each in gpu.processes:
-            if each.namespace and each.pod and each.relation != "system":
-                by_name = (each.namespace, each.pod, gpu.node, "")
-                key = by_name if by_name in found else (*by_name[:3], each.pod_uid or "")
-                found[key].processes.append((gpu, each))
-    parts = defaultdict(list)
-    for gpu in (gpu for gpu in view.gpus if gpu.is_part_of_node):
-        parts[gpu.node].append(gpu)
-    return [_pod(cluster, view.taken_at, key, found[key], parts[key[2]]) for key in sorted(found)]
+            holdings[_PodKey(grant.namespace, grant.pod, gpu.node, grant.pod_uid or "")].grants.append((gpu, grant))
+    for gpu in node.gpus:
+        for process in gpu.processes:
+            if process.namespace and process.pod and process.relation != "system":
+                key = _PodKey(process.namespace, process.pod, gpu.node, "")
+                if key not in holdings:
+                    key = _PodKey(process.namespace, process.pod, gpu.node, process.pod_uid or "")
+                holdings[key].processes.append((gpu, process))
+    return holdings
 
 
-def _pod(
-    cluster: Cluster, now: datetime, key: tuple[str, str, str, str], held: _Holdings, parts: list[model.Gpu]
-) -> PodUse:
-    pod = cluster.pods_by_uid.get(key[3])
-    outside = [(gpu, each) for gpu, each in held.processes if not any(gpu is own for own, _ in held.grants)]
-    outside += [
-        (gpu, each) for gpu, each in held.processes if each.relation == "leftover" and (gpu, each) not in outside
-    ]
+def _pod(cluster: Cluster, now: datetime, key: _PodKey, held: _Holdings, node_parts: list[model.Gpu]) -> PodUse:
+    """Sums up one pod. `node_parts` are its node's faulty switches and adapters, on which every holder depends."""
+    pod = cluster.pods_by_uid.get(key.uid)
+    outside = held.processes_outside_grants()
     uses: list[tuple[model.Gpu, model.Grant | model.Process]] = [*held.grants, *outside]
-    by_device = defaultdict(list)
-    for gpu, use in uses:
-        by_device[id(gpu)].append(use.utilization_percent)
-    busy = usage.total(usage.total(values) for values in by_device.values())
-    notes = [note for gpu, _ in held.grants if gpu.kind == "unresolved" or gpu.state == "lost" for note in gpu.notes]
-    at_risk = [*(gpu for gpu, _ in uses), *(parts if held.grants else ())]
-    notes += _fault_notes(at_risk)
-    if cluster.snapshot.source == "exec":
-        notes += filter(None, (in_pods.doubt(gpu) for gpu, _ in held.grants))
-    for relation, text in (("ungranted", "uses {} without a grant"), ("leftover", "left a process on {}")):
-        if devices := _distinct(gpu.device for gpu, each in outside if each.relation == relation):
-            notes.append(text.format("device " + ",".join(devices)))
-    if pod and held.grants and cluster.snapshot.source != "exec":  # there, a stand-in's note says so
-        notes += filter(None, [pod.why_not_running({grant.container for _, grant in held.grants})])
-    units: Counter[str] = Counter()
-    for gpu, grant in held.grants:
-        kind = resources.classify(grant.resource)
-        is_slice = gpu.kind == "slice" or (kind and kind.unit == "slice")
-        units["replica" if grant.shared else "slice" if is_slice else "gpu"] += grant.count
+    devices = [gpu for gpu, _ in uses]
+    at_risk = devices + node_parts if held.grants else devices
+    units = _count_units(held)
     return PodUse(
-        namespace=key[0],
-        pod=key[1],
-        node=key[2],
+        namespace=key.namespace,
+        pod=key.name,
+        node=key.node,
         workload=cluster.workload(pod) if pod else None,
         vm=machines.vm_name(pod) if pod else None,
         phase=pod.status.phase if pod else None,
         age_seconds=age_seconds(pod, now),
-        models=_distinct(gpu.model for gpu, _ in uses),
-        devices=_distinct(gpu.device for gpu, _ in uses),
-        uuids=_distinct(gpu.uuid for gpu, _ in uses),
+        models=_distinct(gpu.model for gpu in devices),
+        devices=_distinct(gpu.device for gpu in devices),
+        uuids=_distinct(gpu.uuid for gpu in devices),
         gpus=units["gpu"],
         slices=units["slice"],
         replicas=units["replica"],
         card_fraction=usage.total(grant.card_fraction for _, grant in held.grants),
-        utilization_percent=None if busy is None else min(100, busy / len(by_device)),
+        utilization_percent=_mean_over_devices(uses),
         memory_used_bytes=usage.total(use.memory_used_bytes for _, use in uses),
-        processes=len({each.pid for _, each in held.processes})
-        if all(gpu.processes_known for gpu, _ in uses)
-        else None,
+        processes=_count_processes(held, devices),
         faults=list(dict.fromkeys(fault for gpu in at_risk for fault in gpu.faults)),
-        notes=_distinct(notes),
+        notes=_pod_notes(cluster, pod, held, at_risk, outside),
     )
+
+
+def _count_units(held: _Holdings) -> Counter[resources.Unit]:
+    units: Counter[resources.Unit] = Counter()
+    for gpu, grant in held.grants:
+        kind = resources.classify(grant.resource)
+        is_slice = gpu.kind == "slice" or (kind and kind.unit == "slice")
+        units["replica" if grant.shared else "slice" if is_slice else "gpu"] += grant.count
+    return units
+
+
+def _count_processes(held: _Holdings, devices: list[model.Gpu]) -> int | None:
+    if not all(gpu.processes_known for gpu in devices):
+        return None
+    return len({process.pid for _, process in held.processes})
+
+
+def _mean_over_devices(uses: list[tuple[model.Gpu, model.Grant | model.Process]]) -> float | None:
+    by_device = defaultdict(list)
+    for gpu, use in uses:
+        by_device[id(gpu)].append(use.utilization_percent)
+    busy = usage.total(usage.total(percents) for percents in by_device.values())
+    return None if busy is None else min(100, busy / len(by_device))
+
+
+def _pod_notes(
+    cluster: Cluster,
+    pod: objects.Pod | None,
+    held: _Holdings,
+    at_risk: list[model.Gpu],
+    outside: list[tuple[model.Gpu, model.Process]],
+) -> list[str]:
+    missing = [gpu for gpu, _ in held.grants if gpu.kind == "unresolved" or gpu.state == "lost"]
+    notes: list[str | None] = [note for gpu in missing for note in gpu.notes]
+    notes += _fault_notes(at_risk)
+    if cluster.snapshot.from_pods:  # A placeholder's note already says why a container is not running.
+        notes += [in_pods.why_load_is_unknown(gpu) for gpu, _ in held.grants] + _ungranted_use_notes(outside)
+    else:
+        notes += _ungranted_use_notes(outside)
+        if pod and held.grants:
+            notes.append(pod.why_not_running({grant.container for _, grant in held.grants}))
+    return _distinct(notes)
+
+
+def _ungranted_use_notes(outside: list[tuple[model.Gpu, model.Process]]) -> list[str]:
+    notes = []
+    for relation, template in (("ungranted", "uses {} without a grant"), ("leftover", "left a process on {}")):
+        if devices := _distinct(gpu.device for gpu, process in outside if process.relation == relation):
+            notes.append(template.format("device " + ",".join(devices)))
+    return notes
 
 
 def age_seconds(pod: objects.Pod | None, now: datetime) -> float | None:
@@ -143,6 +195,7 @@ def age_seconds(pod: objects.Pod | None, now: datetime) -> float | None:
 
 
 def processes(view: model.View) -> list[ProcessUse]:
+    """Returns a row for each process on each device."""
     return [
         ProcessUse(**msgspec.structs.asdict(process), node=gpu.node, uuid=gpu.uuid, device=gpu.device, model=gpu.model)
         for gpu in view.gpus
@@ -151,69 +204,103 @@ def processes(view: model.View) -> list[ProcessUse]:
 
 
 def nodes(cluster: Cluster, view: model.View) -> list[NodeUse]:
-    """`view` has all of each node's devices."""
-    return [_node(cluster, node.status, node.gpus, node.card_count) for node in view.by_node.values()]
+    """Returns a row for each node. `view` must have all of each node's devices."""
+    return [_node(cluster, node) for node in view.by_node.values()]
 
 
-def _count(gpus: list[model.Gpu], *states: model.State) -> int | None:
-    """Unknown if a device whose holders are unknown may belong to it, and never 0 beside devices that are unknown."""
-    found, doubted = sum(gpu.state in states for gpu in gpus), [gpu for gpu in gpus if gpu.state == "unknown"]
-    if any(not gpu.holders_known for gpu in doubted):
+class _CardStates:
+    """Counts one node's cards by state. A count is None wherever 0 would claim more than was seen."""
+
+    def __init__(self, node: model.JoinedNode) -> None:
+        self._gpus = node.gpus
+        self.cards = [gpu for gpu in node.gpus if gpu.kind == "card"]
+        self._is_countable = bool(self.cards) or (node.status.status == "ok" and not node.gpus)
+        self.total = 0 if self._is_countable and not node.gpus else node.card_count
+        # Where only the API was read, the cards behind slices or replicas are counted and not listed.
+        self._unlisted = max(0, (node.card_count or 0) - len(self.cards))
+        self._is_partial = self._unlisted or any(gpu.resource and gpu.kind == "unresolved" for gpu in node.gpus)
+
+    def count(self, *states: model.State) -> int | None:
+        number = _count_in_states(self.cards, *states) if self._is_countable else None
+        return None if self._is_partial and not number else number
+
+    def count_unknown(self) -> int | None:
+        if not (self._is_countable or self._unlisted):
+            return None
+        return sum(card.state == "unknown" for card in self.cards) + self._unlisted
+
+    def count_faulty(self) -> int | None:
+        faulty = sum(bool(gpu.serious_faults) for gpu in self._gpus if gpu.kind != "slice")
+        all_were_checked = self._is_countable and all(card.health_known for card in self.cards)
+        return faulty if faulty or all_were_checked else None
+
+
+def _count_in_states(gpus: list[model.Gpu], *states: model.State) -> int | None:
+    """Counts devices in these states. It is unknown if any device's holders are, and never 0 beside unknown devices."""
+    unknown = [gpu for gpu in gpus if gpu.state == "unknown"]
+    if any(not gpu.holders_known for gpu in unknown):
         return None
-    return None if doubted and not found and "allocated" not in states else found
+    number = sum(gpu.state in states for gpu in gpus)
+    return None if unknown and not number and "allocated" not in states else number
 
 
-def _node(cluster: Cluster, status: model.NodeStatus, gpus: list[model.Gpu], total: int | None) -> NodeUse:
-    """Memory and power are summed over the cards that were read, and never over slices."""
-    node = cluster.nodes[status.name]
-    closed, cordoned = cluster.why_closed(node), node.spec.unschedulable
-    cards = [gpu for gpu in gpus if gpu.kind == "card"]
-    slices = [gpu for gpu in gpus if gpu.kind == "slice"]
-    countable = bool(cards) or (status.status == "ok" and not gpus)
-    lost, unknown = (sum(card.state == state for card in cards) for state in ("lost", "unknown"))
-    unlisted = max(0, (total or 0) - len(cards))  # behind slices or replicas, where only the API was read
-
-    def count(*states: model.State) -> int | None:
-        found = _count(cards, *states) if countable else None
-        is_partial = unlisted or any(gpu.resource and gpu.kind == "unresolved" for gpu in gpus)
-        return None if is_partial and not found else found
-
-    busy = [card.utilization_percent for card in cards if card.utilization_percent is not None]
-    with_memory = [card for card in cards if card.memory_used_bytes is not None and card.memory_total_bytes]
-    watts = [card.power_watts for card in cards if card.power_watts is not None]
-    heat = [card.temperature_celsius for card in cards if card.temperature_celsius is not None]
-    notes = [*filter(None, ["cordoned" if cordoned else None, status.reason]), *status.warnings]
-    if busy and len(busy) < len(cards):
-        notes.append(f"utilisation is of {len(busy)} of {len(cards)} cards")
-    if intruded := sum(any(each.relation in model.FOREIGN for each in gpu.processes) for gpu in gpus):
-        notes.append(f"{intruded} used without a grant")
-    notes += [f"{number} {state}" for state, number in (("lost", lost), ("unknown", unknown)) if number]
-    notes += _fault_notes(gpu for gpu in gpus if gpu.kind != "slice")
-    faulty = sum(bool(gpu.serious_faults) for gpu in gpus if gpu.kind != "slice")
+def _node(cluster: Cluster, node: model.JoinedNode) -> NodeUse:
+    """Sums up one node. Memory and power are summed over the cards that were read, and never over slices."""
+    api_node = cluster.nodes[node.name]
+    is_closed, cordoned = cluster.why_closed(api_node), api_node.spec.unschedulable
+    states = _CardStates(node)
+    cards, slices = states.cards, [gpu for gpu in node.gpus if gpu.kind == "slice"]
+    busy = _known(card.utilization_percent for card in cards)
+    watts = _known(card.power_watts for card in cards)
+    memory_used_bytes, memory_total_bytes = _sum_memory(cards)
     return NodeUse(
-        notes=notes,
-        cordoned=cordoned,
-        **msgspec.structs.asdict(status),
-        models=_distinct(gpu.model for gpu in cards or gpus),
+        **msgspec.structs.asdict(node.status),
+        models=_distinct(gpu.model for gpu in cards or node.gpus),
         driver_versions=_distinct(card.driver_version for card in cards),
-        gpus=0 if countable and not gpus else total,
-        allocated=count("allocated"),
-        free=0 if closed else count("free"),
-        unavailable=count("unavailable", "lost"),
-        unknown=unknown + unlisted if countable or unlisted else None,
-        faulty=faulty if faulty or (countable and all(card.health_known for card in cards)) else None,
+        gpus=states.total,
+        allocated=states.count("allocated"),
+        free=0 if is_closed else states.count("free"),
+        unavailable=states.count("unavailable", "lost"),
+        unknown=states.count_unknown(),
+        faulty=states.count_faulty(),
         slices=len(slices),
-        slices_free=0 if closed else _count(slices, "free"),
+        slices_free=0 if is_closed else _count_in_states(slices, "free"),
         utilization_percent=sum(busy) / len(busy) if busy else None,
-        memory_used_bytes=usage.total(card.memory_used_bytes for card in with_memory) if with_memory else None,
-        memory_total_bytes=usage.total(card.memory_total_bytes for card in with_memory) if with_memory else None,
-        max_temperature_celsius=max(heat, default=None),
+        memory_used_bytes=memory_used_bytes,
+        memory_total_bytes=memory_total_bytes,
+        max_temperature_celsius=max(_known(card.temperature_celsius for card in cards), default=None),
         power_watts=round(sum(watts), 3) if watts else None,
+        cordoned=cordoned,
+        notes=_node_notes(node, cards, cordoned, len(busy)),
     )
 
 
+def _known(values: Iterable[float | None]) -> list[float]:
+    return [value for value in values if value is not None]
+
+
+def _sum_memory(cards: list[model.Gpu]) -> tuple[int | None, int | None]:
+    """Returns the used and the total memory of the cards that report both."""
+    read = [card for card in cards if card.memory_used_bytes is not None and card.memory_total_bytes]
+    if not read:
+        return None, None
+    return usage.total(card.memory_used_bytes for card in read), usage.total(card.memory_total_bytes for card in read)
+
+
+def _node_notes(node: model.JoinedNode, cards: list[model.Gpu], cordoned: bool, cards_with_load: int) -> list[str]:
+    notes = [*filter(None, ["cordoned" if cordoned else None, node.status.reason]), *node.warnings]
+    if 0 < cards_with_load < len(cards):
+        notes.append(f"utilisation is of {cards_with_load} of {len(cards)} cards")
+    if intruded := sum(any(process.relation in model.FOREIGN for process in gpu.processes) for gpu in node.gpus):
+        notes.append(f"{intruded} used without a grant")
+    for state in ("lost", "unknown"):
+        if number := sum(card.state == state for card in cards):
+            notes.append(f"{number} {state}")
+    return notes + _fault_notes(gpu for gpu in node.gpus if gpu.kind != "slice")
+
+
 def _fault_notes(gpus: Iterable[model.Gpu]) -> list[str]:
-    """Devices with the same faults share a note."""
+    """Names the faulty devices. Those with the same faults share a note."""
     devices = defaultdict(list)
     for gpu in gpus:
         if causes := faults.causes(gpu):
@@ -222,4 +309,5 @@ def _fault_notes(gpus: Iterable[model.Gpu]) -> list[str]:
 
 
 def _distinct(values: Iterable[str | None]) -> list[str]:
+    """Returns each value that is not empty once, in the order of first appearance."""
     return [value for value in dict.fromkeys(values) if value]

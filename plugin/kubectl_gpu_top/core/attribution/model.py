@@ -177,6 +177,10 @@ class JoinedNode:
     def name(self) -> str:
         return self.status.name
 
+    @property
+    def warnings(self) -> list[str]:
+        return self.status.warnings
+
     @functools.cached_property
     def devices(self) -> dict[str, wire.Device]:
         """Maps a `Gpu.id` to what the probe reported about that card or slice."""

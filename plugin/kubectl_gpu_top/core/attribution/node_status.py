@@ -2,9 +2,8 @@
 
 from gpu_probe import wire
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.attribution import in_pods, model
+from kubectl_gpu_top.core.attribution import model
 from kubectl_gpu_top.core.facts import nodes, objects, vendors
-from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
 
 NO_GPU = errors.Problem("no GPU was found on the node", "Check its driver, or remove its GPU labels if it has no GPUs.")
@@ -49,13 +48,12 @@ def status(snapshot: Snapshot, node: objects.Node) -> model.NodeStatus:
     return _troubled(name, "skipped" if probe.skipped else "partial" if read_some else "failed", problems)
 
 
-def of_pods(cluster: Cluster, node: objects.Node, gpus: list[model.Gpu]) -> model.NodeStatus:
-    """With --exec, a node is read in full once the pods that were asked for are."""
-    problems = list(in_pods.problems(cluster, node))
+def after_exec(node: objects.Node, problems: list[errors.Problem], gpus: list[model.Gpu]) -> model.NodeStatus:
+    """Returns a node's status under --exec, where it is read in full once the pods that were asked for are."""
     state: model.Status = "ok" if not problems else "partial" if any(gpu.id for gpu in gpus) else "failed"
-    found = _troubled(node.metadata.name, state, problems)
-    found.code = "exec"
-    return found
+    node_status = _troubled(node.metadata.name, state, problems)
+    node_status.code = "exec"
+    return node_status
 
 
 def _troubled(name: str, state: model.Status, problems: list[errors.Problem]) -> model.NodeStatus:

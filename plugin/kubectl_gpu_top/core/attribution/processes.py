@@ -3,145 +3,188 @@
 import re
 
 from gpu_probe import wire
-from kubectl_gpu_top.core.attribution import model, node_sample, placements, unreadable
+from kubectl_gpu_top.core.attribution import model, placements, unreadable
 from kubectl_gpu_top.core.attribution.allocators import base
+from kubectl_gpu_top.core.attribution.node_sample import NodeSample
 from kubectl_gpu_top.core.facts import objects, resources, stacks
 
-# The kernel cuts names at 15 characters, hence the short forms.
+# The kernel cuts names at 15 characters, so some of these are cut too.
 DAEMON = re.compile(
     r"nvidia-(cuda-mps.*|persist.*|smi|gridd|vgpu.*|device-p.*|imex|powerd)|nv-(hostengine|fabricmanage.*)|dcgm.*"
     r"|gpu-feature-dis.*|gpuagent|amd-(metrics.*|smi)|rocm-smi|rdcd|xpu-smi|xpumd|intel_gpu_.*"
     r"|X|Xorg|Xwayland|gnome-shell|systemd(-logind)?"
 )
 _MPS_SERVER_IDLE_BYTES = 64 << 20
-_DAEMON_BYTES, _DAEMON_PERCENT = 1 << 30, 5  # a context takes some hundred MiB
+_DAEMON_BYTES, _DAEMON_PERCENT = 1 << 30, 5  # A daemon's context takes some hundred MiB.
 # A younger process whose pod is missing from the API more likely belongs to a pod that came and went during the run.
 _LEFTOVER_AGE_SECONDS = 30
 
 
 def identify(
-    node: node_sample.NodeSample, raw: wire.Process, reading: wire.Reading, placed: list[base.Placement]
+    node: NodeSample, process: wire.Process, reading: wire.Reading, placed: list[base.Placement]
 ) -> model.Process:
-    pod = node.pod_with_uid(raw.pod_uid)
-    namespace, name = pod.metadata.key if pod else (raw.namespace, raw.pod)
-    relation = _relation(node, raw, pod, reading, placed)
-    statuses = pod.statuses if pod and raw.container_id else []
+    """Returns the process with its pod, its container and its right to the device. `placed` has the node's grants."""
+    pod = node.pod_with_uid(process.pod_uid)
+    namespace, name = pod.metadata.key if pod else (process.namespace, process.pod)
+    relation = _relation(node, process, pod, reading, placed)
     return model.Process(
-        pid=raw.pid,
-        name=raw.name,
+        pid=process.pid,
+        name=process.name,
         namespace=namespace,
         pod=name,
-        container=next((each.name for each in statuses if each.container_id.endswith(f"/{raw.container_id}")), None),
-        memory_used_bytes=raw.memory_used_bytes,
-        utilization_percent=raw.utilization_percent,
+        container=_container_name(pod, process.container_id) if pod and process.container_id else None,
+        memory_used_bytes=process.memory_used_bytes,
+        utilization_percent=process.utilization_percent,
         granted=True if relation == "granted" else False if relation in model.FOREIGN else None,
         relation=relation,
-        pod_uid=pod.metadata.uid if pod else raw.pod_uid,
-        video_percent=raw.video_percent,
-        age_seconds=raw.age_seconds,
-        cmdline=raw.cmdline,
+        pod_uid=pod.metadata.uid if pod else process.pod_uid,
+        video_percent=process.video_percent,
+        age_seconds=process.age_seconds,
+        cmdline=process.cmdline,
     )
 
 
+def _container_name(pod: objects.Pod, container_id: str) -> str | None:
+    for status in pod.statuses:
+        if status.container_id.endswith(f"/{container_id}"):
+            return status.name
+    return None
+
+
 def _relation(
-    node: node_sample.NodeSample,
-    raw: wire.Process,
+    node: NodeSample,
+    process: wire.Process,
     pod: objects.Pod | None,
     reading: wire.Reading,
     placed: list[base.Placement],
 ) -> model.Relation:
-    if raw.name is None:
+    """Decides what right a process has to its device. It is `unknown` wherever a grant may have been missed."""
+    if process.name is None:
         return "unknown"
-    own = [each for each in placed if _belongs(each, raw, pod)]
+    held = _placements_of_owner(process, pod, placed)
     device = node.by_id.get(reading.device_id)
-    if device and any(each.device and _covers(each.device, device) for each in own):
+    if device and _is_granted(device, held):
         return "granted"
-    if _is_daemon(raw, pod, reading) or (pod and pod.metadata.uid in node.cluster.claims.admins):
+    if _is_daemon(process, pod, reading) or (pod and pod.metadata.uid in node.cluster.claims.admins):
         return "system"
-    snapshot = node.cluster.snapshot
-    if raw.pod_uid is None:
-        return "host" if snapshot.source != "local" or node.sample.holdings is not None else "unknown"
-    if _may_be_its_own(node, raw, [each for each in own if not each.is_guess], placed, device):
+    if process.pod_uid is None:
+        is_outside_kubernetes = node.cluster.snapshot.source == "local" and node.sample.holdings is None
+        return "unknown" if is_outside_kubernetes else "host"
+    if _may_be_unresolved_grant(node, process, held, placed, device) or unreadable.doubt(node.cluster, node.node):
         return "unknown"
-    if unreadable.doubt(node.cluster, node.node):
-        return "unknown"
-    if pod is None:
-        if snapshot.knows_pods(raw.namespace):
-            return "leftover" if (raw.age_seconds or 0) >= _LEFTOVER_AGE_SECONDS else "unknown"
-        return "unknown"  # an annotation or a claim that can't be read may be its grant
+    return _relation_without_grant(node, pod, held) if pod else _relation_without_pod(node, process)
+
+
+def _relation_without_pod(node: NodeSample, process: wire.Process) -> model.Relation:
+    """Judges a process whose pod the API does not list. If pods could not be listed, the pod may have a grant."""
+    is_old = (process.age_seconds or 0) >= _LEFTOVER_AGE_SECONDS
+    return "leftover" if is_old and node.cluster.snapshot.knows_pods(process.namespace) else "unknown"
+
+
+def _relation_without_grant(node: NodeSample, pod: objects.Pod, held: list[base.Placement]) -> model.Relation:
+    """Judges a process whose pod is listed, and has no known grant for the device."""
     if node.had_finished(pod) or node.pod_named(*pod.metadata.key) is not pod:
         return "leftover"
-    if not own and pod.spec.resource_claims and snapshot.gap("resourceclaims"):
+    if not held and pod.spec.resource_claims and node.cluster.snapshot.gap("resourceclaims"):
         return "unknown"
-    asked = [name for name in resources.pod_request(pod) if base.is_offered(node, name)]
-    if node.sample.holdings is None and any(node.cluster.is_gpu(name) for name in asked):
+    asked = {resource for resource in resources.pod_request(pod) if base.is_offered(node, resource)}
+    if node.sample.holdings is None and any(map(node.cluster.is_gpu, asked)):
         return "unknown"
-    strange = placements.unknown_resources(node)
-    if strange and (set(asked) & set(strange) or node.cluster.claims.holds_unknown_device(pod.metadata.uid)):
+    unknown = placements.unknown_resources(node)
+    if unknown and (asked.intersection(unknown) or node.cluster.claims.holds_unknown_device(pod.metadata.uid)):
         return "unknown"
     return "ungranted"
 
 
-def _may_be_its_own(
-    node: node_sample.NodeSample,
-    raw: wire.Process,
-    own: list[base.Placement],
+def _placements_of_owner(
+    process: wire.Process, pod: objects.Pod | None, placed: list[base.Placement]
+) -> list[base.Placement]:
+    """Returns the grants of the process's pod. A pod that the API does not list is matched by name."""
+    if pod:
+        return [placement for placement in placed if placement.pod is pod]
+    name = (process.namespace, process.pod)
+    return [
+        placement for placement in placed if not placement.pod and (placement.namespace, placement.pod_name) == name
+    ]
+
+
+def _is_granted(device: wire.Device, held: list[base.Placement]) -> bool:
+    """Tells whether a grant covers the device. A driver may list a slice's process on its card."""
+    for placement in held:
+        granted = placement.device
+        if granted and (device.id in (granted.id, granted.parent_id) or device.parent_id == granted.id):
+            return True
+    return False
+
+
+def _may_be_unresolved_grant(
+    node: NodeSample,
+    process: wire.Process,
+    held: list[base.Placement],
     placed: list[base.Placement],
     device: wire.Device | None,
 ) -> bool:
-    """Grants whose device is unknown excuse as many devices as they count, those that nobody else holds first.
+    """Tells whether the device may be behind one of the pod's grants whose device is unknown.
 
-    They can't be a device that their own allocator has given whole to another pod.
+    Such grants excuse as many devices as they count, and first those that nobody else holds.
     """
+    unresolved = [placement for placement in held if placement.device is None and not placement.is_guess]
     if device is None:
-        return any(each.device is None for each in own)
-
-    def unplaced(on: wire.Device) -> int:
-        taken = {each.resource for each in placed if each.device is on and each.pod and not each.shared}
-        theirs = (each for each in own if each.device is None and each.resource not in taken)
-        return sum(each.count for each in theirs if resources.vendor(each.resource) in (None, on.vendor))
-
-    if not (count := unplaced(device)):
+        return bool(unresolved)
+    excused = _count_possible_grants(device, unresolved, placed)
+    if not excused:
         return False
+    resolved = [placement for placement in held if not placement.is_guess]
     used = [
-        each
-        for each in node.devices
-        if each.id in node.readings
-        and any(process.pod_uid == raw.pod_uid for process in node.readings[each.id].processes or ())
-        and not each.partitioned
-        and not any(mine.device is each for mine in own)
-        and unplaced(each)
+        other
+        for other in _devices_used_by(node, process.pod_uid)
+        if not _is_placed(other, resolved) and _count_possible_grants(other, unresolved, placed)
     ]
-    used.sort(key=lambda each: any(other.device is each for other in placed))
-    return not any(each is device for each in used[count:])
+    used.sort(key=lambda other: _is_placed(other, placed))
+    return not any(other is device for other in used[excused:])
 
 
-def _belongs(placement: base.Placement, raw: wire.Process, pod: objects.Pod | None) -> bool:
-    if placement.pod or pod:
-        return placement.pod is pod
-    return (placement.namespace, placement.pod_name) == (raw.namespace, raw.pod)
+def _count_possible_grants(device: wire.Device, unresolved: list[base.Placement], placed: list[base.Placement]) -> int:
+    """Counts the unresolved grants that may mean this device. None does if its resource gave it whole to a pod."""
+    taken = {other.resource for other in placed if other.device is device and other.pod and not other.shared}
+    return sum(
+        placement.count
+        for placement in unresolved
+        if placement.resource not in taken and resources.vendor(placement.resource) in (None, device.vendor)
+    )
 
 
-def _covers(granted: wire.Device, used: wire.Device) -> bool:
-    """A driver may list a slice's process on its card."""
-    return used.id in (granted.id, granted.parent_id) or used.parent_id == granted.id
+def _devices_used_by(node: NodeSample, pod_uid: str | None) -> list[wire.Device]:
+    read = [device for device in node.devices if device.id in node.readings and not device.partitioned]
+    return [
+        device
+        for device in read
+        if any(process.pod_uid == pod_uid for process in node.readings[device.id].processes or ())
+    ]
 
 
-def _is_daemon(raw: wire.Process, pod: objects.Pod | None, reading: wire.Reading) -> bool:
-    """Anyone can name a process, so in a pod it must also be where no tenant's can be, and act like a daemon.
+def _is_placed(device: wire.Device, placed: list[base.Placement]) -> bool:
+    return any(placement.device is device for placement in placed)
 
-    An MPS server carries its clients' load.
+
+def _is_daemon(process: wire.Process, pod: objects.Pod | None, reading: wire.Reading) -> bool:
+    """Tells whether the process is part of the GPU software.
+
+    Anyone can name a process, so one in a pod must also run where no tenant's can, and act like a daemon.
     """
-    if not DAEMON.fullmatch(raw.name or ""):
+    if not DAEMON.fullmatch(process.name or ""):
         return False
-    if raw.pod_uid is None:
+    if process.pod_uid is None:
         return True
-    namespace = pod.metadata.namespace if pod else raw.namespace
+    namespace = pod.metadata.namespace if pod else process.namespace
     if stacks.role(namespace or "") != "stack" and not (pod and pod.host_access):
         return False
-    memory = raw.memory_used_bytes
-    if (memory or 0) <= _DAEMON_BYTES and (raw.utilization_percent or 0) < _DAEMON_PERCENT:
-        return True
-    serving = any(each.mps_client for each in reading.processes or ())
-    small = memory is not None and memory <= _MPS_SERVER_IDLE_BYTES
-    return (raw.name or "").startswith("nvidia-cuda-mps") and (serving or small)
+    is_small = (process.memory_used_bytes or 0) <= _DAEMON_BYTES
+    return (is_small and (process.utilization_percent or 0) < _DAEMON_PERCENT) or _is_mps_server(process, reading)
+
+
+def _is_mps_server(process: wire.Process, reading: wire.Reading) -> bool:
+    """Recognises an MPS server, which is charged with its clients' load and so need not look idle."""
+    has_clients = any(other.mps_client for other in reading.processes or ())
+    is_empty = process.memory_used_bytes is not None and process.memory_used_bytes <= _MPS_SERVER_IDLE_BYTES
+    return (process.name or "").startswith("nvidia-cuda-mps") and (has_clients or is_empty)
