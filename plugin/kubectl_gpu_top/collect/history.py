@@ -13,22 +13,23 @@ from kubectl_gpu_top.core.history import clusters, extent, grids, holdings, past
 from kubectl_gpu_top.kube import api
 from kubectl_gpu_top.services import prometheus
 
-_FINAL_SLOTS = 3  # a missed scrape or two at the end doesn't make a holder leave
-_LOOKBACK_SECONDS = 300  # Prometheus's own, for a value at one moment
-_NAMES_PER_QUERY = 40  # keeps URLs within what proxies accept
+_FINAL_SLOTS = 3  # A missed scrape or two at the end doesn't make a holder leave.
+_LOOKBACK_SECONDS = 300  # Prometheus itself looks this far back for a value at one moment.
+_NAMES_PER_QUERY = 40  # This keeps URLs within what proxies accept.
 _Key = tuple[str, ...]
-_Survey = list[tuple[prometheus.Labels, dict[int, float]]]
+_SeriesList = list[tuple[prometheus.Labels, dict[int, float]]]  # Each series has its labels and its values by step.
 
 
 def at_url(
     url: str, token: str | None, ca_file: str | None, timeout_seconds: float, tenant: str | None, match: dict[str, str]
 ) -> prometheus.Client:
+    """Returns a client for the Prometheus at a URL."""
     server = prometheus.Direct(url, token, ca_file, timeout_seconds)
     return prometheus.Client(server.url, server.get, timeout_seconds, tenant, match)
 
 
 def behind_service(server: api.Api, address: str, tenant: str | None, match: dict[str, str]) -> prometheus.Client:
-    """`address` is service/NAMESPACE/NAME:PORT, and then any path prefix."""
+    """Returns a client that goes through the API server's proxy to service/NAMESPACE/NAME:PORT[/PREFIX]."""
     _, namespace, name, *prefix = address.rstrip("/").split("/")
     base = "/".join([f"/api/v1/namespaces/{namespace}/services/{name}/proxy", *prefix])
 
@@ -57,45 +58,78 @@ def behind_service(server: api.Api, address: str, tenant: str | None, match: dic
 def read(
     client: prometheus.Client, end: float, seconds: float, label_keys: list[str], with_bill: bool
 ) -> past_use.History:
-    """A window that starts before the data is shortened to them. A bill costs three more queries."""
+    """Reads the window, shortened to the data if it starts before them. A bill costs three more queries."""
     asked = grids.plan(end, seconds)
     survey = sorted(client.over(promql.devices(asked.step_seconds), asked), key=lambda series: max(series[1]))
     if not survey:
         raise _no_series(client)
-    devices = {_key(labels): holdings.device(labels) for labels, _ in survey}
+    devices = {_device_key(labels): holdings.device(labels) for labels, _ in survey}
     device_labels = [labels for labels, _ in survey]
     clusters.refuse_several(client.name, device_labels)
+
     scrape_seconds = _scrape_seconds(client, survey, asked)
     slot = grids.slot_seconds(scrape_seconds)
     steps_by_node: dict[str, set[int]] = defaultdict(set)
     for labels, values in survey:
-        steps_by_node[devices[_key(labels)].node].update(values)
-    covered = extent.of(asked, steps_by_node, _data_start(client, survey, asked), _FINAL_SLOTS * slot)
+        steps_by_node[devices[_device_key(labels)].node].update(values)
+    covered = extent.find(asked, steps_by_node, _data_start(client, survey, asked), _FINAL_SLOTS * slot)
     grid = grids.plan(end, min(seconds, asked.end - covered.data_start), scrape_seconds, len(devices))
-    held = _holdings(client, grid, devices, with_bill)
 
-    final = grids.Grid(grid.end, _FINAL_SLOTS, slot, slot)
-    reporting = {_key(labels): at for labels, at in _latest(client.over(promql.devices(slot), final))}
-    for labels, shares in client.over(promql.shares(slot), final):
-        if holding := held.get(_holding_key(labels)):
-            holding.final_share = shares.get(reporting.get(_key(labels), -1))
-
-    namespaces = sorted({each.namespace for each in held.values()} - {""})
-    metrics = (*pod_owners.METRICS, *(["kube_pod_labels"] if label_keys else []))
-    owned = (client.label_sets(each, grid.start, grid.end) for each in _selectors(metrics, namespaces))
-    owners = pod_owners.Owners(clusters.beside(device_labels, list(itertools.chain.from_iterable(owned))))
-    parts = list(held.values())
-    if relabelled := owners.relabelled(label_keys) & {(holding.namespace, holding.pod) for holding in parts}:
-        owners.date_labels(_label_steps(client, grid, relabelled, device_labels))
-        if with_bill:
-            parts = [part for holding in parts for part in _by_labels(holding, owners, label_keys)]
-    created = _creation_times(client, namespaces, grid.end, device_labels)
-    nodes = _nodes(set(steps_by_node), {devices[key].node for key in reporting if key in devices})
-    cards = _cards(client, grid, devices) if with_bill else []
-    warnings = sorted(client.warnings)
+    by_key = _read_holdings(client, grid, devices, with_bill)
+    reporting = _read_final_shares(client, grids.Grid(grid.end, _FINAL_SLOTS, slot, slot), by_key)
+    all_holdings = list(by_key.values())
+    pods = {(held.namespace, held.pod) for held in all_holdings}
+    owners = _read_owners(client, grid, pods, label_keys, device_labels)
+    if with_bill and owners.relabelled(label_keys) & pods:
+        all_holdings = [part for held in all_holdings for part in _split_by_labels(held, owners, label_keys)]
     return past_use.History(
-        client.name, client.tenant, client.match, grid, covered, parts, owners, nodes, warnings, created, cards
+        source=client.name,
+        tenant=client.tenant,
+        match=client.match,
+        grid=grid,
+        extent=covered,
+        holdings=all_holdings,
+        owners=owners,
+        created=_creation_times(client, _namespaces(pods), grid.end, device_labels),
+        nodes=_node_statuses(set(steps_by_node), {devices[key].node for key in reporting if key in devices}),
+        cards=_read_cards(client, grid, devices) if with_bill else [],
+        warnings=sorted(client.warnings),  # These come last, since any query can add one.
     )
+
+
+def _read_final_shares(
+    client: prometheus.Client, final_slots: grids.Grid, by_key: Mapping[_Key, holdings.Holding]
+) -> set[_Key]:
+    """Notes who held each device when it last reported, and returns the devices that still report."""
+    slot = final_slots.slot_seconds
+    last_steps = {
+        _device_key(labels): step for labels, step in _last_steps(client.over(promql.devices(slot), final_slots))
+    }
+    for labels, shares in client.over(promql.shares(slot), final_slots):
+        if holding := by_key.get(_holding_key(labels)):
+            holding.final_share = shares.get(last_steps.get(_device_key(labels), -1))
+    return set(last_steps)
+
+
+def _read_owners(
+    client: prometheus.Client,
+    grid: grids.Grid,
+    pods: set[tuple[str, str]],
+    label_keys: list[str],
+    device_labels: list[prometheus.Labels],
+) -> pod_owners.Owners:
+    """Reads the pods' workloads from kube-state-metrics, and their labels if any are asked for."""
+    metrics = (*pod_owners.METRICS, *(["kube_pod_labels"] if label_keys else []))
+    selectors = _selectors(metrics, _namespaces(pods))
+    series = [labels for selector in selectors for labels in client.label_sets(selector, grid.start, grid.end)]
+    owners = pod_owners.Owners(clusters.in_same_cluster(device_labels, series))
+    if relabelled := owners.relabelled(label_keys) & pods:
+        owners.date_labels(_label_steps(client, grid, relabelled, device_labels))
+    return owners
+
+
+def _namespaces(pods: set[tuple[str, str]]) -> list[str]:
+    return sorted({namespace for namespace, _ in pods if namespace})
 
 
 def _no_series(client: prometheus.Client) -> errors.GpuTopError:
@@ -108,78 +142,93 @@ def _no_series(client: prometheus.Client) -> errors.GpuTopError:
     return errors.GpuTopError(f"{client.name} has no DCGM series{whose}, such as {names}, in this window", remedy)
 
 
-def _of_pods(
+def _read_pod_series(
     client: prometheus.Client, queries: Iterable[promql.Query], grid: grids.Grid, device_labels: list[prometheus.Labels]
-) -> _Survey:
-    """kube-state-metrics' series, from the cluster that the devices are in."""
+) -> _SeriesList:
+    """Returns those series of kube-state-metrics that are from the devices' cluster."""
     series = [pair for query in queries for pair in client.over(query, grid)]
-    kept = {frozenset(labels.items()) for labels in clusters.beside(device_labels, [labels for labels, _ in series])}
+    in_cluster = clusters.in_same_cluster(device_labels, [labels for labels, _ in series])
+    kept = {frozenset(labels.items()) for labels in in_cluster}
     return [(labels, values) for labels, values in series if frozenset(labels.items()) in kept]
 
 
 def _creation_times(
     client: prometheus.Client, namespaces: list[str], end: int, device_labels: list[prometheus.Labels]
 ) -> dict[tuple[str, str], float]:
+    """Returns when each pod that exists at the end was created, by namespace and name."""
     queries = (promql.latest(selector, _LOOKBACK_SECONDS) for selector in _selectors(["kube_pod_created"], namespaces))
-    series = _of_pods(client, queries, grids.Grid(end, 1, 1, 1), device_labels)
-    return {pod_owners.pod_of(labels): values[0] for labels, values in sorted(series, key=lambda pair: pair[1][0])}
+    series = _read_pod_series(client, queries, grids.Grid(end, 1, 1, 1), device_labels)
+    return {pod_owners.pod_key(labels): values[0] for labels, values in sorted(series, key=lambda pair: pair[1][0])}
 
 
 def _label_steps(
     client: prometheus.Client, grid: grids.Grid, pods: set[tuple[str, str]], device_labels: list[prometheus.Labels]
-) -> _Survey:
+) -> _SeriesList:
+    """Returns the pods' series of `kube_pod_labels`, with the steps in which each was there."""
     selectors = _selectors(["kube_pod_labels"], sorted({name for _, name in pods}), "pod")
     queries = (promql.latest(selector, grid.step_seconds) for selector in selectors)
-    return [pair for pair in _of_pods(client, queries, grid, device_labels) if pod_owners.pod_of(pair[0]) in pods]
+    return [
+        pair for pair in _read_pod_series(client, queries, grid, device_labels) if pod_owners.pod_key(pair[0]) in pods
+    ]
 
 
-def _by_labels(holding: holdings.Holding, owners: pod_owners.Owners, keys: list[str]) -> list[holdings.Holding]:
-    """A part for each value that the pod had, so that each team is billed for its own time."""
+def _split_by_labels(holding: holdings.Holding, owners: pod_owners.Owners, keys: list[str]) -> list[holdings.Holding]:
+    """Splits a holding by the values that its pod's labels had, so that each team is billed for its own time."""
     steps_by_values = defaultdict(set)
     for step in holding.slots:
         steps_by_values[tuple(map(owners.labels(holding.namespace, holding.pod, step).get, keys))].add(step)
     return [holding.during(steps) for steps in steps_by_values.values()] if len(steps_by_values) > 1 else [holding]
 
 
-def _holdings(
+def _read_holdings(
     client: prometheus.Client, grid: grids.Grid, devices: Mapping[_Key, holdings.Device], with_peak_memory: bool
 ) -> dict[_Key, holdings.Holding]:
     held: dict[_Key, holdings.Holding] = {}
     for field, query in promql.readings(grid, with_peak_memory).items():
         for labels, values in client.over(query, grid):
-            if field == "slots" and _key(labels) in devices:
-                holder = labels.get("holder_ns", ""), _required(labels, "holder")
-                held[_holding_key(labels)] = holdings.Holding(devices[_key(labels)], *holder)
+            if field == "slots" and _device_key(labels) in devices:
+                holder = labels.get("holder_ns", ""), _required_label(labels, "holder")
+                held[_holding_key(labels)] = holdings.Holding(devices[_device_key(labels)], *holder)
             if holding := held.get(_holding_key(labels)):
                 setattr(holding, field, values)
-    for field, metric in (("device_utilization", promql.UTIL), ("device_used_mebibytes", promql.MEMORY_USED)):
-        split = {_key(labels): steps for labels, steps in client.over(promql.split_by_pod(grid, metric), grid)}
-        if not split:
-            continue
-        for labels, values in client.over(promql.of_the_device(grid, metric), grid):
-            if (holding := held.get(_holding_key(labels))) and (steps := split.get(_key(labels))):
-                # A split is seen at the end of a slot, so not in the one in which the last pod leaves.
-                setattr(holding, field, {at: value for at, value in values.items() if at in steps or at - 1 in steps})
-    holdings.settle(held.values())
+    _read_device_wide_values(client, grid, held)
+    holdings.compare_sharers(held.values())
     return held
 
 
-def _cards(client: prometheus.Client, grid: grids.Grid, devices: Mapping[_Key, holdings.Device]) -> list[holdings.Card]:
-    cards: dict[str, holdings.Card] = {}
-    for each in devices.values():
-        cards.setdefault(each.uuid, holdings.Card(each.uuid, each.model)).nodes.add(each.node)
+def _read_device_wide_values(
+    client: prometheus.Client, grid: grids.Grid, held: Mapping[_Key, holdings.Holding]
+) -> None:
+    """Adds the whole device's load and memory for the steps in which the exporter split them by pod."""
+    for field, metric in (("device_utilization", promql.UTIL), ("device_used_mebibytes", promql.MEMORY_USED)):
+        split = {_device_key(labels): steps for labels, steps in client.over(promql.split_by_pod(grid, metric), grid)}
+        if not split:
+            continue
+        for labels, values in client.over(promql.device_wide(grid, metric), grid):
+            if (holding := held.get(_holding_key(labels))) and (steps := split.get(_device_key(labels))):
+                # A split is seen at the end of a slot, so not in the one in which the last pod leaves.
+                setattr(holding, field, {at: value for at, value in values.items() if at in steps or at - 1 in steps})
+
+
+def _read_cards(
+    client: prometheus.Client, grid: grids.Grid, devices: Mapping[_Key, holdings.Device]
+) -> list[holdings.CardHistory]:
+    """Reads when each physical card reported, and what work it did without a holder."""
+    cards: dict[str, holdings.CardHistory] = {}
+    for part in devices.values():
+        cards.setdefault(part.uuid, holdings.CardHistory(part.uuid, part.model)).nodes.add(part.node)
     for labels, slots in client.over(promql.cards(grid), grid):
-        if card := cards.get(_required(labels, "UUID")):
+        if card := cards.get(_required_label(labels, "UUID")):
             card.slots = slots
     for labels, loads in client.over(promql.unheld_load(grid), grid):
-        if (device := devices.get(_key(labels))) and device.card_fraction:
+        if (device := devices.get(_device_key(labels))) and device.card_fraction:
             card = cards[device.uuid]
             card.unheld_load = (card.unheld_load or 0) + device.card_fraction * sum(loads.values()) / 100
     return list(cards.values())
 
 
-def _data_start(client: prometheus.Client, survey: _Survey, grid: grids.Grid) -> int:
-    """To a slot, unless it is within the first step."""
+def _data_start(client: prometheus.Client, survey: _SeriesList, grid: grids.Grid) -> int:
+    """Returns when the data begin, exact to a slot. Data that begin in the first step begin with the window."""
     if not (first := min(min(values) for _, values in survey)):
         return grid.start
     slot = grid.slot_seconds
@@ -187,32 +236,33 @@ def _data_start(client: prometheus.Client, survey: _Survey, grid: grids.Grid) ->
     return fine.time(min((min(values) for _, values in client.over(promql.devices(slot), fine)), default=0) - 1)
 
 
-def _required(labels: prometheus.Labels, name: str) -> str:
-    """A label that the query asked for. Skipping a series without it would pass for a complete answer."""
+def _required_label(labels: prometheus.Labels, name: str) -> str:
+    """Returns a label that the query asked for. Skipping a series without it would pass for a complete answer."""
     if not labels.get(name):
         raise errors.GpuTopError(f"a series in Prometheus's reply lacks the label {name}", prometheus.NOT_PROMETHEUS)
     return labels[name]
 
 
-def _key(labels: prometheus.Labels) -> _Key:
-    return _required(labels, "UUID"), labels.get("GPU_I_ID", ""), labels.get("GPU_I_PROFILE", "")
+def _device_key(labels: prometheus.Labels) -> _Key:
+    return _required_label(labels, "UUID"), labels.get("GPU_I_ID", ""), labels.get("GPU_I_PROFILE", "")
 
 
 def _holding_key(labels: prometheus.Labels) -> _Key:
-    return *_key(labels), labels.get("holder_ns", ""), _required(labels, "holder")
+    return *_device_key(labels), labels.get("holder_ns", ""), _required_label(labels, "holder")
 
 
-def _latest(survey: _Survey) -> list[tuple[prometheus.Labels, int]]:
+def _last_steps(survey: _SeriesList) -> list[tuple[prometheus.Labels, int]]:
+    """Returns each series' labels and last step, with the series that ended first in front."""
     return sorted(((labels, max(values)) for labels, values in survey), key=lambda series: series[1])
 
 
-def _scrape_seconds(client: prometheus.Client, survey: _Survey, grid: grids.Grid) -> float:
-    """Of the slowest job, from one device's latest samples. A shorter slot would see gaps between scrapes."""
+def _scrape_seconds(client: prometheus.Client, survey: _SeriesList, grid: grids.Grid) -> float:
+    """Measures the scrape interval of the slowest job. A shorter slot would see gaps between scrapes."""
     intervals = [0.0]
-    for job, (labels, step) in {labels.get("job", ""): (labels, step) for labels, step in _latest(survey)}.items():
-        one = f"job={promql.quoted(job)},UUID={promql.quoted(labels['UUID'])}"
+    for job, (labels, step) in {labels.get("job", ""): (labels, step) for labels, step in _last_steps(survey)}.items():
+        one_device = f"job={promql.quoted(job)},UUID={promql.quoted(labels['UUID'])}"
         for name in promql.NAMES:
-            series = client.sample_times(f"{name}{{{one}}}", grid.time(step), max(2 * grid.step_seconds, 1800))
+            series = client.sample_times(f"{name}{{{one_device}}}", grid.time(step), max(2 * grid.step_seconds, 1800))
             if gaps := [later - earlier for times in series for earlier, later in itertools.pairwise(times)]:
                 intervals.append(statistics.median_low(gaps))
                 break
@@ -220,14 +270,15 @@ def _scrape_seconds(client: prometheus.Client, survey: _Survey, grid: grids.Grid
 
 
 def _selectors(metrics: Iterable[str], names: list[str], label: str = "namespace") -> Iterator[str]:
+    """Yields selectors for the series whose label has one of the names, also where a scrape renamed the label."""
     for first in range(0, len(names), _NAMES_PER_QUERY):
-        some = promql.one_of(names[first : first + _NAMES_PER_QUERY])
+        pattern = promql.one_of(names[first : first + _NAMES_PER_QUERY])
         for metric in metrics:
-            yield f'{metric}{{{label}=~{some},exported_{label}=""}}'
-            yield f"{metric}{{exported_{label}=~{some}}}"
+            yield f'{metric}{{{label}=~{pattern},exported_{label}=""}}'
+            yield f"{metric}{{exported_{label}=~{pattern}}}"
 
 
-def _nodes(seen: set[str], reporting: set[str]) -> list[model.NodeStatus]:
+def _node_statuses(seen: set[str], reporting: set[str]) -> list[model.NodeStatus]:
     reason, remedy = "no readings at the end of the window", "If the node still exists, check its dcgm-exporter."
     return [
         model.NodeStatus(name=name, status="ok")

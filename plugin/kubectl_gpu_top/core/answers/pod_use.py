@@ -1,4 +1,4 @@
-"""Whether a pod as a whole works, from `waste`'s verdicts on each of its devices."""
+"""Says whether a pod as a whole works, from `waste`'s verdicts on each of its devices."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
@@ -6,11 +6,13 @@ from typing import Literal, NamedTuple, get_args
 
 from gpu_probe import wire
 from kubectl_gpu_top.core.answers import prices, waste
+from kubectl_gpu_top.core.answers.arithmetic import rounded
 from kubectl_gpu_top.core.answers.jobs import activity, ranks, verdicts
 from kubectl_gpu_top.core.attribution import model, usage
 from kubectl_gpu_top.core.facts.cluster import Cluster
 
-# Of a pod's devices, the first counts. `unknown` has no reading, and `unmeasured` a low one that proves nothing.
+# A pod gets the first of these that any of its devices has.
+# `unknown` has no reading, and `unmeasured` has a low one that proves nothing.
 Activity = Literal["busy", "unknown", "unmeasured", "spinning", "idle", "not-running"]
 _ACTIVITIES: dict[waste.Reason | None, Activity] = {
     None: "busy",
@@ -23,8 +25,10 @@ _ACTIVITIES: dict[waste.Reason | None, Activity] = {
 
 
 class Use(NamedTuple):
+    """Says what a pod does with its GPUs. Only a pod that does no work has a cost and a window."""
+
     activity: Activity = "unknown"
-    hourly_cost: float | None = None  # these two: only of a pod that does no work
+    hourly_cost: float | None = None
     window_seconds: float | None = None
 
     @property
@@ -32,7 +36,7 @@ class Use(NamedTuple):
         return None if self.activity in ("unknown", "unmeasured") else self.activity != "busy"
 
 
-Uses = Mapping[tuple[str, str], Use]  # by namespace and name
+Uses = Mapping[tuple[str, str], Use]  # The key is the pod's namespace and name.
 
 
 def of_pods(
@@ -42,54 +46,60 @@ def of_pods(
     table: prices.Table,
     only: Collection[tuple[str, str | None]] | None = None,
 ) -> Uses:
-    """A pod is idle only if it is so on every device, with those that it uses without a grant.
+    """Returns each pod's use. A pod is idle only if it is so on every device, including any used without a grant.
 
     `only` limits the answer to some devices, each named by its node and its ID.
     """
 
-    def counts(gpu: model.Gpu) -> bool:
+    def is_wanted(gpu: model.Gpu) -> bool:
         return only is None or (gpu.node, gpu.id) in only
 
-    seen: dict[tuple[str, str], set[Activity]] = defaultdict(set)
+    activities: dict[tuple[str, str], set[Activity]] = defaultdict(set)
     wasted: dict[tuple[str, str], list[waste.Row]] = defaultdict(list)
     for held, _, row in waste.judge_all(cluster, view, rules, table):
-        if counts(held.gpu):
+        if is_wanted(held.gpu):
             key = held.grants[0].namespace, held.grants[0].pod
-            seen[key].add(_with_grant(row, rules))
+            activities[key].add(_activity_with_grant(row, rules))
             wasted[key] += [row] if row else []
     windows = ranks.windows(cluster)
-    for gpu in filter(counts, view.gpus):
+    for gpu in filter(is_wanted, view.gpus):
         for process in gpu.processes:
             if process.namespace and process.pod and process.relation == "ungranted":
-                seen[process.namespace, process.pod].add(_without_grant(process, gpu, windows, rules))
-    return {key: _use(min(own, key=get_args(Activity).index), wasted[key]) for key, own in seen.items()}
+                activities[process.namespace, process.pod].add(_activity_without_grant(process, gpu, windows, rules))
+    return {
+        key: _with_cost(min(on_devices, key=get_args(Activity).index), wasted[key])
+        for key, on_devices in activities.items()
+    }
 
 
-def _with_grant(row: waste.Row | None, rules: waste.Rules) -> Activity:
+def _activity_with_grant(row: waste.Row | None, rules: waste.Rules) -> Activity:
     if row is None:
         return "busy"
     is_low = row.mean_utilization_percent is not None and row.mean_utilization_percent < rules.util_threshold
     return "unmeasured" if row.reason == "unmeasured" and is_low else _ACTIVITIES[row.reason]
 
 
-def _without_grant(process: model.Process, gpu: model.Gpu, windows: ranks.Windows, rules: waste.Rules) -> Activity:
-    """`waste` follows only holders through a window, so the same tests are put to this process here."""
-    latest = _ACTIVITIES[waste.verdict(rules, process.utilization_percent, process.video_percent, None)]
+def _activity_without_grant(
+    process: model.Process, gpu: model.Gpu, windows: ranks.Windows, rules: waste.Rules
+) -> Activity:
+    """Judges a process that has no grant by the tests of `waste`, which itself follows only holders."""
+    latest = _ACTIVITIES[waste.verdict(rules, process.utilization_percent, process.video_percent)]
     if latest != "idle":
         return latest
-    window = [(sample.span_seconds, _reading(sample, gpu)) for sample in windows[gpu.node][1:]]
+    window = [(sample.span_seconds, _device_reading(sample, gpu)) for sample in windows[gpu.node][1:]]
     age = float("inf") if process.age_seconds is None else process.age_seconds
-    if not window or verdicts.why_starting([activity.of_processes([process.pid], window)], age):
+    if not window or verdicts.why_starting([activity.host_activity([process.pid], window)], age):
         return "unmeasured"
-    return _ACTIVITIES[waste.verdict(rules, activity.load_of([process.pid], window), None, None)]
+    return _ACTIVITIES[waste.verdict(rules, activity.process_utilization([process.pid], window))]
 
 
-def _reading(sample: wire.Sample, gpu: model.Gpu) -> wire.Reading:
-    return next((each for each in sample.readings if each.device_id == gpu.id), wire.Reading(gpu.id or ""))
+def _device_reading(sample: wire.Sample, gpu: model.Gpu) -> wire.Reading:
+    return next((reading for reading in sample.readings if reading.device_id == gpu.id), wire.Reading(gpu.id or ""))
 
 
-def _use(activity: Activity, rows: list[waste.Row]) -> Use:
+def _with_cost(activity: Activity, rows: list[waste.Row]) -> Use:
+    """Returns a pod's use, with what its wasted devices cost if the whole pod does no work."""
     if not (rows and Use(activity).idle):
         return Use(activity)
-    cost = waste.rounded(usage.total(row.hourly_cost for row in rows), 6)
+    cost = rounded(usage.total(row.hourly_cost for row in rows), 6)
     return Use(activity, cost, min(row.window_seconds or 0 for row in rows))

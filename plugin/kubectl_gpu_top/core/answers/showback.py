@@ -1,4 +1,4 @@
-"""What each namespace, workload or team holds now, what it makes of it, and what that costs."""
+"""Says what each namespace, workload or team holds now, what it makes of it, and what that costs."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -6,18 +6,19 @@ from dataclasses import dataclass
 
 import msgspec
 
-from kubectl_gpu_top.core.answers import grant_usage, mig_advice, prices, waste
+from kubectl_gpu_top.core.answers import mig_advice, prices, waste
+from kubectl_gpu_top.core.answers.arithmetic import rounded, sum_known
 from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.attribution import model, usage
 from kubectl_gpu_top.core.facts import resources
 from kubectl_gpu_top.core.facts.cluster import Cluster
 
 GROUPINGS = ("namespace", "workload")
-NOT_READ = "<unknown>"  # the group of pods whose labels we didn't get
+NOT_READ = "<unknown>"  # Pods whose labels were not read are in this group.
 
 
 class Group(msgspec.Struct, kw_only=True):
-    """In cards. A sum is of what is known, and is unknown if nothing is; the last three say what it leaves out."""
+    """Counts in cards. A sum is of what is known, and is unknown if nothing is; the last three say what is left out."""
 
     name: str
     pods: int
@@ -30,12 +31,12 @@ class Group(msgspec.Struct, kw_only=True):
     wasted_monthly_cost: float | None
     gpus_unmeasured: float
     gpus_unpriced: float
-    unsized: int  # holdings that are an unknown part of a card
+    unsized: int  # This many holdings are an unknown part of a card.
 
 
 @dataclass
-class Item:
-    """One pod on one device, which it holds, or uses without a grant."""
+class _Item:
+    """Describes one pod on one device, which it holds, or uses without a grant. Amounts are in cards."""
 
     namespace: str
     pod: str
@@ -46,14 +47,20 @@ class Item:
     reason: waste.Reason | None
     price: prices.Price | None
 
+    @property
+    def wasted(self) -> float | None:
+        if self.reason == "unmeasured":
+            return None
+        return self.held if self.reason else 0
+
 
 @dataclass
 class Bill:
     groups: list[Group]
     total: Group
-    fits: list[mig_advice.Fit]  # however briefly they were watched
+    fits: list[mig_advice.Fit]  # They are listed however briefly they were watched.
     gpus_spinning: float
-    window_seconds: float  # 0 for a single reading
+    window_seconds: float  # It is 0 for a single reading.
     price_sources: list[str]
 
 
@@ -65,123 +72,142 @@ def bill(
     rules: waste.Rules,
     table: prices.Table,
 ) -> Bill:
-    """`view` is not narrowed: a share depends on all holders, and a slice must fit all of a workload's pods."""
-    judged = list(waste.judge_all(cluster, view, rules, table))
-    everything = [*(_held(*each, table) for each in judged), *_not_held(cluster, view)]
-    items = [each for each in everything if selection.wants_pod(cluster, each.namespace, each.pod_uid)]
-    members = defaultdict(list)
-    for each in items:
-        pod = cluster.pods_by_uid.get(each.pod_uid or "")
-        name = waste.group_name(by, each, pod.metadata.labels if pod else {})
-        members[NOT_READ if pod is None and by.startswith("label:") else name].append(each)
-    groups = (_group(name, some) for name, some in members.items())
+    """Sums up the selected pods by group.
+
+    The view must not be narrowed: a share depends on all holders, and a slice must fit all of a workload's pods.
+    """
+    holdings = list(waste.judge_all(cluster, view, rules, table))
+    all_items = [*(_held_item(holding, table) for holding in holdings), *_items_without_grant(cluster, view)]
+    items = [item for item in all_items if selection.wants_pod(cluster, item.namespace, item.pod_uid)]
     return Bill(
-        sorted(groups, key=lambda group: (-(group.hourly_cost or 0), -(group.gpus_held or 0), group.name)),
-        _group("total", items),
-        mig_advice.find(_uses(cluster, judged, selection, table), rules),
-        sum(each.held or 0 for each in items if each.reason == "spinning"),
-        round(
-            max((sum(point.seconds for point in held.points) for held, _, _ in judged if held.was_watched), default=0),
-            1,
-        ),
-        sorted({each.price.source for each in items if each.price and each.held}),
+        groups=_groups(cluster, items, by),
+        total=_sum_up("total", items),
+        fits=mig_advice.find(_uses_for_advice(cluster, holdings, selection, table), rules),
+        gpus_spinning=_cards_held(item for item in items if item.reason == "spinning"),
+        window_seconds=round(max((held.seconds for held, _, _ in holdings if held.was_watched), default=0), 1),
+        price_sources=sorted({item.price.source for item in items if item.price and item.held}),
     )
 
 
-def _size(gpu: model.Gpu, card: model.Gpu) -> float | None:
+def _groups(cluster: Cluster, items: list[_Item], by: str) -> list[Group]:
+    """Returns the groups of `--group-by`, dearest first."""
+    by_name = defaultdict(list)
+    for item in items:
+        pod = cluster.pods_by_uid.get(item.pod_uid or "")
+        name = waste.group_name(by, item, pod.metadata.labels if pod else {})
+        by_name[NOT_READ if pod is None and by.startswith("label:") else name].append(item)
+    groups = (_sum_up(name, members) for name, members in by_name.items())
+    return sorted(groups, key=lambda group: (-(group.hourly_cost or 0), -(group.gpus_held or 0), group.name))
+
+
+def _size_in_cards(gpu: model.Gpu, card: model.Gpu) -> float | None:
     return 1.0 if gpu.kind == "card" else resources.profile_fraction(f"{card.model} {gpu.profile}")
 
 
-def _used(size: float | None, users: Iterable[model.Grant | model.Process]) -> float | None:
-    """A load is a percentage of the whole device, also a sharer's own."""
-    loads = [(each.utilization_percent, each.video_percent or 0) for each in users]
+def _cards_used(device_size: float | None, users: Iterable[model.Grant | model.Process]) -> float | None:
+    """Turns the users' load into cards. A load is a percentage of the whole device, even if the device is shared."""
+    loads = [(user.utilization_percent, user.video_percent or 0) for user in users]
     busy = usage.total(compute for compute, _ in loads)
-    if busy is None or size is None:
+    if busy is None or device_size is None:
         return None
-    return size * min(100, max(busy, sum(video for _, video in loads))) / 100
+    return device_size * min(100, max(busy, sum(video for _, video in loads))) / 100
 
 
-def _held(held: grant_usage.GrantUsage, card: model.Gpu, row: waste.Row | None, table: prices.Table) -> Item:
-    grant, fraction = held.grants[0], usage.total(each.card_fraction for each in held.grants)
-    size = _size(held.gpu, card) if grant.shared or held.gpu.kind == "card" else fraction
-    price = table.find(card.model, card.memory_total_bytes)
-    used = _used(size, held.grants)
-    return Item(
-        grant.namespace, grant.pod, grant.pod_uid, grant.workload, fraction, used, row.reason if row else None, price
+def _held_item(holding: waste.Judged, table: prices.Table) -> _Item:
+    held, card, row = holding
+    grant = held.grants[0]
+    size = _size_in_cards(held.gpu, card) if grant.shared or held.gpu.kind == "card" else held.card_fraction
+    return _Item(
+        namespace=grant.namespace,
+        pod=grant.pod,
+        pod_uid=grant.pod_uid,
+        workload=grant.workload,
+        held=held.card_fraction,
+        used=_cards_used(size, held.grants),
+        reason=row.reason if row else None,
+        price=table.find(card.model, card.memory_total_bytes),
     )
 
 
-def _not_held(cluster: Cluster, view: model.View) -> Iterator[Item]:
+def _items_without_grant(cluster: Cluster, view: model.View) -> Iterator[_Item]:
+    """Yields an item for each pod that uses a device that it doesn't hold."""
     cards = {(gpu.node, gpu.id): gpu for gpu in view.gpus if gpu.kind == "card"}
     for gpu in view.gpus:
-        holders, by_pod = {grant.holder for grant in gpu.grants}, defaultdict(list)
-        for each in gpu.processes:
-            is_outside = each.owner not in holders or each.relation == "leftover"
-            if each.namespace and each.pod and each.relation != "system" and is_outside:
-                by_pod[each.namespace, each.pod, each.pod_uid].append(each)
-        for (namespace, name, uid), processes in by_pod.items():
-            pod, size = cluster.pods_by_uid.get(uid or ""), _size(gpu, cards.get((gpu.node, gpu.parent_id), gpu))
-            yield Item(
-                namespace, name, uid, cluster.workload(pod) if pod else None, 0, _used(size, processes), None, None
-            )
+        for (namespace, name, uid), processes in _processes_without_grant(gpu).items():
+            pod = cluster.pods_by_uid.get(uid or "")
+            used = _cards_used(_size_in_cards(gpu, cards.get((gpu.node, gpu.parent_id), gpu)), processes)
+            workload = cluster.workload(pod) if pod else None
+            yield _Item(namespace, name, uid, workload, held=0, used=used, reason=None, price=None)
 
 
-def _known(values: Iterable[float | None]) -> float | None:
-    parts = list(values)
-    known = [value for value in parts if value is not None]
-    return sum(known) if known or not parts else None
+def _processes_without_grant(gpu: model.Gpu) -> dict[tuple[str, str, str | None], list[model.Process]]:
+    """Returns the processes of pods that don't hold the device, by the pod's namespace, name and UID."""
+    holders, by_pod = {grant.holder for grant in gpu.grants}, defaultdict(list)
+    for process in gpu.processes:
+        lacks_grant = process.owner not in holders or process.relation == "leftover"
+        if process.namespace and process.pod and process.relation != "system" and lacks_grant:
+            by_pod[process.namespace, process.pod, process.pod_uid].append(process)
+    return by_pod
 
 
-def _group(name: str, items: list[Item]) -> Group:
-    def cost(each: Item, cards: float | None) -> float | None:
-        return cards * each.price.hourly if each.price and cards is not None else None
+def _cards_held(items: Iterable[_Item]) -> float:
+    return sum(item.held or 0 for item in items)
 
-    def wasted(each: Item) -> float | None:
-        return None if each.reason == "unmeasured" else each.held if each.reason else 0
 
-    holdings = [each for each in items if each.held != 0]
-    hourly = _known(cost(each, each.held) for each in holdings)
-    # A card that works wastes nothing, which must not pass for the cost of one that is idle and has no price.
-    idle = [each for each in holdings if each.reason not in (None, "unmeasured")] or holdings
-    wasted_hourly = _known(cost(each, wasted(each)) for each in idle)
-    unmeasured = (each for each in holdings if each.used is None or each.reason == "unmeasured")
+def _sum_up(name: str, items: list[_Item]) -> Group:
+    holdings = [item for item in items if item.held != 0]
+    hourly, monthly = prices.hourly_and_monthly(sum_known(prices.cost(item.price, item.held) for item in holdings))
+    wasted_cards, wasted_cost = _waste(holdings)
+    wasted_hourly, wasted_monthly = prices.hourly_and_monthly(wasted_cost)
     return Group(
         name=name,
-        pods=len({(each.namespace, each.pod) for each in items}),
-        gpus_held=waste.rounded(_known(each.held for each in holdings), 4),
-        gpus_used=waste.rounded(_known(each.used for each in items), 4),
-        gpus_wasted=waste.rounded(_known(map(wasted, idle)), 4),
-        hourly_cost=waste.rounded(hourly, 6),
-        monthly_cost=waste.rounded(hourly and hourly * prices.HOURS_PER_MONTH, 4),
-        wasted_hourly_cost=waste.rounded(wasted_hourly, 6),
-        wasted_monthly_cost=waste.rounded(wasted_hourly and wasted_hourly * prices.HOURS_PER_MONTH, 4),
-        gpus_unmeasured=round(sum(each.held or 0 for each in unmeasured), 4),
-        gpus_unpriced=round(sum(each.held or 0 for each in holdings if not each.price), 4),
-        unsized=sum(each.held is None for each in holdings),
+        pods=len({(item.namespace, item.pod) for item in items}),
+        gpus_held=rounded(sum_known(item.held for item in holdings), 4),
+        gpus_used=rounded(sum_known(item.used for item in items), 4),
+        gpus_wasted=rounded(wasted_cards, 4),
+        hourly_cost=hourly,
+        monthly_cost=monthly,
+        wasted_hourly_cost=wasted_hourly,
+        wasted_monthly_cost=wasted_monthly,
+        gpus_unmeasured=round(
+            _cards_held(item for item in holdings if item.used is None or item.reason == "unmeasured"), 4
+        ),
+        gpus_unpriced=round(_cards_held(item for item in holdings if not item.price), 4),
+        unsized=sum(item.held is None for item in holdings),
     )
 
 
-def _uses(
-    cluster: Cluster, judged: list[waste.Judged], selection: Selection, table: prices.Table
-) -> Iterator[mig_advice.Use]:
-    def team(grant: model.Grant) -> tuple[str, str]:
-        return grant.namespace, mig_advice.team(waste.workload_name(grant), grant.pod)
+def _waste(holdings: list[_Item]) -> tuple[float | None, float | None]:
+    """Returns the wasted cards and their hourly cost."""
+    # A card that works wastes nothing, which must not pass for the cost of one that is idle and has no price.
+    counted = [item for item in holdings if item.reason not in (None, "unmeasured")] or holdings
+    return sum_known(item.wasted for item in counted), sum_known(
+        prices.cost(item.price, item.wasted) for item in counted
+    )
 
-    devices = Counter(team(held.grants[0]) for held, _, _ in judged)
-    for held, card, _ in judged:
-        grant, points, price = held.grants[0], held.points, table.find(card.model, card.memory_total_bytes)
-        peak, memory = [each.peak_percent for each in points], [each.memory_used_bytes for each in points]
+
+def _uses_for_advice(
+    cluster: Cluster, holdings: list[waste.Judged], selection: Selection, table: prices.Table
+) -> Iterator[mig_advice.Use]:
+    """Describes each holding for the advice on MIG slices. Only selected pods count towards a saving."""
+
+    def unit(grant: model.Grant) -> tuple[str, str]:
+        return grant.namespace, mig_advice.cooperating_unit(waste.workload_name(grant), grant.pod)
+
+    device_counts = Counter(unit(held.grants[0]) for held, _, _ in holdings)
+    for held, card, _ in holdings:
+        grant, points = held.grants[0], held.points
         yield mig_advice.Use(
             namespace=grant.namespace,
             workload=waste.workload_name(grant),
             model=card.model,
             memory_total_bytes=card.memory_total_bytes,
-            is_one_card=held.gpu.kind == "card" and not grant.shared and devices[team(grant)] == 1,
-            seconds=sum(each.seconds for each in points),
-            mean_percent=grant_usage.mean(points, (each.utilization_percent for each in points)),
-            video_percent=grant_usage.mean(points, (each.video_percent for each in points)),
-            peak_percent=mig_advice.peak(peak, len(points)),
-            peak_memory_bytes=mig_advice.peak(memory, len(points)),
-            hourly=price.hourly if price else None,
+            is_one_card=held.gpu.kind == "card" and not grant.shared and device_counts[unit(grant)] == 1,
+            seconds=held.seconds,
+            mean_percent=held.mean(lambda point: point.utilization_percent),
+            video_percent=held.mean(lambda point: point.video_percent),
+            peak_percent=mig_advice.peak((point.peak_percent for point in points), len(points)),
+            peak_memory_bytes=mig_advice.peak((point.memory_used_bytes for point in points), len(points)),
+            price=table.find(card.model, card.memory_total_bytes),
             hours=prices.HOURS_PER_MONTH if selection.wants_pod(cluster, grant.namespace, grant.pod_uid) else 0,
         )

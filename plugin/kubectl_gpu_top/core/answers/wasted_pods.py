@@ -1,4 +1,4 @@
-"""What `waste -o name` may hand to a script that deletes it."""
+"""Decides which names `waste -o name` prints, since a script may delete whatever it is handed."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -7,7 +7,7 @@ from kubectl_gpu_top.core.answers import waste
 
 
 def only_waste(rows: list[waste.Row], holders: Iterable[tuple[str, str]]) -> Callable[[waste.Row | waste.Total], bool]:
-    """A test that passes a pod's row if all its devices are wasted, and a group that has measured waste.
+    """Returns a test that passes a pod's row if all its devices are wasted, and a group that has measured waste.
 
     `holders` has the namespace and the pod of every held device, whether it works or not.
     """

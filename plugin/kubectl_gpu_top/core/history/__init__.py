@@ -1,1 +1,1 @@
-"""Use and waste over a past window, from the series of dcgm-exporter and kube-state-metrics."""
+"""Works out use and waste over a past window, from the series of dcgm-exporter and kube-state-metrics."""

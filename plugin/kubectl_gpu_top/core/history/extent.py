@@ -1,4 +1,4 @@
-"""Which parts of a window have data."""
+"""Finds which parts of a window have data."""
 
 import itertools
 from collections.abc import Mapping
@@ -12,15 +12,18 @@ class Extent:
     requested_start: int
     requested_end: int
     data_start: int
-    gaps: list[tuple[int, int]]  # after `data_start`, without a series from any node
-    late_nodes: dict[str, int]  # when the data begin, for nodes whose data begin after the others'
+    gaps: list[tuple[int, int]]  # In these spans after `data_start`, no node has a series.
+    late_nodes: dict[str, int]  # These nodes' data begin later than the others', at the time given.
 
 
-def of(survey: grids.Grid, steps_by_node: Mapping[str, set[int]], data_start: int, slack_seconds: int) -> Extent:
-    """Up to `slack_seconds` without a sample is only the wait for a scrape."""
+def find(survey: grids.Grid, steps_by_node: Mapping[str, set[int]], data_start: int, slack_seconds: int) -> Extent:
+    """Finds the start of the data and their gaps. Up to `slack_seconds` without a sample is the wait for a scrape."""
     steps = sorted(set().union(*steps_by_node.values()))
-    between = ((survey.time(a), survey.time(b - 1)) for a, b in itertools.pairwise([*steps, survey.steps]))
-    starts = {node: survey.time(min(seen) - 1) for node, seen in sorted(steps_by_node.items())}
+    between = (
+        (survey.time(step), survey.time(next_step - 1))
+        for step, next_step in itertools.pairwise([*steps, survey.steps])
+    )
+    starts = {node: survey.time(min(node_steps) - 1) for node, node_steps in sorted(steps_by_node.items())}
     return Extent(
         survey.start,
         survey.end,

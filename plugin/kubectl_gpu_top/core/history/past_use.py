@@ -1,4 +1,4 @@
-"""Who held which device over a past window, and what each workload, namespace or team made of it."""
+"""Says who held which device over a past window, and what each workload, namespace or team made of it."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import msgspec
 
 from kubectl_gpu_top.core.answers import prices, waste
+from kubectl_gpu_top.core.answers.arithmetic import known
 from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.attribution import model
 from kubectl_gpu_top.core.history import extent, grids, pod_owners
-from kubectl_gpu_top.core.history.holdings import OWN_SHARE, Card, Device, Holding, Steps
+from kubectl_gpu_top.core.history.holdings import OWN_SHARE, CardHistory, Device, Holding, Steps
 
 GROUPINGS = ("workload", "namespace")
 
@@ -23,33 +24,37 @@ class Holder:
 
 @dataclass
 class History:
+    """Holds everything that was read from Prometheus about one window."""
+
     source: str
     tenant: str | None
-    match: dict[str, str]  # the labels that chose the series
+    match: dict[str, str]  # These labels chose the series.
     grid: grids.Grid
     extent: extent.Extent
     holdings: list[Holding]
     owners: pod_owners.Owners
     nodes: list[model.NodeStatus]
     warnings: list[str]
-    created: dict[tuple[str, str], float]  # by namespace and pod
-    cards: list[Card]
+    created: dict[tuple[str, str], float]  # The key is the namespace and the pod.
+    cards: list[CardHistory]
 
     def holder(self, held: Holding) -> Holder:
         return Holder(held.namespace, held.pod, self.owners.workload(held.namespace, held.pod))
 
     def labels(self, held: Holding) -> pod_owners.PodLabels:
+        """Returns the labels that the pod had when the holding ended."""
         return self.owners.labels(held.namespace, held.pod, max(held.slots))
 
     def workload(self, held: Holding) -> str:
         return waste.workload_name(self.holder(held))
 
     def selection(self, wanted: Selection) -> list[Holding]:
+        """Returns the holdings that the selection covers."""
         return [
-            each
-            for each in self.holdings
-            if wanted.wants_labels(each.namespace, self.labels(each))
-            and (not wanted.node or each.device.node in wanted.node)
+            held
+            for held in self.holdings
+            if wanted.wants_labels(held.namespace, self.labels(held))
+            and (not wanted.node or held.device.node in wanted.node)
         ]
 
 
@@ -64,101 +69,141 @@ class Row(msgspec.Struct, kw_only=True):
     gpu_hours_held: float
     gpu_hours_measured: float
     gpu_hours_used: float | None
-    cost: float | None  # leaves out `gpu_hours_unpriced`
+    cost: float | None  # It leaves out `gpu_hours_unpriced`.
     wasted_cost: float | None
     gpu_hours_unpriced: float
-    utilization_percent: list[float | None]  # by step, oldest first
-    name: str  # of the group, as `waste --group-by` has it
+    utilization_percent: list[float | None]  # There is one for each step, oldest first.
+    name: str  # This is the group's name, as `waste --group-by` has it.
     gpu_hours_wasted: float | None
 
 
 def rows(past: History, holdings: list[Holding], by: str, rules: waste.Rules, table: prices.Table) -> list[Row]:
-    """Most wasted cost first."""
+    """Returns a row for each group of `--group-by`, with the most wasted cost first."""
     groups = defaultdict(list)
-    for each in holdings:
-        groups[waste.group_name(by, past.holder(each), past.labels(each))].append(each)
-    found = []
+    for held in holdings:
+        groups[waste.group_name(by, past.holder(held), past.labels(held))].append(held)
+    group_rows = []
     for name, members in sorted(groups.items(), key=lambda group: group[0].split("/", 1)):
         row = total(past.grid, members, rules, table)
         row.name = name
         if by in GROUPINGS:
             row.namespace = members[0].namespace
         if by == "workload":
-            known = all(past.owners.knows(each.namespace, each.pod) for each in members)
-            row.workload, row.workload_source = past.workload(members[0]), "kube-state-metrics" if known else "pod name"
-        found.append(row)
-    return sorted(found, key=lambda row: (-(row.wasted_cost or 0), -row.gpu_hours_held))
+            has_owners = all(past.owners.knows(held.namespace, held.pod) for held in members)
+            row.workload, row.workload_source = (
+                past.workload(members[0]),
+                "kube-state-metrics" if has_owners else "pod name",
+            )
+        group_rows.append(row)
+    return sorted(group_rows, key=lambda row: (-(row.wasted_cost or 0), -row.gpu_hours_held))
 
 
 def total(grid: grids.Grid, holdings: list[Holding], rules: waste.Rules, table: prices.Table) -> Row:
-    """A shared device's load counts where these holdings have it among themselves; else only pods' own loads do."""
-    together: dict[Device, Steps] = defaultdict(lambda: defaultdict(float))
-    for each in holdings:
-        for step, share in each.shares.items():
-            together[each.device][step] += share
-    # A load is a percentage of a whole device, so a sharer's own is over the device's time, which counts once.
-    measured, used, device_hours = ([0.0] * grid.steps for _ in range(3))
-    counted: dict[tuple[Device, int], float] = defaultdict(float)
-    held = unpriced = 0.0
-    costs, wasted, wasted_hours, peaks = [], [], [], []
-    for each in holdings:
-        slot_hours = (each.device.card_fraction or 0) * grid.slot_seconds / 3600
-        price = each.price(table) if each.device.card_fraction else None
-        hours, idle_hours, among = each.hours(grid), [], together[each.device]
-        idle = each.idle_steps(grid, rules.util_threshold)
-        for step, slots in each.slots.items():
-            if step not in each.utilization:
-                continue
-            read_slots, load, video = each.measured.get(step, 0), each.utilization[step], each.video(step)
-            over_hours = read_hours = each.shares.get(step, 0) * slot_hours * read_slots / slots
-            if step in each.device_utilization and among[step] < each.device_shares[step] - 1e-6:
-                is_own = video <= load or video < rules.util_threshold  # the encoder's load is never split by pod
-                work, used_hours = load, read_slots * slot_hours * load / 100
-                more = min(read_slots, grid.step_seconds / grid.slot_seconds - counted[each.device, step]) * is_own
-                counted[each.device, step] += more
-                over_hours = more * slot_hours
-            else:
-                is_own, work = among[step] >= OWN_SHARE * slots, max(each.device_utilization.get(step, load), video)
-                used_hours = read_hours * work / 100
-            if step in idle or is_own:
-                idle_hours.append(read_hours if step in idle else 0.0)
-            if is_own:
-                measured[step] += read_hours
-                device_hours[step] += over_hours
-                used[step] += used_hours
-                peaks.append(max(work, each.peak.get(step, 0)))
-        held += hours
-        wasted_hours += [sum(idle_hours)] if idle_hours and each.device.card_fraction else []
-        if price:
-            costs.append(hours * price.hourly)
-            wasted += [sum(idle_hours) * price.hourly] if idle_hours else []
-        else:
-            unpriced += hours
+    """Sums up the holdings in one row."""
+    work = _Work(grid, holdings, rules)
+    held_hours = unpriced_hours = 0.0
+    costs, wasted_costs, wasted_hours = [], [], []
+    for held in holdings:
+        hours, idle_hours = held.hours(grid), work.add(held)
+        if held.device.card_fraction:
+            price = held.price(table)
+            held_hours += hours
+            unpriced_hours += 0 if price else hours
+            costs.append(prices.cost(price, hours))
+            wasted_costs.append(prices.cost(price, idle_hours))
+            wasted_hours.append(idle_hours)
     return Row(
         namespace=None,
         workload=None,
         workload_source=None,
-        pods=len({(each.namespace, each.pod) for each in holdings}),
-        models=sorted({" ".join(filter(None, (each.device.model, each.device.profile))) for each in holdings} - {""}),
-        mean_utilization_percent=_percent(sum(used), sum(device_hours)),
-        peak_utilization_percent=round(max(peaks), 2) if peaks else None,
-        gpu_hours_held=round(held, 4),
-        gpu_hours_measured=round(sum(measured), 4),
-        gpu_hours_used=round(sum(used), 4) if any(measured) else None,
-        cost=round(sum(costs), 4) if costs else None,
-        wasted_cost=round(sum(wasted), 4) if wasted else None,
-        gpu_hours_unpriced=round(unpriced, 4),
-        utilization_percent=list(map(_percent, used, device_hours)),
+        pods=len({(held.namespace, held.pod) for held in holdings}),
+        models=sorted({" ".join(filter(None, (held.device.model, held.device.profile))) for held in holdings} - {""}),
+        mean_utilization_percent=_percent(sum(work.used_hours), sum(work.device_hours)),
+        peak_utilization_percent=round(max(work.peaks), 2) if work.peaks else None,
+        gpu_hours_held=round(held_hours, 4),
+        gpu_hours_measured=round(sum(work.measured_hours), 4),
+        gpu_hours_used=round(sum(work.used_hours), 4) if any(work.measured_hours) else None,
+        cost=_rounded_sum(costs),
+        wasted_cost=_rounded_sum(wasted_costs),
+        gpu_hours_unpriced=round(unpriced_hours, 4),
+        utilization_percent=list(map(_percent, work.used_hours, work.device_hours)),
         name="total",
-        gpu_hours_wasted=round(sum(wasted_hours), 4) if wasted_hours else None,
+        gpu_hours_wasted=_rounded_sum(wasted_hours),
     )
 
 
+class _Work:
+    """Adds up, step by step, the GPU-hours of work that are known to be a group's own.
+
+    A shared device's load counts if all its holders are in the group. Otherwise only a load per pod does.
+    """
+
+    def __init__(self, grid: grids.Grid, holdings: list[Holding], rules: waste.Rules) -> None:
+        self._grid, self._threshold = grid, rules.util_threshold
+        self._group_shares: dict[Device, Steps] = defaultdict(lambda: defaultdict(float))
+        for held in holdings:
+            for step, share in held.shares.items():
+                self._group_shares[held.device][step] += share
+        self._counted_slots: dict[tuple[Device, int], float] = defaultdict(float)
+        self.measured_hours = [0.0] * grid.steps
+        self.used_hours = [0.0] * grid.steps
+        self.device_hours = [0.0] * grid.steps  # The mean utilisation is the used hours over these.
+        self.peaks: list[float] = []
+
+    def add(self, held: Holding) -> float | None:
+        """Adds a holding's work. Returns its idle GPU-hours, or None if no step tells whether it was idle."""
+        slot_hours = (held.device.card_fraction or 0) * self._grid.slot_seconds / 3600
+        idle_steps, idle_hours = held.idle_steps(self._grid, self._threshold), []
+        for step, slots in held.slots.items():
+            if step not in held.utilization:
+                continue
+            hours = held.shares.get(step, 0) * slot_hours * held.measured.get(step, 0) / slots
+            has_outsiders = self._group_shares[held.device][step] < held.device_shares[step] - 1e-6
+            if step in held.device_utilization and has_outsiders:
+                is_measured = self._add_pod_load(held, step, slot_hours)
+            else:
+                is_measured = self._add_device_load(held, step, hours)
+            if is_measured:
+                self.measured_hours[step] += hours
+            if is_measured or step in idle_steps:
+                idle_hours.append(hours if step in idle_steps else 0.0)
+        return sum(idle_hours) if idle_hours else None
+
+    def _add_pod_load(self, held: Holding, step: int, slot_hours: float) -> bool:
+        """Adds the load that the exporter gave to this pod, and tells whether that is all of the pod's work."""
+        load, video, slots = held.utilization[step], held.video(step), held.measured.get(step, 0)
+        if video > load and video >= self._threshold:  # The load of the video engines is never split by pod.
+            return False
+        # A load is a percentage of the whole device, whose time counts once however many of the pods share it.
+        slots_in_step = self._grid.step_seconds / self._grid.slot_seconds
+        new_slots = min(slots, slots_in_step - self._counted_slots[held.device, step])
+        self._counted_slots[held.device, step] += new_slots
+        self.device_hours[step] += new_slots * slot_hours
+        self.used_hours[step] += slots * slot_hours * load / 100
+        self.peaks.append(max(load, held.peak.get(step, 0)))
+        return True
+
+    def _add_device_load(self, held: Holding, step: int, hours: float) -> bool:
+        """Adds the whole device's load if the group had the device to itself, and tells whether it had."""
+        if self._group_shares[held.device][step] < OWN_SHARE * held.slots[step]:
+            return False
+        load = max(held.device_utilization.get(step, held.utilization[step]), held.video(step))
+        self.device_hours[step] += hours
+        self.used_hours[step] += hours * load / 100
+        self.peaks.append(max(load, held.peak.get(step, 0)))
+        return True
+
+
+def _rounded_sum(values: list[float | None]) -> float | None:
+    parts = known(values)
+    return round(sum(parts), 4) if parts else None
+
+
 def used_jointly(rows: list[Row], total: Row) -> float:
-    """The GPU-hours of work on cards that several rows shared, where the series don't tell whose work it was."""
+    """Returns the GPU-hours of work on cards that several rows shared, where the series don't tell whose it was."""
     rest = (total.gpu_hours_used or 0) - sum(row.gpu_hours_used or 0 for row in rows)
-    return round(rest, 4) if rest > 1e-4 * len(rows) else 0.0  # less comes from rounding the rows
+    return round(rest, 4) if rest > 1e-4 * len(rows) else 0.0  # Less than that comes from rounding the rows.
 
 
-def _percent(part: float, whole: float) -> float | None:
-    return min(100.0, round(100 * part / whole, 2)) if whole else None
+def _percent(part: float, total: float) -> float | None:
+    return min(100.0, round(100 * part / total, 2)) if total else None

@@ -1,4 +1,4 @@
-"""Pods' workloads and labels, from kube-state-metrics' series or else from their names."""
+"""Finds pods' workloads and labels, from kube-state-metrics' series or else from their names."""
 
 import bisect
 import math
@@ -6,14 +6,14 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
-_OWNED = {
+_KIND_AND_LABEL_BY_METRIC = {
     "kube_pod_owner": ("Pod", "pod"),
     "kube_replicaset_owner": ("ReplicaSet", "replicaset"),
     "kube_job_owner": ("Job", "job_name"),
 }
-METRICS = tuple(_OWNED)
-_RANDOM = "[bcdfghjklmnpqrstvwxz2456789]"  # the alphabet of Kubernetes's generated names
-_NAMES = (
+METRICS = tuple(_KIND_AND_LABEL_BY_METRIC)
+_RANDOM = "[bcdfghjklmnpqrstvwxz2456789]"  # Kubernetes generates names from these characters.
+_WORKLOAD_BY_POD_NAME = (
     (re.compile(rf"(.+)-\d{{8}}-{_RANDOM}{{5}}"), "CronJob/{}"),
     (re.compile(rf"(.+)-{_RANDOM}{{6,10}}-{_RANDOM}{{5}}"), "Deployment/{}"),
     (re.compile(rf"(.+?)(-\d+)?-{_RANDOM}{{5}}"), "{}-*"),
@@ -21,13 +21,13 @@ _NAMES = (
 )
 
 
-def own_label(labels: Mapping[str, str], name: str) -> str:
-    """An exporter's label, which a scrape may have renamed to make room for the target's."""
+def exporter_label(labels: Mapping[str, str], name: str) -> str:
+    """Returns an exporter's label, which a scrape may have renamed to make room for the target's."""
     return labels.get(f"exported_{name}") or labels.get(name, "")
 
 
 class PodLabels(Mapping[str, str]):
-    """Looked up by their Kubernetes keys, which kube-state-metrics rewrites."""
+    """Looks up a pod's labels by their Kubernetes keys, which kube-state-metrics rewrites."""
 
     def __init__(self, series: Mapping[str, str]) -> None:
         self._labels = {key[6:]: value for key, value in series.items() if key.startswith("label_")}
@@ -42,32 +42,36 @@ class PodLabels(Mapping[str, str]):
         return len(self._labels)
 
 
-def pod_of(series: Mapping[str, str]) -> tuple[str, str]:
-    return own_label(series, "namespace"), own_label(series, "pod")
+def pod_key(series: Mapping[str, str]) -> tuple[str, str]:
+    """Returns the namespace and the name of the pod that a series is about."""
+    return exporter_label(series, "namespace"), exporter_label(series, "pod")
 
 
 class Owners:
+    """Knows each pod's workload and labels."""
+
     def __init__(self, series: Iterable[Mapping[str, str]]) -> None:
         self._owners: dict[tuple[str, str, str], tuple[str, str] | None] = {}
-        self._labels: dict[tuple[str, str], list[PodLabels]] = defaultdict(list)  # one for each series
-        self._timelines: dict[tuple[str, str], list[tuple[int, PodLabels]]] = {}  # of relabelled pods, by step
-        for each in series:
-            namespace = own_label(each, "namespace")
-            if each["__name__"] == "kube_pod_labels":
-                self._labels[pod_of(each)].append(PodLabels(each))
+        self._labels: dict[tuple[str, str], list[PodLabels]] = defaultdict(list)  # There is one for each series.
+        self._timelines: dict[tuple[str, str], list[tuple[int, PodLabels]]] = {}  # Only relabelled pods have one.
+        for labels in series:
+            namespace = exporter_label(labels, "namespace")
+            if labels["__name__"] == "kube_pod_labels":
+                self._labels[pod_key(labels)].append(PodLabels(labels))
                 continue
-            kind, label = _OWNED[each["__name__"]]
-            key, owner = (namespace, kind, own_label(each, label)), each.get("owner_kind", "<none>")
-            if owner in ("<none>", "Node") or each.get("owner_is_controller") == "false":
+            kind, label = _KIND_AND_LABEL_BY_METRIC[labels["__name__"]]
+            key, owner = (namespace, kind, exporter_label(labels, label)), labels.get("owner_kind", "<none>")
+            if owner in ("<none>", "Node") or labels.get("owner_is_controller") == "false":
                 self._owners.setdefault(key, None)
             else:
-                self._owners[key] = owner, each.get("owner_name", "")
+                self._owners[key] = owner, labels.get("owner_name", "")
 
     def knows(self, namespace: str, pod: str) -> bool:
+        """Tells whether kube-state-metrics reported on the pod's owner."""
         return (namespace, "Pod", pod) in self._owners
 
     def relabelled(self, keys: Sequence[str]) -> set[tuple[str, str]]:
-        """The pods, or successive pods of one name, that had more than one value for any of these labels."""
+        """Returns the pods, or successive pods of one name, that had several values for any of these labels."""
         return {
             pod
             for pod, versions in self._labels.items()
@@ -75,23 +79,24 @@ class Owners:
         }
 
     def date_labels(self, series: Iterable[tuple[Mapping[str, str], Collection[int]]]) -> None:
-        """Takes the steps of each series of `kube_pod_labels`. The step of a change goes to the new labels."""
+        """Records in which steps each series of `kube_pod_labels` held. The step of a change goes to the new labels."""
         starts: dict[tuple[str, str], dict[int, PodLabels]] = defaultdict(dict)
         for labels, steps in sorted(series, key=lambda pair: max(pair[1])):
-            starts[pod_of(labels)].update((step, PodLabels(labels)) for step in steps if step - 1 not in steps)
+            starts[pod_key(labels)].update((step, PodLabels(labels)) for step in steps if step - 1 not in steps)
         self._timelines = {pod: sorted(by_step.items()) for pod, by_step in starts.items()}
 
     def labels(self, namespace: str, pod: str, step: float = math.inf) -> PodLabels:
-        """Those that the pod had in a step, by default its last."""
+        """Returns the labels that the pod had in a step, by default in its last."""
         if timeline := self._timelines.get((namespace, pod)):
             begun = bisect.bisect_right(timeline, step, key=lambda change: change[0])
             return timeline[max(0, begun - 1)][1]
         return self._labels.get((namespace, pod), [PodLabels({})])[-1]
 
     def workload(self, namespace: str, pod: str) -> str | None:
-        """`Kind/name`, `name-*` where a pod's name doesn't tell the kind, or None for a bare pod."""
+        """Returns `Kind/name`, `name-*` where a pod's name doesn't tell the kind, or None for a bare pod."""
         if not self.knows(namespace, pod):
-            return next((form.format(found[1]) for name, form in _NAMES if (found := name.fullmatch(pod))), None)
+            matches = ((pattern.fullmatch(pod), form) for pattern, form in _WORKLOAD_BY_POD_NAME)
+            return next((form.format(match[1]) for match, form in matches if match), None)
         if (owner := self._owners[namespace, "Pod", pod]) is None:
             return None
         kind, name = self._owners.get((namespace, *owner)) or owner

@@ -1,51 +1,57 @@
-"""The rule for what fits a MIG slice, applied to a past window."""
+"""Applies the rule for what fits a MIG slice to a past window."""
 
 import itertools
 from collections import defaultdict
 
 from kubectl_gpu_top.core.answers import mig_advice, prices, waste
 from kubectl_gpu_top.core.history import past_use
-from kubectl_gpu_top.core.history.holdings import OWN_SHARE, Holding
+from kubectl_gpu_top.core.history.holdings import Holding
 
 
 def find(
-    past: past_use.History, chosen: list[Holding], rules: waste.Rules, table: prices.Table
+    past: past_use.History, selected: list[Holding], rules: waste.Rules, table: prices.Table
 ) -> list[mig_advice.Fit]:
-    """A workload is judged on all its pods, and saves on the chosen ones."""
-    teams, wanted = defaultdict(list), set(map(id, chosen))
-    for each in past.holdings:
-        workload = past.workload(each)
-        teams[each.namespace, workload, mig_advice.team(workload, each.pod)].append(each)
+    """Returns the workloads that would fit a slice. Each is judged on all its pods, and saves on the selected ones."""
+    by_unit, selected_ids = defaultdict(list), set(map(id, selected))
+    for held in past.holdings:
+        workload = past.workload(held)
+        by_unit[held.namespace, workload, mig_advice.cooperating_unit(workload, held.pod)].append(held)
     uses = []
-    for (namespace, workload, _), members in teams.items():
-        is_alone = _one_at_a_time(members)
-        for each in members:
-            slots, price = sum(each.slots.values()), each.price(table)
-            is_whole = each.device.card_fraction == 1 and not each.device.profile
-            is_read = sum(each.measured.values()) >= mig_advice.LEAST_READ * slots
-            memory = mig_advice.peak(each.peak_used_mebibytes.values(), len(each.slots))
-            uses.append(
-                mig_advice.Use(
-                    namespace=namespace,
-                    workload=workload,
-                    model=each.device.model,
-                    memory_total_bytes=each.memory_total_bytes,
-                    is_one_card=is_alone and is_whole and sum(each.shares.values()) >= OWN_SHARE * slots,
-                    seconds=slots * past.grid.slot_seconds,
-                    mean_percent=each.mean(each.utilization, each.measured),
-                    video_percent=each.mean({step: each.video(step) for step in each.encoder | each.decoder}),
-                    peak_percent=max(each.peak.values(), default=None) if is_read else None,
-                    peak_memory_bytes=None if memory is None else round(memory * 2**20),
-                    hourly=price.hourly if price else None,
-                    hours=each.hours(past.grid) if id(each) in wanted else 0,
-                )
-            )
+    for members in by_unit.values():
+        is_only_device = _one_at_a_time(members)
+        uses += [_use(past, held, table, is_only_device, id(held) in selected_ids) for held in members]
     return mig_advice.proven(mig_advice.find(uses, rules))
 
 
+def _use(
+    past: past_use.History, held: Holding, table: prices.Table, is_only_device: bool, is_selected: bool
+) -> mig_advice.Use:
+    slots = sum(held.slots.values())
+    is_whole_card = held.device.card_fraction == 1 and not held.device.profile
+    is_read = sum(held.measured.values()) >= mig_advice.LEAST_READ * slots
+    peak_mebibytes = mig_advice.peak(held.peak_used_mebibytes.values(), len(held.slots))
+    return mig_advice.Use(
+        namespace=held.namespace,
+        workload=past.workload(held),
+        model=held.device.model,
+        memory_total_bytes=held.memory_total_bytes,
+        is_one_card=is_only_device and is_whole_card and not held.is_shared,
+        seconds=slots * past.grid.slot_seconds,
+        mean_percent=held.mean(held.utilization, held.measured),
+        video_percent=held.mean_video_percent,
+        peak_percent=max(held.peak.values(), default=None) if is_read else None,
+        peak_memory_bytes=None if peak_mebibytes is None else round(peak_mebibytes * 2**20),
+        price=held.price(table),
+        hours=held.hours(past.grid) if is_selected else 0,
+    )
+
+
 def _one_at_a_time(holdings: list[Holding]) -> bool:
-    """A move to another card has one step in common with the old one, and a step of its own on either side."""
-    spans = sorted((min(each.slots), max(each.slots)) for each in holdings)
+    """Tells whether the holdings follow each other.
+
+    A move to another card has one step in common with the old one, and a step of its own on either side.
+    """
+    spans = sorted((min(held.slots), max(held.slots)) for held in holdings)
     return all(
         end < next_start or start < end == next_start < next_end
         for (start, end), (next_start, next_end) in itertools.pairwise(spans)

@@ -4,24 +4,26 @@ The thresholds come from public reports; docs/jobs.md lists them.
 """
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from gpu_probe import wire
 from kubectl_gpu_top.core.answers import prices
+from kubectl_gpu_top.core.answers.arithmetic import known, mean_over_time
 
 Activity = Literal["working", "spinning", "idle", "unclear"]
-Timed = tuple[float, wire.Reading]  # with the seconds that it covers
+Window = Sequence[tuple[float, wire.Reading]]  # Each reading comes with the seconds that it covers.
+_Conclusion = tuple[Activity, str | None]  # An unclear activity comes with the reason.
 
 IDLE_PERCENT = 5
 SPINNING_PERCENT = 95
-_GAPLESS_PERCENT = 90  # below this, kernels end and others start, which polling doesn't do
+_GAPLESS_PERCENT = 90  # Below this, kernels end and others start, which polling doesn't do.
 _QUIET_MEMORY_PERCENT, _WORKING_MEMORY_PERCENT = 2, 5
 _WORKING_TENSOR_PERCENT = 1
-_QUIET_NVLINK_BYTES = 1e6  # a second
-_QUIET_PCIE_BYTES = 300e6  # polling reads flags in the host's memory
-# Of the way from a model's idle power to its default limit.
+_QUIET_NVLINK_BYTES_PER_SECOND = 1e6
+_QUIET_PCIE_BYTES_PER_SECOND = 300e6  # Polling reads flags in the host's memory.
+# These are parts of the way from a model's idle power to its default limit.
 _NEAR_IDLE, _WELL_ABOVE_IDLE = 0.15, 0.35
 _IDLE_WATTS = {
     "T4": 34,
@@ -37,17 +39,19 @@ _IDLE_WATTS = {
     "GB200": 170,
     "GB300": 180,
 }
-_IDLE_SHARES = (0.10, 0.48)  # the least and the most of any model, as parts of its limit
-_PROGRESS_BYTES = 50e3  # a second; logs and heartbeats stay below it
+_IDLE_SHARES = (0.10, 0.48)  # Every known model idles between these two parts of its power limit.
+_PROGRESS_BYTES_PER_SECOND = 50e3  # Logs and heartbeats stay below this.
 _PROGRESS_CPU_PERCENT = 20
+_NOT_READ: _Conclusion = "unclear", "its utilisation was not read"
+_PARTLY_SPINNING = "it spun for only part of the window"
 
 
 @dataclass(slots=True)
-class Card:
-    """A card or a slice, over a window."""
+class DeviceActivity:
+    """Describes what a card or a slice did over a window. The figures are means, except for the peak."""
 
     activity: Activity
-    doubt: str | None  # why it is unclear
+    why_unclear: str | None
     seconds: float
     utilization_percent: float | None
     peak_percent: float | None
@@ -56,142 +60,165 @@ class Card:
     tensor_percent: float | None
     sm_clock_mhz: float | None
     link_bytes_per_second: float | None
-    clock_reasons: list[str]  # those of at least half the samples
+    clock_reasons: list[str]  # A reason is listed if at least half of the samples have it.
 
 
 @dataclass(slots=True)
-class Host:
-    """What a rank's processes did away from the card."""
+class HostActivity:
+    """Describes what a rank's processes did on the host, away from the GPU."""
 
-    state: str | None = None  # stopped or blocked only if in every sample
+    state: str | None = None  # It is stopped or blocked only if it was so in every sample.
     is_known: bool = False
-    signs: list[str] = field(default_factory=list)  # of progress: reading, writing, computing
-    burns_cpu: bool = False  # itself, as a process that waits for its card often does
+    progress: list[str] = field(default_factory=list)  # It may hold reading, writing and computing.
+    burns_cpu: bool = False  # This alone is no progress, since a process often polls while it waits for its GPU.
 
 
-def of_card(device: wire.Device, window: Sequence[Timed]) -> Card:
-    readings = [reading for _, reading in window]
-    efforts = [reading.effort or wire.Effort() for reading in readings]
-    busy = _mean(window, (each.utilization_percent for each in readings))
-    moments = [_moment(device, reading) for reading in readings]
-    activity, doubt = _activity(moments, busy, window)
-    reasons = [reason for each in efforts for reason in each.clock_reasons or ()]
-    return Card(
-        activity,
-        doubt,
-        sum(seconds for seconds, _ in window),
-        busy,
-        max((each.utilization_percent for each in readings if each.utilization_percent is not None), default=None),
-        _mean(window, (each.power_watts for each in readings)),
-        _mean(window, (each.memory_percent for each in efforts)),
-        _mean(window, (each.tensor_percent for each in readings)),
-        _mean(window, (each.sm_clock_mhz for each in efforts)),
-        _mean(window, map(_traffic, efforts)),
-        sorted(reason for reason in set(reasons) if 2 * reasons.count(reason) >= len(efforts)),
+def device_activity(device: wire.Device, window: Window) -> DeviceActivity:
+    """Sums up one device's readings over a window."""
+    efforts = [(seconds, reading.effort or wire.Effort()) for seconds, reading in window]
+    utilization = mean_over_time((seconds, reading.utilization_percent) for seconds, reading in window)
+    activity, why_unclear = _classify_window(device, window, utilization)
+    reasons = [reason for _, effort in efforts for reason in effort.clock_reasons or ()]
+    return DeviceActivity(
+        activity=activity,
+        why_unclear=why_unclear,
+        seconds=sum(seconds for seconds, _ in window),
+        utilization_percent=utilization,
+        peak_percent=max(known(reading.utilization_percent for _, reading in window), default=None),
+        power_watts=mean_over_time((seconds, reading.power_watts) for seconds, reading in window),
+        memory_percent=mean_over_time((seconds, effort.memory_percent) for seconds, effort in efforts),
+        tensor_percent=mean_over_time((seconds, reading.tensor_percent) for seconds, reading in window),
+        sm_clock_mhz=mean_over_time((seconds, effort.sm_clock_mhz) for seconds, effort in efforts),
+        link_bytes_per_second=mean_over_time((seconds, _link_traffic(effort)) for seconds, effort in efforts),
+        clock_reasons=sorted(reason for reason in set(reasons) if 2 * reasons.count(reason) >= len(window)),
     )
 
 
-def _activity(
-    moments: list[tuple[Activity, str | None]], busy: float | None, window: Sequence[Timed]
-) -> tuple[Activity, str | None]:
-    kinds = {kind for kind, _ in moments}
-    if not kinds or busy is None:
-        return "unclear", "its utilisation was not read"
-    if kinds == {"spinning"}:
+def _classify_window(device: wire.Device, window: Window, mean_utilization: float | None) -> _Conclusion:
+    """Says what a device did over the window. It spins only if it does so in every reading."""
+    if mean_utilization is None:
+        return _NOT_READ
+    moments = [_classify_reading(device, reading) for _, reading in window]
+    activities = [activity for activity, _ in moments]
+    if set(activities) == {"spinning"}:
         return "spinning", None
-    if moments[-1][0] == "spinning" or 2 * sum(kind == "spinning" for kind, _ in moments) >= len(moments):
-        return "unclear", "it spun for only part of the window"
-    if busy < IDLE_PERCENT and not any(_encodes(reading) for _, reading in window):
+    if activities[-1] == "spinning" or 2 * activities.count("spinning") >= len(activities):
+        return "unclear", _PARTLY_SPINNING
+    if mean_utilization < IDLE_PERCENT and not any(_works_on_video(reading) for _, reading in window):
         return "idle", None
-    if moments[-1][0] == "idle" and window[-1][1].processes == []:  # what did the work has ended
+    if activities[-1] == "idle" and window[-1][1].processes == []:  # Whatever did the work has ended.
         return "idle", None
-    if "working" in kinds:
+    if "working" in activities:
         return "working", None
-    return "unclear", next((doubt for _, doubt in moments if doubt), "it spun for only part of the window")
+    return "unclear", next((why for _, why in moments if why), _PARTLY_SPINNING)
 
 
-def _moment(device: wire.Device, reading: wire.Reading) -> tuple[Activity, str | None]:
-    busy, effort = reading.utilization_percent, reading.effort or wire.Effort()
-    if _encodes(reading):
+def _classify_reading(device: wire.Device, reading: wire.Reading) -> _Conclusion:
+    """Says what a device did at the moment of one reading."""
+    if _works_on_video(reading):
         return "working", None
-    if busy is None:
-        return "unclear", "its utilisation was not read"
-    if busy < _GAPLESS_PERCENT:
-        return "idle" if busy < IDLE_PERCENT else "working", None
+    if reading.utilization_percent is None:
+        return _NOT_READ
+    if reading.utilization_percent < _GAPLESS_PERCENT:
+        return "idle" if reading.utilization_percent < IDLE_PERCENT else "working", None
     limit = (device.settings and device.settings.power_default_watts) or device.power_limit_watts
-    near_idle, well_above = _power_levels(device.model or "", limit) if limit else (None, None)
-    if (
+    spinning_watts, working_watts = _power_levels(device.model or "", limit) if limit else (None, None)
+    if _proves_work(reading, working_watts):
+        return "working", None
+    why_unclear = _why_not_surely_spinning(device, reading, spinning_watts)
+    return "unclear" if why_unclear else "spinning", why_unclear
+
+
+def _proves_work(reading: wire.Reading, working_watts: float | None) -> bool:
+    """Tells whether a busy device shows something that polling does not cause."""
+    effort = reading.effort or wire.Effort()
+    return (
         (effort.memory_percent or 0) >= _WORKING_MEMORY_PERCENT
         or (reading.tensor_percent or 0) >= _WORKING_TENSOR_PERCENT
-        or (effort.nvlink_bytes_per_second or 0) > _QUIET_NVLINK_BYTES
-        or (effort.pcie_bytes_per_second or 0) > _QUIET_PCIE_BYTES
-        or (well_above and (reading.power_watts or 0) >= well_above)
-    ):
-        return "working", None
-    has_nvlinks = device.nvlinks is None or device.nvlinks.up + device.nvlinks.asleep > 0
-    if near_idle is None or reading.power_watts is None:
-        return "unclear", "it is busy, and has no reading of power"
+        or (effort.nvlink_bytes_per_second or 0) > _QUIET_NVLINK_BYTES_PER_SECOND
+        or (effort.pcie_bytes_per_second or 0) > _QUIET_PCIE_BYTES_PER_SECOND
+        or (working_watts is not None and (reading.power_watts or 0) >= working_watts)
+    )
+
+
+def _why_not_surely_spinning(device: wire.Device, reading: wire.Reading, spinning_watts: float | None) -> str | None:
+    """Returns what keeps a busy device with no sign of work from being called spinning, or None if nothing does."""
+    effort = reading.effort or wire.Effort()
+    if spinning_watts is None or reading.power_watts is None:
+        return "it is busy, and has no reading of power"
     if effort.memory_percent is None:
-        return "unclear", "it is busy at low power, and has no reading of memory utilisation"
+        return "it is busy at low power, and has no reading of memory utilisation"
+    has_nvlinks = device.nvlinks is None or device.nvlinks.up + device.nvlinks.asleep > 0
     if (effort.nvlink_bytes_per_second if has_nvlinks else effort.pcie_bytes_per_second) is None:
-        return "unclear", "it is busy at low power, and has no reading of link traffic"
-    if busy < SPINNING_PERCENT or effort.memory_percent > _QUIET_MEMORY_PERCENT or reading.power_watts > near_idle:
-        return "unclear", "its readings lie between spinning and light work"
-    return "spinning", None
+        return "it is busy at low power, and has no reading of link traffic"
+    is_quiet = effort.memory_percent <= _QUIET_MEMORY_PERCENT and reading.power_watts <= spinning_watts
+    if (reading.utilization_percent or 0) < SPINNING_PERCENT or not is_quiet:
+        return "its readings lie between spinning and light work"
+    return None
 
 
 @functools.lru_cache(maxsize=256)
 def _power_levels(model: str, limit_watts: float) -> tuple[float, float]:
-    """The most that a spinning card draws, and the least that proves work. For an unknown model they lie far apart."""
-    known = next((_IDLE_WATTS[word] for word in prices.words(model) if word in _IDLE_WATTS), None)
-    low, high = (known, known) if known else (share * limit_watts for share in _IDLE_SHARES)
+    """Returns the most power that a spinning card draws, and the least that proves work.
+
+    For a model whose idle power is unknown, the two lie far apart.
+    """
+    idle_watts = next((_IDLE_WATTS[word] for word in prices.words(model) if word in _IDLE_WATTS), None)
+    low, high = (idle_watts, idle_watts) if idle_watts else (share * limit_watts for share in _IDLE_SHARES)
     return low + _NEAR_IDLE * (limit_watts - low), high + _WELL_ABOVE_IDLE * (limit_watts - high)
 
 
-def _encodes(reading: wire.Reading) -> bool:
+def _works_on_video(reading: wire.Reading) -> bool:
     return max(reading.encoder_percent or 0, reading.decoder_percent or 0) >= IDLE_PERCENT
 
 
-def _traffic(effort: wire.Effort) -> float | None:
-    known = [each for each in (effort.nvlink_bytes_per_second, effort.pcie_bytes_per_second) if each is not None]
-    return sum(known) if known else None
+def _link_traffic(effort: wire.Effort) -> float | None:
+    rates = known((effort.nvlink_bytes_per_second, effort.pcie_bytes_per_second))
+    return sum(rates) if rates else None
 
 
-def of_processes(pids: Sequence[int], window: Sequence[Timed]) -> Host:
-    """The first of `pids` is the rank's main process. Progress by any of them counts."""
-    seen = [each for _, reading in window for each in reading.processes or () if each.pid in pids]
-    own = [each.progress for each in seen if each.pid == pids[0] and each.progress]
-    if not own:
-        return Host()
-    states, every = {each.state for each in own}, [each.progress for each in seen if each.progress]
-    is_lasting = (len(states) == 1 and len(own) == len(window)) or own[-1].state == "dead"
-    found = Host(own[-1].state if is_lasting else "running" if "running" in states else "sleeping")
-    found.is_known = any(None not in (each.read_bytes_per_second, each.cpu_percent) for each in own)
-    rates = (
-        ("writing", _PROGRESS_BYTES, sum(each.written_bytes_per_second or 0 for each in every)),
-        ("reading", _PROGRESS_BYTES, sum(each.read_bytes_per_second or 0 for each in every)),
-        ("computing", _PROGRESS_CPU_PERCENT, sum(each.children_cpu_percent or 0 for each in every)),
+def host_activity(pids: Sequence[int], window: Window) -> HostActivity:
+    """Sums up what a rank's processes did. The first PID gives the state, and progress by any of them counts."""
+    main_samples = _progress_samples(pids[:1], window)
+    if not main_samples:
+        return HostActivity()
+    samples = _progress_samples(pids, window)
+    return HostActivity(
+        state=_lasting_state(main_samples, len(window)),
+        is_known=any(None not in (sample.read_bytes_per_second, sample.cpu_percent) for sample in main_samples),
+        progress=_kinds_of_progress(samples, len(window)),
+        burns_cpu=sum(sample.cpu_percent or 0 for sample in samples) >= _PROGRESS_CPU_PERCENT * len(window),
     )
-    found.signs = [sign for sign, least, total in rates if total >= least * len(window)]
-    found.burns_cpu = sum(each.cpu_percent or 0 for each in every) >= _PROGRESS_CPU_PERCENT * len(window)
-    return found
 
 
-def load_of(pids: Sequence[int], window: Sequence[Timed]) -> float | None:
-    """These processes' mean utilisation together."""
-
-    def at(reading: wire.Reading) -> float | None:
-        parts = [each.utilization_percent for each in reading.processes or () if each.pid in pids]
-        return None if None in parts or reading.processes is None else sum(filter(None, parts))
-
-    return _mean(window, (at(reading) for _, reading in window))
+def _progress_samples(pids: Sequence[int], window: Window) -> list[wire.Progress]:
+    processes = (process for _, reading in window for process in reading.processes or ())
+    return [process.progress for process in processes if process.pid in pids and process.progress]
 
 
-def _mean(window: Sequence[Timed], values: Iterable[float | None]) -> float | None:
-    """Weighted by time. A failed read is no zero; where most reads failed, there is no mean."""
-    total = weight = whole = 0.0
-    for (seconds, _), value in zip(window, values, strict=True):
-        whole += seconds or 1.0
-        if value is not None:
-            total, weight = total + (seconds or 1.0) * value, weight + (seconds or 1.0)
-    return total / weight if weight and 2 * weight >= whole else None
+def _lasting_state(samples: list[wire.Progress], reading_count: int) -> str | None:
+    """Returns a process's state if it lasted throughout or is final. Otherwise the process was running or sleeping."""
+    states, last_state = {sample.state for sample in samples}, samples[-1].state
+    if (len(states) == 1 and len(samples) == reading_count) or last_state == "dead":
+        return last_state
+    return "running" if "running" in states else "sleeping"
+
+
+def _kinds_of_progress(samples: list[wire.Progress], reading_count: int) -> list[str]:
+    """Names what the processes did at a mean rate that is high enough to count as progress."""
+    rates = (
+        ("writing", _PROGRESS_BYTES_PER_SECOND, sum(sample.written_bytes_per_second or 0 for sample in samples)),
+        ("reading", _PROGRESS_BYTES_PER_SECOND, sum(sample.read_bytes_per_second or 0 for sample in samples)),
+        ("computing", _PROGRESS_CPU_PERCENT, sum(sample.children_cpu_percent or 0 for sample in samples)),
+    )
+    return [kind for kind, least, total in rates if total >= least * reading_count]
+
+
+def process_utilization(pids: Sequence[int], window: Window) -> float | None:
+    """Returns the mean utilisation of these processes together."""
+
+    def utilization_in(reading: wire.Reading) -> float | None:
+        parts = [process.utilization_percent for process in reading.processes or () if process.pid in pids]
+        return None if None in parts or reading.processes is None else sum(known(parts))
+
+    return mean_over_time((seconds, utilization_in(reading)) for seconds, reading in window)

@@ -1,79 +1,84 @@
-"""Sorts ranks into jobs, numbers them, and adds those that should be there and are not."""
+"""Sorts ranks into jobs, and adds the jobs' pods that should have a device and have none."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 
-from kubectl_gpu_top.core.answers.jobs import ranks
+from kubectl_gpu_top.core.answers.jobs import numbering, ranks
 from kubectl_gpu_top.core.attribution import model, node_status, trimming
 from kubectl_gpu_top.core.facts import gangs, objects, resources
 from kubectl_gpu_top.core.facts.cluster import Cluster, natural
 
 _SLURM = "SlurmJob"
-_OF_REPLICAS = ("Deployment", "ReplicaSet", "Rollout")
+_REPLICATED_KINDS = ("Deployment", "ReplicaSet", "Rollout")
 
 
 @dataclass
 class RankGroup:
-    """Ranks that wait for each other, and so can be compared."""
+    """Holds ranks that wait for each other, and so can be compared."""
 
     members: list[ranks.Rank]
-    missing: list[int] = field(default_factory=list)  # by the launcher's own count
-    doubt: str | None = None  # why it may have ranks that were not seen
-    has_spare_cards: bool = False  # a device without a process is no rank
-    is_whole: bool = False  # every rank that the launcher counted is here
+    missing: list[int] = field(default_factory=list)  # The launcher counted these ranks, and they have no process.
+    why_incomplete: str | None = None  # It is set if the group may have ranks that were not seen.
+    has_spare_cards: bool = False  # If so, a device without a process is no rank.
+    is_complete: bool = False  # Every rank that the launcher counted is here.
 
 
 @dataclass
 class Group:
+    """Holds the ranks of one job. A gang's ranks are one rank group, and in any other job each pod is one."""
+
     namespace: str | None
     kind: str
     name: str
     is_gang: bool
     has_spare_cards: bool = False
     members: list[ranks.Rank] = field(default_factory=list)
-    onlookers: list[gangs.Member] = field(default_factory=list)  # a master that has a rank and no GPU
-    teams: list[RankGroup] = field(default_factory=list)  # a gang is one; else each pod is
+    masters_without_gpu: list[gangs.Member] = field(default_factory=list)  # They still take a position in the job.
+    rank_groups: list[RankGroup] = field(default_factory=list)
 
     @property
     def has_replicas(self) -> bool:
-        """Then its pods are known to be independent."""
-        return self.kind in _OF_REPLICAS
+        """Tells whether its pods are known to be independent of each other."""
+        return self.kind in _REPLICATED_KINDS
 
 
-def groups(cluster: Cluster, view: model.View, found: Iterable[ranks.Rank]) -> list[Group]:
-    by_key: dict[Hashable, Group] = {}
-    homes: dict[Hashable, Group] = {}
-    members = {uid: gangs.member(pod) for uid, pod in cluster.pods_by_uid.items()}
+def groups(cluster: Cluster, view: model.View, all_ranks: Iterable[ranks.Rank]) -> list[Group]:
+    """Returns a group for each job that has a rank on some device."""
+    gang_members = {uid: gangs.member(pod) for uid, pod in cluster.pods_by_uid.items()}
+    jobs = _sort_into_jobs(cluster, all_ranks, gang_members)
+    _add_pods_without_devices(cluster, jobs, gang_members)
+    all_nodes_read = not cluster.snapshot.node_scope and all(map(node_status.is_complete, view.nodes))
+    for group in jobs.values():
+        _form_rank_groups(cluster, group, all_nodes_read)
+    return list(jobs.values())
+
+
+def _sort_into_jobs(
+    cluster: Cluster, all_ranks: Iterable[ranks.Rank], gang_members: dict[str, gangs.Member | None]
+) -> dict[Hashable, Group]:
+    jobs: dict[Hashable, Group] = {}
+    by_pod_and_slurm_job: dict[Hashable, Group] = {}
     slurm_jobs: dict[str | None, set[int | None]] = defaultdict(set)
-    for rank in sorted(found, key=lambda each: each.absence == "lost"):
-        uid, slurm_job = rank.pod.metadata.uid if rank.pod else None, rank.said.slurm_job
+    # A lost card has no process to name its Slurm job. It comes last, and joins its pod's job if there is only one.
+    for rank in sorted(all_ranks, key=lambda rank: rank.absence == "lost"):
+        uid, slurm_job = rank.pod.metadata.uid if rank.pod else None, rank.from_environment.slurm_job
         if rank.process:
             slurm_jobs[uid].add(slurm_job)
-        elif rank.absence == "lost" and len(slurm_jobs[uid]) == 1:  # it can no longer tell whose it was
+        elif rank.absence == "lost" and len(slurm_jobs[uid]) == 1:
             [slurm_job] = slurm_jobs[uid]
-        home = uid, slurm_job
-        if uid is None or home not in homes:
-            key, group = _group_of(cluster, rank, members.get(uid or ""))
-            homes[home] = by_key.setdefault(key, group)
-        homes[home].members.append(rank)
-    seen = {rank.pod.metadata.uid for group in by_key.values() for rank in group.members if rank.pod}
-    for pod in (*cluster.snapshot.pods, *(cluster.snapshot.distant_pods or ())):
-        member = members.get(pod.metadata.uid) or gangs.member(pod)
-        if member and member.key in by_key and pod.metadata.uid not in seen and trimming.wants_gpu(pod):
-            by_key[member.key].members += _without_device(cluster, pod)
-        elif member and member.key in by_key and member.role == "master" and pod.metadata.uid not in seen:
-            by_key[member.key].onlookers.append(member)
-    all_read = not cluster.snapshot.node_scope and all(map(node_status.is_complete, view.nodes))
-    for group in by_key.values():
-        _form_teams(cluster, group, all_read)
-    return list(by_key.values())
+        if uid is None or (uid, slurm_job) not in by_pod_and_slurm_job:
+            key, group = _new_group(cluster, rank, gang_members.get(uid or ""))
+            by_pod_and_slurm_job[uid, slurm_job] = jobs.setdefault(key, group)
+        by_pod_and_slurm_job[uid, slurm_job].members.append(rank)
+    return jobs
 
 
-def _group_of(cluster: Cluster, rank: ranks.Rank, member: gangs.Member | None) -> tuple[Hashable, Group]:
+def _new_group(cluster: Cluster, rank: ranks.Rank, member: gangs.Member | None) -> tuple[Hashable, Group]:
+    """Returns the key of the rank's job, and an empty group for that job."""
     if member:
         _, kind, name = member.key
-        return member.key, Group(rank.namespace, member.title, name, True, kind.has_spare_cards)
+        return member.key, Group(rank.namespace, member.title, name, is_gang=True, has_spare_cards=kind.has_spare_cards)
     if rank.pod:
         group = Group(rank.namespace, *cluster.job(rank.pod), is_gang=False)
     elif rank.pod_name:
@@ -81,12 +86,28 @@ def _group_of(cluster: Cluster, rank: ranks.Rank, member: gangs.Member | None) -
     else:
         assert rank.process
         group = Group(None, "Process", rank.process.name or "unnamed", is_gang=False)
-    if rank.said.slurm_job is not None and not group.has_replicas:
-        group = Group(rank.namespace, _SLURM, str(rank.said.slurm_job), is_gang=True)
+    if rank.from_environment.slurm_job is not None and not group.has_replicas:
+        group = Group(rank.namespace, _SLURM, str(rank.from_environment.slurm_job), is_gang=True)
     return (group.namespace, group.kind, group.name), group
 
 
-def _without_device(cluster: Cluster, pod: objects.Pod) -> list[ranks.Rank]:
+def _add_pods_without_devices(
+    cluster: Cluster, jobs: dict[Hashable, Group], gang_members: dict[str, gangs.Member | None]
+) -> None:
+    """Adds to each gang its pods that were seen on no device."""
+    on_devices = {rank.pod.metadata.uid for group in jobs.values() for rank in group.members if rank.pod}
+    for pod in (*cluster.snapshot.pods, *(cluster.snapshot.distant_pods or ())):
+        member = gang_members.get(pod.metadata.uid) or gangs.member(pod)
+        if not member or member.key not in jobs or pod.metadata.uid in on_devices:
+            continue
+        if trimming.wants_gpu(pod):
+            jobs[member.key].members += _absent_rank(cluster, pod)
+        elif member.role == "master":
+            jobs[member.key].masters_without_gpu.append(member)
+
+
+def _absent_rank(cluster: Cluster, pod: objects.Pod) -> list[ranks.Rank]:
+    """Returns a rank that says why the pod shows no device, or nothing if the pod is no longer needed."""
     node = pod.spec.node_name
     if pod.gone or pod.status.phase == "Succeeded":
         return []
@@ -101,108 +122,97 @@ def _without_device(cluster: Cluster, pod: objects.Pod) -> list[ranks.Rank]:
     return [rank]
 
 
-def _form_teams(cluster: Cluster, group: Group, all_read: bool) -> None:
+def _form_rank_groups(cluster: Cluster, group: Group, all_nodes_read: bool) -> None:
+    """Decides which of a job's ranks wait for each other, and numbers them."""
     if group.is_gang and group.kind != _SLURM:
-        _place_pods(group)
+        _position_pods(group)
     by_pod: dict[object, list[ranks.Rank]] = defaultdict(list)
     for rank in group.members:
         by_pod[rank.pod_name or id(rank)].append(rank)
-    sizes = {rank.said.world_size for rank in group.members if rank.process}
-    # Any other workload's pods are one job if their launchers say so.
-    spans_pods = len(sizes) == 1 and (next(iter(sizes)) or 0) > max(map(len, by_pod.values()))
-    if len(by_pod) > 1 and spans_pods and not group.has_replicas:
-        group.is_gang = group.is_gang or _are_distinct(group.members)
-    elif sizes and group.kind != _SLURM and all(_is_a_world(own) for own in by_pod.values()):
-        group.is_gang = False  # as in a sweep over parameters
-    group.teams = [RankGroup(each) for each in ([group.members] if group.is_gang else by_pod.values())]
+    group.is_gang = _pods_wait_for_each_other(group, list(by_pod.values()))
+    member_lists = [group.members] if group.is_gang else by_pod.values()
+    rank_groups = [_rank_group(cluster, group, members, all_nodes_read) for members in member_lists]
+    group.rank_groups = [peers for peers in rank_groups if any(rank.gpus for rank in peers.members)]
+    group.members = sorted((rank for peers in group.rank_groups for rank in peers.members), key=_display_order)
+
+
+def _pods_wait_for_each_other(group: Group, ranks_by_pod: list[list[ranks.Rank]]) -> bool:
+    """Tells whether the job is a gang. The world size that its launchers set overrules the kind of workload."""
+    sizes = {rank.from_environment.world_size for rank in group.members if rank.process}
+    spans_pods = len(sizes) == 1 and (next(iter(sizes)) or 0) > max(map(len, ranks_by_pod))
+    if len(ranks_by_pod) > 1 and spans_pods and not group.has_replicas:
+        return group.is_gang or numbering.are_distinct(group.members)
+    if sizes and group.kind != _SLURM and all(map(_runs_a_job_alone, ranks_by_pod)):
+        return False  # A sweep over parameters looks like this.
+    return group.is_gang
+
+
+def _runs_a_job_alone(pod_ranks: list[ranks.Rank]) -> bool:
+    """Tells whether a pod's processes say that they are all of a job. A pod without any says nothing against it."""
+    running = [rank for rank in pod_ranks if rank.process]
+    sizes = {rank.from_environment.world_size for rank in running}
+    return not running or (numbering.are_distinct(running) and sizes == {len(running)})
+
+
+def _rank_group(cluster: Cluster, group: Group, members: list[ranks.Rank], all_nodes_read: bool) -> RankGroup:
+    """Numbers the ranks, and notes which are missing or may not have been seen."""
+    world_size, missing = numbering.assign(members)
+    peers = RankGroup(members, missing, is_complete=bool(world_size) and not missing)
+    peers.has_spare_cards = peers.is_complete or group.has_spare_cards
+    if peers.has_spare_cards:  # A pod that has no device is then no rank either.
+        peers.members = [rank for rank in members if rank.gpu or rank.absence == "unread"]
+    if not peers.is_complete:
+        peers.why_incomplete = _why_incomplete(cluster, group, peers, world_size, all_nodes_read)
+    return peers
+
+
+def _why_incomplete(
+    cluster: Cluster, group: Group, peers: RankGroup, world_size: int | None, all_nodes_read: bool
+) -> str | None:
+    """Returns why the group may have ranks that were not seen, or None if it can have none."""
     snapshot = cluster.snapshot
-    for team in group.teams:
-        team.has_spare_cards = group.has_spare_cards
-        size = _number(team)
-        team.is_whole = bool(size) and not team.missing
-        if team.is_whole or team.has_spare_cards:  # a pod that has no device is then no rank either
-            team.has_spare_cards = True
-            team.members = [rank for rank in team.members if rank.gpu or rank.absence == "unread"]
-        if team.is_whole:
-            continue
-        if snapshot.source != "local" and not snapshot.knows_pods(group.namespace):
-            team.doubt = "its pods can't be listed"
-        elif group.kind == _SLURM and not all_read:
-            team.doubt = "not every node was read"
-        elif group.is_gang and snapshot.node_scope and (snapshot.distant_pods is None or team.missing):
-            team.doubt = "only some nodes were read"
-        elif size and size > len(team.members) and (snapshot.source == "local" or not group.is_gang):
-            team.doubt = f"only {len(team.members)} of its {size} ranks are known to belong to it"
-    group.teams = [team for team in group.teams if any(rank.gpus for rank in team.members)]
-    group.members = sorted((rank for team in group.teams for rank in team.members), key=_order)
+    if snapshot.source != "local" and not snapshot.knows_pods(group.namespace):
+        return "its pods can't be listed"
+    if group.kind == _SLURM and not all_nodes_read:
+        return "not every node was read"
+    if group.is_gang and snapshot.node_scope and (snapshot.distant_pods is None or peers.missing):
+        return "only some nodes were read"
+    if (world_size or 0) > len(peers.members) and (snapshot.source == "local" or not group.is_gang):
+        return f"only {len(peers.members)} of its {world_size} ranks are known to belong to it"
+    return None
 
 
-def _is_a_world(members: list[ranks.Rank]) -> bool:
-    """Whether a pod's processes say that they are all of a job. One that has none says nothing against it."""
-    running = [rank for rank in members if rank.process]
-    return not running or (_are_distinct(running) and {rank.said.world_size for rank in running} == {len(running)})
-
-
-def _place_pods(group: Group) -> None:
-    """Also drops a failed pod that has a successor, or that is of an earlier run."""
+def _position_pods(group: Group) -> None:
+    """Gives each rank its pod's position in the gang, and drops the failed pods that no longer belong to it."""
     pods = {rank.pod.metadata.uid: rank.pod for rank in group.members if rank.pod}
     members = {uid: member for uid, pod in pods.items() if (member := gangs.member(pod))}
-    taken = {member for uid, member in members.items() if not pods[uid].finished}
-    began = min((_last_seen(pod) for pod in pods.values() if not pod.finished), default=0.0)
-    kept = {}
-    for uid, member in members.items():
-        if not (pods[uid].finished and (member in taken or _last_seen(pods[uid]) < began)):
-            kept[uid] = member
-            taken.add(member)
-    places = dict(zip(kept, gangs.node_ranks([*kept.values(), *group.onlookers]), strict=False))
-    group.members = [rank for rank in group.members if rank.gpu or (rank.pod and rank.pod.metadata.uid in kept)]
-    group.kind = max(member.title for member in members.values())  # one pod makes a JobSet a TrainJob
+    current = _current_members(pods, members)
+    positions = dict(zip(current, gangs.node_ranks([*current.values(), *group.masters_without_gpu]), strict=False))
+    group.members = [rank for rank in group.members if rank.gpu or (rank.pod and rank.pod.metadata.uid in current)]
+    group.kind = max(member.title for member in members.values())  # One pod is enough to make a JobSet a TrainJob.
     for rank in group.members:
-        rank.node_rank = places.get(rank.pod.metadata.uid) if rank.pod else None
+        rank.node_rank = positions.get(rank.pod.metadata.uid) if rank.pod else None
 
 
-def _last_seen(pod: objects.Pod) -> float:
-    ends = [each.state.terminated.finished_at for each in pod.statuses if pod.finished and each.state.terminated]
-    return max((each.timestamp() for each in (pod.metadata.creation_timestamp, *ends) if each), default=0.0)
+def _current_members(pods: dict[str, objects.Pod], members: dict[str, gangs.Member]) -> dict[str, gangs.Member]:
+    """Leaves out each failed pod that has a successor, or that ended before the present run began."""
+    filled = {member for uid, member in members.items() if not pods[uid].finished}
+    run_began = min((_ended_or_created_at(pod) for pod in pods.values() if not pod.finished), default=0.0)
+    current = {}
+    for uid, member in members.items():
+        if not (pods[uid].finished and (member in filled or _ended_or_created_at(pods[uid]) < run_began)):
+            current[uid] = member
+            filled.add(member)
+    return current
 
 
-def _are_distinct(members: list[ranks.Rank]) -> bool:
-    """A rank that repeats is the pod's own, which its processes have inherited."""
-    numbers = [rank.said.rank for rank in members if rank.process]
-    return bool(numbers) and None not in numbers and len(set(numbers)) == len(numbers)
+def _ended_or_created_at(pod: objects.Pod) -> float:
+    ends = [status.state.terminated.finished_at for status in pod.statuses if pod.finished and status.state.terminated]
+    return max((time.timestamp() for time in (pod.metadata.creation_timestamp, *ends) if time), default=0.0)
 
 
-def _number(team: RankGroup) -> int | None:
-    """Gives the job's size, where the processes' own numbers can be trusted."""
-    cards: dict[str | None, int] = defaultdict(int)
-    for rank in team.members:
-        cards[rank.pod_name] += bool(rank.gpu)
-    each = max(cards.values())
-    if not _are_distinct(team.members):
-        for rank in team.members if set(cards.values()) <= {0, each} else ():
-            local = 0 if each == 1 else rank.said.local_rank
-            if rank.node_rank is not None and local is not None and local < each:
-                rank.number = rank.node_rank * each + local
-        uses = Counter(rank.number for rank in team.members)
-        for rank in team.members:
-            rank.number = rank.number if uses[rank.number] == 1 else None
-        return None
-    for rank in team.members:
-        rank.number = rank.said.rank
-    sizes = {rank.said.world_size for rank in team.members if rank.process}
-    size = sizes.pop() if len(sizes) == 1 else None
-    numbers = {rank.number for rank in team.members if rank.number is not None}
-    # The size is the tenant's word, and sets the work done here.
-    if not size or max(numbers) >= size or size > 64 * len(team.members):
-        return None
-    team.missing = sorted(set(range(size)) - numbers)
-    vacant = [rank for rank in team.members if rank.process is None]
-    if len(vacant) == len(team.missing) == 1:
-        vacant[0].number = team.missing[0]
-    return size
-
-
-def _order(rank: ranks.Rank) -> tuple[object, ...]:
-    pod = natural(rank.pod_name or "")
-    place = (rank.node_rank, rank.number) if rank.node_rank is not None or rank.said.slurm_job is None else (None, None)
-    return place[0] or 0, pod, place[1] is None, place[1] or 0, natural((rank.gpu and rank.gpu.device) or "")
+def _display_order(rank: ranks.Rank) -> tuple[object, ...]:
+    """Sorts by pod, then by rank number, then by device. Within a pod, Slurm's ranks go by device alone."""
+    number = rank.number if rank.node_rank is not None or rank.from_environment.slurm_job is None else None
+    device = natural((rank.gpu and rank.gpu.device) or "")
+    return rank.node_rank or 0, natural(rank.pod_name or ""), number is None, number or 0, device

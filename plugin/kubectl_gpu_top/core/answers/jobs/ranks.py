@@ -1,4 +1,4 @@
-"""A rank: one device in the hands of one job, with what was seen of it; or a job's pod that has no device to show."""
+"""Makes a rank of each device that a pod holds, with what the device and the pod's processes did."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,28 +11,30 @@ from kubectl_gpu_top.core.attribution import faults, model, usage
 from kubectl_gpu_top.core.facts import objects
 from kubectl_gpu_top.core.facts.cluster import Cluster
 
-Windows = Mapping[str, Sequence[wire.Sample]]  # by node
+Windows = Mapping[str, Sequence[wire.Sample]]  # The key is the node's name.
 
 
 @dataclass(slots=True, eq=False)
 class Rank:
-    namespace: str | None  # None for a process outside any pod
+    """Stands for one device that a job holds, or for one of the job's pods that has no device to show."""
+
+    namespace: str | None  # It is None for a process outside any pod.
     pod_name: str | None
     pod: objects.Pod | None
     node: str | None
     gpu: model.Gpu | None = None
-    card_model: str | None = None  # also for a slice
+    card_model: str | None = None  # For a slice, this is its card's model.
     gpus: int = 1
     card_fraction: float | None = None
-    card: activity.Card | None = None
-    host: activity.Host = field(default_factory=activity.Host)
+    card: activity.DeviceActivity | None = None
+    host: activity.HostActivity = field(default_factory=activity.HostActivity)
     process: wire.Process | None = None
     number: int | None = None
-    node_rank: int | None = None
+    node_rank: int | None = None  # This is its pod's position in the job.
     absence: Literal["unread", "not-running", "lost"] | None = None
     why_absent: str = ""
-    strangers: list[model.Process] = field(default_factory=list)  # others' processes on its device
-    strangers_percent: float | None = 0
+    other_processes: list[model.Process] = field(default_factory=list)  # They use its device, and are not its own.
+    others_percent: float | None = 0
     xids: list[wire.Xid] = field(default_factory=list)
     node_faults: Sequence[model.Fault] = ()
 
@@ -41,8 +43,8 @@ class Rank:
         return self.card.activity if self.card and not self.absence else None
 
     @property
-    def said(self) -> wire.Rank:
-        """What its launcher told it."""
+    def from_environment(self) -> wire.Rank:
+        """Returns the rank and world size that the launcher put into the process's environment."""
         return (self.process and self.process.rank) or wire.Rank()
 
     @property
@@ -54,107 +56,148 @@ class Rank:
 
     @property
     def power_percent(self) -> float | None:
+        """Returns the mean power as a percentage of the card's limit."""
         watts, limit = (self.card.power_watts, self.gpu.power_limit_watts) if self.card and self.gpu else (None, None)
         return 100 * watts / limit if watts is not None and limit else None
 
 
 def windows(cluster: Cluster) -> Windows:
-    return {name: [*each.earlier, each.report.sample] for name, each in cluster.snapshot.probes.items() if each.report}
+    """Returns all of each probed node's samples, oldest first."""
+    probes = cluster.snapshot.probes
+    return {name: [*probe.earlier, probe.report.sample] for name, probe in probes.items() if probe.report}
 
 
-def on_devices(cluster: Cluster, view: model.View, samples: Windows) -> Iterator[Rank]:
+def find(cluster: Cluster, view: model.View, samples: Windows) -> Iterator[Rank]:
+    """Yields a rank for each pod on each device."""
     on_node = defaultdict(list)
     for gpu in view.gpus:
         on_node[gpu.node].append(gpu)
     for name, gpus in on_node.items():
-        node = _Node(cluster, name, gpus, samples.get(name, ()))
+        node = _NodeReadings(cluster, name, gpus, samples.get(name, ()))
         for gpu in gpus:
             yield from node.ranks(gpu)
 
 
-class _Node:
+class _NodeReadings:
+    """Holds what one node's probe read, and makes ranks from it."""
+
     def __init__(self, cluster: Cluster, name: str, gpus: list[model.Gpu], samples: Sequence[wire.Sample]):
         probe = cluster.snapshot.probes.get(name)
         self._cluster = cluster
         self._report = report = probe.report if probe else None
-        self._devices = {each.id: each for each in report.devices} if report else {}
+        self._devices = {device.id: device for device in report.devices} if report else {}
         self._models = {gpu.id: gpu.model for gpu in gpus if gpu.id}
         self._faults = [fault for gpu in gpus if gpu.is_part_of_node for fault in gpu.serious_faults]
-        self._processes = {
-            (reading.device_id, each.pid): each
-            for reading in (report.sample.readings if report else ())
-            for each in reading.processes or ()
-        }
-        # A probe's first sample is of one moment, and has no rates.
-        self._window = [each for each in samples if each.span_seconds] or list(samples[-1:])
-        self._readings = [{each.device_id: each for each in sample.readings} for sample in self._window]
+        self._processes = _processes_by_device_and_pid(report.sample) if report else {}
+        self._readings = _readings_by_device(samples)
 
     def ranks(self, gpu: model.Gpu) -> Iterator[Rank]:
-        users = [each for each in gpu.processes if each.relation != "system"]
-        by_pod = defaultdict(list)
+        users = [process for process in gpu.processes if process.relation != "system"]
+        grants_by_pod = defaultdict(list)
         for grant in gpu.grants:
-            by_pod[grant.namespace, grant.pod, grant.pod_uid].append(grant)
-        for (namespace, name, uid), grants in by_pod.items():
-            own = [p for p in users if p.relation == "granted" and (p.namespace, p.pod) == (namespace, name)]
-            others = [p for p in users if p not in own and (p.relation != "unknown" or p.pod not in (None, name))]
-            rank = Rank(namespace, name, self._cluster.pods_by_uid.get(uid or ""), gpu.node)
-            rank.card_fraction = usage.total(each.card_fraction for each in grants)
-            rank.gpus = sum(each.count for each in grants) if gpu.kind == "unresolved" else 1
-            self._observe(rank, gpu, own, others, usage.total(each.utilization_percent for each in grants))
-            if why := rank.pod and rank.pod.why_not_running({each.container for each in grants}):
-                rank.absence, rank.why_absent = rank.absence if rank.absence == "lost" else "not-running", why
-            yield rank
+            grants_by_pod[grant.namespace, grant.pod, grant.pod_uid].append(grant)
+        for grants in grants_by_pod.values():
+            yield self._holder_rank(gpu, grants, users)
         if not gpu.grants and self._cluster.snapshot.source == "local" and users:
-            # With no cluster there are no grants, so a device is taken to be its largest user's.
-            main = max(users, key=lambda each: each.memory_used_bytes or 0)
-            others = [each for each in users if each is not main]
-            rank = Rank(main.namespace, main.pod, None, gpu.node, card_fraction=1.0 if gpu.kind == "card" else None)
-            self._observe(rank, gpu, [main], others, main.utilization_percent if others else gpu.utilization_percent)
-            yield rank
+            yield self._local_rank(gpu, users)
 
-    def _observe(
-        self, rank: Rank, gpu: model.Gpu, own: list[model.Process], others: list[model.Process], credited: float | None
+    def _holder_rank(self, gpu: model.Gpu, grants: list[model.Grant], users: list[model.Process]) -> Rank:
+        """Makes the rank of the one pod that these grants belong to."""
+        grant = grants[0]
+        rank = Rank(grant.namespace, grant.pod, self._cluster.pods_by_uid.get(grant.pod_uid or ""), gpu.node)
+        rank.card_fraction = usage.total(grant.card_fraction for grant in grants)
+        rank.gpus = sum(grant.count for grant in grants) if gpu.kind == "unresolved" else 1
+        its_processes, other_processes = _split_by_owner(users, grant)
+        credited_percent = usage.total(grant.utilization_percent for grant in grants)
+        self._add_readings(rank, gpu, its_processes, other_processes, credited_percent)
+        if why := rank.pod and rank.pod.why_not_running({grant.container for grant in grants}):
+            rank.absence = "lost" if rank.absence == "lost" else "not-running"
+            rank.why_absent = why
+        return rank
+
+    def _local_rank(self, gpu: model.Gpu, users: list[model.Process]) -> Rank:
+        """Makes a rank of the process with the most memory, since a machine without a cluster has no grants."""
+        main = max(users, key=lambda process: process.memory_used_bytes or 0)
+        others = [process for process in users if process is not main]
+        rank = Rank(main.namespace, main.pod, None, gpu.node, card_fraction=1.0 if gpu.kind == "card" else None)
+        self._add_readings(rank, gpu, [main], others, main.utilization_percent if others else gpu.utilization_percent)
+        return rank
+
+    def _add_readings(
+        self,
+        rank: Rank,
+        gpu: model.Gpu,
+        its_processes: list[model.Process],
+        other_processes: list[model.Process],
+        credited_percent: float | None,
     ) -> None:
-        rank.gpu, rank.card_model, rank.node_faults = (
-            gpu,
-            self._models.get(gpu.parent_id or "", gpu.model),
-            self._faults,
-        )
+        """Fills in what the rank's device and processes did, or why that is unknown."""
+        rank.gpu, rank.node_faults = gpu, self._faults
+        rank.card_model = self._models.get(gpu.parent_id or "", gpu.model)
         device = self._devices.get(gpu.id or "")
         if device is None or self._report is None:
             rank.absence = "unread"
             rank.why_absent = "its device is unknown" if self._devices else "its node was not read"
             return
-        rank.xids = [each for each in self._report.xids if faults.is_on(each, device)]
+        rank.xids = [xid for xid in self._report.xids if faults.is_on(xid, device)]
         if gpu.state == "lost":
             rank.absence, rank.why_absent = "lost", "its card is lost"
             return
-        window = [
-            (sample.span_seconds, readings.get(device.id) or wire.Reading(device.id))
-            for sample, readings in zip(self._window, self._readings, strict=True)
-        ]
-        rank.card, rank.strangers = activity.of_card(device, window), others
-        # Every rank may keep a small context on the first card.
-        pids = [each.pid for each in sorted(own, key=lambda each: -(each.memory_used_bytes or 0))]
+        window = [(seconds, readings.get(device.id) or wire.Reading(device.id)) for seconds, readings in self._readings]
+        rank.card, rank.other_processes = activity.device_activity(device, window), other_processes
+        # Every rank may keep a small context on the first card, so the main process is the one with the most memory.
+        pids = [process.pid for process in sorted(its_processes, key=lambda process: -(process.memory_used_bytes or 0))]
         if pids:
-            rank.process, rank.host = self._processes[device.id, pids[0]], activity.of_processes(pids, window)
-        if others:
-            rank.strangers_percent = activity.load_of([each.pid for each in others], window)
-            _take_own_part(rank.card, credited, activity.load_of(pids, window), rank.strangers_percent)
+            rank.process, rank.host = self._processes[device.id, pids[0]], activity.host_activity(pids, window)
+        if other_processes:
+            rank.others_percent = activity.process_utilization([process.pid for process in other_processes], window)
+            its_percent = activity.process_utilization(pids, window)
+            _leave_out_other_users(rank.card, credited_percent, its_percent, rank.others_percent)
 
 
-def _take_own_part(card: activity.Card, credited: float | None, own: float | None, others: float | None) -> None:
-    """A shared device's readings are of all its users together."""
+def _processes_by_device_and_pid(sample: wire.Sample) -> dict[tuple[str, int], wire.Process]:
+    return {
+        (reading.device_id, process.pid): process for reading in sample.readings for process in reading.processes or ()
+    }
+
+
+def _readings_by_device(samples: Sequence[wire.Sample]) -> list[tuple[float, dict[str, wire.Reading]]]:
+    """Returns each sample's seconds and readings. A probe's first sample has no rates, so it is used only if alone."""
+    window = [sample for sample in samples if sample.span_seconds] or samples[-1:]
+    return [(sample.span_seconds, {reading.device_id: reading for reading in sample.readings}) for sample in window]
+
+
+def _split_by_owner(users: list[model.Process], grant: model.Grant) -> tuple[list[model.Process], list[model.Process]]:
+    """Returns the holder's processes and those of others. A process that may be either is in neither list."""
+    its_processes, other_processes = [], []
+    for process in users:
+        if process.relation == "granted" and (process.namespace, process.pod) == (grant.namespace, grant.pod):
+            its_processes.append(process)
+        elif process.relation != "unknown" or process.pod not in (None, grant.pod):
+            other_processes.append(process)
+    return its_processes, other_processes
+
+
+def _leave_out_other_users(
+    card: activity.DeviceActivity,
+    credited_percent: float | None,
+    its_percent: float | None,
+    others_percent: float | None,
+) -> None:
+    """Narrows a shared device's activity, which is that of all its users together, to one rank's part.
+
+    `credited_percent` is the load that the join gave to the rank's pod, and `its_percent` is that of its processes.
+    """
     if card.activity == "idle":
         return
-    if credited is None or own is None or others is None:
-        card.activity, card.doubt = "unclear", "its device has other users, and no load per process"
+    if credited_percent is None or its_percent is None or others_percent is None:
+        card.activity, card.why_unclear = "unclear", "its device has other users, and no load per process"
         card.utilization_percent = None
-    elif others >= activity.IDLE_PERCENT:
-        card.utilization_percent = card.peak_percent = own
-        if own < activity.IDLE_PERCENT:
+    elif others_percent >= activity.IDLE_PERCENT:
+        card.utilization_percent = card.peak_percent = its_percent
+        if its_percent < activity.IDLE_PERCENT:
             card.activity = "idle"
         elif card.activity == "spinning":
-            card.activity, card.doubt = "unclear", "its device spins, and has other users"
-    elif credited < activity.IDLE_PERCENT and own < activity.IDLE_PERCENT:
-        card.activity, card.utilization_percent, card.peak_percent = "idle", own, own
+            card.activity, card.why_unclear = "unclear", "its device spins, and has other users"
+    elif credited_percent < activity.IDLE_PERCENT and its_percent < activity.IDLE_PERCENT:
+        card.activity, card.utilization_percent, card.peak_percent = "idle", its_percent, its_percent

@@ -1,0 +1,85 @@
+"""Says what speaks for or against single ranks of a job that may be stalled."""
+
+from collections import defaultdict
+
+from gpu_probe import wire
+from kubectl_gpu_top.core.answers.jobs import ranks
+from kubectl_gpu_top.core.facts import xids
+
+YOUNG_SECONDS = 600  # A process this young may still be loading or compiling.
+_FRESH_XID_SECONDS = 3600
+_XID_APPLICATION_ENDED = 43  # It leaves the card healthy, but the job has lost a rank.
+_LINK_DOWN = ("NVLink down", "not in the fabric", "RDMA port down", "RDMA port missing")
+
+
+def broken(members: list[ranks.Rank]) -> dict[ranks.Rank, str]:
+    """Returns the ranks in a state that no healthy job shows, so that another rank's progress doesn't excuse it."""
+    evidence = {}
+    for rank in members:
+        if rank.absence == "lost":
+            evidence[rank] = rank.why_absent
+        elif rank.host.state in ("stopped", "dead"):
+            evidence[rank] = f"its process is {rank.host.state}"
+    return evidence
+
+
+def faulty(members: list[ranks.Rank], age: float) -> dict[ranks.Rank, str]:
+    """Returns the ranks with a recent Xid or a link that is down. A fault that every rank has singles out none."""
+    evidence: dict[ranks.Rank, str] = {}
+    for cause, affected in _ranks_by_fault(members, age).items():
+        if len(set(affected)) < len(members):
+            for rank in affected:
+                evidence.setdefault(rank, cause)
+    return evidence
+
+
+def _ranks_by_fault(members: list[ranks.Rank], age: float) -> dict[str, list[ranks.Rank]]:
+    """Lists the ranks that have each fault. Xids come first, since they are the stronger evidence."""
+    by_fault = defaultdict(list)
+    for rank in members:
+        for xid in rank.xids:
+            if _may_have_stalled_the_job(xid, age):
+                by_fault[f"its card logged Xid {xid.code}"].append(rank)
+    spans_nodes = len({rank.node for rank in members}) > 1
+    for rank in members:
+        for fault in (*(rank.gpu.faults if rank.gpu else ()), *(rank.node_faults if spans_nodes else ())):
+            if fault.cause in _LINK_DOWN:
+                by_fault[fault.cause].append(rank)
+    return by_fault
+
+
+def _may_have_stalled_the_job(xid: wire.Xid, job_age: float) -> bool:
+    """Tells whether a harmful Xid was logged in the job's time. One that is not critical must also be recent."""
+    action = xids.of_gpu(xid).action
+    if xid.age_seconds is None or (action == xids.NOTHING and xid.code != _XID_APPLICATION_ENDED):
+        return False
+    is_in_job_time = xid.age_seconds <= max(job_age, YOUNG_SECONDS)
+    return is_in_job_time and (action.severity == "critical" or xid.age_seconds <= _FRESH_XID_SECONDS)
+
+
+def makes_progress(rank: ranks.Rank) -> bool:
+    """Tells whether a rank gets on. CPU time counts only if its card is idle, since waiting for a card burns a core."""
+    if rank.activity == "idle" and rank.card:
+        return bool(rank.host.progress or rank.host.burns_cpu or rank.card.peak_percent)
+    return bool(rank.host.progress)
+
+
+def may_be_loading(rank: ranks.Rank) -> bool:
+    """Tells whether a rank's progress fits a start. Writing without computing looks more like a checkpoint."""
+    return "writing" not in rank.host.progress or "computing" in rank.host.progress
+
+
+def is_measured(rank: ranks.Rank) -> bool:
+    """Tells whether we know what the rank's process does, or know that it has none."""
+    if rank.process:
+        return rank.host.is_known
+    return bool(rank.gpu and rank.gpu.processes_known and not rank.gpu.processes)
+
+
+def describe_stillness(rank: ranks.Rank) -> str:
+    """Returns the evidence against a rank that does nothing while the others spin."""
+    if rank.process is None:
+        return "its card has no process"
+    state = "blocked in the kernel" if rank.host.state == "blocked" else "idle"
+    restarts = sum(status.restart_count for status in rank.pod.statuses) if rank.pod else 0
+    return f"it is {state}, and neither reads, writes nor computes" + ("; its pod has restarted" if restarts else "")
