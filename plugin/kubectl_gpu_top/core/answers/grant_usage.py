@@ -49,17 +49,17 @@ class GrantUsage:
         return mean_over_time((point.seconds, figure(point)) for point in self.points)
 
 
-def on_node(cluster: Cluster, name: str, gpus: list[model.Gpu]) -> list[GrantUsage]:
-    """Returns the use of every held device of a node. `gpus` are the node's devices as of its last sample."""
-    usages = [GrantUsage(gpu, grants) for gpu in gpus for grants in _grants_by_pod(gpu).values()]
-    probe = cluster.snapshot.probes.get(name)
+def on_node(cluster: Cluster, node: model.JoinedNode) -> list[GrantUsage]:
+    """Returns the use of every held device of a node."""
+    usages = [GrantUsage(gpu, grants) for gpu in node.gpus for grants in _grants_by_pod(gpu).values()]
+    probe = cluster.snapshot.probes.get(node.name)
     if not (probe and probe.report and probe.report.devices):
         return usages
     samples = []
     for sample in probe.earlier:
-        earlier_gpus = join.gpus_in(node_sample.NodeSample(cluster, cluster.nodes[name], probe.report, sample))
+        earlier_gpus = join.gpus_in(node_sample.NodeSample(cluster, cluster.nodes[node.name], probe.report, sample))
         samples.append(_points(earlier_gpus, sample.span_seconds))
-    samples.append(_points(gpus, probe.report.sample.span_seconds))
+    samples.append(_points(node.gpus, probe.report.sample.span_seconds))
     for held in usages:
         if held.gpu.id or held.grants[0].utilization_percent is not None:
             held.points = _points_while_held(_key(held.gpu, held.grants[0]), samples)

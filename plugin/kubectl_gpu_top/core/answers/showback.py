@@ -131,13 +131,13 @@ def _held_item(holding: waste.Judged, table: prices.Table) -> _Item:
 
 def _items_without_grant(cluster: Cluster, view: model.View) -> Iterator[_Item]:
     """Yields an item for each pod that uses a device that it doesn't hold."""
-    cards = {(gpu.node, gpu.id): gpu for gpu in view.gpus if gpu.kind == "card"}
-    for gpu in view.gpus:
-        for (namespace, name, uid), processes in _processes_without_grant(gpu).items():
-            pod = cluster.pods_by_uid.get(uid or "")
-            used = _cards_used(_size_in_cards(gpu, cards.get((gpu.node, gpu.parent_id), gpu)), processes)
-            workload = cluster.workload(pod) if pod else None
-            yield _Item(namespace, name, uid, workload, held=0, used=used, reason=None, price=None)
+    for node in view.by_node.values():
+        for gpu in node.gpus:
+            for (namespace, name, uid), processes in _processes_without_grant(gpu).items():
+                pod = cluster.pods_by_uid.get(uid or "")
+                used = _cards_used(_size_in_cards(gpu, node.card_of(gpu)), processes)
+                workload = cluster.workload(pod) if pod else None
+                yield _Item(namespace, name, uid, workload, held=0, used=used, reason=None, price=None)
 
 
 def _processes_without_grant(gpu: model.Gpu) -> dict[tuple[str, str, str | None], list[model.Process]]:

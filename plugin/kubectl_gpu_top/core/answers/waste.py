@@ -124,15 +124,11 @@ def find(cluster: Cluster, view: model.View, selection: Selection, rules: Rules,
 
 def judge_all(cluster: Cluster, view: model.View, rules: Rules, table: prices.Table) -> Iterator[Judged]:
     """Judges every holding, including those that work."""
-    on_node = defaultdict(list)
-    for gpu in view.gpus:
-        on_node[gpu.node].append(gpu)
     in_jobs = _in_jobs(cluster, view)
-    for name, gpus in on_node.items():
-        by_id = {gpu.id: gpu for gpu in gpus if gpu.id}
-        for held in grant_usage.on_node(cluster, name, gpus):
-            card = by_id.get(held.gpu.parent_id or "", held.gpu)
-            in_job = in_jobs.get((name, held.gpu.id, held.grants[0].holder), _InJob())
+    for node in view.by_node.values():
+        for held in grant_usage.on_node(cluster, node):
+            card = node.card_of(held.gpu)
+            in_job = in_jobs.get((node.name, held.gpu.id, held.grants[0].holder), _InJob())
             yield Judged(held, card, _judge(cluster, held, card, rules, table, in_job))
 
 

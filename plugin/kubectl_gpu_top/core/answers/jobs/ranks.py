@@ -69,26 +69,19 @@ def windows(cluster: Cluster) -> Windows:
 
 def find(cluster: Cluster, view: model.View, samples: Windows) -> Iterator[Rank]:
     """Yields a rank for each pod on each device."""
-    on_node = defaultdict(list)
-    for gpu in view.gpus:
-        on_node[gpu.node].append(gpu)
-    for name, gpus in on_node.items():
-        node = _NodeReadings(cluster, name, gpus, samples.get(name, ()))
-        for gpu in gpus:
-            yield from node.ranks(gpu)
+    for node in view.by_node.values():
+        readings = _NodeReadings(cluster, node, samples.get(node.name, ()))
+        for gpu in node.gpus:
+            yield from readings.ranks(gpu)
 
 
 class _NodeReadings:
     """Holds what one node's probe read, and makes ranks from it."""
 
-    def __init__(self, cluster: Cluster, name: str, gpus: list[model.Gpu], samples: Sequence[wire.Sample]):
-        probe = cluster.snapshot.probes.get(name)
-        self._cluster = cluster
-        self._report = report = probe.report if probe else None
-        self._devices = {device.id: device for device in report.devices} if report else {}
-        self._models = {gpu.id: gpu.model for gpu in gpus if gpu.id}
-        self._faults = [fault for gpu in gpus if gpu.is_part_of_node for fault in gpu.serious_faults]
-        self._processes = _processes_by_device_and_pid(report.sample) if report else {}
+    def __init__(self, cluster: Cluster, node: model.JoinedNode, samples: Sequence[wire.Sample]):
+        self._cluster, self._node = cluster, node
+        self._faults = [fault for gpu in node.gpus if gpu.is_part_of_node for fault in gpu.serious_faults]
+        self._processes = _processes_by_device_and_pid(node.report.sample) if node.report else {}
         self._readings = _readings_by_device(samples)
 
     def ranks(self, gpu: model.Gpu) -> Iterator[Rank]:
@@ -133,13 +126,13 @@ class _NodeReadings:
     ) -> None:
         """Fills in what the rank's device and processes did, or why that is unknown."""
         rank.gpu, rank.node_faults = gpu, self._faults
-        rank.card_model = self._models.get(gpu.parent_id or "", gpu.model)
-        device = self._devices.get(gpu.id or "")
-        if device is None or self._report is None:
+        rank.card_model = self._node.card_of(gpu).model
+        device = self._node.devices.get(gpu.id or "")
+        if device is None or self._node.report is None:
             rank.absence = "unread"
-            rank.why_absent = "its device is unknown" if self._devices else "its node was not read"
+            rank.why_absent = "its device is unknown" if self._node.devices else "its node was not read"
             return
-        rank.xids = [xid for xid in self._report.xids if faults.is_on(xid, device)]
+        rank.xids = [xid for xid in self._node.report.xids if faults.is_on(xid, device)]
         if gpu.state == "lost":
             rank.absence, rank.why_absent = "lost", "its card is lost"
             return
