@@ -60,6 +60,7 @@ def main(
 
 
 def assemble(root: Path, image_archive: Path, target: bundle_wheels.Target) -> None:
+    """Fills the directory that will be packed."""
     (root / "image").mkdir(parents=True)
     image = bundle_image.repack(image_archive, root / "image/gpu-probe.tar", IMAGE)
     (root / "image/name").write_text(f"{IMAGE}\n")
@@ -75,6 +76,7 @@ def assemble(root: Path, image_archive: Path, target: bundle_wheels.Target) -> N
 
 
 def instructions(image: bundle_image.Image, target: bundle_wheels.Target) -> str:
+    """Returns INSTALL.md, whose steps come from docs/air-gap.md."""
     _, section = (PROJECT / "docs/air-gap.md").read_text(encoding="utf-8").split(INSTRUCTIONS_HEADING)
     steps = section.partition("\n## ")[0].replace("\n### ", "\n## ")
     return (
@@ -85,7 +87,7 @@ def instructions(image: bundle_image.Image, target: bundle_wheels.Target) -> str
 
 
 def pack(root: Path, destination: Path) -> None:
-    """An earlier archive stays in place until the new one is complete."""
+    """Writes the archive. An earlier one stays in place until the new one is complete."""
     destination.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=destination.parent, prefix=".bundle-") as scratch:
         draft = Path(scratch, destination.name)
@@ -96,6 +98,7 @@ def pack(root: Path, destination: Path) -> None:
 
 
 def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
+    """Drops the builder's user and file modes from a member."""
     member.uid = member.gid = 0
     member.uname = member.gname = ""
     member.mode = 0o755 if member.isdir() else 0o644

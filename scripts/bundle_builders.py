@@ -15,6 +15,7 @@ _BUILD_SECONDS = 1800  # Enough to pull the base over a slow link, and to build 
 
 
 def choose(wanted: str | None) -> str:
+    """Returns the wanted builder, or else the first that works."""
     reasons = []
     for program in [wanted] if wanted else BUILDERS:
         if not (reason := _why_unusable(program)):
@@ -41,7 +42,7 @@ def build(program: str, project: Path, tag: str, archive: Path, base_image: str 
 
 
 def _why_unusable(program: str) -> str | None:
-    """Being installed is not enough: docker's client often has no daemon."""
+    """Says why a builder can't be used, if it can't. Docker's client is often installed without a daemon."""
     if not shutil.which(program):
         return "not installed"
     try:

@@ -22,7 +22,7 @@ _LIBRARY = re.compile(r".*/(site|dist)-packages/[^/]+\.dist-info/METADATA")
 
 @dataclass(frozen=True)
 class Image:
-    """`digest` is the image ID, which covers the settings and every layer, and survives a push."""
+    """What an image archive holds. `digest` is the image ID, which covers the settings and every layer."""
 
     name: str
     digest: str
@@ -58,7 +58,10 @@ def repack(source: Path, destination: Path, name: str) -> Image:
 
 
 def _apply_layer(content: bytes, libraries: dict[str, metadata.RawMetadata]) -> None:
-    """Whiteouts hide only what lower layers hold: https://github.com/opencontainers/image-spec/blob/main/layer.md"""
+    """Updates `libraries` with what a layer adds and removes.
+
+    Whiteouts hide only what lower layers hold: https://github.com/opencontainers/image-spec/blob/main/layer.md
+    """
     added = {}
     with tarfile.open(fileobj=io.BytesIO(content)) as layer:
         for member in layer:
@@ -66,7 +69,7 @@ def _apply_layer(content: bytes, libraries: dict[str, metadata.RawMetadata]) -> 
             directory, base = posixpath.split(path)
             if base.startswith(".wh."):
                 hidden = directory if base == ".wh..wh..opq" else posixpath.join(directory, base.removeprefix(".wh."))
-                for gone in [each for each in libraries if f"{each}/".startswith(hidden.rstrip("/") + "/")]:
+                for gone in [file for file in libraries if f"{file}/".startswith(hidden.rstrip("/") + "/")]:
                     del libraries[gone]
             elif _LIBRARY.fullmatch(path):
                 added[path] = metadata.parse_email(_member(layer, member).read())[0]

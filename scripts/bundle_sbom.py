@@ -17,18 +17,18 @@ NOT_COVERED = (
 
 
 def document(image: bundle_image.Image, wheels: Mapping[str, metadata.RawMetadata], digests: Mapping[str, str]) -> str:
-    """`digests` holds the SHA-256 of each file, by its path in the bundle."""
+    """Returns the CycloneDX document. `digests` holds the SHA-256 of each file, by its path in the bundle."""
     parts = [_container(image)]
     for name, wheel in wheels.items():
         library = _library(wheel, f"wheels/{name}")
         library.hashes.add(_sha256(digests[f"wheels/{name}"]))
         parts.append(library)
-    whole = component.Component(
+    bundle = component.Component(
         name="gpu-top-bundle", version=gpu_probe.__version__, type=component.ComponentType.APPLICATION, bom_ref="bundle"
     )
-    about = bom.BomMetaData(component=whole, properties=[Property(name="gpu-top:not-covered", value=NOT_COVERED)])
+    about = bom.BomMetaData(component=bundle, properties=[Property(name="gpu-top:not-covered", value=NOT_COVERED)])
     result = bom.Bom(metadata=about, components=parts)
-    result.register_dependency(whole, parts)
+    result.register_dependency(bundle, parts)
     return output.JsonV1Dot6(result).output_as_string(indent=2) + "\n"
 
 
@@ -40,7 +40,7 @@ def _container(image: bundle_image.Image) -> component.Component:
         description=f"The probe, for {image.platform}. The digest is the image ID.",
         bom_ref="image/gpu-probe.tar",
         hashes=[_sha256(image.digest.removeprefix("sha256:"))],
-        components=[_library(each, f"image/{each['name']}@{each['version']}") for each in image.libraries],
+        components=[_library(package, f"image/{package['name']}@{package['version']}") for package in image.libraries],
     )
 
 
@@ -55,16 +55,16 @@ def _library(package: metadata.RawMetadata, reference: str) -> component.Compone
     if expression := package.get("license_expression"):
         library.licenses.add(license.LicenseExpression(expression))
     else:
-        library.licenses.update(license.DisjunctiveLicense(name=each) for each in _license_names(package))
+        library.licenses.update(license.DisjunctiveLicense(name=title) for title in _license_names(package))
     return library
 
 
 def _license_names(package: metadata.RawMetadata) -> list[str]:
-    """Older metadata has a name, or the whole text, or only classifiers."""
+    """Returns the licences in older metadata, which has a name, or the whole text, or only classifiers."""
     stated = package.get("license", "").strip()
     if stated and "\n" not in stated:
         return [stated]
-    return [each.rpartition(" :: ")[2] for each in package.get("classifiers", []) if each.startswith("License :: ")]
+    return [line.rpartition(" :: ")[2] for line in package.get("classifiers", []) if line.startswith("License :: ")]
 
 
 def _sha256(digest: str) -> HashType:

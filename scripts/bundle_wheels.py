@@ -38,6 +38,7 @@ class Target:
 
 
 def target(python_version: str | None, platform: str | None) -> Target:
+    """Returns the target that --python-version and --platform describe. The default is this machine."""
     options = []
     markers: dict[str, str] = {}
     if python_version:
@@ -76,7 +77,7 @@ def collect(directory: Path, where: Target) -> dict[str, metadata.RawMetadata]:
 
 
 def lacking(wheels: list[metadata.RawMetadata], where: Target) -> set[str]:
-    """The requirements that installing the client on the target would not find among the wheels."""
+    """Returns the requirements that installing the client on the target would not find among the wheels."""
     by_name = {utils.canonicalize_name(wheel["name"]): wheel for wheel in wheels}
     missing, seen, pending = set(), set(), [requirements.Requirement(CLIENT)]
     while pending:
@@ -90,17 +91,17 @@ def lacking(wheels: list[metadata.RawMetadata], where: Target) -> set[str]:
             missing.add(str(needed))
             continue
         environments = [where.markers | {"extra": extra} for extra in ("", *needed.extras)]
-        for each in map(requirements.Requirement, wheel.get("requires_dist", [])):
-            if not each.marker or any(map(each.marker.evaluate, environments)):
-                pending.append(each)
+        for dependency in map(requirements.Requirement, wheel.get("requires_dist", [])):
+            if not dependency.marker or any(map(dependency.marker.evaluate, environments)):
+                pending.append(dependency)
     return missing
 
 
 def _older_glibcs(minor: int, machine: str) -> list[str]:
-    """pip takes a manylinux_2_N tag literally, though such a system also runs the wheels for every older one."""
+    """Returns the tags of this glibc and all older ones, whose wheels also run. pip takes a tag literally."""
     names: list[str] = []
-    for each in range(minor, 4, -1):
-        names += filter(None, (f"manylinux_2_{each}", _GLIBC_ALIASES.get(each)))
+    for older in range(minor, 4, -1):
+        names += filter(None, (f"manylinux_2_{older}", _GLIBC_ALIASES.get(older)))
     return [f"{name}_{machine}" for name in names]
 
 

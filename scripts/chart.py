@@ -16,7 +16,7 @@ _SUBJECTS = {install.OPERATORS: ".Values.operators", install.VIEWERS: ".Values.v
 # Objects are built with these marks in place of settings. YAML writes them unquoted.
 _MARK = re.compile(r"PROBE_VALUE_(\w+)_END")
 _IF_SET = "RECORDED_IF_SET"
-# By annotation, its value.
+# This gives each annotation's value in the chart.
 _RECORDED = {
     namespace_defaults.ANNOTATIONS["image"]: ".Values.probe.image",
     namespace_defaults.ANNOTATIONS["stock_image"]: ".Values.probe.stockImage",
@@ -26,7 +26,7 @@ _RECORDED = {
 
 
 def files() -> dict[str, str]:
-    """Content by path, relative to the repository."""
+    """Returns the text of each generated file, by its path in the repository."""
     pinned = policy.Pinned(**{field.name: _mark(field.name) for field in dataclasses.fields(policy.Pinned)})
     rights = _template(install.objects(_mark("namespace"), dict.fromkeys(_RECORDED, _IF_SET)))
     admission = _template(policy.objects(_mark("namespace"), pinned))
@@ -53,18 +53,19 @@ def _description() -> Manifest:
 
 
 def _mark(setting: str) -> str:
-    """Stands for the value of that name below `probe`, in Helm's camel case."""
+    """Returns the mark that stands for the chart's value `probe.SETTING`, in Helm's camel case."""
     return "PROBE_VALUE_" + re.sub("_(.)", lambda match: match[1].upper(), setting) + "_END"
 
 
 def _template(objects: list[Manifest]) -> str:
+    """Writes the objects as YAML, and turns each mark into a Helm expression."""
     text = formats.as_yaml(*map(_with_subjects_from_values, objects))
-    text = text.replace("{{", '{{ "{{" }}')  # the stock command has braces, which Helm would take for a template
+    text = text.replace("{{", '{{ "{{" }}')  # Helm would take the stock command's braces for a template.
     text = re.sub(r"(?m)^subjects: (.*)$", r'subjects: {{ include "gpu-top.subjects" (concat \1) }}', text)
     text = re.sub(rf"(?m)'\"{_MARK.pattern}\"'$", r"{{ .Values.probe.\1 | toRawJson | quote }}", text)  # CEL strings
     text = re.sub(rf"(?m)(?<=[:-] ){_MARK.pattern}([-\w]*)$", _name, text)
     text = re.sub(rf"(?m)^( +)(\S+): {_IF_SET}$", _if_set, text)
-    text = text.replace(".Values.probe.stockImage", 'include "gpu-top.stockImage" .')  # which knows the default
+    text = text.replace(".Values.probe.stockImage", 'include "gpu-top.stockImage" .')  # That helper knows the default.
     if left := _MARK.search(text):
         raise ValueError(f"probe.{left[1]} is used in a way that scripts/chart.py can't yet turn into a template")
     return text
@@ -77,10 +78,12 @@ def _with_subjects_from_values(manifest: Manifest) -> Manifest:
 
 
 def _if_set(match: re.Match[str]) -> str:
+    """Returns an annotation that is left out if its value is empty."""
     lines = ("{{- with " + _RECORDED[match[2]] + " }}", match[2] + ": {{ quote . }}", "{{- end }}")
     return "\n".join(match[1] + line for line in lines)
 
 
 def _name(match: re.Match[str]) -> str:
+    """Returns the expression for a name that is a value of the chart, with a suffix or none."""
     value, suffix = f".Values.probe.{match[1]}", match[2]
     return "{{ " + (f"print {value} {json.dumps(suffix)}" if suffix else value) + " | quote }}"

@@ -14,7 +14,7 @@ _ROOT = Path(__file__).resolve().parents[1]
 
 
 def wheel(directory: Path) -> Path:
-    """Built from a copy: setuptools would keep deleted modules in the checkout's build/, and pack them."""
+    """Builds the wheel from a copy: setuptools would pack deleted modules that the checkout's build/ keeps."""
     with tempfile.TemporaryDirectory() as source:
         for name in ("gpu_probe", "plugin"):
             shutil.copytree(
@@ -33,15 +33,15 @@ def main() -> None:
     parser.add_argument("--default-image", metavar="IMAGE", help="the probe image that the executable uses by default")
     parser.add_argument("--url-base", metavar="URL", help="where the archive will be served")
     parser.add_argument("--output", type=Path, default=_ROOT / "dist", metavar="DIRECTORY", help="default: dist/")
-    chosen = parser.parse_args()
-    chosen.output.mkdir(parents=True, exist_ok=True)
-    print(wheel(chosen.output))
+    arguments = parser.parse_args()
+    arguments.output.mkdir(parents=True, exist_ok=True)
+    print(wheel(arguments.output))
     with tempfile.TemporaryDirectory() as scratch:
-        executable = Path(shutil.copy(frozen.build(Path(scratch), chosen.default_image), chosen.output))
-        licences = chosen.output / notices.NAME
+        executable = Path(shutil.copy(frozen.build(Path(scratch), arguments.default_image), arguments.output))
+        licences = arguments.output / notices.NAME
         licences.write_text(notices.text(frozen.packed(Path(scratch))), encoding="utf-8")
-    archive = krew.pack([executable, licences], gpu_probe.__version__, chosen.output)
-    print(executable, archive, krew.write_manifest([archive], chosen.url_base), sep="\n")
+    archive = krew.pack([executable, licences], gpu_probe.__version__, arguments.output)
+    print(executable, archive, krew.write_manifest([archive], arguments.url_base), sep="\n")
 
 
 if __name__ == "__main__":

@@ -34,7 +34,7 @@ def build(scratch: Path, default_image: str | None) -> Path:
     hidden = [*_modules(_PROBE), *_modules(_CLIENT), *used]
     arguments = [
         *("--onefile", "--noupx", "--log-level=WARN", f"--name={NAME}", "--collect-submodules=textual.widgets"),
-        "--collect-data=iso4217",  # PyInstaller knows of chardet's data by itself
+        "--collect-data=iso4217",  # PyInstaller finds chardet's data by itself.
         *(["--strip"] if sys.platform == "linux" else []),
         *(f"--{kind}path={scratch / kind}" for kind in ("dist", "work", "spec")),
         *(f"--paths={package.parent}" for package in (_PROBE, _CLIENT)),
@@ -47,7 +47,7 @@ def build(scratch: Path, default_image: str | None) -> Path:
 
 
 def packed(scratch: Path) -> set[Path]:
-    """Where everything in the executable came from, by PyInstaller's tables of (name, source, kind)."""
+    """Returns the files that went into the executable, from PyInstaller's tables of (name, source, kind)."""
     work = scratch / "work" / NAME
     tables = (ast.literal_eval((work / name).read_text(encoding="utf-8")) for name in ("PYZ-00.toc", "PKG-00.toc"))
     entries = (entry for table in tables for part in table if isinstance(part, list) for entry in part)
@@ -60,6 +60,7 @@ def _modules(package: Path) -> list[str]:
 
 
 def _data() -> Iterator[tuple[Path, Path]]:
+    """Yields each of our files that is no module, with its directory in the executable."""
     for package in (_PROBE, _CLIENT):
         for file in sorted(package.rglob("*")):
             if file.is_file() and file.suffix not in (".py", ".pyc"):
@@ -67,7 +68,7 @@ def _data() -> Iterator[tuple[Path, Path]]:
 
 
 def _split_kubernetes() -> tuple[list[str], list[str]]:
-    """The modules that loading credentials needs, and the rest: a generated one for every API type."""
+    """Returns the modules that loading credentials needs, and the rest: a generated one for every API type."""
     spec = importlib.util.find_spec("kubernetes")
     assert spec is not None
     assert spec.origin is not None

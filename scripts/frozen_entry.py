@@ -22,7 +22,7 @@ _ECHO_SECONDS = 0.5
 
 
 class _Interrupt:
-    """A terminal sends Ctrl-C to us and to the bootloader, which passes it on. That echo would abort the clean-up."""
+    """Handles Ctrl-C, and ignores the copy that the bootloader passes on, which would abort the clean-up."""
 
     def __init__(self) -> None:
         self._quiet_until = 0.0
@@ -34,9 +34,9 @@ class _Interrupt:
 
 
 def _restore_environment() -> None:
-    """A credential plugin must not load our libraries. This process's loader has already read the path."""
+    """Restores the library path, so that a credential plugin doesn't load our libraries."""
     for name in [name for name in os.environ if name.startswith("_PYI_")]:
-        del os.environ[name]  # so that we, started again as the probe, set the path anew
+        del os.environ[name]  # Started again as the probe, we then set the path anew.
     if sys.platform == "linux":
         os.environ.pop("LD_LIBRARY_PATH", None)
         if original := os.environ.pop("LD_LIBRARY_PATH_ORIG", None):
@@ -44,7 +44,7 @@ def _restore_environment() -> None:
 
 
 def _find_certificates() -> None:
-    """The bundled OpenSSL looks where the build machine keeps them."""
+    """Points the bundled OpenSSL, which knows only the build machine's paths, at this machine's certificates."""
     if not ssl.get_default_verify_paths().cafile and (bundle := next(filter(os.path.isfile, _CA_BUNDLES), None)):
         os.environ.setdefault("SSL_CERT_FILE", bundle)
 
@@ -54,7 +54,7 @@ def _run_client() -> None:
 
     settings.DEFAULT_IMAGE = Path(__file__).with_name(DEFAULT_IMAGE_FILE).read_text() or None
 
-    from kubectl_gpu_top.cli import main  # its help names that image
+    from kubectl_gpu_top.cli import main  # Its help names that image.
 
     _restore_environment()
     _find_certificates()
@@ -62,13 +62,13 @@ def _run_client() -> None:
 
 
 if __name__ == "__main__":
-    signal.default_int_handler = _Interrupt()  # type: ignore[assignment]  # the client installs it by this name
+    signal.default_int_handler = _Interrupt()  # type: ignore[assignment]  # The client installs it by this name.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        if sys.argv[1:3] == ["-m", "gpu_probe"]:  # how --local calls sys.executable
+        if sys.argv[1:3] == ["-m", "gpu_probe"]:  # This is how --local calls sys.executable.
             del sys.argv[1:3]
             runpy.run_module("gpu_probe", run_name="__main__")
         else:
             _run_client()
-    except KeyboardInterrupt:  # during the imports
+    except KeyboardInterrupt:  # It came during the imports.
         sys.exit(128 + signal.SIGINT)

@@ -16,6 +16,7 @@ _CUT = "...\n"
 
 
 def files() -> dict[str, str]:
+    """Returns the text of every generated file, by its path in the repository."""
     readme = _SAMPLE.sub(_sample, (ROOT / "README.md").read_text(encoding="utf-8"))
     return {
         "README.md": readme,
@@ -27,6 +28,7 @@ def files() -> dict[str, str]:
 
 
 def _sample(match: re.Match[str]) -> str:
+    """Returns an example of the README with today's output, cut to the same lines."""
     lines, before = _on_a_terminal(*match["arguments"].split(), "--demo"), match["shown"].splitlines(keepends=True)
     if before[:1] == [_CUT]:
         lines = [_CUT, *lines[lines.index(before[1]) :]]
@@ -34,12 +36,13 @@ def _sample(match: re.Match[str]) -> str:
 
 
 def _on_a_terminal(*arguments: str) -> list[str]:
+    """Runs the client on a terminal of 120 columns, and returns the lines that it prints."""
     reader, terminal = os.openpty()
     command, environment = [sys.executable, "-m", "kubectl_gpu_top", *arguments], {"COLUMNS": "120", "NO_COLOR": "1"}
     lines = []
     with subprocess.Popen(command, env=environment, cwd=ROOT, stdout=terminal, stderr=subprocess.DEVNULL) as running:
         os.close(terminal)
-        with open(reader, encoding="utf-8") as screen, contextlib.suppress(OSError):  # Linux's end of a terminal
+        with open(reader, encoding="utf-8") as screen, contextlib.suppress(OSError):  # Linux ends it with an error.
             for line in screen:
                 lines.append(line)
     if running.returncode:
@@ -48,7 +51,7 @@ def _on_a_terminal(*arguments: str) -> list[str]:
 
 
 def _output(*arguments: str) -> str:
-    """With no environment, so that nobody's GPU_TOP_* settings end up in the repository."""
+    """Runs the client with no environment, so that nobody's GPU_TOP_* settings end up in the repository."""
     command = [sys.executable, "-m", "kubectl_gpu_top", *arguments]
     return subprocess.run(command, env={}, cwd=ROOT, capture_output=True, encoding="utf-8", check=True).stdout
 

@@ -44,7 +44,7 @@ def _without_owner(member: tarfile.TarInfo) -> tarfile.TarInfo:
 
 
 def write_manifest(archives: Sequence[Path], url_base: str | None, homepage: str | None = None) -> Path:
-    """Writes it beside the first archive. Without `url_base`, it serves only for `krew install --archive`."""
+    """Writes the manifest beside the first archive. Without `url_base`, it serves only `krew install --archive`."""
     platforms: dict[tuple[str, str], dict[str, Any]] = {}
     versions = set()
     for archive in sorted(archives):
@@ -82,9 +82,9 @@ def main() -> None:
     parser.add_argument("archives", nargs="+", type=Path, metavar="ARCHIVE")
     parser.add_argument("--url-base", required=True, metavar="URL", help="where the archives will be served")
     parser.add_argument("--homepage", metavar="URL")
-    chosen = parser.parse_args()
+    arguments = parser.parse_args()
     try:
-        print(write_manifest(chosen.archives, chosen.url_base, chosen.homepage))
+        print(write_manifest(arguments.archives, arguments.url_base, arguments.homepage))
     except (OSError, ValueError) as error:
         parser.error(str(error))
 

@@ -4,8 +4,9 @@ from collections.abc import Iterable
 
 import click
 
-from kubectl_gpu_top.cli import flags, main
+from kubectl_gpu_top.cli import command, flags, main
 
+_Sections = dict[str, dict[str, flags.Flag]]
 _SHARED = ("Output", "Selection", "Source", "Connection", "Probe")
 _HEAD = """\
 # Commands
@@ -19,27 +20,43 @@ Durations are written like `90s`, `5m`, `1h30m` or `7d`. Flags that several comm
 
 
 def page() -> str:
-    parts, shared = [_HEAD], {section: dict[str, flags.Flag]() for section in _SHARED}
-    commands = {name: main.load(name) for name in main.COMMANDS}
-    listed = {
-        name: [p for p in each.params if isinstance(p, flags.Flag) and not p.hidden] for name, each in commands.items()
-    }
-    for flag in (flag for each in listed.values() for flag in each if flag.section in shared and flag.name != "format"):
-        shared[flag.section].setdefault(flag.opts[-1], flag)
-    for name, each in commands.items():
-        own = [flag for flag in listed[name] if flag.opts[-1] not in shared.get(flag.section, ())]
-        groups = [_group(section, members, listed[name]) for section, members in shared.items()]
-        examples = "\n".join(line.removeprefix("  ") for line in each.examples.splitlines())
-        parts += [f"## {name}\n\n{each.help}\n\n```sh\n{examples}\n```\n", _table(own)]
-        parts.append(f"Shared flags: {'; '.join(filter(None, groups))}.\n" if any(groups) else "")
+    """Returns the text of docs/commands.md."""
+    commands = [main.load(name) for name in main.COMMANDS]
+    shared = _shared_flags(commands)
+    parts = [_HEAD, *(part for cli_command in commands for part in _command_parts(cli_command, shared))]
     parts.append("## Shared flags\n")
     for section, members in shared.items():
         parts += [f"### {section}\n", _table(members.values())]
     return "\n".join(filter(None, parts))
 
 
+def _listed_flags(cli_command: command.Command) -> list[flags.Flag]:
+    return [param for param in cli_command.params if isinstance(param, flags.Flag) and not param.hidden]
+
+
+def _shared_flags(commands: list[command.Command]) -> _Sections:
+    """Returns the flags that are listed once, at the end. -o is not among them, as its formats vary."""
+    shared: _Sections = {section: {} for section in _SHARED}
+    for flag in (flag for cli_command in commands for flag in _listed_flags(cli_command)):
+        if flag.section in shared and flag.name != "format":
+            shared[flag.section].setdefault(flag.opts[-1], flag)
+    return shared
+
+
+def _command_parts(cli_command: command.Command, shared: _Sections) -> list[str]:
+    """Returns a command's help with its examples, its own flags, and links to the shared ones."""
+    listed = _listed_flags(cli_command)
+    links = list(filter(None, (_group(section, members, listed) for section, members in shared.items())))
+    examples = "\n".join(line.removeprefix("  ") for line in cli_command.examples.splitlines())
+    return [
+        f"## {cli_command.name}\n\n{cli_command.help}\n\n```sh\n{examples}\n```\n",
+        _table(flag for flag in listed if flag.opts[-1] not in shared.get(flag.section, ())),
+        f"Shared flags: {'; '.join(links)}.\n" if links else "",
+    ]
+
+
 def _group(section: str, members: dict[str, flags.Flag], listed: list[flags.Flag]) -> str:
-    """A link to the group, with the flags that the command takes or those that it doesn't, whichever are fewer."""
+    """Returns a link to a group, with the flags that the command takes or lacks, whichever are fewer."""
     taken = {flag.opts[-1] for flag in listed if flag.section == section}
     has, lacks = ([f"`{name}`" for name in members if (name in taken) == wanted] for wanted in (True, False))
     link = f"[{section}](#{section.lower()})"

@@ -19,7 +19,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 def parse(arguments):
     """Raises on a command or flag that doesn't exist, or a value that it refuses."""
-    name, *rest = main.group._command_first(arguments, completing=False)
+    name, *rest = main.command_first(arguments)
     return main.load(name).make_context(name, rest)
 
 

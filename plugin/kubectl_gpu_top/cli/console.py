@@ -1,4 +1,4 @@
-"""Standard output carries data, and standard error all else."""
+"""Writes data to standard output, and all else to standard error."""
 
 import os
 import shutil
@@ -20,22 +20,22 @@ def wants_colour(stream: TextIO) -> bool:
 
 
 def terminal_width() -> int | None:
-    """Of standard output. None for a pipe, a file, or a terminal that doesn't tell its size."""
+    """Returns the width of standard output, or None for a pipe, a file, or a terminal that doesn't tell."""
     return (shutil.get_terminal_size((0, 0)).columns or None) if sys.stdout.isatty() else None
 
 
 def encodable(output: str) -> str:
-    """An escape in place of a character that the terminal lacks would push the columns apart."""
+    """Replaces the ellipsis where the terminal lacks it. An escape in its place would push the columns apart."""
     encoding = sys.stdout.encoding or "utf-8"
     return output if encoding.lower().startswith("utf") else output.replace("…", "~")
 
 
-def unless_said(remark: str) -> str:
-    """With --watch, a command prints many tables."""
+def only_once(remark: str) -> str:
+    """Returns the remark the first time, and an empty text afterwards. With --watch, a command prints many tables."""
     context = click.get_current_context(silent=True)
-    said = context.meta.setdefault("said", set()) if context else set()
-    is_new = remark not in said
-    said.add(remark)
+    earlier_remarks = context.meta.setdefault("remarks", set()) if context else set()
+    is_new = remark not in earlier_remarks
+    earlier_remarks.add(remark)
     return remark if is_new else ""
 
 
@@ -45,11 +45,13 @@ def fail_at_the_end(problem: errors.Problem) -> None:
 
 
 def late_errors() -> list[errors.Problem]:
+    """Returns the errors that `fail_at_the_end` has kept."""
     problems: list[errors.Problem] = click.get_current_context().meta.setdefault("late errors", [])
     return problems
 
 
 def data(output: str) -> None:
+    """Writes to standard output."""
     try:
         sys.stdout.write(output)
         sys.stdout.flush()
@@ -57,27 +59,28 @@ def data(output: str) -> None:
         _closed.set()
         # What is still buffered would fail again when Python exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        if not isinstance(error, BrokenPipeError):  # `| head` has what it wanted
+        if not isinstance(error, BrokenPipeError):  # A reader such as head has what it wanted.
             raise errors.GpuTopError(f"can't write the output: {error.strerror}", "Free some space.") from error
 
 
 def output_closed() -> bool:
-    """Whether its reader has gone."""
+    """Tells whether the reader of standard output has gone."""
     return _closed.is_set()
 
 
 def say(message: str) -> None:
+    """Writes a line to standard error, with control characters escaped."""
     _to_stderr(text.inert(message))
 
 
 def say_under_table(message: str) -> None:
-    """Wrapped at words, like the table."""
+    """Writes to standard error, wrapped at words to the table's width."""
     width = terminal_width() if sys.stderr.isatty() else None
     _to_stderr("\n".join(shorten.wrap_advice(text.inert(message), width or sys.maxsize)))
 
 
 def _to_stderr(line: str) -> None:
-    """That nobody reads it any more must not change the exit status."""
+    """Writes a line, and ignores a closed stream, which must not change the exit status."""
     try:
         print(line, file=sys.stderr, flush=True)
     except OSError:
@@ -85,6 +88,7 @@ def _to_stderr(line: str) -> None:
 
 
 def warn(problem: errors.Problem, label: str = "warning") -> None:
+    """Writes the reason after the label, and the remedy under it."""
     colour = "31" if label == "error" else "33"
     head = f"\x1b[{colour}m{label}:\x1b[0m" if wants_colour(sys.stderr) else f"{label}:"
     _to_stderr(head + " " + text.inert(" ".join(problem.reason.split())))

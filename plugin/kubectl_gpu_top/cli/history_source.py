@@ -6,6 +6,7 @@ import time
 import urllib.parse
 from dataclasses import dataclass
 from datetime import datetime, timezone
+from typing import TYPE_CHECKING
 
 import click
 
@@ -18,6 +19,9 @@ from kubectl_gpu_top.core.history import past_use, promql
 from kubectl_gpu_top.files import disk
 from kubectl_gpu_top.render import history as history_rows
 from kubectl_gpu_top.render import listing
+
+if TYPE_CHECKING:
+    from kubectl_gpu_top.services import prometheus
 
 _SERVICE = re.compile(r"(?:service|svc)/[a-z0-9-]+/(?:https?:)?[a-z0-9-]+:[a-z0-9-]+(?:/[\w-][\w.-]*)*/?", re.ASCII)
 _DEFAULT_SECONDS = 7 * 86400
@@ -36,7 +40,7 @@ class Options:
 
 
 def _address(value: str) -> str:
-    """The value is never quoted: it may hold a password."""
+    """Checks the value of --prometheus. The error doesn't quote it, as it may hold a password."""
     try:
         parts = urllib.parse.urlsplit(value)
         is_url = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and not parts.query
@@ -54,7 +58,7 @@ def _tenant(value: str) -> str:
 
 
 def _match(value: str) -> tuple[str, str]:
-    """Quotes around the value are dropped, as a matcher copied from PromQL has them."""
+    """Parses LABEL=VALUE. It drops quotes around the value, as a matcher copied from PromQL has them."""
     parts = re.fullmatch(r"""(?!__name__=)([a-zA-Z_][a-zA-Z0-9_]*)=(?![~=])(["']?)(.*)\2""", value)
     if not (parts and value.isprintable()):
         raise ValueError(f"{value!r} is not a label and its exact value; write it like cluster=prod")
@@ -62,6 +66,7 @@ def _match(value: str) -> tuple[str, str]:
 
 
 def _moment(value: str) -> float:
+    """Parses a date or a time to seconds since 1970. Without a zone, it is in UTC."""
     try:
         moment = datetime.fromisoformat(value.replace("Z", "+00:00"))
     except ValueError:
@@ -69,7 +74,7 @@ def _moment(value: str) -> float:
     return moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp()
 
 
-def address(description: str, env: bool = False) -> flags.Flag:
+def address_flag(description: str, env: bool = False) -> flags.Flag:
     return flags.Flag("Prometheus", "--prometheus address", description, env, type=flags.Parsed("URL", _address))
 
 
@@ -105,7 +110,7 @@ def _token(path: str | None) -> str:
     if path is None:
         return os.environ.get("GPU_TOP_PROMETHEUS_TOKEN", "").strip()
     remedy = "Put the bearer token alone in it."
-    if not os.path.exists(path) and path != "-":  # the path isn't quoted, in case the token was given in its place
+    if not os.path.exists(path) and path != "-":  # The path isn't quoted, as it may be the token itself.
         raise errors.GpuTopError("can't read --prometheus-token-file: there is no such file", "Check the path.")
     if not (token := disk.read_text(path, _MAX_TOKEN_BYTES, remedy).strip()):
         raise errors.GpuTopError("--prometheus-token-file is empty", remedy)
@@ -113,30 +118,18 @@ def _token(path: str | None) -> str:
 
 
 def read(options: Options, source: sources.Source, group_by: str | None, with_bill: bool = False) -> past_use.History:
+    """Reads the window that the flags name from Prometheus, and keeps the nodes that --node selects."""
     from kubectl_gpu_top.collect import history
 
-    where, selection = options.address or "", source.selection
+    selection = source.selection
     end, seconds = min(options.until or time.time(), time.time()), options.since or _DEFAULT_SECONDS
     if seconds > end:
         raise click.UsageError("The window that --since and --until give starts before 1970.")
-    tenant, match = options.prometheus_tenant, dict(options.prometheus_match)
-    if len(match) < len(set(options.prometheus_match)):
-        raise click.UsageError("--prometheus-match gives two values for one label. Run the command once for each.")
-    if _SERVICE.fullmatch(where):
-        flags.refuse(
-            ["prometheus_token_file", "prometheus_ca"], "needs a URL: a Service is reached with the kubeconfig"
-        )
-        client = history.behind_service(sources.connect(source.connection), where, tenant, match)
-    else:
-        flags.refuse(
-            ["context", "as_user", "as_group"], "has no effect on a URL; it applies to service/NAMESPACE/NAME:PORT"
-        )
-        token, timeout_seconds = _token(options.prometheus_token_file), source.connection.request_timeout or 3600.0
-        client = history.at_url(where, token, options.prometheus_ca, timeout_seconds, tenant, match)
+    client = _connect(options, source)
     label_keys = _label_keys(selection.selector, group_by)
     try:
         past = history.read(client, end, seconds, label_keys, with_bill)
-    finally:  # a partial reply may also be the cause of an error
+    finally:  # A partial reply may also be the cause of an error.
         for warning in sorted(client.warnings):
             console.warn(errors.Problem(f"{client.name}: {warning}", "The result may be incomplete."))
     _check_labels(past, label_keys)
@@ -146,15 +139,34 @@ def read(options: Options, source: sources.Source, group_by: str | None, with_bi
     return past
 
 
+def _connect(options: Options, source: sources.Source) -> "prometheus.Client":
+    """Returns a client for a URL, or for a Service behind the cluster's API."""
+    from kubectl_gpu_top.collect import history
+
+    address, tenant, match = options.address or "", options.prometheus_tenant, dict(options.prometheus_match)
+    if len(match) < len(set(options.prometheus_match)):
+        raise click.UsageError("--prometheus-match gives two values for one label. Run the command once for each.")
+    if _SERVICE.fullmatch(address):
+        flags.refuse(
+            ["prometheus_token_file", "prometheus_ca"], "needs a URL: a Service is reached with the kubeconfig"
+        )
+        return history.behind_service(sources.connect(source.connection), address, tenant, match)
+    flags.refuse(
+        ["context", "as_user", "as_group"], "has no effect on a URL; it applies to service/NAMESPACE/NAME:PORT"
+    )
+    token, timeout_seconds = _token(options.prometheus_token_file), source.connection.request_timeout or 3600.0
+    return history.at_url(address, token, options.prometheus_ca, timeout_seconds, tenant, match)
+
+
 def _label_keys(selector: selectors.Selector | None, group_by: str | None) -> list[str]:
-    """The pod labels that the run depends on."""
+    """Returns the keys of the pod labels that the run depends on."""
     kind, _, grouped_key = (group_by or "").partition(":")
     keys = selector.keys if selector else set()
     return sorted(keys | {grouped_key} if kind == "label" else keys)
 
 
 def _check_labels(past: past_use.History, keys: list[str]) -> None:
-    """Else a key that is mistyped or not exported puts the whole bill in one row, and looks like an answer."""
+    """Warns of a key that is mistyped or not exported, which puts the whole bill in one row."""
     if not (keys and past.holdings):
         return
     pods = [past.labels(held) for held in past.holdings]
@@ -172,16 +184,17 @@ def _check_labels(past: past_use.History, keys: list[str]) -> None:
 
 
 def envelope(past: past_use.History) -> Snapshot:
-    """An empty snapshot that says when and where a result is from."""
+    """Returns an empty snapshot that says when and where a result is from."""
     snapshot = new(datetime.fromtimestamp(past.grid.end, timezone.utc), "api")
     snapshot.interrupted = bool(past.warnings)  # A finding that a partial reply lacks is not resolved.
     snapshot.context = f"{past.source} (tenant {past.tenant})" if past.tenant else past.source
-    if past.match:  # the context is part of an alert's scope, so each cluster has its own
+    if past.match:  # The context is part of an alert's scope, so each cluster has its own.
         snapshot.context += f" {{{promql.matchers(past.match)}}}"
     return snapshot
 
 
 def show(printing: output.Options, result: listing.Listing, past: past_use.History) -> int:
+    """Prints a result with its window and source, and returns the exit status."""
     history_rows.describe(result, past)
     output.show(printing, result, envelope(past), past.nodes)
     return console.PARTIAL if past.warnings else console.COMPLETE

@@ -8,7 +8,7 @@ import re
 import signal
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from types import FrameType
 from typing import NoReturn
 
@@ -24,7 +24,7 @@ from kubectl_gpu_top.kube import open_files
 from kubectl_gpu_top.probing import interrupts
 
 PROGRAM = "kubectl gpu-top"
-# In the order of the help. Each is a module of `commands`, loaded when it is asked for.
+# They are in the order of the help. Each is a module of `commands`, loaded when it is asked for.
 COMMANDS = (
     *("top", "pods", "procs", "nodes", "waste", "jobs", "why", "capacity", "audit"),
     *("describe", "diff", "tui", "history", "serve", "doctor", "cleanup", "manifests", "completion"),
@@ -32,8 +32,9 @@ COMMANDS = (
 
 
 def load(name: str) -> command.Command:
-    found: command.Command = importlib.import_module(f"kubectl_gpu_top.cli.commands.{name}").run
-    return found
+    """Imports a command by its name."""
+    loaded: command.Command = importlib.import_module(f"kubectl_gpu_top.cli.commands.{name}").run
+    return loaded
 
 
 class _Group(click.Group):
@@ -42,52 +43,72 @@ class _Group(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
-            self.commands = {name: load(name) for name in COMMANDS}  # from which click suggests the nearest
+            self.commands = {name: load(name) for name in COMMANDS}  # Click suggests the nearest of these.
         return load(cmd_name) if cmd_name in COMMANDS else None
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        ctx.meta["says_top"] = "top" in args  # for completion
-        return super().parse_args(ctx, self._command_first(args, ctx.resilient_parsing))
-
-    def _command_first(self, args: list[str], completing: bool) -> list[str]:
-        """Flags may stand before the command, and no command means `top`. `top pod` and `get pod` are `pods`."""
-        named = [load(name) for name in COMMANDS if name == "top" or name in args]
-        known = {name for each in named for param in each.params for name in param.opts}
-        has_strangers = any(word.startswith("--") and word.partition("=")[0] not in known for word in args)
-        candidates = map(load, COMMANDS) if has_strangers else named  # so that its value isn't taken for a command
-        options = (param for each in candidates for param in each.params if isinstance(param, click.Option))
-        take_a_value = {name for option in options if not option.is_flag for name in option.opts}
-        args = [part for word in args for part in _without_equals(word, take_a_value)]
-        words = iter(enumerate(args))
-        for position, word in words:
-            if _last_flag(word, take_a_value) in take_a_value:
-                next(words, None)
-            elif word in ("help", "version") and not completing:
-                return [*args[position + 1 :], f"--{word}"]
-            elif not word.startswith("-"):
-                rest = [*args[:position], *args[position + 1 :]]
-                inner = self._command_first(rest, completing) if word in ("top", "get") else []
-                if inner[:1] in (["pods"], ["nodes"]):
-                    return inner
-                is_a_name = "/" in word and names.is_a_kind(word.partition("/")[0])
-                return ["top", *args] if is_a_name else [_of_resource(word) or word, *rest]
-        if own := [word for word in args if word in ("-h", "--help", "--version")]:
-            return own
-        return args if completing and not args else ["top", *args]
+        ctx.meta["says_top"] = "top" in args  # Completion reads this.
+        return super().parse_args(ctx, command_first(args, ctx.resilient_parsing))
 
 
-def _of_resource(word: str) -> str | None:
-    return "pods" if names.means(word, "Pod") else "nodes" if names.means(word, "Node") else None
+def command_first(args: list[str], completing: bool = False) -> list[str]:
+    """Returns the arguments with the command in front, as click needs it. No command means `top`."""
+    take_a_value = _flags_with_values(args)
+    args = [part for word in args for part in _without_equals(word, take_a_value)]
+    position = _first_bare_word(args, take_a_value)
+    if position is None:
+        group_flags = [word for word in args if word in ("-h", "--help", "--version")]
+        return group_flags or ([] if completing and not args else ["top", *args])
+    word, rest = args[position], [*args[:position], *args[position + 1 :]]
+    if word in ("help", "version") and not completing:
+        return [*args[position + 1 :], f"--{word}"]
+    if word in ("top", "get") and (inner := command_first(rest, completing))[:1] in (["pods"], ["nodes"]):
+        return inner  # As in kubectl, `top pod` and `get pod` list pods.
+    if "/" in word and names.is_a_kind(word.partition("/")[0]):
+        return ["top", *args]
+    return [_command_for(word), *rest]
+
+
+def _flags_with_values(args: list[str]) -> set[str]:
+    """Returns the flags that take a value, which must not be mistaken for the command.
+
+    Only the commands that the arguments mention are loaded, unless a flag is unknown to them.
+    """
+    options = _options(name for name in COMMANDS if name == "top" or name in args)
+    known = {name for option in options for name in option.opts}
+    if any(word.startswith("--") and word.partition("=")[0] not in known for word in args):
+        options = _options(COMMANDS)
+    return {name for option in options if not option.is_flag for name in option.opts}
+
+
+def _options(command_names: Iterable[str]) -> list[click.Option]:
+    return [param for name in command_names for param in load(name).params if isinstance(param, click.Option)]
+
+
+def _first_bare_word(args: list[str], take_a_value: set[str]) -> int | None:
+    """Returns the position of the first word that is neither a flag nor a flag's value."""
+    words = enumerate(args)
+    for position, word in words:
+        if _last_flag(word, take_a_value) in take_a_value:
+            next(words, None)
+        elif not word.startswith("-"):
+            return position
+    return None
+
+
+def _command_for(word: str) -> str:
+    """Takes kubectl's spellings of pods and nodes, such as `po`, for the commands of those names."""
+    return "pods" if names.means(word, "Pod") else "nodes" if names.means(word, "Node") else word
 
 
 def _without_equals(word: str, take_a_value: set[str]) -> list[str]:
-    """kubectl reads `-o=json` as `-o json`; click would take the sign for part of the value."""
+    """Splits `-o=json` into `-o json`, as kubectl does. Click would take the sign for part of the value."""
     return [word[:2], word[3:]] if word[:2] in take_a_value and word[2:3] == "=" else [word]
 
 
 def _last_flag(word: str, take_a_value: set[str]) -> str:
-    """`-An` ends in `-n`, but the rest of `-ojson` is a value."""
-    is_bundle = re.fullmatch(r"-[a-zA-Z]{2,}", word) and not any(f"-{each}" in take_a_value for each in word[1:-1])
+    """Returns the flag that a word ends in: `-An` ends in `-n`, but the rest of `-ojson` is a value."""
+    is_bundle = re.fullmatch(r"-[a-zA-Z]{2,}", word) and not any(f"-{letter}" in take_a_value for letter in word[1:-1])
     return f"-{word[-1]}" if is_bundle else word
 
 
@@ -114,15 +135,16 @@ def group() -> None:
 
 
 class _Terminated(KeyboardInterrupt):
-    """Cleans up just as Ctrl-C does."""
+    """Raised on a signal to terminate, so that the command cleans up as it does after Ctrl-C."""
 
 
 def _terminate(number: int, frame: FrameType | None) -> NoReturn:
-    signal.signal(number, signal.SIG_IGN)  # a closing terminal can send it twice
+    signal.signal(number, signal.SIG_IGN)  # A closing terminal can send it twice.
     raise _Terminated(number)
 
 
 def run(arguments: Sequence[str]) -> int:
+    """Runs one command line, and returns its exit status."""
     if instruction := os.environ.get(completion.VARIABLE):
         return shell_completion.shell_complete(group, {}, completion.EXECUTABLE, completion.VARIABLE, instruction)
     if arguments and arguments[0] == completion.FOR_KUBECTL:
@@ -151,14 +173,14 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def complete_for_kubectl() -> NoReturn:
-    """The executable kubectl_complete-gpu_top."""
+    """Answers kubectl's completion, as the executable kubectl_complete-gpu_top."""
     _run_and_exit([completion.FOR_KUBECTL, *sys.argv[1:]])
 
 
 def main() -> NoReturn:
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a script's background commands start with it ignored
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A script's background commands start with it ignored.
     for number in interrupts.TERMINATIONS:
-        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+        if signal.getsignal(number) != signal.SIG_IGN:  # Under nohup it must stay ignored.
             signal.signal(number, _terminate)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding=sys.stdout.encoding if sys.stdout.isatty() else "utf-8", errors="replace")
@@ -168,7 +190,7 @@ def main() -> NoReturn:
 
 
 def _run_and_exit(arguments: Sequence[str]) -> NoReturn:
-    """An ordinary exit would take seconds to free a large cluster, and wait for threads on dead connections."""
+    """Exits at once: an ordinary exit takes seconds to free a large cluster, and waits for stuck threads."""
     try:
         status = run(arguments)
     except Exception:

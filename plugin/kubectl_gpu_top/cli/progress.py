@@ -11,7 +11,7 @@ from kubectl_gpu_top.render import text
 
 @contextlib.contextmanager
 def shown(window_seconds: float, redact: bool = False) -> Iterator[Callable[[settings.Progress], None]]:
-    """With `redact`, it doesn't quote what the cluster says, which may hold names."""
+    """Yields a function that updates a progress bar. With `redact` it quotes nothing that the cluster says."""
     if not sys.stderr.isatty():
         yield lambda _: None
         return

@@ -82,8 +82,8 @@ class Source:
         selection = dataclasses.replace(
             self.filters,
             namespace=None if self.all_namespaces else self.filters.namespace,
-            node=self.filters.node + tuple(name.name for name in self.named if name.is_of_a_node),
-            pods=tuple(name for name in self.named if not name.is_of_a_node),
+            node=self.filters.node + tuple(name.name for name in self.named if name.is_a_node),
+            pods=tuple(name for name in self.named if not name.is_a_node),
             whole_jobs=self.needs.whole_jobs,
         )
         skips_nodes = selection.pods or selection.job or (self.needs.only_selected_pods and selection.narrows_pods)

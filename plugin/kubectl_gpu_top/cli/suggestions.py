@@ -1,4 +1,4 @@
-"""What Tab offers from the cluster, or from the file that --from names, as `shell_complete` callbacks.
+"""Finds what Tab offers, in the cluster or in the file that --from names.
 
 A shell is frozen while it waits, so there is a short deadline, and whatever goes wrong just means no offer.
 """
@@ -19,25 +19,27 @@ if TYPE_CHECKING:
     from kubectl_gpu_top.collect import lookup
 
 DEADLINE_SECONDS = 2.0
-Typed = dict[str, Any]  # the flags and arguments so far
+Typed = dict[str, Any]  # These are the flags and arguments so far.
 Callback = Callable[[click.Context, click.Parameter, str], list[str]]
 
 
 def _callback(find: Callable[[Typed, str], Iterable[str]]) -> Callback:
+    """Turns a function that looks names up into a `shell_complete` callback with a deadline."""
+
     def complete(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[str]:
-        found: set[str] = set()
+        candidates: set[str] = set()
 
         def gather() -> None:
-            with contextlib.suppress(Exception):  # running the command will say what is wrong
-                for each in find(ctx.params, incomplete):
-                    found.add(each)
+            with contextlib.suppress(Exception):  # Running the command will say what is wrong.
+                for candidate in find(ctx.params, incomplete):
+                    candidates.add(candidate)
 
         worker = threading.Thread(target=gather, daemon=True)
         with _silence():
             worker.start()
             worker.join(DEADLINE_SECONDS)
         # Some completion scripts expand what they are offered, and others put it on the command line unquoted.
-        offers = (word for word in found.copy() if word.startswith(incomplete) and shell.is_plain(word))
+        offers = (word for word in candidates.copy() if word.startswith(incomplete) and shell.is_plain(word))
         return sorted(offers, key=natural)
 
     return complete
@@ -45,7 +47,7 @@ def _callback(find: Callable[[Typed, str], Iterable[str]]) -> Callback:
 
 @contextlib.contextmanager
 def _silence() -> Iterator[None]:
-    """By descriptor, as a credential plugin inherits it and would write into the line that is being typed."""
+    """Silences the descriptor of standard error, or a credential plugin would write into the line being typed."""
     before = os.dup(2)
     try:
         with open(os.devnull, "w") as nowhere:
@@ -84,30 +86,35 @@ def namespaces(typed: Typed, start: str) -> Iterable[str]:
 
 @_callback
 def nodes(typed: Typed, start: str) -> Iterable[str]:
-    """GPU nodes, and the others only once the word rules those out."""
-    with_gpus, every = _source(typed).nodes()
-    return [name for name in with_gpus if name.startswith(start)] or every
+    """Offers the GPU nodes, and the other nodes only once the word rules those out."""
+    with_gpus, all_nodes = _source(typed).nodes()
+    return [name for name in with_gpus if name.startswith(start)] or all_nodes
 
 
-def _of_pods(bare: Callable[[names.ObjectRef, bool], bool], waiting_only: bool = False) -> Callback:
-    """After a kind or a namespace and a slash, it offers what is of that. Else `bare(thing, is_a_job)` chooses."""
+def _pods_and_workloads(offer_bare: Callable[[names.ObjectRef, bool], bool], waiting_only: bool = False) -> Callback:
+    """Returns a callback that offers the names of GPU pods and of their workloads.
+
+    After a kind and a slash it offers that kind. Otherwise `offer_bare(ref, is_a_job)` says what is offered.
+    """
 
     def find(typed: Typed, start: str) -> Iterator[str]:
         prefix, slash, _ = start.rpartition("/")
         if slash and names.means(prefix, "Node"):
             yield from (f"{prefix}/{name}" for name in _source(typed).nodes()[0])
             return
-        for whole, pod in _source(typed).gpu_pods(None if typed.get("all_namespaces") else typed.get("namespace")):
-            jobs = names.of_job(pod.metadata.namespace, *whole.job(pod))
-            for thing in () if waiting_only and pod.spec.node_name else names.of_pod(whole, pod):
-                typed_as = names.parse(prefix + slash + thing.name)
-                has_kind = typed_as.qualifier and names.means(typed_as.qualifier, thing.kind)
-                if typed_as.matches(thing) and (has_kind or bare(thing, thing in jobs)):
-                    yield typed_as.text
+        for cluster, pod in _source(typed).gpu_pods(None if typed.get("all_namespaces") else typed.get("namespace")):
+            if waiting_only and pod.spec.node_name:
+                continue
+            job_refs = names.job_refs(pod.metadata.namespace, *cluster.job(pod))
+            for ref in names.pod_refs(cluster, pod):
+                name = names.parse(prefix + slash + ref.name)
+                has_kind = name.qualifier and names.means(name.qualifier, ref.kind)
+                if name.matches(ref) and (has_kind or offer_bare(ref, ref in job_refs)):
+                    yield name.text
 
     return _callback(find)
 
 
-pods = _of_pods(lambda thing, is_a_job: thing.kind == "Pod")
-jobs = _of_pods(lambda thing, is_a_job: is_a_job)
-waiting = _of_pods(lambda thing, is_a_job: is_a_job or thing.kind == "Pod", waiting_only=True)
+pods = _pods_and_workloads(lambda ref, is_a_job: ref.kind == "Pod")
+jobs = _pods_and_workloads(lambda ref, is_a_job: is_a_job)
+waiting = _pods_and_workloads(lambda ref, is_a_job: is_a_job or ref.kind == "Pod", waiting_only=True)

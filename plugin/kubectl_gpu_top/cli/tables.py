@@ -1,4 +1,4 @@
-"""Tables for people: as they are for a pipe, and fitted for a terminal."""
+"""Draws tables for people: as they are for a pipe, and fitted for a terminal."""
 
 import dataclasses
 import sys
@@ -9,7 +9,7 @@ from kubectl_gpu_top.render import formats, listing
 
 
 def for_people(result: listing.Listing, kind: str, headers: bool) -> str:
-    """`kind` is table, wide or markdown."""
+    """Returns the result's tables in the format `kind`, which is table, wide or markdown."""
     colour, width = console.wants_colour(sys.stdout), console.terminal_width()
 
     def plain(part: listing.Listing) -> str:
@@ -28,15 +28,17 @@ def for_people(result: listing.Listing, kind: str, headers: bool) -> str:
         return table + (terminal.sentence(f"Total: {part.totals()}.") if part.totals and table and headers else "")
 
     drawn = _with_sections(result, headers, draw)
-    return console.encodable(drawn + terminal.sentence(console.unless_said(terminal.lacking())))
+    return console.encodable(drawn + terminal.sentence(console.only_once(terminal.lacking())))
 
 
 def _with_sections(
     result: listing.Listing, headers: bool, draw: Callable[[listing.Listing], str], title: str = "{}:\n"
 ) -> str:
-    """With --no-headers a script is reading, so it gets the main table alone."""
+    """Draws the main table and the sections under it. With --no-headers a script is reading, and gets no sections."""
+    if not headers:
+        return draw(result)
     parts = [draw(result)]
-    for section in result.sections if headers else ():
+    for section in result.sections:
         if section.groups:
             part = dataclasses.replace(
                 result, columns=section.columns, groups=section.groups, totals=None, as_fields=False

@@ -20,7 +20,7 @@ class GpuTopError(Exception):
 
 
 def root_cause(error: BaseException) -> BaseException:
-    """urllib3 wraps a cause in its arguments as often as it chains one."""
-    while inner := error.__cause__ or next((each for each in error.args if isinstance(each, BaseException)), None):
+    """Returns the innermost error. urllib3 wraps a cause in its arguments as often as it chains one."""
+    while inner := error.__cause__ or next((arg for arg in error.args if isinstance(arg, BaseException)), None):
         error = inner
     return error

@@ -17,7 +17,7 @@ _EXPRESSION = re.compile(rf"\{{((?:{paths.QUOTED}|[^{{}}\"'])*)\}}")
 _STRING = re.compile(
     r"""(["'])(\\[abfnrtv\\"']|\\x[0-9a-fA-F]{2}|\\u[0-9a-fA-F]{4}|(?!\1)[^\\\0\n\r\ud800-\udfff])*\1"""
 )
-_MAX_RANGES = 16  # one inside the other
+_MAX_RANGES = 16  # This many may be nested.
 
 
 def names(entries: list[Any], name_entry: Callable[[dict[str, Any]], str | None]) -> str:
@@ -36,15 +36,16 @@ class Format(abc.ABC):
         """Returns the output. `key` names the document's main list."""
 
     def warnings(self) -> list[str]:
-        """kubectl prints nothing for a mistyped field, which here could read as an all-clear."""
-        found = []
-        for key, offered in (miss for path in self._paths for miss in path.misses()):
-            near = difflib.get_close_matches(key, offered, 1) or [each for each in offered if each.startswith(key)]
-            hint = f"did you mean {near[0]}?" if near else f"there are {', '.join(offered)}"
-            found.append(f"the output has no field {key!r}; {hint}")
-        return list(dict.fromkeys(found))
+        """Names the fields that the output lacks. kubectl prints nothing for them, which reads as an all-clear."""
+        warnings = []
+        for key, fields in (miss for path in self._paths for miss in path.misses()):
+            near = difflib.get_close_matches(key, fields, 1) or [name for name in fields if name.startswith(key)]
+            hint = f"did you mean {near[0]}?" if near else f"there are {', '.join(fields)}"
+            warnings.append(f"the output has no field {key!r}; {hint}")
+        return list(dict.fromkeys(warnings))
 
     def _path(self, given: str) -> paths.Path:
+        """Parses a path, and keeps it for `warnings`."""
         try:
             self._paths.append(paths.Path(given))
         except ValueError as error:
@@ -54,43 +55,48 @@ class Format(abc.ABC):
 
 @dataclass
 class _Range:
+    """A loop in a template: its body is written for each value that its path finds."""
+
     path: paths.Path
     body: list["str | paths.Path | _Range"] = field(default_factory=list)
 
 
 class Template(Format):
+    """The format `jsonpath=`."""
+
     def __init__(self, given: str) -> None:
         super().__init__()
         pieces = _EXPRESSION.split(given)
-        if any("{" in each for each in pieces[::2]):
+        if any("{" in literal for literal in pieces[::2]):
             raise ValueError("a { or a quote in the template is not closed")
         if len(pieces) == 1:
             raise ValueError("the template has no {expression}; write it like jsonpath='{.gpus[*].node}'")
-        self._cluster = _Range(paths.Path(""))
-        inside = [self._cluster]
-        for place, piece in enumerate(pieces):
+        self._root = _Range(paths.Path(""))
+        open_ranges = [self._root]
+        for index, piece in enumerate(pieces):
             word = piece.strip()
-            if place % 2 == 0:
-                inside[-1].body.append(piece)
+            if index % 2 == 0:
+                open_ranges[-1].body.append(piece)
             elif word == "end":
-                if inside.pop() is self._cluster:
+                if open_ranges.pop() is self._root:
                     raise ValueError("an {end} has no {range}")
             elif re.match(r"range\b", word):
                 inner = _Range(self._path(word.removeprefix("range")))
-                inside[-1].body.append(inner)
-                inside.append(inner)
-                if len(inside) > _MAX_RANGES:
+                open_ranges[-1].body.append(inner)
+                open_ranges.append(inner)
+                if len(open_ranges) > _MAX_RANGES:
                     raise ValueError("the template's ranges are nested too deeply")
             else:
-                inside[-1].body.append(ast.literal_eval(word) if _STRING.fullmatch(word) else self._path(word))
-        if len(inside) > 1:
+                open_ranges[-1].body.append(ast.literal_eval(word) if _STRING.fullmatch(word) else self._path(word))
+        if len(open_ranges) > 1:
             raise ValueError("a {range} has no {end}")
 
     def write(self, document: dict[str, Any], key: str, headers: bool) -> str:
-        return "".join(_filled(self._cluster, _plain(document)))
+        return "".join(_filled(self._root, _plain(document)))
 
 
 def _filled(loop: _Range, outer: Any) -> Iterator[str]:
+    """Yields the text of a loop, whose path starts at `outer`."""
     for value in loop.path.find([outer]):
         for part in loop.body:
             if isinstance(part, _Range):
@@ -100,6 +106,8 @@ def _filled(loop: _Range, outer: Any) -> Iterator[str]:
 
 
 class Columns(Format):
+    """The format `custom-columns=`."""
+
     def __init__(self, given: str) -> None:
         super().__init__()
         self._headers = []
@@ -112,16 +120,16 @@ class Columns(Format):
             self._headers.append(header)
 
     def write(self, document: dict[str, Any], key: str, headers: bool) -> str:
-        columns = [listing.Column(header, str(place)) for place, header in enumerate(self._headers)]
+        columns = [listing.Column(header, str(index)) for index, header in enumerate(self._headers)]
         rows = [
-            {str(place): _cell(path.find([entry])) for place, path in enumerate(self._paths)}
+            {str(index): _cell(path.find([entry])) for index, path in enumerate(self._paths)}
             for entry in _plain(document[key])
         ]
         return formats.table(listing.Listing("", key, columns, [listing.Group(rows, [])], ""), False, headers, False)
 
 
 def _cell(values: list[Any]) -> str:
-    return ",".join("<none>" if each in (None, "") else _text(each) for each in values) or "<none>"
+    return ",".join("<none>" if value in (None, "") else _text(value) for value in values) or "<none>"
 
 
 def _text(value: Any) -> str:
@@ -129,13 +137,14 @@ def _text(value: Any) -> str:
 
 
 def _plain(value: Any) -> Any:
-    """As `-o json` has it, but 47.0 is 47, as kubectl prints it and as a shell can compare it."""
+    """Returns the value as `-o json` has it, but with 47.0 as 47, which kubectl prints and a shell can compare."""
     return json.loads(
-        msgspec.json.encode(value), parse_float=lambda each: int(each[:-2]) if each.endswith(".0") else float(each)
+        msgspec.json.encode(value),
+        parse_float=lambda digits: int(digits[:-2]) if digits.endswith(".0") else float(digits),
     )
 
 
 def parse(given: str) -> Format:
-    """Of the value of `-o`. Raises ValueError."""
+    """Parses `jsonpath=…` or `custom-columns=…`, and raises ValueError if it is malformed."""
     kind, _, argument = given.partition("=")
     return Template(argument) if kind == "jsonpath" else Columns(argument)

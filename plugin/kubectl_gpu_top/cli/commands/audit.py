@@ -1,4 +1,4 @@
-"""`audit`."""
+"""The command `audit` lists what is wrong with the hardware and its use."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

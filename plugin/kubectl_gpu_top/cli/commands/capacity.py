@@ -1,4 +1,4 @@
-"""`capacity`."""
+"""The command `capacity` counts the GPUs that are free, and the pods that wait for them."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""`cleanup`."""
+"""The command `cleanup` removes the probes that killed clients left."""
 
 from dataclasses import dataclass
 from datetime import datetime, timezone

@@ -45,7 +45,7 @@ def run(options: Options) -> int:
 
 
 def for_kubectl(group: click.Group, words: Sequence[str]) -> str:
-    """The last word is the one being typed, and may be empty."""
+    """Returns the offers in kubectl's protocol. The last word is the one being typed, and may be empty."""
     *before, incomplete = words or [""]
     completer = shell_completion.ShellComplete(group, {}, EXECUTABLE, VARIABLE)
     if not before and (incomplete.startswith("-") or "/" in incomplete):
@@ -54,5 +54,5 @@ def for_kubectl(group: click.Group, words: Sequence[str]) -> str:
     if any(item.type == "file" for item in items):
         return _FILES + "\n"
     lines = [item.value + (f"\t{item.help}" if item.help else "") for item in items]
-    goes_on = items and all(item.value.endswith("=") for item in items)
-    return "\n".join([*lines, _NO_SPACE if goes_on else _NOTHING]) + "\n"
+    needs_more_typing = items and all(item.value.endswith("=") for item in items)
+    return "\n".join([*lines, _NO_SPACE if needs_more_typing else _NOTHING]) + "\n"

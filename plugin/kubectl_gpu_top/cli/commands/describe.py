@@ -1,6 +1,7 @@
-"""`describe`."""
+"""The command `describe` prints one page about a node, a pod or a GPU."""
 
 import dataclasses
+from collections.abc import Iterable
 
 import click
 
@@ -15,7 +16,7 @@ from kubectl_gpu_top.render import text
 
 _KINDS: dict[describe.Kind, str] = {"node": "Node", "pod": "Pod", "gpu": "Gpu"}
 _USAGE = "Write describe node NAME, describe pod NAME or describe gpu NODE/INDEX; a GPU's UUID or serial serves too."
-_MIN_PREFIX = 8  # of a UUID
+_MIN_PREFIX = 8  # A UUID may be cut to this length.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,10 +30,10 @@ class Options:
 def _complete(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[str]:
     match ctx.params.get("words") or ():
         case []:
-            return [each for each in _KINDS if each.startswith(incomplete)]
+            return [kind for kind in _KINDS if kind.startswith(incomplete)]
         case [kind]:
             offer = suggestions.pods if names.means(kind, "Pod") else suggestions.nodes
-            return [each + "/" * names.means(kind, "Gpu") for each in offer(ctx, param, incomplete)]
+            return [name + "/" * names.means(kind, "Gpu") for name in offer(ctx, param, incomplete)]
     return []
 
 
@@ -46,7 +47,7 @@ def _rows(options: Options) -> output.Rows:
     click.Argument(["words"], nargs=-1, metavar="node|pod|gpu NAME", shell_complete=_complete),
     *waste_flags.sampling("0s", "5s"),
     output.format_flag(("table", "wide", "json", "yaml", "markdown")),
-    *(each for each in flags.COLLECTING if each.name != "selector"),
+    *(flag for flag in flags.COLLECTING if flag.name != "selector"),
     needs=sources.Needs(slow_readings=True),
     rows=_rows,
     json_fields={
@@ -82,14 +83,15 @@ def run(options: Options) -> int:
       kubectl gpu-top describe gpu 1654922007117
     """
     kind, name = _subject(options.words)
-    page = _of_pod(options, name) if kind == "pod" else _of_hardware(options, kind, name)
+    page = _pod_page(options, name) if kind == "pod" else _hardware_page(options, kind, name)
     output.show(options.printing, pages.build(page), page.cluster.snapshot, page.view.nodes)
     return output.conclude(page.cluster.snapshot, page.view.nodes)
 
 
 def _subject(words: tuple[str, ...]) -> tuple[describe.Kind, str]:
+    """Returns the kind and the name, from KIND NAME or KIND/NAME."""
     word, *rest = words[0].split("/", 1) if len(words) == 1 else words or [""]
-    kind = next((each for each, title in _KINDS.items() if names.means(word, title)), None)
+    kind = next((kind for kind, title in _KINDS.items() if names.means(word, title)), None)
     if kind is None or len(rest) != 1 or not all(rest[0].split("/")):
         if kind is None and len(rest) == 1 and names.is_a_kind(word):
             pods = shell.command("kubectl gpu-top pods {}/{}", word, rest[0])
@@ -98,7 +100,7 @@ def _subject(words: tuple[str, ...]) -> tuple[describe.Kind, str]:
     return kind, rest[0]
 
 
-def _of_pod(options: Options, name: str) -> describe.Page:
+def _pod_page(options: Options, name: str) -> describe.Page:
     try:
         source = dataclasses.replace(options.source, named=(names.parse(name, "Pod"),))
     except ValueError as error:
@@ -107,8 +109,8 @@ def _of_pod(options: Options, name: str) -> describe.Page:
     return describe.of_pods(cluster, selection, options.waste.rules)
 
 
-def _of_hardware(options: Options, kind: describe.Kind, name: str) -> describe.Page:
-    """A node is described whole, whatever -n says, as in kubectl."""
+def _hardware_page(options: Options, kind: describe.Kind, name: str) -> describe.Page:
+    """Returns the page of a node or a GPU. As in kubectl, -n doesn't narrow it."""
     node, _, device = name.partition("/")
     filters = dataclasses.replace(options.source.filters, namespace=None)
     if kind == "gpu" and device:
@@ -128,16 +130,14 @@ def _of_hardware(options: Options, kind: describe.Kind, name: str) -> describe.P
 
 
 def _gpu_node(source: sources.Source, snapshot: Snapshot, typed: str, name: str) -> str:
-    known = [names.ObjectRef(None, "Node", node.metadata.name) for node in snapshot.nodes]
-    if not names.Name(typed, name).among(known):
-        otherwise = (
-            "kubectl gpu-top nodes lists them. To probe a node that shows no sign of GPUs, name it as --node too."
-        )
-        reason = f"no GPU node is named {typed!r}" + (
-            " (with --node or --node-selector)" if snapshot.node_scope else ""
-        )
-        raise names.not_found(reason, [names.Name(typed, typed)], [] if source.redact else known, otherwise)
-    return name
+    """Returns `name` if the snapshot has such a node. The error quotes `typed`, which differs under --redact."""
+    known = [node.metadata.name for node in snapshot.nodes]
+    if name in known:
+        return name
+    scope = " (with --node or --node-selector)" if snapshot.node_scope else ""
+    otherwise = "kubectl gpu-top nodes lists them. To probe a node that shows no sign of GPUs, name it as --node too."
+    remedy = names.suggest(typed, "Node", () if source.redact else known, otherwise)
+    raise names.NotFoundError(f"no GPU node is named {typed!r}{scope}", remedy)
 
 
 def _by_index(cluster: Cluster, node: str, typed: str, device: str) -> list[describe.Place]:
@@ -151,31 +151,31 @@ def _by_index(cluster: Cluster, node: str, typed: str, device: str) -> list[desc
 
 
 def _by_identity(source: sources.Source, cluster: Cluster, typed: str) -> list[describe.Place]:
-    """A UUID may be cut short, as logs and tickets do."""
+    """Finds cards by a serial or a UUID, which may be cut short as logs and tickets do."""
     known, pseudonyms = describe.identities(cluster.snapshot), source.redactor.pseudonyms
-    spellings = [pseudonyms.reference(typed), pseudonyms.serial(typed)] if pseudonyms else [typed]
-    wanted = list(map(describe.identity, spellings))
-    found = [each for each in wanted if each in known]
-    found = found or [
-        each for each in known if "-" in each and len(wanted[0]) >= _MIN_PREFIX and each.startswith(wanted[0])
-    ]
-    if not found:
-        things = [] if source.redact else [names.ObjectRef(None, "Gpu", each) for each in known]
-        near = names.nearest(names.Name(typed, wanted[0]), things) if len(typed) >= _MIN_PREFIX else []
-        remedy = (
-            f"Did you mean {near[0]}?"
-            if near
-            else "Name a card as NODE/INDEX, or see kubectl gpu-top audit --inventory."
-        )
+    as_uuid = describe.identity(pseudonyms.reference(typed) if pseudonyms else typed)
+    as_serial = describe.identity(pseudonyms.serial(typed) if pseudonyms else typed)
+    matches = [identity for identity in (as_uuid, as_serial) if identity in known]
+    if not matches and len(as_uuid) >= _MIN_PREFIX:
+        matches = [identity for identity in known if "-" in identity and identity.startswith(as_uuid)]
+    if not matches:
+        remedy = _suggest_identity(names.Name(typed, as_uuid), () if source.redact else known)
         raise _not_found(cluster, f"no GPU has the UUID or serial {typed!r}", remedy)
-    return list(dict.fromkeys(place for each in found for place in known[each]))
+    return list(dict.fromkeys(device for identity in matches for device in known[identity]))
+
+
+def _suggest_identity(typed: names.Name, known: Iterable[str]) -> str:
+    refs = [names.ObjectRef(None, "Gpu", identity) for identity in known]
+    if len(typed.text) >= _MIN_PREFIX and (near := names.nearest(typed, refs)):
+        return f"Did you mean {near[0]}?"
+    return "Name a card as NODE/INDEX, or see kubectl gpu-top audit --inventory."
 
 
 def _not_found(cluster: Cluster, reason: str, remedy: str | None) -> names.NotFoundError:
-    """A card on a node that was not read may well exist."""
+    """Returns the error for a missing card, naming the unread nodes on which it may well be."""
     statuses = [node_status.status(cluster.snapshot, node) for node in cluster.nodes.values()]
     output.conclude(cluster.snapshot, statuses)
-    if unread := [each.name for each in statuses if each.status != "ok"]:
+    if unread := [node.name for node in statuses if node.status != "ok"]:
         reason += f", but {text.some(unread)} could not be searched"
     return names.NotFoundError(
         reason, remedy if cluster.snapshot.probes else "Only a probe can tell cards apart: use --ephemeral."

@@ -1,4 +1,4 @@
-"""`diff`."""
+"""The command `diff` compares two snapshots."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -1,4 +1,4 @@
-"""`doctor`."""
+"""The command `doctor` checks whether probes can run in this cluster."""
 
 from dataclasses import dataclass
 from datetime import datetime, timezone

@@ -1,4 +1,4 @@
-"""`history`."""
+"""The command `history` reports past use and cost from Prometheus."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -28,7 +28,7 @@ def _rows(options: Options) -> output.Rows:
 
 @command.define(
     "history",
-    history_source.address("A URL, or service/NAMESPACE/NAME:PORT. Also as GPU_TOP_PROMETHEUS.", env=True),
+    history_source.address_flag("A URL, or service/NAMESPACE/NAME:PORT. Also as GPU_TOP_PROMETHEUS.", env=True),
     *history_source.FLAGS,
     waste_flags.group_by("What a row is (default workload)", past_use.GROUPINGS),
     flags.option(

@@ -1,6 +1,7 @@
-"""`jobs`."""
+"""The command `jobs` finds stalled and slow training jobs."""
 
 import dataclasses
+from collections.abc import Collection
 
 import click
 
@@ -20,6 +21,7 @@ from kubectl_gpu_top.core.answers import names
 from kubectl_gpu_top.core.answers.jobs import rows, verdicts
 from kubectl_gpu_top.core.attribution import join
 from kubectl_gpu_top.render import jobs as job_rows
+from kubectl_gpu_top.render import listing
 
 _FAILURES = verdicts.WORST_FIRST[:4]
 
@@ -71,29 +73,38 @@ def run(options: Options) -> int:
       kubectl gpu-top jobs --fail-on stalled
     """
     source, table = options.source, options.waste.price_table
-    name = source.filters.job
     alerter = alerts.Alerter(options.alerting, source, options.waste.rules)
     guard = gate.Gate(source, bool(options.fail_on))
     cluster, selection = acquire.cluster(source, waste_flags.window(options.waste, source))
     view = join.view(cluster)
     guard.check_run(cluster, selection, view)
     waste_flags.check_prices_fit(table, view)
-    every = rows.judge(cluster, view)
-    judged = rows.chosen_ones(cluster, every, selection)
-    jobs = [rows.job(each, table) for each in judged]
-    if name and not jobs:
+    all_judged = rows.judge(cluster, view)
+    judged = rows.chosen_ones(cluster, all_judged, selection)
+    if selection.job and not judged:
         output.conclude(cluster.snapshot, view.nodes)
-        known = [job for each in every for job in names.of_job(each.group.namespace, each.group.kind, each.group.name)]
+        groups = (judged_job.group for judged_job in all_judged)
+        known = [ref for group in groups for ref in names.job_refs(group.namespace, group.kind, group.name)]
         raise source.selection.no_such_job(known, cluster.snapshot)
-    ranks = [rank for each in judged for rank in rows.of_ranks(each)] if name else []
-    result = job_rows.build_ranks(jobs, ranks, table.currency) if name else job_rows.build(jobs, table.currency)
+    jobs = [rows.job(judged_job, table) for judged_job in judged]
     failures = _FAILURES[: _FAILURES.index(options.fail_on) + 1] if options.fail_on else ()
-    failed = [found for found, job in zip(judged, jobs, strict=True) if job.verdict in failures]
-    if options.fail_on and name:
-        failed_pods = {rank.pod for found in failed for rank in rows.of_ranks(found)}
-        result.may_name = lambda rank: rank.pod in failed_pods
-    elif options.fail_on:
-        result.may_name = lambda job: job.verdict in failures
+    if selection.job:
+        result = _rank_listing(judged, jobs, table.currency, failures)
+    else:
+        result = job_rows.build(jobs, table.currency)
+        result.may_name = (lambda job: job.verdict in failures) if failures else None
     output.show(options.printing, result, cluster.snapshot, view.nodes)
-    status = guard.status(bool(failed), output.conclude(cluster.snapshot, view.nodes))
+    status = guard.status(any(job.verdict in failures for job in jobs), output.conclude(cluster.snapshot, view.nodes))
     return alerter.jobs(jobs, table.currency, cluster.snapshot, view.nodes) or status
+
+
+def _rank_listing(
+    judged: list[rows.Judged], jobs: list[rows.Job], currency: str | None, failures: Collection[str]
+) -> listing.Listing:
+    """Returns a row for each rank. With --fail-on, -o name prints only the pods of the jobs that failed."""
+    ranks_by_job = [(job, rows.of_ranks(judged_job)) for judged_job, job in zip(judged, jobs, strict=True)]
+    result = job_rows.build_ranks(jobs, [rank for _, ranks in ranks_by_job for rank in ranks], currency)
+    if failures:
+        failed_pods = {rank.pod for job, ranks in ranks_by_job if job.verdict in failures for rank in ranks}
+        result.may_name = lambda rank: rank.pod in failed_pods
+    return result

@@ -1,4 +1,4 @@
-"""`manifests`."""
+"""The command `manifests` prints the objects that an administrator installs."""
 
 import dataclasses
 import re
@@ -46,9 +46,9 @@ class Options:
         default=True,
     ),
     flags.option("--offline", "Don't read the cluster. Applying the result removes what no flag sets.", is_flag=True),
-    *(each for each in flags.PROBE if each.name in _USED),
+    *(flag for flag in flags.PROBE if flag.name in _USED),
     *flags.CONNECTION,
-    *flags.unlisted(*(each for each in flags.PROBE if each.name not in _USED)),
+    *flags.unlisted(*(flag for flag in flags.PROBE if flag.name not in _USED)),
 )
 def run(options: Options) -> int:
     """Prints the namespace and the roles that probes need, and a policy that admits nothing but the probe there.
@@ -89,12 +89,13 @@ def run(options: Options) -> int:
         console.warn(_NO_POLICY)
         if installed.has_policy:
             console.say("The cluster's policy stays as it is until you delete it.")
-    home, *rights = install.objects(installed.namespace, recorded)
-    console.data(formats.as_yaml(home, *admission, *rights))  # the policy is created before any right is
+    namespace, *rights = install.objects(installed.namespace, recorded)
+    console.data(formats.as_yaml(namespace, *admission, *rights))  # The policy is created before any right is.
     return console.COMPLETE
 
 
 def _installed(options: Options) -> "site.Site":
+    """Returns what the cluster records of an earlier installation."""
     from kubectl_gpu_top.kube import api
     from kubectl_gpu_top.probing import site
 

@@ -1,4 +1,4 @@
-"""`nodes`."""
+"""The command `nodes` lists each GPU node's totals."""
 
 from kubectl_gpu_top.cli import command, flags, live, object_names, output, sources, suggestions, views
 from kubectl_gpu_top.core.answers import summaries

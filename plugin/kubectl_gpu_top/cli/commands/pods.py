@@ -1,4 +1,4 @@
-"""`pods`."""
+"""The command `pods` lists the pods that hold or use a GPU."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""`procs`."""
+"""The command `procs` lists the processes on each GPU."""
 
 from kubectl_gpu_top.cli import command, console, flags, live, object_names, output, sources, suggestions, views
 from kubectl_gpu_top.core import errors

@@ -1,4 +1,4 @@
-"""`serve`."""
+"""The command `serve` exports capacity as Prometheus metrics."""
 
 import math
 import threading
@@ -70,18 +70,20 @@ class _Exporter:
         self._read = read
         self._text = ""
         self._ready = threading.Event()
-        self._overdue_at = math.inf  # when the read under way will count as failed
+        self._overdue_at = math.inf  # At this time the read under way counts as failed.
         self._succeeded_at: float | None = None
-        self._said: list[errors.Problem] = []
+        self._warned_of: list[errors.Problem] = []
 
     def text(self) -> str:
+        """Returns the latest metrics, or reports an outage if the read under way is overdue."""
         from kubectl_gpu_top.render import metrics
 
-        if self._ready.wait(5) and time.monotonic() < self._overdue_at:  # only a scrape right after the start waits
+        if self._ready.wait(5) and time.monotonic() < self._overdue_at:  # Only the first scrapes wait.
             return self._text
         return metrics.exposition(metrics.exporter_gauges(False, [], self._succeeded_at))
 
     def refresh_every(self, interval_seconds: float) -> None:
+        """Reads the API and rebuilds the metrics, for ever."""
         from kubectl_gpu_top.render import metrics
 
         patience = math.inf
@@ -92,11 +94,8 @@ class _Exporter:
             try:
                 cluster = Cluster(self._read())
                 families = metrics.capacity_gauges(capacity.rows(cluster), vms.instances(cluster, Selection()))
-                gaps, problems = (
-                    [gap.resource for gap in cluster.snapshot.gaps],
-                    [gap.problem for gap in cluster.snapshot.gaps],
-                )
-                problems += cluster.snapshot.notices
+                gaps = [gap.resource for gap in cluster.snapshot.gaps]
+                problems = [*(gap.problem for gap in cluster.snapshot.gaps), *cluster.snapshot.notices]
                 up = True
             except errors.GpuTopError as error:
                 up, problems = isinstance(error, NoNodesError), [error.problem]
@@ -104,9 +103,10 @@ class _Exporter:
             self._text = metrics.exposition([*families, *metrics.exporter_gauges(up, gaps, self._succeeded_at)])
             self._overdue_at = math.inf
             self._ready.set()
-            if up:  # a read that sat out an outage is no measure of a usual one, so patience at most doubles
+            if up:  # A read that sat out an outage is no measure of a usual one, so patience at most doubles.
                 patience = max(_LEAST_PATIENCE_SECONDS, 2 * min(time.monotonic() - started, patience))
-            for problem in problems if problems != self._said else ():
-                console.warn(problem)
-            self._said = problems
+            if problems != self._warned_of:
+                for problem in problems:
+                    console.warn(problem)
+            self._warned_of = problems
             time.sleep(interval_seconds)

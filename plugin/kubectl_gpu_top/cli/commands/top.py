@@ -1,4 +1,4 @@
-"""`top`."""
+"""The command `top` lists every GPU with its holder."""
 
 import difflib
 

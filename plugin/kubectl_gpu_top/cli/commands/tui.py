@@ -1,4 +1,4 @@
-"""`tui`."""
+"""The command `tui` shows a live view in the terminal."""
 
 import sys
 from dataclasses import dataclass

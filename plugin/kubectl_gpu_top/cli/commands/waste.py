@@ -1,4 +1,4 @@
-"""`waste`."""
+"""The command `waste` lists the held GPUs that do no work."""
 
 from dataclasses import dataclass
 
@@ -80,7 +80,7 @@ def _rows(options: Options) -> output.Rows:
 @command.define(
     "waste",
     *waste_flags.all_flags(showback.WASTE_WINDOW, "Show totals by"),
-    history_source.address("Judge the past instead of probing: a URL, or service/NAMESPACE/NAME:PORT."),
+    history_source.address_flag("Judge the past instead of probing: a URL, or service/NAMESPACE/NAME:PORT."),
     *history_source.FLAGS,
     *alerts.FLAGS,
     *output.table_flags(),

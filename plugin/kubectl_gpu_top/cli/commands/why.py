@@ -1,7 +1,6 @@
-"""`why`."""
+"""The command `why` explains why GPU work waits."""
 
 import dataclasses
-from collections.abc import Sequence
 
 import click
 
@@ -73,75 +72,83 @@ def run(options: Options) -> int:
       # One job, and whether the pods in its way are idle
       kubectl gpu-top why -n research job/pretrain --ephemeral
     """
-    source, table = options.source, options.waste.price_table
+    table = options.waste.price_table
+    cluster, selection = _read(options)
+    snapshot = cluster.snapshot
+    view = join.view(cluster) if snapshot.probes else None
+    if view:
+        waste_flags.check_prices_fit(table, view)
+    use = pod_use.of_pods(cluster, view, options.waste.rules, table) if view else {}
+    nodes = view.nodes if view else [model.NodeStatus(name=name, status="ok") for name in cluster.nodes]
+    waiting = rows.Waiting(cluster, selection, selection.work, use)
+    result = why_rows.build(waiting.rows, table.currency, view is not None)
+    result.warnings += waiting.doubts.warnings
+    if snapshot.done_without or snapshot.gaps_that_matter():
+        result.empty = "No GPU work was seen to wait."
+    result.footer += _not_started(cluster, selection)
+    if selection.work and not waiting.rows:
+        if not (placed := _why_not_waiting(cluster, selection)):
+            output.conclude(snapshot, nodes)
+            raise _no_such_work(options.source.selection, cluster, waiting.things)
+        result.empty = placed
+    output.show(options.printing, result, snapshot, nodes)
+    status = output.conclude(snapshot, nodes)
+    return console.PARTIAL if status == console.NO_RESULT else status  # The reasons need no probe.
+
+
+def _read(options: Options) -> tuple[Cluster, Selection]:
+    """Gets the snapshot. With --ephemeral it probes only the nodes whose pods are in some waiting work's way."""
+    source = options.source
     if source.name in ("--exec", "--local"):
         raise click.UsageError(f"why needs the cluster's nodes and pods, which {source.name} doesn't read.")
     probes = source.ephemeral or source.dry_run
     if flags.was_typed("duration") and source.name == "--ephemeral" and not probes:
         console.warn(errors.Problem("--duration has no effect without --ephemeral"))
 
-    def in_question(snapshot: Snapshot) -> set[str]:
-        return rows.Waiting(Cluster(snapshot), source.selection, source.selection.work).nodes_in_question
+    def nodes_to_probe(real: Snapshot) -> set[str]:
+        return rows.Waiting(Cluster(real), source.selection, source.selection.work).nodes_in_question
 
-    cluster, selection = acquire.cluster(source, waste_flags.window(options.waste, source), probes, in_question)
+    cluster, selection = acquire.cluster(source, waste_flags.window(options.waste, source), probes, nodes_to_probe)
     snapshot = cluster.snapshot
     if snapshot.source in ("exec", "local"):
-        raise errors.GpuTopError(
-            f"the snapshot was taken with --{snapshot.source}, and has no pods that wait", _NO_BACKLOG.remedy
-        )
+        reason = f"the snapshot was taken with --{snapshot.source}, and has no pods that wait"
+        raise errors.GpuTopError(reason, _NO_BACKLOG.remedy)
     if snapshot.backlog is None:
         snapshot.done_without = [*snapshot.done_without, Gap("backlog", _NO_BACKLOG)]
-    named = selection.work
-    view = join.view(cluster) if snapshot.probes else None
-    if view:
-        waste_flags.check_prices_fit(table, view)
-    use = pod_use.of_pods(cluster, view, options.waste.rules, table) if view else {}
-    nodes = view.nodes if view else [model.NodeStatus(name=name, status="ok") for name in cluster.nodes]
-    waiting = rows.Waiting(cluster, selection, named, use)
-    result = why_rows.build(waiting.rows, table.currency, view is not None)
-    result.warnings += waiting.doubts.warnings
-    if snapshot.done_without or snapshot.gaps_that_matter():
-        result.empty = "No GPU work was seen to wait."
-    result.footer += _not_started(cluster, selection, named)
-    if named and not waiting.rows:
-        if not (placed := _placed(cluster, selection, named)):
-            output.conclude(snapshot, nodes)
-            raise _unknown(options, cluster, waiting.things)
-        result.empty = placed
-    output.show(options.printing, result, snapshot, nodes)
-    status = output.conclude(snapshot, nodes)
-    return console.PARTIAL if status == console.NO_RESULT else status  # the reasons need no probe
+    return cluster, selection
 
 
-def _bound(cluster: Cluster, selection: Selection, named: Sequence[names.Name]) -> list[objects.Pod]:
+def _scheduled_pods(cluster: Cluster, selection: Selection) -> list[objects.Pod]:
+    """Returns the selected pods that have a node."""
     return [
         pod
         for pod in cluster.snapshot.pods
         if pod.spec.node_name and selection.wants_labels(pod.metadata.namespace, pod.metadata.labels)
-        if not named or any(each.among(names.of_pod(cluster, pod)) for each in named)
+        if not selection.work or names.any_match(selection.work, names.pod_refs(cluster, pod))
     ]
 
 
-def _not_started(cluster: Cluster, selection: Selection, named: Sequence[names.Name]) -> list[str]:
-    """kubectl calls these Pending too."""
+def _not_started(cluster: Cluster, selection: Selection) -> list[str]:
+    """Returns a footer about the pods that have their GPUs and have not started, which kubectl calls Pending too."""
     stuck = [
         f"{'/'.join(pod.metadata.key)} ({pod.why_not_running(set()) or 'Pending'})"
-        for pod in _bound(cluster, selection, named)
+        for pod in _scheduled_pods(cluster, selection)
         if pod.active and pod.status.phase == "Pending" and trimming.wants_gpu(pod)
     ]
     return [f"Given GPUs, but not started: {text.some(stuck)}."] if stuck else []
 
 
-def _placed(cluster: Cluster, selection: Selection, named: Sequence[names.Name]) -> str | None:
-    pods = _bound(cluster, selection, named)
-    where = [f"{'/'.join(p.metadata.key)} is {p.status.reason or p.status.phase} on {p.spec.node_name}" for p in pods]
-    return f"It doesn't wait for a GPU: {text.some(where)}." if pods else None
-
-
-def _unknown(options: Options, cluster: Cluster, waiting: list[names.ObjectRef]) -> names.NotFoundError:
-    known = [
-        *waiting,
-        *(each for pod in cluster.snapshot.pods if trimming.wants_gpu(pod) for each in names.of_pod(cluster, pod)),
+def _why_not_waiting(cluster: Cluster, selection: Selection) -> str | None:
+    """Says where the named work's pods are, if they have a node."""
+    whereabouts = [
+        f"{'/'.join(pod.metadata.key)} is {pod.status.reason or pod.status.phase} on {pod.spec.node_name}"
+        for pod in _scheduled_pods(cluster, selection)
     ]
-    reason = f"no GPU work that waits or runs is named {names.quoted(options.source.selection.work)}"
-    return options.source.selection.not_found(reason, options.source.selection.work, known, cluster.snapshot, "why")
+    return f"It doesn't wait for a GPU: {text.some(whereabouts)}." if whereabouts else None
+
+
+def _no_such_work(typed: Selection, cluster: Cluster, waiting: list[names.ObjectRef]) -> names.NotFoundError:
+    gpu_pods = filter(trimming.wants_gpu, cluster.snapshot.pods)
+    known = [*waiting, *(ref for pod in gpu_pods for ref in names.pod_refs(cluster, pod))]
+    reason = f"no GPU work that waits or runs is named {names.quoted(typed.work)}"
+    return typed.not_found(reason, typed.work, known, cluster.snapshot, "why")

@@ -9,7 +9,7 @@ from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.facts import gangs, objects
 from kubectl_gpu_top.core.facts.cluster import Cluster, natural
 
-# kubectl's short names. Every kind also answers to its own name and its plural.
+# These are kubectl's short names. Every kind also answers to its own name and its plural.
 _SHORT = {
     "po": "Pod",
     "no": "Node",
@@ -39,7 +39,7 @@ class NotFoundError(errors.GpuTopError):
 
 
 class ObjectRef(NamedTuple):
-    """Whatever has a name. A node has no namespace."""
+    """The full name of an object in the cluster. A node has no namespace."""
 
     namespace: str | None
     kind: str
@@ -47,26 +47,33 @@ class ObjectRef(NamedTuple):
 
 
 def means(word: str, kind: str) -> bool:
-    """Whether kubectl would take the word for that kind: `deploy`, `Deployments`, `deployment.apps`."""
-    word, own = word.lower().partition(".")[0], kind.lower()
-    return _SHORT.get(word) == kind or word in (own, own + "s", own + "es", own.removesuffix("y") + "ies")
+    """Tells whether kubectl would take the word for that kind: `deploy`, `Deployments`, `deployment.apps`."""
+    word, singular = word.lower().partition(".")[0], kind.lower()
+    return _SHORT.get(word) == kind or word in (
+        singular,
+        singular + "s",
+        singular + "es",
+        singular.removesuffix("y") + "ies",
+    )
 
 
 def is_a_kind(word: str) -> bool:
-    """Of those that are known without asking the cluster."""
-    return any(means(word, kind) for kind in (*_SHORT.values(), *(each.title for each in gangs.KINDS)))
+    """Tells whether the word names one of the kinds that are known without asking the cluster."""
+    return any(means(word, kind) for kind in (*_SHORT.values(), *(gang.title for gang in gangs.KINDS)))
 
 
 @dataclass(frozen=True)
 class Name:
-    text: str  # as it was typed
+    """A name as the user typed it, split into its parts."""
+
+    text: str
     name: str
-    qualifier: str | None = None  # a kind, or a namespace: which, only the thing that it is compared with can tell
+    qualifier: str | None = None  # This is a kind or a namespace. Only the object that it is compared with tells which.
     namespace: str | None = None
-    default_kind: str | None = None  # without one, a name with no kind matches every kind
+    default_kind: str | None = None  # Without one, a name that has no kind matches every kind.
 
     @property
-    def is_of_a_node(self) -> bool:
+    def is_a_node(self) -> bool:
         return bool(self.qualifier or self.default_kind) and self.matches(ObjectRef(None, "Node", self.name))
 
     def matches(self, thing: ObjectRef) -> bool:
@@ -74,11 +81,17 @@ class Name:
             return False
         if self.qualifier and means(self.qualifier, thing.kind):
             return True
-        in_place = self.qualifier is None or (self.namespace is None and self.qualifier == thing.namespace)
-        return in_place and self.default_kind in (None, thing.kind)
+        is_in_namespace = self.qualifier is None or (self.namespace is None and self.qualifier == thing.namespace)
+        return is_in_namespace and self.default_kind in (None, thing.kind)
 
     def among(self, things: Iterable[ObjectRef]) -> bool:
+        """Tells whether this name matches any of the objects."""
         return any(map(self.matches, things))
+
+
+def any_match(typed: Iterable[Name], things: Sequence[ObjectRef]) -> bool:
+    """Tells whether any of the names matches any of the objects."""
+    return any(name.among(things) for name in typed)
 
 
 def parse(text: str, default_kind: str | None = None) -> Name:
@@ -88,35 +101,40 @@ def parse(text: str, default_kind: str | None = None) -> Name:
     return Name(text, name, before[-1] if before else None, before[0] if len(before) == 2 else None, default_kind)
 
 
-def of_job(namespace: str | None, kind: str, name: str) -> list[ObjectRef]:
-    """A LeaderWorkerSet's own name stands for all of its groups."""
-    whole_set = [name.rpartition("-")[0]] if kind == "LeaderWorkerSet" else []
-    return [ObjectRef(namespace, kind, each) for each in (name, *whole_set) if each]
+def job_refs(namespace: str | None, kind: str, name: str) -> list[ObjectRef]:
+    """Returns the names that a job answers to. A LeaderWorkerSet's name stands for all of its groups."""
+    set_name = name.rpartition("-")[0] if kind == "LeaderWorkerSet" else ""
+    return [ObjectRef(namespace, kind, job_name) for job_name in (name, set_name) if job_name]
 
 
-def of_pod(cluster: Cluster, pod: objects.Pod) -> list[ObjectRef]:
-    """All that a pod answers to: itself, each controller above it, and its gang."""
+def pod_refs(cluster: Cluster, pod: objects.Pod) -> list[ObjectRef]:
+    """Returns the names that a pod answers to: its own, that of each controller above it, and its gang's."""
     namespace = pod.metadata.namespace
-    own = [ObjectRef(namespace, kind, name) for kind, name in (("Pod", pod.metadata.name), *cluster.controllers(pod))]
-    return list(dict.fromkeys([*own, *of_job(namespace, *cluster.job(pod))]))
+    chain = (("Pod", pod.metadata.name), *cluster.controllers(pod))
+    refs = [ObjectRef(namespace, kind, name) for kind, name in chain]
+    return list(dict.fromkeys([*refs, *job_refs(namespace, *cluster.job(pod))]))
 
 
 def nearest(name: Name, things: Iterable[ObjectRef]) -> list[str]:
-    """What to type instead: the same name under another kind or namespace, a name with a typo, or a longer one."""
+    """Returns what to type instead of a name that matches nothing."""
     things = list(dict.fromkeys(things))
-    known, wanted = sorted({each.name for each in things}, key=natural), name.name.lower()
-    close = (
-        [each for each in known if each == wanted]
+    close = _close_names(name.name.lower(), sorted({thing.name for thing in things}, key=natural))[:_MAX_SUGGESTIONS]
+    offers = [_as_typed(name, thing) for close_name in close for thing in things if thing.name == close_name]
+    return [offer for offer in dict.fromkeys(offers) if offer != name.text][:_MAX_SUGGESTIONS]
+
+
+def _close_names(wanted: str, known: list[str]) -> list[str]:
+    """Returns the same name, which may be of another kind; else one with a typo; else longer ones; else the closest."""
+    return (
+        [name for name in known if name == wanted]
         or difflib.get_close_matches(wanted, known, 1, cutoff=0.8)
-        or [each for each in known if wanted in each]
+        or [name for name in known if wanted in name]
         or difflib.get_close_matches(wanted, known, 1)
     )
-    found = [_as_typed(name, thing) for each in close[:_MAX_SUGGESTIONS] for thing in things if thing.name == each]
-    return [each for each in dict.fromkeys(found) if each != name.text][:_MAX_SUGGESTIONS]
 
 
 def _as_typed(like: Name, thing: ObjectRef) -> str:
-    """In the form that the user chose, as far as that reaches the thing."""
+    """Writes an object's name in the form that the user chose, with a kind or a namespace where it needs one."""
     if like.qualifier and not like.namespace and means(like.qualifier, thing.kind):
         return f"{like.qualifier}/{thing.name}"
     with_namespace = thing.namespace and (like.namespace or like.qualifier == thing.namespace)
@@ -127,8 +145,9 @@ def _as_typed(like: Name, thing: ObjectRef) -> str:
 
 
 def remedy(wanted: Sequence[Name], things: Iterable[ObjectRef], otherwise: str) -> str:
+    """Returns "Did you mean …?" with the nearest names, or else `otherwise`. Under --redact, pass no real names."""
     known = list(things)
-    near = list(dict.fromkeys(each for name in wanted for each in nearest(name, known)))
+    near = list(dict.fromkeys(offer for name in wanted for offer in nearest(name, known)))
     return f"Did you mean {' or '.join(near)}?" if near else otherwise
 
 
@@ -137,10 +156,5 @@ def suggest(typed: str | None, kind: str, known: Iterable[str], otherwise: str) 
     return remedy([Name(typed, typed)] if typed else [], (ObjectRef(None, kind, name) for name in known), otherwise)
 
 
-def not_found(reason: str, wanted: Sequence[Name], things: Iterable[ObjectRef], otherwise: str) -> NotFoundError:
-    """`otherwise` is the remedy if nothing is near. Under --redact, pass no real names as `things`."""
-    return NotFoundError(reason, remedy(wanted, things, otherwise))
-
-
 def quoted(wanted: Sequence[Name]) -> str:
-    return " or ".join(repr(each.text) for each in wanted)
+    return " or ".join(repr(name.text) for name in wanted)

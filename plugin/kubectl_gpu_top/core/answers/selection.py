@@ -21,16 +21,18 @@ class NoNodesError(errors.GpuTopError):
 
 @dataclass(frozen=True)
 class Selection:
+    """The nodes and pods that the flags and arguments ask for. An empty selection wants everything."""
+
     namespace: str | None = None
     selector: selectors.Selector | None = None
     node: tuple[str, ...] = ()
     node_selector: selectors.Selector | None = None
-    used_nodes_only: bool = False  # of a live run: no other node is worth a probe
-    whole_jobs: bool = False  # a pod that is chosen brings the other pods of its job
-    job: tuple[names.Name, ...] = ()
-    pods: tuple[names.Name, ...] = ()  # of pods, or of anything above them
+    used_nodes_only: bool = False  # A live run probes only the nodes that have a selected pod.
+    whole_jobs: bool = False  # A selected pod brings the other pods of its job.
+    job: tuple[names.Name, ...] = ()  # This is the argument of `jobs`.
+    pods: tuple[names.Name, ...] = ()  # These name pods, or workloads above them.
     work: tuple[names.Name, ...] = ()  # This is the argument of `why`.
-    redact: bool = False  # so nothing is suggested: a real name would leak, and pseudonyms are alike by chance
+    redact: bool = False  # No name is suggested then: a real one would leak, and pseudonyms are alike by chance.
 
     @property
     def narrows_pods(self) -> bool:
@@ -38,16 +40,18 @@ class Selection:
 
     @property
     def pod_flags(self) -> list[str]:
-        """For messages. A selector's text is left out: it is in the real names, also under --redact."""
+        """Returns -n and -l for messages. A selector's text is left out, as it has real names even under --redact."""
         flags = [f"--namespace {self.namespace}"] if self.namespace else []
         return flags + (["--selector"] if self.selector else [])
 
     @property
     def node_scope(self) -> str | None:
+        """Returns the flags that leave nodes out, as they were typed."""
         flags = [f"--node {name}" for name in self.node]
         return " ".join(flags + ([f"--node-selector {self.node_selector.text}"] if self.node_selector else [])) or None
 
     def pick_nodes(self, nodes: list[objects.Node]) -> list[objects.Node]:
+        """Returns the selected nodes, and raises if a name is unknown or none is selected."""
         if missing := sorted(set(self.node) - {node.metadata.name for node in nodes}):
             wanted = [names.Name(name, name) for name in missing]
             known = [] if self.redact else [names.ObjectRef(None, "Node", node.metadata.name) for node in nodes]
@@ -63,13 +67,13 @@ class Selection:
         return named and (self.node_selector is None or self.node_selector.matches(node.metadata.labels))
 
     def wants_pod(self, cluster: Cluster, namespace: str | None, uid: str | None, name: str | None = None) -> bool:
-        """Only `name` can tell of a pod that the API does not list."""
+        """Tells whether a pod is selected. One that the API doesn't list is known only by `name`."""
         if self.namespace and namespace != self.namespace:
             return False
         pod = cluster.pods_by_uid.get(uid or "")
         if self.pods:
-            own = names.of_pod(cluster, pod) if pod else [names.ObjectRef(namespace, "Pod", name or "")]
-            if not any(each.among(own) for each in self.pods):
+            refs = names.pod_refs(cluster, pod) if pod else [names.ObjectRef(namespace, "Pod", name or "")]
+            if not names.any_match(self.pods, refs):
                 return False
         return self.selector is None or (pod is not None and self.selector.matches(pod.metadata.labels))
 
@@ -80,47 +84,51 @@ class Selection:
         return any(self.wants_labels(work.namespace, work.labels) for work in known_work(snapshot))
 
     def wants_job(self, namespace: str | None, kind: str, name: str) -> bool:
-        return not self.job or any(each.among(names.of_job(namespace, kind, name)) for each in self.job)
+        return not self.job or names.any_match(self.job, names.job_refs(namespace, kind, name))
 
     def check_names(self, snapshot: Snapshot) -> None:
         """Raises if the name of a pod or a workload matches nothing."""
         if not self.pods:
             return
         cluster = Cluster(snapshot)
-        own = {pod.metadata.uid: names.of_pod(cluster, pod) for pod in snapshot.pods}
-        chosen = [each for pod in self._labelled(snapshot) for each in own[pod.metadata.uid]]
-        left = (each for name in snapshot.probes for each in reported_pods(snapshot, name) if not self.selector)
-        chosen += [each for each in left if self.namespace in (None, each.namespace)]
-        if missing := [name for name in self.pods if not name.among(chosen)]:
-            nodes = [names.ObjectRef(None, "Node", name) for name in cluster.nodes]
-            known = [*chosen, *(each for things in own.values() for each in things), *nodes]
-            what = "pod" if all(name.qualifier is None for name in missing) else "pod or workload"
-            where = (
-                f"with a GPU in {'scope' if self.redact else snapshot.pod_scope}"
-                if snapshot.pod_scope
-                else "on a GPU node"
-            )
-            raise self.not_found(
-                f"no {what} {where} is named {names.quoted(missing)}", missing, known, snapshot, "pods"
-            )
+        selected = [ref for pod in self._labelled(snapshot) for ref in names.pod_refs(cluster, pod)]
+        selected += [ref for node in snapshot.probes for ref in self._reported(snapshot, node)]
+        if missing := [name for name in self.pods if not name.among(selected)]:
+            raise self._no_such_pod(missing, selected, cluster)
+
+    def _no_such_pod(
+        self, missing: list[names.Name], selected: list[names.ObjectRef], cluster: Cluster
+    ) -> names.NotFoundError:
+        snapshot = cluster.snapshot
+        known = [
+            *selected,
+            *(ref for pod in snapshot.pods for ref in names.pod_refs(cluster, pod)),
+            *(names.ObjectRef(None, "Node", name) for name in cluster.nodes),
+        ]
+        what = "pod" if all(name.qualifier is None for name in missing) else "pod or workload"
+        where = "on a GPU node"
+        if snapshot.pod_scope:
+            where = f"with a GPU in {'scope' if self.redact else snapshot.pod_scope}"
+        return self.not_found(f"no {what} {where} is named {names.quoted(missing)}", missing, known, snapshot, "pods")
 
     def waiting(self, snapshot: Snapshot) -> list[names.Name]:
-        """The names whose pods all wait for a node."""
+        """Returns the typed names whose pods all wait for a node."""
         if not self.pods:
             return []
-        cluster = Cluster(snapshot)
-        own = [(pod, names.of_pod(cluster, pod)) for pod in self._labelled(snapshot) if pod.active]
-        return [n for n in self.pods if {bool(pod.spec.node_name) for pod, things in own if n.among(things)} == {False}]
+        cluster, active = Cluster(snapshot), [pod for pod in self._labelled(snapshot) if pod.active]
+        scheduled = [ref for pod in active if pod.spec.node_name for ref in names.pod_refs(cluster, pod)]
+        unscheduled = [ref for pod in active if not pod.spec.node_name for ref in names.pod_refs(cluster, pod)]
+        return [name for name in self.pods if name.among(unscheduled) and not name.among(scheduled)]
 
     def check_job(self, snapshot: Snapshot) -> None:
-        """Likewise for a job, before any probe has run."""
-        if self.job and not self._may_be_slurm:
-            cluster = Cluster(snapshot)
-            if not any(self.wants_job(pod.metadata.namespace, *cluster.job(pod)) for pod in self._labelled(snapshot)):
-                pods = filter(trimming.wants_gpu, snapshot.pods)
-                raise self.no_such_job(
-                    [j for p in pods for j in names.of_job(p.metadata.namespace, *cluster.job(p))], snapshot
-                )
+        """Raises if the job's name matches nothing that the API lists, so that a typo costs no run."""
+        if not self.job or self._may_be_slurm:
+            return
+        cluster = Cluster(snapshot)
+        if not any(self.wants_job(pod.metadata.namespace, *cluster.job(pod)) for pod in self._labelled(snapshot)):
+            pods = filter(trimming.wants_gpu, snapshot.pods)
+            known = [ref for pod in pods for ref in names.job_refs(pod.metadata.namespace, *cluster.job(pod))]
+            raise self.no_such_job(known, snapshot)
 
     def no_such_job(self, known: list[names.ObjectRef], snapshot: Snapshot) -> names.NotFoundError:
         return self.not_found(
@@ -135,58 +143,87 @@ class Selection:
         snapshot: Snapshot,
         lister: str,
     ) -> names.NotFoundError:
-        """`known` is what has a name, whether or not the flags choose it. `lister` is the command that lists it."""
-        flags = ["--namespace" if self.redact else f"--namespace {self.namespace}"] if self.namespace else []
-        flags += ["--selector"] * bool(self.selector) + ["--node"] * bool(self.node)
-        flags += ["--node-selector"] * bool(self.node_selector)
-        reason += f" (with {' and '.join(flags)})" if flags else ""
+        """Returns the error for names that match nothing, with the nearest of the `known` names as its remedy.
+
+        `known` includes what the flags leave out. `lister` is the command that lists such things.
+        """
+        if flags := self._narrowing_flags():
+            reason += f" (with {' and '.join(flags)})"
         if not snapshot.knows_pods(self.namespace):
             reason += ", but not all pods could be listed"
-        known = [] if self.redact else known
-        inside = [each for each in known if self.namespace in (None, each.namespace) or each.namespace is None]
-        elsewhere = sorted({e.namespace or "" for e in set(known) - set(inside) if any(n.matches(e) for n in missing)})
-        if elsewhere:
-            return names.NotFoundError(reason, f"Did you mean -n {elsewhere[0]}?")
+        return names.NotFoundError(reason, self._remedy(missing, [] if self.redact else known, lister))
+
+    def _narrowing_flags(self) -> list[str]:
+        namespace = "--namespace" if self.redact else f"--namespace {self.namespace}"
+        flags = {
+            namespace: self.namespace,
+            "--selector": self.selector,
+            "--node": self.node,
+            "--node-selector": self.node_selector,
+        }
+        return [flag for flag, value in flags.items() if value]
+
+    def _remedy(self, missing: Sequence[names.Name], known: list[names.ObjectRef], lister: str) -> str:
+        """Suggests another namespace that has the name, or else a similar name in this one."""
+        inside = [ref for ref in known if self.namespace in (None, ref.namespace) or ref.namespace is None]
+        if elsewhere := {ref.namespace or "" for ref in set(known) - set(inside) if names.any_match(missing, [ref])}:
+            return f"Did you mean -n {min(elsewhere)}?"
         otherwise = shell.command("kubectl gpu-top {}", lister) + " lists them."
-        if lister != "why" and any(names.is_a_kind(each.qualifier or "") for each in missing):
+        if lister != "why" and any(names.is_a_kind(name.qualifier or "") for name in missing):
             otherwise += " If it has no pod yet, kubectl gpu-top why says what holds it back."
-        return names.not_found(reason, missing, inside, otherwise)
+        return names.remedy(missing, inside, otherwise)
 
     @property
     def _may_be_slurm(self) -> bool:
-        """Only a probe can find a Slurm job, whose name is a number."""
-        return any(each.name.isdecimal() for each in self.job)
+        """Tells whether the job's name is a number, as Slurm's are. Only a probe can find such a job."""
+        return any(name.name.isdecimal() for name in self.job)
 
     def _labelled(self, snapshot: Snapshot) -> list[objects.Pod]:
+        """Returns the pods that -n and -l select."""
         return [pod for pod in snapshot.pods if self.wants_labels(pod.metadata.namespace, pod.metadata.labels)]
 
+    def _reported(self, snapshot: Snapshot, node: str) -> list[names.ObjectRef]:
+        """Returns the pods that a node's probe named and -n selects. They have no labels that -l could match."""
+        if self.selector:
+            return []
+        return [ref for ref in reported_pods(snapshot, node) if self.namespace in (None, ref.namespace)]
+
     def narrow_snapshot(self, snapshot: Snapshot) -> Snapshot:
+        """Keeps the nodes that --node and --node-selector select."""
         if not self.node_scope:
             return snapshot
         return msgspec.structs.replace(_only(snapshot, self.pick_nodes(snapshot.nodes)), node_scope=self.node_scope)
 
     def narrow_to_used_nodes(self, snapshot: Snapshot) -> Snapshot:
-        """Keeps the nodes that have a chosen pod. One that asks for no GPU counts too, as it may use one regardless."""
+        """Keeps the nodes that have a selected pod. One that asks for no GPU counts too, as it may use one anyway."""
         if not ((self.narrows_pods or self.job) and snapshot.knows_pods(self.namespace)):
             return snapshot
-        pods = self._labelled(snapshot)
-        if self.job or self.pods:
-            cluster = Cluster(snapshot)
-            pods = [pod for pod in pods if self.wants_pod(cluster, pod.metadata.namespace, pod.metadata.uid)]
-            named = [pod for pod in pods if self.wants_job(pod.metadata.namespace, *cluster.job(pod))]
-            pods = named if named or not self._may_be_slurm else pods
-        if self.whole_jobs:
-            families = set(map(gangs.family, pods))
-            pods = [pod for pod in snapshot.pods if gangs.family(pod) in families]
-        used = {pod.spec.node_name for pod in pods}
-        for name in snapshot.probes if self.selector is None and not self.job else ():
-            reported = [each for each in reported_pods(snapshot, name) if self.namespace in (None, each.namespace)]
-            if any(each.among(reported) for each in self.pods) if self.pods else reported:
-                used.add(name)  # its pod is gone, and has left something behind
+        used = {pod.spec.node_name for pod in self._selected_pods(snapshot)}
+        if not self.job:  # A pod that is gone may have left something behind.
+            used |= {node for node in snapshot.probes if self._reports_a_selected_pod(snapshot, node)}
         return _only(snapshot, [node for node in snapshot.nodes if node.metadata.name in used])
 
+    def _selected_pods(self, snapshot: Snapshot) -> list[objects.Pod]:
+        pods = self._labelled(snapshot)
+        if self.job or self.pods:
+            pods = self._named(Cluster(snapshot), pods)
+        if not self.whole_jobs:
+            return pods
+        families = set(map(gangs.family, pods))
+        return [pod for pod in snapshot.pods if gangs.family(pod) in families]
+
+    def _named(self, cluster: Cluster, pods: list[objects.Pod]) -> list[objects.Pod]:
+        """Keeps the pods that the arguments name. A Slurm job may be in any pod, so it keeps them all."""
+        pods = [pod for pod in pods if self.wants_pod(cluster, pod.metadata.namespace, pod.metadata.uid)]
+        in_job = [pod for pod in pods if self.wants_job(pod.metadata.namespace, *cluster.job(pod))]
+        return pods if self._may_be_slurm and not in_job else in_job
+
+    def _reports_a_selected_pod(self, snapshot: Snapshot, node: str) -> bool:
+        reported = self._reported(snapshot, node)
+        return names.any_match(self.pods, reported) if self.pods else bool(reported)
+
     def narrow_to_nodes(self, cluster: Cluster, view: model.View) -> model.View:
-        """Keeps the nodes on which the chosen pods hold or use a device, whole, and those that may be such."""
+        """Keeps all of each node on which a selected pod holds or uses a device, and of each unread node."""
         if not self.narrows_pods:
             return view
         used = {gpu.node for gpu in self.narrow_view(cluster, view).gpus}
@@ -194,24 +231,29 @@ class Selection:
         return view.with_nodes(used)
 
     def narrow_view(self, cluster: Cluster, view: model.View) -> model.View:
-        """Keeps the devices that the chosen pods hold or use, and the cards of such slices."""
+        """Keeps the devices that the selected pods hold or use, and the cards of such slices."""
         if not self.narrows_pods:
             return view
-        narrowed = [
-            msgspec.structs.replace(
-                gpu,
-                grants=[each for each in gpu.grants if self.wants_pod(cluster, each.namespace, each.pod_uid, each.pod)],
-                processes=[
-                    each for each in gpu.processes if self.wants_pod(cluster, each.namespace, each.pod_uid, each.pod)
-                ],
-            )
-            for gpu in view.gpus
-        ]
-        parents = {(gpu.node, gpu.parent_id) for gpu in narrowed if gpu.parent_id and (gpu.grants or gpu.processes)}
-        kept = [gpu for gpu in narrowed if gpu.grants or gpu.processes or (gpu.node, gpu.id) in parents]
-        nodes, ids = {gpu.node for gpu in kept}, set(map(id, kept))
-        kept = [gpu for gpu in narrowed if id(gpu) in ids or (gpu.is_part_of_node and gpu.node in nodes)]
-        return view.with_gpus(kept)
+        gpus = [self._narrow_gpu(cluster, gpu) for gpu in view.gpus]
+        in_use = [gpu for gpu in gpus if gpu.grants or gpu.processes]
+        parents = {(gpu.node, gpu.parent_id) for gpu in in_use if gpu.parent_id}
+        nodes = {gpu.node for gpu in in_use}
+
+        def is_kept(gpu: model.Gpu) -> bool:
+            is_relevant = (gpu.node, gpu.id) in parents or (gpu.is_part_of_node and gpu.node in nodes)
+            return bool(gpu.grants or gpu.processes or is_relevant)
+
+        return view.with_gpus(filter(is_kept, gpus))
+
+    def _narrow_gpu(self, cluster: Cluster, gpu: model.Gpu) -> model.Gpu:
+        """Returns a copy that has only the selected pods' grants and processes."""
+
+        def is_selected(user: model.Grant | model.Process) -> bool:
+            return self.wants_pod(cluster, user.namespace, user.pod_uid, user.pod)
+
+        return msgspec.structs.replace(
+            gpu, grants=list(filter(is_selected, gpu.grants)), processes=list(filter(is_selected, gpu.processes))
+        )
 
 
 def known_work(snapshot: Snapshot) -> list[objects.Metadata]:
@@ -227,15 +269,16 @@ def known_work(snapshot: Snapshot) -> list[objects.Metadata]:
 
 
 def reported_pods(snapshot: Snapshot, node: str) -> list[names.ObjectRef]:
-    """The pods that a node's probe has named, whether or not the API lists them."""
+    """Returns the pods that a node's probe has named, whether or not the API lists them."""
     report = snapshot.probes[node].report
     sample = report.sample if report else wire.Sample(0)
-    processes = [(each.namespace, each.pod) for reading in sample.readings for each in reading.processes or ()]
-    found = [*processes, *((each.namespace, each.pod) for each in sample.holdings or ())]
-    return [names.ObjectRef(namespace, "Pod", pod or "") for namespace, pod in found if namespace]
+    keys = [(process.namespace, process.pod) for reading in sample.readings for process in reading.processes or ()]
+    keys += [(holding.namespace, holding.pod) for holding in sample.holdings or ()]
+    return [names.ObjectRef(namespace, "Pod", pod or "") for namespace, pod in keys if namespace]
 
 
 def _only(snapshot: Snapshot, nodes: list[objects.Node]) -> Snapshot:
+    """Returns the snapshot with only these nodes, their pods and probes, and the pods that wait."""
     kept = {node.metadata.name for node in nodes}
     return msgspec.structs.replace(
         snapshot,

@@ -97,7 +97,7 @@ def _named_things(snapshot: Snapshot) -> Iterator[list[ObjectRef]]:
         namespace = pod.metadata.namespace
         yield [ObjectRef(namespace, "Pod", pod.metadata.name)]
         yield [ObjectRef(namespace, kind, name) for kind, name in cluster.controllers(pod)]
-        yield names.of_job(namespace, *cluster.job(pod))
+        yield names.job_refs(namespace, *cluster.job(pod))
     for node in snapshot.probes:
         yield reported_pods(snapshot, node)
     for entry in backlog.tickets:

@@ -65,7 +65,7 @@ def find(left: placer.Placer) -> list[Work]:
         return work
 
     def of_pod(pod: objects.Pod) -> Work:
-        things = [each for each in names.of_pod(cluster, pod) if each.name]
+        things = [each for each in names.pod_refs(cluster, pod) if each.name]
         return enter(names.ObjectRef(pod.metadata.namespace, *cluster.job(pod)), things)
 
     for pod in (*cluster.pods_on.get(None, ()), *cluster.pods_on.get("", ())):
