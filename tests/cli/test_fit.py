@@ -1,6 +1,7 @@
 """Tables on a terminal: within its width, with names that clouds and controllers really give."""
 
 import contextlib
+import dataclasses
 import fcntl
 import os
 import pty
@@ -88,7 +89,7 @@ def some_cell(header, rng):
 def test_any_table_fits_and_its_rows_stay_apart(name):
     for seed in range(25):
         rng = random.Random(seed)
-        columns = [listing.Column(each.header, each.key, shown=each.shown, keep=each.keep) for each in TABLES[name]]
+        columns = [dataclasses.replace(column, format=str) for column in TABLES[name]]
         shown = [column for column in columns if column.shown == "always"]
         rows = [{column.key: some_cell(column.header, rng) for column in shown}]
         for column in rng.choices(shown, k=10):

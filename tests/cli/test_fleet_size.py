@@ -9,7 +9,7 @@ from kubectl_gpu_top.core.answers import checklist, selection
 from kubectl_gpu_top.files import snapshots
 from kubectl_gpu_top.render import audit as audit_rows
 from kubectl_gpu_top.render import formats
-from kubectl_gpu_top.tui import frames
+from kubectl_gpu_top.tui import frames, tabs
 from tests.cli.outcomes import output
 from tests.core import racks
 from tests.html import fleets
@@ -109,4 +109,4 @@ def test_the_inventory_says_what_could_not_be_judged(gpu_top, tmp_path):
 
 def test_the_live_view_does_not_make_the_checklist(monkeypatch):
     monkeypatch.delattr(checklist, "of_node")
-    assert frames.Builder(selection.Selection()).build(fleets.troubled(8)).pages[-1].blocks
+    assert frames.Builder(selection.Selection()).build(fleets.troubled(8)).page(tabs.FINDINGS).blocks

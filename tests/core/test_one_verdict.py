@@ -12,7 +12,7 @@ from kubectl_gpu_top.core.answers import audit, capacity, selection, summaries
 from kubectl_gpu_top.core.attribution import faults, join
 from kubectl_gpu_top.core.facts import cluster, selectors, snapshot
 from kubectl_gpu_top.render import top
-from kubectl_gpu_top.tui import frames, views
+from kubectl_gpu_top.tui import frames, tabs
 from tests.core.clusters import clusters
 from tests.fuzz.seeded import seeded_with
 
@@ -40,9 +40,9 @@ class Answers:
         self.frame = frames.Builder(chosen, facts).build(whole.snapshot)
 
     def tui(self, title):
-        number = [view.title for view in views.VIEWS].index(title)
-        keys = [field.key for field in views.VIEWS[number].fields]
-        return [dict(zip(keys, line.cells, strict=True)) for b in self.frame.pages[number].blocks for line in b.lines]
+        [tab] = (tab for tab in tabs.TABS if tab.title == title)
+        keys = [column.key for column in tab.columns]
+        return [dict(zip(keys, line.cells, strict=True)) for line in self.frame.page(tab).lines()]
 
 
 def card_of(device):

@@ -17,7 +17,7 @@ from kubectl_gpu_top.core import shell
 from kubectl_gpu_top.core.answers import selection
 from kubectl_gpu_top.files import snapshots
 from kubectl_gpu_top.render import text
-from kubectl_gpu_top.tui import frames
+from kubectl_gpu_top.tui import frames, tabs
 from tests.alerts import receiver
 from tests.connection import server as http
 from tests.core import build, training
@@ -157,11 +157,11 @@ def try_alerts(path):
 
 def try_live_view(path):
     frame = frames.Builder(selection.Selection()).build(snapshots.load(path))
-    frame.lay_out(100)
     assert_inert(frame.summary + frame.trouble, "tui")
-    for page in frame.pages:
-        for line in (line for block in page.blocks for line in block.lines):
-            assert_inert(" ".join([page.totals, *line.cells, line.detail.replace("\t", " ")]), page.view.title)
+    for page in map(frame.page, tabs.TABS):
+        page.layout(100)
+        for line in page.lines():
+            assert_inert(" ".join([page.totals, *line.cells, *line.details, *line.processes]), page.tab.title)
 
 
 def try_everything(planted, clean):

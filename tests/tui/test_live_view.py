@@ -13,7 +13,7 @@ from kubectl_gpu_top.collect import feeds
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.answers import selection
 from kubectl_gpu_top.files import snapshots
-from kubectl_gpu_top.tui import app, frames
+from kubectl_gpu_top.tui import app, frames, tabs
 from tests.conftest import COMMAND
 from tests.core import build
 from tests.core.build import GPU, A, B, card, holding, pod, process, reading, report
@@ -52,6 +52,8 @@ def screen_after(*keys, next_frame=None, resized_to=None):
                 await settle(pilot)
             for key in keys:
                 await pilot.press(key)
+                while view.tab not in view.frame.built:
+                    await pilot.pause(0.01)
                 await settle(pilot)
             return "\n".join(strip.text for strip in view.screen._compositor.render_strips())
 
@@ -137,7 +139,29 @@ def test_a_feed_that_fails_shows_why_and_no_readings():
 def test_a_trend_has_a_step_per_frame_and_marks_what_is_unknown():
     builder = frames.Builder(selection.Selection())
     last = [builder.build(facts(busy)) for busy in (0, None, 100)][-1]
-    assert "▁·█" in map(str.strip, last.pages[0].blocks[0].lines[0].cells)
+    assert "▁·█" in map(str.strip, last.page(tabs.GPUS).lines()[0].cells)
+
+
+def test_a_hidden_tab_of_a_small_cluster_keeps_its_trend():
+    builder = frames.Builder(selection.Selection())
+    last = [builder.build(facts(busy)) for busy in (0, 50, 100)][-1]
+    assert "▁▅█" in map(str.strip, last.page(tabs.PODS).lines(namespace="ml")[0].cells)
+
+
+def test_a_large_cluster_builds_only_the_shown_tab_and_a_trend_marks_the_frames_between():
+    builder, idle_nodes = frames.Builder(selection.Selection()), [build.node(f"idle-{n}") for n in range(100)]
+    for busy, tab in ((0, tabs.PODS), (50, tabs.GPUS), (100, tabs.PODS)):
+        snapshot = facts(busy)
+        snapshot.nodes += idle_nodes
+        frame = builder.build(snapshot)
+        page = frame.page(tab)
+        assert list(frame.built) == [tab]
+    assert "▁·█" in map(str.strip, page.lines(namespace="ml")[0].cells)
+
+
+def test_search_finds_what_only_the_detail_shows():
+    page = frames.Builder(selection.Selection()).build(facts()).page(tabs.GPUS)
+    assert [line.cells[3] for line in page.lines(search=A.lower())] == ["train"]
 
 
 def test_a_silent_node_loses_its_readings():
@@ -188,11 +212,14 @@ def test_watch_follows_this_machines_readings_and_saves_the_last(clean_environme
 def test_a_frame_leaves_nothing_that_only_the_cycle_collector_frees():
     """It runs once in many frames, and each frame's leavings would hold on to a whole snapshot."""
     builder, sample = frames.Builder(selection.Selection()), snapshots.demo()
-    builder.build(sample)
+    builder.build(sample).page(tabs.FINDINGS)
     gc.collect()
     gc.disable()
     try:
-        builder.build(sample).lay_out(80)
+        frame = builder.build(sample)
+        for tab in tabs.TABS:
+            frame.page(tab).layout(80)
+        del frame, builder
         assert gc.collect() == 0
     finally:
         gc.enable()

@@ -1,4 +1,4 @@
-"""An alert as Slack blocks or as a JSON document."""
+"""Writes an alert as Slack blocks or as a JSON document."""
 
 import re
 from collections import Counter
@@ -13,6 +13,7 @@ from kubectl_gpu_top.core.answers import findings, waste
 from kubectl_gpu_top.core.answers.jobs import rows as judged
 from kubectl_gpu_top.core.attribution import model
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
+from kubectl_gpu_top.core.text import plural
 from kubectl_gpu_top.render import formats, listing, text
 from kubectl_gpu_top.render import jobs as job_rows
 from kubectl_gpu_top.render import waste as waste_rows
@@ -25,34 +26,36 @@ _ENTRIES_BYTES = 9000
 _LINE_BYTES = 500
 _NAME_CHARACTERS = 100
 # Slack's clients link whatever looks like an address, even in plain text.
-_ACTIVE = re.compile(r"@|#(?=\w)|:(?=//)|(?<=\w):(?=[^\s\d])|(?<=\w)[.。](?=[^\W\d_]{2})")
+_LINK_OR_MENTION = re.compile(r"@|#(?=\w)|:(?=//)|(?<=\w):(?=[^\s\d])|(?<=\w)[.。](?=[^\W\d_]{2})")
 _ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 
 @dataclass
 class Alert:
+    """What one alert says, before it is given a format."""
+
     kind: str
     key: str
     subjects: Sequence[Any]
-    summary: str  # counts and costs: no tenant's text
-    entries: Iterable[list[str]]  # the lines of each subject
+    summary: str  # It has counts and costs, and no text that a tenant chose.
+    entries: Iterable[list[str]]  # Each subject has a list of lines.
     extra: dict[str, Any]
 
 
-def findings_alert(found: list[findings.Finding]) -> Alert:
-    counts = Counter(each.severity for each in found)
+def findings_alert(reported: list[findings.Finding]) -> Alert:
+    counts = Counter(finding.severity for finding in reported)
     parts = [f"{counts[severity]} {severity}" for severity in reversed(findings.SEVERITIES) if counts[severity]]
-    summary = f"{text.plural(len(found), 'finding')}: {', '.join(parts)}."
+    summary = f"{plural(len(reported), 'finding')}: {', '.join(parts)}."
     entries = (
         [
-            f"{each.severity.upper()} {each.code} on {_place(each.node, each.device)}",
-            each.message,
-            each.evidence,
-            f"What to do: {each.remedy}",
+            f"{finding.severity.upper()} {finding.code} on {_location(finding.node, finding.device)}",
+            finding.message,
+            finding.evidence,
+            f"What to do: {finding.remedy}",
         ]
-        for each in found
+        for finding in reported
     )
-    return Alert("audit", "findings", found, summary, entries, {})
+    return Alert("audit", "findings", reported, summary, entries, {})
 
 
 def waste_alert(rows: list[waste.Row], currency: str | None) -> Alert:
@@ -70,20 +73,18 @@ def _waste_lines(row: waste.Row, currency: str | None) -> list[str]:
         evidence = f"{text.percent(row.mean_utilization_percent)} utilisation {span}"
     device = " ".join(filter(None, (text.model(row.model or "GPU"), row.profile)))
     return [
-        f"{_short(row.namespace)}/{_short(row.pod)}: {row.reason}, {cost}",
-        f"{_short(device)} on {_place(row.node, row.device)}" + (f"; {evidence}" if evidence else ""),
+        f"{_clipped(row.namespace)}/{_clipped(row.pod)}: {row.reason}, {cost}",
+        f"{_clipped(device)} on {_location(row.node, row.device)}" + (f"; {evidence}" if evidence else ""),
     ]
 
 
 def jobs_alert(jobs: list[judged.Job], currency: str | None) -> Alert:
     stalled = sum(job.verdict == "stalled" for job in jobs)
-    gpus = text.plural(sum(job.gpus for job in jobs), "GPU")
-    summary = (
-        f"{text.plural(len(jobs), 'job')} on {gpus}: {stalled} stalled, {len(jobs) - stalled} held back by a rank."
-    )
+    gpus = plural(sum(job.gpus for job in jobs), "GPU")
+    summary = f"{plural(len(jobs), 'job')} on {gpus}: {stalled} stalled, {len(jobs) - stalled} held back by a rank."
     entries = (
         [
-            f"{_short(job_rows.title(job))} is {job_rows.outcome(job)}"
+            f"{_clipped(job_rows.title(job))} is {job_rows.outcome(job)}"
             + ("" if job.hourly_cost is None else f", at {text.money(job.hourly_cost, currency, 2)} an hour"),
             job.evidence,
             f"Suspect: {job_rows.suspects(job)}" if job.suspects else "",
@@ -94,15 +95,16 @@ def jobs_alert(jobs: list[judged.Job], currency: str | None) -> Alert:
     return Alert("jobs", "jobs", jobs, summary, entries, {"currency": currency})
 
 
-def _place(node: str, device: str | None) -> str:
-    return _short(node) + (f", device {_short(device)}" if device else "")
+def _location(node: str, device: str | None) -> str:
+    return _clipped(node) + (f", device {_clipped(device)}" if device else "")
 
 
-def _short(name: str) -> str:
+def _clipped(name: str) -> str:
     return name if len(name) <= _NAME_CHARACTERS else name[:_NAME_CHARACTERS] + "…"
 
 
 def document(alert: Alert, snapshot: Snapshot, nodes: Sequence[model.NodeStatus], unchanged: int) -> bytes:
+    """Returns the alert as a JSON document. `unchanged` counts the subjects that an earlier alert reported."""
     extra = {alert.key: alert.subjects, "summary": alert.summary, "unchanged": unchanged, **alert.extra}
     return msgspec.json.encode(
         formats.document(listing.Listing(alert.kind, alert.key, (), [], "", extra), snapshot, nodes)
@@ -110,35 +112,36 @@ def document(alert: Alert, snapshot: Snapshot, nodes: Sequence[model.NodeStatus]
 
 
 def slack(alert: Alert, snapshot: Snapshot, nodes: Sequence[model.NodeStatus], unchanged: int) -> bytes:
+    """Returns the alert as a Slack message. `unchanged` counts the subjects that an earlier alert reported."""
     title = f"GPU {alert.kind}" + (" (sample data)" if snapshot.sample_data else "")
     sections = _sections_that_fit(alert)
     if more := len(alert.subjects) - len(sections):
         command = shell.command("kubectl gpu-top {}", alert.kind)
         rest = f"… and {more:,} more. Run {command} to see them all."
-        sections.append({"type": "section", "text": _plain(rest)})
+        sections.append({"type": "section", "text": _text_object(rest)})
     unread = sum(node.status != "ok" for node in nodes)
     notes = (
         SAMPLE_DATA if snapshot.sample_data else "",
-        f"Context {_short(snapshot.context)}" if snapshot.context else "",
+        f"Context {_clipped(snapshot.context)}" if snapshot.context else "",
         f"Taken at {snapshot.taken_at:%Y-%m-%d %H:%M %Z}",
-        f"{unread:,} of {text.plural(len(nodes), 'node')} not read in full" if unread else "",
+        f"{unread:,} of {plural(len(nodes), 'node')} not read in full" if unread else "",
         f"{unchanged:,} unchanged since an earlier alert, and left out" if unchanged else "",
     )
     blocks = [
-        {"type": "header", "text": _plain(title)},
-        {"type": "section", "text": _plain(alert.summary)},
+        {"type": "header", "text": _text_object(title)},
+        {"type": "section", "text": _text_object(alert.summary)},
         *sections,
-        {"type": "context", "elements": [_plain(note) for note in notes if note]},
+        {"type": "context", "elements": [_text_object(note) for note in notes if note]},
     ]
     quiet = {"mrkdwn": False, "unfurl_links": False, "unfurl_media": False}
-    return msgspec.json.encode({"text": _line(f"{title}: {alert.summary}"), "blocks": blocks, **quiet})
+    return msgspec.json.encode({"text": _safe_line(f"{title}: {alert.summary}"), "blocks": blocks, **quiet})
 
 
 def _sections_that_fit(alert: Alert) -> list[dict[str, Any]]:
     sections: list[dict[str, Any]] = []
     size = 0
     for lines in alert.entries:
-        section = {"type": "section", "text": _plain(*lines)}
+        section = {"type": "section", "text": _text_object(*lines)}
         size += len(msgspec.json.encode(section))
         if len(sections) == _MAX_ENTRIES or size > _ENTRIES_BYTES:
             break
@@ -147,17 +150,22 @@ def _sections_that_fit(alert: Alert) -> list[dict[str, Any]]:
 
 
 def shown_in_slack(alert: Alert) -> int:
-    """How many of the alert's subjects the message spells out. It only counts the rest."""
+    """Counts the subjects that the Slack message spells out. Of the rest, it gives only their number."""
     return len(_sections_that_fit(alert))
 
 
-def _plain(*lines: str) -> dict[str, Any]:
-    return {"type": "plain_text", "text": "\n".join(_line(line) for line in lines if line), "emoji": False}
+def _text_object(*lines: str) -> dict[str, Any]:
+    """Returns the lines as a Slack text object that has no markup."""
+    return {"type": "plain_text", "text": "\n".join(_safe_line(line) for line in lines if line), "emoji": False}
 
 
-def _line(line: str) -> str:
-    """Inert in Slack, and short. A cut never leaves half a character or half an escape."""
-    safe = _ACTIVE.sub(r"[\g<0>]", text.inert(line[: _LINE_BYTES + 1])).translate(_ESCAPES).encode(errors="replace")
+def _safe_line(line: str) -> str:
+    """Makes a line inert in Slack, and short. A cut never leaves half a character or half an escape."""
+    safe = (
+        _LINK_OR_MENTION.sub(r"[\g<0>]", text.inert(line[: _LINE_BYTES + 1]))
+        .translate(_ESCAPES)
+        .encode(errors="replace")
+    )
     if len(safe) <= _LINE_BYTES:
         return safe.decode()
     return re.sub(r"&\w*$", "", safe[:_LINE_BYTES].decode(errors="ignore")) + "…"

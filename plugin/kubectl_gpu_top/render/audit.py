@@ -3,69 +3,73 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 import msgspec
 
 from kubectl_gpu_top.core.answers import audit, findings
+from kubectl_gpu_top.core.text import plural, some
+from kubectl_gpu_top.render import common_columns as common
 from kubectl_gpu_top.render import finding_groups, listing, text, totals
 from kubectl_gpu_top.render.listing import Column
 
 COLUMNS = (
-    Column("SEVERITY", "severity", order=findings.SEVERITIES),
-    Column("CODE", "code", keep="always"),
-    Column("NODE", "node"),
-    Column("DEVICE", "device", none=text.NONE),
-    Column("NAMESPACE", "namespace", shown="wide", none=text.NONE),
-    Column("POD", "pod", shown="wide", none=text.NONE),
-    Column("UUID", "uuid", shown="wide", none=text.NONE),
-    Column("FINDING", "message"),
-    Column("EVIDENCE", "evidence", keep="below"),
-    Column("REMEDY", "remedy", shown="csv"),
+    Column("SEVERITY", "severity", priority="always", order=findings.SEVERITIES),
+    Column("CODE", "code", priority="always"),
+    common.NODE,
+    replace(common.DEVICE, none=text.NONE),
+    replace(common.NAMESPACE, shown="wide", none=text.NONE),
+    replace(common.POD, shown="wide", none=text.NONE),
+    replace(common.UUID, none=text.NONE),
+    Column("FINDING", "message", kind="sentence", priority="always"),
+    Column("EVIDENCE", "evidence", kind="phrase", priority="below"),
+    replace(common.REMEDY, shown="csv"),
 )
 INVENTORY_COLUMNS = (
-    Column("NODE", "node"),
-    Column("DEVICE", "device"),
-    Column("GPU", "model", text.model),
-    Column("SERIAL", "serial", keep="always"),
-    Column("UUID", "uuid", keep="spare"),
-    Column("PCI", "pci_address", keep="spare"),
-    Column("SLOT", "slot", keep="spare"),
+    common.NODE,
+    common.DEVICE,
+    common.MODEL,
+    Column("SERIAL", "serial", priority="always"),
+    Column("UUID", "uuid", priority="spare"),
+    Column("PCI", "pci_address", priority="spare"),
+    Column("SLOT", "slot", priority="spare"),
     Column("DRIVER", "driver_version"),
-    Column("VBIOS", "vbios", keep="spare"),
-    Column("MEM TOTAL", "memory_total_bytes", text.mebibytes, "wide"),
+    Column("VBIOS", "vbios", priority="spare"),
+    replace(common.MEM_TOTAL, shown="wide"),
     Column("SLICES", "slices", shown="wide"),
-    Column("STATE", "state"),
-    Column("HOLDERS", "holders", text.commas),
+    common.STATE,
+    Column("HOLDERS", "holders", text.commas, kind="phrase"),
 )
 CHECK_COLUMNS = (
-    Column("NODE", "node"),
-    Column("CHECK", "check", keep="always"),
-    Column("RESULT", "result", order=("passed", "unchecked", "failed")),
-    Column("REASON", "reason"),
+    common.NODE,
+    Column("CHECK", "check", priority="always"),
+    Column("RESULT", "result", priority="always", order=("passed", "unchecked", "failed")),
+    common.REASON,
 )
 _RESULT_TONES: dict[str, listing.Tone] = {"failed": "bad", "unchecked": "warn", "passed": "good"}
-_SHORT_INVENTORY = 16  # cards
-_SHORT_NAMES = 24  # characters in two nodes' names
-_REMEDIES = (Column("FOR", "for"), Column("REMEDY", "remedy"))
+_SHORT_INVENTORY = 16  # Up to this many cards are listed without being asked for.
+_SHORT_NAMES = 24  # A group's row names two nodes only if their names together are no longer than this.
+_REMEDIES = (Column("FOR", "for", kind="phrase", priority="always"), common.REMEDY)
 _TONES: dict[str, listing.Tone] = {"critical": "bad", "warning": "warn", "info": "dim"}
 
 
 def rows(result: audit.Audit) -> listing.Listing:
-    """A row for each finding, at no cost for the checklist."""
+    """Returns a row for each finding. It leaves the checklist alone, which takes long to make."""
     empty = "No findings in what was read. kubectl gpu-top audit --checks says what could not be checked."
-    shown = listing.Listing("audit", "findings", COLUMNS, toned(result.findings), empty)
-    shown.totals = lambda: totals.tally("finding", (each.severity for each in result.findings))
+    shown = listing.Listing("audit", "findings", COLUMNS, finding_rows(result.findings), empty)
+    shown.totals = lambda: totals.tally("finding", (finding.severity for finding in result.findings))
     return shown
 
 
 def build(result: audit.Audit, *, grouped: bool, whole_inventory: bool) -> listing.Listing:
-    found = [_as_row(each) for each in finding_groups.group(result.findings)] if grouped else result.findings
-    unchecked = sum(each.result == "unchecked" for each in result.checks)
-    empty = f"No findings, but {text.plural(unchecked, 'check')} could not run." if unchecked else "No findings."
-    shown = listing.Listing("audit", "findings", COLUMNS, toned(found), empty, {"inventory": result.inventory})
+    """Returns the findings, followed by what to do about them and by the inventory."""
+    listed = [_as_row(group) for group in finding_groups.group(result.findings)] if grouped else result.findings
+    unchecked = sum(check.result == "unchecked" for check in result.checks)
+    empty = f"No findings, but {plural(unchecked, 'check')} could not run." if unchecked else "No findings."
+    shown = listing.Listing("audit", "findings", COLUMNS, finding_rows(listed), empty, {"inventory": result.inventory})
     shown.sections = [what_to_do(result.findings)]
-    if len(found) < len(result.findings):
-        shown.footer.append(f"Like findings share a row; -o wide lists all {len(result.findings):,}.")
+    if len(listed) < len(result.findings):
+        shown.footer.append(f"Similar findings share a row; -o wide lists all {len(result.findings):,}.")
     if whole_inventory or len(result.inventory) <= _SHORT_INVENTORY:
         shown.sections.append(listing.Section("Inventory", INVENTORY_COLUMNS, listing.one_row_each(result.inventory)))
     else:
@@ -75,25 +79,28 @@ def build(result: audit.Audit, *, grouped: bool, whole_inventory: bool) -> listi
     return shown
 
 
-def what_to_do(found: list[findings.Finding]) -> listing.Section:
-    return listing.Section("What to do", _REMEDIES, _remedies(found))
+def what_to_do(reported: list[findings.Finding]) -> listing.Section:
+    """Returns the table of remedies for these findings."""
+    return listing.Section("What to do", _REMEDIES, _remedies(reported))
 
 
-def toned(found: list[findings.Finding]) -> list[listing.Group]:
-    return listing.one_row_each(found, lambda each: {"severity": _TONES[each.severity]})
+def finding_rows(reported: list[findings.Finding]) -> list[listing.Group]:
+    """Returns a row for each finding, coloured by its severity."""
+    return listing.one_row_each(reported, lambda finding: {"severity": _TONES[finding.severity]})
 
 
-def _as_row(group: finding_groups.Alike) -> findings.Finding:
+def _as_row(group: finding_groups.Group) -> findings.Finding:
+    """Returns one finding that stands for a whole group in the table."""
     if len(group.members) == 1:
         return group.first
-    node = text.some(group.nodes, 2 if len("".join(group.nodes[:2])) <= _SHORT_NAMES else 1)
+    node = some(group.nodes, 2 if len("".join(group.nodes[:2])) <= _SHORT_NAMES else 1)
     return msgspec.structs.replace(group.first, node=node, device=None, message=group.message, evidence=group.evidence)
 
 
-def _remedies(found: list[findings.Finding]) -> list[listing.Group]:
-    """Each once, and so an opening that several share."""
+def _remedies(reported: list[findings.Finding]) -> list[listing.Group]:
+    """Returns a row for each remedy. Opening sentences that several remedies share get one row for all."""
     openings: dict[tuple[str, ...], dict[str, None]] = defaultdict(dict)
-    for label, remedy in dict.fromkeys(_labelled(found)):
+    for label, remedy in dict.fromkeys(_labelled(reported)):
         sentences = tuple(re.split(r"(?<=\.) (?=[A-Z])", remedy))
         for count in range(1, len(sentences) + 1):
             openings[sentences[:count]][label] = None
@@ -101,20 +108,20 @@ def _remedies(found: list[findings.Finding]) -> list[listing.Group]:
     for opening, labels in openings.items():
         steps[tuple(labels), opening[0]].append(opening[-1])
     return [
-        listing.Group([{"for": text.some(list(labels), 4), "remedy": " ".join(own)}], [])
-        for (labels, _), own in steps.items()
+        listing.Group([{"for": some(list(labels), 4), "remedy": " ".join(step)}], [])
+        for (labels, _), step in steps.items()
     ]
 
 
-def _labelled(found: list[findings.Finding]) -> Iterator[tuple[str, str]]:
-    """Each remedy, after the least that tells what it is for: the code, the title, or the code and node."""
+def _labelled(reported: list[findings.Finding]) -> Iterator[tuple[str, str]]:
+    """Yields each remedy after the shortest label that tells what it is for: code, title, or code and node."""
     remedies = defaultdict(set)
-    for each in found:
-        remedies[each.code].add(each.remedy)
-        remedies[each.title].add(each.remedy)
-    for each in found:
-        clear = (label for label in (each.code, each.title) if len(remedies[label]) == 1)
-        yield next(clear, f"{each.code} on {each.node}"), each.remedy
+    for finding in reported:
+        remedies[finding.code].add(finding.remedy)
+        remedies[finding.title].add(finding.remedy)
+    for finding in reported:
+        clear = (label for label in (finding.code, finding.title) if len(remedies[label]) == 1)
+        yield next(clear, f"{finding.code} on {finding.node}"), finding.remedy
 
 
 def inventory(result: audit.Audit) -> listing.Listing:
@@ -125,7 +132,7 @@ def inventory(result: audit.Audit) -> listing.Listing:
 
 
 def checks(result: audit.Audit) -> listing.Listing:
-    groups = listing.one_row_each(result.checks, lambda each: {"result": _RESULT_TONES[each.result]})
+    groups = listing.one_row_each(result.checks, lambda check: {"result": _RESULT_TONES[check.result]})
     extra = {"findings": result.findings, "inventory": result.inventory}
     shown = listing.Listing("audit", "checks", CHECK_COLUMNS, groups, "No node was checked.", extra)
     shown.footer, shown.warnings = [summary(result)], result.unchecked
@@ -133,10 +140,11 @@ def checks(result: audit.Audit) -> listing.Listing:
 
 
 def summary(result: audit.Audit) -> str:
-    counts = Counter(each.severity for each in result.findings)
+    """Returns the sentences that count the cards, the findings and the checks."""
+    counts = Counter(finding.severity for finding in result.findings)
     read = sum(node.status in ("ok", "partial") for node in result.view.nodes)
-    scope = f"{text.plural(len(result.inventory), 'card')} on {read} of {text.plural(len(result.view.nodes), 'node')}"
-    found = ", ".join(f"{counts[severity]} {severity}" for severity in reversed(findings.SEVERITIES))
-    unchecked = sum(each.result == "unchecked" for each in result.checks)
-    ran = text.plural(len(result.checks) - unchecked, "check")
-    return f"{scope}: {found}. {ran} ran, and {unchecked:,} could not (--checks)."
+    scope = f"{plural(len(result.inventory), 'card')} on {read} of {plural(len(result.view.nodes), 'node')}"
+    by_severity = ", ".join(f"{counts[severity]} {severity}" for severity in reversed(findings.SEVERITIES))
+    unchecked = sum(check.result == "unchecked" for check in result.checks)
+    ran = plural(len(result.checks) - unchecked, "check")
+    return f"{scope}: {by_severity}. {ran} ran, and {unchecked:,} could not (--checks)."

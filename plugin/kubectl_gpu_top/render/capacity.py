@@ -1,34 +1,43 @@
 """The tables of `capacity`."""
 
+from dataclasses import replace
+
 from kubectl_gpu_top.core.answers import capacity, demand, vms
-from kubectl_gpu_top.render import listing, text
+from kubectl_gpu_top.core.text import some
+from kubectl_gpu_top.render import common_columns as common
+from kubectl_gpu_top.render import listing
 from kubectl_gpu_top.render.listing import Column
 
+_RESOURCE = Column("RESOURCE", "resource", kind="subject", priority="always")
 _KIND = (
-    Column("RESOURCE", "resource"),
-    Column("GPU TYPE", "gpu_type", keep="always"),
-    Column("UNIT", "unit", keep="spare"),
+    _RESOURCE,
+    Column("GPU TYPE", "gpu_type", kind="name", priority="always"),
+    Column("UNIT", "unit", priority="spare"),
 )
 _COUNTS = (
-    Column("CAPACITY", "capacity", keep="always"),
-    Column("ALLOCATABLE", "allocatable", keep="spare"),
-    Column("RESERVED", "reserved", keep="always"),
-    Column("FREE", "free", keep="always"),
+    Column("CAPACITY", "capacity", priority="always"),
+    Column("ALLOCATABLE", "allocatable", priority="spare"),
+    Column("RESERVED", "reserved", priority="always"),
+    Column("FREE", "free", priority="always"),
     Column("UNAVAILABLE", "unavailable"),
 )
-_FIT = Column("LARGEST FIT", "largest_fit", keep="always")
-COLUMNS = (Column("NODE", "node"), *_KIND, *_COUNTS, Column("NOTE", "reason", none=""))
-_TOTALS = (Column("NODES", "nodes"), *_KIND, *_COUNTS, _FIT)
+_FIT = Column("LARGEST FIT", "largest_fit", priority="always")
+COLUMNS = (common.NODE, *_KIND, *_COUNTS, replace(common.REASON, header="NOTE", none=""))
+_TOTALS = (Column("NODES", "nodes", priority="always"), *_KIND, *_COUNTS, _FIT)
 _PENDING = (
-    Column("RESOURCE", "resource"),
+    _RESOURCE,
     Column("PODS", "pods"),
     Column("REQUESTED", "requested"),
     Column("LARGEST REQUEST", "largest_request"),
     _FIT,
-    Column("WAITING", "waiting", text.some),
+    Column("WAITING", "waiting", some, kind="phrase"),
 )
 _INSTANCES = (
-    *(Column(key.upper(), key) for key in ("node", "namespace", "name", "resource", "count")),
+    common.NODE,
+    common.NAMESPACE,
+    Column("NAME", "name", kind="subject", priority="always"),
+    replace(_RESOURCE, kind="name"),
+    Column("COUNT", "count"),
     Column("ADDRESS", "address"),
 )
 

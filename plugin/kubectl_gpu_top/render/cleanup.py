@@ -1,20 +1,21 @@
 """The table of `cleanup`."""
 
 from kubectl_gpu_top.core.probe_runs import leftovers
-from kubectl_gpu_top.render import listing, text, totals
+from kubectl_gpu_top.render import common_columns as common
+from kubectl_gpu_top.render import listing, totals
 from kubectl_gpu_top.render.listing import Column
 
 COLUMNS = (
-    Column("NAMESPACE", "namespace"),
-    Column("RUN", "run", keep="always"),
-    Column("AGE", "age_seconds", text.duration),
-    Column("OBJECTS", "objects"),
-    Column("ACTION", "action", keep="always"),
-    Column("REASON", "reason"),
+    common.NAMESPACE,
+    Column("RUN", "run", priority="always"),
+    common.AGE,
+    Column("OBJECTS", "objects", kind="phrase"),
+    Column("ACTION", "action", priority="always"),
+    common.REASON,
 )
 
 
 def build(outcomes: list[leftovers.Outcome]) -> listing.Listing:
     result = listing.Listing("cleanup", "runs", COLUMNS, listing.one_row_each(outcomes), "Nothing was left behind.")
-    result.totals = lambda: totals.tally("run", (each.action for each in outcomes))
+    result.totals = lambda: totals.tally("run", (outcome.action for outcome in outcomes))
     return result

@@ -1,23 +1,28 @@
 """The table of `doctor`."""
 
+from dataclasses import replace
+
 from kubectl_gpu_top.core.probe_runs import doctor_checks
+from kubectl_gpu_top.render import common_columns as common
 from kubectl_gpu_top.render import listing, text, totals
 from kubectl_gpu_top.render.listing import Column
 
+_CHECK = Column("CHECK", "check", priority="always")
+_FIX = replace(common.REMEDY, header="FIX")
 COLUMNS = (
-    Column("CHECK", "check"),
-    Column("STATUS", "status"),
-    Column("NODE", "node", none=text.NONE),
-    Column("DETAIL", "detail"),
-    Column("FIX", "remedy", shown="csv"),
+    _CHECK,
+    Column("STATUS", "status", priority="always"),
+    replace(common.NODE, none=text.NONE),
+    Column("DETAIL", "detail", kind="sentence", priority="always"),
+    replace(_FIX, shown="csv"),
 )
 _TONES: dict[str, listing.Tone] = {"ok": "good", "warning": "warn", "failed": "bad", "skipped": "dim"}
 
 
-def build(found: list[doctor_checks.Check]) -> listing.Listing:
-    groups = listing.one_row_each(found, lambda each: {"status": _TONES[each.status]})
-    fixes = {(each.check, each.remedy): each for each in found if each.remedy}
-    section = listing.Section("To fix", (COLUMNS[0], Column("FIX", "remedy")), listing.one_row_each(fixes.values()))
+def build(checks: list[doctor_checks.Check]) -> listing.Listing:
+    groups = listing.one_row_each(checks, lambda check: {"status": _TONES[check.status]})
+    fixes = {(check.check, check.remedy): check for check in checks if check.remedy}
+    section = listing.Section("To fix", (_CHECK, _FIX), listing.one_row_each(fixes.values()))
     result = listing.Listing("doctor", "checks", COLUMNS, groups, "", sections=[section])
-    result.totals = lambda: totals.tally("check", (each.status for each in found))
+    result.totals = lambda: totals.tally("check", (check.status for check in checks))
     return result

@@ -1,4 +1,4 @@
-"""Like findings as one, so that a fleet's fit on a screen."""
+"""Groups similar findings, so that those of a whole fleet fit on a screen."""
 
 import functools
 from collections import defaultdict
@@ -6,15 +6,17 @@ from dataclasses import dataclass
 
 from kubectl_gpu_top.core.answers import findings
 from kubectl_gpu_top.core.facts.cluster import natural
-from kubectl_gpu_top.render import text
+from kubectl_gpu_top.core.text import plural
 
-_FEW = 10  # so many findings are read faster one by one
+_FEW = 10  # Up to this many findings are read faster one by one.
 _SMALLEST_GROUP = 3
-_NAME_THE_CULPRIT = ("ungranted-use", "leftover-process")  # so not all of their pods are at risk
+_NAME_THE_CULPRIT = ("ungranted-use", "leftover-process")  # Their pods include the culprit, who is not at risk.
 
 
 @dataclass
-class Alike:
+class Group:
+    """Findings that differ only in where they are."""
+
     members: list[findings.Finding]
 
     @property
@@ -23,42 +25,47 @@ class Alike:
 
     @functools.cached_property
     def nodes(self) -> list[str]:
-        return list(dict.fromkeys(each.node for each in self.members))
+        return list(dict.fromkeys(finding.node for finding in self.members))
 
     @property
     def message(self) -> str:
+        """Says what was found, on how many nodes, and how many pods it affects."""
         first, count = self.first, len(self.members)
         if count == 1:
             return first.message
-        pause = "," * (len(first.title.split()) > 4)  # else "until the GPU is reset on 5 nodes"
+        # Without a comma, a long title would run on, as in "until the GPU is reset on 5 nodes".
+        pause = "," if len(first.title.split()) > 4 else ""
         times = f", {count:,} times" if count > len(self.nodes) else pause
-        message = f"{first.title}{times} on {text.plural(len(self.nodes), 'node')}"
-        pods = {pod for each in self.members for pod in each.pods}
+        message = f"{first.title}{times} on {plural(len(self.nodes), 'node')}"
+        pods = {pod for finding in self.members for pod in finding.pods}
         at_risk = first.severity != "info" and first.code not in _NAME_THE_CULPRIT
-        return message + (f"; {text.plural(len(pods), 'pod')}{' at risk' if at_risk else ''}" if pods else "")
+        return message + (f"; {plural(len(pods), 'pod')}{' at risk' if at_risk else ''}" if pods else "")
 
     @property
     def evidence(self) -> str:
-        """The first member's."""
+        """Returns the first member's evidence, and in a group of several, where that is from."""
         first = self.first
-        return first.evidence if len(self.members) == 1 else f"{place(first)}: {first.evidence or first.message}"
+        return first.evidence if len(self.members) == 1 else f"{location(first)}: {first.evidence or first.message}"
 
 
-def place(finding: findings.Finding) -> str:
-    """A device's name is its index or address; any other is that of a part of the node."""
+def location(finding: findings.Finding) -> str:
+    """Says where a finding is, such as `gpu-1 GPU 3`."""
     device = finding.device or ""
-    return finding.node + (f" GPU {device}" if device[:1].isdigit() else f" {device}" * (device not in ("", "node")))
+    if device in ("", "node"):
+        return finding.node
+    is_gpu = device[0].isdigit()  # A GPU is named by its index or address, and other parts of a node by a word.
+    return f"{finding.node} GPU {device}" if is_gpu else f"{finding.node} {device}"
 
 
-def group(found: list[findings.Finding]) -> list[Alike]:
-    """Keeps the order of severities and codes."""
-    if len(found) <= _FEW:
-        return [Alike([each]) for each in found]
+def group(reported: list[findings.Finding]) -> list[Group]:
+    """Groups the findings, and keeps the order of their severities and codes."""
+    if len(reported) <= _FEW:
+        return [Group([finding]) for finding in reported]
     kinds = defaultdict(list)
-    for each in found:
-        kinds[each.severity, each.code, each.check, each.title, each.remedy].append(each)
+    for finding in reported:
+        kinds[finding.severity, finding.code, finding.check, finding.title, finding.remedy].append(finding)
     groups = []
     for members in kinds.values():
-        members.sort(key=lambda each: natural(each.node))
-        groups += [Alike(members)] if len(members) >= _SMALLEST_GROUP else [Alike([each]) for each in members]
+        members.sort(key=lambda finding: natural(finding.node))
+        groups += [Group(members)] if len(members) >= _SMALLEST_GROUP else [Group([finding]) for finding in members]
     return groups

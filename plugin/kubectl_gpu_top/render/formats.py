@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import re
 import sys
 from collections import defaultdict
@@ -12,50 +13,63 @@ import msgspec
 
 from kubectl_gpu_top.core.attribution import model
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
+from kubectl_gpu_top.core.text import some
 from kubectl_gpu_top.render import listing, shorten, text
 
 SCHEMA = "gpu-top/v1"
 _ENTRIES_AT_ONCE = 200
-_MAX_CELL_LENGTH = 253  # the longest name that Kubernetes allows
-_PLACEHOLDER = "\0"  # No cell has one, since control characters are escaped.
+_MAX_CELL_LENGTH = 253  # This is the longest name that Kubernetes allows.
+_GAP = "   "
 _ANSI = {"bad": "31", "warn": "33", "good": "32", "dim": "2"}
 _UNSAFE_IN_JSON = re.compile(f"(?!\n){text.UNSAFE.pattern}")
 
 
 def table(result: listing.Listing, wide: bool, headers: bool, colour: bool) -> str:
-    """A cell that is too wide stays whole and shifts the rest of its own row, but widens no other row."""
+    """Writes every row on one line, however wide that gets."""
+    rows = result.rows
+    if not rows:
+        return ""
+    by_column = []
+    for column in _shown(result.columns, wide):
+        header = [column.header] if headers else []
+        cells = _padded(header + column.cells(rows))
+        if colour:
+            cells[len(header) :] = map(paint, cells[len(header) :], rows, itertools.repeat(column))
+        by_column.append(cells)
+    return "".join([_GAP.join(line).rstrip(" ") + "\n" for line in zip(*by_column, strict=True)])
+
+
+def _padded(cells: list[str]) -> list[str]:
+    """Pads a column's cells to one width. A very long cell shifts the rest of its own row, but widens no other."""
     import tabulate
 
-    if not result.rows:
-        return ""
-    columns = _shown(result.columns, wide)
-    lines = [[column.header for column in columns]] if headers else []
-    too_wide: list[str] = []
-    for row in result.rows:
-        cells = [paint(column.cell(row), row, column, colour) for column in columns]
-        too_wide += [cell for cell in cells if len(cell) > _MAX_CELL_LENGTH]
-        lines.append([_PLACEHOLDER if len(cell) > _MAX_CELL_LENGTH else cell for cell in cells])
-    gaps = tabulate.DataRow("", "   ", "")
-    plain = tabulate.TableFormat(None, None, None, None, gaps, gaps, 0, None)
-    pieces = tabulate.tabulate(lines, tablefmt=plain, disable_numparse=True).split(_PLACEHOLDER)
-    return "".join(piece + cell for piece, cell in zip(pieces, [*too_wide, "\n"], strict=True))
+    # tabulate takes long over each cell, and most cells repeat, so it gets each only once.
+    distinct = ["", *{cell for cell in cells if len(cell) <= _MAX_CELL_LENGTH}]
+    row = tabulate.DataRow("", "", "|")  # Without a mark at the end of the line, tabulate would strip the padding.
+    bare = tabulate.TableFormat(None, None, None, None, row, row, 0, None)
+    lines = tabulate.tabulate([[cell] for cell in distinct], tablefmt=bare, disable_numparse=True).split("\n")
+    padded = {cell: line.removesuffix("|") for cell, line in zip(distinct, lines, strict=True)}
+    return [padded.get(cell) or cell + padded[""] for cell in cells]
 
 
 def fields(result: listing.Listing, width: int | None) -> str:
-    """A block for each row, without the fields that don't apply to it."""
+    """Writes each row as a block with a line for each field that applies to it."""
     indent, blocks = max(len(column.header) for column in result.columns) + 3, []
     for row in result.rows:
         lines = []
-        for column in (each for each in result.columns if row.get(each.key, "") not in ("", [])):
+        for column in result.columns:
+            if row.get(column.key, "") in ("", []):
+                continue
             wrapped = shorten.wrap(column.cell(row), max(20, width - indent) if width else sys.maxsize)
             lines.append(f"{column.header}:".ljust(indent) + ("\n" + " " * indent).join(wrapped) + "\n")
         blocks.append("".join(lines))
     return "\n".join(blocks)
 
 
-def paint(cell: str, row: listing.Row, column: listing.Column, colour: bool) -> str:
-    tone = row.get(listing.TONES, {}).get(column.key) if colour and cell else None
-    return f"\x1b[{_ANSI[tone]}m{cell}\x1b[0m" if tone else cell
+def paint(padded: str, row: listing.Row, column: listing.Column) -> str:
+    """Colours a cell if its row asks for that, and leaves its padding plain."""
+    cell, tone = padded.rstrip(" "), row.get(listing.TONES, {}).get(column.key)
+    return f"\x1b[{_ANSI[tone]}m{cell}\x1b[0m{padded[len(cell) :]}" if cell and tone else padded
 
 
 def markdown(result: listing.Listing, headers: bool) -> str:
@@ -70,7 +84,7 @@ def _escape_markdown(cell: str) -> str:
 
 
 def comma_separated(result: listing.Listing, headers: bool) -> str:
-    """Every column, in base units. Unknown is an empty cell."""
+    """Writes every column, in base units. What is unknown is an empty cell."""
     output = io.StringIO()
     writer = csv.writer(output, lineterminator="\n")
     if headers:
@@ -93,6 +107,7 @@ def _csv_cell(value: Any) -> Any:
 
 
 def document(result: listing.Listing, snapshot: Snapshot, nodes: Sequence[model.NodeStatus]) -> dict[str, Any]:
+    """Returns what -o json and -o yaml print: the common fields, the main list and the result's further fields."""
     return {
         "schema": SCHEMA,
         "kind": result.kind,
@@ -103,7 +118,7 @@ def document(result: listing.Listing, snapshot: Snapshot, nodes: Sequence[model.
         "redacted": snapshot.redaction is not None,
         "warnings": [
             *(gap.problem.reason for gap in snapshot.gaps),
-            *(each.reason for each in snapshot.notices),
+            *(notice.reason for notice in snapshot.notices),
             *node_warnings(nodes),
             *result.warnings,
         ],
@@ -114,12 +129,12 @@ def document(result: listing.Listing, snapshot: Snapshot, nodes: Sequence[model.
 
 
 def node_warnings(nodes: Sequence[model.NodeStatus]) -> list[str]:
-    """Nodes with the same one share it."""
+    """Lists the nodes' warnings. Nodes that have the same warning share a line."""
     names = defaultdict(list)
     for node in nodes:
         for warning in node.warnings:
             names[warning].append(node.name)
-    return [f"{text.some(each)}: {warning}" for warning, each in names.items()]
+    return [f"{some(affected)}: {warning}" for warning, affected in names.items()]
 
 
 def as_json(value: Any) -> str:
@@ -127,7 +142,7 @@ def as_json(value: Any) -> str:
 
 
 def as_json_pieces(document: dict[str, Any]) -> Iterator[str]:
-    """The text of `as_json`, a part at a time. That of a large cluster is bigger than all that it was made from."""
+    """Yields the text of `as_json` a part at a time, as that of a large cluster takes more memory than its data."""
     for number, (key, value) in enumerate(document.items()):
         yield ",\n" if number else "{\n"
         if not (isinstance(value, list) and len(value) > _ENTRIES_AT_ONCE):
@@ -142,6 +157,7 @@ def as_json_pieces(document: dict[str, Any]) -> Iterator[str]:
 
 
 def _json(value: Any) -> str:
+    """Returns indented JSON in which no character can act on a terminal."""
     output = msgspec.json.format(msgspec.json.encode(value), indent=2).decode()
     if not output.isascii() or "\x7f" in output:
         output = _UNSAFE_IN_JSON.sub(lambda match: f"\\u{ord(match[0]):04x}", output)

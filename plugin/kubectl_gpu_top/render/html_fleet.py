@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from kubectl_gpu_top.core.answers import audit, inventory
 from kubectl_gpu_top.core.attribution import model
+from kubectl_gpu_top.core.text import some
 from kubectl_gpu_top.render import text
 
-# Where each shade after the lightest starts, in percent. The legend in fleet.html names the same ranges.
+# Each shade after the lightest starts at one of these percentages. The legend in fleet.html has the same.
 _SHADES = (5, 25, 50, 75)
 # With more nodes than this, cells drop their figures so that a screen holds some hundred nodes.
 _MOST_ROOMY_NODES = 60
@@ -17,6 +18,8 @@ _SIGNS = {"lost": "\N{MULTIPLICATION SIGN}", "unavailable": "\N{EN DASH}"}
 
 @dataclass(frozen=True)
 class Cell:
+    """The square of one card."""
+
     state: model.State
     utilization_percent: float | None
     classes: str
@@ -26,6 +29,8 @@ class Cell:
 
 @dataclass(frozen=True)
 class Tile:
+    """The box of one node, with a cell for each of its cards."""
+
     node: model.NodeStatus
     models: list[str]
     cells: list[Cell]
@@ -33,46 +38,38 @@ class Tile:
 
 @dataclass(frozen=True)
 class Fleet:
+    """The whole map, with the figures for its heading."""
+
     tiles: list[Tile]
     dense: bool
     cards: int
     states: Counter[str]
     measured: int
     mean_utilization_percent: float | None
-    uncounted_nodes: int  # not read, and the API doesn't tell how many cards they have
+    uncounted_nodes: int  # These were not read, and the API doesn't tell how many cards they have.
+
+
+class _Marks:
+    """Holds each card's wasted fraction and the codes of its serious findings, by `_card_key`."""
+
+    def __init__(self, result: audit.Audit) -> None:
+        self.wasted: dict[tuple[str, str], float] = defaultdict(float)
+        self.codes: dict[tuple[str, str], list[str]] = defaultdict(list)
+        for row in result.waste:
+            if row.reason != "unmeasured" and row.device:
+                self.wasted[_card_key(row.node, row.device)] += row.card_fraction or 0
+        for finding in result.findings:
+            if finding.severity != "info" and finding.device:
+                self.codes[_card_key(finding.node, finding.device)].append(finding.code)
 
 
 def build(result: audit.Audit) -> Fleet:
-    wasted: dict[tuple[str, str], float] = defaultdict(float)
-    for row in result.waste:
-        if row.reason != "unmeasured" and row.device:
-            wasted[_card_key(row.node, row.device)] += row.card_fraction or 0
-    flagged: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for finding in result.findings:
-        if finding.severity != "info" and finding.device:
-            flagged[_card_key(finding.node, finding.device)].append(finding.code)
-    cards: dict[str, list[model.Gpu]] = defaultdict(list)
-    for gpu in result.view.gpus:
-        if gpu.kind == "card":
-            cards[gpu.node].append(gpu)
-    listed: dict[str, list[inventory.Card]] = defaultdict(list)
+    marks = _Marks(result)
+    inventory_by_node = defaultdict(list)
     for card in result.inventory:
-        listed[card.node].append(card)
-
-    tiles = []
-    for node in result.view.nodes:
-        own = cards[node.name]
-        # The inventory ends with the cards that only the PCI bus knows, which the view lacks.
-        own += [model.Gpu(node=node.name, model=c.model, device=c.pci_address) for c in listed[node.name][len(own) :]]
-        holders = {card.device: card.holders for card in listed[node.name] if card.device}
-        cells = []
-        for gpu in own:
-            key = _card_key(node.name, gpu.device or "")
-            held_by = holders.get(gpu.device or "") or inventory.holders([gpu])
-            cells.append(_cell(gpu, held_by, wasted.get(key), flagged.get(key, [])))
-        if cells or node.status != "ok":
-            tiles.append(Tile(node, list(dict.fromkeys(text.model(gpu.model) for gpu in own if gpu.model)), cells))
-
+        inventory_by_node[card.node].append(card)
+    tiles = [_tile(node, inventory_by_node[name], marks) for name, node in result.view.by_node.items()]
+    tiles = [tile for tile in tiles if tile.cells or tile.node.status != "ok"]
     cells = [cell for tile in tiles for cell in tile.cells]
     busy = [cell.utilization_percent for cell in cells if cell.utilization_percent is not None]
     return Fleet(
@@ -86,29 +83,45 @@ def build(result: audit.Audit) -> Fleet:
     )
 
 
+def _tile(node: model.JoinedNode, listed: list[inventory.Card], marks: _Marks) -> Tile:
+    name, cards = node.status.name, [gpu for gpu in node.gpus if gpu.kind == "card"]
+    # The inventory ends with the cards that only the PCI bus knows, which the view lacks.
+    cards += [model.Gpu(node=name, model=card.model, device=card.pci_address) for card in listed[len(cards) :]]
+    holders = {card.device: card.holders for card in listed if card.device}
+    cells = []
+    for gpu in cards:
+        key = _card_key(name, gpu.device or "")
+        held_by = holders.get(gpu.device or "") or sorted({grant.holder for grant in gpu.grants})
+        cells.append(_cell(gpu, held_by, marks.wasted.get(key), marks.codes.get(key, [])))
+    return Tile(node.status, list(dict.fromkeys(text.model(gpu.model) for gpu in cards if gpu.model)), cells)
+
+
 def _card_key(node: str, device: str) -> tuple[str, str]:
-    """A slice's short name starts with its card's."""
+    """Returns the key of a card, or of a slice's card. A slice's short name starts with its card's."""
     return node, device.partition("/")[0]
+
+
+def _look(gpu: model.Gpu, wasted_fraction: float | None) -> tuple[str, str]:
+    """Returns the CSS class of a card's cell, and the text in it."""
+    busy = gpu.utilization_percent
+    label = text.UNKNOWN if busy is None else f"{busy:.0f}"
+    if gpu.state in _SIGNS:
+        return gpu.state, _SIGNS[gpu.state]
+    if gpu.state == "free":
+        return "free", label if busy else ""
+    if wasted_fraction is not None and round(wasted_fraction, 2) >= 1:
+        return "wasted", label
+    return "unknown" if busy is None else f"use{bisect.bisect(_SHADES, busy)}", label
 
 
 def _cell(gpu: model.Gpu, holders: list[str], wasted_fraction: float | None, codes: list[str]) -> Cell:
     busy = gpu.utilization_percent
-    label = text.UNKNOWN if busy is None else f"{busy:.0f}"
-    if gpu.state in _SIGNS:
-        look, label = str(gpu.state), _SIGNS[gpu.state]
-    elif gpu.state == "free":
-        look, label = "free", label if busy else ""
-    elif wasted_fraction is not None and round(wasted_fraction, 2) >= 1:
-        look = "wasted"
-    elif busy is None:
-        look = "unknown"
-    else:
-        look = f"use{bisect.bisect(_SHADES, busy)}"
+    look, label = _look(gpu, wasted_fraction)
     partly_wasted = wasted_fraction is not None and look != "wasted"
     remarks = [
         "holder unknown" if gpu.state == "unknown" else gpu.state,
         "utilisation unknown" if busy is None else f"{text.percent(busy)} utilisation",
-        f"held by {text.some(holders)}" if holders else "",
+        f"held by {some(holders)}" if holders else "",
         "partly wasted" if partly_wasted else "wasted" if look == "wasted" else "",
         *dict.fromkeys(codes),
     ]

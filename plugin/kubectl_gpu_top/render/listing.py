@@ -1,5 +1,6 @@
 """A command's result, ready for any output format."""
 
+import functools
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -10,36 +11,62 @@ import msgspec
 from kubectl_gpu_top.core.facts.cluster import natural
 from kubectl_gpu_top.render import text
 
-# By column key. A missing key does not apply to the row; None is unknown.
+# A row maps column keys to values. A missing key does not apply to the row, and None is unknown.
 Row = dict[str, Any]
 Tone = Literal["bad", "warn", "good", "dim"]
-# On a narrow terminal, spare columns are left out before any name is shortened, and useful ones only for a pod's name.
-# One that is kept below moves to a line under its row.
-Keep = Literal["always", "useful", "spare", "below"]
-TONES = "_tones"  # a row's entry for the cells that stand out: column key -> Tone
+TONES = "_tones"  # Under this key a row maps column keys to tones, for the cells that stand out.
+
+# A column's kind says how its cells get narrower on a terminal.
+Kind = Literal[
+    "figure",  # It is shown whole or not at all.
+    "name",  # It loses its middle.
+    "node",  # It loses its domain first, and then its middle.
+    "subject",  # It is the name of the row itself, and the last name to be shortened.
+    "phrase",  # It wraps within its column.
+    "sentence",  # It wraps too, and moves below its row if it is in a last column that is too narrow.
+    "advice",  # It is a sentence that may hold a command, and the command is never wrapped.
+]
+# A column's priority says when it gives way on a terminal.
+Priority = Literal[
+    "always",
+    "useful",  # It is left out only to keep the subject whole.
+    "spare",  # It is left out before any name is shortened.
+    "below",  # It gives way as early as a spare one, but moves to a line under its row.
+]
 
 
 @dataclass(frozen=True)
 class Column:
     header: str
-    key: str  # the JSON field, and the CSV header
+    key: str  # This is the JSON field and the CSV header.
     format: Callable[[Any], str] = str
     shown: Literal["always", "wide", "csv"] = "always"
-    none: str = text.UNKNOWN  # for fields where None means "there is none"
-    order: Sequence[str] = ()  # the values from least to most, where the alphabet would mislead
-    keep: Keep | None = None  # by default, render/layout.py goes by the header
-
-    def cell(self, row: Row) -> str:
-        value = row.get(self.key, "")
-        if value is None:
-            return self.none
-        if value in ("", []):
-            return "" if self.key in ("notes", "reason") else text.NONE
-        return text.inert(self.format(value))
+    kind: Kind = "figure"
+    priority: Priority = "useful"
+    none: str = text.UNKNOWN  # This is printed for None. Change it where None means "there is none".
+    empty: str = text.NONE  # This is printed for empty text, an empty list or a missing key.
+    order: Sequence[str] = ()  # Where the alphabet would mislead, these are the values from least to most.
 
     @property
     def name(self) -> str:
-        return re.sub(r"[^a-z]+", "-", self.header.lower()).strip("-")
+        """Returns the header as --sort-by spells it, such as `mem-used`."""
+        return _as_flag_value(self.header)
+
+    def cell(self, row: Row) -> str:
+        return self._to_text(row.get(self.key, ""))
+
+    def cells(self, rows: Iterable[Row]) -> list[str]:
+        """Returns this column's cell for each row. Most values repeat, so each is formatted only once."""
+        cached = functools.lru_cache(maxsize=None, typed=True)(self._to_text)
+        values = [row.get(self.key, "") for row in rows]
+        return [self._to_text(value) if isinstance(value, list) else cached(value) for value in values]
+
+    def _to_text(self, value: Any) -> str:
+        if value is None:
+            return self.none
+        if value in ("", []):
+            return self.empty
+        return text.inert(self.format(value))
 
 
 @dataclass
@@ -62,43 +89,55 @@ class Section:
 @dataclass
 class Listing:
     kind: str
-    key: str  # the JSON list's name
+    key: str  # This names the main list of the JSON document.
     columns: Sequence[Column]
     groups: list[Group]
-    empty: str  # said on stderr when there are no rows
-    extra: dict[str, Any] = field(default_factory=dict)  # further JSON fields
+    empty: str  # This goes to stderr when there are no rows.
+    extra: dict[str, Any] = field(default_factory=dict)  # These are further fields of the JSON document.
     sections: list[Section] = field(default_factory=list)
-    footer: list[str] = field(default_factory=list)  # for people: not part of the data
-    warnings: list[str] = field(default_factory=list)  # what the result can't say
-    totals: Callable[[], str] | None = None  # the line under the table, worked out only for a terminal
-    sorted_by: str | None = None  # a column's key
-    as_fields: bool = False  # people get a line for each column, as from kubectl describe
-    may_name: Callable[[Any], bool] | None = None  # which entries -o name prints, if not all
+    footer: list[str] = field(default_factory=list)  # These lines are for people, and no part of the data.
+    warnings: list[str] = field(default_factory=list)  # These say what the result leaves open.
+    totals: Callable[[], str] | None = None  # Only a terminal gets this line, so it is worked out on demand.
+    sorted_by: str | None = None  # This is a column's key.
+    as_fields: bool = False  # If set, people get a line for each column, as from kubectl describe.
+    may_name: Callable[[Any], bool] | None = None  # If set, -o name prints only the entries that pass.
 
     @property
     def rows(self) -> list[Row]:
         return [row for group in self.groups for row in group.rows]
 
     def sort(self, column: Column) -> None:
-        self.groups = [self.groups[place] for place in self.order(column)]
+        self.groups = [self.groups[index] for index in self.order(column)]
         self.sorted_by = column.key
 
     def order(self, column: Column) -> list[int]:
-        """Figures descend and names ascend, as in `kubectl top`. Rows without a value come last."""
-        places = {value: place for place, value in enumerate(column.order)}
-        values = (lambda row: places.get(row[column.key])) if places else (lambda row: row.get(column.key))
-        ranks = [min(_rank(values(row)) for row in group.rows) for group in self.groups]
-        return sorted(range(len(ranks)), key=ranks.__getitem__)
+        """Returns the indexes of the groups, sorted by the column.
+
+        Figures descend and names ascend, as in `kubectl top`. Rows without a value come last.
+        """
+        positions = {value: position for position, value in enumerate(column.order)}
+        cached_key = functools.cache(_sort_key)
+
+        def row_key(row: Row) -> _SortKey:
+            value = positions.get(row[column.key]) if positions else row.get(column.key)
+            return _sort_key(value) if isinstance(value, list) else cached_key(value)
+
+        keys = [min(map(row_key, group.rows)) for group in self.groups]
+        return sorted(range(len(keys)), key=keys.__getitem__)
 
 
 def one_row_each(
     entries: Iterable[msgspec.Struct], tones: Callable[[Any], dict[str, Tone]] | None = None
 ) -> list[Group]:
-    return [Group([msgspec.structs.asdict(each) | {TONES: tones(each) if tones else {}}], [each]) for each in entries]
+    """Returns a group for each entry, with the entry's fields as its only row."""
+    return [
+        Group([msgspec.structs.asdict(entry) | {TONES: tones(entry) if tones else {}}], [entry]) for entry in entries
+    ]
 
 
 def find_column(columns: Sequence[Column], name: str) -> Column:
-    wanted = re.sub(r"[^a-z]+", "-", name.lower()).strip("-")
+    """Returns the column that a user means: by its header or key, or else by how one of them starts."""
+    wanted = _as_flag_value(name)
     for matches in (
         lambda column: wanted in (column.name, column.key.replace("_", "-")),
         lambda column: column.key.removeprefix("mean_").startswith(wanted.replace("-", "_") + "_"),
@@ -109,7 +148,14 @@ def find_column(columns: Sequence[Column], name: str) -> Column:
     raise ValueError(f"{name!r} is not one of {', '.join(column.name for column in columns)}")
 
 
-def _rank(value: Any) -> tuple[int, float, list[str | int]]:
+def _as_flag_value(name: str) -> str:
+    return re.sub(r"[^a-z]+", "-", name.lower()).strip("-")
+
+
+_SortKey = tuple[int, float, list[str | int]]
+
+
+def _sort_key(value: Any) -> _SortKey:
     if isinstance(value, int | float):
         return 0, -value, []
     if not value:

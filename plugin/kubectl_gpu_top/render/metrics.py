@@ -1,4 +1,4 @@
-"""Prometheus's text format. Names and labels are a promise to users, and an unknown value has no series."""
+"""Writes Prometheus's text format. Names and labels are a promise to users, and an unknown value has no series."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -15,7 +15,9 @@ Series = tuple[Sequence[object], float | None]
 
 
 @dataclass
-class _Fixed:
+class _Collector:
+    """Hands finished metrics to prometheus_client, which wants a collector."""
+
     families: Iterable[core.Metric]
 
     def collect(self) -> Iterable[core.Metric]:
@@ -23,15 +25,16 @@ class _Fixed:
 
 
 def exposition(families: Iterable[core.Metric]) -> str:
-    return prometheus_client.generate_latest(_Fixed(families)).decode()
+    """Returns the text that a scrape gets."""
+    return prometheus_client.generate_latest(_Collector(families)).decode()
 
 
 def gauge(name: str, description: str, labels: str, series: Iterable[Series]) -> core.Metric:
-    """Series with the same labels are added up: Prometheus refuses a scrape that has one twice."""
+    """Returns a gauge. It adds up series with the same labels, as Prometheus refuses a scrape that has one twice."""
     sums: dict[tuple[str, ...], float] = {}
     for values, value in series:
         if value is not None:
-            key = tuple("" if each is None else text.inert(str(each)) for each in values)
+            key = tuple("" if label is None else text.inert(str(label)) for label in values)
             sums[key] = sums.get(key, 0) + value
     family = core.GaugeMetricFamily(name, description, labels=labels.split())
     for key, value in sums.items():
@@ -40,28 +43,20 @@ def gauge(name: str, description: str, labels: str, series: Iterable[Series]) ->
 
 
 def capacity_gauges(rows: list[capacity.Row], instances: list[vms.Instance]) -> list[core.Metric]:
-    """The five metrics of gpu-capacity-exporter."""
+    """Returns the five metrics that gpu-capacity-exporter has."""
     types = {(row.node, row.resource): row.gpu_type for row in rows}
-    capacities = _physical(rows)
-    by_node = [
-        gauge(
-            f"kubevirt_gpu_{field}",
-            description,
-            "gpu_type node",
-            capacities.items() if field == "capacity" else (((r.gpu_type, r.node), getattr(r, field)) for r in rows),
-        )
-        for field, description in (
-            ("capacity", "GPUs of a type on a node."),
-            ("reserved", "GPUs of a type that pods and VMs have reserved on a node."),
-            ("free", "GPUs of a type that a new pod or VM could get on a node."),
-        )
-    ]
-    held = [
-        ((types.get((e.node, e.resource), e.resource), e.node, e.namespace, e.name, e.address or "unknown"), e.count)
-        for e in instances
-    ]
+    capacities = _capacity_by_type_and_node(rows)
+    reserved = (((row.gpu_type, row.node), row.reserved) for row in rows)
+    free = (((row.gpu_type, row.node), row.free) for row in rows)
+    held = []
+    for vm in instances:
+        gpu_type = types.get((vm.node, vm.resource), vm.resource)
+        held.append(((gpu_type, vm.node, vm.namespace, vm.name, vm.address or "unknown"), vm.count))
+    labels = "gpu_type node"
     return [
-        *by_node,
+        gauge("kubevirt_gpu_capacity", "GPUs of a type on a node.", labels, capacities.items()),
+        gauge("kubevirt_gpu_reserved", "GPUs of a type that pods and VMs have reserved on a node.", labels, reserved),
+        gauge("kubevirt_gpu_free", "GPUs of a type that a new pod or VM could get on a node.", labels, free),
         gauge(
             "kubevirt_gpu_total_cluster_capacity",
             "GPUs of a type in the cluster.",
@@ -74,19 +69,20 @@ def capacity_gauges(rows: list[capacity.Row], instances: list[vms.Instance]) -> 
     ]
 
 
-def _physical(rows: list[capacity.Row]) -> Counter[tuple[str, str]]:
-    """Capacity by type and node. Cards that two allocators offer count once."""
-    found: Counter[tuple[str, str]] = Counter()
+def _capacity_by_type_and_node(rows: list[capacity.Row]) -> Counter[tuple[str, str]]:
+    """Adds the rows' capacity up. Cards that two allocators offer count once."""
+    capacities: Counter[tuple[str, str]] = Counter()
     for row in rows:
         key = (row.gpu_type, row.node)
-        total = found[key] + row.capacity
-        found[key] = (
-            max(row.capacity, min(total, row.cards)) if row.unit == "gpu" and row.cards and found[key] else total
-        )
-    return found
+        total = capacities[key] + row.capacity
+        if row.unit == "gpu" and row.cards and capacities[key]:
+            total = max(row.capacity, min(total, row.cards))
+        capacities[key] = total
+    return capacities
 
 
 def exporter_gauges(up: bool, unlisted: list[str], succeeded_at: float | None) -> list[core.Metric]:
+    """Returns the metrics about `serve` itself."""
     return [
         gauge("gpu_top_api_up", "Whether the last read of the API succeeded.", "", [((), float(up))]),
         gauge("gpu_top_api_last_success_timestamp_seconds", "When a read last succeeded.", "", [((), succeeded_at)]),
@@ -94,67 +90,73 @@ def exporter_gauges(up: bool, unlisted: list[str], succeeded_at: float | None) -
             "gpu_top_api_list_incomplete",
             "A kind of object that can't be listed in full.",
             "resource",
-            (((each,), 1) for each in unlisted),
+            (((resource,), 1) for resource in unlisted),
         ),
     ]
 
 
-def _once_each(gpus: list[model.Gpu]) -> list[model.Gpu]:
-    """With --exec several pods may describe one device. Unless they are known to share it, none is believed."""
+def _distinct_devices(gpus: list[model.Gpu]) -> list[model.Gpu]:
+    """Lists each device once.
+
+    With --exec several pods may describe one device. Unless they are known to share it, it is left out.
+    """
     alike = defaultdict(list)
     for gpu in gpus:
         alike[(gpu.node, gpu.uuid, gpu.device, gpu.kind) if gpu.id else id(gpu)].append(gpu)
-    return [same[0] for same in alike.values() if len(same) == 1 or all(g.shared or not g.grants for g in same)]
+    return [same[0] for same in alike.values() if len(same) == 1 or all(gpu.shared or not gpu.grants for gpu in same)]
 
 
 def gpu_gauges(view: model.View) -> list[core.Metric]:
-    devices = _once_each(view.gpus)
+    devices = _distinct_devices(view.gpus)
 
-    def of_devices(name: str, description: str, field: str, scale: float = 1) -> core.Metric:
-        series = (((g.node, g.uuid, g.device, g.kind, g.model), _scaled(getattr(g, field), scale)) for g in devices)
+    def device_gauge(name: str, description: str, field: str, scale: float = 1) -> core.Metric:
+        series = (
+            ((gpu.node, gpu.uuid, gpu.device, gpu.kind, gpu.model), _scaled(getattr(gpu, field), scale))
+            for gpu in devices
+        )
         return gauge(f"gpu_top_gpu_{name}", description, "node uuid device kind model", series)
 
-    def of_grants(name: str, description: str, field: str, scale: float = 1) -> core.Metric:
+    def grant_gauge(name: str, description: str, field: str, scale: float = 1) -> core.Metric:
         series = (
             (
-                (gpu.node, gpu.uuid, gpu.device, g.namespace, g.pod, g.container, g.resource),
-                _scaled(getattr(g, field), scale),
+                (gpu.node, gpu.uuid, gpu.device, grant.namespace, grant.pod, grant.container, grant.resource),
+                _scaled(getattr(grant, field), scale),
             )
             for gpu in view.gpus
-            for g in gpu.grants
+            for grant in gpu.grants
         )
         return gauge(f"gpu_top_grant_{name}", description, "node uuid device namespace pod container resource", series)
 
     states = Counter((gpu.node, gpu.uuid, gpu.device, gpu.kind, gpu.model, gpu.state) for gpu in devices)
     return [
-        _of_nodes(view),
+        _node_up_gauge(view),
         gauge("gpu_top_gpu_state", "Devices in a state.", "node uuid device kind model state", states.items()),
-        of_devices(
+        device_gauge(
             "utilization_ratio", "The share of time in which the device ran a kernel.", "utilization_percent", 100
         ),
-        of_devices("memory_used_bytes", "Memory in use. A card's includes its slices'.", "memory_used_bytes"),
-        of_devices("memory_total_bytes", "The device's memory.", "memory_total_bytes"),
-        of_devices("temperature_celsius", "The card's temperature.", "temperature_celsius"),
-        of_devices("power_watts", "The card's power draw.", "power_watts"),
-        of_grants("units", "Units of a resource that a container was granted on a device.", "count"),
-        of_grants("utilization_ratio", "The holder's own utilisation of the device.", "utilization_percent", 100),
-        of_grants("memory_used_bytes", "The holder's own memory on the device.", "memory_used_bytes"),
+        device_gauge("memory_used_bytes", "Memory in use. A card's includes its slices'.", "memory_used_bytes"),
+        device_gauge("memory_total_bytes", "The device's memory.", "memory_total_bytes"),
+        device_gauge("temperature_celsius", "The card's temperature.", "temperature_celsius"),
+        device_gauge("power_watts", "The card's power draw.", "power_watts"),
+        grant_gauge("units", "Units of a resource that a container was granted on a device.", "count"),
+        grant_gauge("utilization_ratio", "The holder's own utilisation of the device.", "utilization_percent", 100),
+        grant_gauge("memory_used_bytes", "The holder's own memory on the device.", "memory_used_bytes"),
     ]
 
 
 def process_gauges(view: model.View) -> list[core.Metric]:
     labels = "node uuid device pid name namespace pod container relation"
-    keyed = [([getattr(each, label) for label in labels.split()], each) for each in summaries.processes(view)]
-    memory = ((key, each.memory_used_bytes) for key, each in keyed)
-    busy = ((key, _scaled(each.utilization_percent, 100)) for key, each in keyed)
+    keyed = [([getattr(process, label) for label in labels.split()], process) for process in summaries.processes(view)]
+    memory = ((key, process.memory_used_bytes) for key, process in keyed)
+    busy = ((key, _scaled(process.utilization_percent, 100)) for key, process in keyed)
     return [
-        _of_nodes(view),
+        _node_up_gauge(view),
         gauge("gpu_top_process_memory_used_bytes", "A process's memory on a device.", labels, memory),
         gauge("gpu_top_process_utilization_ratio", "A process's utilisation of a device.", labels, busy),
     ]
 
 
-def _of_nodes(view: model.View) -> core.Metric:
+def _node_up_gauge(view: model.View) -> core.Metric:
     series = (((node.name, node.status), float(node.status == "ok")) for node in view.nodes)
     return gauge("gpu_top_node_up", "Whether the node was read completely.", "node status", series)
 

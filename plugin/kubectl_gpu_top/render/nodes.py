@@ -1,29 +1,32 @@
 """The table of `nodes`."""
 
+from dataclasses import replace
+
 from kubectl_gpu_top.core.answers import summaries
 from kubectl_gpu_top.core.attribution import node_status
+from kubectl_gpu_top.render import common_columns as common
 from kubectl_gpu_top.render import listing, text, totals
 from kubectl_gpu_top.render.listing import Column
 
 COLUMNS = (
-    Column("NODE", "name"),
-    Column("STATUS", "status"),
-    Column("GPU", "models", text.models),
-    Column("GPUS", "gpus", keep="always"),
-    Column("ALLOCATED", "allocated", keep="always"),
-    Column("FREE", "free", keep="always"),
-    Column("UTIL", "utilization_percent", text.percent, keep="always"),
-    Column("MEM USED", "memory_used_bytes", text.mebibytes),
-    Column("MEM TOTAL", "memory_total_bytes", text.mebibytes, keep="spare"),
-    Column("POWER", "power_watts", text.watts, keep="spare"),
-    Column("DRIVER", "driver_versions", text.commas, keep="spare"),
+    replace(common.NODE, key="name"),
+    Column("STATUS", "status", priority="always"),
+    common.MODELS,
+    common.GPUS,
+    Column("ALLOCATED", "allocated", priority="always"),
+    Column("FREE", "free", priority="always"),
+    common.UTIL,
+    replace(common.MEM_USED, priority="useful"),
+    replace(common.MEM_TOTAL, priority="spare"),
+    common.POWER,
+    Column("DRIVER", "driver_versions", text.commas, kind="phrase", priority="spare"),
     Column("UNAVAILABLE", "unavailable", shown="wide"),
     Column("UNKNOWN", "unknown", shown="wide"),
     Column("FAULTY", "faulty", shown="wide"),
     Column("SLICES", "slices", shown="wide"),
     Column("FREE SLICES", "slices_free", shown="wide"),
     Column("MAX TEMP", "max_temperature_celsius", text.celsius, "wide"),
-    Column("NOTE", "notes", text.notes),
+    common.NOTES,
 )
 
 

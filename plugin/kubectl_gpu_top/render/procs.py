@@ -1,29 +1,32 @@
 """The table of `procs`."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 from kubectl_gpu_top.core.answers import summaries
 from kubectl_gpu_top.core.attribution import model
+from kubectl_gpu_top.core.text import plural
+from kubectl_gpu_top.render import common_columns as common
 from kubectl_gpu_top.render import listing, text, totals
 from kubectl_gpu_top.render.listing import Column
 
 COLUMNS = (
-    Column("NODE", "node"),
-    Column("DEVICE", "device"),
-    Column("PID", "pid", keep="always"),
-    Column("NAME", "name"),
-    Column("NAMESPACE", "namespace"),
-    Column("POD", "pod"),
-    Column("CONTAINER", "container", keep="spare"),
-    Column("UTIL", "utilization_percent", text.percent, keep="always"),
-    Column("MEM USED", "memory_used_bytes", text.mebibytes, keep="always"),
-    Column("GRANTED", "granted", text.yes_no, keep="always"),
+    common.NODE,
+    common.DEVICE,
+    Column("PID", "pid", priority="always"),
+    Column("NAME", "name", kind="name", priority="always"),
+    common.NAMESPACE,
+    common.POD,
+    common.CONTAINER,
+    common.UTIL,
+    common.MEM_USED,
+    Column("GRANTED", "granted", text.yes_no, priority="always"),
     Column("VIDEO", "video_percent", text.percent, "wide"),
-    Column("AGE", "age_seconds", text.duration, "wide"),
-    Column("GPU", "model", text.model, "wide"),
-    Column("UUID", "uuid", shown="wide"),
+    replace(common.AGE, shown="wide"),
+    replace(common.MODEL, shown="wide"),
+    common.UUID,
     Column("COMMAND", "cmdline", shown="wide", none=text.NONE),
-    Column("NOTE", "notes", text.notes),
+    common.NOTES,
 )
 _MAX_NAMED = 20
 _RELATION_NOTES = {
@@ -35,6 +38,7 @@ _RELATION_NOTES = {
 
 
 def warnings(unread: list[model.Gpu]) -> list[str]:
+    """Returns a warning that names the devices whose processes could not be listed, if there are any."""
     devices = defaultdict(list)
     for gpu in unread:
         devices[gpu.node].append(gpu.device or text.UNKNOWN)
@@ -45,7 +49,7 @@ def warnings(unread: list[model.Gpu]) -> list[str]:
 
 
 def build(entries: list[summaries.ProcessUse], unread: list[model.Gpu]) -> listing.Listing:
-    groups = listing.one_row_each(entries, lambda each: {"notes": "warn" if each.relation in model.FOREIGN else "dim"})
+    groups = listing.one_row_each(entries, _tones)
     for process, group in zip(entries, groups, strict=True):
         row = group.rows[0]
         note = "not in the node's /proc" if process.name is None else _RELATION_NOTES.get(process.relation)
@@ -56,6 +60,10 @@ def build(entries: list[summaries.ProcessUse], unread: list[model.Gpu]) -> listi
             del row["granted"]
     empty = "No GPU process could be listed." if unread else "No GPU process was found."
     result = listing.Listing("procs", "processes", COLUMNS, groups, empty, warnings=warnings(unread))
-    unlisted = f"; those of {text.plural(len(unread), 'device')} could not be listed" if unread else ""
+    unlisted = f"; those of {plural(len(unread), 'device')} could not be listed" if unread else ""
     result.totals = lambda: totals.sum_up_processes(entries) + unlisted
     return result
+
+
+def _tones(process: summaries.ProcessUse) -> dict[str, listing.Tone]:
+    return {"notes": "warn" if process.relation in model.FOREIGN else "dim"}

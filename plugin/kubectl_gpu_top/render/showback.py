@@ -1,32 +1,26 @@
 """The table of `pods --group-by`, and the advice on MIG slices that `history` gives too."""
 
-import functools
-
 from kubectl_gpu_top.core.answers import mig_advice, prices, showback, summaries
+from kubectl_gpu_top.core.text import noun_for, plural, some
+from kubectl_gpu_top.render import common_columns as common
 from kubectl_gpu_top.render import listing, text
 from kubectl_gpu_top.render.listing import Column
 
-_FITS_SAID = 5
-
-
-def name_column(group_by: str) -> Column:
-    return Column(text.inert(group_by.removeprefix("label:").upper()), "name", keep="always")
+_MOST_FITS_LISTED = 5
 
 
 def columns(currency: str | None, group_by: str, any_unpriced: bool = False) -> tuple[Column, ...]:
-    money, sign = functools.partial(text.money, currency=currency), text.currency_sign(currency)
-    cents = functools.partial(money, digits=2)
     return (
-        name_column(group_by),
+        common.group_name(group_by),
         Column("PODS", "pods"),
         Column("HELD", "gpus_held", text.number),
         Column("USED", "gpus_used", text.number),
         Column("WASTED", "gpus_wasted", text.number),
         Column("UNMEASURED", "gpus_unmeasured", text.number),
-        Column("COST/MO", "monthly_cost", money, keep="always"),
-        Column("WASTED/MO", "wasted_monthly_cost", money, keep="always"),
-        Column(f"{sign}/H", "hourly_cost", cents, "wide"),
-        Column(f"WASTED {sign}/H", "wasted_hourly_cost", cents, "wide"),
+        common.cost("COST/MO", "monthly_cost", currency),
+        common.cost("WASTED/MO", "wasted_monthly_cost", currency),
+        common.hourly_cost(currency),
+        common.hourly_cost(currency, "wasted_hourly_cost", "WASTED"),
         Column("UNPRICED", "gpus_unpriced", text.number, "always" if any_unpriced else "wide"),
         Column("UNSIZED", "unsized", shown="wide"),
     )
@@ -39,39 +33,43 @@ def build(bill: showback.Bill, pods: list[summaries.PodUse], group_by: str, curr
     shown = listing.one_row_each(bill.groups)
     headings = columns(currency, group_by, bool(total.gpus_unpriced))
     result = listing.Listing("pods", "groups", headings, shown, "No pod holds or uses a GPU.", extra)
-    if not bill.groups:
-        return result
-    said = result.footer
-    said.append(_summary(total, currency))
+    if bill.groups:
+        result.footer = _footer(bill, fits, currency)
+    return result
+
+
+def _footer(bill: showback.Bill, fits: list[mig_advice.Fit], currency: str | None) -> list[str]:
+    total, window_seconds = bill.total, bill.window_seconds
+    lines = [_summary(total, currency)]
     if total.gpus_unmeasured:
-        said.append(f"Not measured, and left out of WASTED: {_cards(total.gpus_unmeasured)}.")
+        lines.append(f"Not measured, and left out of WASTED: {_gpus(total.gpus_unmeasured)}.")
     if bill.gpus_spinning:
-        said.append(f"Busy only with waiting for a stalled job, so both used and wasted: {_cards(bill.gpus_spinning)}.")
+        lines.append(f"Busy only with waiting for a stalled job, so both used and wasted: {_gpus(bill.gpus_spinning)}.")
     if total.gpus_unpriced:
-        said.append(f"No price for {_cards(total.gpus_unpriced)}: pass --prices FILE or --hourly-rate.")
+        lines.append(f"No price for {_gpus(total.gpus_unpriced)}: pass --prices FILE or --hourly-rate.")
     if total.unsized:
-        said.append(f"Left out, as an unknown part of a card: {text.plural(total.unsized, 'holding')}.")
+        lines.append(f"Left out, as an unknown part of a card: {plural(total.unsized, 'holding')}.")
     if total.gpus_used is not None:
-        said.append(
+        lines.append(
             f"Waste is judged over {text.duration(window_seconds)}."
             if window_seconds
             else "A single reading can't tell whether a running pod wastes its GPUs. Sample a window, or use history."
         )
-    said += advice(fits, currency, "a month")
+    lines += advice(fits, currency, "a month")
     if brief := list(dict.fromkeys(f"{fit.namespace}/{fit.workload}" for fit in bill.fits if fit not in fits)):
         least = text.duration(mig_advice.LEAST_SECONDS)
-        said.append(f"May fit a MIG slice, but a peak takes --duration {least} or history: {text.some(brief)}.")
+        lines.append(f"May fit a MIG slice, but a peak takes --duration {least} or history: {some(brief)}.")
     if bill.price_sources:
-        said.append(f"Prices: {'; '.join(bill.price_sources)}. A month is {prices.HOURS_PER_MONTH} hours.")
-    return result
+        lines.append(f"Prices: {'; '.join(bill.price_sources)}. A month is {prices.HOURS_PER_MONTH} hours.")
+    return lines
 
 
-def _cards(number: float) -> str:
-    return f"{text.number(number)} GPU{'' if number == 1 else 's'}"
+def _gpus(number: float) -> str:
+    return f"{text.number(number)} {noun_for(number, 'GPU')}"
 
 
 def _summary(total: showback.Group, currency: str | None) -> str:
-    parts = ["an unknown number of GPUs held" if total.gpus_held is None else f"{_cards(total.gpus_held)} held"]
+    parts = ["an unknown number of GPUs held" if total.gpus_held is None else f"{_gpus(total.gpus_held)} held"]
     for word, cards in (("used", total.gpus_used), ("wasted", total.gpus_wasted)):
         parts += [] if cards is None else [f"{text.number(cards)} {word}"]
     if total.monthly_cost is not None:
@@ -84,8 +82,9 @@ def _summary(total: showback.Group, currency: str | None) -> str:
 
 
 def advice(fits: list[mig_advice.Fit], currency: str | None, period: str) -> list[str]:
+    """Returns a sentence for each workload that would fit a MIG slice, with what that saves in the period."""
     lines = []
-    for fit in fits[:_FITS_SAID]:
+    for fit in fits[:_MOST_FITS_LISTED]:
         cards = f"{text.number(1 - fit.card_fraction)} of each card"
         saving = cards if fit.saving is None else f"{text.money(fit.saving, currency)} {period}"
         peaks = f"{text.percent(fit.peak_utilization_percent)} and {text.mebibytes(fit.peak_memory_used_bytes)}"
@@ -93,6 +92,6 @@ def advice(fits: list[mig_advice.Fit], currency: str | None, period: str) -> lis
             f"{fit.namespace}/{fit.workload} would fit a {fit.profile} MIG slice of its {text.model(fit.model)} and "
             f"save {saving}: it peaked at {peaks} in {text.duration(fit.window_seconds)}."
         )
-    if len(fits) > _FITS_SAID:
-        lines.append(f"{len(fits) - _FITS_SAID} more would fit a slice: -o json lists them in mig_fits.")
+    if len(fits) > _MOST_FITS_LISTED:
+        lines.append(f"{len(fits) - _MOST_FITS_LISTED} more would fit a slice: -o json lists them in mig_fits.")
     return lines

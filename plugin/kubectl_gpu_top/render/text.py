@@ -1,17 +1,17 @@
-"""Numbers and names as people read them."""
+"""Writes numbers and names as people read them."""
 
 import re
 
 UNKNOWN = "?"
 NONE = "-"
-# Control characters, line separators, and the marks that reorder text.
+# This matches control characters, line separators, and the marks that reorder text.
 UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
 
 _SIGNS = {"USD": "$", "EUR": "€", "GBP": "£"}
 
 
 def inert(text: str) -> str:
-    """Tenants choose their names, and must not get to write to the operator's terminal."""
+    """Escapes control characters. Tenants choose their names, and must not get to write to the operator's terminal."""
     return text if text.isprintable() else UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
@@ -20,7 +20,7 @@ def percent(value: float) -> str:
 
 
 def mebibytes(value: int) -> str:
-    """Rounded up, as nvidia-smi does."""
+    """Writes bytes as mebibytes, rounded up as nvidia-smi does."""
     return f"{-(-value >> 20)}Mi"
 
 
@@ -37,7 +37,7 @@ def number(value: float) -> str:
 
 
 def duration(seconds: float) -> str:
-    """The two largest units, like kubectl's ages."""
+    """Writes a duration in its two largest units, like kubectl's ages."""
     seconds = round(seconds)
     for size, unit, smaller, smaller_unit in ((86400, "d", 3600, "h"), (3600, "h", 60, "m"), (60, "m", 1, "s")):
         if seconds >= 2 * size or (seconds >= size and seconds % size == 0):
@@ -47,6 +47,7 @@ def duration(seconds: float) -> str:
 
 
 def model(name: str) -> str:
+    """Drops the NVIDIA from a model's name."""
     return name.removeprefix("NVIDIA ").removeprefix("NVIDIA-")
 
 
@@ -75,20 +76,22 @@ def some(names: list[str], most: int = 3) -> str:
 
 
 def currency_sign(currency: str | None) -> str:
-    """What stands for money in a column's header."""
+    """Returns what stands for money in a column's header."""
     return _SIGNS.get(currency, currency) if currency else "COST"
 
 
 def money(value: float, currency: str | None, digits: int = 0) -> str:
+    """Writes an amount with its currency. One below 10 gets cents, whatever `digits` says."""
     sign = _SIGNS.get(currency, f"{currency} ") if currency else ""
     return f"{sign}{value:,.{digits if value >= 10 or not value else 2}f}"
 
 
 def spark(percent: float | None) -> str:
-    """One step of a sparkline. A gap is a dot, so that it doesn't pass for idle."""
+    """Draws one step of a sparkline. A gap is a dot, so that it doesn't pass for idle."""
     return "·" if percent is None else "▁▂▃▄▅▆▇█"[max(0, min(7, round(percent * 7 / 100)))]
 
 
 def bar(percent: float, width: int) -> str:
+    """Draws a bar that is filled to the percentage."""
     filled = max(0, min(width, round(percent * width / 100)))
     return "━" * filled + "┄" * (width - filled)

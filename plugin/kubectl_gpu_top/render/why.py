@@ -1,63 +1,64 @@
 """The tables of `why`."""
 
-import functools
+from dataclasses import replace
 
 import msgspec
 
 from kubectl_gpu_top.core.answers import prices
 from kubectl_gpu_top.core.answers.why import rows
+from kubectl_gpu_top.core.text import some
+from kubectl_gpu_top.render import common_columns as common
 from kubectl_gpu_top.render import listing, text
 from kubectl_gpu_top.render.listing import Column
 
 COLUMNS = (
-    Column("NAMESPACE", "namespace"),
-    Column("NAME", "name"),
+    common.NAMESPACE,
+    Column("NAME", "name", kind="subject", priority="always"),
     Column("KIND", "kind"),
     Column("PODS", "pods"),
-    Column("GPUS", "gpus", keep="always"),
-    Column("AGE", "age_seconds", text.duration),
-    Column("REASON", "reason"),
-    Column("BLOCKERS", "blocked_by", text.some, "wide"),
+    common.GPUS,
+    common.AGE,
+    common.REASON,
+    Column("BLOCKERS", "blocked_by", some, "wide"),
     Column("SCHEDULER", "scheduler_message", shown="csv", none=""),
-    Column("MESSAGE", "message", keep="below"),
-    Column("REMEDY", "remedy", keep="below"),
+    Column("MESSAGE", "message", kind="sentence", priority="below"),
+    replace(common.REMEDY, priority="below"),
 )
 
 
-def _of_blockers(currency: str | None) -> tuple[Column, ...]:
-    sign, money = text.currency_sign(currency), functools.partial(text.money, currency=currency)
+def _blocker_columns(currency: str | None) -> tuple[Column, ...]:
     return (
-        Column("NAMESPACE", "namespace"),
-        Column("POD", "pod"),
-        Column("NODE", "node"),
-        Column("GPUS", "gpus"),
-        Column("IDLE", "idle", text.yes_no, keep="always"),
-        Column("WINDOW", "window_seconds", text.duration),
-        Column(f"EST {sign}/MO", "monthly_cost", money, keep="always"),
-        Column("BLOCKS", "blocks", text.some),
+        common.NAMESPACE,
+        common.POD,
+        common.NODE,
+        replace(common.GPUS, priority="useful"),
+        Column("IDLE", "idle", text.yes_no, priority="always"),
+        common.WINDOW,
+        common.estimated_monthly_cost(currency),
+        Column("BLOCKS", "blocks", some, kind="phrase"),
     )
 
 
 def build(waiting: list[rows.Row], currency: str | None, were_probed: bool) -> listing.Listing:
     groups = listing.one_row_each(waiting, lambda row: {"reason": "dim" if row.reason == "other" else "warn"})
-    holders: dict[tuple[str, str], listing.Row] = {}
+    holders: dict[str, listing.Row] = {}
     for group, row in zip(groups, waiting, strict=True):
-        group.rows[0]["blocked_by"] = [f"{each.namespace}/{each.pod}" for each in row.blockers]
-        for each in row.blockers:
-            own = holders.get((each.namespace, each.pod)) or holders.setdefault(
-                (each.namespace, each.pod), _holder(each)
-            )
-            own["blocks"].append(f"{row.namespace}/{row.name}")
+        names = group.rows[0]["blocked_by"] = [f"{blocker.namespace}/{blocker.pod}" for blocker in row.blockers]
+        for name, blocker in zip(names, row.blockers, strict=True):
+            if name not in holders:
+                holders[name] = _blocker_row(blocker)
+            holders[name]["blocks"].append(f"{row.namespace}/{row.name}")
     result = listing.Listing("why", "waiting", COLUMNS, groups, "No GPU work waits.", {"currency": currency})
     if were_probed:
-        in_the_way = [listing.Group([each], []) for each in holders.values()]
-        result.sections = [listing.Section("In the way", _of_blockers(currency), in_the_way)]
-    elif any(each["gpus"] for each in holders.values()):
+        in_the_way = [listing.Group([holder], []) for holder in holders.values()]
+        result.sections = [listing.Section("In the way", _blocker_columns(currency), in_the_way)]
+    elif any(holder["gpus"] for holder in holders.values()):
         result.footer = ["Add --ephemeral to see whether the pods in the way use their GPUs."]
     return result
 
 
-def _holder(blocker: rows.Blocker) -> listing.Row:
+def _blocker_row(blocker: rows.Blocker) -> listing.Row:
+    """Returns the row of a pod that is in the way. Only an idle one has a window and a cost."""
     row: listing.Row = msgspec.structs.asdict(blocker) | {"blocks": []}
     if blocker.idle:
         monthly = blocker.hourly_cost and blocker.hourly_cost * prices.HOURS_PER_MONTH

@@ -1,4 +1,4 @@
-"""The screen and its keys."""
+"""The live view's screen and its keys."""
 
 import gc
 import math
@@ -18,7 +18,7 @@ from textual.widgets import Input, Static
 
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.render import text
-from kubectl_gpu_top.tui import frames, table, terminal, views
+from kubectl_gpu_top.tui import frames, table, tabs, terminal
 
 # Python's cycle collector stops every thread, for 0.1 s if it goes through the reports of a large cluster. So by
 # itself it only takes young objects, a few at a time. Frames and snapshots have no cycles, which leaves little for a
@@ -26,6 +26,7 @@ from kubectl_gpu_top.tui import frames, table, terminal, views
 _YOUNG_ONLY = (2000, 2, 2**30)
 _FRAMES_PER_FULL_COLLECTION = 100
 _AWAY_SECONDS = 10
+_LONGEST_REST_SECONDS = 5
 _KEYS = "q quit  1-6 view  s sort  n namespace  / search  enter detail  ? help"
 HELP = """\
 1-6, tab       GPUs, pods, processes, nodes, findings, jobs
@@ -49,12 +50,16 @@ class Help(ModalScreen[None]):
 
 
 class Arrived(Message):
+    """Carries a frame, or a frame with one more page, from the thread that built it."""
+
     def __init__(self, frame: frames.Frame) -> None:
         super().__init__()
         self.frame = frame
 
 
 class LiveView(App[None]):
+    """Shows the frames that a second thread builds, so that keys are answered while it works."""
+
     ENABLE_COMMAND_PALETTE = False
     AUTO_FOCUS = "Table"
     CSS = """
@@ -71,12 +76,12 @@ class LiveView(App[None]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("q,ctrl+d", "quit"),
         Binding("ctrl+c", "quit", priority=True),
-        *(Binding(str(number + 1), f"view({number})") for number in range(len(views.VIEWS))),
-        Binding("tab,right", "next_view(1)"),
-        Binding("shift+tab,left", "next_view(-1)"),
+        *(Binding(str(number + 1), f"tab({number})") for number in range(len(tabs.TABS))),
+        Binding("tab,right", "next_tab(1)"),
+        Binding("shift+tab,left", "next_tab(-1)"),
         Binding("s", "sort"),
         Binding("n", "namespace"),
-        Binding("slash", "search", priority=True),  # so that keys pasted along with it reach the search box
+        Binding("slash", "search", priority=True),  # Keys that are pasted along with it must reach the search box.
         Binding("escape", "clear"),
         Binding("enter,d", "detail"),
         Binding("question_mark,h", "help"),
@@ -89,12 +94,13 @@ class LiveView(App[None]):
         self._next_frame = next_frame
         self._interval_seconds = interval_seconds
         self._source = text.inert(source)
-        self._stopped = threading.Event()
+        self._stopped = False
+        self._wake_producer = threading.Event()
         self._thresholds = gc.get_threshold()
         self._uncollected_frames = 0
         self._touched_at = -math.inf
-        self._view = 0
-        self._sorts: dict[int, str | None] = {}
+        self.tab = tabs.GPUS
+        self._sorts: dict[tabs.Tab, str | None] = {}
         self._namespace: str | None = None
         self._bars = {name: Static(id=name, markup=False) for name in ("title", "tabs", "trouble", "detail")}
         self._search = Input(placeholder="search", compact=True)
@@ -104,8 +110,8 @@ class LiveView(App[None]):
         yield from (self._search, Static(_KEYS, id="keys", markup=False))
 
     def on_mount(self) -> None:
-        sys.setswitchinterval(0.001)  # a key press needs the interpreter many times while a frame is being built
-        gc.freeze()  # the modules, and a replay's snapshot
+        sys.setswitchinterval(0.001)  # A key press needs the interpreter many times while a frame is being built.
+        gc.freeze()  # The modules and a replay's snapshot live to the end, so they need no collecting.
         gc.set_threshold(*_YOUNG_ONLY)
         self._show()
         threading.Thread(target=self._produce, daemon=True).start()
@@ -113,7 +119,8 @@ class LiveView(App[None]):
             self.set_interval(0.5, lambda: self.exit() if terminal.is_gone() else None)
 
     def on_unmount(self) -> None:
-        self._stopped.set()
+        self._stopped = True
+        self._wake_producer.set()
         gc.set_threshold(*self._thresholds)
         gc.unfreeze()
 
@@ -123,17 +130,30 @@ class LiveView(App[None]):
         await super().on_event(event)
 
     def _produce(self) -> None:
-        while not self._stopped.is_set():
+        """Builds a frame at every interval. Between frames, it builds the page of any tab that the user opens."""
+        frame, due_at = frames.Frame(), -math.inf
+        while not self._stopped:
             started = time.monotonic()
-            try:
-                frame = self._next_frame()
-                frame.lay_out(self.table.room)
-            except Exception as error:  # whatever it is, the last frame must not stay up as if it were live
-                reason = error.problem.reason if isinstance(error, errors.GpuTopError) else repr(error)
-                frame = frames.Frame(trouble=text.inert(f"no data: {reason}"))
+            is_due = started >= due_at
+            frame = self._prepare(None if is_due else frame)
             self.post_message(Arrived(frame))
-            busy_seconds = time.monotonic() - started
-            self._stopped.wait(max(self._interval_seconds - busy_seconds, min(busy_seconds, 5)))
+            if is_due:
+                # Where a frame takes long, a pause as long keeps the view from using a whole core.
+                busy_seconds = time.monotonic() - started
+                due_at = started + max(self._interval_seconds, busy_seconds + min(busy_seconds, _LONGEST_REST_SECONDS))
+            self._wake_producer.wait(due_at - time.monotonic())
+            self._wake_producer.clear()
+
+    def _prepare(self, frame: frames.Frame | None) -> frames.Frame:
+        """Builds and lays out the shown tab's page, in the given frame or else in the next."""
+        try:
+            frame = frame or self._next_frame()
+            tab = self.tab
+            frame.page(tab).layout(self.table.room, self._sorts.get(tab))
+        except Exception as error:  # Whatever went wrong, the last frame must not stay up as if it were live.
+            reason = error.problem.reason if isinstance(error, errors.GpuTopError) else repr(error)
+            return frames.Frame(trouble=text.inert(f"no data: {reason}"))
+        return frame
 
     def on_arrived(self, message: Arrived) -> None:
         self.frame = message.frame
@@ -145,17 +165,16 @@ class LiveView(App[None]):
         self._show(stay=True)
 
     def _show(self, stay: bool = False) -> None:
-        page, sort, wanted = self.frame.pages[self._view], self._sorts.get(self._view), self._search.value.lower()
-        blocks = [page.blocks[place] for place in page.orders[sort]] if sort in page.orders and sort else page.blocks
-        if self._namespace and views.VIEWS[self._view].title != "Nodes":
-            blocks = [block for block in blocks if self._namespace in block.namespaces]
-        lines = [line for block in blocks if wanted in block.haystack for line in block.lines]
-        self.table.present(page, lines, sort, "Nothing matches." if page.blocks else page.empty, stay)
-        tabs = Text()
-        for number, view in enumerate(views.VIEWS):
-            tabs.append(f" {number + 1} {view.title} ", "reverse" if number == self._view else "")
-        tabs.append(text.inert(f"  namespace: {self._namespace or 'all'}" + (f"  /{wanted}" if wanted else "")))
-        self._bars["tabs"].update(tabs, layout=False)
+        """Draws the shown tab and the bars above it. With `stay`, the cursor keeps to its row."""
+        if self.tab not in self.frame.built:
+            self._wake_producer.set()
+        page, sort, search = self.frame.page_if_built(self.tab), self._sorts.get(self.tab), self._search.value.lower()
+        self.table.present(page, page.lines(sort, self._namespace, search), sort, stay)
+        titles = Text()
+        for number, tab in enumerate(tabs.TABS, 1):
+            titles.append(f" {number} {tab.title} ", "reverse" if tab is self.tab else "")
+        titles.append(text.inert(f"  namespace: {self._namespace or 'all'}" + (f"  /{search}" if search else "")))
+        self._bars["tabs"].update(titles, layout=False)
         summary = page.totals or self.frame.summary
         self._bars["title"].update(f" {self._source}  {self.frame.taken_at}  {summary}", layout=False)
         self._bars["trouble"].update(self.frame.trouble, layout=False)
@@ -163,37 +182,35 @@ class LiveView(App[None]):
 
     def on_table_moved(self) -> None:
         if self._bars["detail"].display:
-            shown = Text()
-            for name, _, value in (
-                part.partition("\t")
-                for part in (self.table.selected.detail if self.table.selected else "").splitlines()
-            ):
-                shown.append("\n" if name == "REMEDY" else "")
-                shown.append(f"{name.lower().replace(' ', '-')}:\N{NO-BREAK SPACE}", "dim").append(f"{value}   ")
-            self._bars["detail"].update(shown)
+            detail = Text()
+            for header, value in self.table.selected_detail():
+                detail.append("\n" if header == "REMEDY" else "")
+                detail.append(f"{header.lower().replace(' ', '-')}:\N{NO-BREAK SPACE}", "dim").append(f"{value}   ")
+            self._bars["detail"].update(detail)
 
-    def action_view(self, number: int) -> None:
-        self._view = number % len(views.VIEWS)
+    def action_tab(self, index: int) -> None:
+        self.tab = tabs.TABS[index % len(tabs.TABS)]
         self._show()
 
-    def action_next_view(self, step: int) -> None:
-        self.action_view(self._view + step)
+    def action_next_tab(self, step: int) -> None:
+        self.action_tab(tabs.TABS.index(self.tab) + step)
 
     def action_focus_next(self) -> None:
-        self.action_next_view(1)
+        self.action_next_tab(1)
 
     def action_focus_previous(self) -> None:
-        self.action_next_view(-1)
+        self.action_next_tab(-1)
 
     def action_sort(self) -> None:
-        self._sorts[self._view] = _after(self._sorts.get(self._view), list(views.VIEWS[self._view].sorts))
+        self._sorts[self.tab] = _next_choice(self._sorts.get(self.tab), list(self.tab.sorts))
         self._show()
 
     def action_namespace(self) -> None:
-        self._namespace = _after(self._namespace, self.frame.namespaces)
+        self._namespace = _next_choice(self._namespace, self.frame.namespaces)
         self._show()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        """Lets a slash that is typed in the search box be part of the search."""
         return action != "search" or self.focused is self.table
 
     def action_search(self) -> None:
@@ -209,7 +226,7 @@ class LiveView(App[None]):
 
     def action_clear(self) -> None:
         self._namespace = self._namespace if self._search.display else None
-        with self.prevent(Input.Changed):  # which would draw the table a second time
+        with self.prevent(Input.Changed):  # That message would draw the table a second time.
             self._search.value = ""
         self.on_input_submitted()
         self._show()
@@ -222,7 +239,7 @@ class LiveView(App[None]):
         self.push_screen(Help())
 
 
-def _after(current: str | None, choices: list[str]) -> str | None:
-    """The next choice, and after the last, none."""
+def _next_choice(current: str | None, choices: list[str]) -> str | None:
+    """Returns the choice that follows the current one. After the last comes None, and after None the first."""
     ring = [None, *choices]
     return ring[(ring.index(current) + 1) % len(ring)] if current in ring else None

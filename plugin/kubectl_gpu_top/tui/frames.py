@@ -1,191 +1,127 @@
-"""Turns a snapshot into the text of every view, so that a key press has nothing left to compute."""
+"""Turns each snapshot into a frame, which builds a tab's page when that is first asked for."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
-
-import msgspec
 
 from gpu_probe import wire
-from kubectl_gpu_top.core.answers import audit
+from kubectl_gpu_top.core.answers import unread
 from kubectl_gpu_top.core.answers.selection import Selection
-from kubectl_gpu_top.core.attribution import node_status
+from kubectl_gpu_top.core.attribution import join, model, node_status
 from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
-from kubectl_gpu_top.render import formats, layout, listing, text, totals
-from kubectl_gpu_top.tui import views
+from kubectl_gpu_top.core.text import some
+from kubectl_gpu_top.render import formats, procs, text, totals
+from kubectl_gpu_top.tui import pages, tabs
 
-SORTED = "▾"
-_TREND_LENGTH = 16
-_FULL_TREND_FROM = 140  # columns; a narrower terminal gets half
-_BAR_WIDTH = 5
 _JOB_WINDOW_SECONDS = 15
+# Up to this size it costs little to build hidden tabs too, so that their trends have no gaps.
+_MOST_NODES_FOR_ALL_TRENDS = 100
 
 
-class Line(msgspec.Struct, gc=False):
-    identity: str
-    cells: tuple[str, ...]
-    tones: tuple[tuple[str, str], ...]
-    detail: str
-
-
-class Block(msgspec.Struct, gc=False):
-    """Lines that are sorted and filtered together: a card, its slices and their holders."""
-
-    lines: tuple[Line, ...]
-    namespaces: tuple[str, ...]
-    haystack: str
-
-
-@dataclass
-class Page:
-    view: views.View
-    blocks: list[Block] = field(default_factory=list)
-    orders: dict[str, list[int]] = field(default_factory=dict)  # by sort key
-    cells: list[set[str]] = field(default_factory=list)  # by field
-    empty: str = "Waiting for the first readings."
-    totals: str = ""
-    _layouts: dict[tuple[int, str | None], layout.Layout] = field(default_factory=dict)
-
-    def layout(self, room: int, sort: str | None = None) -> layout.Layout:
-        """The same for every filter, so that columns stay where they are. The sorted column is never left out."""
-        fields = self.view.fields
-        if sort and all(fields[place].key != sort for place in self.layout(room).left_out):
-            sort = None
-        if (room, sort) not in self._layouts:
-            cells = [
-                {"·" * trend_length(room)} if each.key == views.TREND else own
-                for each, own in zip(fields, self.cells or [set() for _ in fields], strict=True)
-            ]
-            keeps: list[listing.Keep] = ["always" if each.key == sort else each.keep for each in fields]
-            headers = [each.header for each in fields]
-            self._layouts[room, sort] = layout.Layout(headers, keeps, cells, room, (2, self.view.gap))
-        return self._layouts[room, sort]
-
-
-def trend_length(room: int) -> int:
-    return _TREND_LENGTH if room >= _FULL_TREND_FROM else _TREND_LENGTH // 2
+def _waiting_page(tab: tabs.Tab) -> pages.Page:
+    return pages.Page(tab, "Waiting for readings.")
 
 
 @dataclass
 class Frame:
-    pages: list[Page] = field(default_factory=lambda: [Page(view) for view in views.VIEWS])
+    """What the live view shows for one snapshot."""
+
+    build_page: Callable[[tabs.Tab], pages.Page] = _waiting_page
     namespaces: list[str] = field(default_factory=list)
     summary: str = ""
     trouble: str = ""
     taken_at: str = ""
+    built: dict[tabs.Tab, pages.Page] = field(default_factory=dict)
 
-    def lay_out(self, room: int) -> None:
-        """Ahead of the keys that will need it."""
-        for page in self.pages:
-            for sort in page.view.sorts:
-                page.layout(room, sort)
+    def page(self, tab: tabs.Tab) -> pages.Page:
+        """Returns a tab's page. The first call builds it, which is too slow for the thread that answers keys."""
+        if tab not in self.built:
+            self.built[tab] = self.build_page(tab)
+        return self.built[tab]
+
+    def page_if_built(self, tab: tabs.Tab) -> pages.Page:
+        """Returns a tab's page at once, or an empty page while that is not built."""
+        return self.built.get(tab) or _waiting_page(tab)
 
 
 class Builder:
+    """Builds a frame for each snapshot, and keeps what goes on from one to the next."""
+
     def __init__(self, selection: Selection, unnarrowed: Snapshot | None = None) -> None:
         self._unnarrowed = unnarrowed
         self._selection = selection
-        self._trends: list[dict[str, str]] = [{} for _ in views.VIEWS]  # only of rows that still exist
+        self._trends = {tab: pages.Trends() for tab in tabs.TABS}
+        self._frame_number = 0
+        self._scene: tabs.Scene | None = None
         self._windows: dict[str, list[wire.Sample]] = {}
 
     def build(self, snapshot: Snapshot, selection: Selection | None = None) -> Frame:
-        self._selection = selection or self._selection  # Under --redact it is resolved anew for each snapshot.
-        cluster = Cluster(snapshot, self._unnarrowed)
-        result = audit.run(cluster, self._selection)
-        seen = views.Seen(cluster, result, self._selection, self._remember(snapshot))
-        pages, of_processes = [], []
-        for number, view in enumerate(views.VIEWS):  # one listing at a time: freeing all at once would hold up a key
-            shown = view.build(seen)
-            pages.append(self._page(number, shown))
-            pages[-1].totals = shown.totals() if shown.totals and shown.groups and snapshot.source != "exec" else ""
-            of_processes += shown.warnings if shown.kind == "procs" else []
-        unread = [node for node in result.view.nodes if not node_status.is_complete(node)]
-        troubles = [gap.problem.reason for gap in snapshot.gaps] + [each.reason for each in snapshot.notices]
-        troubles += [f"{text.some([node.name for node in unread])}: {unread[0].reason}"] if unread else []
-        troubles += of_processes
-        troubles += formats.node_warnings(result.view.nodes)
-        summary = pages[0].totals or totals.sum_up_cards(result.view)
-        return Frame(
-            pages,
-            sorted({name for block in pages[1].blocks for name in block.namespaces}),
-            text.inert(f"only the GPU pods of {snapshot.pod_scope}") if snapshot.source == "exec" else summary,
-            text.inert("; ".join(troubles)),
+        """Returns the next frame. Under --redact, the selection is resolved anew for each snapshot."""
+        self._selection = selection or self._selection
+        # A replay of a single sample gives the same snapshot again and again, so its join is kept.
+        if not self._scene or (self._scene.cluster.snapshot, self._scene.selection) != (snapshot, self._selection):
+            self._scene = self._join(snapshot)
+        self._frame_number += 1
+        scene, number, from_pods = self._scene, self._frame_number, snapshot.from_pods
+
+        def build_page(tab: tabs.Tab) -> pages.Page:
+            result = tab.build(scene)
+            page = pages.build(tab, result, self._trends[tab], number)
+            page.totals = result.totals() if result.totals and result.groups and not from_pods else ""
+            return page
+
+        summary = f"only the GPU pods of {snapshot.pod_scope}" if from_pods else totals.sum_up_cards(scene.selected)
+        frame = Frame(
+            build_page,
+            _namespaces(scene.selected),
+            text.inert(summary),
+            text.inert("; ".join(_troubles(scene))),
             f"{snapshot.taken_at.astimezone():%X}",
         )
+        if len(snapshot.nodes) <= _MOST_NODES_FOR_ALL_TRENDS:
+            frame.built = {tab: build_page(tab) for tab in tabs.TABS if tab.has_trend}
+        return frame
 
-    def _remember(self, snapshot: Snapshot) -> dict[str, list[wire.Sample]]:
-        """A job is judged by a window, and a feed gives one sample at a time. A replay gives each again and again."""
-        before, self._windows = self._windows, {}
-        for name, probe in snapshot.probes.items():
-            if probe.report:
-                window = self._windows[name] = before.get(name, [])
-                if all(each.taken_at != probe.report.sample.taken_at for each in window):
-                    window.append(probe.report.sample)
-                while sum(each.span_seconds for each in window[1:]) >= _JOB_WINDOW_SECONDS:
-                    del window[0]
-        return self._windows
-
-    def _page(self, number: int, shown: listing.Listing) -> Page:
-        view, before, trends = views.VIEWS[number], self._trends[number], {}
-        columns = {column.key: column for column in shown.columns}
-        blocks = []
-        for group in shown.groups:
-            lines = []
-            for row in group.rows:
-                identity = "\0".join([str(row.get(key)) for key in view.identity])
-                known = {key: column.cell(row) for key, column in columns.items() if key in row}
-                detail = "\n".join(
-                    [f"{columns[key].header}\t{cell}" for key, cell in known.items() if cell not in ("", text.NONE)]
-                )
-                if "utilization_percent" in row:
-                    busy = row["utilization_percent"]
-                    known[views.TREND] = trends[identity] = before.get(identity, " " * _TREND_LENGTH)[1:] + text.spark(
-                        busy
-                    )
-                    known["utilization_percent"] = _gauge(busy)
-                    known["memory_used_bytes"] = _memory(row.get("memory_used_bytes"), row.get("memory_total_bytes"))
-                cells = tuple([known.get(each.key, "") for each in view.fields])
-                lines.append(
-                    Line(
-                        identity,
-                        cells,
-                        tuple(row.get(listing.TONES, {}).items()),
-                        detail + _processes(group.entries, row),
-                    )
-                )
-            namespaces = {row.get("namespace") for row in group.rows}
-            if shown.kind == "audit":
-                namespaces |= {pod.partition("/")[0] for row in group.rows for pod in row.get("pods", ())}
-            haystack = "\n".join(
-                [part.partition("\t")[2] for line in lines for part in line.detail.split("\n")]
-            ).lower()
-            blocks.append(Block(tuple(lines), tuple(filter(None, namespaces)), haystack))
-        self._trends[number] = trends
-        every = [line.cells for block in blocks for line in block.lines]
-        by_field = [
-            {cells[place] for cells in every} | {each.header + (SORTED if each.key in view.sorts else "")}
-            for place, each in enumerate(view.fields)
-        ]
-        return Page(view, blocks, {key: shown.order(columns[key]) for key in view.sorts}, by_field, shown.empty)
+    def _join(self, snapshot: Snapshot) -> tabs.Scene:
+        cluster = Cluster(snapshot, self._unnarrowed)
+        joined = join.view(cluster)
+        whole_nodes = self._selection.narrow_to_nodes(cluster, joined)
+        self._windows = {
+            name: _extend_window(self._windows.get(name, []), probe.report.sample)
+            for name, probe in snapshot.probes.items()
+            if probe.report
+        }
+        return tabs.Scene(
+            cluster,
+            self._selection,
+            joined,
+            selected=self._selection.narrow_view(cluster, joined),
+            whole_nodes=whole_nodes,
+            unlisted=unread.process_lists(cluster, whole_nodes),
+            windows=self._windows,
+        )
 
 
-def _gauge(percent: float | None) -> str:
-    return text.UNKNOWN if percent is None else f"{text.bar(percent, _BAR_WIDTH)} {text.percent(percent):>4}"
+def _extend_window(window: list[wire.Sample], sample: wire.Sample) -> list[wire.Sample]:
+    """Adds a node's latest sample to its recent ones. A feed gives one at a time, and judging a job takes several."""
+    if all(earlier.taken_at != sample.taken_at for earlier in window):  # A replay repeats its samples.
+        window = [*window, sample]
+    while sum(later.span_seconds for later in window[1:]) >= _JOB_WINDOW_SECONDS:
+        window = window[1:]
+    return window
 
 
-def _memory(used: int | None, total: int | None) -> str:
-    if used is None:
-        return text.UNKNOWN
-    gibibytes = f"{used / 2**30:.{1 if used < 10 << 30 else 0}f}G"
-    return f"{text.bar(100 * used / total, _BAR_WIDTH) if total else '':{_BAR_WIDTH}} {gibibytes:>4}"
+def _namespaces(view: model.View) -> list[str]:
+    """Lists the namespaces whose pods hold or use a GPU."""
+    holding = {grant.namespace for gpu in view.gpus for grant in gpu.grants}
+    using = {process.namespace for gpu in view.gpus for process in gpu.processes if process.relation != "system"}
+    return sorted(filter(None, holding | using))
 
 
-def _processes(entries: list[Any], row: listing.Row) -> str:
-    """For the detail of a row of the GPU view."""
-    found = (each for gpu in entries if "row" in row and gpu.device == row.get("device") for each in gpu.processes)
-    return "".join(
-        "\nPROCESS\t"
-        + text.inert(f"{each.pid} {each.name or text.UNKNOWN}" + (f" of {each.owner}" if each.pod else ""))
-        + ("" if each.memory_used_bytes is None else f", {text.mebibytes(each.memory_used_bytes)}")
-        for each in found
-    )
+def _troubles(scene: tabs.Scene) -> list[str]:
+    """Lists what could not be read."""
+    snapshot, nodes = scene.cluster.snapshot, scene.selected.nodes
+    troubles = [gap.problem.reason for gap in snapshot.gaps] + [notice.reason for notice in snapshot.notices]
+    if incomplete := [node for node in nodes if not node_status.is_complete(node)]:
+        troubles.append(f"{some([node.name for node in incomplete])}: {incomplete[0].reason}")
+    return troubles + procs.warnings(scene.unlisted) + formats.node_warnings(nodes)

@@ -12,7 +12,7 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from kubectl_gpu_top.render import layout
-from kubectl_gpu_top.tui import frames, views
+from kubectl_gpu_top.tui import pages, tabs
 
 _TONES = {
     "bad": Style(color="red", bold=True),
@@ -20,9 +20,7 @@ _TONES = {
     "good": Style(color="green"),
     "dim": Style(dim=True),
 }
-_GAUGES = dict.fromkeys(("utilization_percent", views.TREND), Style(color="cyan")) | {
-    "memory_used_bytes": Style(color="blue")
-}
+_GAUGES = dict.fromkeys((tabs.UTIL, tabs.TREND), Style(color="cyan")) | {tabs.MEMORY: Style(color="blue")}
 
 
 class Table(Widget, can_focus=True):
@@ -36,76 +34,84 @@ class Table(Widget, can_focus=True):
     ]
 
     class Moved(Message):
-        pass
+        """Says that the cursor may be on another row."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.lines: list[frames.Line] = []
-        self.room = 80  # the width, for the thread that builds frames
-        self._page = frames.Page(views.VIEWS[0])
+        self.lines: list[pages.Line] = []
+        self.room = 80  # This is the width, kept here so that the thread that builds frames can read it.
+        self._page = pages.Page(tabs.GPUS, "")
         self._layout = self._page.layout(self.room)
         self._sort: str | None = None
-        self._empty = self._lacking = ""
-        self._cursor = self._top = 0
-        self._wrapped: dict[int, list[list[layout.Piece]]] = {}  # by row, of those that were on the screen
-        self._screen: list[tuple[int, list[layout.Piece]]] = []  # each line under the header, after its row
+        self._lacking = ""  # This says what the layout left out or shortened.
+        self._cursor = self._top = 0  # These are indexes into `lines`.
+        self._wrapped: dict[int, list[list[layout.Piece]]] = {}  # Each row that was drawn keeps its screen lines.
+        self._screen: list[tuple[int, list[layout.Piece]]] = []  # Each screen line comes with the index of its row.
         self._base = Style()
 
-    @property
-    def selected(self) -> frames.Line | None:
-        return self.lines[self._cursor] if self.lines else None
+    def selected_detail(self) -> list[tuple[str, str]]:
+        """Returns the headers and values of everything that is known about the cursor's row."""
+        return self._page.detail(self.lines[self._cursor]) if self.lines else []
 
-    def present(self, page: frames.Page, lines: list[frames.Line], sort: str | None, empty: str, stay: bool) -> None:
-        """With `stay`, the cursor keeps to its row wherever that has moved."""
-        wanted = self.selected.identity if stay and self.selected and self._cursor else None
-        self._page, self.lines, self._sort, self._empty = page, lines, sort, empty
-        found = (place for place, line in enumerate(lines) if line.identity == wanted) if wanted else iter(())
-        self._cursor = next(found, self._cursor if stay else 0)
+    def present(self, page: pages.Page, lines: list[pages.Line], sort: str | None, stay: bool) -> None:
+        """Shows these lines. With `stay`, the cursor keeps to its row wherever that has moved."""
+        if not stay:
+            self._cursor = 0
+        elif self._cursor:
+            identity = self.lines[self._cursor].identity
+            self._cursor = next((index for index, line in enumerate(lines) if line.identity == identity), self._cursor)
+        self._page, self.lines, self._sort = page, lines, sort
         self.on_resize()
 
     def on_resize(self) -> None:
         self.room = self.size.width or self.room
         self._layout, self._wrapped = self._page.layout(self.room, self._sort), {}
-        left_out = ", ".join(self._page.view.fields[place].header for place in self._layout.left_out)
-        lacks = [f"left out {left_out}"] * bool(left_out) + ["shortened names"] * self._layout.shortens
-        self._lacking = f"To fit: {'; '.join(lacks)}. Enter shows more." if lacks and self.lines else ""
+        left_out = [self._page.tab.columns[index].header for index in self._layout.left_out]
+        lacking = layout.describe_losses(left_out, self._layout.shortens)
+        self._lacking = f"To fit: {lacking}. Enter shows more." if lacking and self.lines else ""
         self.action_move(0)
 
     @property
     def _height(self) -> int:
+        """Counts the screen lines that are left for rows."""
         return max(1, self.size.height - 1 - bool(self._lacking))
 
-    def _row(self, place: int) -> list[list[layout.Piece]]:
-        if place not in self._wrapped:
-            steps, fields = frames.trend_length(self.room), self._page.view.fields
-            cells = zip(fields, self.lines[place].cells, strict=True)
-            self._wrapped[place] = self._layout.lines([c[-steps:] if f.key == views.TREND else c for f, c in cells])
-        return self._wrapped[place]
+    def _screen_lines(self, index: int) -> list[list[layout.Piece]]:
+        """Returns the screen lines of one row."""
+        if index not in self._wrapped:
+            steps = pages.trend_length(self.room)
+            cells = [
+                cell[-steps:] if column.key == tabs.TREND else cell
+                for column, cell in zip(self._page.tab.columns, self.lines[index].cells, strict=True)
+            ]
+            self._wrapped[index] = self._layout.lines(cells)
+        return self._wrapped[index]
 
     def _top_for(self, last: int) -> int:
-        """The first row of a screen that ends with this one."""
-        top, used = last, len(self._row(last))
-        while top and (used := used + len(self._row(top - 1))) <= self._height:
+        """Returns the first row of a screen that ends with the given one."""
+        top, used = last, len(self._screen_lines(last))
+        while top and (used := used + len(self._screen_lines(top - 1))) <= self._height:
             top -= 1
         return top
 
     def action_move(self, rows: int) -> None:
+        """Moves the cursor, and scrolls just enough to keep it on the screen."""
         count = len(self.lines)
         self._cursor, self._screen = max(0, min(self._cursor + rows, count - 1)), []
         if count:
             self._top = max(self._top_for(self._cursor), min(self._top, self._cursor))
             if count - self._top < self._height:
                 self._top = min(self._top, self._top_for(count - 1))
-            for place in range(self._top, count):
+            for index in range(self._top, count):
                 if len(self._screen) >= self._height:
                     break
-                self._screen += [(place, line) for line in self._row(place)]
+                self._screen += [(index, line) for line in self._screen_lines(index)]
         del self._screen[self._height :]
         self.refresh()
         self.post_message(self.Moved())
 
-    def action_page(self, pages: int) -> None:
-        if self.lines and pages < 0:
+    def action_page(self, direction: int) -> None:
+        if self.lines and direction < 0:
             self.action_move(min(-1, self._top_for(self._cursor) - self._cursor))
         elif self.lines:
             self.action_move(max(1, self._screen[-1][0] - self._top))
@@ -121,25 +127,27 @@ class Table(Widget, can_focus=True):
         self.action_move(-3)
 
     def render_lines(self, crop: Region) -> list[Strip]:
-        self._base = self.rich_style  # costs almost as much as a line
+        self._base = self.rich_style  # Looking it up costs almost as much as drawing a line, so it is done once.
         return super().render_lines(crop)
 
     def render_line(self, y: int) -> Strip:
-        base, fields = self._base, self._page.view.fields
+        base, columns = self._base, self._page.tab.columns
         if y == 0:
             base += Style(bold=True)
             segments = [
-                Segment(cell.replace(" ", frames.SORTED, 1) if fields[at].key == self._sort else cell, base)
-                for cell, at in self._layout.header()[0]
+                Segment(cell.replace(" ", pages.SORTED, 1) if columns[index].key == self._sort else cell, base)
+                for cell, index in self._layout.header()[0]
             ]
         elif y <= len(self._screen):
-            place, pieces = self._screen[y - 1]
-            tones = _GAUGES | {key: _TONES[tone] for key, tone in self.lines[place].tones}
-            if place == self._cursor:
+            row, pieces = self._screen[y - 1]
+            tones = _GAUGES | {key: _TONES[tone] for key, tone in self.lines[row].tones.items()}
+            if row == self._cursor:
                 base += Style(bold=True, underline=self.app.no_color, bgcolor="grey27")
-            segments = [Segment(cell, base + tones.get(fields[at].key)) for cell, at in pieces]
+            segments = [Segment(cell, base + tones.get(columns[index].key)) for cell, index in pieces]
         elif self._lacking and y == self.size.height - 1:
             segments = [Segment(self._lacking, base + _TONES["dim"])]
+        elif y == 1 and not self.lines:
+            segments = [Segment("Nothing matches." if self._page.blocks else self._page.empty, base)]
         else:
-            segments = [Segment(self._empty if y == 1 and not self.lines else "", base)]
+            segments = []
         return Strip(segments).adjust_cell_length(self.size.width, base)

@@ -9,11 +9,13 @@ from typing import Any
 
 
 def is_gone() -> bool:
-    """Under nohup no signal says so, and Textual goes on reading at the end of its input."""
+    """Tells whether the terminal has closed. Under nohup no signal says so, and Textual would go on reading."""
     return not os.isatty(0)
 
 
 class _Screen(io.TextIOWrapper):
+    """A stream that ignores the errors of a closed terminal."""
+
     def write(self, text: str) -> int:
         with contextlib.suppress(OSError):
             super().write(text)
@@ -26,7 +28,10 @@ class _Screen(io.TextIOWrapper):
 
 @contextlib.contextmanager
 def forgiving() -> Iterator[None]:
-    """Textual draws on `sys.__stderr__` from a thread. If a failed write ends that, the app blocks on its queue."""
+    """Makes writes to a closed terminal do nothing.
+
+    Textual draws on `sys.__stderr__` from a thread. If a failed write ended that thread, the app would block for ever.
+    """
     system: Any = sys
     real = system.__stderr__
     screen = system.__stderr__ = _Screen(os.fdopen(os.dup(real.fileno()), "wb"), real.encoding, real.errors)

@@ -1,0 +1,125 @@
+"""The live view's tabs. Each shows a command's listing, and picks some of that command's columns."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from kubectl_gpu_top.core.answers import audit, prices, summaries
+from kubectl_gpu_top.core.answers.jobs import ranks, rows
+from kubectl_gpu_top.core.answers.selection import Selection
+from kubectl_gpu_top.core.attribution import model
+from kubectl_gpu_top.core.facts.cluster import Cluster
+from kubectl_gpu_top.render import audit as audit_table
+from kubectl_gpu_top.render import common_columns, jobs, listing, nodes, pods, procs, top
+from kubectl_gpu_top.render.listing import Column
+
+UTIL, MEMORY, TREND = common_columns.UTIL.key, common_columns.MEM_USED.key, "trend"
+# Gauges and trends take room, so the live view abbreviates these headers.
+_SHORT_HEADERS = {"device": "DEV", MEMORY: "MEM", "card_fraction": "CARDS"}
+
+
+@dataclass(frozen=True)
+class Scene:
+    """One snapshot, joined. Every tab's listing is made from this."""
+
+    cluster: Cluster
+    selection: Selection
+    joined: model.View  # This has every device, whatever the selection.
+    selected: model.View  # This has the devices of the selected pods.
+    whole_nodes: model.View  # This has all devices of the selected pods' nodes.
+    unlisted: list[model.Gpu]  # The processes of these devices could not be listed.
+    windows: ranks.Windows  # These are the last few samples of each node.
+
+
+@dataclass(frozen=True, eq=False)
+class Tab:
+    title: str
+    build: Callable[[Scene], listing.Listing]
+    columns: tuple[Column, ...]
+    sorts: tuple[str, ...]  # The s key goes through these column keys.
+    identity: tuple[str, ...]  # These keys tell one row from another, from frame to frame.
+    gap: int = 1  # Columns are at least this far apart. Phrases side by side need more than figures do.
+
+    @property
+    def has_trend(self) -> bool:
+        return any(column.key == TREND for column in self.columns)
+
+
+def _pick(table: Sequence[Column], *keys: str) -> tuple[Column, ...]:
+    by_key = {column.key: column for column in table} | {TREND: Column("TREND", TREND)}
+    return tuple(dataclasses.replace(by_key[key], header=_SHORT_HEADERS.get(key, by_key[key].header)) for key in keys)
+
+
+def _nodes(scene: Scene) -> listing.Listing:
+    if scene.cluster.snapshot.from_pods:
+        return dataclasses.replace(nodes.build([]), empty="A node's totals can't be seen with --exec.")
+    return nodes.build(summaries.nodes(scene.cluster, scene.whole_nodes))
+
+
+def _jobs(scene: Scene) -> listing.Listing:
+    judged = rows.chosen_ones(scene.cluster, rows.judge(scene.cluster, scene.joined, scene.windows), scene.selection)
+    table = prices.Table()
+    return jobs.build([rows.job(job, table) for job in judged], table.currency)
+
+
+_LOAD = (UTIL, TREND, MEMORY)
+GPUS = Tab(
+    "GPUs",
+    lambda scene: top.build(scene.selected),
+    _pick(
+        top.COLUMNS,
+        "node",
+        "device",
+        "namespace",
+        "pod",
+        "model",
+        *_LOAD,
+        "temperature_celsius",
+        "power_watts",
+        "notes",
+    ),
+    sorts=(UTIL, MEMORY, "temperature_celsius", "power_watts", "pod"),
+    identity=("node", "device", "row", "namespace", "pod", "container"),
+)
+PODS = Tab(
+    "Pods",
+    lambda scene: pods.build(summaries.pods(scene.cluster, scene.selected)),
+    _pick(pods.COLUMNS, "namespace", "pod", "workload", "node", "models", "card_fraction", *_LOAD, "notes"),
+    sorts=(UTIL, MEMORY, "card_fraction", "node"),
+    identity=("namespace", "pod", "pod_uid"),
+)
+PROCESSES = Tab(
+    "Processes",
+    lambda scene: procs.build(summaries.processes(scene.selected), scene.unlisted),
+    _pick(procs.COLUMNS, "node", "device", "pid", "name", "namespace", "pod", *_LOAD, "granted"),
+    sorts=(UTIL, MEMORY, "name", "pod"),
+    identity=("node", "device", "pid"),
+)
+NODES = Tab(
+    "Nodes",
+    _nodes,
+    _pick(nodes.COLUMNS, "name", "status", "models", "gpus", "free", *_LOAD, "power_watts", "notes"),
+    sorts=(UTIL, MEMORY, "free", "status"),
+    identity=("name",),
+)
+FINDINGS = Tab(
+    "Findings",
+    lambda scene: audit_table.rows(audit.run(scene.cluster, scene.selection)),
+    _pick(audit_table.COLUMNS, "severity", "code", "node", "device", "message"),
+    sorts=("code", "node"),
+    identity=("code", "node", "device", "subject"),
+    gap=2,
+)
+JOBS = Tab(
+    "Jobs",
+    _jobs,
+    _pick(
+        jobs.columns(None),
+        *("namespace", "name", "kind", "gpus", UTIL, "power_percent"),
+        *("verdict", "window_seconds", "suspect", "evidence"),
+    ),
+    sorts=("gpus", UTIL, "power_percent", "name"),
+    identity=("namespace", "kind", "name"),
+    gap=2,
+)
+TABS = (GPUS, PODS, PROCESSES, NODES, FINDINGS, JOBS)
