@@ -6,8 +6,10 @@ from dataclasses import dataclass
 
 from kubectl_gpu_top.files.prices import currency, labels
 
+# The groups are the text before the number, its digits, its exponent and the text after it.
 _CELL = re.compile(r"([^\d.,]*)([.,]?\d[\d.,' \u2019]*)(e[-+]?\d+)?([^\d.,' \u2019]\D*)?", re.IGNORECASE)
-_WHOLE_PARTS = {
+# For each decimal mark, this matches the digits before it, which another mark may group.
+_INTEGER_PARTS = {
     mark: re.compile(rf"\d*|[1-9]\d{{0,2}}([{other}' \u2019]\d{{2,3}})*[{other}' \u2019]\d{{3}}")
     for mark, other in (".,", ",.")
 }
@@ -15,12 +17,15 @@ _WHOLE_PARTS = {
 
 @dataclass(frozen=True)
 class Amount:
+    """Holds the numbers that a cell could mean. `1,006` has two, until something tells the decimal mark."""
+
     readings: dict[str, float]  # The key is the decimal mark that a reading assumes.
     label: labels.Label
 
 
 @functools.lru_cache(maxsize=1024)
 def parse(text: str) -> Amount | None:
+    """Returns the amount in a cell, or None if the cell is not one number with at most a currency and a unit."""
     cell = _CELL.fullmatch(text)
     if cell is None:
         return None
@@ -30,10 +35,16 @@ def parse(text: str) -> Amount | None:
     label = labels.read(f"{before} {after}")
     if label.unknown_word or labels.words(after) & labels.PRICE:
         return None
-    sign = "-" if "-" in before or (after == "-" and digits[-1].isdecimal()) else ""
-    readings = {}
-    for mark, whole_part in _WHOLE_PARTS.items():
-        whole, _, fraction = digits.strip().partition(mark)
-        if whole_part.fullmatch(whole) and (fraction.isdecimal() or not fraction):
-            readings[mark] = float(f"{sign}0{''.join(filter(str.isdecimal, whole))}.{fraction}0{exponent}")
+    is_negative = "-" in before or (after == "-" and digits[-1].isdecimal())
+    readings = _readings("-" if is_negative else "", digits.strip(), exponent)
     return Amount(readings, label) if readings else None
+
+
+def _readings(sign: str, digits: str, exponent: str) -> dict[str, float]:
+    """Reads the digits with each decimal mark under which they are a well-formed number."""
+    readings = {}
+    for mark, integer_part in _INTEGER_PARTS.items():
+        integer, _, fraction = digits.partition(mark)
+        if integer_part.fullmatch(integer) and (fraction.isdecimal() or not fraction):
+            readings[mark] = float(f"{sign}0{''.join(filter(str.isdecimal, integer))}.{fraction}0{exponent}")
+    return readings

@@ -18,10 +18,8 @@ _SAMPLE_CHARACTERS = 20_000  # The delimiter shows in the first rows.
 
 
 def read(text: str) -> Sheet:
-    stated = re.match(r'\s*"?sep=([^\n"])"?', text, re.IGNORECASE)
     table = _COMMENT.sub("", text)
-    sample = table.lstrip()[:_SAMPLE_CHARACTERS]
-    delimiter = stated[1] if stated else max("\t;|,", key=lambda delimiter: _fit(_records(sample, delimiter)))
+    delimiter = _delimiter(text, table)
     sheet = Sheet(decimal_mark="." if delimiter == "," else None)
     for line, content in enumerate(text.split("\n"), 1):
         if comment := _COMMENT.match(content):
@@ -30,25 +28,39 @@ def read(text: str) -> Sheet:
     if records and len(records) * max(len(cells) for _, cells in records) > _MAX_CELLS:
         reason = f"the table has more than {_MAX_CELLS:,} cells"
         raise RowError(records[-1][0], reason, "Keep only your models and their prices.")
-    starts = [index for index, (_, cells) in enumerate(records) if _is_header(cells)]
-    starts = [start for start, end in _spans(starts, records) if any(map(_has_amount, records[start:end]))]
-    if not starts:
+    headers = _header_indexes(records)
+    if not headers:
         _read_pairs(records, sheet)
         return sheet
-    for record in records[: starts[0]]:
+    for record in records[: headers[0]]:
         _remark(record, sheet)
-    for start, end in _spans(starts, records):
+    for start, end in _spans(headers, records):
         _read_table(records[start], records[start + 1 : end], sheet)
     return sheet
 
 
+def _delimiter(text: str, table: str) -> str:
+    """Returns the delimiter that Excel's `sep=` line states, or else the one that splits the table best."""
+    if stated := re.match(r'\s*"?sep=([^\n"])"?', text, re.IGNORECASE):
+        return stated[1]
+    sample = table.lstrip()[:_SAMPLE_CHARACTERS]
+    # The comma comes last and so loses a tie, since it may be a decimal mark.
+    return max("\t;|,", key=lambda delimiter: _score(_records(sample, delimiter)))
+
+
+def _header_indexes(records: list[_Record]) -> list[int]:
+    """Finds the records that look like a header and have a price below them."""
+    starts = [index for index, (_, cells) in enumerate(records) if _is_header(cells)]
+    return [start for start, end in _spans(starts, records) if any(map(_has_amount, records[start:end]))]
+
+
 def _spans(starts: list[int], records: list[_Record]) -> list[tuple[int, int]]:
-    """A sheet may hold several tables, each of which ends where the next header is."""
+    """Returns where each of a sheet's tables starts and ends. A table ends where the next header is."""
     return list(zip(starts, [*starts[1:], len(records)], strict=False))
 
 
 def _records(text: str, delimiter: str) -> list[_Record]:
-    """Leaves out empty rows, and rules such as `|---|---|`."""
+    """Splits the text into records, and leaves out empty rows and rules such as `|---|---|`."""
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     try:
         records = [(reader.line_num, tuple(" ".join(cell.split()) for cell in cells)) for cells in reader]
@@ -57,8 +69,8 @@ def _records(text: str, delimiter: str) -> list[_Record]:
     return [(line, cells) for line, cells in records if "".join(cells).strip("-:= ")]
 
 
-def _fit(records: list[_Record]) -> tuple[bool, bool, bool]:
-    """How well a delimiter yields a header and prices. The comma loses a tie, as it may be a decimal mark."""
+def _score(records: list[_Record]) -> tuple[bool, bool, bool]:
+    """Scores a way of splitting the text. It is better if it yields a header, prices, or at least several columns."""
     split = [record for record in records if len(record[1]) > 1]
     has_header, has_prices = any(_is_header(cells) for _, cells in split), any(map(_has_amount, split))
     return has_header and has_prices, has_header or has_prices, bool(split)
@@ -73,6 +85,7 @@ def _is_header(cells: _Cells) -> bool:
 
 
 def _remark(record: _Record, sheet: Sheet) -> None:
+    """Keeps a row that has no price, as a field such as `currency,EUR` or else as a remark."""
     line, cells = record
     filled = [cell for cell in cells if cell]
     if len(filled) != 2 or not sheet.context.add_field(line, *filled):
@@ -80,6 +93,7 @@ def _remark(record: _Record, sheet: Sheet) -> None:
 
 
 def _read_table(header: _Record, body: list[_Record], sheet: Sheet) -> None:
+    """Adds a table's rows to the sheet. Totals are skipped, and section titles and footnotes become remarks."""
     header_line, names = header
     model, price = columns.choose(header_line, names)
     body = [(line, cells + ("",) * (len(names) - len(cells))) for line, cells in body]
@@ -100,7 +114,7 @@ def _read_table(header: _Record, body: list[_Record], sheet: Sheet) -> None:
 
 
 def _read_pairs(records: list[_Record], sheet: Sheet) -> None:
-    """Without a header, a row is a model and its price."""
+    """Reads a table without a header, in which a row is a model and its price."""
     for line, cells in records:
         filled = [cell for cell in cells if cell]
         model, price, *rest = *filled, ""

@@ -24,7 +24,7 @@ EVERYDAY_WORDS = frozenset({"all", "amd", "top"})  # These are codes too, but ha
 
 @functools.cache
 def spellings() -> dict[str, Codes]:
-    """Every sign, name and code, in lower case."""
+    """Returns the currencies that each sign, name and code stands for. The keys are in lower case."""
     import iso4217  # It parses its table, which a run without a price file need not wait for.
 
     names = {money.code: money.currency_name for money in iso4217.Currency if money.exponent is not None}
@@ -36,5 +36,5 @@ def spellings() -> dict[str, Codes]:
 
 
 def is_mentioned(text: str) -> bool:
-    """Whether the text has a sign or a common code."""
+    """Tells whether the text has a currency sign or a common code."""
     return _COMMON.search(text) is not None

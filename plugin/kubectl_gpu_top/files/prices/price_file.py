@@ -14,14 +14,15 @@ from kubectl_gpu_top.files.prices.sheet import EVERY_MODEL, EXAMPLE, Context, Ro
 
 MAX_BYTES = 1 << 20
 MAX_PRICES = 5_000  # There are only dozens of models.
-_MOST_AN_HOUR = 100  # No card costs this much in the currencies below, so it is a month's price or a purchase.
-_LARGE_CURRENCIES = (None, "USD", "EUR", "GBP", "CHF", "CAD", "AUD", "NZD", "SGD")
+_MOST_AN_HOUR = 100  # No card costs this much in the currencies below.
+_STRONG_CURRENCIES = (None, "USD", "EUR", "GBP", "CHF", "CAD", "AUD", "NZD", "SGD")
 _DECORATION = re.compile(r"^```\w* *$|[¹²³\u2070-\u2079\u200b-\u200f]", re.MULTILINE)
 _SEVERAL_CARDS = re.compile(
     r"(?i)(?<![\w.])(([2-9]|16)[ -]?([x\xd7](?![a-z]{2}\b)|(gpu|card)s?\b)|[x\xd7] ?[248]\b"
     r"|(node|server|instance)\b(?! edition))|(?<=\d)[x\xd7][248]\b"
 )
 _STATE_CURRENCY = "State the ISO code in a currency column or key, or in the header, as in price (EUR)."
+_ByModel = dict[frozenset[str], tuple[Row, prices.Price]]  # The key is the words of the model.
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class _Entry:
 def load(path: str) -> prices.Table:
     text = _tidy(disk.read_text(path, MAX_BYTES, EXAMPLE))
     try:
-        sheet = yaml.read(text) if yaml.fits(text) else csv.read(text)
+        sheet = yaml.read(text) if yaml.is_yaml(text) else csv.read(text)
         if not sheet.rows:
             raise errors.GpuTopError(f"{path} has no prices", EXAMPLE)
         if len(sheet.rows) > MAX_PRICES:
@@ -52,37 +53,49 @@ def _tidy(text: str) -> str:
 
 def _table(sheet: Sheet, source: str) -> prices.Table:
     stated_units = _stated_units(sheet.context)
-    entries = [_entry(row, stated_units) for row in sheet.rows]
+    entries = [_checked_entry(row, stated_units) for row in sheet.rows]
     _refuse_wrong_units(sheet.context, frozenset.intersection(*(entry.units for entry in entries)))
     code = _currency(sheet, entries)
     marks = {mark for entry in entries if len(entry.amount.readings) == 1 for mark in entry.amount.readings}
-    by_model: dict[frozenset[str], tuple[Row, prices.Price]] = {}
+    by_model: _ByModel = {}
     for entry in entries:
-        row, hourly = entry.row, _number(entry, marks, sheet.decimal_mark)
-        if hourly > _MOST_AN_HOUR and code in _LARGE_CURRENCIES and labels.Unit.HOUR not in entry.units:
-            remedy = f"If it is right, state its currency or write {row.price[:60]}/h. A month is 720 hours."
-            raise RowError(row.line, f"the price {row.price[:60]!r} is too high for one card and one hour", remedy)
+        row, hourly = entry.row, _hourly_price(entry, marks, sheet.decimal_mark)
+        _refuse_too_high(entry, hourly, code)
         price = prices.Price("" if row.model.lower() in EVERY_MODEL else row.model, hourly, source)
         first_row, first_price = by_model.setdefault(prices.words(price.model), (row, price))
         if first_price.hourly != hourly:
             reason = f"{row.model[:60]!r} costs {row.price}, but {first_row.price} on line {first_row.line}"
             raise RowError(row.line, reason, "Keep one price per model.")
+    _refuse_several_cards(by_model)
+    return prices.Table(tuple(price for _, price in by_model.values()), code)
+
+
+def _refuse_too_high(entry: _Entry, hourly: float, currency_code: str | None) -> None:
+    """Refuses what looks like a month's price or a purchase, unless the file says outright that it is hourly."""
+    row = entry.row
+    if hourly > _MOST_AN_HOUR and currency_code in _STRONG_CURRENCIES and labels.Unit.HOUR not in entry.units:
+        remedy = f"If it is right, state its currency or write {row.price[:60]}/h. A month is 720 hours."
+        raise RowError(row.line, f"the price {row.price[:60]!r} is too high for one card and one hour", remedy)
+
+
+def _refuse_several_cards(by_model: _ByModel) -> None:
+    """Refuses a model such as `8x H100`, unless the single card has a price too."""
     for row, price in by_model.values():
         if prices.words(_SEVERAL_CARDS.sub(" ", price.model)) not in by_model:
             remedy = "Name the model alone, with the price of one card."
             raise RowError(row.line, f"{row.model[:60]!r} is more than one card", remedy)
-    return prices.Table(tuple(price for _, price in by_model.values()), code)
 
 
-def _entry(row: Row, stated_units: frozenset[labels.Unit]) -> _Entry:
+def _checked_entry(row: Row, stated_units: frozenset[labels.Unit]) -> _Entry:
     units = stated_units | _stated_units(row.context)
-    amount = _amount(row)
+    amount = _checked_amount(row)
     units |= amount.label.units
     _refuse_wrong_units(row.context, units)
     return _Entry(row, amount, units)
 
 
 def _stated_units(context: Context) -> frozenset[labels.Unit]:
+    """Returns the units that the headers state, and refuses one with a wrong unit or an unknown word."""
     for label in context.labels:
         if wrong := labels.wrong_units(label.text):
             raise label.is_not(wrong[0])
@@ -93,7 +106,7 @@ def _stated_units(context: Context) -> frozenset[labels.Unit]:
 
 
 def _refuse_wrong_units(context: Context, stated_units: frozenset[labels.Unit]) -> None:
-    """Where the price states its own unit, other text must be about something else."""
+    """Refuses a remark or a count that points to another unit, unless the price states its unit itself."""
     for remark in context.remarks:
         for unit in labels.wrong_units(remark.text):
             if unit not in stated_units:
@@ -103,7 +116,7 @@ def _refuse_wrong_units(context: Context, stated_units: frozenset[labels.Unit]) 
         raise RowError(count.line, f"with {count}, the price could be for one card or for all of them", remedy)
 
 
-def _amount(row: Row) -> amounts.Amount:
+def _checked_amount(row: Row) -> amounts.Amount:
     model, price = repr(row.model[:60]), Text(row.line, row.price)
     if not prices.words(row.model) and row.model != "*":
         raise RowError(row.line, f"the price {price} has no model", "Name one, or write * for any card.")
@@ -119,13 +132,16 @@ def _amount(row: Row) -> amounts.Amount:
     return amount
 
 
-def _number(entry: _Entry, proven_marks: set[str], implied_mark: str | None) -> float:
-    """`1,006` is settled by the decimal mark of the other prices. The format can only vouch for `1.006`."""
+def _hourly_price(entry: _Entry, proven_marks: set[str], implied_mark: str | None) -> float:
+    """Picks the number that a price means.
+
+    `1,006` is settled by the decimal mark of the other prices. The format can only vouch for `1.006`.
+    """
     readings, row = entry.amount.readings, entry.row
     low, high = min(readings.values()), max(readings.values())
     marks = proven_marks or ({implied_mark} if implied_mark and implied_mark in row.price else set())
     if low == high:
-        return abs(low)
+        return abs(low)  # This turns -0 into 0.
     if len(marks) == 1:
         return readings[min(marks)]
     reason = f"{row.price!r} could be {low:g} or {high:g}"
@@ -133,7 +149,7 @@ def _number(entry: _Entry, proven_marks: set[str], implied_mark: str | None) -> 
 
 
 def _currency(sheet: Sheet, entries: list[_Entry]) -> str | None:
-    """The one currency that fits all that the file states, or None if it states none."""
+    """Returns the one currency that fits all that the file states, or None if it states none."""
     claims = _currency_claims(sheet, entries)
     first, possible = min(claims, key=lambda claim: len(claim[1]), default=(Text(0, ""), frozenset[str]()))
     for text, codes in claims:
@@ -143,7 +159,7 @@ def _currency(sheet: Sheet, entries: list[_Entry]) -> str | None:
     if len(possible) == 1:
         return min(possible)
     for remark in sheet.context.remarks:
-        if _raises_doubt(remark.text, possible):
+        if _may_name_currency(remark.text, possible):
             raise RowError(remark.line, f"{remark} may or may not give the prices' currency", _STATE_CURRENCY)
     if possible and "USD" not in possible:
         raise RowError(first.line, f"{first} could be in {' or '.join(sorted(possible))}", _STATE_CURRENCY)
@@ -151,6 +167,7 @@ def _currency(sheet: Sheet, entries: list[_Entry]) -> str | None:
 
 
 def _currency_claims(sheet: Sheet, entries: list[_Entry]) -> list[tuple[Text, currency.Codes]]:
+    """Returns each text that states a currency, with the currencies that it could mean."""
     texts = [*sheet.context.labels, *(remark for remark in sheet.context.remarks if _states_currency(remark.text))]
     for entry in entries:
         texts += [*entry.row.context.labels, Text(entry.row.line, entry.row.price)]
@@ -158,13 +175,13 @@ def _currency_claims(sheet: Sheet, entries: list[_Entry]) -> list[tuple[Text, cu
 
 
 def _states_currency(remark: str) -> bool:
-    """Whether a title or a comment is wholly like `prices in EUR`, `Prices (CAD)` or `currency: EUR`."""
+    """Tells whether a title or a comment is wholly like `prices in EUR`, `Prices (CAD)` or `currency: EUR`."""
     is_cued = labels.words(remark) & {"in", "en", "currency"} or "(" in remark or currency.is_mentioned(remark)
     return bool(is_cued) and not labels.read(remark).unknown_word
 
 
-def _raises_doubt(remark: str, possible: currency.Codes) -> bool:
-    """Whether it may name the currency, where the prices state none or only `$`."""
+def _may_name_currency(remark: str, possible: currency.Codes) -> bool:
+    """Tells whether a remark casts doubt on the currency of prices that state none, or only `$`."""
     label = labels.read(remark)
     if label.unknown_word and not currency.is_mentioned(remark):
         return False

@@ -1,6 +1,7 @@
 """Collects what a price file says, still as text, whatever its format."""
 
 import re
+from collections.abc import Set
 from dataclasses import dataclass, field
 
 from kubectl_gpu_top.core.answers import prices
@@ -27,6 +28,8 @@ class RowError(Exception):
 
 @dataclass(frozen=True)
 class Text:
+    """Holds a piece of the file with its line, so that an error can quote it."""
+
     line: int
     text: str
 
@@ -34,28 +37,29 @@ class Text:
         return repr(self.text[:60])
 
     def is_not(self, unit: labels.Unit) -> RowError:
+        """Returns the error that this text contradicts a unit."""
         requirement, remedy = unit.value
         return RowError(self.line, f"{self} is not a price {requirement}", remedy)
 
 
 @dataclass
 class Context:
-    """What is said about one price, or about all of them."""
+    """Holds what the file says about one price, or about all of them."""
 
     labels: list[Text] = field(default_factory=list)  # Every word of a header or a unit must be understood.
     remarks: list[Text] = field(default_factory=list)  # Other text is only searched for wrong units.
     counts: list[Text] = field(default_factory=list)  # These are numbers of cards other than 1.
 
     def add_field(self, line: int, name: str, value: str) -> bool:
-        """Takes the value of a column or a key that is named for the currency, the unit, a period or a count."""
+        """Keeps a column or key that gives a currency, a unit, a period or a count, and tells whether it was one."""
         words = labels.words(name)
-        if words & _CURRENCY_WORDS and words <= _CURRENCY_WORDS | _FIELD_FILLERS:
+        if _is_named(words, _CURRENCY_WORDS, _FIELD_FILLERS):
             if value and not labels.read(f"in {value}").currencies:
                 raise RowError(line, f"{value[:60]!r} is not a currency", "Write its ISO code, such as USD or EUR.")
             self.labels.append(Text(line, f"in {value}" if value.lower() in currency.EVERYDAY_WORDS else value))
-        elif words & _UNIT_WORDS and words <= _UNIT_WORDS | _FIELD_FILLERS:
+        elif _is_named(words, _UNIT_WORDS, _FIELD_FILLERS):
             self.labels.append(Text(line, f"per {value}" if value.isalpha() else value))
-        elif words & _COUNT_WORDS and words <= _COUNT_WORDS | _COUNT_FILLERS and words != {"#"}:
+        elif _is_named(words, _COUNT_WORDS, _COUNT_FILLERS) and words != {"#"}:
             if not re.fullmatch(r"(1([.,]0+)?x?)?", value):
                 self.counts.append(Text(line, f"{name}: {value}"))
         elif len(words) == 1 and words <= _PERIOD_WORDS and value.isdecimal():
@@ -67,6 +71,8 @@ class Context:
 
 @dataclass(frozen=True)
 class Row:
+    """Holds one model and its price, as they were written."""
+
     line: int
     model: str
     price: str
@@ -83,8 +89,13 @@ class Sheet:
         self.context.remarks.append(Text(line, text.strip()))
 
 
+def _is_named(words: Set[str], key_words: Set[str], fillers: Set[str]) -> bool:
+    """Tells whether a name has one of the key words, and otherwise only fillers."""
+    return bool(words & key_words) and words <= key_words | fillers
+
+
 def is_entry(model: str, price: str) -> bool:
-    """Whether this is meant as a card and its price, even if the price is missing, and not as a title or a note."""
+    """Tells whether this is meant as a card and its price, even a missing one, and not as a title or a note."""
     words = prices.words(model)
     names_card, names_price = any(map(_CARD_WORD.fullmatch, words)), bool(labels.words(model) & labels.PRICE)
     if re.fullmatch(r"20\d\d", price) and not names_card and (names_price or len(words) > 2):

@@ -15,7 +15,8 @@ _SURROGATE_PAIR = re.compile(r"\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}", re.IG
 _LIST_NAMES = frozenset({"models", "gpus"})
 
 
-def fits(text: str) -> bool:
+def is_yaml(text: str) -> bool:
+    """Tells whether the text is YAML or JSON, and not a table."""
     lines = [line for line in text.split("\n") if line.strip() and not line.lstrip().startswith(("#", "//"))]
     is_table = any(re.search(r"[,;\t|]", line) for line in lines if line[0] not in " \t" and not _LINE.match(line))
     return bool(lines) and (lines[0].lstrip()[0] in "{[" or (not is_table and any(map(_LINE.match, lines))))
@@ -38,13 +39,14 @@ def read(text: str) -> Sheet:
 
 
 def _as_strict_yaml(text: str) -> str:
-    """YAML has no `//` comments, no tabs as indentation, no bare `*`, and not JSON's way to escape an emoji."""
+    """Rewrites what people type and YAML lacks: `//` comments, tabs, a bare `*`, and JSON's escape for an emoji."""
     text = re.sub(r"(?m)^( *)//", r"\1#", text.replace("\t", "  "))
     text = re.sub(r"(?m)(?<!\S)\*(?= *(:|,|}|#|$))", '"*"', text)
     return _SURROGATE_PAIR.sub(lambda pair: json.loads(f'"{pair[0]}"'), text)
 
 
 def _walk(node: Any, sheet: Sheet) -> None:
+    """Adds the prices under a node to the sheet, whether they are a list, a record or `MODEL: PRICE` pairs."""
     if isinstance(node, yaml.SequenceNode):
         for item in node.value:
             _walk(item, sheet)
@@ -61,7 +63,7 @@ def _walk(node: Any, sheet: Sheet) -> None:
 
 
 def _read_document(node: Any, sheet: Sheet) -> None:
-    """One key holds the prices, and the others describe them."""
+    """Reads a mapping in which one key holds the prices, and the others describe them."""
     for key, value in node.value:
         if _holds_prices(key, value):
             if not labels.words(_text(key)) <= _LIST_NAMES:
@@ -74,6 +76,7 @@ def _read_document(node: Any, sheet: Sheet) -> None:
 
 
 def _read_pair(key: Any, value: Any, sheet: Sheet) -> None:
+    """Reads a key that is a model with its price or its record, or else a description."""
     name, line = _text(key), _line(key)
     if isinstance(value, yaml.MappingNode):
         sheet.rows.append(columns.row(line, ("model", *_keys(value)), line, [name, *_values(value)]))
@@ -85,7 +88,7 @@ def _read_pair(key: Any, value: Any, sheet: Sheet) -> None:
 
 
 def _read_description(name: str, node: Any, sheet: Sheet) -> None:
-    """A currency, a title, a date or a source beside the prices."""
+    """Keeps a currency, a title, a date or a source that stands beside the prices."""
     if isinstance(node, yaml.MappingNode):
         for key, value in node.value:
             _read_description(name if _text(key) == "code" else _text(key), value, sheet)
@@ -97,7 +100,7 @@ def _read_description(name: str, node: Any, sheet: Sheet) -> None:
 
 
 def _is_record(names: tuple[str, ...]) -> bool:
-    """The keys are `model` and `price`, and not the names of cards."""
+    """Tells whether the keys are fields such as `model` and `price`, and not the names of cards."""
     models, _ = columns.candidates(names)
     return bool(models) and not any(is_entry(name, "") for name in names)
 
