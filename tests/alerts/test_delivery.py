@@ -1,5 +1,7 @@
 import json
 import socket
+import time
+import types
 
 import pytest
 
@@ -81,25 +83,31 @@ def test_nor_is_prometheus_sent_a_secret_over_plain_http(gpu_top, hook, login, t
     assert SECRET not in done.stderr
 
 
-def test_retry_after_is_honoured_up_to_a_cap(hook):
+@pytest.fixture
+def pauses(monkeypatch):
+    taken = []
+    monkeypatch.setattr("urllib3.util.retry.time", types.SimpleNamespace(sleep=taken.append, time=time.time))
+    return taken
+
+
+def test_retry_after_is_honoured_up_to_a_cap(hook, pauses):
     hook.replies = [(429, {"Retry-After": "7"}), (429, {"Retry-After": "86400"}), (503, {"Retry-After": "soon"})]
-    pauses = []
-    webhook.Webhook(hook.url).post(b"{}", pauses.append)
+    webhook.Webhook(hook.url).post(b"{}")
     assert (pauses, len(hook.bodies)) == ([7, 30, 2], 4)
 
 
 @pytest.mark.parametrize(("status", "why"), [(500, "HTTP 500"), (None, "no answer within")])
-def test_retries_end(hook, status, why):
+def test_retries_end(hook, pauses, status, why):
     hook.replies = [(status, {})] * 9
     with pytest.raises(errors.GpuTopError, match=f"in 4 attempts.*{why}"):
-        webhook.Webhook(hook.url, attempt_seconds=5 if status else 0.1).post(b"{}", lambda _: None)
+        webhook.Webhook(hook.url, attempt_seconds=5 if status else 0.1).post(b"{}")
 
 
-def test_a_connection_error_is_retried_and_carries_no_trace_of_the_url():
+def test_a_connection_error_is_retried_and_carries_no_trace_of_the_url(pauses):
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
         with pytest.raises(errors.GpuTopError, match=r"4 attempts.*refused$") as caught:
-            webhook.Webhook(f"http://127.0.0.1:{unheard.getsockname()[1]}/{SECRET}").post(b"{}", lambda _: None)
+            webhook.Webhook(f"http://127.0.0.1:{unheard.getsockname()[1]}/{SECRET}").post(b"{}")
     assert caught.value.__context__ is None
     assert "127.0.0.1" not in str(caught.value)
 

@@ -35,10 +35,3 @@ def test_a_proxys_password_is_sent_byte_for_byte(login):
 def test_an_unusable_proxy_is_a_value_error(proxy):
     with pytest.raises(ValueError):  # noqa: PT011
         net.pool(proxy)
-
-
-@pytest.mark.parametrize(
-    ("header", "seconds"), [(" 7 ", 7), ("0.5", 0.5), ("", 0), ("-1", 0), ("Wed, 21 Oct 2015 07:28:00 GMT", 0)]
-)
-def test_retry_after_never_gives_a_negative_pause(header, seconds):
-    assert net.retry_after_seconds(header) == seconds

@@ -2,7 +2,6 @@ import base64
 import contextlib
 import os
 import tempfile
-from pathlib import Path
 
 import pytest
 from kubernetes import client
@@ -92,15 +91,12 @@ def test_a_server_without_a_scheme_still_gets_its_authority(api):
     assert provider(cluster, {}).get().authority == api.ca.cert_pem.bytes()
 
 
-def test_a_file_at_a_former_temporary_path_is_not_trusted(api, monkeypatch, tmp_path):
-    made, mkstemp = [], tempfile.mkstemp
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    monkeypatch.setattr(tempfile, "mkstemp", lambda **options: made.append(mkstemp(**options)) or made[-1])
-    first = provider(api.cluster, {}).get()
-    former = Path(made[0][1])
-    former.parent.mkdir()
-    former.write_text("another authority")
-    assert provider(api.cluster, {}).get() == first
+def test_loading_credentials_writes_no_file(api, alice, monkeypatch, tmp_path):
+    (scratch := tmp_path / "temporary").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    untouched = scratch.stat().st_mtime_ns
+    assert provider(api.cluster, alice | {"token": "t"}).get().certificate
+    assert scratch.stat().st_mtime_ns == untouched
 
 
 def test_the_packages_default_configuration_gets_no_credentials(api, alice):
@@ -110,6 +106,6 @@ def test_the_packages_default_configuration_gets_no_credentials(api, alice):
 
 
 @pytest.mark.skipif(not os.access("/dev/shm", os.W_OK), reason="needs a writable /dev/shm, as Linux has")
-def test_a_container_without_a_temporary_directory_can_connect(api, monkeypatch, tmp_path):
+def test_a_container_without_a_temporary_directory_can_connect(api, alice, monkeypatch, tmp_path):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
-    assert provider(api.cluster, {}).get().authority == api.ca.cert_pem.bytes()
+    assert credentials.tls_context(api.cluster, provider(api.cluster, alice).get()).get_ca_certs()

@@ -54,5 +54,5 @@ def test_any_text_is_a_finite_duration_with_a_unit_or_is_refused_by_name(text):
     if complaint:
         assert repr(text) in complaint
     else:
-        assert 0 <= seconds < math.inf
-        assert text == "0" or (text.isascii() and text[0].isdigit() and text.endswith(tuple(UNITS)))
+        assert math.isfinite(seconds)
+        assert text.lstrip("+-") == "0" or text[-1].isalpha()

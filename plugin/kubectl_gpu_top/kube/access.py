@@ -14,7 +14,7 @@ class _Review(msgspec.Struct):
 
 
 def allowed(client: api.Api, verb: str, resource: str, namespace: str | None = None) -> bool:
-    """`resource` is written as for `kubectl auth can-i`: `jobs.batch`, `pods/log`."""
+    """Tells whether the user has a right. `resource` is written as for `kubectl auth can-i`, such as `pods/log`."""
     name, _, subresource = resource.partition("/")
     name, _, group = name.partition(".")
     attributes = {"verb": verb, "group": group, "resource": name, "subresource": subresource, "namespace": namespace}

@@ -1,4 +1,4 @@
-"""The alert state in a ConfigMap. Each scope has a key of its own, so runs side by side don't undo each other."""
+"""Keeps the alert state in a ConfigMap. Each scope has its own key, so runs side by side don't undo each other."""
 
 import msgspec
 
@@ -6,10 +6,10 @@ from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.answers import alerts
 from kubectl_gpu_top.kube import api
 
-# None of the probes' labels: `cleanup` removes what carries those.
+# These must differ from the probes' labels, since `cleanup` removes what carries those.
 LABELS = {"app.kubernetes.io/managed-by": "gpu-top", "app.kubernetes.io/component": "alert-state"}
 _HEADER = {"format": alerts.FORMAT, "version": str(alerts.VERSION)}
-_MAX_BYTES = 1_000_000  # the API's limit is 1 MiB
+_MAX_BYTES = 1_000_000  # The API's limit is 1 MiB.
 
 
 class _ConfigMap(msgspec.Struct, rename="camel"):
@@ -28,40 +28,41 @@ class ConfigMapState:
     def load(self) -> dict[str, alerts.Reported]:
         return self._get() or {}
 
-    def save(self, scope: str, said: alerts.Reported) -> bool:
-        """Whether all of it had room."""
+    def save(self, scope: str, reported: alerts.Reported) -> bool:
+        """Stores what was reported in one scope, and tells whether all of it had room."""
         scopes = self._get()
-        others = {key: each for key, each in (scopes or {}).items() if key != scope}
-        kept = alerts.within(said, _MAX_BYTES - len(alerts.encode(others)))
+        others = {key: other for key, other in (scopes or {}).items() if key != scope}
+        kept = alerts.within(reported, _MAX_BYTES - len(alerts.encode(others)))
         data = {**_HEADER, scope: msgspec.json.encode(kept, order="deterministic").decode() if kept else None}
         try:
             if scopes is not None or not self._create({key: value for key, value in data.items() if value}):
                 self._client.request("PATCH", self._path, body={"data": data})
         except api.ApiError as error:
             raise self._refused("write", error) from error
-        return kept == said
+        return kept == reported
 
     def _create(self, data: dict[str, str]) -> bool:
-        """False if another run got there first."""
+        """Creates the ConfigMap, and returns False if another run got there first."""
         body = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": self._metadata, "data": data}
         try:
             self._client.create(self._collection, body, _ConfigMap)
         except api.ApiError as error:
             if error.status != 409:
                 raise
-            self._get()  # refuses one that is not ours
+            self._get()  # This refuses a ConfigMap that is not ours.
             return False
         return True
 
     def _get(self) -> dict[str, alerts.Reported] | None:
+        """Returns what was reported in each scope, or None if the ConfigMap doesn't exist."""
         try:
-            found = self._client.get(self._path, _ConfigMap)
+            config_map = self._client.get(self._path, _ConfigMap)
         except api.ApiError as error:
             if error.status == 404:
                 return None
             raise self._refused("read", error) from error
-        data = dict(found.data or {})
-        if data or found.binary_data:
+        data = dict(config_map.data or {})
+        if data or config_map.binary_data:
             alerts.check_format(data.pop("format", None), data.pop("version", None), self._title)
         try:
             return {scope: msgspec.json.decode(value, type=alerts.Reported) for scope, value in data.items()}

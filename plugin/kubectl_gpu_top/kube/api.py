@@ -1,4 +1,4 @@
-"""Requests to the API server, with its failures turned into our own errors.
+"""Sends requests to the API server, and turns its failures into our own errors.
 
 Replies stay bytes until they are decoded into partial structs, which is many times faster than building the client
 library's models, and leaves logs intact.
@@ -7,9 +7,11 @@ library's models, and leaves logs intact.
 import contextlib
 import email.utils
 import errno
+import http.client
 import os
 import random
 import re
+import socket
 import threading
 import urllib.parse
 from collections.abc import Callable, Iterator, Mapping
@@ -28,6 +30,7 @@ _CONNECT_SECONDS = 10.0
 _MAX_BACKOFF_SECONDS = 2.0
 _UNREACHABLE = "Check the network or VPN; kubectl get nodes should fail the same way."
 _WRONG_SERVER = "Check the kubeconfig's server, and any proxy in between."
+_BROKEN = (urllib3.exceptions.HTTPError, OSError)
 _UNDECODABLE = (msgspec.MsgspecError, UnicodeDecodeError, RecursionError)
 
 
@@ -39,11 +42,11 @@ class ApiError(errors.GpuTopError):
         self.status = status
         self.message = message
         self.retry_after_seconds = 0
-        self.body = b""  # for a caller that knows what a proxied server says; it may hold secrets
+        self.body = b""  # This may hold secrets. It is for a caller that knows what a proxied server says.
 
     @property
     def is_busy(self) -> bool:
-        """Trying again may help. Creations that race for one quota conflict; a broken webhook stays broken."""
+        """Tells whether a retry may help. It does when creations race for a quota, but not with a broken webhook."""
         racing = self.status == 409 and "resourcequotas" in self.message
         return (
             racing
@@ -53,7 +56,7 @@ class ApiError(errors.GpuTopError):
 
     @property
     def lacks_rights(self) -> bool:
-        """RBAC refused. Admission refuses with the same status."""
+        """Tells whether it was RBAC that refused. Admission control refuses with the same status."""
         return self.status == 403 and bool(re.search(r" cannot \w+ resource", self.message))
 
 
@@ -77,17 +80,18 @@ class Streams:
         with self._lock:
             self.closed = True
             for response in self._open:
-                with contextlib.suppress(OSError, ValueError, RuntimeError):  # it has just ended
+                with contextlib.suppress(OSError, ValueError, RuntimeError):  # The response has just ended.
                     response.shutdown()
 
     @contextlib.contextmanager
     def holding(self, response: urllib3.BaseHTTPResponse) -> Iterator[None]:
+        """Lets `close` end the response while the block reads it."""
         with self._lock:
             self._open.add(response)
         try:
             yield
         except Exception:
-            if not self.closed:  # else TLS fails in any number of ways
+            if not self.closed:  # After a shutdown, TLS fails in any number of ways.
                 raise
         finally:
             with self._lock:
@@ -95,7 +99,7 @@ class Streams:
 
 
 class Backoff:
-    """Pauses that grow, are spread out, and are never shorter than the server asked for."""
+    """Gives pauses between retries that grow, are spread out, and are never shorter than the server asked for."""
 
     def __init__(self) -> None:
         self._seconds = 0.1
@@ -111,6 +115,8 @@ class _Status(msgspec.Struct):
 
 
 class Api:
+    """Speaks to one API server as one user. Any number of threads may share it."""
+
     def __init__(
         self,
         target: kubeconfig.Target,
@@ -127,7 +133,7 @@ class Api:
         self._clock_offset_seconds = 0.0
 
     def now(self) -> float:
-        """By the server's clock, to the second."""
+        """Returns the time by the server's clock, which is exact to the second."""
         return self.clock.now() + self._clock_offset_seconds
 
     def get(self, path: str, kind: type[T], query: Query | None = None, accept: str = "application/json") -> T:
@@ -143,7 +149,7 @@ class Api:
         query: Query | None = None,
         accept: str = "application/json",
     ) -> bytes:
-        """By default the API orphans a Job's pods. The pods have nothing to save, so they get no grace period."""
+        """Deletes at once, with all that the object owns. An object that is already gone is no error."""
         options = {"propagationPolicy": "Background", "gracePeriodSeconds": 0}
         try:
             return self.request("DELETE", path, query, options, accept=accept, patience_seconds=patience_seconds)
@@ -174,7 +180,7 @@ class Api:
                 response = self._send(method, path, query, headers, patience or self.timeout_seconds, body=data)
                 if response.status < 300:
                     return response.data
-                raise self._refusal(response)
+                raise self._refusal_in(response, response.data)
             except (ApiError, UnreachableError, OutOfFilesError) as error:
                 pause = backoff.after(error)
                 if not self._is_transient(error) or self.clock.monotonic() + pause > deadline:
@@ -189,53 +195,61 @@ class Api:
         response = self._send("GET", path, query, headers, self.timeout_seconds, preload_content=False)
         try:
             body = read(response)
-        except (urllib3.exceptions.HTTPError, OSError) as error:
+        except _BROKEN as error:
             raise self._unreachable(error) from error
         finally:
             response.close()
         if response.status < 300:
             return body
-        refusal = self._refusal(response, body)
+        refusal = self._refusal_in(response, body)
         refusal.body = body
         raise refusal
 
     def stream(
         self, path: str, query: Query, silence_seconds: float, streams: Streams | None = None, accept: str = "*/*"
     ) -> Iterator[bytes]:
-        """A watch or a log, piece by piece as it arrives. The caller decides whether to try again."""
+        """Yields a watch or a log piece by piece, as it arrives. The caller decides whether to try again."""
         response = self._send("GET", path, query, {"Accept": accept}, silence_seconds, preload_content=False)
         streams = streams or Streams()
         try:
             if response.status >= 300:
-                raise self._refusal(response)
+                raise self._refusal_in(response, response.data)
             with streams.holding(response):
-                while (piece := not streams.closed and response.read1(1 << 16)) and not streams.closed:
+                while not streams.closed:
+                    piece = response.read1(1 << 16)
+                    if not piece or streams.closed:
+                        break
                     yield piece
             if not streams.closed:
                 response.release_conn()
-        except (urllib3.exceptions.HTTPError, OSError) as error:
+        except _BROKEN as error:
             raise self._unreachable(error) from error
         finally:
             response.close()
 
-    def upgrade(self, path: str, query: Query, headers: dict[str, str], seconds: float) -> urllib3.BaseHTTPResponse:
-        """A connection that has switched to another protocol. The caller closes it."""
-        response = self._send("GET", path, query, headers, seconds, preload_content=False)
-        if response.status == 101:
-            return response
+    def upgrade(self, handshake: Callable[[socket.socket, list[str]], T], seconds: float) -> T:
+        """Opens a connection for another protocol. `handshake` gets it with our header lines, and then owns it."""
+
+        def attempt(credential: credentials.Credential) -> T:
+            headers = [f"{name}: {value}" for name, value in self._transport.identity_headers(credential).items()]
+            try:
+                return handshake(self._transport.open_socket(credential, min(_CONNECT_SECONDS, seconds)), headers)
+            except _BROKEN as error:
+                raise self._unreachable(error) from error
+
+        credential = self._credentials.get()
         try:
-            raise self._refusal(response)
-        except (urllib3.exceptions.HTTPError, OSError) as error:
-            raise self._unreachable(error) from error
-        finally:
-            response.close()
+            return attempt(credential)
+        except ApiError as error:
+            if error.status != 401 or not self._credentials.renewable:
+                raise
+        return attempt(self._credentials.get(rejected=credential))
 
     def _send(
         self, method: str, path: str, query: Query | None, headers: dict[str, str], read_seconds: float, **options: Any
     ) -> urllib3.BaseHTTPResponse:
-        given = {key: value for key, value in (query or {}).items() if value is not None}
-        parameters = urllib.parse.urlencode(given, doseq=True)
-        url = f"{path}?{parameters}" if parameters else path
+        """Sends one request, and once more with a renewed credential if the server rejects the first."""
+        url = with_query(path, query or {})
         options["timeout"] = urllib3.Timeout(connect=min(_CONNECT_SECONDS, read_seconds), read=read_seconds)
         credential = self._credentials.get()
         try:
@@ -243,9 +257,9 @@ class Api:
             if response.status == 401 and self._credentials.renewable:
                 response.close()
                 response = self._transport.send(self._credentials.get(credential), method, url, headers, **options)
-        except (urllib3.exceptions.HTTPError, OSError) as error:
+        except _BROKEN as error:
             raise self._unreachable(error) from error
-        except ValueError as error:  # its text would quote the header
+        except ValueError as error:  # Its text would quote the header.
             raise errors.GpuTopError(
                 "a token or user name holds characters that HTTP forbids", "Correct it."
             ) from error
@@ -257,27 +271,30 @@ class Api:
     def _is_transient(self, error: errors.GpuTopError) -> bool:
         return error.is_busy if isinstance(error, ApiError) else self._has_answered
 
-    def _refusal(self, response: urllib3.BaseHTTPResponse, body: bytes | None = None) -> ApiError:
-        remedy = None
-        try:
-            message = msgspec.json.decode(response.data if body is None else body, type=_Status).message[:600]
-        except _UNDECODABLE:  # not the API server's own words, so it could be anything, secrets included
-            remedy = _WRONG_SERVER
-            message = f"{self._transport.server} answered HTTP {response.status} {response.reason}"
-        if response.status == 401:
-            return ApiError(
-                401, f"the server rejected the credentials of context {self.target.name!r}", "Log in again."
-            )
-        error = ApiError(response.status, message)
-        if error.lacks_rights:
-            remedy = "Ask for the roles that kubectl gpu-top manifests prints."
-        elif response.status == 429 or response.status >= 500:
-            remedy = "The API server is overloaded or failing: try again later, or raise --request-timeout."
-        error, asked = ApiError(response.status, message, remedy), response.headers.get("Retry-After", "")
+    def _refusal_in(self, response: urllib3.BaseHTTPResponse, body: bytes) -> ApiError:
+        error, asked = self.refusal(response.status, body), response.headers.get("Retry-After", "")
         error.retry_after_seconds = int(asked) if asked.isdecimal() else 0
         return error
 
+    def refusal(self, status: int, body: bytes) -> ApiError:
+        """Returns the error for a reply that is no success, with the remedy that its status calls for."""
+        if status == 401:
+            return ApiError(
+                401, f"the server rejected the credentials of context {self.target.name!r}", "Log in again."
+            )
+        try:
+            message, remedy = msgspec.json.decode(body, type=_Status).message[:600], None
+        except _UNDECODABLE:  # These are not the API server's own words, so they could hold secrets.
+            answer = f"HTTP {status} {http.client.responses.get(status, '')}".rstrip()
+            message, remedy = f"{self._transport.server} answered {answer}", _WRONG_SERVER
+        if ApiError(status, message).lacks_rights:
+            remedy = "Ask for the roles that kubectl gpu-top manifests prints."
+        elif status == 429 or status >= 500:
+            remedy = "The API server is overloaded or failing: try again later, or raise --request-timeout."
+        return ApiError(status, message, remedy)
+
     def _unreachable(self, error: Exception) -> errors.GpuTopError:
+        """Returns the error for a connection that failed, in words that name its root cause."""
         cause = errors.root_cause(error)
         if getattr(cause, "errno", None) in (errno.EMFILE, errno.ENFILE):
             return OutOfFilesError("this machine allows too few open files", open_files.REMEDY)
@@ -294,6 +311,12 @@ class Api:
         except _UNDECODABLE as error:
             reason = f"{self._transport.server} did not answer like a Kubernetes API server: {error}"
             raise errors.GpuTopError(reason, _WRONG_SERVER) from error
+
+
+def with_query(path: str, query: Query) -> str:
+    """Appends the parameters that are not None."""
+    given = {key: value for key, value in query.items() if value is not None}
+    return f"{path}?{urllib.parse.urlencode(given, doseq=True)}" if given else path
 
 
 def connect(flags: kubeconfig.Connection, clock: clocks.Clock = clocks.SYSTEM) -> Api:

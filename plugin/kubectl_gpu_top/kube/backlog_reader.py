@@ -3,6 +3,7 @@
 import functools
 from collections import defaultdict
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.attribution import backlog_trimming
@@ -10,7 +11,8 @@ from kubectl_gpu_top.core.facts import backlog_objects
 from kubectl_gpu_top.core.facts.snapshot import Gap, Snapshot, Unreadable
 from kubectl_gpu_top.kube import api, background, paging
 
-# Most events are these. A selector can't say "one of", and each list makes the server go through them all.
+# Most events have these reasons, which are left out.
+# A selector can't say "one of", and each list makes the server go through them all.
 _ROUTINE = (
     "Scheduled",
     "Pulling",
@@ -24,11 +26,18 @@ _ROUTINE = (
 )
 
 
+class _Failure(NamedTuple):
+    error: api.ApiError
+    listed_namespace: str | None = None  # This namespace was listed in place of the whole cluster.
+
+
 class Reading:
+    """Lists every kind in the background from the moment it is made, until `finish` collects the results."""
+
     def __init__(self, client: api.Api, groups: Mapping[str, list[str]], namespace: str | None) -> None:
         """Starts the lists. A kind that is refused for the cluster is listed in this namespace, or the context's."""
         self._client, self._gatherer = client, backlog_trimming.Gatherer()
-        self._scopes = [None, namespace or client.target.namespace]
+        self._namespace = namespace or client.target.namespace
         self._damaged: list[Unreadable] = []
         roots = {"": ["/api/v1"], "apps": ["/apis/apps/v1"], "batch": ["/apis/batch/v1"], **groups}
         served = (kind for kind in backlog_objects.KINDS if roots.get(kind.group))
@@ -36,29 +45,30 @@ class Reading:
             kind: background.start(functools.partial(self._list, kind, roots[kind.group])) for kind in served
         }
 
-    def _list(self, kind: backlog_objects.Kind, roots: list[str]) -> tuple[api.ApiError, str | None] | None:
-        """What went wrong, and the namespace that was listed instead."""
-        refusal = None
-        for namespace in self._scopes:
-            try:
-                self._list_in(kind, roots, namespace)
-            except api.ApiError as error:
-                refusal = error
-                if not error.lacks_rights:
-                    break
-            else:
-                return (refusal, namespace) if refusal else None
-        return (refusal, None) if refusal else None
+    def _list(self, kind: backlog_objects.Kind, roots: list[str]) -> _Failure | None:
+        """Lists a kind in the whole cluster or, if that is forbidden, in one namespace."""
+        try:
+            self._list_in(kind, roots, None)
+        except api.ApiError as error:
+            return self._list_in_one_namespace(kind, roots, error) if error.lacks_rights else _Failure(error)
+        return None
+
+    def _list_in_one_namespace(self, kind: backlog_objects.Kind, roots: list[str], refusal: api.ApiError) -> _Failure:
+        try:
+            self._list_in(kind, roots, self._namespace)
+        except api.ApiError as error:
+            return _Failure(error)
+        return _Failure(refusal, self._namespace)
 
     def _list_in(self, kind: backlog_objects.Kind, roots: list[str], namespace: str | None) -> None:
-        selector = ",".join(f"reason!={each}" for each in _ROUTINE) if kind.name == "Event" else None
-        for root in roots:  # a group's preferred version may lack the kind
+        selector = ",".join(f"reason!={reason}" for reason in _ROUTINE) if kind.name == "Event" else None
+        for root in roots:  # A group's preferred version may lack the kind.
             path = f"{root}{f'/namespaces/{namespace}' if namespace else ''}/{kind.plural}"
             try:
-                for each in paging.items(
+                for item in paging.items(
                     self._client, path, kind.type, {"fieldSelector": selector}, self._damaged.append
                 ):
-                    self._gatherer.add(kind, each)
+                    self._gatherer.add(kind, item)
             except api.ApiError as error:
                 if error.status != 404:
                     raise
@@ -66,7 +76,7 @@ class Reading:
                 return
 
     def finish(self, snapshot: Snapshot) -> None:
-        """The snapshot has its pods."""
+        """Waits for the lists, and adds the backlog and its gaps to a snapshot that already has its pods."""
         forbidden: dict[str | None, list[backlog_objects.Kind]] = defaultdict(list)
         remedy = None
         for kind, future in self._lists.items():
@@ -82,5 +92,5 @@ class Reading:
             costs = "; ".join(dict.fromkeys(kind.cost for kind in kinds))
             problem = errors.Problem(f"you may not list {what}, so {costs}", remedy)
             snapshot.gaps.append(Gap(kinds[0].plural, problem))
-        snapshot.unreadable += sorted(self._damaged, key=lambda each: each.title)
+        snapshot.unreadable += sorted(self._damaged, key=lambda damage: damage.title)
         self._gatherer.finish(snapshot)

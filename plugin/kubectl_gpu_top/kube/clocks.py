@@ -1,4 +1,4 @@
-"""The time, and the ways of waiting for it to pass. Whatever uses a connection takes them from its `Api`."""
+"""Tells the time and waits for it to pass. Code takes the clock from its `Api`, so that tests can replace it."""
 
 import queue
 import threading
@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 class Clock:
     def now(self) -> float:
-        """Seconds since the epoch. Unlike `monotonic`, they also pass while a laptop sleeps."""
+        """Returns the seconds since the epoch. Unlike `monotonic`, they also pass while a laptop sleeps."""
         return time.time()
 
     def monotonic(self) -> float:
@@ -20,11 +20,11 @@ class Clock:
         time.sleep(seconds)
 
     def wait(self, event: threading.Event, seconds: float) -> bool:
-        """Whether the event was set in time."""
+        """Waits for the event, and tells whether it was set in time."""
         return event.wait(seconds)
 
     def take(self, inbox: queue.SimpleQueue[T], seconds: float) -> T | None:
-        """The next item, if one comes in time."""
+        """Returns the next item, or None if none comes in time."""
         try:
             return inbox.get(timeout=seconds)
         except queue.Empty:

@@ -1,7 +1,8 @@
 """Proves who we are, for as long as a run lasts.
 
-The `kubernetes` package loads whatever the kubeconfig stores. Exec plugins are run here: the package hides their login
-prompts when output is piped, goes on without credentials when they fail, and ignores a 401.
+The `kubernetes` package loads a stored login: a token, a password or an auth provider's token. Certificates are read
+here, since the package would leave private keys in temporary files. Exec plugins are run here too: the package hides
+their login prompts when output is piped, goes on without credentials when they fail, and ignores a 401.
 """
 
 import base64
@@ -15,7 +16,6 @@ import subprocess
 import tempfile
 import threading
 import time
-import types
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
@@ -25,12 +25,11 @@ import msgspec
 
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.facts import decoding
-from kubectl_gpu_top.kube import kubeconfig, kuberc, official
+from kubectl_gpu_top.kube import kubeconfig, kuberc
 
-_EARLY_SECONDS = 10
-_TOKEN_FILE_SECONDS = 60  # the kubelet rotates a pod's token in place
+_EARLY_SECONDS = 10  # A plugin's token is renewed this long before it expires.
+_TOKEN_FILE_SECONDS = 60  # The kubelet rotates a pod's token in place.
 _SAME_AS_KUBECTL = "kubectl needs the same; check with kubectl get nodes."
-_PACKAGE_LOCK = threading.Lock()  # its temporary files are shared by the whole process
 
 
 @dataclass(frozen=True)
@@ -53,6 +52,8 @@ class _PluginReply(msgspec.Struct):
 
 
 class Provider:
+    """Loads the credential on first use, and again when it expires or the server rejects it."""
+
     def __init__(self, target: kubeconfig.Target) -> None:
         self._target = target
         self._lock = threading.Lock()
@@ -60,7 +61,7 @@ class Provider:
         self.renewable = bool({"exec", "auth-provider", "tokenFile"} & target.user.keys())
 
     def get(self, rejected: Credential | None = None) -> Credential:
-        """The credential to use. If many threads report the same one as rejected, it is renewed once."""
+        """Returns the credential to use. If many threads report the same one as rejected, it is renewed once."""
         with self._lock:
             if self._current is None or self._current is rejected or self._current.expires_at < time.time():
                 self._current = self._load()
@@ -96,53 +97,63 @@ class Provider:
 
 
 def _stored(target: kubeconfig.Target) -> Credential:
-    """The token, password, certificate and CA, read back from the package so that its files can go at once."""
-    settings = target.cluster | target.user
-    loaded = types.SimpleNamespace(api_key={}, cert_file=None, key_file=None, ssl_ca_cert=None)  # its `Configuration`
-    with _PACKAGE_LOCK:
-        package = official.loader("auth-provider" in target.user)
+    """Returns what the kubeconfig itself holds, or names a file for."""
+    certificate, key = _pem(target.user, "client-certificate"), _pem(target.user, "client-key")
+    authority = _pem(target.cluster, "certificate-authority")
+    return Credential(_authorization(target), certificate + b"\n" + key if certificate else None, authority or None)
+
+
+def _pem(entry: dict[str, Any], name: str) -> bytes:
+    """Returns the entry's inline data of that name, else the content of its file, else nothing."""
+    try:
+        if f"{name}-data" in entry:
+            return base64.b64decode(entry[f"{name}-data"])
+        return Path(entry[name]).read_bytes() if name in entry else b""
+    except OSError as error:
+        raise _unreadable(entry, name, error) from error
+    except (TypeError, ValueError) as error:
+        raise errors.GpuTopError(f"the kubeconfig's {name}-data is not base64", _SAME_AS_KUBECTL) from error
+
+
+def _authorization(target: kubeconfig.Target) -> str | None:
+    """Returns the Authorization header for the stored login, or None if there is no such login."""
     try:
         login = _login(target.user)
-        user = login | {key: value for key, value in target.user.items() if key.startswith("client-")}
-        document = {
-            "current-context": "chosen",
-            "contexts": [{"name": "chosen", "context": {"cluster": "chosen", "user": "chosen"}}],
-            "clusters": [{"name": "chosen", "cluster": target.cluster | {"server": target.server}}],
-            "users": [{"name": "chosen", "user": user}],
-        }
-        with _PACKAGE_LOCK, contextlib.ExitStack() as stack:
-            # The package would delete keys in `atexit`, which our `os._exit` skips.
-            private = stack.enter_context(_private_directory()) if _inline(settings) else None
-            # It also remembers their paths, and would later trust whatever someone else has put there.
-            stack.callback(package._cleanup_temp_files)
-            package.load_kube_config_from_dict(
-                document, client_configuration=loaded, persist_config=False, temp_file_path=private
-            )
-            certificate, key, authority = (
-                Path(path).read_bytes() if path else b""
-                for path in (loaded.cert_file, loaded.key_file, loaded.ssl_ca_cert)
-            )
-    except (errors.GpuTopError, MemoryError):
+        if not login:
+            return None
+        scheme, _, secret = _load_login(target.server, login).partition(" ")
+    except errors.GpuTopError:
         raise
-    except Exception as error:
-        raise _unusable(settings, error) from error
-    scheme, _, secret = next(iter(loaded.api_key.values()), "").partition(" ")
-    if login and not secret.strip():
+    except Exception as error:  # The package's own words may quote secrets.
+        if isinstance(error, OSError) and "tokenFile" in target.user:
+            raise _unreadable(target.user, "tokenFile", error) from error
+        raise _no_token(target.user) from error
+    if not secret.strip():
         raise _no_token(target.user)
-    return Credential(
-        f"{scheme} {secret.strip()}" if login else None,
-        certificate + b"\n" + key if certificate else None,
-        authority or None,
-    )
+    return f"{scheme} {secret.strip()}"
+
+
+def _load_login(server: str, login: dict[str, Any]) -> str:
+    from kubernetes import client, config  # This takes 0.2 s, which a certificate or an exec plugin need not wait for.
+
+    document = {
+        "current-context": "chosen",
+        "contexts": [{"name": "chosen", "context": {"cluster": "chosen", "user": "chosen"}}],
+        "clusters": [{"name": "chosen", "cluster": {"server": server}}],
+        "users": [{"name": "chosen", "user": login}],
+    }
+    loaded = client.Configuration()
+    config.load_kube_config_from_dict(document, client_configuration=loaded, persist_config=False)
+    return str(next(iter(loaded.api_key.values()), ""))
 
 
 def _login(user: dict[str, Any]) -> dict[str, Any]:
-    """The one stored way to log in that counts. The package would rank them differently."""
+    """Returns the one stored login that kubectl would use. The package would rank them differently."""
     if "tokenFile" in user:
         return {"token": kubeconfig.read_text(Path(user["tokenFile"]))}
     if "token" in user:
         return {"token": user["token"]}
-    if "username" in user:  # kubectl sends UTF-8, and the package Latin-1
+    if "username" in user:  # kubectl sends UTF-8, and the package would send Latin-1.
         return {key: str(user.get(key, "")).encode().decode("latin-1") for key in ("username", "password")}
     if "auth-provider" in user:
         provider = copy.deepcopy(user["auth-provider"])
@@ -154,34 +165,15 @@ def _login(user: dict[str, Any]) -> dict[str, Any]:
     return {}
 
 
-def _inline(settings: dict[str, Any]) -> list[str]:
-    return [key for name in kubeconfig.FILE_FIELDS if (key := f"{name}-data") in settings]
-
-
 def _private_directory() -> tempfile.TemporaryDirectory[str]:
-    for parent in (None, "/dev/shm"):  # a container with a read-only root can still write there
+    for parent in (None, "/dev/shm"):  # A container with a read-only root can still write there.
         with contextlib.suppress(OSError):
             return tempfile.TemporaryDirectory(dir=parent)
     raise errors.GpuTopError("no directory can hold the kubeconfig's certificates", "Set TMPDIR to a writable one.")
 
 
-def _unusable(settings: dict[str, Any], error: Exception) -> errors.GpuTopError:
-    """In our own words, since the package's may quote secrets."""
-    for name in kubeconfig.FILE_FIELDS:
-        try:
-            if f"{name}-data" in settings:
-                base64.b64decode(settings[f"{name}-data"])
-            elif name in settings:
-                open(settings[name], "rb").close()
-        except OSError as cause:
-            reason = f"can't read the kubeconfig's {name} {settings[name]}: {cause.strerror}"
-            return errors.GpuTopError(reason, _SAME_AS_KUBECTL)
-        except (TypeError, ValueError):
-            return errors.GpuTopError(f"the kubeconfig's {name}-data is not base64", _SAME_AS_KUBECTL)
-    if isinstance(error, OSError) and "auth-provider" not in settings:
-        reason = f"can't unpack the kubeconfig's certificates: {error.strerror}"
-        return errors.GpuTopError(reason, "Set TMPDIR to a directory with free space.")
-    return _no_token(settings)
+def _unreadable(entry: dict[str, Any], name: str, error: OSError) -> errors.GpuTopError:
+    return errors.GpuTopError(f"can't read the kubeconfig's {name} {entry[name]}: {error.strerror}", _SAME_AS_KUBECTL)
 
 
 def _no_token(user: dict[str, Any]) -> errors.GpuTopError:
@@ -194,17 +186,20 @@ def _no_token(user: dict[str, Any]) -> errors.GpuTopError:
 
 
 def _run_plugin(plugin: dict[str, Any], cluster: dict[str, Any], authority: bytes | None) -> _PluginStatus:
-    """As under kubectl, the plugin shares our standard error, which is where it asks the user to log in."""
+    """Runs an exec plugin. As under kubectl, it shares our standard error, where it asks the user to log in."""
     kuberc.check_plugin(plugin["command"], os.environ)
     interactive = plugin.get("interactiveMode") != "Never" and os.isatty(0)
     spec: dict[str, Any] = {"interactive": interactive}
     if plugin.get("provideClusterInfo"):
         spec["cluster"] = _cluster_info(cluster, authority)
     request = {"apiVersion": plugin["apiVersion"], "kind": "ExecCredential", "spec": spec}
-    environment = {each["name"]: each.get("value") or "" for each in plugin.get("env") or ()}
+    environment = {variable["name"]: variable.get("value") or "" for variable in plugin.get("env") or ()}
     environment["KUBERNETES_EXEC_INFO"] = msgspec.json.encode(request).decode()
     result = subprocess.run(
-        [shutil.which(plugin["command"]) or plugin["command"], *(plugin.get("args") or ())],  # finds az.cmd on Windows
+        [
+            shutil.which(plugin["command"]) or plugin["command"],
+            *(plugin.get("args") or ()),
+        ],  # This finds az.cmd on Windows.
         stdin=None if interactive else subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         env=os.environ | environment,
@@ -222,6 +217,7 @@ def _run_plugin(plugin: dict[str, Any], cluster: dict[str, Any], authority: byte
 
 
 def _cluster_info(cluster: dict[str, Any], authority: bytes | None) -> dict[str, Any]:
+    """Returns what kubectl tells a plugin about the cluster under `provideClusterInfo`."""
     shared = ("server", "tls-server-name", "insecure-skip-tls-verify", "proxy-url", "disable-compression")
     info = {key: cluster[key] for key in shared if key in cluster}
     if authority:
@@ -233,6 +229,7 @@ def _cluster_info(cluster: dict[str, Any], authority: bytes | None) -> dict[str,
 
 
 def tls_context(cluster: dict[str, Any], credential: Credential) -> ssl.SSLContext:
+    """Returns a context that verifies the server as kubectl does, and presents any client certificate."""
     try:
         context = ssl.create_default_context(
             cadata=decoding.certificates(credential.authority) if credential.authority else None
@@ -243,7 +240,7 @@ def tls_context(cluster: dict[str, Any], credential: Credential) -> ssl.SSLConte
         if cluster.get("insecure-skip-tls-verify"):
             context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
         if credential.certificate:
-            with _private_directory() as private:  # `ssl` takes a key from nowhere but a file
+            with _private_directory() as private:  # `ssl` takes a key only from a file.
                 Path(private, "client.pem").write_bytes(credential.certificate)
                 context.load_cert_chain(Path(private, "client.pem"), password="")
     except (OSError, ValueError) as error:

@@ -1,4 +1,4 @@
-"""Whether the cluster has what a selection names, on any node. The answer is None if the user may not ask."""
+"""Asks whether the cluster has what a selection names, on any node. The answer is None if the user may not ask."""
 
 from kubectl_gpu_top.core.facts import objects, selectors
 from kubectl_gpu_top.kube import api, paging

@@ -19,11 +19,12 @@ SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _SECTIONS = {"clusters": "cluster", "users": "user", "contexts": "context"}
 FILE_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 _CHECK = "Check it with kubectl config view."
+_Entries = dict[str, dict[str, dict[str, Any]]]  # by section, and then by name
 
 
 @dataclass(frozen=True)
 class Connection:
-    """The connection flags."""
+    """Holds the command line's flags that choose a cluster and an identity."""
 
     kubeconfig: str | None = None
     context: str | None = None
@@ -34,6 +35,8 @@ class Connection:
 
 @dataclass
 class Target:
+    """Holds the chosen context, with its cluster and user entries as the kubeconfig spells them."""
+
     name: str
     namespace: str
     cluster: dict[str, Any]
@@ -50,6 +53,7 @@ class NoKubeconfigError(errors.GpuTopError):
 
 
 def choose(flags: Connection, environment: Mapping[str, str], service_account: Path = SERVICE_ACCOUNT) -> Target:
+    """Returns the context that the flags name, else the current one, else the service account of our own pod."""
     paths = _paths(flags, environment)
     current, entries = _merge(paths)
     name = flags.context or current
@@ -58,7 +62,7 @@ def choose(flags: Connection, environment: Mapping[str, str], service_account: P
     elif "KUBERNETES_SERVICE_HOST" in environment and (service_account / "token").exists():
         target = _in_cluster(environment, service_account)
     elif entries["contexts"]:
-        raise errors.GpuTopError("the kubeconfig has no current context", _choose_one(entries))
+        raise errors.GpuTopError("the kubeconfig has no current context", _advise_a_context(entries))
     else:
         existing = next(filter(Path.is_file, paths), None)
         looked_at = ", ".join(map(str, paths))
@@ -78,11 +82,12 @@ def choose(flags: Connection, environment: Mapping[str, str], service_account: P
 
 
 def contexts(flags: Connection, environment: Mapping[str, str]) -> list[str]:
+    """Returns the names of all contexts."""
     return list(_merge(_paths(flags, environment))[1]["contexts"])
 
 
 def directory(environment: Mapping[str, str]) -> Path:
-    """Where kubectl keeps its files by default."""
+    """Returns the directory where kubectl keeps its files by default."""
     return Path(environment.get("HOME") or os.path.expanduser("~"), ".kube")
 
 
@@ -99,22 +104,23 @@ def _paths(flags: Connection, environment: Mapping[str, str]) -> list[Path]:
         if not path.exists():
             raise errors.GpuTopError(f"the kubeconfig {path} does not exist", "Check the path given to --kubeconfig.")
         return [path]
-    listed = [Path(each) for each in environment.get("KUBECONFIG", "").split(os.pathsep) if each]
+    listed = [Path(path_text) for path_text in environment.get("KUBECONFIG", "").split(os.pathsep) if path_text]
     return listed or [directory(environment) / "config"]
 
 
-def _merge(paths: list[Path]) -> tuple[str | None, dict[str, dict[str, dict[str, Any]]]]:
-    """The first file to name a current context, or to define an entry, wins."""
+def _merge(paths: list[Path]) -> tuple[str | None, _Entries]:
+    """Returns the current context and all entries. The first file to name the one, or to define another, wins."""
     current = None
-    entries: dict[str, dict[str, dict[str, Any]]] = {section: {} for section in _SECTIONS}
+    entries: _Entries = {section: {} for section in _SECTIONS}
     for path in paths:
         try:
-            # A context named 2024, or an argument of 8080, is text to kubectl.
             document = yaml.load(read_text(path), _Loader) or {}
             current = current or (document.get("current-context") or "").strip()
             for section, key in _SECTIONS.items():
                 for entry in document.get(section) or ():
-                    entries[section].setdefault(entry["name"], _owner_job(entry.get(key) or {}, path.absolute().parent))
+                    entries[section].setdefault(
+                        entry["name"], _with_absolute_paths(entry.get(key) or {}, path.absolute().parent)
+                    )
         except FileNotFoundError:
             continue
         except OSError as error:
@@ -122,20 +128,22 @@ def _merge(paths: list[Path]) -> tuple[str | None, dict[str, dict[str, dict[str,
         except UnicodeError as error:
             raise errors.GpuTopError(f"the kubeconfig {path} is not a text file", _CHECK) from error
         except (yaml.YAMLError, AttributeError, KeyError, TypeError) as error:
-            mark = getattr(error, "problem_mark", None)  # the error's own text would quote the file's secrets
+            mark = getattr(error, "problem_mark", None)  # The error's own text would quote the file's secrets.
             where = f" (line {mark.line + 1})" if mark else ""
             raise errors.GpuTopError(f"{path} is not a valid kubeconfig{where}", _CHECK) from error
     return current, entries
 
 
 class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+    """Keeps numbers and dates as text, which is what a context named 2024 or an argument of 8080 is to kubectl."""
+
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
-        is_scalar_of_no_use = node.tag.endswith((":int", ":float", ":timestamp"))
-        return node.value if is_scalar_of_no_use else super().construct_object(node, deep)
+        is_number_or_date = node.tag.endswith((":int", ":float", ":timestamp"))
+        return node.value if is_number_or_date else super().construct_object(node, deep)
 
 
-def _owner_job(entry: dict[str, Any], directory: Path) -> dict[str, Any]:
-    """Relative paths count from the file that holds them."""
+def _with_absolute_paths(entry: dict[str, Any], directory: Path) -> dict[str, Any]:
+    """Drops empty values, and resolves relative paths against the directory of the file that holds them."""
     entry = {key: value for key, value in entry.items() if value not in (None, "")}
     for key in FILE_FIELDS:
         if key in entry:
@@ -146,10 +154,10 @@ def _owner_job(entry: dict[str, Any], directory: Path) -> dict[str, Any]:
     return entry
 
 
-def _from_context(name: str, entries: dict[str, dict[str, dict[str, Any]]]) -> Target:
+def _from_context(name: str, entries: _Entries) -> Target:
     context = entries["contexts"].get(name)
     if context is None:
-        raise errors.GpuTopError(f"the kubeconfig has no context {name!r}", _choose_one(entries))
+        raise errors.GpuTopError(f"the kubeconfig has no context {name!r}", _advise_a_context(entries))
     cluster = entries["clusters"].get(context.get("cluster", ""), {})
     if not isinstance(cluster.get("server"), str):
         raise errors.GpuTopError(f"context {name!r} names no cluster with a server", _CHECK)
@@ -170,6 +178,6 @@ def _in_cluster(environment: Mapping[str, str], directory: Path) -> Target:
     )
 
 
-def _choose_one(entries: dict[str, dict[str, dict[str, Any]]]) -> str:
+def _advise_a_context(entries: _Entries) -> str:
     names = ", ".join(sorted(map(str, entries["contexts"]))[:10])
     return f"Name one of its contexts with --context: {names}." if names else "It has none: check KUBECONFIG."

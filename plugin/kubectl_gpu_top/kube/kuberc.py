@@ -42,7 +42,7 @@ def check_plugin(command: str, environment: Mapping[str, str]) -> None:
 
 
 def _read(path: Path) -> list[_Preferences]:
-    """The file may have a document for each version of kubectl. One that can't be read may hold a ban."""
+    """Returns the file's documents, one for each version of kubectl. An unreadable file may hold a ban, so it raises."""
     remedy = "Correct the file, or set KUBERC=off to do without it."
     try:
         return msgspec.convert(list(filter(None, yaml.safe_load_all(kubeconfig.read_text(path)))), list[_Preferences])
@@ -64,5 +64,5 @@ def _why_refused(command: str, preferences: _Preferences) -> str | None:
 
 
 def _located(command: str) -> Path:
-    """A bare name and the full path that it has on PATH mean the same program."""
+    """Returns the command's full path, so that it equals the bare name of the same program."""
     return Path(shutil.which(command) or command)

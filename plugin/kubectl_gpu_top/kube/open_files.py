@@ -1,4 +1,4 @@
-"""The limit on open files. Each log that is followed needs a connection, and macOS starts a process with 256."""
+"""Raises and shares out the limit on open files. Each followed log needs one, and macOS starts a process with 256."""
 
 import contextlib
 import sys
@@ -7,7 +7,7 @@ if sys.platform != "win32":
     import resource
 
 REMEDY = "Raise the hard limit (ulimit -Hn), or choose fewer nodes with --node-selector."
-_WANTED = (10240, 65536)  # macOS may refuse more than the first, whatever its hard limit says
+_WANTED = (10240, 65536)  # macOS may refuse more than the first, whatever its hard limit says.
 _FOR_OTHER_REQUESTS = 96
 
 
@@ -21,7 +21,7 @@ def raise_limit() -> None:
 
 
 def for_streams() -> int:
-    """How many connections may stay open, with enough left to create and delete."""
+    """Returns how many connections may stay open, with enough left to create and delete."""
     soft = -1
     if sys.platform != "win32":
         soft = resource.getrlimit(resource.RLIMIT_NOFILE)[0]

@@ -1,4 +1,4 @@
-"""Paged lists, and a watch that starts over whenever it has to."""
+"""Lists objects page by page, and watches them with a watch that starts over whenever it has to."""
 
 import contextlib
 import threading
@@ -20,7 +20,7 @@ _PAGE_SIZE = 1000
 METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 ONE_METADATA = METADATA_ONLY.replace("List", "")
 _WATCH_SECONDS = 240
-FROM_THE_START = "0"  # as a watch's version: the server begins with what there is, which spares a list
+FROM_THE_START = "0"  # A watch from this version begins with what there is, which saves a list.
 
 
 class _ListMetadata(objects.Raw):
@@ -46,14 +46,14 @@ class _Event(objects.Raw):
 def items(
     client: api.Api, path: str, kind: type[T], query: api.Query | None = None, damaged: OnDamage | None = None
 ) -> Iterator[T]:
-    """One page is in memory at a time. With `objects.Object` as the kind, the server sends only metadata."""
+    """Yields a list's objects, with one page in memory. For the kind `objects.Object`, only metadata is fetched."""
     for page in _pages(client, path, kind, query or {}, damaged):
         yield from page.items or ()
 
 
 def names(client: api.Api, data: bytes) -> set[str]:
-    """Of the objects in a reply that is a list."""
-    return {each.metadata.name for each in _decode(client, data, objects.Object, None).items or ()} if data else set()
+    """Returns the names of the objects in a reply that is a list."""
+    return {item.metadata.name for item in _decode(client, data, objects.Object, None).items or ()} if data else set()
 
 
 def ahead(
@@ -64,7 +64,7 @@ def ahead(
     damaged: OnDamage = lambda _: None,
     listed_at: Callable[[str], None] = lambda _: None,
 ) -> Iterator[T]:
-    """Like `items`, but it starts now, and stays a page ahead. Errors and damage wait until their page's turn."""
+    """Works like `items`, but starts now and stays a page ahead. Errors and damage wait until their page's turn."""
     damage: list[Unreadable] = []
     pages = _pages(client, path, kind, query or {}, damage.append)
 
@@ -86,6 +86,7 @@ def ahead(
 def _pages(
     client: api.Api, path: str, kind: type[T], query: api.Query, damaged: OnDamage | None = None
 ) -> Iterator[_Page[T]]:
+    """Yields a list's pages. If the list expires on the way, it starts over once and skips what it has yielded."""
     accept = METADATA_ONLY if kind is objects.Object else "application/json"
     token, seen, restarted = None, set[str](), False
     while True:
@@ -95,19 +96,19 @@ def _pages(
         except api.ApiError as error:
             if error.status != 410 or restarted:
                 raise
-            token, restarted = None, True  # the list outlived its revision
+            token, restarted = None, True  # The list has outlived its revision.
             continue
         page = _decode(client, data, kind, damaged)
         if restarted:
-            page.items = [each for each in page.items or () if each.metadata.uid not in seen]
-        seen.update(each.metadata.uid for each in page.items or ())
+            page.items = [item for item in page.items or () if item.metadata.uid not in seen]
+        seen.update(item.metadata.uid for item in page.items or ())
         yield page
         if not (token := page.metadata.token):
             return
 
 
 def _decode(client: api.Api, data: bytes, kind: type[T], damaged: OnDamage | None) -> _Page[T]:
-    """All at once, which is fast. If that fails, one by one, so that an odd object costs only itself."""
+    """Decodes a page at once. If that fails, it decodes one object at a time, so an odd one costs only itself."""
     page_type: Any = _Page[kind]  # type: ignore[valid-type]
     try:
         page: _Page[T] = client.decode(data, page_type)
@@ -119,14 +120,14 @@ def _decode(client: api.Api, data: bytes, kind: type[T], damaged: OnDamage | Non
 
 
 def _one_by_one(data: bytes, kind: type[T], damaged: OnDamage | None) -> _Page[T]:
-    raw, found = msgspec.json.decode(data, type=_RawPage), []
-    for item in raw.items or ():
-        if bytes(memoryview(item)[:1]) != b"n":
-            each, damage = lenient_decode.decode(item, kind)
-            found += [each] if each.metadata.name else []
+    raw, readable = msgspec.json.decode(data, type=_RawPage), []
+    for document in raw.items or ():
+        if bytes(memoryview(document)[:1]) != b"n":  # A null is no object.
+            decoded, damage = lenient_decode.decode(document, kind)
+            readable += [decoded] if decoded.metadata.name else []
             if damage and damaged:
                 damaged(damage)
-    return _Page(found, raw.metadata or _ListMetadata())
+    return _Page(readable, raw.metadata or _ListMetadata())
 
 
 def watch(
@@ -150,13 +151,13 @@ def watch(
         try:
             options: api.Query = {"watch": 1, "resourceVersion": version, "timeoutSeconds": _WATCH_SECONDS}
             for event in _events(client.stream(path, {**query, **options}, _WATCH_SECONDS + 10, streams, accept)):
-                if stop.is_set() or event.type == "ERROR":  # as a rule, 410: the revision has expired
+                if stop.is_set() or event.type == "ERROR":  # As a rule, the revision has expired.
                     break
-                each, _ = lenient_decode.decode(event.object, kind)
-                known[each.metadata.uid] = each
+                item, _ = lenient_decode.decode(event.object, kind)
+                known[item.metadata.uid] = item
                 if event.type == "DELETED":
-                    del known[each.metadata.uid]
-                changed(each, event.type == "DELETED")
+                    del known[item.metadata.uid]
+                changed(item, event.type == "DELETED")
         except (
             api.ApiError,
             api.UnreachableError,
@@ -176,12 +177,12 @@ def _list_changes(
 ) -> str:
     """Brings `known` up to date, and gives the version from which to watch."""
     pages = list(_pages(client, path, kind, query))
-    current = {each.metadata.uid: each for page in pages for each in page.items or ()}
+    current = {item.metadata.uid: item for page in pages for item in page.items or ()}
     for uid in known.keys() - current.keys():
         changed(known.pop(uid), True)
     known.update(current)
-    for each in current.values():
-        changed(each, False)
+    for item in current.values():
+        changed(item, False)
     return pages[0].metadata.resource_version
 
 

@@ -19,6 +19,7 @@ from kubectl_gpu_top.core.facts.snapshot import Gap, Snapshot, Unreadable
 from kubectl_gpu_top.kube import access, api, paging
 
 T = TypeVar("T", bound=objects.Object)
+_OwnerList = tuple[str, str | None, Iterator[objects.Object]]  # kind, namespace and the list under way
 
 # Controllers that are commonly owned by another. Any other kind is taken to be the workload itself.
 _OWNED_KINDS = {
@@ -27,8 +28,8 @@ _OWNED_KINDS = {
     "Job": ("/apis/batch/v1", "jobs"),
 }
 _DRA = "resource.k8s.io"
-_OLD_DRA = (f"{_DRA}/v1alpha1", f"{_DRA}/v1alpha2")  # before 1.31 it had another design, with no devices in it
-_FEW = 8  # up to this many namespaces or nodes are asked for one by one
+_OLD_DRA = (f"{_DRA}/v1alpha1", f"{_DRA}/v1alpha2")  # Before 1.31 it had another design, without devices.
+_FEW = 8  # Up to this many namespaces or nodes are asked for one by one.
 _REVIEWS_AT_ONCE = 6
 _PODS = "/api/v1/pods"
 
@@ -60,10 +61,12 @@ def _scope(namespace: str | None) -> str:
 
 
 class Reader:
+    """Lists and trims the objects of one cluster, and collects in `gaps` and `unreadable` what it could not read."""
+
     def __init__(self, client: api.Api, namespace: str | None = None) -> None:
         self._client = client
         self._namespace = namespace
-        self._pod_namespaces: list[str] | None = None  # set once it is known that not all may be listed
+        self._pod_namespaces: list[str] | None = None  # This is set once a list of all pods has been refused.
         self._asked_owners: set[str] = set()
         self._node_count = math.inf
         self.nodes_version = paging.FROM_THE_START
@@ -72,6 +75,7 @@ class Reader:
         self.unreadable: dict[str, Unreadable] = {}
 
     def _items(self, path: str, kind: type[T], selector: str | None = None) -> Iterator[T]:
+        """Returns the list that an `expect_` method has started, or else starts it now."""
         return self._expected.pop((path, selector), None) or paging.ahead(
             self._client, path, kind, {"fieldSelector": selector}, self._note_damage
         )
@@ -102,50 +106,52 @@ class Reader:
 
     def nodes(self) -> list[objects.Node]:
         try:
-            note = functools.partial(setattr, self, "nodes_version")
-            found = trimming.nodes(
-                paging.ahead(self._client, "/api/v1/nodes", objects.Node, None, self._note_damage, note)
+            note_version = functools.partial(setattr, self, "nodes_version")
+            nodes = trimming.nodes(
+                paging.ahead(self._client, "/api/v1/nodes", objects.Node, None, self._note_damage, note_version)
             )
         except api.ApiError as error:
             if not error.lacks_rights:
                 raise
             remedy = f"{error.problem.remedy} Without them, --exec reads the GPUs of your own pods."
             raise api.ApiError(error.status, error.message, remedy) from error
-        self._node_count = len(found)
-        return found
+        self._node_count = len(nodes)
+        return nodes
 
     def _selectors(self, node_names: set[str], with_waiting: bool) -> list[str | None]:
-        """One list of all pods, unless the nodes are both few and a small part of the cluster."""
+        """Returns the field selectors for pods: none, unless the nodes are both few and a small part of the cluster."""
         if len(node_names) > _FEW or 2 * len(node_names) >= self._node_count:
             return [None]
         return [f"spec.nodeName={name}" for name in sorted(node_names | ({""} if with_waiting else set()))]
 
     def pods(self, node_names: set[str], with_waiting: bool) -> list[objects.Pod]:
-        """The pods on these nodes, and if asked, those that wait for a GPU."""
+        """Returns the pods on these nodes and, if asked, those that wait for a GPU."""
         if self._pod_namespaces is None:
             try:
-                lists = [self._pods(_PODS, each) for each in self._selectors(node_names, with_waiting)]
+                lists = [self._pods(_PODS, selector) for selector in self._selectors(node_names, with_waiting)]
                 return self._relevant(itertools.chain(*lists), node_names, with_waiting)
             except api.ApiError as error:
                 if not error.lacks_rights:
                     raise
                 self._pod_namespaces = self._note_gap("pods", error, self._readable_namespaces())
-            finally:  # a list that was expected in vain would be stale by the next call
-                self._expected = {key: each for key, each in self._expected.items() if key[0] != _PODS}
+            finally:  # A list that was expected in vain would be stale by the next call.
+                self._expected = {key: started for key, started in self._expected.items() if key[0] != _PODS}
         paths = (f"/api/v1/namespaces/{name}/pods" for name in self._pod_namespaces)
         return self._relevant((pod for path in paths for pod in self._pods(path, None)), node_names, with_waiting)
 
     def pods_in(self, namespace: str | None) -> Iterator[objects.Pod]:
-        """Those of one namespace, or of all. A refusal is an error."""
+        """Yields the pods of one namespace, or of all. A refusal is an error."""
         return map(trimming.trim, self._pods(f"/api/v1{_scope(namespace)}/pods", None))
 
     def distant_pods(self, snapshot: Snapshot) -> list[objects.Pod] | None:
-        """The pods that are in a gang with one of the snapshot's, and are not in it. None if they can't be listed."""
-        keys = {member.key for pod in snapshot.pods if trimming.wants_gpu(pod) and (member := gangs.member(pod))}
-        known, namespaces = {pod.metadata.uid for pod in snapshot.pods}, sorted({key[0] for key in keys})
-        listed = (pod for each in (namespaces if len(namespaces) <= _FEW else [""]) for pod in self.pods_in(each))
+        """Returns the pods that the snapshot's gangs have outside it, or None if they may not be listed."""
+        gang_keys = {key for pod in snapshot.pods if trimming.wants_gpu(pod) and (key := _gang_key(pod))}
+        known_uids = {pod.metadata.uid for pod in snapshot.pods}
+        namespaces = sorted({namespace for namespace, _, _ in gang_keys})
+        scopes = namespaces if len(namespaces) <= _FEW else [""]
         try:
-            return [p for p in listed if p.metadata.uid not in known and (own := gangs.member(p)) and own.key in keys]
+            listed = (pod for scope in scopes for pod in self.pods_in(scope))
+            return [pod for pod in listed if pod.metadata.uid not in known_uids and _gang_key(pod) in gang_keys]
         except api.ApiError as error:
             if not error.lacks_rights:
                 raise
@@ -160,9 +166,13 @@ class Reader:
         return list(trimming.relevant_pods(wanted, node_names))
 
     def _readable_namespaces(self) -> list[str]:
+        """Returns the namespaces in which the user may list pods."""
         names = {self._namespace or self._client.target.namespace, self._client.target.namespace}
         try:
-            names |= {each.metadata.name for each in paging.items(self._client, "/api/v1/namespaces", objects.Object)}
+            names |= {
+                namespace.metadata.name
+                for namespace in paging.items(self._client, "/api/v1/namespaces", objects.Object)
+            }
         except api.ApiError as error:
             if not error.lacks_rights:
                 raise
@@ -177,20 +187,20 @@ class Reader:
         return namespaces
 
     def resource_slices(self) -> list[api_objects.ResourceSlice]:
-        return self._optional(_DRA, "resourceslices", api_objects.ResourceSlice, _of_gpus)
+        return self._optional(_DRA, "resourceslices", api_objects.ResourceSlice, _concerning_gpus)
 
     def resource_claims(self, snapshot: Snapshot, namespace: str | None = None) -> list[api_objects.ResourceClaim]:
         keep = functools.partial(claim_trimming.gpu_claims, snapshot=snapshot)
         return self._optional(_DRA, "resourceclaims", api_objects.ResourceClaim, keep, namespace)
 
     def vmis(self) -> list[objects.Vmi]:
-        return self._optional("kubevirt.io", "virtualmachineinstances", objects.Vmi, _of_gpus)
+        return self._optional("kubevirt.io", "virtualmachineinstances", objects.Vmi, _concerning_gpus)
 
     def device_classes(self) -> list[api_objects.DeviceClass]:
         return self._optional(_DRA, "deviceclasses", api_objects.DeviceClass, _trimmed)
 
     def taint_rules(self) -> list[api_objects.DeviceTaintRule]:
-        """The kind is younger than its group, so the preferred version may lack it."""
+        """Tries every version of the group, since the kind is younger and the preferred version may lack it."""
         for path in self.groups.get(_DRA, []):
             try:
                 if rules := _trimmed(self._items(f"{path}/devicetaintrules", api_objects.DeviceTaintRule)):
@@ -202,25 +212,29 @@ class Reader:
         return []
 
     def _serves(self, path: str, plural: str) -> bool:
+        """Tells whether this version of a group has the kind. If that can't be learned, it is assumed."""
         try:
-            return any(each.name == plural for each in self._client.get(path, _Resources).resources or ())
+            return any(resource.name == plural for resource in self._client.get(path, _Resources).resources or ())
         except api.ApiError as error:
             return error.status != 404
 
     @functools.cached_property
     def groups(self) -> dict[str, list[str]]:
-        """Each API group's paths, the preferred one first. RBAC refuses even a list of a kind that doesn't exist."""
+        """Returns each API group's paths, the preferred first. RBAC refuses even a list of a kind that doesn't exist."""
         try:
             groups = self._client.get("/apis", _Groups).groups
         except api.ApiError as error:
             if error.status not in (403, 404):
                 raise
             return {name: [f"/apis/{name}/v1"] for name in (_DRA, "kubevirt.io")}
-        found = {}
+        paths = {}
         for group in groups or ():
-            versions = dict.fromkeys(each.group_version for each in (group.preferred_version, *(group.versions or ())))
-            found[group.name] = [f"/apis/{each}" for each in versions if each not in _OLD_DRA]
-        return found
+            served = (group.preferred_version, *(group.versions or ()))
+            versions = dict.fromkeys(version.group_version for version in served)
+            paths[group.name] = [
+                f"/apis/{name_and_version}" for name_and_version in versions if name_and_version not in _OLD_DRA
+            ]
+        return paths
 
     def _optional(
         self,
@@ -230,6 +244,7 @@ class Reader:
         keep: Callable[[Iterable[T]], list[T]],
         namespace: str | None = None,
     ) -> list[T]:
+        """Lists a kind that the cluster may lack, and returns what `keep` makes of it. A refusal becomes a gap."""
         paths = self.groups.get(group)
         try:
             return keep(self._items(f"{paths[0]}{_scope(namespace)}/{plural}", kind)) if paths else []
@@ -239,43 +254,52 @@ class Reader:
             return []
 
     def owners(self, pods: Iterable[objects.Pod]) -> list[objects.Object]:
-        """Those not asked for before. Without the right to list them, a pod's own controller is its workload."""
-        wanted: dict[str, dict[str, None]] = collections.defaultdict(dict)  # each kind's namespaces, in order
-        uids = set()
+        """Returns the pods' controllers that no earlier call asked for. Those that may not be listed are left out."""
+        uids, namespaces_by_kind = self._new_owners(pods)
+        # A large cluster's controllers fill many pages. A user who is kept to some namespaces would be refused.
+        most_namespaces = 1 if self._node_count <= 2 * _FEW and self._pod_namespaces is None else _FEW
+        lists: collections.deque[_OwnerList] = collections.deque()
+        for kind, namespaces in namespaces_by_kind.items():
+            lists += self._start_owner_lists(kind, namespaces if len(namespaces) <= most_namespaces else [None])
+        owners = []
+        while lists:
+            kind, namespace, listed = lists.popleft()
+            try:
+                owners += [trimming.trim(owner) for owner in listed if owner.metadata.uid in uids]
+            except api.ApiError as error:
+                if error.status not in (403, 404):
+                    raise
+                if namespace is None and len(namespaces_by_kind[kind]) <= _FEW:
+                    lists += self._start_owner_lists(kind, namespaces_by_kind[kind])
+        return owners
+
+    def _new_owners(self, pods: Iterable[objects.Pod]) -> tuple[set[str], dict[str, set[str]]]:
+        """Returns the UIDs of the controllers that have not been asked for yet, and their namespaces by kind."""
+        uids, namespaces_by_kind = set(), collections.defaultdict(set)
         for pod in pods:
             owner = pod.metadata.controller
             if owner and owner.kind in _OWNED_KINDS and owner.uid not in self._asked_owners:
                 uids.add(owner.uid)
-                wanted[owner.kind][pod.metadata.namespace] = None
+                namespaces_by_kind[owner.kind].add(pod.metadata.namespace)
         self._asked_owners |= uids
-        # A large cluster's controllers fill many pages. A user who is kept to some namespaces would be refused.
-        most = 1 if self._node_count <= 2 * _FEW and self._pod_namespaces is None else _FEW
-        lists: collections.deque[tuple[str, str | None, Iterator[objects.Object]]] = collections.deque()
+        return uids, namespaces_by_kind
 
-        def start(kind: str, namespaces: Iterable[str | None]) -> None:
-            group, plural = _OWNED_KINDS[kind]
-            for name in namespaces:
-                path = f"{group}{_scope(name)}/{plural}"
-                lists.append((kind, name, paging.ahead(self._client, path, objects.Object)))
+    def _start_owner_lists(self, kind: str, namespaces: Iterable[str | None]) -> list[_OwnerList]:
+        group, plural = _OWNED_KINDS[kind]
+        return [
+            (kind, namespace, paging.ahead(self._client, f"{group}{_scope(namespace)}/{plural}", objects.Object))
+            for namespace in sorted(namespaces, key=str)
+        ]
 
-        for kind, namespaces in wanted.items():
-            start(kind, namespaces if len(namespaces) <= most else [None])
-        found = []
-        while lists:
-            kind, namespace, listed = lists.popleft()
-            try:
-                found += [trimming.trim(each) for each in listed if each.metadata.uid in uids]
-            except api.ApiError as error:
-                if error.status not in (403, 404):
-                    raise
-                if namespace is None and len(wanted[kind]) <= _FEW:
-                    start(kind, wanted[kind])
-        return found
+
+def _gang_key(pod: objects.Pod) -> tuple[str, gangs.Kind, str] | None:
+    member = gangs.member(pod)
+    return member.key if member else None
 
 
 def _trimmed(listed: Iterable[T]) -> list[T]:
     return list(map(trimming.trim, listed))
 
 
-def _of_gpus(listed: Iterable[T]) -> list[T]:
-    return [trimming.trim(each) for each in listed if trimming.concerns_gpus(each)]
+def _concerning_gpus(listed: Iterable[T]) -> list[T]:
+    return [trimming.trim(item) for item in listed if trimming.concerns_gpus(item)]

@@ -1,4 +1,4 @@
-"""Connections to the API server: TLS, proxies and impersonation."""
+"""Connects to the API server, with its TLS, proxy and impersonation."""
 
 import socket
 import threading
@@ -8,7 +8,6 @@ from typing import Any
 
 import urllib3
 
-import gpu_probe
 from kubectl_gpu_top import net
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.kube import credentials, kubeconfig
@@ -17,6 +16,8 @@ _KEPT_CONNECTIONS = 96
 
 
 class Transport:
+    """Sends requests over a pool of connections, which is replaced when the certificates change."""
+
     def __init__(self, target: kubeconfig.Target, environment: Mapping[str, str]) -> None:
         self.server = target.server
         self._target = target
@@ -30,13 +31,23 @@ class Transport:
     def send(
         self, credential: credentials.Credential, method: str, path: str, headers: dict[str, str], **options: Any
     ) -> urllib3.BaseHTTPResponse:
-        all_headers = urllib3.HTTPHeaderDict(headers, **{"User-Agent": f"kubectl-gpu-top/{gpu_probe.__version__}"})
-        if credential.authorization and self.server.startswith("https:"):  # like kubectl, never in clear text
-            all_headers["Authorization"] = credential.authorization
-        for name, value in _impersonation(self._target.user):
-            all_headers.add(name, value)
+        all_headers = self.identity_headers(credential)
+        all_headers.update(headers)
         pool = self._pool(credential)
         return pool.urlopen(method, self.server + path, headers=all_headers, retries=False, redirect=False, **options)
+
+    def identity_headers(self, credential: credentials.Credential) -> urllib3.HTTPHeaderDict:
+        """Returns the headers that say who asks, and as whom."""
+        headers = urllib3.HTTPHeaderDict({"User-Agent": net.USER_AGENT})
+        if credential.authorization and self.server.startswith("https:"):  # kubectl sends none in clear text either.
+            headers["Authorization"] = credential.authorization
+        for name, value in _impersonation(self._target.user):
+            headers.add(name, value)
+        return headers
+
+    def open_socket(self, credential: credentials.Credential, seconds: float) -> socket.socket:
+        """Returns a new connection outside the pool, with the pool's TLS and proxy. The caller closes it."""
+        return net.open_socket(self._pool(credential), self.server, seconds)
 
     def _pool(self, credential: credentials.Credential) -> urllib3.PoolManager:
         key = credential.certificate, credential.authority

@@ -1,1 +1,1 @@
-"""Servers other than the cluster: Prometheus, webhooks, and our own for metrics."""
+"""Speaks to servers other than the cluster, Prometheus and webhooks, and serves our own metrics."""

@@ -3,7 +3,6 @@
 import http.server
 import socket
 import socketserver
-import sys
 import urllib.parse
 from collections.abc import Callable
 
@@ -13,7 +12,7 @@ _TEXT = "text/plain; version=0.0.4; charset=utf-8"
 
 
 class Server(http.server.ThreadingHTTPServer):
-    request_queue_size = 128  # beyond the default of 5, scrapes that come at once wait a second for a retry
+    request_queue_size = 128  # With the default of 5, scrapes that come at once wait a second for a retry.
 
     def __init__(self, address: str, port: int, metrics: Callable[[], str], is_alive: Callable[[], bool]) -> None:
         self.metrics = metrics
@@ -26,13 +25,11 @@ class Server(http.server.ThreadingHTTPServer):
             raise errors.GpuTopError(reason, "Choose another --port or --address.") from error
 
     def server_bind(self) -> None:
-        """Without the base class's reverse lookup, which hangs where there is no DNS."""
+        """Binds without the base class's reverse lookup, which hangs where there is no DNS."""
         socketserver.TCPServer.server_bind(self)
 
     def handle_error(self, request: object, client_address: object) -> None:
-        """A scraper that hangs up is no news."""
-        if isinstance(error := sys.exc_info()[1], MemoryError):
-            raise error
+        """Prints nothing, since a scraper that hangs up is no news."""
 
 
 class _Handler(http.server.BaseHTTPRequestHandler):
@@ -55,4 +52,4 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         self.wfile.write(data)
 
     def log_message(self, format: str, *arguments: object) -> None:
-        pass
+        """Logs nothing, since every scrape would add a line."""

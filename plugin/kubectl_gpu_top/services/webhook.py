@@ -1,36 +1,47 @@
 """Posts to a webhook. Its URL is a secret, so errors hold neither the library's words nor the server's."""
 
 import os
-import queue
 import re
 import ssl
-import threading
-import time
 import urllib.parse
-from collections.abc import Callable
+from concurrent import futures
 
 import urllib3
 
-import gpu_probe
 from kubectl_gpu_top import net
 from kubectl_gpu_top.core import errors
 
 _TOKEN_IN_QUERY = re.compile(r"(token|key|secret|password|sig|signature|code)=", re.IGNORECASE)
 _SLACK_HOSTS = ("hooks.slack.com", "hooks.slack-gov.com")
-_PAUSES_SECONDS = (0.5, 1.0, 2.0)
-_MAX_RETRY_AFTER_SECONDS = 30.0
+_ATTEMPTS = 4
 _ATTEMPT_SECONDS = 10.0
+_MAX_RETRY_AFTER_SECONDS = 30.0
+_BUSY_STATUSES = frozenset({429, *range(500, 600)})
 _NETWORK = "Check the URL, the network, and HTTPS_PROXY and NO_PROXY."
 
 
-class _FailedError(errors.GpuTopError):
-    def __init__(self, reason: str, remedy: str, transient: bool = True, wait_seconds: float = 0) -> None:
-        super().__init__(reason, remedy)
-        self.transient = transient
-        self.wait_seconds = wait_seconds
+class _Retry(urllib3.Retry):
+    def parse_retry_after(self, retry_after: str) -> float:
+        """Caps the pause that a server asks for, and ignores a header that can't be read."""
+        try:
+            return min(super().parse_retry_after(retry_after), _MAX_RETRY_AFTER_SECONDS)
+        except (urllib3.exceptions.InvalidHeader, ValueError, OverflowError):
+            return 0
+
+
+# `other` covers a failure of TLS, which no retry would mend.
+_RETRIES = _Retry(
+    _ATTEMPTS - 1,
+    other=0,
+    allowed_methods=["POST"],
+    status_forcelist=_BUSY_STATUSES,
+    backoff_factor=0.5,
+    raise_on_status=False,
+)
 
 
 def is_valid(url: str) -> bool:
+    """Tells whether it is an HTTP URL in which urllib3 and the standard library see the same host."""
     if not re.fullmatch(r"(?i:https?)://[!-~]+", url):
         return False
     try:
@@ -53,7 +64,7 @@ class Webhook:
         self._url = parsed._replace(auth=None, fragment=None).url
         self._headers = {
             "Content-Type": "application/json",
-            "User-Agent": f"kubectl-gpu-top/{gpu_probe.__version__}",
+            "User-Agent": net.USER_AGENT,
             **({"Authorization": net.basic(parsed.auth)} if parsed.auth else {}),
         }
         try:
@@ -63,66 +74,67 @@ class Webhook:
             raise errors.GpuTopError("the proxy's address is not usable", remedy) from None
         self._attempt_seconds = attempt_seconds
 
-    def post(self, body: bytes, sleep: Callable[[float], None] = time.sleep) -> None:
-        for attempt, pause in enumerate((*_PAUSES_SECONDS, None), 1):
-            if (failure := self._in_time(body)) is None:
-                return
-            if pause is None or not failure.transient:
-                tries = f" in {attempt} attempts" if attempt > 1 else ""
-                reason = f"the alert was not delivered{tries}: {failure.problem.reason}"
-                raise errors.GpuTopError(reason, failure.problem.remedy)
-            sleep(max(pause, min(failure.wait_seconds, _MAX_RETRY_AFTER_SECONDS)))
+    def post(self, body: bytes) -> None:
+        """Raises unless the body is delivered. A socket's timeout covers neither a name's lookup nor a slow reply."""
+        seconds = _ATTEMPTS * self._attempt_seconds + (_ATTEMPTS - 1) * _MAX_RETRY_AFTER_SECONDS
+        executor = futures.ThreadPoolExecutor(1)
+        delivery = executor.submit(self._deliver, body)
+        executor.shutdown(wait=False)
+        if not futures.wait([delivery], seconds).done:
+            raise _undelivered(1, f"the webhook gave no answer within {seconds:g}s", _NETWORK)
+        if failure := delivery.result():
+            raise failure
 
-    def _in_time(self, body: bytes) -> _FailedError | None:
-        """A socket's timeout covers neither the name's lookup nor a reply that trickles in."""
-        outcome: queue.SimpleQueue[_FailedError | None] = queue.SimpleQueue()
-        threading.Thread(target=lambda: outcome.put(self._attempt(body)), daemon=True).start()
-        try:
-            return outcome.get(timeout=self._attempt_seconds)
-        except queue.Empty:
-            return _FailedError(f"the webhook gave no answer within {self._attempt_seconds:g}s", _NETWORK)
-
-    def _attempt(self, body: bytes) -> _FailedError | None:
+    def _deliver(self, body: bytes) -> errors.GpuTopError | None:
+        """Returns the failure instead of raising it, so that it carries no exception that quotes the URL."""
         try:
             response = self._pool.urlopen(
                 "POST",
                 self._url,
                 body=body,
                 headers=self._headers,
-                timeout=self._attempt_seconds + 1,
-                retries=False,
+                timeout=urllib3.Timeout(self._attempt_seconds),
+                retries=_RETRIES,
                 redirect=False,
                 preload_content=False,
             )
-            response.close()
-            return _refusal(response.status, response.headers.get("Retry-After", ""))
-        except MemoryError:
-            raise
-        except Exception as error:  # any traceback could quote the URL
-            return _unreachable(error)
+        except urllib3.exceptions.MaxRetryError as error:
+            return self._unreachable(error.reason or error)
+        except Exception:
+            return _undelivered(1, "can't reach the webhook: the connection failed", _NETWORK)
+        response.close()
+        return _refusal(response.status, 1 + len(response.retries.history if response.retries else ()))
+
+    def _unreachable(self, error: Exception) -> errors.GpuTopError:
+        route = " through the proxy" if isinstance(error, urllib3.exceptions.ProxyError) else ""
+        cause = errors.root_cause(error)
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            remedy = "Check the URL. For a private CA, set SSL_CERT_FILE."
+            return _undelivered(1, f"the webhook's certificate is not trusted{route}", remedy)
+        if isinstance(cause, ssl.SSLError):
+            return _undelivered(1, f"can't reach the webhook{route}: TLS failed", _NETWORK)
+        if isinstance(cause, TimeoutError):
+            return _undelivered(_ATTEMPTS, f"the webhook gave no answer within {self._attempt_seconds:g}s", _NETWORK)
+        why = "the connection failed"
+        if isinstance(error, urllib3.exceptions.NameResolutionError):
+            why = "its host name is unknown"
+        elif isinstance(cause, OSError) and cause.errno:
+            why = os.strerror(cause.errno)
+        return _undelivered(_ATTEMPTS, f"can't reach the webhook{route}: {why}", _NETWORK)
 
 
-def _refusal(status: int, retry_after: str) -> _FailedError | None:
+def _refusal(status: int, attempts: int) -> errors.GpuTopError | None:
+    """Returns the error for the last reply's status, or None if it is a success."""
     reason = f"the webhook answered HTTP {status}"
     if 200 <= status < 300:
         return None
-    if status == 429 or status >= 500:
-        remedy = "It is overloaded or failing: try again later."
-        return _FailedError(reason, remedy, True, net.retry_after_seconds(retry_after))
+    if status in _BUSY_STATUSES:
+        return _undelivered(attempts, reason, "It is overloaded or failing: try again later.")
     if 300 <= status < 400:
-        return _FailedError(f"{reason}, a redirect, which is not followed", "Give the final URL.", False)
-    return _FailedError(reason, "Check that the URL is still valid, and --webhook-format.", False)
+        return _undelivered(attempts, f"{reason}, a redirect, which is not followed", "Give the final URL.")
+    return _undelivered(attempts, reason, "Check that the URL is still valid, and --webhook-format.")
 
 
-def _unreachable(error: BaseException) -> _FailedError:
-    route = " through the proxy" if isinstance(error, urllib3.exceptions.ProxyError) else ""
-    why = "its host name is unknown" if isinstance(error, urllib3.exceptions.NameResolutionError) else None
-    error = errors.root_cause(error)
-    if isinstance(error, ssl.SSLCertVerificationError):
-        remedy = "Check the URL. For a private CA, set SSL_CERT_FILE."
-        return _FailedError(f"the webhook's certificate is not trusted{route}", remedy, False)
-    if isinstance(error, ssl.SSLError):
-        why = "TLS failed"
-    elif not why and isinstance(error, OSError) and error.errno:
-        why = os.strerror(error.errno)
-    return _FailedError(f"can't reach the webhook{route}: {why or 'the connection failed'}", _NETWORK)
+def _undelivered(attempts: int, reason: str, remedy: str) -> errors.GpuTopError:
+    tries = f" in {attempts} attempts" if attempts > 1 else ""
+    return errors.GpuTopError(f"the alert was not delivered{tries}: {reason}", remedy)

@@ -1,21 +1,21 @@
-"""Kubernetes quantities and durations."""
+"""Reads Kubernetes quantities and durations."""
 
 import functools
 import math
 import re
 from fractions import Fraction
 
+import durationpy
+
 _QUANTITY = re.compile(
     r"\+?(\d{1,30}(?:\.\d{0,30})?|\.\d{1,30})(?:([KMGTPE]i|[numkMGTPE])|[eE]([+-]?\d{1,2}))?", re.ASCII
 )
 _DECIMAL = {"n": -9, "u": -6, "m": -3, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
-_DURATION_PART = re.compile(r"(\d{1,9}(?:\.\d{1,9})?)(ms|s|m|h|d|w)", re.ASCII)
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
 @functools.lru_cache(maxsize=1024, typed=True)
 def count(quantity: str | int | float, scale: int = 1) -> int | None:
-    """A quantity as a whole number, rounded up as the scheduler does. The API server writes 1000 as `1k`."""
+    """Returns a quantity as a whole number, rounded up as the scheduler does. The API server writes 1000 as `1k`."""
     if type(quantity) is int and quantity >= 0:  # Trimming stores what it has read, which may have many digits.
         return quantity * scale
     match = _QUANTITY.fullmatch(str(quantity))
@@ -28,9 +28,7 @@ def count(quantity: str | int | float, scale: int = 1) -> int | None:
 
 
 def duration_seconds(text: str) -> float:
-    if text == "0":
-        return 0.0
-    parts = _DURATION_PART.findall(text)
-    if not parts or "".join(number + unit for number, unit in parts) != text:
-        raise ValueError(f"{text!r} is not a duration; write it like 90s, 5m, 1h30m or 7d")
-    return sum(float(number) * _SECONDS[unit] for number, unit in parts)
+    try:
+        return float(durationpy.from_str(text).total_seconds())
+    except (durationpy.DurationError, OverflowError) as error:
+        raise ValueError(f"{text!r} is not a duration; write it like 90s, 5m, 1h30m or 7d") from error
