@@ -17,7 +17,7 @@ USER_AGENT = f"kubectl-gpu-top/{gpu_probe.__version__}"
 
 
 def pool(proxy: str | None, **options: Any) -> urllib3.PoolManager:
-    """Returns pools that use the proxy. Raises ValueError, which may quote its password, if its address is not usable."""
+    """Returns pools that use the proxy. A bad address raises ValueError, which may quote the proxy's password."""
     if not proxy:
         return urllib3.PoolManager(**options)
     proxy = proxy if "://" in proxy else f"http://{proxy}"

@@ -78,6 +78,7 @@ class Collector:
 
     def expect_probes(self, options: settings.Options, window: settings.Window, on_all: bool) -> None:
         """Lets `find_nodes` do part of `plan` meanwhile. `on_all` is false if pods will decide where probes go."""
+        self._client.log_in()
         self._head_start, self._probes_all = preflight.HeadStart(self._client, options, window), on_all
 
     def from_api(self, with_owners: bool = True) -> Snapshot:
@@ -169,6 +170,7 @@ class Collector:
         return None
 
     def find_nodes(self, expect_workloads: bool = True) -> Snapshot:
+        self._client.log_in()
         snapshot = new(self._now(), "api")
         snapshot.context, snapshot.node_scope = self._client.target.name, self._selection.node_scope
         discovery = background.start(self._reader.expect_slices_and_vmis)

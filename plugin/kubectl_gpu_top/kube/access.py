@@ -1,8 +1,10 @@
 """Asks the API server what the user may do."""
 
+from concurrent import futures
+
 import msgspec
 
-from kubectl_gpu_top.kube import api
+from kubectl_gpu_top.kube import api, background
 
 
 class _Verdict(msgspec.Struct):
@@ -20,3 +22,17 @@ def allowed(client: api.Api, verb: str, resource: str, namespace: str | None = N
     attributes = {"verb": verb, "group": group, "resource": name, "subresource": subresource, "namespace": namespace}
     body = {"spec": {"resourceAttributes": attributes}}
     return client.create("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", body, _Review).status.allowed
+
+
+class Reviews:
+    """Asks about rights in the background, and about each only once."""
+
+    def __init__(self, client: api.Api) -> None:
+        self._client = client
+        self._verdicts: dict[tuple[str, str, str | None], futures.Future[bool]] = {}
+
+    def ask(self, verb: str, resource: str, namespace: str | None) -> futures.Future[bool]:
+        right = verb, resource, namespace
+        if right not in self._verdicts:
+            self._verdicts[right] = background.start(lambda: allowed(self._client, *right))
+        return self._verdicts[right]

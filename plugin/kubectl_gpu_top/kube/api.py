@@ -136,6 +136,10 @@ class Api:
         """Returns the time by the server's clock, which is exact to the second."""
         return self.clock.now() + self._clock_offset_seconds
 
+    def log_in(self) -> None:
+        """Runs any credential plugin now. If it fails, it has run once, and not once for each request's thread."""
+        self._credentials.get()
+
     def get(self, path: str, kind: type[T], query: Query | None = None, accept: str = "application/json") -> T:
         return self.decode(self.request("GET", path, query, accept=accept), kind)
 

@@ -195,11 +195,9 @@ def _run_plugin(plugin: dict[str, Any], cluster: dict[str, Any], authority: byte
     request = {"apiVersion": plugin["apiVersion"], "kind": "ExecCredential", "spec": spec}
     environment = {variable["name"]: variable.get("value") or "" for variable in plugin.get("env") or ()}
     environment["KUBERNETES_EXEC_INFO"] = msgspec.json.encode(request).decode()
+    program = shutil.which(plugin["command"]) or plugin["command"]  # This finds az.cmd on Windows.
     result = subprocess.run(
-        [
-            shutil.which(plugin["command"]) or plugin["command"],
-            *(plugin.get("args") or ()),
-        ],  # This finds az.cmd on Windows.
+        [program, *(plugin.get("args") or ())],
         stdin=None if interactive else subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         env=os.environ | environment,

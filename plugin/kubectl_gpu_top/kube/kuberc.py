@@ -42,7 +42,7 @@ def check_plugin(command: str, environment: Mapping[str, str]) -> None:
 
 
 def _read(path: Path) -> list[_Preferences]:
-    """Returns the file's documents, one for each version of kubectl. An unreadable file may hold a ban, so it raises."""
+    """Returns the file's documents, one for each version of kubectl. It raises rather than miss a ban."""
     remedy = "Correct the file, or set KUBERC=off to do without it."
     try:
         return msgspec.convert(list(filter(None, yaml.safe_load_all(kubeconfig.read_text(path)))), list[_Preferences])

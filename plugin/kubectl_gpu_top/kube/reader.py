@@ -220,7 +220,7 @@ class Reader:
 
     @functools.cached_property
     def groups(self) -> dict[str, list[str]]:
-        """Returns each API group's paths, the preferred first. RBAC refuses even a list of a kind that doesn't exist."""
+        """Returns each API group's paths, the preferred first. RBAC refuses even to list a kind that doesn't exist."""
         try:
             groups = self._client.get("/apis", _Groups).groups
         except api.ApiError as error:

@@ -16,7 +16,6 @@ MAX_JOBS = 12
 _FALLBACK_NAMESPACE = "kube-system"  # whoever may enter pods there is an administrator already
 _CREATE_JOBS = ("create", "jobs.batch")
 _RIGHTS = (("delete", "jobs.batch"), ("list", "pods"), ("watch", "pods"), ("get", "pods/log"))
-AT_ONCE = len(_RIGHTS) + 3  # requests: also the stock image's right, and two dry runs
 
 
 class RightsError(errors.GpuTopError):
@@ -80,11 +79,14 @@ class HeadStart:
         self._client, self._window = client, window
         self._pool = futures.ThreadPoolExecutor(1)
         self._options = self._pool.submit(settled, client, options)
+        self._reviews = access.Reviews(client)
+        # The namespace is seldom another, and the connections that these open serve the requests that follow.
+        _ask_for_rights(self._reviews, options, options.probe_namespace or install.NAMESPACE)
         self._tried: tuple[Sequence[str], futures.Future[probe_spec.Run]] | None = None
 
     def try_on(self, nodes: Sequence[str]) -> None:
         """These will be probed, and perhaps more."""
-        self._tried = nodes, self._pool.submit(lambda: check(self._client, self.prepared(nodes)))
+        self._tried = nodes, self._pool.submit(lambda: check(self._client, self.prepared(nodes), self._reviews))
 
     def prepared(self, nodes: Sequence[str]) -> probe_spec.Run:
         return prepare(self._client, nodes, self._options.result(), self._window)
@@ -94,19 +96,25 @@ class HeadStart:
         run = self.prepared(nodes)
         if self._tried and _is_direct(self._tried[0], run.options) == run.direct_pods:
             return dataclasses.replace(self._tried[1].result(), nodes=run.nodes)
-        return check(self._client, run)
+        return check(self._client, run, self._reviews)
 
 
-def check(client: api.Api, run: probe_spec.Run) -> probe_spec.Run:
+def _ask_for_rights(
+    reviews: access.Reviews, options: settings.Options, namespace: str
+) -> dict[tuple[str, str], futures.Future[bool]]:
+    rights = _RIGHTS + ((("create", "configmaps"),) if options.image is None else ())
+    return {right: reviews.ask(*right, namespace) for right in rights}
+
+
+def check(client: api.Api, run: probe_spec.Run, reviews: access.Reviews | None = None) -> probe_spec.Run:
     """Returns the run, with Jobs in place of any pods that the user may not create. Raises if it can't work at all."""
-    pool = futures.ThreadPoolExecutor(AT_ONCE)
-    rights = _RIGHTS + ((("create", "configmaps"),) if run.options.image is None else ())
-    verdicts = {right: pool.submit(access.allowed, client, *right, run.namespace) for right in rights}
+    pool, reviews = futures.ThreadPoolExecutor(2), reviews or access.Reviews(client)
+    verdicts = _ask_for_rights(reviews, run.options, run.namespace)
     job, pod = pool.submit(_try_job, client, run), pool.submit(_try_pod, client, run)
     if run.window.duration_seconds:
         _require_node_watch(client)
     if job.exception() or job.result():  # A dry run that passed has already shown the right to create Jobs.
-        verdicts = {_CREATE_JOBS: pool.submit(access.allowed, client, *_CREATE_JOBS, run.namespace)} | verdicts
+        verdicts = {_CREATE_JOBS: reviews.ask(*_CREATE_JOBS, run.namespace)} | verdicts
     if missing := [" ".join(right) for right, verdict in verdicts.items() if not verdict.result()]:
         raise _lacking(missing, run.namespace)
     problem, pod_refusal = job.result(), pod.result()
