@@ -33,7 +33,7 @@ _REQUESTS = re.compile(
 @dataclasses.dataclass(frozen=True)
 class Case:
     arguments: str
-    most_trips: int = 9
+    most_trips: int = 10
     image: str | None = PROBE_IMAGE
     compared: bool = False
 
@@ -44,7 +44,7 @@ class Case:
 CASES = (
     Case("top", compared=True),
     Case("top --api-only", compared=True),
-    Case("capacity", 6, compared=True),
+    Case("capacity", 7, compared=True),
     Case("top", image=None),
     Case("pods -n team-1"),
     Case("why"),

@@ -130,7 +130,7 @@ def _connect(client: api.Api, path: str, seconds: float, started: float) -> tupl
     def handshake(opened: socket.socket, headers: list[str]) -> tuple[websocket.WebSocket, _LimitedSocket]:
         connection, limited = websocket.WebSocket(), _LimitedSocket(opened, limits, started)
         try:  # The library would follow a redirect with the token.
-            connection.connect(
+            connection.connect(  # type: ignore[no-untyped-call]
                 url, socket=limited, header=[*headers, _PROTOCOL_HEADER], redirect_limit=0, suppress_origin=True
             )
         except websocket.WebSocketBadStatusException as error:

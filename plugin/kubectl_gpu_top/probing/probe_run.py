@@ -99,7 +99,7 @@ class ProbeRun:
         self._open = {node.name: node for node in self._nodes}
         self._may_hold_driver = dict(self._open)  # a probe that we gave up on may still run
         self._paused = set(paused)
-        self._streams = api.Streams()
+        self._streams, self._pod_watch = api.Streams(), api.Streams()
         self._inbox: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._stop = threading.Event()
         self._bugs: list[BaseException] = []
@@ -125,6 +125,7 @@ class ProbeRun:
             with interrupts.deferred(functools.partial(self._post, self._raise)):
                 self._follow()
         finally:
+            self._pod_watch.close()  # Any sooner, a deletion would take its closed connection and have to reopen it.
             self._background.shutdown(wait=False)
             if not self._shares_pools:
                 self._pools.shut_down()
@@ -179,7 +180,7 @@ class ProbeRun:
         query, changed = {"labelSelector": self._run.selector}, functools.partial(self._post, self._pod_changed)
         try:
             paging.watch(
-                self._client, f"{self._namespace}/pods", objects.Pod, query, changed, self._stop, self._streams
+                self._client, f"{self._namespace}/pods", objects.Pod, query, changed, self._stop, self._pod_watch
             )
         except errors.GpuTopError as error:
             self._post(self._lost_sight, error.problem)
