@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, TypeVar
 
 from kubectl_gpu_top.core.answers import (
     audit,
@@ -26,13 +26,14 @@ from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
 
 Kind = Literal["node", "pod", "gpu"]
-Place = tuple[str, str]  # a node, and the ID of one of its cards
+Place = tuple[str, str]  # This is a node's name, and the ID of one of its cards.
+T = TypeVar("T", inventory.Card, links.CardLinks, model.Gpu)
 
 
 @dataclass
 class Page:
     kind: Kind
-    cluster: Cluster  # of the nodes concerned
+    cluster: Cluster  # This has only the nodes that the page is about.
     view: model.View
     nodes: list[summaries.NodeUse]
     cards: list[inventory.Card]
@@ -41,7 +42,7 @@ class Page:
     pods: list[summaries.PodUse]
     uses: pod_use.Uses
     processes: list[summaries.ProcessUse]
-    unread: list[model.Gpu]  # whose processes are unknown
+    unread: list[model.Gpu]  # The processes of these devices are unknown.
     findings: list[findings.Finding]
     checks: list[checklist.Check]
     drain: "drain.Drain | None" = None
@@ -49,69 +50,77 @@ class Page:
 
     @property
     def deleted_pods(self) -> list[str]:
-        """Those that were deleted while we looked, as namespace/pod. A new pod may have taken the name since."""
+        """Lists the named pods that were deleted during the run, as namespace/pod. A new pod may have the name now."""
         return ["/".join(pod.metadata.key) for pod in self.named_pods if pod.gone]
 
 
 def of_node(cluster: Cluster, name: str, rules: waste.Rules) -> Page:
-    page = _page("node", _only(cluster, [name]), Selection(), rules)
+    """Describes one node, and what draining it would do."""
+    page = _page("node", _with_only_nodes(cluster, [name]), Selection(), rules)
     if cluster.snapshot.source != "local":
         everywhere = Cluster(cluster.unnarrowed)
-        groups = [each.group for each in job_rows.judge(everywhere, join.view(everywhere))]
+        groups = [job.group for job in job_rows.judge(everywhere, join.view(everywhere))]
         page.drain = drain.predict(everywhere, name, page.pods, page.uses, groups)
     return page
 
 
 def of_pods(cluster: Cluster, selection: Selection, rules: waste.Rules) -> Page:
-    """`whole` has only their nodes."""
+    """Describes the selected pods. `cluster` has only their nodes."""
     page = _page("pod", cluster, selection, rules)
     page.named_pods = [
-        p for p in cluster.snapshot.pods if selection.wants_pod(cluster, p.metadata.namespace, p.metadata.uid)
+        pod for pod in cluster.snapshot.pods if selection.wants_pod(cluster, pod.metadata.namespace, pod.metadata.uid)
     ]
     return page
 
 
-def of_cards(cluster: Cluster, places: Collection[Place], rules: waste.Rules) -> Page:
-    page = _page("gpu", _only(cluster, [node for node, _ in places]), Selection(), rules)
-    own = [gpu for gpu in page.view.gpus if (gpu.node, gpu.parent_id or gpu.id) in places]
-    devices = {(gpu.node, gpu.device) for gpu in own}
-    others = {(gpu.node, gpu.device) for gpu in page.view.gpus if gpu.id} - devices
-    view = page.view.with_gpus(own)
+def of_cards(cluster: Cluster, cards: Collection[Place], rules: waste.Rules) -> Page:
+    """Describes these cards with their slices. Findings about their nodes as a whole are kept too."""
+    page = _page("gpu", _with_only_nodes(cluster, [node for node, _ in cards]), Selection(), rules)
+    gpus = [gpu for gpu in page.view.gpus if (gpu.node, gpu.parent_id or gpu.id) in cards]
+    devices = {(gpu.node, gpu.device) for gpu in gpus}
+    other_devices = {(gpu.node, gpu.device) for gpu in page.view.gpus if gpu.id} - devices
+    view = page.view.with_gpus(gpus)
     return dataclasses.replace(
         page,
         view=view,
-        cards=[each for each in page.cards if (each.node, each.device) in devices],
-        links=[each for each in page.links if (each.node, each.device) in devices],
+        cards=_about(devices, page.cards),
+        links=_about(devices, page.links),
         ports=[],
         pods=summaries.pods(page.cluster, view),
-        uses=pod_use.of_pods(page.cluster, page.view, rules, prices.Table(), {(gpu.node, gpu.id) for gpu in own}),
+        uses=pod_use.of_pods(page.cluster, page.view, rules, prices.Table(), {(gpu.node, gpu.id) for gpu in gpus}),
         processes=summaries.processes(view),
-        unread=[gpu for gpu in page.unread if (gpu.node, gpu.device) in devices],
-        findings=[each for each in page.findings if (each.node, each.device) not in others],  # with the node's own
+        unread=_about(devices, page.unread),
+        findings=[finding for finding in page.findings if (finding.node, finding.device) not in other_devices],
     )
 
 
+def _about(devices: set[tuple[str, str | None]], rows: list[T]) -> list[T]:
+    return [row for row in rows if (row.node, row.device) in devices]
+
+
 def identities(snapshot: Snapshot) -> dict[str, list[Place]]:
-    """Each UUID and serial, in lower case, with the cards that have it. A slice's stands for its card."""
-    found: dict[str, list[Place]] = {}
-    for name, probe in snapshot.probes.items():
-        for device in probe.report.devices if probe.report else ():
-            for each in filter(None, (device.uuid, device.serial)):
-                found.setdefault(identity(each), []).append((name, device.parent_id or device.id))
-    return found
+    """Maps each UUID and serial to the cards that have it. A slice's UUID stands for its card."""
+    cards: dict[str, list[Place]] = {}
+    reports = {name: probe.report for name, probe in snapshot.probes.items() if probe.report}
+    for name, report in reports.items():
+        for device in report.devices:
+            for text in filter(None, (device.uuid, device.serial)):
+                cards.setdefault(identity(text), []).append((name, device.parent_id or device.id))
+    return cards
 
 
 def identity(text: str) -> str:
+    """Returns a UUID or a serial in the form in which they are compared, however the user spelled it."""
     return text.lower().removeprefix("gpu-").removeprefix("mig-")
 
 
 def devices_on(cluster: Cluster, name: str) -> dict[str, Place]:
-    """By the name that tables give each device of one node."""
-    gpus = join.view(_only(cluster, [name])).gpus
+    """Maps the name that tables give each device of one node to its card."""
+    gpus = join.view(_with_only_nodes(cluster, [name])).gpus
     return {gpu.device: (name, gpu.parent_id or gpu.id) for gpu in gpus if gpu.id and gpu.device}
 
 
-def _only(cluster: Cluster, names: list[str]) -> Cluster:
+def _with_only_nodes(cluster: Cluster, names: list[str]) -> Cluster:
     return Cluster(Selection(node=tuple(dict.fromkeys(names))).narrow_snapshot(cluster.snapshot), cluster.unnarrowed)
 
 
@@ -124,8 +133,8 @@ def _page(kind: Kind, cluster: Cluster, selection: Selection, rules: waste.Rules
         view=view,
         nodes=summaries.nodes(cluster, result.joined),
         cards=result.inventory,
-        links=[each for name in cluster.nodes for each in links.of_cards(cluster, name, view.gpus)],
-        ports=[each for name in cluster.nodes for each in links.ports(cluster, name)],
+        links=[link for node in view.by_node.values() for link in links.of_cards(cluster, node.name, node.gpus)],
+        ports=[port for name in cluster.nodes for port in links.ports(cluster, name)],
         pods=summaries.pods(cluster, view),
         uses=pod_use.of_pods(cluster, result.joined, rules, prices.Table()),
         processes=summaries.processes(view),

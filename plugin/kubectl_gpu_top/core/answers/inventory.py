@@ -1,4 +1,4 @@
-"""Every physical card that a probe saw."""
+"""Lists every physical card that a probe saw."""
 
 from collections.abc import Iterator
 
@@ -17,7 +17,7 @@ class Card(msgspec.Struct, kw_only=True, gc=False):
     model: str | None
     serial: str | None = None
     pci_address: str | None
-    slot: str | None  # the chassis's own name for it, where the firmware gives one
+    slot: str | None  # This is the chassis's own name for the slot, where the firmware gives one.
     driver: str | None
     driver_version: str | None = None
     vbios: str | None = None
@@ -27,7 +27,7 @@ class Card(msgspec.Struct, kw_only=True, gc=False):
     state: State = "unknown"
     faults: list[Fault] = []
     slices: int = 0
-    holders: list[str] = []  # of the card or its slices, as namespace/pod
+    holders: list[str] = []  # These pods hold the card or its slices, and are written as namespace/pod.
 
 
 def families(gpus: list[model.Gpu]) -> list[list[model.Gpu]]:

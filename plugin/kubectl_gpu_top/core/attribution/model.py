@@ -1,4 +1,4 @@
-"""The joined picture. Field names are those of `-o json`, so they are a promise to users."""
+"""The types that the join gives. The Structs' field names are those of `-o json`, so they are a promise to users."""
 
 import functools
 from collections.abc import Container, Iterable
@@ -24,9 +24,9 @@ FOREIGN = ("ungranted", "host", "leftover")
 class Fault(msgspec.Struct, frozen=True, gc=False):
     """Something that is wrong with a card. It leaves the card's state alone: the scheduler still hands it out."""
 
-    code: str  # the audit's finding
+    code: str  # This is the code of the audit's finding.
     severity: Severity
-    cause: str  # in a word or two, which stay the same from run to run
+    cause: str  # This is a word or two, which stay the same from run to run.
 
     @property
     def is_serious(self) -> bool:
@@ -42,10 +42,10 @@ class Grant(msgspec.Struct, kw_only=True, gc=False):
     resource: str
     count: int
     pod_uid: str | None = None
-    workload: str | None = None  # Kind/name
+    workload: str | None = None  # This has the form Kind/name.
     vm: str | None = None
     allocator: str | None = None
-    shared: bool = False  # others may be granted the same device
+    shared: bool = False  # Others may be granted the same device.
     card_fraction: float | None = None
     utilization_percent: float | None = None
     video_percent: float | None = None
@@ -73,13 +73,14 @@ class Process(msgspec.Struct, kw_only=True, gc=False):
 
     @property
     def owner(self) -> str:
+        """Names the process's pod or, where it has none, the process itself."""
         if self.pod:
             return f"{self.namespace}/{self.pod}"
         return f"pod {self.pod_uid}" if self.pod_uid else f"{self.name or 'process'} (pid {self.pid})"
 
 
 class Gpu(msgspec.Struct, kw_only=True, gc=False):
-    """A card or a slice; or a stand-in that carries grants or faults whose device is not known."""
+    """A card, a slice, or a placeholder (`unresolved`) that carries grants or faults whose device is not known."""
 
     node: str
     uuid: str | None = None
@@ -95,19 +96,19 @@ class Gpu(msgspec.Struct, kw_only=True, gc=False):
     power_watts: float | None = None
     grants: list[Grant] = []
     processes: list[Process] = []
-    faults: list[Fault] = []  # a slice has its card's
+    faults: list[Fault] = []  # A slice has its card's faults too.
     kind: Literal["card", "slice", "unresolved"] = "card"
-    id: str | None = None  # unique on the node; None on an entry that was not probed
+    id: str | None = None  # This is unique on the node, and None for an entry that was not probed.
     parent_id: str | None = None
-    device: str | None = None  # the short name in tables: 0, or 0/gi5 for a slice
-    resource: str | None = None  # what an entry that was not probed stands for
-    unresolved_id: str | None = None  # what the allocator calls a device that could not be found
+    device: str | None = None  # Tables show this short name: 0, or 0/gi5 for a slice.
+    resource: str | None = None  # An entry that was not probed stands for this resource.
+    unresolved_id: str | None = None  # This is the allocator's name for a device that was not found.
     profile: str | None = None
     shared: bool = False
-    sole_user: bool = False  # the device's figures are those of its one holder
+    sole_user: bool = False  # The device's figures are those of its one holder.
     processes_known: bool = False
-    holders_known: bool = True  # else a lack of grants says nothing
-    health_known: bool = False  # else a lack of faults says nothing
+    holders_known: bool = True  # If this is false, a lack of grants says nothing.
+    health_known: bool = False  # If this is false, a lack of faults says nothing.
     peak_utilization_percent: float | None = None
     encoder_percent: float | None = None
     decoder_percent: float | None = None
@@ -120,13 +121,13 @@ class Gpu(msgspec.Struct, kw_only=True, gc=False):
 
     @property
     def is_part_of_node(self) -> bool:
-        """A stand-in for a faulty switch, an adapter or the node itself, on which all of the node's pods depend."""
+        """Tells whether this stands for a faulty switch, adapter or node, on which all of the node's pods depend."""
         return self.kind == "unresolved" and bool(self.faults) and self.pci_address is None and not self.grants
 
     @property
     def serious_faults(self) -> list[Fault]:
-        """A device that has any is faulty, in every command."""
-        return [each for each in self.faults if each.is_serious]
+        """Lists the faults that make every command call this device faulty."""
+        return [fault for fault in self.faults if fault.is_serious]
 
 
 class NodeStatus(msgspec.Struct, kw_only=True, gc=False):
@@ -134,9 +135,9 @@ class NodeStatus(msgspec.Struct, kw_only=True, gc=False):
     status: Status
     reason: str | None = None
     remedy: str | None = None
-    # api-only tells a node that no probe was asked of from other skipped ones. exec: only some of its pods were read.
+    # `api-only` means that no probe was asked for, and `exec` that only some of its pods were read.
     code: Literal["api-only", "exec"] | None = None
-    warnings: list[str] = []  # why a figure is unknown though the node was read
+    warnings: list[str] = []  # These say why a figure is unknown though the node was read.
 
     @property
     def from_pods(self) -> bool:

@@ -1,4 +1,4 @@
-"""How completely each node was read, and what to try where it wasn't."""
+"""Says how completely each node was read, and what to try where it wasn't."""
 
 from gpu_probe import wire
 from kubectl_gpu_top.core import errors
@@ -7,7 +7,7 @@ from kubectl_gpu_top.core.facts import nodes, objects, vendors
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
 
 NO_GPU = errors.Problem("no GPU was found on the node", "Check its driver, or remove its GPU labels if it has no GPUs.")
-# Sources that say why the probe never ran.
+# These sources say why the probe never ran.
 NEVER_RAN = ("image", "code")
 _HUNG_DRIVER = "Look for Xid errors in the node's kernel log; a hung driver usually needs a reboot."
 _CHECK_CARD = "Check the card with its vendor's tool on the node, and look at the kernel log."
@@ -28,9 +28,14 @@ _SOURCES = {
         "probe image as --image.",
     ),
 }
+# These serve only some checks and verdicts, which say themselves what they lack. Only stored snapshots have `options`.
+_OPTIONAL_SOURCES = frozenset(
+    {"kmsg", "pcie", "rdma", "options", wire.NVML_DETAILS, wire.NVML_EFFORT, wire.AMD_EFFORT, wire.PROGRESS}
+)
 
 
 def status(snapshot: Snapshot, node: objects.Node) -> model.NodeStatus:
+    """Returns how completely the node's probe read it."""
     name = node.metadata.name
     probe = snapshot.probes.get(name)
     if probe is None:
@@ -44,19 +49,24 @@ def status(snapshot: Snapshot, node: objects.Node) -> model.NodeStatus:
         problems.append(errors.Problem("the probe gave no report"))
     if not problems:
         return model.NodeStatus(name=name, status="ok")
-    read_some = probe.report and (probe.report.sample.readings or any(not d.error for d in probe.report.devices))
-    return _troubled(name, "skipped" if probe.skipped else "partial" if read_some else "failed", problems)
+    if probe.skipped:
+        return _with_problems(name, "skipped", problems)
+    return _with_problems(name, "partial" if probe.report and _read_any_device(probe.report) else "failed", problems)
+
+
+def _read_any_device(report: wire.Report) -> bool:
+    return bool(report.sample.readings) or any(not device.error for device in report.devices)
 
 
 def after_exec(node: objects.Node, problems: list[errors.Problem], gpus: list[model.Gpu]) -> model.NodeStatus:
     """Returns a node's status under --exec, where it is read in full once the pods that were asked for are."""
     state: model.Status = "ok" if not problems else "partial" if any(gpu.id for gpu in gpus) else "failed"
-    node_status = _troubled(node.metadata.name, state, problems)
+    node_status = _with_problems(node.metadata.name, state, problems)
     node_status.code = "exec"
     return node_status
 
 
-def _troubled(name: str, state: model.Status, problems: list[errors.Problem]) -> model.NodeStatus:
+def _with_problems(name: str, state: model.Status, problems: list[errors.Problem]) -> model.NodeStatus:
     return model.NodeStatus(
         name=name,
         status=state,
@@ -66,14 +76,17 @@ def _troubled(name: str, state: model.Status, problems: list[errors.Problem]) ->
 
 
 def is_complete(node: model.NodeStatus) -> bool:
+    """Tells whether all that was asked for was read. Under --api-only, that is just the API."""
     return node.status == "ok" or node.code == "api-only"
 
 
 def faulty_sources(report: wire.Report, node: objects.Node, local: bool = False) -> list[wire.Source]:
+    """Returns the probe's sources whose failure leaves the node read only in part."""
     return [source for source in report.sources if _is_a_fault(source, report, node, local)]
 
 
 def explain(source: wire.Source) -> errors.Problem:
+    """Turns a failed source into a reason and a remedy."""
     subject, remedy = _SOURCES.get(source.name, (source.name, "Look at the node's kernel log."))
     if source.status == "timeout":
         return errors.Problem(
@@ -88,24 +101,18 @@ def _problems(report: wire.Report, node: objects.Node, local: bool) -> list[erro
     problems = [explain(source) for source in faulty_sources(report, node, local)]
     if not problems:
         unread = [device for device in report.devices if device.error and not device.lost]
-        problems = [errors.Problem(f"{each.vendor} GPU {each.index}: {each.error}", _CHECK_CARD) for each in unread]
+        problems = [errors.Problem(f"{card.vendor} GPU {card.index}: {card.error}", _CHECK_CARD) for card in unread]
     if not problems and not report.devices and _expected_vendors(node):
         problems.append(NO_GPU)
     return problems
 
 
 def _is_a_fault(source: wire.Source, report: wire.Report, node: objects.Node, local: bool) -> bool:
-    if source.status == "ok" or source.name == "kmsg":  # only the audit needs the kernel log, and reports its absence
-        return False
-    if source.name == wire.NVML_DETAILS:  # its checks say that they lack it
-        return False
-    if source.name in (wire.NVML_EFFORT, wire.AMD_EFFORT, wire.PROGRESS):  # verdicts that need them are unknown
-        return False
-    if source.name in ("pcie", "rdma", "options"):  # Only stored snapshots have the last.
+    if source.status == "ok" or source.name in _OPTIONAL_SOURCES:
         return False
     vendor = vendors.BY_SOURCE.get(source.name)
     cards = [card for card in report.pci if card.vendor == vendor]
-    if cards and all(card.driver == "vfio-pci" for card in cards):  # they belong to VMs: no driver is needed here
+    if cards and all(card.driver == "vfio-pci" for card in cards):  # They belong to VMs, so no driver is needed.
         return False
     if source.status != "absent":
         return True
@@ -115,6 +122,6 @@ def _is_a_fault(source: wire.Source, report: wire.Report, node: objects.Node, lo
 
 
 def _expected_vendors(node: objects.Node) -> set[str]:
-    """A resource stays on a node, with a count of 0, long after its cards were removed."""
+    """Returns the vendors whose cards should be there. A resource stays at 0 long after its cards were removed."""
     offered = {name: value for name, value in node.status.capacity.items() if value not in ("0", 0)}
     return nodes.gpu_vendors(objects.Node(node.metadata, status=objects.NodeStatus(capacity=offered)))

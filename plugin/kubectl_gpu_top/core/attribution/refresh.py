@@ -2,14 +2,14 @@
 
 import msgspec
 
-from kubectl_gpu_top.core.attribution import stale_pods
+from kubectl_gpu_top.core.attribution import node_sample, stale_pods
 from kubectl_gpu_top.core.facts import objects
 from kubectl_gpu_top.core.facts.dra import api_objects
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
 
 
 def bring_up_to_date(snapshot: Snapshot, latest: Snapshot) -> None:
-    """`latest` has what the API says now, and no probes."""
+    """Updates `snapshot` in place from `latest`, which has what the API says now, and no probes."""
     snapshot.nodes = sorted(latest.nodes + _lost_nodes(snapshot, latest), key=lambda node: node.metadata.name)
     names = {node.metadata.name for node in snapshot.nodes}
     snapshot.probes = {name: probe for name, probe in snapshot.probes.items() if name in names}
@@ -24,7 +24,7 @@ def bring_up_to_date(snapshot: Snapshot, latest: Snapshot) -> None:
 
 
 def _lost_nodes(snapshot: Snapshot, latest: Snapshot) -> list[objects.Node]:
-    """A node that has left stays only if its probe failed, to say so. It is no longer Ready, and so offers no room."""
+    """Returns the nodes that have left and whose probe failed. They stay to say so, without their conditions."""
     failed = {name for name, probe in snapshot.probes.items() if probe.problem}
     lost = failed - {node.metadata.name for node in latest.nodes}
     return [
@@ -35,12 +35,10 @@ def _lost_nodes(snapshot: Snapshot, latest: Snapshot) -> list[objects.Node]:
 
 
 def _claims_still_in_use(snapshot: Snapshot, latest: Snapshot) -> list[api_objects.ResourceClaim]:
-    """Without its claim, a pod that ended just after the last sample would look like an intruder in it."""
+    """Returns the deleted claims of pods in the last samples. Without them, those pods would look like intruders."""
     listed = {claim.metadata.uid for claim in latest.claims}
-    readings = (
-        reading for probe in snapshot.probes.values() if probe.report for reading in probe.report.sample.readings
-    )
-    working = {process.pod_uid for reading in readings for process in reading.processes or ()}
+    samples = [probe.report.sample for probe in snapshot.probes.values() if probe.report]
+    working = {process.pod_uid for sample in samples for process in node_sample.processes_in(sample)}
     return [
         claim
         for claim in snapshot.claims

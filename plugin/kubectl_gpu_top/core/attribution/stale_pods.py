@@ -11,31 +11,32 @@ from kubectl_gpu_top.core.facts.cluster import Cluster
 
 
 def nodes_out_of_step(cluster: Cluster) -> set[str]:
+    """Returns the nodes whose last sample has holders or processes that the pod list does not explain."""
     return {node.node.metadata.name for node in _last_samples(cluster) if _is_out_of_step(node)}
 
 
 def occupants(sample: wire.Sample) -> object:
-    """Equal for two samples of a node that the same list of pods would explain."""
-    users = {(process.pod_uid, process.container_id) for process in _processes(sample)}
+    """Returns a value that is equal for two samples of a node if the same list of pods would explain both."""
+    users = {(process.pod_uid, process.container_id) for process in node_sample.processes_in(sample)}
     return users, {(holding.namespace, holding.pod) for holding in sample.holdings or ()}
 
 
 def merge_pods(earlier: list[objects.Pod], later: list[objects.Pod], nodes: set[str]) -> list[objects.Pod]:
-    """Keeps a pod that has vanished, marked as gone: a sample may well have been taken while it ran."""
+    """Merges two pod lists. A pod that has vanished from `nodes` stays, marked as gone, since a sample may show it."""
     merged = {
         pod.metadata.uid: msgspec.structs.replace(pod, gone=True) if pod.spec.node_name in nodes else pod
-        for pod in earlier  # a live view may be reading these
+        for pod in earlier  # They are copied, since a live view may be reading them.
     }
     return list((merged | {pod.metadata.uid: pod for pod in later}).values())
 
 
 def gpu_users(cluster: Cluster) -> Iterator[objects.Pod]:
-    """Pods that ask for a GPU, or use one without asking."""
+    """Yields the pods that ask for a GPU, or use one without asking."""
     yield from filter(trimming.wants_gpu, cluster.snapshot.pods)
     for probe in cluster.snapshot.probes.values():
-        for process in _processes(probe.report.sample) if probe.report else ():
-            if pod := cluster.pods_by_uid.get(process.pod_uid or ""):
-                yield pod
+        if probe.report:
+            uids = (process.pod_uid for process in node_sample.processes_in(probe.report.sample))
+            yield from (cluster.pods_by_uid[uid] for uid in uids if uid in cluster.pods_by_uid)
 
 
 def _last_samples(cluster: Cluster) -> Iterator[node_sample.NodeSample]:
@@ -45,10 +46,10 @@ def _last_samples(cluster: Cluster) -> Iterator[node_sample.NodeSample]:
 
 
 def _is_out_of_step(node: node_sample.NodeSample) -> bool:
-    for process in _processes(node.sample):
+    for process in node_sample.processes_in(node.sample):
         pod = node.pod_with_uid(process.pod_uid)
         if process.pod_uid and not (
-            pod and any(each.container_id.endswith(process.container_id or "") for each in pod.statuses)
+            pod and any(status.container_id.endswith(process.container_id or "") for status in pod.statuses)
         ):
             return True
     if node.sample.holdings is None:
@@ -56,7 +57,3 @@ def _is_out_of_step(node: node_sample.NodeSample) -> bool:
     holders = {(holding.namespace, holding.pod) for holding in node.sample.holdings}
     live = {pod.metadata.key: pod for pod in node.live_pods}
     return bool(holders - live.keys()) or any(resources.gpu_request(live[key]) for key in live.keys() - holders)
-
-
-def _processes(sample: wire.Sample) -> Iterator[wire.Process]:
-    return (process for reading in sample.readings for process in reading.processes or ())

@@ -1,5 +1,6 @@
 """Cuts API objects down to what is used, so that a large cluster fits in memory and a snapshot holds no secrets."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
@@ -10,41 +11,47 @@ from kubectl_gpu_top.core.facts.dra import api_objects, published_devices
 
 T = TypeVar("T", bound=objects.Object)
 
-_OF_ALLOCATORS = frozenset(key for each in allocators.ALL for key in each.annotations)
-_ANNOTATIONS = _OF_ALLOCATORS.union(node_sample.STATIC_POD_ANNOTATIONS, gangs.ANNOTATIONS)
+_ALLOCATOR_ANNOTATIONS = frozenset(key for allocator in allocators.ALL for key in allocator.annotations)
+_ANNOTATIONS = _ALLOCATOR_ANNOTATIONS.union(node_sample.STATIC_POD_ANNOTATIONS, gangs.ANNOTATIONS)
 
 
-def trim(each: T, pool: interning.Pool | None = None) -> T:
-    """With a pool, a pod shares its parts with like ones."""
-    metadata = each.metadata
+def trim(item: T, pool: interning.Pool | None = None) -> T:
+    """Trims an object in place, and returns it. With a pool, pods that have equal parts share one copy of them."""
+    _trim_annotations(item.metadata)
+    if isinstance(item, objects.Pod):
+        _trim_status(item)
+        if pool:
+            pool.pod(item, _trim_spec, _asks_outside_spec(item))
+        else:
+            _trim_spec(item)
+    elif isinstance(item, objects.Node):
+        ready = [condition for condition in item.status.conditions if condition.type == "Ready"]
+        item.status.conditions = [objects.Condition(condition.type, condition.status) for condition in ready]
+    elif isinstance(item, api_objects.ResourceClaim) and item.status.allocation:
+        _trim_allocated_claim(item)
+    return item
+
+
+def _trim_annotations(metadata: objects.Metadata) -> None:
     metadata.annotations = {key: value for key, value in metadata.annotations.items() if key in _ANNOTATIONS}
     for key in gangs.ANNOTATIONS.intersection(metadata.annotations):
         metadata.annotations[key] = valid_names.name(metadata.annotations[key])
-    if isinstance(each, objects.Pod):
-        _trim_status(each)
-        if pool:
-            pool.pod(each, _trim_spec, _asks_aside(each))
-        else:
-            _trim_spec(each)
-    elif isinstance(each, objects.Node):
-        each.status.conditions = [
-            objects.Condition(c.type, c.status) for c in each.status.conditions if c.type == "Ready"
-        ]
-    elif isinstance(each, api_objects.ResourceClaim) and each.status.allocation:
-        # What it asked for tells where else its pod would fit, but selectors are long and slow to try.
-        selects = any(one.selectors for request in each.spec.devices.requests for one in request.alternatives)
-        each.spec = api_objects.ClaimSpec() if selects else each.spec
-    return each
+
+
+def _trim_allocated_claim(claim: api_objects.ResourceClaim) -> None:
+    """Keeps the requests, which tell where else the pod would fit, unless they have selectors, which are slow."""
+    if any(option.selectors for request in claim.spec.devices.requests for option in request.alternatives):
+        claim.spec = api_objects.ClaimSpec()
 
 
 def _trim_status(pod: objects.Pod) -> None:
     status = pod.status
-    status.message = ""  # free text; a container's may be the tail of its log
-    for each in pod.statuses:
-        if detail := each.state.waiting or each.state.terminated:
+    status.message = ""  # Messages are free text, and a container's may be the tail of its log.
+    for container in pod.statuses:
+        if detail := container.state.waiting or container.state.terminated:
             detail.message = ""
-    if made := status.extended_resource_claim_status:
-        pod.spec.resource_claims.append(made)
+    if generated_claim := status.extended_resource_claim_status:
+        pod.spec.resource_claims.append(generated_claim)
         status.extended_resource_claim_status = None
     if pod.spec.node_name:
         status.conditions = None
@@ -68,7 +75,7 @@ def _trim_spec(pod: objects.Pod) -> None:
         spec.scheduler_name = valid_names.name(spec.scheduler_name)
     if keeps_placement(pod):
         spec.affinity = objects.Affinity(affinity) if affinity and affinity.required else None
-        spec.tolerations = [each for each in spec.tolerations or () if not needs.is_given_to_all(each)] or None
+        spec.tolerations = list(itertools.filterfalse(needs.is_given_to_all, spec.tolerations or ())) or None
     else:
         spec.node_selector = spec.affinity = spec.tolerations = spec.scheduling_gates = spec.scheduler_name = None
 
@@ -79,51 +86,52 @@ def _is_privileged_or_mounts_host(spec: objects.PodSpec) -> bool:
     return is_privileged or any(volume.host_path is not None for volume in spec.volumes or ())
 
 
-def _asks_aside(pod: objects.Pod) -> bool:
-    """For a GPU, in a way that its spec doesn't show."""
+def _asks_outside_spec(pod: objects.Pod) -> bool:
+    """Tells whether the pod asks for a GPU in a way that its spec doesn't show: by an annotation, or as a VM."""
     return bool(asks_by_annotation(pod) or machines.vm_name(pod))
 
 
 def keeps_placement(pod: objects.Pod) -> bool:
-    """A DeviceClass may serve any extended resource with GPUs."""
-    asks = any(each.resources.limits for each in (*pod.spec.containers, *pod.spec.init_containers))
-    return asks or bool(pod.spec.resource_claims) or _asks_aside(pod)
+    """Tells whether to keep where the pod may run. Any extended resource counts, as DRA may serve it with GPUs."""
+    asks = any(container.resources.limits for container in (*pod.spec.containers, *pod.spec.init_containers))
+    return asks or bool(pod.spec.resource_claims) or _asks_outside_spec(pod)
 
 
-def concerns_gpus(each: objects.Object) -> bool:
-    """Of a ResourceSlice or a VMI."""
-    if isinstance(each, api_objects.ResourceSlice):
-        return each.spec.driver in vendors.BY_DRA_DRIVER or published_devices.has_unknown_gpu_driver(each)
-    return isinstance(each, objects.Vmi) and bool(
-        each.spec.domain.devices.gpus or each.spec.domain.devices.host_devices
+def concerns_gpus(item: objects.Object) -> bool:
+    """Tells whether a ResourceSlice or a VMI has anything to do with GPUs."""
+    if isinstance(item, api_objects.ResourceSlice):
+        return item.spec.driver in vendors.BY_DRA_DRIVER or published_devices.has_unknown_gpu_driver(item)
+    return isinstance(item, objects.Vmi) and bool(
+        item.spec.domain.devices.gpus or item.spec.domain.devices.host_devices
     )
 
 
 def asks_by_annotation(pod: objects.Pod) -> bool:
-    return not _OF_ALLOCATORS.isdisjoint(pod.metadata.annotations)
+    return not _ALLOCATOR_ANNOTATIONS.isdisjoint(pod.metadata.annotations)
 
 
 def wants_gpu(pod: objects.Pod) -> bool:
-    """Whether it asks for a GPU, or for something that may turn out to be one."""
-    return bool(pod.spec.resource_claims) or _asks_aside(pod) or base.asks_for_a_gpu(pod)
+    """Tells whether the pod asks for a GPU, or for something that may turn out to be one."""
+    return bool(pod.spec.resource_claims) or _asks_outside_spec(pod) or base.asks_for_a_gpu(pod)
 
 
 def nodes(listed: Iterable[objects.Node]) -> list[objects.Node]:
+    """Trims the nodes, and lets them share their equal parts."""
     return list(map(interning.Pool().node, map(trim, listed)))
 
 
 def relevant_pods(pods: Iterable[objects.Pod], node_names: set[str]) -> Iterator[objects.Pod]:
-    """Any pod on a GPU node may be using a GPU, granted or not. Of the others, only those that wait for one matter."""
+    """Yields, trimmed, the pods that wait for a GPU and all pods on GPU nodes, since any of those may be using one."""
     pool = interning.Pool()
     for pod in pods:
         if pod.spec.node_name in node_names:
             yield trim(pod, pool)
         elif not pod.spec.node_name and pod.active and (wants_gpu(trim(pod, pool)) or resources.pod_request(pod)):
-            yield pod  # a DeviceClass may serve any extended resource with GPUs
+            yield pod  # A DeviceClass may serve any extended resource with GPUs.
 
 
 def is_probe(pod: objects.Pod) -> bool:
-    """One of our own, of this run or another. It would only add to the count of pods on its node."""
+    """Recognises one of our probes, of this run or another. It would only add to the count of pods on its node."""
     labels = pod.metadata.labels
     ours = (labels.get("app.kubernetes.io/name"), labels.get("app.kubernetes.io/component")) == ("gpu-top", "probe")
     return ours and pod.spec.host_pid and not (resources.pod_request(pod) or wants_gpu(pod))
