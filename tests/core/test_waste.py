@@ -100,7 +100,7 @@ def test_a_pod_has_ten_minutes_to_pull_its_image_and_run_its_init_containers(why
 def test_a_pod_without_a_grant_is_judged_over_the_window_too(percents, use):
     probe = window(*(report([card()], [reading(A, process("dev/x", busy=busy), busy=busy)]) for busy in percents))
     whole = cluster.Cluster(build.facts(probe, [pod("dev/x")]))
-    assert pod_use.of_pods(whole, join.view(whole), waste.Rules(), prices.Table())["dev", "x"].activity == use
+    assert pod_use.judge_pods(whole, join.view(whole), waste.Rules(), prices.Table())["dev", "x"].activity == use
 
 
 def test_a_card_without_a_memory_reading_gets_no_verdict_on_its_memory():

@@ -101,5 +101,5 @@ def one_odd(odd, rest=SPIN, at=5, size=8):
 def judged(facts, chosen=None):
     chosen = chosen or selection.Selection()
     whole = cluster.Cluster(chosen.narrow_snapshot(facts), facts)
-    found = rows.chosen_ones(whole, rows.judge(whole, join.view(whole)), chosen)
+    found = rows.select(whole, rows.judge(whole, join.view(whole)), chosen)
     return [rows.job(each, prices.Table()) for each in found]

@@ -35,7 +35,7 @@ class Options:
         if self.prices is None:
             return PriceTable(rate)
         table = price_file.load(self.prices)
-        return PriceTable((*table.own, *rate), table.currency)
+        return PriceTable((*table.user_prices, *rate), table.currency)
 
 
 PRICES = [
@@ -114,7 +114,7 @@ def check_prices_fit_past(table: PriceTable, past: past_use.History) -> None:
 
 def _refuse_unused_file(table: PriceTable, cards: Iterable[tuple[str | None, prices.Price | None]]) -> None:
     """Refuses a price file that matches no card: it spells the models in another way, or is the wrong file."""
-    if not table.own or (file_name := table.own[0].source) == _HOURLY_RATE:
+    if not table.user_prices or (file_name := table.user_prices[0].source) == _HOURLY_RATE:
         return
     models = set()
     for name, price in cards:

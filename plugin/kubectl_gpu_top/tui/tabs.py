@@ -57,7 +57,7 @@ def _nodes(scene: Scene) -> listing.Listing:
 
 
 def _jobs(scene: Scene) -> listing.Listing:
-    judged = rows.chosen_ones(scene.cluster, rows.judge(scene.cluster, scene.joined, scene.windows), scene.selection)
+    judged = rows.select(scene.cluster, rows.judge(scene.cluster, scene.joined, scene.windows), scene.selection)
     table = prices.Table()
     return jobs.build([rows.job(job, table) for job in judged], table.currency)
 

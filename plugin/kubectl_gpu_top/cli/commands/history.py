@@ -78,7 +78,7 @@ def run(options: Options) -> int:
     holdings = past.selection(options.source.selection)
     rows = past_use.rows(past, holdings, group_by, rules, table)
     total = past_use.total(past.grid, holdings, rules, table)
-    rest, price_sources = bill.of(past, options.source.selection, table)
+    rest, price_sources = bill.build(past, options.source.selection, table)
     fits = slices.find(past, holdings, rules, table)
     result = history_rows.build(rows, total, rest, fits, group_by, table.currency, sorted(price_sources))
     if options.unallocated:

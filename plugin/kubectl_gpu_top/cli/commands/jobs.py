@@ -80,7 +80,7 @@ def run(options: Options) -> int:
     guard.check_run(cluster, selection, view)
     waste_flags.check_prices_fit(table, view)
     all_judged = rows.judge(cluster, view)
-    judged = rows.chosen_ones(cluster, all_judged, selection)
+    judged = rows.select(cluster, all_judged, selection)
     if selection.job and not judged:
         output.conclude(cluster.snapshot, view.nodes)
         groups = (judged_job.group for judged_job in all_judged)
@@ -102,7 +102,7 @@ def _rank_listing(
     judged: list[rows.Judged], jobs: list[rows.Job], currency: str | None, failures: Collection[str]
 ) -> listing.Listing:
     """Returns a row for each rank. With --fail-on, -o name prints only the pods of the jobs that failed."""
-    ranks_by_job = [(job, rows.of_ranks(judged_job)) for judged_job, job in zip(judged, jobs, strict=True)]
+    ranks_by_job = [(job, rows.rank_rows(judged_job)) for judged_job, job in zip(judged, jobs, strict=True)]
     result = job_rows.build_ranks(jobs, [rank for _, ranks in ranks_by_job for rank in ranks], currency)
     if failures:
         failed_pods = {rank.pod for job, ranks in ranks_by_job if job.verdict in failures for rank in ranks}

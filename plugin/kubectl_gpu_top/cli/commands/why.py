@@ -78,7 +78,7 @@ def run(options: Options) -> int:
     view = join.view(cluster) if snapshot.probes else None
     if view:
         waste_flags.check_prices_fit(table, view)
-    use = pod_use.of_pods(cluster, view, options.waste.rules, table) if view else {}
+    use = pod_use.judge_pods(cluster, view, options.waste.rules, table) if view else {}
     nodes = view.nodes if view else [model.NodeStatus(name=name, status="ok") for name in cluster.nodes]
     waiting = rows.Waiting(cluster, selection, selection.work, use)
     result = why_rows.build(waiting.rows, table.currency, view is not None)

@@ -39,7 +39,7 @@ class Use(NamedTuple):
 Uses = Mapping[tuple[str, str], Use]  # The key is the pod's namespace and name.
 
 
-def of_pods(
+def judge_pods(
     cluster: Cluster,
     view: model.View,
     rules: waste.Rules,

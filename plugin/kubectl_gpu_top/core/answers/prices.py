@@ -43,14 +43,14 @@ BUILT_IN = (
 class Table:
     """Holds the user's own prices. Without any, the built-in ones apply; the two are never mixed."""
 
-    own: tuple[Price, ...] = ()
+    user_prices: tuple[Price, ...] = ()
     currency: str | None = "USD"  # It is None if the user stated none.
 
     def find(self, model: str | None, memory_total_bytes: int | None = None) -> Price | None:
         """Returns the price with the most words that are all in the card's name, or None if there is none."""
         card = _card_words(model or "", memory_total_bytes)
         if card not in self._cache:
-            prices = self.own or (() if is_vgpu(card) else BUILT_IN)
+            prices = self.user_prices or (() if is_vgpu(card) else BUILT_IN)
             matches = [price for price in prices if words(price.model) <= card]
             self._cache[card] = max(matches, key=lambda price: len(words(price.model)), default=None)
         return self._cache[card]

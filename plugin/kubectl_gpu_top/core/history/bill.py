@@ -33,7 +33,7 @@ class Bill(msgspec.Struct, kw_only=True):
 _Line = tuple[float, prices.Price | None]  # It holds GPU-hours and their price.
 
 
-def of(past: past_use.History, selection: Selection, table: prices.Table) -> tuple[Bill, set[str]]:
+def build(past: past_use.History, selection: Selection, table: prices.Table) -> tuple[Bill, set[str]]:
     """Returns the bill and the sources of its prices.
 
     A card counts in full whenever it reports, so the part of it that has no slice is unallocated.

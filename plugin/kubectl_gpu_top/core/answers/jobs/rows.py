@@ -105,7 +105,7 @@ def starting_ranks(cluster: Cluster, peers: grouping.RankGroup, judgement: verdi
     return dict.fromkeys(resting, evidence) if evidence else {}
 
 
-def chosen_ones(cluster: Cluster, jobs: list[Judged], selection: Selection) -> list[Judged]:
+def select(cluster: Cluster, jobs: list[Judged], selection: Selection) -> list[Judged]:
     """Returns the jobs of which any pod is selected. The worst come first, and among equals the largest."""
 
     def is_selected(rank: ranks.Rank) -> bool:
@@ -200,7 +200,7 @@ def _widest_spread(*figures: list[float | None]) -> float | None:
     return rounded(max((max(values) - min(values) for values in complete), default=None), 1)
 
 
-def of_ranks(judged: Judged) -> Iterable[RankRow]:
+def rank_rows(judged: Judged) -> Iterable[RankRow]:
     """Makes a row for each of the job's ranks."""
     suspects = {rank: why for judgement in judged.judgements for rank, why in judgement.suspects.items()}
     return [_rank_row(judged.group.name, rank, suspects.get(rank)) for rank in judged.group.members]
