@@ -9,7 +9,7 @@ from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.attribution import model
 from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
-from kubectl_gpu_top.render import text
+from kubectl_gpu_top.core.text import some
 
 _LIVE_SOURCES = ("--ephemeral", "--api-only", "--exec")
 
@@ -41,7 +41,7 @@ class Gate:
         """Notes the checks that could not run, which keep the gate from passing."""
         missed = [check for check in checks if check.result == "unchecked" and check.applies]
         if self._is_on and missed:
-            reason = f"these checks could not run: {text.some(sorted({check.check for check in missed}))}"
+            reason = f"these checks could not run: {some(sorted({check.check for check in missed}))}"
             self._blind_spots.append(errors.Problem(reason, "Their rows say why. --ignore CODE does without one."))
 
     def status(self, has_failed: bool, ungated_status: int) -> int:

@@ -12,7 +12,8 @@ from kubectl_gpu_top.cli import console, flags, object_names, tables
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.attribution import model, node_status
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
-from kubectl_gpu_top.render import formats, listing, text
+from kubectl_gpu_top.core.text import some
+from kubectl_gpu_top.render import formats, listing
 
 FORMATS = ("table", "wide", "json", "yaml", "csv", "markdown")
 WITH_METRICS = (*FORMATS, "prometheus")
@@ -161,7 +162,7 @@ def _shared_problems(unread: Sequence[model.NodeStatus]) -> list[errors.Problem]
     by_trouble = defaultdict(list)
     for node in unread:
         by_trouble[node.reason, node.remedy].append(node.name)
-    return [errors.Problem(f"{text.some(names)}: {reason}", remedy) for (reason, remedy), names in by_trouble.items()]
+    return [errors.Problem(f"{some(names)}: {reason}", remedy) for (reason, remedy), names in by_trouble.items()]
 
 
 def _warn_of_first(problems: Sequence[errors.Problem], about_the_rest: str) -> None:

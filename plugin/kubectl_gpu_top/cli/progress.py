@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from kubectl_gpu_top.core.probe_runs import settings
+from kubectl_gpu_top.core.text import plural
 from kubectl_gpu_top.render import text
 
 
@@ -30,10 +31,10 @@ def shown(window_seconds: float, redact: bool = False) -> Iterator[Callable[[set
             nonlocal sampling_since
             if window_seconds and state.running:
                 sampling_since = sampling_since or time.monotonic()
-                line = f"Sampling {text.plural(state.running, 'node')} for {text.duration(window_seconds)}"
+                line = f"Sampling {plural(state.running, 'node')} for {text.duration(window_seconds)}"
                 share = min(0.99, (time.monotonic() - sampling_since) / window_seconds)
             else:
-                line, share = f"{state.done} of {text.plural(state.total, 'node')} done", state.done / state.total
+                line, share = f"{state.done} of {plural(state.total, 'node')} done", state.done / state.total
             waiting = f"; waiting for {text.inert(state.waiting_for)}" if state.waiting_for and not redact else ""
             bar.update(task, description=line + waiting, completed=share, total=1)
 

@@ -16,7 +16,7 @@ import gpu_probe
 from kubectl_gpu_top.core.answers import audit, findings, prices, waste
 from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
-from kubectl_gpu_top.core.text import plural, some
+from kubectl_gpu_top.core.text import noun_for, plural, some
 from kubectl_gpu_top.render import finding_groups, formats, html_checks, html_fleet, text
 
 _MOST_PRINTED = 10  # A printed summary has this many rows of findings. A screen shows every critical one.
@@ -49,7 +49,7 @@ def _environment(currency: str | None) -> jinja2.Environment:
         "gibibytes": lambda value: f"{value / 2**30:,.0f} GiB",
     }.items():
         environment.filters[name] = lambda value, show=show: None if value is None else show(value)
-    environment.globals.update(plural=plural, some=some, location=finding_groups.location)
+    environment.globals.update(noun_for=noun_for, plural=plural, some=some, location=finding_groups.location)
     return environment
 
 

@@ -67,14 +67,6 @@ def yes_no(value: bool) -> str:
     return "yes" if value else "no"
 
 
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def some(names: list[str], most: int = 3) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
-
-
 def currency_sign(currency: str | None) -> str:
     """Returns what stands for money in a column's header."""
     return _SIGNS.get(currency, currency) if currency else "COST"

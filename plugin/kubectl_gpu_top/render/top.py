@@ -7,7 +7,7 @@ and each holder and each intruder follows with its own.
 from collections import defaultdict
 from dataclasses import replace
 
-from kubectl_gpu_top.core.attribution import model, node_status, usage
+from kubectl_gpu_top.core.attribution import model, node_status, states, usage
 from kubectl_gpu_top.render import common_columns as common
 from kubectl_gpu_top.render import listing, text, totals
 from kubectl_gpu_top.render.listing import Column
@@ -93,7 +93,7 @@ def _device_row(gpu: model.Gpu, status: model.NodeStatus, has_intruders: bool) -
 def _notes(gpu: model.Gpu, status: model.NodeStatus, has_intruders: bool) -> list[str]:
     notes = list(gpu.notes)
     if gpu.state == "free" and has_intruders:  # The rows below say who they are.
-        notes = [note.partition(" by ")[0] if "without a grant" in note else note for note in notes]
+        notes = [states.UNGRANTED_USE if note.startswith(states.UNGRANTED_USE) else note for note in notes]
     elif gpu.state == "free":
         notes.insert(0, "free")
     if gpu.id is None and not gpu.faults and not node_status.is_complete(status) and not status.from_pods:

@@ -11,8 +11,8 @@ from kubectl_gpu_top.core.answers import checklist, describe, drain, findings, i
 from kubectl_gpu_top.core.attribution import model, node_status
 from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
+from kubectl_gpu_top.core.text import some
 from kubectl_gpu_top.render import describe as pages
-from kubectl_gpu_top.render import text
 
 _KINDS: dict[describe.Kind, str] = {"node": "Node", "pod": "Pod", "gpu": "Gpu"}
 _USAGE = "Write describe node NAME, describe pod NAME or describe gpu NODE/INDEX; a GPU's UUID or serial serves too."
@@ -145,7 +145,7 @@ def _by_index(cluster: Cluster, node: str, typed: str, device: str) -> list[desc
     devices = describe.devices_on(cluster, node)
     if device not in devices:
         raise _not_found(
-            cluster, f"no GPU {typed!r} was found", f"The node has {text.some(list(devices), 16)}." if devices else None
+            cluster, f"no GPU {typed!r} was found", f"The node has {some(list(devices), 16)}." if devices else None
         )
     return [devices[device]]
 
@@ -176,7 +176,7 @@ def _not_found(cluster: Cluster, reason: str, remedy: str | None) -> names.NotFo
     statuses = [node_status.status(cluster.snapshot, node) for node in cluster.nodes.values()]
     output.conclude(cluster.snapshot, statuses)
     if unread := [node.name for node in statuses if node.status != "ok"]:
-        reason += f", but {text.some(unread)} could not be searched"
+        reason += f", but {some(unread)} could not be searched"
     return names.NotFoundError(
         reason, remedy if cluster.snapshot.probes else "Only a probe can tell cards apart: use --ephemeral."
     )

@@ -9,9 +9,9 @@ from kubectl_gpu_top.cli import acquire, command, console, flags, object_names, 
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.answers import diff
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
+from kubectl_gpu_top.core.text import some
 from kubectl_gpu_top.files import snapshots
 from kubectl_gpu_top.render import diff as diff_rows
-from kubectl_gpu_top.render import text
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def run(options: Options) -> int:
         console.warn(errors.Problem(warning))
     if not result.not_compared:
         return console.COMPLETE
-    skipped = text.some([entry.node for entry in result.not_compared])
+    skipped = some([entry.node for entry in result.not_compared])
     console.warn(errors.Problem(f"not compared: {skipped}", "Save both with probes, from every node, to compare all."))
     return console.PARTIAL
 

@@ -23,7 +23,7 @@ from kubectl_gpu_top.core.attribution import join, model, trimming
 from kubectl_gpu_top.core.facts import objects
 from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.core.facts.snapshot import Gap, Snapshot
-from kubectl_gpu_top.render import text
+from kubectl_gpu_top.core.text import some
 from kubectl_gpu_top.render import why as why_rows
 
 _EPHEMERAL = flags.Flag(
@@ -135,7 +135,7 @@ def _not_started(cluster: Cluster, selection: Selection) -> list[str]:
         for pod in _scheduled_pods(cluster, selection)
         if pod.active and pod.status.phase == "Pending" and trimming.wants_gpu(pod)
     ]
-    return [f"Given GPUs, but not started: {text.some(stuck)}."] if stuck else []
+    return [f"Given GPUs, but not started: {some(stuck)}."] if stuck else []
 
 
 def _why_not_waiting(cluster: Cluster, selection: Selection) -> str | None:
@@ -144,7 +144,7 @@ def _why_not_waiting(cluster: Cluster, selection: Selection) -> str | None:
         f"{'/'.join(pod.metadata.key)} is {pod.status.reason or pod.status.phase} on {pod.spec.node_name}"
         for pod in _scheduled_pods(cluster, selection)
     ]
-    return f"It doesn't wait for a GPU: {text.some(whereabouts)}." if whereabouts else None
+    return f"It doesn't wait for a GPU: {some(whereabouts)}." if whereabouts else None
 
 
 def _no_such_work(typed: Selection, cluster: Cluster, waiting: list[names.ObjectRef]) -> names.NotFoundError:

@@ -6,8 +6,9 @@ from kubectl_gpu_top.core.attribution import allocators, dra_devices, faults, mo
 from kubectl_gpu_top.core.attribution.allocators.base import Placement
 from kubectl_gpu_top.core.attribution.node_sample import NodeSample
 
+UNGRANTED_USE = "used without a grant"
 _FOREIGN_NOTES = {
-    "ungranted": "used without a grant by {}",
+    "ungranted": UNGRANTED_USE + " by {}",
     "host": "used by host process {}",
     "leftover": "used by a process left over from {}",
 }
