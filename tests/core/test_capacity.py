@@ -31,7 +31,7 @@ def test_a_bound_pod_reserves_before_it_starts_and_a_nominated_one_only_waits():
     nominated = pod("ml/b", {GPU: "1"}, node=None, phase="Pending", status={"nominatedNodeName": "node-1"})
     facts = whole([node(offers={GPU: "4"})], [pod("ml/a", {GPU: "4"}, phase="Pending"), nominated])
     (row,) = capacity.rows(facts)
-    (waiting,) = demand.pending(facts, [row], selection.Selection())
+    (waiting,) = demand.pending(facts, [row], selection.Selection()).demands
     assert (row.reserved, row.free, waiting.waiting, waiting.largest_fit) == (4, 0, ["ml/b"], 0)
 
 

@@ -9,7 +9,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kubectl_gpu_top.core.answers import audit, capacity, claim_demand, demand, selection
+from kubectl_gpu_top.core.answers import audit, capacity, demand, selection
 from kubectl_gpu_top.core.attribution import join
 from kubectl_gpu_top.core.facts import cluster, snapshot
 from kubectl_gpu_top.core.facts.dra import api_objects, cel, shared_counters
@@ -33,9 +33,7 @@ class Answers:
         self.gpus, self.cards = view.gpus, sorted((node.card_count for node in view.by_node.values()), key=str)
         self.node_warnings = [each for node in view.nodes for each in node.warnings]
         self.findings = [each for each in audit.run(self.cluster).findings if each.code != "node-not-probed"]
-        by_claim = claim_demand.Waiting(self.cluster, self.rows, selection.Selection())
-        pending = demand.pending(self.cluster, self.rows, selection.Selection(), by_claim)
-        self.warnings = by_claim.warnings
+        pending, self.warnings = demand.pending(self.cluster, self.rows, selection.Selection())
         self.counts = sorted(((row.unit, row.capacity, row.reserved, row.free) for row in self.rows), key=str)
         self.fits = sorted(((each.pods, each.requested, each.largest_fit) for each in pending), key=str)
         self.states = sorted(gpu.state for gpu in self.gpus)

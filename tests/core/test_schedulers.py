@@ -39,7 +39,7 @@ def warnings(facts):
 def waiting(facts):
     return [
         (d.resource, d.requested, d.largest_fit)
-        for d in demand.pending(facts, capacity.rows(facts), selection.Selection())
+        for d in demand.pending(facts, capacity.rows(facts), selection.Selection()).demands
     ]
 
 

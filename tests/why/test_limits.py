@@ -5,8 +5,7 @@ import json
 import pytest
 
 from kubectl_gpu_top.cli import main
-from kubectl_gpu_top.core.answers import claim_supply
-from kubectl_gpu_top.core.answers.placement import node_filter
+from kubectl_gpu_top.core.answers.placement import claim_supply, node_filter
 from kubectl_gpu_top.core.facts import limits
 from tests.sim import dra
 from tests.why import api, heavy
@@ -156,7 +155,7 @@ def plant_a_bug(monkeypatch, judge, method):
 
 
 def test_a_bug_in_judging_a_claim_costs_one_row(ask, monkeypatch):
-    plant_a_bug(monkeypatch, claim_supply.Supply, "matching")
+    plant_a_bug(monkeypatch, claim_supply.ClaimSupply, "matching")
     check_only_its_row_is_unknown(ask, heavy.claim_tolerations(1), "acme/heavy-00000", "ZeroDivisionError")
 
 

@@ -417,7 +417,8 @@ def test_a_snapshot_without_the_pods_constraints_gives_no_reason():
 def test_the_largest_fit_of_capacity_follows_the_same_rule(waiter, fit):
     nodes = [node(), node("acme-2", 2), node("acme-3", 6, taints=TAINT)]
     whole = cluster.Cluster(api.facts(*nodes, held("a", 0, limits={"cpu": 7}), waiter))
-    assert [each.largest_fit for each in demand.pending(whole, capacity.rows(whole), selection.Selection())] == [fit]
+    pending = demand.pending(whole, capacity.rows(whole), selection.Selection())
+    assert [row.largest_fit for row in pending.demands] == [fit]
 
 
 def test_a_quota_is_to_be_raised_for_every_missing_pod():

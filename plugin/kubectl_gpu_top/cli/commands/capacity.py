@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from kubectl_gpu_top.cli import acquire, command, console, flags, object_names, output, sources
-from kubectl_gpu_top.core.answers import capacity, claim_demand, demand, vms
+from kubectl_gpu_top.core.answers import capacity, demand, vms
 from kubectl_gpu_top.render import capacity as capacity_rows
 
 _SOURCES = (
@@ -57,8 +57,8 @@ def run(options: Options) -> int:
 
         console.data(metrics.exposition(metrics.capacity_gauges(rows, instances)))
     else:
-        by_claim = claim_demand.Waiting(cluster, rows, selection)
-        result = capacity_rows.build(rows, demand.pending(cluster, rows, selection, by_claim), instances)
-        result.warnings += by_claim.warnings
+        pending = demand.pending(cluster, rows, selection)
+        result = capacity_rows.build(rows, pending.demands, instances)
+        result.warnings += pending.warnings
         output.show(options.printing, result, cluster.snapshot, nodes)
     return output.conclude(cluster.snapshot, nodes, needs_vmis=True)

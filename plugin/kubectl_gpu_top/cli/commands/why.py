@@ -82,14 +82,14 @@ def run(options: Options) -> int:
     nodes = view.nodes if view else [model.NodeStatus(name=name, status="ok") for name in cluster.nodes]
     waiting = rows.Waiting(cluster, selection, selection.work, use)
     result = why_rows.build(waiting.rows, table.currency, view is not None)
-    result.warnings += waiting.doubts.warnings
+    result.warnings += waiting.warnings
     if snapshot.done_without or snapshot.gaps_that_matter():
         result.empty = "No GPU work was seen to wait."
     result.footer += _not_started(cluster, selection)
     if selection.work and not waiting.rows:
         if not (placed := _why_not_waiting(cluster, selection)):
             output.conclude(snapshot, nodes)
-            raise _no_such_work(options.source.selection, cluster, waiting.things)
+            raise _no_such_work(options.source.selection, cluster, waiting.known_objects)
         result.empty = placed
     output.show(options.printing, result, snapshot, nodes)
     status = output.conclude(snapshot, nodes)
@@ -106,7 +106,7 @@ def _read(options: Options) -> tuple[Cluster, Selection]:
         console.warn(errors.Problem("--duration has no effect without --ephemeral"))
 
     def nodes_to_probe(real: Snapshot) -> set[str]:
-        return rows.Waiting(Cluster(real), source.selection, source.selection.work).nodes_in_question
+        return rows.Waiting(Cluster(real), source.selection, source.selection.work).nodes_with_blockers
 
     cluster, selection = acquire.cluster(source, waste_flags.window(options.waste, source), probes, nodes_to_probe)
     snapshot = cluster.snapshot

@@ -1,36 +1,36 @@
-"""What is said of waiting work whose fit is unknown."""
+"""Collects the warnings about waiting work whose fit is unknown."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+
+from kubectl_gpu_top.core import text
 
 _MAX_WARNINGS = 10
 
 
 def why_failed(error: Exception) -> str:
-    """For the guard around one workload, which keeps a bug of ours from costing the others their rows.
+    """Describes a bug of ours that was caught for one workload, so that the others keep their rows.
 
-    The error's own text is left out, since it may quote the tenant.
+    The error's text is left out, since it may quote the tenant.
     """
     return f"gpu-top failed on it with {type(error).__name__}, which is a bug to report"
 
 
-class Doubts:
-    """Gathers one warning for each cause, however many pods or workloads have it."""
+class Warnings:
+    """Gives one warning for each cause, however many pods or workloads have it."""
 
     def __init__(self) -> None:
-        self._titles: dict[str, set[str]] = defaultdict(set)
+        self._titles_by_cause: dict[str, set[str]] = defaultdict(set)
 
-    def add(self, cause: str, titles: Iterable[str]) -> None:
-        self._titles[cause].update(titles)
+    def add(self, cause: str, title: str) -> None:
+        """Records a cause for the pod or workload that `title` names as namespace/name."""
+        self._titles_by_cause[cause].add(title)
 
-    def add_unknown_fit(self, cause: str, titles: Iterable[str]) -> None:
-        self.add(f"{cause}, so what fits is unknown", titles)
+    def add_unknown_fit(self, cause: str, title: str) -> None:
+        self.add(f"{cause}, so what fits is unknown", title)
 
-    @property
-    def warnings(self) -> list[str]:
-        lines = [
-            f"{min(titles)}{f' and {len(titles) - 1} more' if len(titles) > 1 else ''}: {cause}"
-            for cause, titles in sorted(self._titles.items())
-        ]
-        more = len(lines) - _MAX_WARNINGS
-        return lines[:_MAX_WARNINGS] + ([f"{more} more kinds of request are in doubt"] if more > 0 else [])
+    def lines(self) -> list[str]:
+        causes = sorted(self._titles_by_cause.items())
+        lines = [f"{text.some(sorted(titles), most=1)}: {cause}" for cause, titles in causes[:_MAX_WARNINGS]]
+        if len(causes) > _MAX_WARNINGS:
+            lines.append(f"{len(causes) - _MAX_WARNINGS} more kinds of request are in doubt")
+        return lines

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import msgspec
 
-from kubectl_gpu_top.core.attribution import api_grants, dra_devices, model, supply, usage
-from kubectl_gpu_top.core.attribution.allocators import base, kai, koordinator
+from kubectl_gpu_top.core.attribution import allocators, api_grants, dra_devices, model, supply, usage
+from kubectl_gpu_top.core.attribution.allocators import base
 from kubectl_gpu_top.core.facts import objects, resources, units, vendors
 from kubectl_gpu_top.core.facts.cluster import Cluster
 
@@ -39,11 +39,9 @@ def gpus(cluster: Cluster, node: objects.Node, offer: supply.Supply, trust_free:
             found.append(entries.pool(own, ledger))
         else:
             found += entries.one_each(own)
-    for reservation, members in kai.workloads(pods):
+    for reservation, shares in allocators.reservations(pods):
         for gpu in (gpu for gpu in found if [each.pod_uid for each in gpu.grants] == [reservation.metadata.uid]):
-            _share(
-                gpu, [(api_grants.grant(cluster, pod, gpu.grants[0].resource, 1), kai.fraction(pod)) for pod in members]
-            )
+            _share(gpu, [(api_grants.grant(cluster, s.pod, gpu.grants[0].resource, 1), s.fraction) for s in shares])
     return found
 
 
@@ -125,9 +123,9 @@ class _Entries:
             for grant, share in zip(entry.grants, card.shares, strict=True):
                 grant.container = share.container
             yield entry
-        for pod, count in ledger.unplaced:
-            grant = api_grants.grant(cluster, pod, ledger.resource, count)
-            grant.card_fraction = max(koordinator.parts_asked(pod, cluster.nodes[self._row.node])) or None
+        for share in ledger.unplaced:
+            grant = api_grants.grant(cluster, share.pod, ledger.resource, 1)
+            grant.card_fraction = share.fraction
             entry = self._entry("allocated", [grant], "its scheduler's annotation doesn't say which card")
             entry.kind = "unresolved"
             yield entry

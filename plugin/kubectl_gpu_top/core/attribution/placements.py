@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from gpu_probe import wire
 from kubectl_gpu_top.core.attribution import allocators, node_sample
-from kubectl_gpu_top.core.attribution.allocators import base, koordinator
+from kubectl_gpu_top.core.attribution.allocators import base
 from kubectl_gpu_top.core.facts import objects, resources, units, vendors
 
 _PCI_ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
@@ -30,7 +30,11 @@ def find(node: node_sample.NodeSample) -> list[base.Placement]:
         for placement in allocator.place(node) if allocator.place else ():
             placement.allocator = allocator.name
             placed.append(placement)
-    replaced = {(placement.replaces, _kubelets_name(node, placement)) for placement in placed if placement.replaces}
+    replaced = {
+        (placement.replaces, placement.replaced_resource or placement.resource)
+        for placement in placed
+        if placement.replaces
+    }
     for holding in node.sample.holdings or ():
         if not holding.devices:
             continue
@@ -45,13 +49,6 @@ def find(node: node_sample.NodeSample) -> list[base.Placement]:
             if (pod.metadata.key, resource) not in replaced:
                 placed += _unlisted(node, pod, resource, wanted, placed)
     return _merge(placed)
-
-
-def _kubelets_name(node: node_sample.NodeSample, placement: base.Placement) -> str:
-    """Koordinator lists all of a pod's cards under its own resource, also those that a device plugin counts."""
-    if placement.resource == koordinator.RESOURCE:
-        return koordinator.whole_cards_resource(node.node) or placement.resource
-    return placement.resource
 
 
 def offers(node: node_sample.NodeSample) -> Offers:
@@ -92,7 +89,7 @@ def may_hold(placement: base.Placement, device: wire.Device) -> bool:
 
 
 def is_offered(node: node_sample.NodeSample, device: wire.Device, offered: Offers) -> bool:
-    if offered.replicas[device.id] or (koordinator.cards(node.node) and device.parent_id is None):
+    if offered.replicas[device.id] or (allocators.needs_no_device_plugin(node.node) and device.parent_id is None):
         return True
     cluster = node.cluster
     if device.vendor in cluster.claims.vendors_on(node.node.metadata.name) or cluster.snapshot.gap("resourceslices"):
@@ -191,7 +188,8 @@ def _is_on_offer(node: node_sample.NodeSample, resource: str) -> bool:
 
 def _serves(placement: base.Placement, resource: str) -> bool:
     return placement.resource == resource or (
-        placement.allocator == "dra" and resources.vendor(placement.resource) == resources.vendor(resource)
+        placement.resource in vendors.BY_DRA_DRIVER
+        and resources.vendor(placement.resource) == resources.vendor(resource)
     )
 
 

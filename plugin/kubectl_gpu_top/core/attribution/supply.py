@@ -107,7 +107,7 @@ def _meaning(
 def _row(node: objects.Node, supply: Supply, resource: str, reserved: int | None) -> Row:
     offered, ledger = supply.offered.get(resource, advertised.Advertised()), supply.ledgers.get(resource)
     if reserved is not None and ledger and ledger.cards and ledger.unit == "gpu":
-        booked = sum(bool(card.shares) for card in ledger.cards) + sum(count for _, count in ledger.unplaced)
+        booked = sum(bool(card.shares) for card in ledger.cards) + len(ledger.unplaced)
         reserved = min(len(ledger.cards), booked)
     unit = supply.meanings[resource].unit
     return Row(
@@ -130,7 +130,7 @@ def _gpu_type(resource: str, model: str | None, unit: resources.Unit) -> str:
     kind = resources.classify(resource)
     if model is None or model == resource.partition("/")[2]:
         return resource + ("" if kind is None or kind.unit == unit else supply_row.UNIT_SUFFIX[unit])
-    if resource == "aliyun.com/gpu-mem":
+    if resource in allocators.MEMORY_UNITS:
         return f"{model}-MEMORY"
     return model + ("" if unit == "slice" and "-MIG-" in model else supply_row.UNIT_SUFFIX[unit])
 

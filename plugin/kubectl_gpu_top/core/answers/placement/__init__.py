@@ -1,4 +1,5 @@
-"""Where a pod would fit now, and if nowhere, why. `room.Room` is the way in.
+"""Works out where a pod would fit now, and why if it fits nowhere. `why`, `capacity` and `describe node` all ask here.
 
-It judges resources, node selectors, node affinity and taints. Whatever else a scheduler weighs makes a fit unknown.
+`placer.Placer` is the way in. It judges resources, node selectors, node affinity and taints. If a pod depends on
+anything else that a scheduler weighs, its fit is unknown.
 """

@@ -1,251 +1,285 @@
-"""Names the test that left a pod no node, in a sentence with figures, and what would help."""
+"""Explains why a pod fits on no node: which step ruled out the last one, with figures, and what would help."""
 
 import difflib
 import itertools
-import math
-from collections.abc import Callable
 from typing import Literal, NamedTuple
 
-from kubectl_gpu_top.core import shell
-from kubectl_gpu_top.core.answers.placement import candidate_nodes, node_counts, node_filter, pod_requests
-from kubectl_gpu_top.core.answers.placement.node_counts import Nodes
+from kubectl_gpu_top.core import shell, text
+from kubectl_gpu_top.core.answers.placement import node_counts, node_filter, wording
+from kubectl_gpu_top.core.answers.placement.candidate_nodes import Candidates
+from kubectl_gpu_top.core.answers.placement.node_counts import NodeSet
+from kubectl_gpu_top.core.answers.placement.placer import Placer
+from kubectl_gpu_top.core.answers.placement.pod_requests import Request
 from kubectl_gpu_top.core.facts import needs, resources, selectors, vendors
 
 Reason = Literal["no-such-resource", "selector", "taint", "no-free-gpu", "fragmented", "cpu-or-memory", "other"]
-_FEW = 3
-_MAX_LABEL_VALUE = 63  # a node can have no longer one, but an affinity may ask for any
-_MAX_COMPARED = 50  # label values among which the nearest is looked for
-# Taints that tell of a node's state. To tolerate one is no remedy.
-_OF_A_STATE = (
+
+_MAX_LISTED = 3
+_MAX_LISTED_RESOURCES = 6
+_MAX_COMPARED = 50  # A label may have a value for each node, so only this many are searched for the nearest.
+_MIN_LIKENESS = 0.8
+# These taints report a node's state, so tolerating one is no remedy.
+_STATE_TAINT_PREFIXES = (
     "node.kubernetes.io/",
     "node.cloudprovider.kubernetes.io/",
     "node.cilium.io/",
     "ToBeDeletedByClusterAutoscaler",
     "karpenter.sh/",
 )
-_SIGNS = {"in": "=", "notin": "!=", "<": "<", ">": ">"}
 
 
 class Obstacle(NamedTuple):
     reason: Reason
     message: str
-    remedy: str  # apart from ending other pods
+    remedy: str  # It never suggests ending other pods: `why` adds that.
+
+    def plus(self, remark: str) -> "Obstacle":
+        """Returns a copy with a remark at the end of its message."""
+        return self._replace(message=f"{self.message}; {remark}")
 
 
-def of(found: candidate_nodes.Candidates) -> Obstacle:
-    if not found.offering:
-        return _not_offered(found)
-    if not found.selected:
-        return _not_selected(found)
-    if not found.allowed:
-        return _all_barred(found)
-    return _no_room(found) if found.with_gpus else _outgrown(found) or _no_gpus(found)
-
-
-def _large_enough(found: candidate_nodes.Candidates, wanted: list[pod_requests.Request], among: Nodes) -> Nodes:
-    """Those that may hold it when they are empty."""
-    for ask in wanted:
-        level = found.levels[ask.key]
-        among = level.total.at_least(ask.amount, among) | among & level.unknown & ~level.total.at_least(1, among)
-    return among
-
-
-def _outgrown(found: candidate_nodes.Candidates) -> Obstacle | None:
-    """Free GPUs would not help a pod that no node has the CPUs or the memory for."""
-    among = _large_enough(found, found.demand.gpus, found.allowed)
-    for ask in found.demand.asks if among else ():
-        if (name := ask.key.name) in ("cpu", "memory") and not _large_enough(found, [ask], among):
-            most = amount(name, found.levels[ask.key].total.most(among)[0])
-            message = f"wants {wanted(ask)}; even empty, no node where it may run has more than {most}"
-            remedy = f"Request less than {most} {name}, or add a larger node."
-            return Obstacle("cpu-or-memory", f"{message}; nor are its GPUs free now", remedy)
-    return None
-
-
-def names(found: candidate_nodes.Candidates, nodes: Nodes) -> str:
-    first = [found.stock.names[place] for place in itertools.islice(node_counts.places(nodes), _FEW)]
-    more = nodes.bit_count() - len(first)
-    return ", ".join(first) + (f" and {more} more" if more else "")
-
-
-def amount(name: str, number: int, rounded: Callable[[float], int] = math.floor) -> str:
-    """As a manifest would have it. What there is rounds down and what is needed up, so that a remedy works."""
-    if name == "cpu":
-        return f"{number / 1000:.3f}".rstrip("0").rstrip(".")
-    if "/" in name or name == "pods" or not number:
-        return str(number)
-    size, unit = next((size, unit) for size, unit in ((1 << 30, "Gi"), (1 << 20, "Mi"), (1, "")) if number >= size)
-    return f"{rounded(100 * number / size) / 100:.2f}".rstrip("0").rstrip(".") + unit
-
-
-def wanted(ask: pod_requests.Request) -> str:
-    if ask.key.kind == "cards":
-        cards = "a card" if ask.amount == 1 else f"{ask.amount} cards"
-        return f"{f'{ask.part}%' if ask.part > 1 else 'a share'} of {cards}" if ask.part else cards
-    return f"{ask.amount if ask.is_gpu else amount(ask.key.name, ask.amount, math.ceil)} {ask.key.name}"
-
-
-def _count(nodes: Nodes) -> str:
-    return "1 node" if nodes.bit_count() == 1 else f"{nodes.bit_count()} nodes"
-
-
-def _other(found: candidate_nodes.Candidates) -> str:
-    return "" if found.considered == found.access.everywhere else "other "
-
-
-def _not_offered(found: candidate_nodes.Candidates) -> Obstacle:
-    missing = next((a for a in found.demand.asks if not found.levels[a.key].offered & found.considered), None)
-    if missing is None:
-        both = " and ".join(a.key.name for a in found.demand.asks if a.is_gpu or "/" in a.key.name)
-        return Obstacle("no-such-resource", f"no one node offers {both}", "Ask for what one node has.")
-    name, other = missing.key.name, _other(found)
-    if missing.key.kind == "claim":
-        message = f"wants {wanted(missing)}, and no {other}node publishes a device that the claim selects"
-        return Obstacle("no-such-resource", message, "Check the claim's class and selectors, and the DRA driver.")
-    message = f"wants {wanted(missing)}, which no {other}{'' if missing.is_gpu else 'GPU '}node offers"
-    offered = sorted(each for each in found.stock.offering if "/" in each and each != name)
-    gpus = [each for each in offered if missing.is_gpu and found.stock.cluster.is_gpu(each)]
-    is_spelled_right = name in found.stock.offering or any(name == each.resource for each in vendors.ALL.values())
-    known = offered or [each.resource for each in vendors.ALL.values()]
-    is_a_pseudonym = found.stock.cluster.snapshot.redaction and not resources.classify(name)
-    near = [] if is_spelled_right or is_a_pseudonym else difflib.get_close_matches(name.lower(), known, 1, 0.8)
-    if near and (resources.classify(near[0]) == resources.classify(name) or not resources.classify(name)):
-        return Obstacle("no-such-resource", f"{message}; the nearest is {near[0]}", f"Ask for {near[0]}.")
-    remedy = "Add a node that has it, or check its device plugin" + (", or ask for one of those." if gpus else ".")
-    return Obstacle("no-such-resource", message + (f"; there are {', '.join(gpus[:6])}" if gpus else ""), remedy)
-
-
-def _spelled(term: selectors.Term) -> str:
-    if term.operator not in _SIGNS:
-        return term.key if term.operator == "exists" else f"!{term.key}"
-    values = [value[:_MAX_LABEL_VALUE] + ("..." if value[_MAX_LABEL_VALUE:] else "") for value in term.values[:6]]
-    if len(values) == 1:
-        return f"{term.key}{_SIGNS[term.operator]}{values[0]}"
-    return f"{term.key} {term.operator} ({','.join(values)}{',...' if term.values[6:] else ''})"
-
-
-def _not_selected(found: candidate_nodes.Candidates) -> Obstacle:
-    """The selector may be right, and name a node whose device plugin is gone."""
-    obstacle = _mismatch(found)
-    selected = found.access.selected(found.pod.spec)
-    if not (matching := selected & found.considered):
-        return obstacle._replace(message=f"its selector ties it to {names(found, selected)}") if selected else obstacle
-    lacked = next(a.key.name for a in found.demand.asks if matching & ~found.levels[a.key].offered)
-    node = found.stock.names[next(node_counts.places(matching))]
-    message = f"{obstacle.message}; it matches {names(found, matching)}, without {lacked}"
-    describe = shell.command("kubectl describe node {}", node)
-    remedy = f"Check what {node} offers, and its device plugin ({describe}), or correct the selector."
-    return Obstacle("selector", message, remedy)
-
-
-def _mismatch(found: candidate_nodes.Candidates) -> Obstacle:
-    options = node_filter.alternatives(found.pod.spec)
-    remedy = "Correct its nodeSelector or its node affinity, or label a node."
-    name = found.demand.asks[0].key.name
-    count, other = found.offering.bit_count(), _other(found)
-    have = f"none of the {count} {other}nodes with {name} matches"
-    have = have if count > 1 else f"the one {other}node with {name} doesn't match"
-    if len(options) != 1:
-        listed = " or ".join(",".join(map(_spelled, terms)) for terms in options[:_FEW])
-        return Obstacle("selector", f"{have} {listed or 'its empty node affinity'}", remedy)
-    alone = next((term for term in options[0] if not found.access.matching(term) & found.offering), None)
-    if alone is None:
-        return Obstacle("selector", f"{have} all of {','.join(map(_spelled, options[0]))}", remedy)
-    known = itertools.islice(found.access.values(alone.key).items(), _MAX_COMPARED)
-    values = [value for value, places in known if any(found.offering >> place & 1 for place in places[:_MAX_COMPARED])]
-    if len(values) > _FEW and alone.values:
-        values.sort(key=lambda value: -len(set(value) & set(alone.values[0])))
-    hint = (
-        f"; the label's values are {', '.join(values[:_FEW])}{' and others' if values[_FEW:] else ''}" if values else ""
-    )
-    return Obstacle("selector", f"{have} {_spelled(alone)}{hint}", remedy)
-
-
-def _all_barred(found: candidate_nodes.Candidates) -> Obstacle:
-    roomy, ask = found.having(found.demand.asks, found.selected), found.demand.asks[0]
-    large = _large_enough(found, found.demand.asks, found.selected)
-    message, remedy = _barred(found, roomy or large or found.selected)
-    which = "; its selector matches" if found.selected != found.offering else ", which is on"
-    nodes = f"{_count(found.selected)}, all closed to it" if found.selected.bit_count() > 1 else "one node"
-    full = "" if roomy else "; nor is there room for it now" if large else "; nor would it fit an empty one"
-    return Obstacle("taint", f"wants {wanted(ask)}{which} {nodes}: {message}{full}", remedy)
-
-
-def _barred(found: candidate_nodes.Candidates, nodes: Nodes) -> tuple[str, str]:
-    """What keeps it off the first of these nodes, and the remedy."""
-    place = next(node_counts.places(nodes))
-    node, taints = found.stock.names[place], found.access.barring(found.pod.spec, place)
-    keys, states, steps = {key for key, _, _ in taints}, [], []
-    describe, uncordon = shell.command("kubectl describe node {}", node), shell.command("kubectl uncordon {}", node)
-    if keys & {needs.NOT_READY, needs.UNREACHABLE}:
-        states, steps = ["is not Ready"], [f"bring {node} back ({describe})"]
-    if node_filter.CORDON in keys:
-        states, steps = [*states, "is cordoned"], [*steps, f"run {uncordon} when its maintenance is over"]
-    own = [each for each in taints if each[0] not in (node_filter.CORDON, needs.NOT_READY, needs.UNREACHABLE)]
-    if listed := ", ".join(f"{key}{value and '='}{value}:{effect}" for key, value, effect in own):
-        states.append(f"has the taint{'s' if own[1:] else ''} {listed}, which it doesn't tolerate")
-        is_a_condition = all(key.startswith(_OF_A_STATE) for key, _, _ in own)
-        steps.append(f"see {describe}" if is_a_condition else f"add a toleration for {listed}, or remove the taint")
-    remedy = ", and ".join(steps)
-    return f"{node} {' and '.join(states)}", f"{remedy[0].upper()}{remedy[1:]}."
-
-
-def _elsewhere(found: candidate_nodes.Candidates, obstacle: Obstacle) -> Obstacle:
-    """Adds the room that it is kept from."""
-    roomy = found.having(found.demand.asks, found.offering & ~found.allowed)
-    if barred := roomy & found.selected:
-        why, remedy = _barred(found, barred)
-        return Obstacle(obstacle.reason, f"{obstacle.message}; {why}, but has room", remedy)
-    if roomy:
-        return obstacle._replace(message=f"{obstacle.message}; its selector rules out {_count(roomy)} with room")
+def explain(placer: Placer, candidates: Candidates) -> Obstacle:
+    """Returns the obstacle for a pod whose candidates have no node with room."""
+    explainer = _Explainer(placer, candidates)
+    if not candidates.offering:
+        obstacle = explainer.resource_not_offered()
+    elif not candidates.selected:
+        obstacle = explainer.no_node_selected()
+    elif not candidates.allowed:
+        obstacle = explainer.all_nodes_tainted()
+    elif candidates.with_free_gpus:
+        obstacle = explainer.with_room_out_of_reach(explainer.no_room_beside_gpus())
+    else:
+        obstacle = explainer.too_large_for_any_node() or explainer.with_room_out_of_reach(explainer.no_free_gpus())
+    if any(devices.has_alternatives and not devices.another_may_fit for devices in candidates.wanted.chosen_devices):
+        return obstacle.plus("no other alternative of its claim fits")
     return obstacle
 
 
-def _no_gpus(found: candidate_nodes.Candidates) -> Obstacle:
-    among, gpus = found.allowed, found.demand.gpus
-    ask = next(each for count, each in enumerate(gpus, 1) if not found.having(gpus[:count], among))
-    level, where = found.levels[ask.key], " where it may run" if among != found.offering else ""
-    (most, _), free, (largest, _) = level.free.most(among), level.free.sum(among), level.total.most(among)
-    wants = f"wants {wanted(ask)}{' on one node' if ask.amount > 1 else ''}"
-    obstacle = Obstacle("no-free-gpu", "", "Add a node.")
-    if ask.key.kind == "card-memory":
-        message = f"wants {wanted(ask)} on one card; no card{where} has more than {most} left"
-        obstacle = obstacle._replace(remedy=f"Ask for at most {most}.") if most else obstacle
-    elif not largest:
-        message = f"{wants}; none is healthy on {names(found, among)}"
-        obstacle = obstacle._replace(remedy="Check the cards and their device plugin: kubectl gpu-top audit.")
-    elif free >= ask.amount:
-        message = f"{wants}; {free} are free{where}, but no node has more than {most}"
-        obstacle = Obstacle("fragmented", "", f"Ask for at most {most} in each pod.")
-    else:
-        message = f"{wants}; {free or 'none'} of {level.total.sum(among)} {'are' if free > 1 else 'is'} free{where}"
-        message += ", and no shared card has that much left" if ask.part else ""
-    if 0 < largest < ask.amount:
-        message += f"; even empty, the largest has {largest}"
-        obstacle = obstacle._replace(remedy=f"Ask for at most {largest} in each pod, or add a larger node.")
-        if free < ask.amount and found.having(found.demand.asks, found.selected):  # only a taint is in its way
-            obstacle = obstacle._replace(reason="taint")
-    return _elsewhere(found, obstacle._replace(message=message))
+class _Explainer:
+    """Has one method for each step at which a pod can lose its last node."""
+
+    def __init__(self, placer: Placer, candidates: Candidates) -> None:
+        self._placer, self._filter, self._candidates = placer, placer.node_filter, candidates
+        self._spec, self._requests = candidates.pod.spec, candidates.wanted.requests
+        # For a drain, the messages speak of "other nodes".
+        self._other = "" if candidates.considered == self._filter.all_nodes else "other "
+
+    def resource_not_offered(self) -> Obstacle:
+        considered = self._candidates.considered
+        missing = next((request for request in self._requests if not self._offering(request) & considered), None)
+        if missing is None:
+            names = (resource.name for resource, _, _ in self._requests if resource.is_gpu or "/" in resource.name)
+            return Obstacle(
+                "no-such-resource", f"no one node offers {' and '.join(names)}", "Ask for what one node has."
+            )
+        wants = f"wants {wording.request(missing)}"
+        if missing.resource.kind == "claim":
+            message = f"{wants}, and no {self._other}node publishes a device that the claim selects"
+            return Obstacle("no-such-resource", message, "Check the claim's class and selectors, and the DRA driver.")
+        message = f"{wants}, which no {self._other}{'' if missing.resource.is_gpu else 'GPU '}node offers"
+        offered = sorted(name for name in self._placer.free.nodes_offering if "/" in name)
+        offered = [name for name in offered if name != missing.resource.name]
+        if meant := self._correct_spelling(missing.resource.name, offered):
+            return Obstacle("no-such-resource", f"{message}; the nearest is {meant}", f"Ask for {meant}.")
+        remedy = "Add a node that has it, or check its device plugin"
+        if missing.resource.is_gpu and (gpus := list(filter(self._placer.cluster.is_gpu, offered))):
+            message += f"; there are {', '.join(gpus[:_MAX_LISTED_RESOURCES])}"
+            remedy += ", or ask for one of those"
+        return Obstacle("no-such-resource", message, f"{remedy}.")
+
+    def _correct_spelling(self, name: str, offered: list[str]) -> str | None:
+        """Returns the resource that the pod's author probably meant, if the name looks like a typing mistake."""
+        standard_names = [vendor.resource for vendor in vendors.ALL.values()]
+        kind = resources.classify(name)
+        is_pseudonym = self._placer.cluster.snapshot.redaction and not kind
+        if is_pseudonym or name in standard_names or name in self._placer.free.nodes_offering:
+            return None
+        nearest = difflib.get_close_matches(name.lower(), offered or standard_names, 1, _MIN_LIKENESS)
+        return nearest[0] if nearest and kind in (None, resources.classify(nearest[0])) else None
+
+    def no_node_selected(self) -> Obstacle:
+        remedy = "Correct its nodeSelector or its node affinity, or label a node."
+        selected = self._filter.selected(self._spec)
+        matching = selected & self._candidates.considered
+        if not selected:
+            return Obstacle("selector", self._describe_mismatch(), remedy)
+        if not matching:
+            return Obstacle("selector", f"its selector ties it to {self._placer.list_nodes(selected)}", remedy)
+        # The selector may be right, and name a node whose device plugin is gone.
+        lacking = next(request.resource.name for request in self._requests if matching & ~self._offering(request))
+        message = f"{self._describe_mismatch()}; it matches {self._placer.list_nodes(matching)}, without {lacking}"
+        node = self._placer.first_node_name(matching)
+        describe = shell.command("kubectl describe node {}", node)
+        remedy = f"Check what {node} offers, and its device plugin ({describe}), or correct the selector."
+        return Obstacle("selector", message, remedy)
+
+    def _describe_mismatch(self) -> str:
+        """Names the term that no node with the pod's GPUs matches, or all terms if no single one is to blame."""
+        offering, resource = self._candidates.offering, self._requests[0].resource.name
+        if offering.bit_count() > 1:
+            none_matches = f"none of the {offering.bit_count()} {self._other}nodes with {resource} matches"
+        else:
+            none_matches = f"the one {self._other}node with {resource} doesn't match"
+        alternatives = node_filter.selector_alternatives(self._spec)
+        if len(alternatives) != 1:
+            listed = " or ".join(wording.selector(*terms) for terms in alternatives[:_MAX_LISTED])
+            return f"{none_matches} {listed or 'its empty node affinity'}"
+        for term in alternatives[0]:
+            if not self._filter.matching(term) & offering:
+                return f"{none_matches} {wording.selector(term)}{self._list_label_values(term)}"
+        return f"{none_matches} all of {wording.selector(*alternatives[0])}"
+
+    def _list_label_values(self, term: selectors.Term) -> str:
+        """Returns a remark with the values that the term's label has on nodes with the pod's GPUs, nearest first."""
+        values = [
+            value
+            for value, node_indexes in itertools.islice(self._filter.nodes_by_value(term.key).items(), _MAX_COMPARED)
+            if node_counts.node_set(node_indexes[:_MAX_COMPARED]) & self._candidates.offering
+        ]
+        if not values:
+            return ""
+        if len(values) <= _MAX_LISTED:
+            return f"; the label's values are {', '.join(values)}"
+        if term.values:
+            wanted_letters = set(term.values[0])
+            values.sort(key=lambda value: -len(wanted_letters.intersection(value)))
+        return f"; the label's values are {', '.join(values[:_MAX_LISTED])} and others"
+
+    def all_nodes_tainted(self) -> Obstacle:
+        selected = self._candidates.selected
+        with_room = self._candidates.may_have_free(self._requests, selected)
+        large_enough = self._candidates.may_be_large_enough(self._requests, selected)
+        why_closed, remedy = self._describe_taints(with_room or large_enough or selected)
+        which = ", which is on" if selected == self._candidates.offering else "; its selector matches"
+        nodes = f"{_count_nodes(selected)}, all closed to it" if selected.bit_count() > 1 else "one node"
+        obstacle = Obstacle("taint", f"wants {wording.request(self._requests[0])}{which} {nodes}: {why_closed}", remedy)
+        if with_room:
+            return obstacle
+        return obstacle.plus("nor is there room for it now" if large_enough else "nor would it fit an empty one")
+
+    def _describe_taints(self, nodes: NodeSet) -> tuple[str, str]:
+        """Returns what keeps the pod off the first of these nodes, and the remedy."""
+        node = self._placer.first_node_name(nodes)
+        taints = self._filter.untolerated_taints(self._spec, node_counts.first_index(nodes))
+        keys = {taint.key for taint in taints}
+        describe = shell.command("kubectl describe node {}", node)
+        states, steps = [], []
+        if keys & {needs.NOT_READY, needs.UNREACHABLE}:
+            states.append("is not Ready")
+            steps.append(f"bring {node} back ({describe})")
+        if node_filter.CORDON in keys:
+            states.append("is cordoned")
+            steps.append(f"run {shell.command('kubectl uncordon {}', node)} when its maintenance is over")
+        others = [
+            taint for taint in taints if taint.key not in (node_filter.CORDON, needs.NOT_READY, needs.UNREACHABLE)
+        ]
+        if others:
+            listed = wording.taints(others)
+            states.append(f"has the {text.noun_for(len(others), 'taint')} {listed}, which it doesn't tolerate")
+            reports_state = all(taint.key.startswith(_STATE_TAINT_PREFIXES) for taint in others)
+            steps.append(f"see {describe}" if reports_state else f"add a toleration for {listed}, or remove the taint")
+        remedy = ", and ".join(steps)
+        return f"{node} {' and '.join(states)}", f"{remedy[0].upper()}{remedy[1:]}."
+
+    def too_large_for_any_node(self) -> Obstacle | None:
+        """Returns an obstacle if no node has the CPUs or the memory even when empty. Free GPUs would not help then."""
+        nodes = self._candidates.may_be_large_enough(self._candidates.wanted.gpus, self._candidates.allowed)
+        if not nodes:
+            return None
+        for request in self._requests:
+            name = request.resource.name
+            if name in ("cpu", "memory") and not self._candidates.may_be_large_enough([request], nodes):
+                most = wording.quantity(name, self._candidates.availability[request.resource].total.largest(nodes))
+                message = f"wants {wording.request(request)}; even empty, no node where it may run has more than {most}"
+                remedy = f"Request less than {most} {name}, or add a larger node."
+                return Obstacle("cpu-or-memory", message, remedy).plus("nor are its GPUs free now")
+        return None
+
+    def no_free_gpus(self) -> Obstacle:
+        allowed = self._candidates.allowed
+        request, _ = self._first_unmet_request(allowed)
+        availability = self._candidates.availability[request.resource]
+        obstacle = self._describe_gpu_shortage(request)
+        largest = availability.total.largest(allowed)
+        if not 0 < largest < request.amount:
+            return obstacle
+        is_short_in_total = availability.free.sum(allowed) < request.amount
+        only_a_taint_is_in_the_way = self._candidates.may_have_free(self._requests, self._candidates.selected)
+        reason = "taint" if is_short_in_total and only_a_taint_is_in_the_way else obstacle.reason
+        remedy = f"Ask for at most {largest} in each pod, or add a larger node."
+        return Obstacle(reason, obstacle.message, remedy).plus(f"even empty, the largest has {largest}")
+
+    def _describe_gpu_shortage(self, request: Request) -> Obstacle:
+        allowed, availability = self._candidates.allowed, self._candidates.availability[request.resource]
+        total, free = availability.total.sum(allowed), availability.free.sum(allowed)
+        most = availability.free.largest(allowed)
+        where = "" if allowed == self._candidates.offering else " where it may run"
+        wants = f"wants {wording.request(request)}"
+        if request.resource.kind == "card-memory":
+            message = f"{wants} on one card; no card{where} has more than {most} left"
+            return Obstacle("no-free-gpu", message, f"Ask for at most {most}." if most else "Add a node.")
+        if request.resource.is_all_or_nothing:
+            return Obstacle("no-free-gpu", f"{wants}; no node{where} has all of them free", "Add a node.")
+        if request.amount > 1:
+            wants += " on one node"
+        if not total:
+            message = f"{wants}; none is healthy on {self._placer.list_nodes(allowed)}"
+            return Obstacle("no-free-gpu", message, "Check the cards and their device plugin: kubectl gpu-top audit.")
+        if free >= request.amount:
+            message = f"{wants}; {free} are free{where}, but no node has more than {most}"
+            return Obstacle("fragmented", message, f"Ask for at most {most} in each pod.")
+        message = f"{wants}; {free or 'none'} of {total} {'are' if free > 1 else 'is'} free{where}"
+        if request.percent_of_card:
+            message += ", and no shared card has that much left"
+        return Obstacle("no-free-gpu", message, "Add a node.")
+
+    def no_room_beside_gpus(self) -> Obstacle:
+        """Explains that the nodes with free GPUs lack CPU, memory, a pod slot or another resource."""
+        request, nodes = self._first_unmet_request(self._candidates.with_free_gpus)
+        name, availability = request.resource.name, self._candidates.availability[request.resource]
+        best_index = node_counts.first_index(availability.free.with_largest(nodes))
+        best = self._placer.free.node_names[best_index]
+        free, total = availability.free.at(best_index), availability.total.at(best_index)
+        is_only_node = nodes.bit_count() == 1
+        where = (
+            f"{best}, which has the GPUs free," if is_only_node else f"of the {_count_nodes(nodes)} with the GPUs free,"
+        )
+        if name == "pods":
+            subject = where if is_only_node else f"{where} each is full: {best}"
+            return Obstacle(
+                "cpu-or-memory", f"{subject} runs its limit of {total} pods", "Raise the kubelet's maxPods."
+            )
+        has = "has" if is_only_node else f"{best} has the most:"
+        left = f"{wording.quantity(name, free)} of {wording.quantity(name, total)} left"
+        is_cpu_or_memory = name.startswith(("cpu", "memory", "hugepages-")) and "/" not in name
+        return Obstacle(
+            "cpu-or-memory" if is_cpu_or_memory else "other",
+            f"wants {wording.request(request)}; {where} {has} {left}",
+            f"Request at most {wording.quantity(name, free)} {name}." if free else f"Add a node, or request no {name}.",
+        )
+
+    def with_room_out_of_reach(self, obstacle: Obstacle) -> Obstacle:
+        """Adds that there is room on nodes that a taint or the pod's selector keeps it from, if there is."""
+        ruled_out = self._candidates.offering & ~self._candidates.allowed
+        with_room = self._candidates.may_have_free(self._requests, ruled_out)
+        if tainted := with_room & self._candidates.selected:
+            why_closed, remedy = self._describe_taints(tainted)
+            return obstacle._replace(remedy=remedy).plus(f"{why_closed}, but has room")
+        return obstacle.plus(f"its selector rules out {_count_nodes(with_room)} with room") if with_room else obstacle
+
+    def _first_unmet_request(self, nodes: NodeSet) -> tuple[Request, NodeSet]:
+        """Returns the request that rules out the last of these nodes, and the nodes that were left before it."""
+        for request in self._requests:
+            remaining = self._candidates.may_have_free([request], nodes)
+            if not remaining:
+                break
+            nodes = remaining
+        return request, nodes
+
+    def _offering(self, request: Request) -> NodeSet:
+        return self._candidates.availability[request.resource].offered
 
 
-def _no_room(found: candidate_nodes.Candidates) -> Obstacle:
-    among = found.with_gpus
-    for ask in found.demand.asks:
-        if not (enough := found.having([ask], among)):
-            break
-        among = enough
-    name, level = ask.key.name, found.levels[ask.key]
-    most, best = level.free.most(among)
-    node = found.stock.names[place := next(node_counts.places(best))]
-    where = f"{node}, which has the GPUs free," if among == 1 << place else f"of the {_count(among)} with the GPUs free"
-    if name == "pods":
-        full = f"runs its limit of {level.total.at(place)} pods"
-        message = f"{where} {full}" if among == 1 << place else f"{where}, each is full: {node} {full}"
-        return _elsewhere(found, Obstacle("cpu-or-memory", message, "Raise the kubelet's maxPods."))
-    left = f"{amount(name, most)} of {amount(name, level.total.at(place))} left"
-    message = f"{where} has {left}" if among == 1 << place else f"{where}, {node} has the most: {left}"
-    reason: Reason = (
-        "cpu-or-memory" if name.startswith(("cpu", "memory", "hugepages-")) and "/" not in name else "other"
-    )
-    remedy = f"Request at most {amount(name, most)} {name}." if most else f"Add a node, or request no {name}."
-    return _elsewhere(found, Obstacle(reason, f"wants {wanted(ask)}; {message}", remedy))
+def _count_nodes(nodes: NodeSet) -> str:
+    return text.plural(nodes.bit_count(), "node")

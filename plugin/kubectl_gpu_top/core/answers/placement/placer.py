@@ -1,181 +1,214 @@
-"""The rule: start from the nodes that have the GPUs, then apply selectors, taints, and what each has left."""
+"""Decides whether a pod fits: a node must offer its resources, match its selectors and taints, and have room."""
 
 import copy
 import dataclasses
+import itertools
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from kubectl_gpu_top.core.answers.placement import (
-    candidate_nodes,
-    free_resources,
-    node_counts,
-    node_filter,
-    obstacles,
-    pod_requests,
-)
-from kubectl_gpu_top.core.answers.placement.node_counts import Nodes
+from kubectl_gpu_top.core import text
+from kubectl_gpu_top.core.answers.placement import free_resources, node_counts, node_filter, pod_requests
+from kubectl_gpu_top.core.answers.placement.candidate_nodes import Candidates
+from kubectl_gpu_top.core.answers.placement.free_resources import Availability, Resource
+from kubectl_gpu_top.core.answers.placement.node_counts import NodeSet
+from kubectl_gpu_top.core.attribution import supply
 from kubectl_gpu_top.core.facts import lenient_decode, needs, objects, resources
 from kubectl_gpu_top.core.facts.cluster import Cluster
 
-
-@dataclasses.dataclass(frozen=True)
-class Fit:
-    fits: bool | None  # None is unknown
-    sifted: candidate_nodes.Candidates
-    doubt: str | None = None
-
-    @property
-    def nodes(self) -> list[str]:
-        """Where it would fit; if that is unknown, where nothing that was judged is in its way."""
-        return [self.sifted.stock.names[place] for place in node_counts.places(self.sifted.sure or self.sifted.left)]
-
-    @property
-    def obstacle(self) -> obstacles.Obstacle | None:
-        return obstacles.of(self.sifted) if self.fits is False else None
-
-    @property
-    def why(self) -> str | None:
-        """Why it fits nowhere, or why that is unknown: a phrase with figures."""
-        return obstacle.message if (obstacle := self.obstacle) else self.doubt
+_NODES_IN_A_MESSAGE = 3
+_OLD_SNAPSHOT = "the snapshot is from a release that kept no selectors, tolerations or CPU requests"
 
 
-class Opening(NamedTuple):
-    """The nodes that would take a pod if they had its GPUs free. That of the pod that is worst off sorts first."""
+class Fit(NamedTuple):
+    """Tells whether a pod fits. `obstacles.explain` gives the reason where it doesn't."""
 
-    most_free: int
-    nodes: Nodes
+    fits: bool | None  # None means that it is unknown.
+    nodes: NodeSet  # The pod fits on these. If its fit is unknown, nothing that was judged keeps it off them.
+    candidates: Candidates
+    why_unknown: str | None = None
+
+
+class _NodeRules(NamedTuple):
+    """Holds the nodes that a pod's selectors and tolerations allow, and why those rules may not be all."""
+
+    selected: NodeSet
+    tolerated: NodeSet
+    why_unsure: str | None
 
 
 class Placer:
-    """What the cluster has left, on all nodes but those named in `without`."""
+    """Judges pods against what the cluster has left, and can set resources aside for one pod after another."""
 
-    def __init__(self, cluster: Cluster, without: Iterable[str] = ()) -> None:
-        self.stock = free_resources.FreeResources(cluster)
-        self.access = node_filter.NodeFilter(self.stock.nodes)
-        self._nodes = self.access.everywhere & ~self._named(without)
-        self._changed: dict[pod_requests.Key, free_resources.Availability] = {}
-        self._drawn: dict[pod_requests.Key, Nodes] = {}  # where GPUs have been set aside
-        self._unreadable = {
-            (each.namespace, each.name)
-            for each in cluster.snapshot.unreadable
-            if each.kind == "Pod"
-            and any(f.startswith("spec") or lenient_decode.OF_PLACEMENT.match(f) for f in each.fields)
-        }
+    def __init__(
+        self, cluster: Cluster, without: Iterable[str] = (), capacity_rows: list[supply.Row] | None = None
+    ) -> None:
+        """No pod is placed on the nodes named in `without`. `FreeResources` explains `capacity_rows`."""
+        self.cluster = cluster
+        self.free = free_resources.FreeResources(cluster, capacity_rows)
+        self.node_filter = node_filter.NodeFilter(self.free.nodes)
+        self.usable_nodes = self.node_filter.all_nodes & ~self._nodes_named(without)
+        self.reader = pod_requests.RequestReader(self.free, self.usable_nodes)
         waiting = (pod for pod in cluster.snapshot.pods if pod.active and not pod.spec.node_name)
-        self.promised = self._named(pod.status.nominated_node_name for pod in waiting)
-        off = (name for name, node in cluster.nodes.items() if node.metadata.labels.get("gpu-workload") == "false")
-        self._switched_off = self._named(off)
-        self._repelling = self._find_repelling()
-
-    def _find_repelling(self) -> dict[str | None, Nodes]:
-        """Where a running pod's anti-affinity may bar the pods of a namespace; under None, those of any."""
-        found: dict[str | None, Nodes] = {}
-        for pod in self.stock.cluster.snapshot.pods:
-            if (own := pod.needs) and needs.APART in (own.unjudged or ()) and pod.active and pod.spec.node_name:
-                # One on a node that is left out may move to any other.
-                near = 0 if own.repels_afar else self._named([pod.spec.node_name]) & self._nodes
-                whom = None if own.repels_strangers else pod.metadata.namespace
-                found[whom] = found.get(whom, 0) | (near or self._nodes)
-        return found
-
-    def _named(self, names: Iterable[str | None]) -> Nodes:
-        return node_counts.of(self.stock.places[name] for name in names if name in self.stock.places)
-
-    def fork(self) -> "Placer":
-        """A copy in which pods can be placed without changing this one."""
-        other = copy.copy(self)
-        other._changed, other._drawn = dict(self._changed), dict(self._drawn)
-        return other
-
-    def level(self, key: pod_requests.Key) -> free_resources.Availability:
-        level = self._changed.get(key) or self.stock.level(key)
-        for other, nodes in self._drawn.items() if key.kind != "plain" else ():
-            if other != key and not other.kind == key.kind == "gpu":
-                level = dataclasses.replace(level, shared=level.shared | nodes)
-        return level
+        self.promised_nodes = self._nodes_named(pod.status.nominated_node_name for pod in waiting)
+        self._opted_out_nodes = self._nodes_named(
+            name for name, node in cluster.nodes.items() if node.metadata.labels.get("gpu-workload") == "false"
+        )
+        self._anti_affinity_nodes = self._find_anti_affinity_nodes()
+        self._unreadable_pods = _pods_with_unreadable_spec(cluster)
+        self._changed_free: dict[Resource, node_counts.NodeCounts] = {}
+        self._gpus_set_aside_on: dict[Resource, NodeSet] = {}
 
     def fit(self, pod: objects.Pod) -> Fit:
-        """Of any pod. One that runs is judged as its replacement would be, while it still holds what it has."""
-        demand = self.stock.asks.of(pod)
-        sifted = candidate_nodes.sift(self.stock, self.access, self._nodes, pod, demand, self.level)
-        if blind := self._why_blind(pod, demand):
-            return Fit(None, dataclasses.replace(sifted, sure=0), blind)
-        if not sifted.left:
-            scope = self.stock.cluster.snapshot.node_scope
-            return Fit(None, sifted, f"only some nodes were read ({scope})") if scope else Fit(False, sifted)
-        sure = sifted.sure & ~self.promised & ~self._switched_off
-        repelling = sure & (self._repelling.get(None, 0) | self._repelling.get(pod.metadata.namespace, 0))
-        sure &= ~repelling
-        doubt = _why_unsure(pod, demand)
-        if sure and not doubt:
-            return Fit(True, dataclasses.replace(sifted, sure=sure))
-        if repelling:
-            doubt = doubt or "a running pod's anti-affinity may keep it off the nodes that have room"
-        elif sifted.sure & self.promised:
-            doubt = doubt or "the free GPUs are on a node that is promised to a pod that preempts others"
-        elif sifted.sure:
-            doubt = doubt or "the free GPUs are on a node that is labelled gpu-workload=false"
-        return Fit(None, dataclasses.replace(sifted, sure=0), doubt or sifted.doubt)
-
-    def opening(self, pod: objects.Pod, whatever_size: bool = False) -> Opening:
-        """With `whatever_size`, only selectors and taints keep it off a node."""
-        sifted = self.fit(pod).sifted
-        rules = self.access.selected(pod.spec) & self.access.tolerated(pod.spec)
-        others = [ask for ask in sifted.demand.asks if not (ask.is_gpu or whatever_size)]
-        nodes = sifted.having(others, rules) if pod.needs else self.access.everywhere
-        most = (sifted.levels[ask.key].free.most(nodes)[0] for ask in sifted.demand.gpus)
-        return Opening(min(most, default=0), nodes)
-
-    def names(self, nodes: Nodes) -> set[str]:
-        return {self.stock.names[place] for place in node_counts.places(nodes)}
+        """Judges any pod. A running pod is judged as its replacement would be, while it still holds its resources."""
+        wanted, rules = self.reader.read(pod), self._read_node_rules(pod)
+        availability = {request.resource: self.availability(request.resource) for request in wanted.requests}
+        candidates = Candidates(pod, wanted, availability, self.usable_nodes)
+        candidates.narrow(rules.selected, rules.tolerated)
+        if why_unknown := self._why_nothing_is_known(pod, wanted):
+            return Fit(None, candidates.with_room, candidates, why_unknown)
+        if not candidates.with_room:
+            why_unknown = self._why_it_may_fit_after_all(wanted)
+            return Fit(None if why_unknown else False, 0, candidates, why_unknown)
+        certain, why_none_is_certain = self._without_contested_nodes(pod, candidates.with_certain_room)
+        why_unsure = rules.why_unsure or wanted.why_unsure
+        if certain and not why_unsure:
+            return Fit(True, certain, candidates)
+        why_unknown = why_unsure or why_none_is_certain or candidates.why_room_is_uncertain()
+        return Fit(None, candidates.with_room, candidates, why_unknown)
 
     def place(self, pod: objects.Pod) -> Fit:
-        """As `fit`, and if it may fit, sets its requests aside on the one node that the result then names."""
-        found = self.fit(pod)
-        candidates = found.sifted.sure or found.sifted.left
-        if not candidates or not found.sifted.demand.gpus:
-            return found
-        place = self._tightest(found.sifted.demand.gpus[0], candidates)
-        for ask in found.sifted.demand.asks:
-            self.change(place, ask.key, -ask.amount)
-        chosen = dataclasses.replace(found.sifted, sure=found.sifted.sure & 1 << place, left=1 << place)
-        return dataclasses.replace(found, sifted=chosen)
+        """Judges a pod, and if it may fit, sets its requests aside on one node. The result names only that node."""
+        fit = self.fit(pod)
+        wanted = fit.candidates.wanted
+        if not fit.nodes or not wanted.gpus:
+            return fit
+        # The fullest node is taken, so that large gaps stay for large pods.
+        fullest = self.availability(wanted.gpus[0].resource).free.with_smallest(fit.nodes)
+        node_index = node_counts.first_index(fullest)
+        for resource, amount, _ in wanted.requests:
+            taken = self.availability(resource).free.at(node_index) if resource.is_all_or_nothing else amount
+            self.change_free(node_index, resource, -taken)
+        return fit._replace(nodes=node_counts.single(node_index))
 
-    def _tightest(self, ask: pod_requests.Request, candidates: Nodes) -> int:
-        """So that large gaps stay for large pods."""
-        for nodes in reversed(self.level(ask.key).free.digits):
-            candidates = candidates & ~nodes or candidates
-        return next(node_counts.places(candidates))
+    def allowed_nodes(self, pod: objects.Pod) -> NodeSet:
+        """Returns the nodes that the pod's selectors and tolerations allow, whatever they offer or have free."""
+        rules = self._read_node_rules(pod)
+        return self.usable_nodes & rules.selected & rules.tolerated
 
-    def change(self, place: int, key: pod_requests.Key, amount: int) -> None:
-        """Requests of different kinds may draw on the same cards, so the node is in doubt for the other kinds."""
-        level = self.level(key)
-        self._changed[key] = dataclasses.replace(level, free=level.free.plus(place, amount))
-        if key.kind != "plain" and amount < 0:
-            self._drawn[key] = self._drawn.get(key, 0) | 1 << place
+    def fork(self) -> "Placer":
+        """Returns a copy in which pods can be placed without changing this one."""
+        other = copy.copy(self)
+        other._changed_free, other._gpus_set_aside_on = dict(self._changed_free), dict(self._gpus_set_aside_on)
+        return other
+
+    def availability(self, resource: Resource) -> Availability:
+        """Returns what is available after the pods that were placed so far."""
+        availability = self.free.availability(resource)
+        if resource in self._changed_free:
+            availability = dataclasses.replace(availability, free=self._changed_free[resource])
+        for other, nodes in self._gpus_set_aside_on.items():
+            if _may_share_cards(resource, other):
+                availability = dataclasses.replace(availability, shared=availability.shared | nodes)
+        return availability
+
+    def change_free(self, node_index: int, resource: Resource, change: int) -> None:
+        """Frees an amount of a resource on one node, or sets it aside if the change is negative."""
+        self._changed_free[resource] = self.availability(resource).free.plus(node_index, change)
+        if resource.is_gpu and change < 0:
+            self._gpus_set_aside_on[resource] = self._gpus_set_aside_on.get(resource, 0) | node_counts.single(
+                node_index
+            )
 
     def is_unreadable(self, pod: objects.Pod) -> bool:
-        return pod.metadata.key in self._unreadable
+        """Tells whether a field that decides the pod's placement could not be decoded."""
+        return pod.metadata.key in self._unreadable_pods
 
-    def _why_blind(self, pod: objects.Pod, demand: pod_requests.Demand) -> str | None:
-        """Why not even "nowhere" can be said."""
-        if demand.excess:
-            return demand.excess
+    def node_names(self, nodes: NodeSet) -> list[str]:
+        return [self.free.node_names[node_index] for node_index in node_counts.indexes(nodes)]
+
+    def first_node_name(self, nodes: NodeSet) -> str:
+        return self.free.node_names[node_counts.first_index(nodes)]
+
+    def list_nodes(self, nodes: NodeSet) -> str:
+        """Names the first nodes for a message, and counts the rest."""
+        first = itertools.islice(node_counts.indexes(nodes), _NODES_IN_A_MESSAGE)
+        return text.some([self.free.node_names[node_index] for node_index in first], total=nodes.bit_count())
+
+    def _nodes_named(self, names: Iterable[str | None]) -> NodeSet:
+        node_indexes = self.free.node_indexes
+        return node_counts.node_set(node_indexes[name] for name in names if name in node_indexes)
+
+    def _read_node_rules(self, pod: objects.Pod) -> _NodeRules:
+        """Applies the pod's selectors and tolerations. An old snapshot lacks them, so its pods may go anywhere."""
+        if pod.needs is None:
+            return _NodeRules(self.node_filter.all_nodes, self.node_filter.all_nodes, _OLD_SNAPSHOT)
+        why_unsure = None
+        if pod.needs.unjudged:
+            why_unsure = f"it has {' and '.join(pod.needs.unjudged)}, which only the scheduler can judge"
+        elif not node_filter.understands(pod.spec):
+            why_unsure = "its affinity or its tolerations compare numbers"
+        return _NodeRules(self.node_filter.selected(pod.spec), self.node_filter.tolerated(pod.spec), why_unsure)
+
+    def _why_nothing_is_known(self, pod: objects.Pod, wanted: pod_requests.PodRequests) -> str | None:
+        """Says why it can't even be told that the pod fits nowhere."""
+        if wanted.why_too_large:
+            return wanted.why_too_large
         if self.is_unreadable(pod):
             return "its spec could be read only in part"
-        if not demand.gpus and (demand.is_blind or not any("/" in each.key.name for each in demand.asks)):
-            return demand.doubt or "it asks for no GPU, and nodes without GPUs were not read"
-        if self.stock.cluster.snapshot.source in ("local", "exec"):
+        wants_extended_resource = any("/" in request.resource.name for request in wanted.requests)
+        if not wanted.gpus and (wanted.has_unread_claim or not wants_extended_resource):
+            return wanted.why_unsure or "it asks for no GPU, and nodes without GPUs were not read"
+        if self.cluster.snapshot.source in ("local", "exec"):
             return "the cluster's nodes were not read"
-        shared = any(self.stock.level(each.key).shared for each in demand.gpus)
-        if shared and sum(bool(resources.container_request(each)) for each in pod.spec.containers) > 1:
+        wants_shared_cards = any(self.free.availability(request.resource).shared for request in wanted.gpus)
+        if wants_shared_cards and sum(map(bool, map(resources.container_request, pod.spec.containers))) > 1:
             return "its containers may share a card"
         return None
 
+    def _why_it_may_fit_after_all(self, wanted: pod_requests.PodRequests) -> str | None:
+        """Says why a pod may have a node although none of the candidates has room."""
+        if scope := self.cluster.snapshot.node_scope:
+            return f"only some nodes were read ({scope})"
+        if any(devices.another_may_fit for devices in wanted.chosen_devices):
+            return "the scheduler may take another alternative of its ResourceClaim"
+        return None
 
-def _why_unsure(pod: objects.Pod, demand: pod_requests.Demand) -> str | None:
-    if pod.needs is None:
-        return "the snapshot is from a release that kept no selectors, tolerations or CPU requests"
-    if pod.needs.unjudged:
-        return f"it has {' and '.join(pod.needs.unjudged)}, which only the scheduler can judge"
-    return demand.doubt if node_filter.is_exact(pod.spec) else "its affinity or its tolerations compare numbers"
+    def _without_contested_nodes(self, pod: objects.Pod, nodes: NodeSet) -> tuple[NodeSet, str | None]:
+        """Drops the nodes whose free GPUs the pod may not get, and gives the first reason that applied."""
+        available = nodes & ~self.promised_nodes & ~self._opted_out_nodes
+        barred = self._anti_affinity_nodes.get(None, 0) | self._anti_affinity_nodes.get(pod.metadata.namespace, 0)
+        why = None
+        if available & barred:
+            why = "a running pod's anti-affinity may keep it off the nodes that have room"
+        elif nodes & self.promised_nodes:
+            why = "the free GPUs are on a node that is promised to a pod that preempts others"
+        elif nodes & self._opted_out_nodes:
+            why = "the free GPUs are on a node that is labelled gpu-workload=false"
+        return available & ~barred, why
+
+    def _find_anti_affinity_nodes(self) -> dict[str | None, NodeSet]:
+        """Returns the nodes that running pods' anti-affinity may close to each namespace. None stands for all."""
+        closed: dict[str | None, NodeSet] = defaultdict(int)
+        for pod in self.cluster.snapshot.pods:
+            if not (pod.needs and needs.APART in (pod.needs.unjudged or ()) and pod.active and pod.spec.node_name):
+                continue
+            its_node = self._nodes_named([pod.spec.node_name]) & self.usable_nodes
+            # A pod on a node that is being drained may move to any other.
+            reach = its_node if its_node and not pod.needs.repels_afar else self.usable_nodes
+            closed[None if pod.needs.repels_strangers else pod.metadata.namespace] |= reach
+        return closed
+
+
+def _may_share_cards(resource: Resource, other: Resource) -> bool:
+    """Tells whether two different GPU resources may draw on the same cards. Two extended resources never do."""
+    return resource.is_gpu and resource != other and not resource.kind == other.kind == "gpu"
+
+
+def _pods_with_unreadable_spec(cluster: Cluster) -> set[tuple[str, str]]:
+    return {
+        (damaged.namespace, damaged.name)
+        for damaged in cluster.snapshot.unreadable
+        if damaged.kind == "Pod"
+        and any(field.startswith("spec") or lenient_decode.OF_PLACEMENT.match(field) for field in damaged.fields)
+    }

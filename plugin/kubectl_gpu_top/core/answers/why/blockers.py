@@ -1,163 +1,225 @@
-"""The pods whose end would make room: few, on one node, and by choice those that are idle or ending anyway."""
+"""Finds the pods whose end would make room: a few, on one node, and if possible those that are idle or terminating."""
 
+import enum
 import functools
 import itertools
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from kubectl_gpu_top.core.answers import claim_supply, pod_use
-from kubectl_gpu_top.core.answers.placement import candidate_nodes, node_counts, placer, pod_requests
-from kubectl_gpu_top.core.answers.placement.node_counts import Nodes
-from kubectl_gpu_top.core.attribution import node_sample
-from kubectl_gpu_top.core.attribution.allocators import kai
+from kubectl_gpu_top.core.answers import pod_use
+from kubectl_gpu_top.core.answers.placement import free_resources, node_counts
+from kubectl_gpu_top.core.answers.placement.candidate_nodes import Candidates
+from kubectl_gpu_top.core.answers.placement.free_resources import Resource
+from kubectl_gpu_top.core.answers.placement.node_counts import NodeCounts, NodeSet
+from kubectl_gpu_top.core.answers.placement.pod_requests import Request
+from kubectl_gpu_top.core.attribution import allocators, node_sample
 from kubectl_gpu_top.core.facts import objects, resources
+from kubectl_gpu_top.core.facts.dra.api_objects import ExactRequest
 
-_TRIED = 3  # nodes of each sort, so that the work doesn't grow with the cluster
+_NODES_TRIED = 3  # Only this many nodes of each group are tried, so that the work doesn't grow with the cluster.
+
+
+class EvictionCost(enum.IntEnum):
+    IDLE_OR_TERMINATING = 0
+    ORDINARY = 1
+    SYSTEM = 2
 
 
 class Holding(NamedTuple):
-    pods: tuple[objects.Pod, ...]  # all of them must end
+    """Holds an amount of a resource that becomes free once all of these pods have ended."""
+
+    pods: tuple[objects.Pod, ...]
     amount: int
-    eviction_cost: int  # 0 if they are idle or ending, 1 as a rule, 2 for the cluster's own
+    eviction_cost: EvictionCost
+
+    def is_among(self, pod_uids: Collection[str]) -> bool:
+        return self.pods[0].metadata.uid in pod_uids
 
 
 class Plan(NamedTuple):
-    place: int
+    """Names the pods to end on one node, and what that frees of each resource that the waiting pod requests."""
+
+    node_index: int
     pods: tuple[objects.Pod, ...]
-    frees: Counter[pod_requests.Key]
+    frees: Counter[Resource]
 
 
-def fewest(holdings: Sequence[Holding], short: int) -> list[Holding] | None:
-    """Those that add up to `short` with the least pain, from holdings in order of size, the largest first."""
-    for eviction_cost in range(3):
-        bearable = [each for each in holdings if each.eviction_cost <= eviction_cost]
-        if sum(each.amount for each in bearable) < short:
+def cheapest_holdings(largest_first: Sequence[Holding], shortfall: int) -> list[Holding] | None:
+    """Picks few holdings that add up to the shortfall, at the lowest eviction cost. Returns None if all are too few."""
+    for highest_cost in EvictionCost:
+        acceptable = [holding for holding in largest_first if holding.eviction_cost <= highest_cost]
+        if sum(holding.amount for holding in acceptable) < shortfall:
             continue
         chosen = []
-        while bearable[0].amount < short:
-            short -= bearable[0].amount
-            chosen.append(bearable.pop(0))
-        return [
-            *chosen,
-            min((each for each in bearable if each.amount >= short), key=lambda h: (h.eviction_cost, h.amount)),
-        ]
+        while acceptable[0].amount < shortfall:
+            shortfall -= acceptable[0].amount
+            chosen.append(acceptable.pop(0))
+        large_enough = (holding for holding in acceptable if holding.amount >= shortfall)
+        return [*chosen, min(large_enough, key=lambda holding: (holding.eviction_cost, holding.amount))]
     return None
 
 
-class Finder:
-    def __init__(self, left: placer.Placer, use: pod_use.Uses) -> None:
-        self._stock, self._use = left.stock, use
+class BlockerFinder:
+    def __init__(self, free: free_resources.FreeResources, uses: pod_use.Uses) -> None:
+        self._free, self._uses = free, uses
         self._holdings = functools.cache(self._find_holdings)
-        self._within_reach = functools.cache(self._find_reach)
+        self._free_without_idle_pods = functools.cache(self._count_free_without_idle_pods)
+        self._free_without_largest_holder = functools.cache(self._count_free_without_largest_holder)
 
     def holding(self, pods: Sequence[objects.Pod], amount: int) -> Holding:
-        return Holding(tuple(pods), amount, max(map(self._eviction_cost, pods), default=0))
-
-    def _eviction_cost(self, pod: objects.Pod) -> int:
-        if pod.metadata.deletion_timestamp or self._use.get(pod.metadata.key, pod_use.Use()).idle:
-            return 0
-        return 2 if pod.metadata.namespace == "kube-system" else 1
-
-    def candidates(self, found: candidate_nodes.Candidates) -> Nodes:
-        """Where it would fit if nothing else ran."""
-        nodes = found.allowed
-        for ask in found.demand.asks:
-            nodes = found.levels[ask.key].total.at_least(ask.amount, nodes)
-        return nodes
+        """Returns a holding whose eviction cost is that of its costliest pod."""
+        return Holding(tuple(pods), amount, self._eviction_cost(pods))
 
     def plan(
-        self, found: candidate_nodes.Candidates, among: Nodes, ended: Collection[str] = ()
-    ) -> tuple[Plan | None, Nodes]:
-        """Also the nodes that were tried in vain. `ended` has the UIDs of pods that are counted as gone already."""
-        in_vain = 0
-        for nodes in self._by_promise(found, among):
+        self, candidates: Candidates, among: NodeSet, ended_uids: Collection[str] = ()
+    ) -> tuple[Plan | None, NodeSet]:
+        """Returns the cheapest plan that was found on these nodes, and the nodes that were tried in vain.
+
+        The pods in `ended_uids` count as gone already.
+        """
+        tried_in_vain = 0
+        for nodes in self._most_promising_first(candidates, among):
             plans = []
-            for place in itertools.islice(node_counts.places(nodes & ~in_vain), _TRIED):
-                if plan := self._on(place, found, ended):
+            for node_index in itertools.islice(node_counts.indexes(nodes & ~tried_in_vain), _NODES_TRIED):
+                if plan := self._plan_on(node_index, candidates, ended_uids):
                     plans.append(plan)
                 else:
-                    in_vain |= 1 << place
+                    tried_in_vain |= node_counts.single(node_index)
             if plans:
-                return min(plans, key=lambda each: (max(map(self._eviction_cost, each.pods)), len(each.pods))), in_vain
-        return None, in_vain
+                return min(plans, key=lambda plan: (self._eviction_cost(plan.pods), len(plan.pods))), tried_in_vain
+        return None, tried_in_vain
 
-    def _by_promise(self, found: candidate_nodes.Candidates, among: Nodes) -> Iterator[Nodes]:
-        if (nominated := self._stock.places.get(found.pod.status.nominated_node_name or "")) is not None:
-            yield among & 1 << nominated
-        for by_one in (False, True):
+    def _eviction_cost(self, pods: Sequence[objects.Pod]) -> EvictionCost:
+        working = [
+            pod
+            for pod in pods
+            if not pod.metadata.deletion_timestamp and not self._uses.get(pod.metadata.key, pod_use.Use()).idle
+        ]
+        if any(pod.metadata.namespace == "kube-system" for pod in working):
+            return EvictionCost.SYSTEM
+        return EvictionCost.ORDINARY if working else EvictionCost.IDLE_OR_TERMINATING
+
+    def _most_promising_first(self, candidates: Candidates, among: NodeSet) -> Iterator[NodeSet]:
+        """Yields groups of nodes to try.
+
+        First comes the node that the pod is nominated for. Then come those where ending idle pods is enough, those
+        where ending one pod may be enough, and those with the most GPUs free.
+        """
+        requests = candidates.wanted.requests
+        nominated = self._free.node_indexes.get(candidates.pod.status.nominated_node_name or "")
+        if nominated is not None:
+            yield among & node_counts.single(nominated)
+        for count_free in (self._free_without_idle_pods, self._free_without_largest_holder):
             nodes = among
-            for ask in found.demand.asks:
-                nodes = nodes and self._within_reach(ask.key, by_one).at_least(ask.amount, nodes)
+            for request in requests:
+                if nodes:
+                    nodes = count_free(request.resource).at_least(request.amount, nodes)
             yield nodes
-        for _ in range(_TRIED):
-            nearest = found.levels[found.demand.asks[0].key].free.most(among)[1]
-            yield nearest
-            among ^= nearest
+        for _ in range(_NODES_TRIED):
+            emptiest = candidates.availability[requests[0].resource].free.with_largest(among)
+            yield emptiest
+            among &= ~emptiest
 
-    def _find_reach(self, key: pod_requests.Key, by_one: bool) -> node_counts.NodeCounts:
-        """What each node would have free without its largest holder, or else without its painless ones."""
-        level, more = self._stock.level(key), {}
-        for place in node_counts.places(level.offered):
-            own = self._holdings(place, key)
-            freed = [each.amount for each in (own[:1] if by_one else own) if by_one or not each.eviction_cost]
-            more[place] = level.free.at(place) + sum(freed)
-        return node_counts.NodeCounts.of(more)
+    def _count_free_without_idle_pods(self, resource: Resource) -> NodeCounts:
+        availability, free = self._free.availability(resource), {}
+        for node_index in node_counts.indexes(availability.offered):
+            holdings = self._holdings(node_index, resource)
+            idle = sum(held.amount for held in holdings if held.eviction_cost == EvictionCost.IDLE_OR_TERMINATING)
+            free[node_index] = availability.free.at(node_index) + idle
+        return NodeCounts.from_mapping(free)
 
-    def _on(self, place: int, found: candidate_nodes.Candidates, ended: Collection[str]) -> Plan | None:
-        chosen: dict[str, objects.Pod] = {}
-        for ask in found.demand.asks:
-            level = found.levels[ask.key]
-            if candidate_nodes.enough(ask, level, 1 << place)[1]:
+    def _count_free_without_largest_holder(self, resource: Resource) -> NodeCounts:
+        availability, free = self._free.availability(resource), {}
+        for node_index in node_counts.indexes(availability.offered):
+            holdings = self._holdings(node_index, resource)
+            free[node_index] = availability.free.at(node_index) + (holdings[0].amount if holdings else 0)
+        return NodeCounts.from_mapping(free)
+
+    def _plan_on(self, node_index: int, candidates: Candidates, ended_uids: Collection[str]) -> Plan | None:
+        """Picks pods to end on one node until each request is met. Returns None if that can't be done."""
+        ending: dict[str, objects.Pod] = {}
+        for request in candidates.wanted.requests:
+            if candidates.may_have_free([request], node_counts.single(node_index)):
                 continue
-            more = self._by_cards(place, ask)
-            if more is None:
-                own = [each for each in self._holdings(place, ask.key) if each.pods[0].metadata.uid not in ended]
-                short = ask.amount - level.free.at(place) - _freed(own, chosen)
-                left = [each for each in own if each.pods[0].metadata.uid not in chosen]
-                if (more := fewest(left, short) if short > 0 else []) is None:
-                    return None
-            chosen |= {pod.metadata.uid: pod for each in more for pod in each.pods if pod.metadata.uid not in ended}
-        frees = Counter({ask.key: _freed(self._holdings(place, ask.key), chosen) for ask in found.demand.asks})
-        return Plan(place, tuple(chosen.values()), frees) if chosen else None
+            holdings = self._cards_to_empty(node_index, request)
+            if holdings is None:
+                free = candidates.availability[request.resource].free.at(node_index)
+                holdings = self._holdings_to_end(node_index, request, free, ended_uids, ending)
+            if holdings is None:
+                return None
+            for holding in holdings:
+                ending |= {pod.metadata.uid: pod for pod in holding.pods if pod.metadata.uid not in ended_uids}
+        if not ending:
+            return None
+        frees = {resource: _freed(self._holdings(node_index, resource), ending) for resource in candidates.availability}
+        return Plan(node_index, tuple(ending.values()), Counter(frees))
 
-    def _by_cards(self, place: int, ask: pod_requests.Request) -> list[Holding] | None:
-        """Where pods share cards that a ledger names: all who are on the cards that are the easiest to empty."""
-        ledgers = self._stock.supply(place).ledgers if ask.is_gpu else {}
-        own = (
-            each for name, each in ledgers.items() if ask.key.kind in ("cards", "card-memory") or name == ask.key.name
-        )
-        ledger = next(own, None)
+    def _holdings_to_end(
+        self, node_index: int, request: Request, free: int, ended_uids: Collection[str], ending_uids: Collection[str]
+    ) -> list[Holding] | None:
+        """Picks what must end for one request, on top of the pods that are ending for the pod's other requests."""
+        holdings = [held for held in self._holdings(node_index, request.resource) if not held.is_among(ended_uids)]
+        if request.resource.is_all_or_nothing:
+            total = self._free.availability(request.resource).total.at(node_index)
+            return holdings if self._frees_every_device(node_index, request.resource, total, holdings) else None
+        shortfall = request.amount - free - _freed(holdings, ending_uids)
+        if shortfall <= 0:
+            return []
+        return cheapest_holdings([held for held in holdings if not held.is_among(ending_uids)], shortfall)
+
+    def _frees_every_device(self, node_index: int, resource: Resource, total: int, holdings: list[Holding]) -> bool:
+        """Tells whether these holdings are all that keeps a node's `total` matching devices from being free."""
+        assert resource.device_request
+        node = self._free.node_names[node_index]
+        offer = self._free.cluster.claims.offer(node)
+        matching = self._free.claim_supply.matching(node, resource.device_request).certain
+        return sum(map(offer.is_free, matching)) + sum(holding.amount for holding in holdings) == total
+
+    def _cards_to_empty(self, node_index: int, request: Request) -> list[Holding] | None:
+        """Picks the cards that are cheapest to empty, with all pods on them, if a ledger names each pod's card."""
+        resource = request.resource
+        if not resource.is_gpu:
+            return None
+        ledgers = self._free.ledgers(node_index)
+        is_for_any_card = resource.kind in ("cards", "card-memory")
+        ledger = next(iter(ledgers.values()), None) if is_for_any_card else ledgers.get(resource.name)
         if not (ledger and ledger.cards) or ledger.unplaced:
             return None
         cards = [self.holding([share.pod for share in card.shares], 1) for card in ledger.cards if not card.withheld]
-        count = 1 if ask.key.kind == "card-memory" else ask.amount
-        return sorted(cards, key=lambda each: (each.eviction_cost, len(each.pods)))[:count]
+        cards.sort(key=lambda card: (card.eviction_cost, len(card.pods)))
+        return cards[: 1 if resource.kind == "card-memory" else request.amount]
 
-    def _find_holdings(self, place: int, key: pod_requests.Key) -> list[Holding]:
-        """The largest first. A DaemonSet's pod, or a static one, would come straight back."""
-        pods = self._stock.pods_on(place)
-        members = {id(holder): own for holder, own in kai.workloads(pods)} if key.kind != "plain" else {}
-        found = [
-            self.holding(members.get(id(pod), [pod]), amount)
+    def _find_holdings(self, node_index: int, resource: Resource) -> list[Holding]:
+        """Returns what the pods on a node hold of a resource, the largest amount first.
+
+        A DaemonSet's pod or a static pod is left out, since it would come straight back. A pod that only reserves a
+        card for others ends when they do, so they stand in its place.
+        """
+        pods = self._free.pods_on(node_index)
+        reservations = allocators.reservations(pods) if resource.is_gpu else []
+        reserved_for = {id(holder): [share.pod for share in shares] for holder, shares in reservations}
+        holdings = [
+            self.holding(reserved_for.get(id(pod), [pod]), amount)
             for pod in pods
-            if not node_sample.is_tied_to_node(pod) and (amount := self._held(place, key, pod))
+            if not node_sample.is_tied_to_node(pod) and (amount := self._amount_held(node_index, resource, pod))
         ]
-        return sorted(found, key=lambda each: -each.amount)
+        return sorted(holdings, key=lambda holding: -holding.amount)
 
-    def _held(self, place: int, key: pod_requests.Key, pod: objects.Pod) -> int:
-        claims = self._stock.cluster.claims
-        if key.kind == "plain" and "/" not in key.name:
-            return 1 if key.name == "pods" else pod.needs.requests.get(key.name, 0) if pod.needs else 0
-        if key.kind == "cards":
+    def _amount_held(self, node_index: int, resource: Resource, pod: objects.Pod) -> int:
+        if not resource.is_gpu and "/" not in resource.name:
+            return 1 if resource.name == "pods" else free_resources.cpu_and_memory(pod).get(resource.name, 0)
+        if resource.kind == "cards":
             return sum(resources.gpu_request(pod).values())
-        served = claims.classes.serving(key.name)
-        request = self._stock.asks.requests.get(key.shape) or (claim_supply.Request(served) if served else None)
-        if request and (devices := claims.held_by.get(pod.metadata.uid)):
-            matching = self._stock.dra.matching(self._stock.names[place], request)[0]
-            return sum(each in matching and not claims.is_shared(each) for each in devices)
-        return resources.pod_request(pod).get(key.name, 0)
+        claims = self._free.cluster.claims
+        class_name, devices = claims.classes.serving(resource.name), claims.held_by.get(pod.metadata.uid)
+        request = resource.device_request or (ExactRequest(class_name) if class_name else None)
+        if request and devices:
+            matching = self._free.claim_supply.matching(self._free.node_names[node_index], request).certain
+            return sum(device in matching and not claims.is_shared(device) for device in devices)
+        return resources.pod_request(pod).get(resource.name, 0)
 
 
-def _freed(holdings: Sequence[Holding], ending: Collection[str]) -> int:
-    return sum(each.amount for each in holdings if each.pods[0].metadata.uid in ending) if ending else 0
+def _freed(holdings: Sequence[Holding], ending_uids: Collection[str]) -> int:
+    """Adds up the holdings of the pods that end."""
+    return sum(holding.amount for holding in holdings if holding.is_among(ending_uids)) if ending_uids else 0

@@ -1,7 +1,9 @@
-"""What each rule of `why` gives."""
+"""Defines the result that each rule of `why` gives, and the phrases that their messages share."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from kubectl_gpu_top.core import shell
 from kubectl_gpu_top.core.facts import objects
 
 Reason = Literal[
@@ -16,25 +18,41 @@ Reason = Literal[
     "gated",
     "other",
 ]
-_MAX_QUOTE = 400
+_MAX_QUOTE_LENGTH = 400
+_MAX_LISTED_PODS = 3
 
 
 class Cause(NamedTuple):
     reason: Reason
     message: str
-    remedy: str  # apart from ending the blockers
+    remedy: str  # It says what would help, other than ending the blockers.
     blockers: tuple[objects.Pod, ...] = ()
 
-
-def quote(text: str) -> str:
-    text = " ".join(text.split()).rstrip(".")
-    return f'"{text[:_MAX_QUOTE]}{"..." if text[_MAX_QUOTE:] else ""}"'
-
-
-def some(pods: tuple[objects.Pod, ...], most: int = 3) -> str:
-    titles = ["/".join(pod.metadata.key) for pod in pods[:most]] + ([f"{len(pods) - most} more"] if pods[most:] else [])
-    return " and ".join(filter(None, (", ".join(titles[:-1]), titles[-1])))
+    def plus(self, remark: str) -> "Cause":
+        """Returns a copy with a remark at the end of its message."""
+        return self._replace(message=f"{self.message}; {remark}")
 
 
-def once_they_end(pods: tuple[objects.Pod, ...]) -> str:
-    return f"once {some(pods)} {'end' if pods[1:] else 'ends'}"
+def quote(message: str) -> str:
+    """Puts another program's message on one line and in quotation marks, and cuts it short if it is long."""
+    message = " ".join(message.split()).rstrip(".")
+    return f'"{message}"' if len(message) <= _MAX_QUOTE_LENGTH else f'"{message[:_MAX_QUOTE_LENGTH]}..."'
+
+
+def list_pods(pods: Sequence[objects.Pod]) -> str:
+    """Returns a phrase such as `ml/a and ml/b`, or `ml/a, ml/b, ml/c and 2 more`."""
+    titles = ["/".join(pod.metadata.key) for pod in pods[:_MAX_LISTED_PODS]]
+    if len(pods) > _MAX_LISTED_PODS:
+        titles.append(f"{len(pods) - _MAX_LISTED_PODS} more")
+    *first, last = titles
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def once_they_end(pods: Sequence[objects.Pod]) -> str:
+    """Returns a phrase such as `once ml/a ends`."""
+    return f"once {list_pods(pods)} {'end' if len(pods) > 1 else 'ends'}"
+
+
+def see(command: str, *arguments: str) -> str:
+    """Returns a remedy that only points to a command, for a cause that gpu-top can't look into."""
+    return f"See {shell.command(command, *arguments)}."

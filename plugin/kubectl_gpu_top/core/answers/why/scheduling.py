@@ -1,139 +1,191 @@
-"""Why a pod that a scheduler may place has no node."""
+"""Explains why the scheduler has given no node to a pod, or to a gang of pods, that nothing else holds back."""
 
 from collections import Counter
+from dataclasses import dataclass, field
 
 import msgspec
 
-from kubectl_gpu_top.core import shell
-from kubectl_gpu_top.core.answers import pod_use
-from kubectl_gpu_top.core.answers.placement import obstacles, placer
+from kubectl_gpu_top.core.answers.placement import obstacles
+from kubectl_gpu_top.core.answers.placement.candidate_nodes import Candidates
+from kubectl_gpu_top.core.answers.placement.node_counts import NodeSet
+from kubectl_gpu_top.core.answers.placement.placer import Fit, Placer
 from kubectl_gpu_top.core.answers.why import blockers, cause
 from kubectl_gpu_top.core.answers.why.cause import Cause
 from kubectl_gpu_top.core.facts import gangs, objects, resources
 
-_OF_ROOM = ("no-free-gpu", "fragmented", "cpu-or-memory", "other")
-_TRIES = 8  # to find room for one more pod of a gang
-_PREEMPTION = " preemption:"
+_LACK_OF_GPUS = ("no-free-gpu", "fragmented")
+_LACK_OF_ROOM = (*_LACK_OF_GPUS, "cpu-or-memory", "other")  # Ending other pods can help with these reasons.
+_SEARCHES_PER_GANG_POD = 8
 
 
-def schedulers_message(pod: objects.Pod) -> str | None:
-    """What follows about preemption repeats the count of nodes."""
-    said = (each.message or each.reason for each in pod.status.conditions or ())
-    return next((text.partition(_PREEMPTION)[0].strip() for text in said if text), None)
+def scheduler_message(pod: objects.Pod) -> str | None:
+    """Returns why the scheduler rejected the pod, without the part on preemption, which only counts the nodes again."""
+    for condition in pod.status.conditions or ():
+        if message := condition.message or condition.reason:
+            return message.partition(" preemption:")[0].strip()
+    return None
 
 
-def shape(pod: objects.Pod) -> bytes:
-    """The same for pods that get the same answer."""
-    spec = pod.spec
-    own = pod.metadata.uid if spec.resource_claims else None
-    rules = spec.node_selector, spec.affinity, spec.tolerations, spec.scheduler_name, pod.status.nominated_node_name
-    asked = [each.resources.limits for each in spec.containers], resources.pod_request(pod), pod.needs
-    notes = {key: value for key, value in pod.metadata.annotations.items() if key not in gangs.ANNOTATIONS}
-    return msgspec.json.encode((own, rules, asked, notes))
+@dataclass
+class _GangTrial:
+    """Holds the state of an attempt to place the pods of a gang one after another."""
+
+    placer: Placer
+    pods_with_room: int = 0  # These fitted before any pod had to end.
+    first_misfit: Fit | None = None
+    blockers: dict[str, objects.Pod] = field(default_factory=dict)  # The key is a UID.
+    hopeless_nodes: NodeSet = 0
 
 
-class Judge:
-    def __init__(self, left: placer.Placer, use: pod_use.Uses) -> None:
-        self._room, self.finder = left, blockers.Finder(left, use)
-        self._causes: dict[bytes, Cause | None] = {}
-        self.in_question = 0  # the nodes whose holders are in something's way
-        bound = (pod for pod in left.stock.cluster.snapshot.pods if pod.active and pod.spec.node_name)
-        self._started = Counter((pod.metadata.namespace, gangs.pod_group(pod)) for pod in bound)
+class SchedulingRule:
+    def __init__(self, placer: Placer, finder: blockers.BlockerFinder) -> None:
+        self._placer, self._finder = placer, finder
+        self._causes_by_shape: dict[bytes, Cause | None] = {}
+        self.nodes_with_blockers: NodeSet = 0  # Pods on these nodes are in the way of some waiting pod.
+        bound_pods = (pod for pod in placer.cluster.snapshot.pods if pod.active and pod.spec.node_name)
+        self._bound_pods_by_group = Counter(map(_pod_group, bound_pods))
 
-    def of_pod(self, pod: objects.Pod) -> Cause:
-        said = schedulers_message(pod) or ""
-        # The scheduler looks at no node until the claims are there.
-        if "persistentvolumeclaim" in said.lower():
-            claims = shell.command("kubectl get pvc -n {}", pod.metadata.namespace)
-            return Cause("other", f"waits for a volume: the scheduler says {cause.quote(said)}", f"See {claims}.")
-        if self._room.is_unreadable(pod):
-            return self._unexplained(self._room.fit(pod))
-        if (key := shape(pod)) not in self._causes:
-            self._causes[key] = self._explain(self._room.fit(pod))
-        if (found := self._causes[key]) and pod.spec.scheduler_name and not said:  # it may not even run
-            return found._replace(message=f"{found.message}; {pod.spec.scheduler_name} has said nothing of it yet")
-        return found or self._unexplained(self._room.fit(pod))
-
-    def _explain(self, fit: placer.Fit) -> Cause | None:
-        obstacle, found = fit.obstacle, fit.sifted
-        if obstacle is None or (found.pod.needs is None and obstacle.reason != "no-such-resource"):
-            return None
-        message, plan = obstacle.message, None
-        if obstacle.reason in _OF_ROOM:
-            among = self.finder.candidates(found)
-            self.in_question |= among
-            # Room that a preemption makes goes to the pod that asked for it.
-            promised = 0 if found.pod.status.nominated_node_name else among & self._room.promised
-            plan, _ = self.finder.plan(found, among & ~promised)
-            if promised and not plan:
-                message += f"; a pod that preempts others has first call on {obstacles.names(found, promised)}"
-        if plan:
-            message += f"; {found.stock.names[plan.place]} would fit {cause.once_they_end(plan.pods)}"
-            message += f", if its {' and '.join(rest)} allow" if (rest := _unjudged(found.pod)) else ""
-        if nominated := found.pod.status.nominated_node_name:
-            message += f"; it is preempting pods on {nominated}"
-        return Cause(obstacle.reason, message, obstacle.remedy, plan.pods if plan else ())
-
-    def _unexplained(self, fit: placer.Fit) -> Cause:
-        pod, found = fit.sifted.pod, fit.sifted
-        describe = shell.command("kubectl describe pod {} -n {}", pod.metadata.name, pod.metadata.namespace)
-        remedy = f"See {describe}."
+    def explain_pod(self, pod: objects.Pod) -> Cause:
+        message = scheduler_message(pod) or ""
+        if "persistentvolumeclaim" in message.lower():  # The scheduler looks at no node until the volumes are there.
+            remedy = cause.see("kubectl get pvc -n {}", pod.metadata.namespace)
+            return Cause("other", f"waits for a volume: the scheduler says {cause.quote(message)}", remedy)
         if pod.needs is None:
-            figures = f"{obstacles.of(found).message}; " if found.offering and not found.left else ""
-            message = f"{figures}the snapshot has no selectors, tolerations or CPU requests, so the cause is unknown"
-            return Cause("other", message, "Run kubectl gpu-top why on the cluster, or on a new snapshot.")
-        ours = fit.doubt or f"{obstacles.names(found, found.sure)} would have room"
-        if fit.doubt and found.stock.cluster.snapshot.node_scope and not found.left:
-            ours += f": {obstacles.of(found).message}"
-        if nominated := pod.status.nominated_node_name:
-            return Cause("other", f"it is promised {nominated}, once the pods that it preempts have ended", remedy)
-        if said := schedulers_message(pod):
-            return Cause("other", f"the scheduler says {cause.quote(said)}; {ours}", remedy)
-        if name := pod.spec.scheduler_name:
-            remedy = f"Check that {name} runs, and the pod's schedulerName."
-        return Cause("other", f"{name or 'the scheduler'} has said nothing of it yet; {ours}", remedy)
+            return self._explain_pod_from_old_snapshot(pod)
+        known_cause = None if self._placer.is_unreadable(pod) else self._find_obstacle_once(pod)
+        if known_cause is None:
+            return self._quote_the_scheduler(pod)
+        if pod.spec.scheduler_name and not message:  # That scheduler may not even be running.
+            return known_cause.plus(f"{pod.spec.scheduler_name} has said nothing of it yet")
+        return known_cause
 
-    def of_gang(self, pods: list[objects.Pod], least: int) -> Cause | None:
-        """Of pods that start only `least` at a time. None if room is not what they lack."""
-        needed = pods[: max(0, least - self._started[pods[0].metadata.namespace, gangs.pod_group(pods[0])])]
-        trial, ending, placed, first = self._room.fork(), dict[str, objects.Pod](), 0, None
-        spent, is_solved = 0, True
-        for pod in needed if len(needed) > 1 else ():
-            if (fit := trial.place(pod)).fits is not False:
-                placed += first is None
-                continue
-            first = first or fit
-            among, plan = self.finder.candidates(fit.sifted), None
-            self.in_question |= among
-            for _ in range(_TRIES):
-                plan, in_vain = self.finder.plan(fit.sifted, among & ~spent, ending)
-                spent |= in_vain
-                if plan or not in_vain:
-                    break
-            if plan is None:
-                is_solved = False
-                break
-            ending |= {each.metadata.uid: each for each in plan.pods}
-            for key, amount in plan.frees.items():
-                trial.change(plan.place, key, amount)
-            trial.place(pod)
-        obstacle = first and first.obstacle
-        if not (first and obstacle and obstacle.reason in _OF_ROOM and first.sifted.pod.needs):
+    def explain_gang(self, pods: list[objects.Pod], min_members: int) -> Cause | None:
+        """Explains pods of which `min_members` must start together. Returns None unless they lack room."""
+        needed = pods[: max(0, min_members - self._bound_pods_by_group[_pod_group(pods[0])])]
+        if len(needed) < 2:
             return None
-        ask, reason = first.sifted.demand.asks[0], obstacle.reason
-        free = self._room.level(ask.key).free.sum(first.sifted.allowed)
-        wanted = sum(a.amount for pod in needed for a in self._room.stock.asks.of(pod).asks if a.key == ask.key)
-        if reason in ("no-free-gpu", "fragmented"):
+        trial = _GangTrial(self._placer.fork())
+        could_all_fit = all(self._place_gang_member(trial, pod) for pod in needed)
+        if trial.first_misfit is None:
+            return None
+        candidates = trial.first_misfit.candidates
+        obstacle = obstacles.explain(self._placer, candidates)
+        if obstacle.reason not in _LACK_OF_ROOM:
+            return None
+        resource = candidates.wanted.requests[0].resource
+        free = self._placer.availability(resource).free.sum(candidates.allowed)
+        requests = (request for pod in needed for request in self._placer.reader.read(pod).requests)
+        wanted = sum(request.amount for request in requests if request.resource == resource)
+        message = f"{len(needed)} pods must start together, with {wanted} {resource.name}"
+        message += f"; {free} free where they may run, and room for {trial.pods_with_room or 'none'} of the pods"
+        reason = obstacle.reason
+        if reason in _LACK_OF_GPUS:
             reason = "fragmented" if free >= wanted else "no-free-gpu"
-        message = (
-            f"{len(needed)} pods must start together, with {wanted} {ask.key.name}; {free} free where they may run"
-        )
-        message += f", and room for {placed or 'none'} of the pods"
-        message += f": the next {obstacle.message}" if reason not in ("no-free-gpu", "fragmented") else ""
-        in_the_way = tuple(ending.values()) if is_solved else ()
-        message += f"; all would fit {cause.once_they_end(in_the_way)}" if in_the_way else ""
+        else:
+            message += f": the next {obstacle.message}"
+        in_the_way = tuple(trial.blockers.values()) if could_all_fit else ()
+        if in_the_way:
+            message += f"; all would fit {cause.once_they_end(in_the_way)}"
         return Cause(reason, message, "Add nodes, or ask for fewer pods.", in_the_way)
 
+    def _place_gang_member(self, trial: _GangTrial, pod: objects.Pod) -> bool:
+        """Places one more pod, and ends other pods for it if necessary. Returns False if no room can be made."""
+        fit = trial.placer.place(pod)
+        if fit.fits is not False:
+            if trial.first_misfit is None:
+                trial.pods_with_room += 1
+            return True
+        trial.first_misfit = trial.first_misfit or fit
+        plan = self._plan_for_gang_member(trial, fit.candidates)
+        if plan is None:
+            return False
+        trial.blockers |= {blocker.metadata.uid: blocker for blocker in plan.pods}
+        for resource, amount in plan.frees.items():
+            trial.placer.change_free(plan.node_index, resource, amount)
+        trial.placer.place(pod)
+        return True
 
-def _unjudged(pod: objects.Pod) -> list[str]:
-    return (pod.needs and pod.needs.unjudged) or []
+    def _plan_for_gang_member(self, trial: _GangTrial, candidates: Candidates) -> blockers.Plan | None:
+        """Searches again after a failure, since the nodes that look best may be those that the gang has filled."""
+        nodes = self._note_nodes_with_blockers(candidates)
+        for _ in range(_SEARCHES_PER_GANG_POD):
+            plan, tried_in_vain = self._finder.plan(candidates, nodes & ~trial.hopeless_nodes, trial.blockers)
+            trial.hopeless_nodes |= tried_in_vain
+            if plan or not tried_in_vain:
+                return plan
+        return None
+
+    def _note_nodes_with_blockers(self, candidates: Candidates) -> NodeSet:
+        """Returns the nodes where the pod would fit if nothing else ran, and remembers them."""
+        nodes = candidates.large_enough(candidates.wanted.requests, candidates.allowed)
+        self.nodes_with_blockers |= nodes
+        return nodes
+
+    def _find_obstacle_once(self, pod: objects.Pod) -> Cause | None:
+        """Returns why the pod fits nowhere, if that is certain. Replicas share one answer."""
+        shape = _shape(pod)
+        if shape not in self._causes_by_shape:
+            fit = self._placer.fit(pod)
+            self._causes_by_shape[shape] = self._explain_misfit(fit.candidates) if fit.fits is False else None
+        return self._causes_by_shape[shape]
+
+    def _explain_misfit(self, candidates: Candidates) -> Cause:
+        result = Cause(*obstacles.explain(self._placer, candidates))
+        if result.reason in _LACK_OF_ROOM:
+            result = self._add_blockers(result, candidates)
+        nominated = candidates.pod.status.nominated_node_name
+        return result.plus(f"it is preempting pods on {nominated}") if nominated else result
+
+    def _add_blockers(self, result: Cause, candidates: Candidates) -> Cause:
+        pod, nodes = candidates.pod, self._note_nodes_with_blockers(candidates)
+        # Room that a preemption makes goes to the pod that asked for it.
+        promised = 0 if pod.status.nominated_node_name else nodes & self._placer.promised_nodes
+        plan, _ = self._finder.plan(candidates, nodes & ~promised)
+        if plan:
+            remark = f"{self._placer.free.node_names[plan.node_index]} would fit {cause.once_they_end(plan.pods)}"
+            if pod.needs and pod.needs.unjudged:
+                remark += f", if its {' and '.join(pod.needs.unjudged)} allow"
+            return result.plus(remark)._replace(blockers=plan.pods)
+        if promised:
+            return result.plus(f"a pod that preempts others has first call on {self._placer.list_nodes(promised)}")
+        return result
+
+    def _explain_pod_from_old_snapshot(self, pod: objects.Pod) -> Cause:
+        """Gives only figures, unless no node offers the resource: the pod's selectors and tolerations are unknown."""
+        fit = self._placer.fit(pod)
+        candidates = fit.candidates
+        if fit.fits is False and not candidates.offering:
+            return self._explain_misfit(candidates)
+        message = "the snapshot has no selectors, tolerations or CPU requests, so the cause is unknown"
+        if candidates.offering and not candidates.with_room:
+            message = f"{obstacles.explain(self._placer, candidates).message}; {message}"
+        return Cause("other", message, "Run kubectl gpu-top why on the cluster, or on a new snapshot.")
+
+    def _quote_the_scheduler(self, pod: objects.Pod) -> Cause:
+        """Explains a pod that fits, or may fit, by our rule. It gives the scheduler's view, and then ours."""
+        remedy = cause.see("kubectl describe pod {} -n {}", pod.metadata.name, pod.metadata.namespace)
+        if nominated := pod.status.nominated_node_name:
+            return Cause("other", f"it is promised {nominated}, once the pods that it preempts have ended", remedy)
+        fit = self._placer.fit(pod)
+        our_view = fit.why_unknown or f"{self._placer.list_nodes(fit.nodes)} would have room"
+        if self._placer.cluster.snapshot.node_scope and not fit.candidates.with_room:
+            our_view += f": {obstacles.explain(self._placer, fit.candidates).message}"
+        if message := scheduler_message(pod):
+            return Cause("other", f"the scheduler says {cause.quote(message)}; {our_view}", remedy)
+        if scheduler := pod.spec.scheduler_name:
+            remedy = f"Check that {scheduler} runs, and the pod's schedulerName."
+        return Cause("other", f"{scheduler or 'the scheduler'} has said nothing of it yet; {our_view}", remedy)
+
+
+def _pod_group(pod: objects.Pod) -> tuple[str, str | None]:
+    return pod.metadata.namespace, gangs.pod_group(pod)
+
+
+def _shape(pod: objects.Pod) -> bytes:
+    """Returns a key that is equal for pods that get the same answer. A pod with claims shares it with no other."""
+    spec = pod.spec
+    uid = pod.metadata.uid if spec.resource_claims else None
+    rules = spec.node_selector, spec.affinity, spec.tolerations, spec.scheduler_name, pod.status.nominated_node_name
+    requests = [container.resources.limits for container in spec.containers], resources.pod_request(pod), pod.needs
+    annotations = {key: value for key, value in pod.metadata.annotations.items() if key not in gangs.ANNOTATIONS}
+    return msgspec.json.encode((uid, rules, requests, annotations))

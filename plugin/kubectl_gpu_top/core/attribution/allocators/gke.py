@@ -1,4 +1,4 @@
-"""GKE's device plugin: `nvidia<minor>`, then `/gi<GPU instance>` for MIG and `/vgpu<N>` for a replica."""
+"""Matches the IDs of GKE's device plugin: `nvidia<minor>`, then `/gi<N>` for MIG and `/vgpu<N>` for a replica."""
 
 import re
 
@@ -11,10 +11,11 @@ _ID = re.compile(r"nvidia(\d{1,4})(?:/gi(\d{1,4}))?(/vgpu\d+)?")
 def _match(node: node_sample.NodeSample, resource: str, device_id: str) -> base.Match | None:
     if not (parts := _ID.fullmatch(device_id)):
         return None
-    device = node.card_with_minor(int(parts[1]))
-    if parts[2]:
-        device = node.instance(device, int(parts[2]))
-    return base.Match(device, shared=bool(parts[3])) if device else None
+    minor, gpu_instance, replica = parts.groups()
+    device = node.card_with_minor(int(minor))
+    if gpu_instance:
+        device = node.instance(device, int(gpu_instance))
+    return base.Match(device, shared=bool(replica)) if device else None
 
 
 ALLOCATOR = base.Allocator("gke", match=_match)

@@ -1,4 +1,4 @@
-"""HAMi, for NVIDIA's and AMD's cards. `slots` reads its annotations."""
+"""Reads HAMi's grants of NVIDIA's and AMD's cards, whose annotations `slots` parses."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ class _MigAllocation(msgspec.Struct):
 
 
 def _containers(pod: objects.Pod, parts: int) -> list[objects.Container]:
-    """From HAMi 2.9, init containers have a part too, and come first."""
+    """Returns the containers that have a part in the annotation. From HAMi 2.9 on, init containers come first."""
     return (pod.spec.init_containers if parts > len(pod.spec.containers) else []) + pod.spec.containers
 
 
@@ -38,25 +38,28 @@ _SCHEMES = [
 ]
 
 
-def _on(node: objects.Node) -> Iterator[slots.Scheme]:
-    """A site may rename the resource. It is then the only one of its vendor's that the node offers."""
+def _schemes_on(node: objects.Node) -> Iterator[slots.Scheme]:
+    """Yields each scheme with the resource's name on this node. A site may rename its vendor's only resource."""
     for scheme in _SCHEMES:
         names = resources.counts(node.status.allocatable) if scheme.register in node.metadata.annotations else {}
-        own = [name for name in names if name.startswith(f"{scheme.vendor}.com/") and name.islower()]
-        yield dataclasses.replace(scheme, resource=own[0]) if len(own) == 1 else scheme
+        vendor_resources = [name for name in names if name.startswith(f"{scheme.vendor}.com/") and name.islower()]
+        yield dataclasses.replace(scheme, resource=vendor_resources[0]) if len(vendor_resources) == 1 else scheme
 
 
 def _place(node: node_sample.NodeSample) -> Iterator[base.Placement]:
-    for scheme in _on(node.node):
-        yield from slots.place(scheme, node, _slices)
+    for scheme in _schemes_on(node.node):
+        yield from slots.place(scheme, node, _mig_slices)
 
 
 def _ledger(node: objects.Node, pods: list[objects.Pod]) -> list[base.Ledger]:
-    return [slots.ledger(each, node, pods) for each in _on(node) if each.register in node.metadata.annotations]
+    return [
+        slots.ledger(scheme, node, pods) for scheme in _schemes_on(node) if scheme.register in node.metadata.annotations
+    ]
 
 
-def _slices(pod: objects.Pod) -> dict[tuple[int, int], str]:
-    return {(each.container, each.device): each.uuid for each in _decode(pod.metadata.annotations.get(_MIG, "[]"))}
+def _mig_slices(pod: objects.Pod) -> dict[slots.Position, str]:
+    """Returns the UUID of each MIG slice that the pod was given."""
+    return {(mig.container, mig.device): mig.uuid for mig in _decode(pod.metadata.annotations.get(_MIG, "[]"))}
 
 
 def _decode(text: str) -> list[_MigAllocation]:
@@ -67,8 +70,8 @@ def _decode(text: str) -> list[_MigAllocation]:
 
 
 def _redact_slices(names: base.Names, value: str) -> str:
-    found = [msgspec.structs.replace(each, uuid=names.reference(each.uuid)) for each in _decode(value)]
-    return msgspec.json.encode(found).decode()
+    redacted = [msgspec.structs.replace(mig, uuid=names.reference(mig.uuid)) for mig in _decode(value)]
+    return msgspec.json.encode(redacted).decode()
 
 
 ALLOCATOR = base.Allocator(
@@ -76,9 +79,10 @@ ALLOCATOR = base.Allocator(
     match=slots.match_counter,
     place=_place,
     ledger=_ledger,
+    card_memory={scheme.memory: scheme.resource for scheme in _SCHEMES},
     annotations={
-        **{each.allocated: slots.redact_records for each in _SCHEMES},
-        **{each.register: slots.redact_register for each in _SCHEMES},
+        **{scheme.allocated: slots.redact_allocated for scheme in _SCHEMES},
+        **{scheme.register: slots.redact_register for scheme in _SCHEMES},
         _CORDON: base.as_reference,
         _MIG: _redact_slices,
     },

@@ -1,4 +1,4 @@
-"""Intel's device plugin: `card<DRM number>-<share>`."""
+"""Matches the IDs of Intel's device plugin, which have the form `card<DRM number>-<share>`."""
 
 import re
 

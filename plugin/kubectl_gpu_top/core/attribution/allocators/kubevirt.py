@@ -1,4 +1,4 @@
-"""Devices passed through to VMs: an IOMMU group's number, a PCI address, or a mediated device's UUID."""
+"""Matches the IDs of devices for VMs: an IOMMU group's number, a PCI address, or a mediated device's UUID."""
 
 from kubectl_gpu_top.core.attribution import node_sample
 from kubectl_gpu_top.core.attribution.allocators import base
@@ -13,7 +13,8 @@ def _match(node: node_sample.NodeSample, resource: str, device_id: str) -> base.
 
 
 def _counts_from_zero(node: node_sample.NodeSample, resource: str) -> bool:
-    offered = next((each.ids for each in node.report.allocatable or () if each.resource == resource), {})
+    """Tells whether a resource's IDs only number its devices, and so are no IOMMU groups."""
+    offered = next((offer.ids for offer in node.report.allocatable or () if offer.resource == resource), {})
     return "0" in offered and node.device_called("0") is None
 
 

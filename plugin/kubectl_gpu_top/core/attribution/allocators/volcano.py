@@ -1,4 +1,4 @@
-"""Volcano's vGPU plugin. `slots` reads its annotations."""
+"""Reads the grants of Volcano's vGPU plugin, whose annotations `slots` parses."""
 
 from kubectl_gpu_top.core.attribution.allocators import base, slots
 from kubectl_gpu_top.core.facts import objects, quantities, resources
@@ -7,8 +7,8 @@ _RESOURCE = "volcano.sh/vgpu-number"
 
 
 def _containers(pod: objects.Pod, parts: int) -> list[objects.Container]:
-    """Only those that ask have a part, and init containers never."""
-    asking = [each for each in pod.spec.containers if _RESOURCE in resources.container_request(each)]
+    """Returns the containers that have a part in the annotation: as a rule, those that ask for a vGPU."""
+    asking = [container for container in pod.spec.containers if _RESOURCE in resources.container_request(container)]
     return pod.spec.containers if parts > len(asking) else asking
 
 
@@ -24,7 +24,7 @@ _SCHEME = slots.Scheme(
 
 
 def _ledger(node: objects.Node, pods: list[objects.Pod]) -> list[base.Ledger]:
-    """Its register outlives it, so the resource decides."""
+    # The register stays on a node after the plugin is removed, so the resource decides.
     is_offered = _RESOURCE in node.status.capacity and quantities.count(node.status.capacity[_RESOURCE])
     return [slots.ledger(_SCHEME, node, pods)] if is_offered else []
 
@@ -33,5 +33,6 @@ ALLOCATOR = base.Allocator(
     "volcano",
     place=lambda node: slots.place(_SCHEME, node, lambda _: {}),
     ledger=_ledger,
-    annotations={_SCHEME.allocated: slots.redact_records, _SCHEME.register: slots.redact_register},
+    card_memory={_SCHEME.memory: _RESOURCE},
+    annotations={_SCHEME.allocated: slots.redact_allocated, _SCHEME.register: slots.redact_register},
 )

@@ -104,6 +104,16 @@ class ResourceClaim(objects.Object):
         return [alternative for request in self.spec.devices.requests for alternative in request.alternatives]
 
     @property
+    def has_constraints_between_devices(self) -> bool:
+        """Tells whether the claim wants several devices that must, for instance, agree in an attribute."""
+        devices = self.spec.devices
+        if not devices.constraints:
+            return False
+        return len(devices.requests) > 1 or any(
+            request.count > 1 or request.allocation_mode == "All" for request in self.alternatives
+        )
+
+    @property
     def results(self) -> list[AllocatedDevice]:
         return self.status.allocation.devices.results if self.status.allocation else []
 

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.answers.placement import node_counts, placer
+from kubectl_gpu_top.core.answers.placement import node_counts, obstacles, placer
 from kubectl_gpu_top.core.facts import cluster, snapshot
 from kubectl_gpu_top.core.privacy import pseudonyms, redaction
 from tests.core import build
@@ -34,17 +34,23 @@ def room_of(nodes, pods=(), without=(), **fields):
     return placer.Placer(cluster.Cluster(build.facts(pods=pods, nodes=nodes, **fields)), without)
 
 
-def test_figures_agree_with_a_plain_list():
+def verdict(facts, judged, without=()):
+    left = placer.Placer(cluster.Cluster(facts), without)
+    fit = left.fit(judged)
+    return fit.fits, left.node_names(fit.nodes)
+
+
+def test_node_counts_agree_with_a_plain_list():
     dice = random.Random(1)
     numbers = [dice.choice((0, 1, 8, dice.randrange(1 << 40))) for _ in range(70)]
-    found = node_counts.NodeCounts.of(dict(enumerate(numbers)))
+    found = node_counts.NodeCounts.from_mapping(dict(enumerate(numbers)))
     for _ in range(200):
         place, change = dice.randrange(70), dice.choice((-9, 3, 1 << 41))
         found, numbers[place] = found.plus(place, change), max(0, numbers[place] + change)
         some, bound = sorted(dice.sample(range(70), 20)), dice.choice(numbers) + dice.choice((0, 1))
-        among = node_counts.of(some)
-        assert list(node_counts.places(found.at_least(bound, among))) == [p for p in some if numbers[p] >= bound]
-        assert (found.sum(among), found.most(among)[0]) == (
+        among = node_counts.node_set(some)
+        assert list(node_counts.indexes(found.at_least(bound, among))) == [p for p in some if numbers[p] >= bound]
+        assert (found.sum(among), found.largest(among)) == (
             sum(numbers[p] for p in some),
             max(numbers[p] for p in some),
         )
@@ -77,10 +83,9 @@ def test_selectors_affinity_and_tolerations_choose_the_nodes_also_when_redacted(
         node("e", unschedulable=True),
     ]
     facts, names = build.facts(pods=[waiting(spec=spec)], nodes=nodes), pseudonyms.Pseudonyms(b"key")
-    found = placer.Placer(cluster.Cluster(facts)).fit(facts.pods[0])
-    assert (found.fits, "".join(found.nodes)) == (bool(expected), expected)
+    assert verdict(facts, facts.pods[0]) == (bool(expected), list(expected))
     redacted = redaction.redact(facts, names)
-    assert set(placer.Placer(cluster.Cluster(redacted)).fit(redacted.pods[0]).nodes) == set(map(names.node, expected))
+    assert set(verdict(redacted, redacted.pods[0])[1]) == set(map(names.node, expected))
 
 
 @pytest.mark.parametrize(
@@ -100,7 +105,8 @@ def test_cpu_is_added_up_as_the_scheduler_does(spec, millicores):
     others = [pod("sys/agent", {"cpu": "2500m"}, spec=spec), pod("sys/done", {"cpu": "9"}, phase="Succeeded")]
     left = room_of([node()], others)
     assert left.fit(waiting(limits={GPU: "1", "cpu": f"{16000 - millicores}m"})).fits is True
-    assert left.fit(waiting(limits={GPU: "1", "cpu": f"{16001 - millicores}m"})).obstacle.reason == "cpu-or-memory"
+    too_large = left.fit(waiting(limits={GPU: "1", "cpu": f"{16001 - millicores}m"}))
+    assert (too_large.fits, obstacles.explain(left, too_large.candidates).reason) == (False, "cpu-or-memory")
 
 
 def test_pods_placed_one_after_another_do_not_count_the_same_card():
@@ -108,9 +114,15 @@ def test_pods_placed_one_after_another_do_not_count_the_same_card():
     left = room_of([node(), node("node-2", 3), node("node-3", 2)], running, without=["node-1"])
     trial = left.fork()
     placed = [trial.place(each) for each in running]
-    assert [(each.fits, each.nodes) for each in placed] == [(True, ["node-3"]), (True, ["node-2"]), (False, [])]
-    assert placed[2].why == "wants 2 nvidia.com/gpu on one node; 1 of 5 is free"
-    assert left.fit(running[2]).nodes == ["node-2", "node-3"]
+    assert [(each.fits, left.node_names(each.nodes)) for each in placed] == [
+        (True, ["node-3"]),
+        (True, ["node-2"]),
+        (False, []),
+    ]
+    assert (
+        obstacles.explain(trial, placed[2].candidates).message == "wants 2 nvidia.com/gpu on one node; 1 of 5 is free"
+    )
+    assert left.node_names(left.fit(running[2]).nodes) == ["node-2", "node-3"]
 
 
 def test_pods_that_hold_dra_devices_are_placed_by_what_they_claimed():
@@ -118,7 +130,10 @@ def test_pods_that_hold_dra_devices_are_placed_by_what_they_claimed():
     cards = [dra.published([dra.card(0), dra.card(1)]), dra.published([dra.card(2)], node="spare")]
     facts = api.facts(dra.node(), dra.node("spare"), *cards, *holders)
     left = placer.Placer(cluster.Cluster(facts), without=[dra.NODE])
-    assert [(each.fits, each.nodes) for each in map(left.place, facts.pods)] == [(True, ["spare"]), (False, [])]
+    assert [(each.fits, left.node_names(each.nodes)) for each in map(left.place, facts.pods)] == [
+        (True, ["spare"]),
+        (False, []),
+    ]
 
 
 def test_what_was_not_read_or_is_not_judged_makes_a_fit_unknown():
@@ -134,7 +149,7 @@ def test_what_was_not_read_or_is_not_judged_makes_a_fit_unknown():
         room_of([node()], node_scope="--node node-1").fit(waiting(gpus=9)),
         room_of([node()], [waiting("ml/first", status={"nominatedNodeName": "node-1"})]).fit(waiting()),
     ]
-    assert [(each.fits, bool(each.why)) for each in fits] == [(None, True)] * len(fits)
+    assert [(each.fits, bool(each.why_unknown)) for each in fits] == [(None, True)] * len(fits)
 
 
 @pytest.mark.parametrize(
@@ -152,5 +167,5 @@ def test_a_running_pods_anti_affinity_puts_the_nodes_in_its_reach_in_doubt(names
     apart = {"affinity": {"podAntiAffinity": {REQUIRED: [{"topologyKey": "kubernetes.io/hostname"} | term]}}}
     loner = api.pod("loner", 0, "acme-1", spec=apart, namespace=namespace)
     facts = api.facts(api.node(), api.node("acme-2"), loner, api.pod())
-    found = placer.Placer(cluster.Cluster(facts), without).fit(next(p for p in facts.pods if not p.spec.node_name))
-    assert (found.fits, found.nodes if found.fits else None) == (True if nodes else None, nodes)
+    fits, names = verdict(facts, next(p for p in facts.pods if not p.spec.node_name), without)
+    assert (fits, names if fits else None) == (True if nodes else None, nodes)

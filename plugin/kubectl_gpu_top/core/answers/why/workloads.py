@@ -1,0 +1,143 @@
+"""Finds the GPU work that waits, and groups its pods, controllers, queue entries and events by workload."""
+
+import difflib
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from kubectl_gpu_top.core.answers import names
+from kubectl_gpu_top.core.answers.names import ObjectRef
+from kubectl_gpu_top.core.answers.placement.placer import Placer
+from kubectl_gpu_top.core.facts import backlog, gangs, objects, resources, vendors
+
+_MIN_LIKENESS = 0.85  # nvidia.com/gup is this near to nvidia.com/gpu, and nvidia.com/rdma is not.
+
+
+@dataclass
+class Workload:
+    """Holds all that is known of one workload that waits. It becomes one row of `why`."""
+
+    ref: ObjectRef
+    pods: list[objects.Pod] = field(default_factory=list)  # These have no node yet.
+    controllers: list[backlog.Controller] = field(default_factory=list)  # These have not created all their pods.
+    queue_entries: list[backlog.QueueEntry] = field(default_factory=list)
+    events: list[backlog.Event] = field(default_factory=list)
+    known_as: list[ObjectRef] = field(default_factory=list)  # A user may name any of these objects to mean it.
+
+    @property
+    def namespace(self) -> str:
+        return self.ref.namespace or ""
+
+    @property
+    def pods_and_templates(self) -> list[objects.Pod]:
+        return [*self.pods, *(controller.pod for controller in self.controllers)]
+
+    @property
+    def pod_group_messages(self) -> list[str]:
+        return [event.message for event in self.events if event.about.kind == "PodGroup" and event.message]
+
+
+def gpu_name_test(placer: Placer) -> Callable[[str], bool]:
+    """Returns a function that tells whether a resource's name means a GPU, even if it is misspelled."""
+    cluster, offered = placer.cluster, placer.free.nodes_offering
+    gpu_names = sorted({*filter(cluster.is_gpu, offered), *(vendor.resource for vendor in vendors.ALL.values())})
+
+    @functools.cache
+    def means_a_gpu(name: str) -> bool:
+        if cluster.is_gpu(name) or resources.is_auxiliary(name) or resources.looks_like_a_gpu(name):
+            return True
+        if name in offered or resources.is_another_device(name):
+            return False
+        if cluster.snapshot.redaction:  # --redact keeps only a vendor's prefix of an unknown name.
+            return resources.has_a_vendors_prefix(name)
+        return bool(difflib.get_close_matches(name.lower(), gpu_names, 1, _MIN_LIKENESS))
+
+    return means_a_gpu
+
+
+def find(placer: Placer, means_a_gpu: Callable[[str], bool]) -> list[Workload]:
+    """Returns every workload that has a GPU pod without a node, lacks such a pod, or is held in a queue."""
+    cluster, grouper = placer.cluster, _Grouper(placer, means_a_gpu)
+    held_back = cluster.snapshot.backlog or backlog.Backlog()
+    for pod in (*cluster.pods_on.get(None, ()), *cluster.pods_on.get("", ())):
+        grouper.add_pod(pod)
+    for controller in held_back.controllers:
+        grouper.add_controller(controller)
+    for entry in held_back.tickets:
+        grouper.add_queue_entry(entry)
+    for event in held_back.words:
+        grouper.add_event(event)
+    return list(grouper.workloads.values())
+
+
+class _Grouper:
+    """Adds each object to the workload that it belongs to. An object's pods and controllers must be added first."""
+
+    def __init__(self, placer: Placer, means_a_gpu: Callable[[str], bool]) -> None:
+        self._cluster, self._reader, self._means_a_gpu = placer.cluster, placer.reader, means_a_gpu
+        self.workloads: dict[ObjectRef, Workload] = {}
+        self._by_object: dict[ObjectRef, Workload] = {}
+        self._by_pod_group: dict[tuple[str, str | None], Workload] = {}
+
+    def add_pod(self, pod: objects.Pod) -> None:
+        if pod.active and not pod.metadata.deletion_timestamp and self._wants_gpu(pod):
+            workload = self._workload_for_pod(pod)
+            workload.pods.append(pod)
+            self._by_pod_group[pod.metadata.namespace, gangs.pod_group(pod)] = workload
+
+    def add_controller(self, controller: backlog.Controller) -> None:
+        template = controller.pod
+        if self._wants_gpu(template):
+            owner = template.metadata.owner_references[0]
+            known = self._by_object.get(ObjectRef(template.metadata.namespace, owner.kind, owner.name))
+            (known or self._workload_for_pod(template)).controllers.append(controller)
+
+    def add_queue_entry(self, entry: backlog.QueueEntry) -> None:
+        is_pod_group = entry.system != "Kueue"
+        ref = ObjectRef(entry.namespace, "PodGroup" if is_pod_group else "Workload", entry.name)
+        owners = [_owner_ref(entry, owner) for owner in entry.owners]
+        related = [self._by_object.get(owner) for owner in owners]
+        if is_pod_group:
+            related.append(self._by_pod_group.get((entry.namespace, entry.name)))
+        workload_refs = [workload.ref for workload in related if workload]
+        if not workload_refs and entry.held and any(map(self._means_a_gpu, entry.requests)):
+            workload_refs = [owners[0] if owners else ref]
+        for workload_ref in dict.fromkeys(workload_refs):
+            self._workload(workload_ref, [ref]).queue_entries.append(entry)
+
+    def add_event(self, event: backlog.Event) -> None:
+        """Adds an event. A refusal of GPUs reveals a workload even if its kind of controller was not read."""
+        about = ObjectRef(event.namespace, event.about.kind, event.about.name)
+        if about in self._by_object:
+            self._by_object[about].events.append(event)
+        elif event.refusal and event.refusal.of_gpus and about.kind != "Pod":
+            self._workload(about, []).events.append(event)
+
+    def _wants_gpu(self, pod: objects.Pod) -> bool:
+        if any(map(self._means_a_gpu, resources.pod_request(pod))):
+            return True
+        try:
+            wanted = self._reader.read(pod)
+        except Exception:  # The pod's row will meet the same error, and report it.
+            return True
+        may_use_dra = bool(self._cluster.snapshot.resource_slices or self._cluster.snapshot.gaps)
+        return bool(wanted.gpus) or (wanted.has_unread_claim and may_use_dra)
+
+    def _workload_for_pod(self, pod: objects.Pod) -> Workload:
+        known_as = [ref for ref in names.pod_refs(self._cluster, pod) if ref.name]
+        return self._workload(ObjectRef(pod.metadata.namespace, *self._cluster.job(pod)), known_as)
+
+    def _workload(self, ref: ObjectRef, also_known_as: list[ObjectRef]) -> Workload:
+        """Returns the workload with this name, which is created if it is new, and records its other names."""
+        if ref not in self.workloads:
+            self.workloads[ref] = Workload(ref, known_as=[ref])
+        workload = self.workloads[ref]
+        workload.known_as += also_known_as
+        self._by_object.update(dict.fromkeys((ref, *also_known_as), workload))
+        return workload
+
+
+def _owner_ref(entry: backlog.QueueEntry, owner: objects.OwnerReference) -> ObjectRef:
+    """Names a queue entry's owner. Volcano's kind is called Job too, but its PodGroup is named after it."""
+    is_volcano_job = (entry.system, owner.kind) == ("Volcano", "Job") and entry.name.startswith(owner.name)
+    return ObjectRef(entry.namespace, "VolcanoJob" if is_volcano_job else owner.kind, owner.name)
