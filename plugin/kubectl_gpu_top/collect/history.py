@@ -40,8 +40,7 @@ def behind_service(server: api.Api, address: str, tenant: str | None, match: dic
                 base + path, query, headers, lambda response: prometheus.read_body(response, address, deadline)
             )
         except api.ApiError as error:
-            is_forwarded = f" answered HTTP {error.status} " in error.message
-            if (is_forwarded and error.status != 403) or b"no org id" in error.body:
+            if (error.is_foreign and error.status != 403) or b"no org id" in error.body:
                 return error.status, error.body
             if error.status == 401:
                 remedy = "Log in again. If it is Prometheus that wants a token, give its URL: the proxy passes none on."

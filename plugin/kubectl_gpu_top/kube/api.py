@@ -42,6 +42,7 @@ class ApiError(errors.GpuTopError):
         self.status = status
         self.message = message
         self.retry_after_seconds = 0
+        self.is_foreign = False  # The reply was no Kubernetes Status, so some other server wrote it.
         self.body = b""  # This may hold secrets. It is for a caller that knows what a proxied server says.
 
     @property
@@ -291,11 +292,14 @@ class Api:
         except _UNDECODABLE:  # These are not the API server's own words, so they could hold secrets.
             answer = f"HTTP {status} {http.client.responses.get(status, '')}".rstrip()
             message, remedy = f"{self._transport.server} answered {answer}", _WRONG_SERVER
+        is_foreign = remedy is not None
         if ApiError(status, message).lacks_rights:
             remedy = "Ask for the roles that kubectl gpu-top manifests prints."
         elif status == 429 or status >= 500:
             remedy = "The API server is overloaded or failing: try again later, or raise --request-timeout."
-        return ApiError(status, message, remedy)
+        error = ApiError(status, message, remedy)
+        error.is_foreign = is_foreign
+        return error
 
     def _unreachable(self, error: Exception) -> errors.GpuTopError:
         """Returns the error for a connection that failed, in words that name its root cause."""
