@@ -66,4 +66,4 @@ def test_only_the_nodes_of_the_chosen_job_are_probed():
 def test_the_live_view_gathers_a_window_from_its_frames():
     feed, builder = feeds.Replay(job(one_odd(IDLE))), frames.Builder(selection.Selection())
     [*_, last] = (builder.build(feed.latest()) for _ in range(9))
-    assert {"stalled", "15s", "rank 5 on node-1/1"} <= set(last.page(tabs.JOBS).blocks[0].lines[0].cells)
+    assert {"stalled", "15s", "rank 5 on node-1/1"} <= set(last.page(tabs.JOBS).lines()[0].cells)

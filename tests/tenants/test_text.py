@@ -161,7 +161,7 @@ def try_live_view(path):
     for page in map(frame.page, tabs.TABS):
         page.layout(100)
         for line in page.lines():
-            assert_inert(" ".join([page.totals, *line.cells, *line.details, *line.processes]), page.tab.title)
+            assert_inert(" ".join([page.totals, *line.cells, *map(" ".join, page.detail(line))]), page.tab.title)
 
 
 def try_everything(planted, clean):

@@ -52,7 +52,8 @@ def screen_after(*keys, next_frame=None, resized_to=None):
                 await settle(pilot)
             for key in keys:
                 await pilot.press(key)
-                while view.tab not in view.frame.built:
+                await settle(pilot)
+                while not view.is_ready:
                     await pilot.pause(0.01)
                 await settle(pilot)
             return "\n".join(strip.text for strip in view.screen._compositor.render_strips())

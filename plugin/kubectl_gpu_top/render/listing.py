@@ -55,11 +55,19 @@ class Column:
     def cell(self, row: Row) -> str:
         return self._to_text(row.get(self.key, ""))
 
-    def cells(self, rows: Iterable[Row]) -> list[str]:
-        """Returns this column's cell for each row. Most values repeat, so each is formatted only once."""
-        cached = functools.lru_cache(maxsize=None, typed=True)(self._to_text)
-        values = [row.get(self.key, "") for row in rows]
-        return [self._to_text(value) if isinstance(value, list) else cached(value) for value in values]
+    def cells(self, rows: Iterable[Row], missing: str | None = None) -> list[str]:
+        """Returns this column's cell for each row. A row that lacks the key gets `missing`, if that is given."""
+        key, missing = self.key, self.empty if missing is None else missing
+        cached = functools.lru_cache(maxsize=None, typed=True)(self._to_text)  # Most values repeat.
+        cells = []
+        for row in rows:
+            if key not in row:
+                cells.append(missing)
+            elif isinstance(value := row[key], list):
+                cells.append(self._to_text(value))
+            else:
+                cells.append(cached(value))
+        return cells
 
     def _to_text(self, value: Any) -> str:
         if value is None:

@@ -18,7 +18,7 @@ from textual.widgets import Input, Static
 
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.render import text
-from kubectl_gpu_top.tui import frames, table, tabs, terminal
+from kubectl_gpu_top.tui import frames, pages, table, tabs, terminal
 
 # Python's cycle collector stops every thread, for 0.1 s if it goes through the reports of a large cluster. So by
 # itself it only takes young objects, a few at a time. Frames and snapshots have no cycles, which leaves little for a
@@ -130,7 +130,7 @@ class LiveView(App[None]):
         await super().on_event(event)
 
     def _produce(self) -> None:
-        """Builds a frame at every interval. Between frames, it builds the page of any tab that the user opens."""
+        """Builds a frame at every interval. Between frames, it prepares any tab or search that the user opens."""
         frame, due_at = frames.Frame(), -math.inf
         while not self._stopped:
             started = time.monotonic()
@@ -145,11 +145,15 @@ class LiveView(App[None]):
             self._wake_producer.clear()
 
     def _prepare(self, frame: frames.Frame | None) -> frames.Frame:
-        """Builds and lays out the shown tab's page, in the given frame or else in the next."""
+        """Does the slow work for the shown tab, in the given frame or else in the next."""
         try:
             frame = frame or self._next_frame()
-            tab = self.tab
-            frame.page(tab).layout(self.table.room, self._sorts.get(tab))
+            page = frame.page(self.tab)
+            sort = self._sorts.get(page.tab)
+            page.layout(self.table.room, sort)
+            page.lines(sort)
+            if self._search.display or self._search.value:
+                page.searched_texts()
         except Exception as error:  # Whatever went wrong, the last frame must not stay up as if it were live.
             reason = error.problem.reason if isinstance(error, errors.GpuTopError) else repr(error)
             return frames.Frame(trouble=text.inert(f"no data: {reason}"))
@@ -164,11 +168,20 @@ class LiveView(App[None]):
             gc.collect()
         self._show(stay=True)
 
+    @property
+    def is_ready(self) -> bool:
+        """Tells whether the slow work for the shown tab and its search is done."""
+        page = self.frame.built.get(self.tab)
+        return page is not None and (page.is_searchable or not self._search.value)
+
     def _show(self, stay: bool = False) -> None:
         """Draws the shown tab and the bars above it. With `stay`, the cursor keeps to its row."""
-        if self.tab not in self.frame.built:
+        if self.is_ready:
+            page = self.frame.page(self.tab)
+        else:
+            page = pages.waiting(self.tab)
             self._wake_producer.set()
-        page, sort, search = self.frame.page_if_built(self.tab), self._sorts.get(self.tab), self._search.value.lower()
+        sort, search = self._sorts.get(self.tab), self._search.value.lower()
         self.table.present(page, page.lines(sort, self._namespace, search), sort, stay)
         titles = Text()
         for number, tab in enumerate(tabs.TABS, 1):
@@ -215,6 +228,7 @@ class LiveView(App[None]):
 
     def action_search(self) -> None:
         self._search.display = True
+        self._wake_producer.set()
         self.screen.set_focus(self._search)
 
     def on_input_changed(self) -> None:

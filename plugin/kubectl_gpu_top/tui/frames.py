@@ -18,15 +18,11 @@ _JOB_WINDOW_SECONDS = 15
 _MOST_NODES_FOR_ALL_TRENDS = 100
 
 
-def _waiting_page(tab: tabs.Tab) -> pages.Page:
-    return pages.Page(tab, "Waiting for readings.")
-
-
 @dataclass
 class Frame:
     """What the live view shows for one snapshot."""
 
-    build_page: Callable[[tabs.Tab], pages.Page] = _waiting_page
+    build_page: Callable[[tabs.Tab], pages.Page] = pages.waiting
     namespaces: list[str] = field(default_factory=list)
     summary: str = ""
     trouble: str = ""
@@ -38,10 +34,6 @@ class Frame:
         if tab not in self.built:
             self.built[tab] = self.build_page(tab)
         return self.built[tab]
-
-    def page_if_built(self, tab: tabs.Tab) -> pages.Page:
-        """Returns a tab's page at once, or an empty page while that is not built."""
-        return self.built.get(tab) or _waiting_page(tab)
 
 
 class Builder:
@@ -66,7 +58,7 @@ class Builder:
 
         def build_page(tab: tabs.Tab) -> pages.Page:
             result = tab.build(scene)
-            page = pages.build(tab, result, self._trends[tab], number)
+            page = pages.Page(tab, result, self._trends[tab], number)
             page.totals = result.totals() if result.totals and result.groups and not from_pods else ""
             return page
 

@@ -1,9 +1,9 @@
-"""Turns a listing into the text of one tab, so that a key press has little left to compute."""
+"""Turns a listing into the text of one tab. What only some keys need is worked out when they are pressed."""
 
 import functools
 import itertools
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
 
 import msgspec
 
@@ -16,50 +16,84 @@ _TREND_LENGTH = 16
 _FULL_TREND_FROM = 140  # A terminal with fewer columns gets half of each trend.
 _BAR_WIDTH = 5
 
+Identity = tuple[object, ...]  # These are the values that tell a row from the others, from frame to frame.
+
 
 class Line(msgspec.Struct, gc=False):
-    """The text of one row."""
+    """One row, with a cell for each column of its tab."""
 
-    identity: str
-    cells: tuple[str, ...]  # There is one for each column of the tab.
-    details: tuple[str, ...]  # There is one for each column of the listing.
-    processes: tuple[str, ...]
-    tones: dict[str, listing.Tone]
-
-
-class Block(msgspec.Struct, gc=False):
-    """Lines that are sorted and filtered together, such as a card, its slices and their holders."""
-
-    lines: tuple[Line, ...]
-    namespaces: tuple[str, ...]
-    searched_text: str
+    identity: Identity
+    cells: tuple[str, ...]
+    row: listing.Row
+    group: listing.Group
 
 
-@dataclass
 class Page:
     """The text of one tab in one frame."""
 
-    tab: tabs.Tab
-    empty: str  # This is shown when there are no blocks.
-    blocks: list[Block] = field(default_factory=list)
-    orders: dict[str, list[int]] = field(default_factory=dict)  # Each sort key has the blocks' indexes in its order.
-    distinct_cells: dict[str, set[str]] = field(default_factory=dict)  # The keys are those of columns.
-    detail_headers: list[str] = field(default_factory=list)
-    totals: str = ""
-    _layouts: dict[tuple[int, str | None], layout.Layout] = field(default_factory=dict)
+    def __init__(self, tab: tabs.Tab, result: listing.Listing, trends: "Trends", frame_number: int) -> None:
+        self.tab = tab
+        self.result = result
+        self.totals = ""
+        rows = result.rows
+        identities = _identities(tab, rows)
+        cells = {column.key: _cells(column, rows) for column in tab.columns if column.key != tabs.TREND}
+        if tab.has_trend:
+            cells[tabs.TREND] = trends.extend(frame_number, identities, rows)
+        by_column = [cells[column.key] for column in tab.columns]
+        groups = [group for group in result.groups for _ in group.rows]
+        lines = map(Line, identities, zip(*by_column, strict=True), rows, groups)
+        # A block has the lines of one group, such as a card, its slices and their holders. Filters keep it together.
+        self._blocks = [tuple(itertools.islice(lines, len(group.rows))) for group in result.groups]
+        self._distinct_cells = {key: set(column_cells) for key, column_cells in cells.items()}
+        self._searched_texts: list[str] | None = None
+        self._orders: dict[str, list[int]] = {}
+        self._layouts: dict[tuple[int, str | None], layout.Layout] = {}
 
     def lines(self, sort: str | None = None, namespace: str | None = None, search: str = "") -> list[Line]:
         """Returns the lines that pass the filters, in order. `search` is in lower case."""
-        blocks = [self.blocks[index] for index in self.orders[sort]] if sort and self.blocks else self.blocks
+        indexes = self._order(sort) if sort else range(len(self._blocks))
         if namespace and self.tab is not tabs.NODES:
-            blocks = [block for block in blocks if namespace in block.namespaces]
-        return [line for block in blocks if search in block.searched_text for line in block.lines]
+            indexes = [index for index in indexes if _is_about(self.result.groups[index], namespace)]
+        if search:
+            texts = self.searched_texts()
+            indexes = [index for index in indexes if search in texts[index]]
+        return [line for index in indexes for line in self._blocks[index]]
+
+    def _order(self, sort: str) -> Sequence[int]:
+        if sort not in self._orders:
+            [column] = (column for column in self.tab.columns if column.key == sort)
+            self._orders[sort] = self.result.order(column)
+        return self._orders[sort]
+
+    @property
+    def is_searchable(self) -> bool:
+        """Tells whether a search would be quick, as its texts are ready."""
+        return self._searched_texts is not None
+
+    def searched_texts(self) -> list[str]:
+        """Returns everything that is known about each group, in lower case. The first call is slow."""
+        if self._searched_texts is None:
+            rows, texts = self.result.rows, []
+            cells = map(
+                "\n".join, zip(*(column.cells(rows, missing="") for column in self.result.columns), strict=True)
+            )
+            for group in self.result.groups:
+                processes = [process for row in group.rows for process in self._processes(group, row)]
+                texts.append("\n".join([*itertools.islice(cells, len(group.rows)), *processes]).lower())
+            self._searched_texts = texts
+        return self._searched_texts
 
     def detail(self, line: Line) -> list[tuple[str, str]]:
         """Returns everything that is known about a line, each value after its header."""
-        fields = zip(self.detail_headers, line.details, strict=True)
+        fields = [(column.header, column.cell(line.row)) for column in self.result.columns]
         known = [(header, cell) for header, cell in fields if cell not in ("", text.NONE)]
-        return known + [("PROCESS", process) for process in line.processes]
+        return known + [("PROCESS", process) for process in self._processes(line.group, line.row)]
+
+    def _processes(self, group: listing.Group, row: listing.Row) -> list[str]:
+        """Describes each process on the device of a row of the GPUs tab."""
+        gpus = group.entries if self.tab is tabs.GPUS else []
+        return [_describe_process(process) for gpu in gpus if gpu.device == row["device"] for process in gpu.processes]
 
     def layout(self, room: int, sort: str | None = None) -> layout.Layout:
         """Lays out all lines, so that a filter moves no column. The sorted column is never left out."""
@@ -77,7 +111,12 @@ class Page:
         if column.key == tabs.TREND:
             return {"·" * trend_length(room)}
         header = column.header + (SORTED if column.key in self.tab.sorts else "")
-        return {header, *self.distinct_cells.get(column.key, ())}
+        return {header, *self._distinct_cells[column.key]}
+
+
+def waiting(tab: tabs.Tab) -> Page:
+    """Returns the page that is shown until the real one is built."""
+    return Page(tab, listing.Listing("", "", tab.columns, [], "Waiting for readings."), Trends(), 0)
 
 
 def trend_length(room: int) -> int:
@@ -88,10 +127,10 @@ class Trends:
     """Remembers the recent utilisation of one tab's rows, with a step for each frame."""
 
     def __init__(self) -> None:
-        self._sparklines: dict[str, str] = {}
+        self._sparklines: dict[Identity, str] = {}
         self._frame_number = 0
 
-    def extend(self, frame_number: int, identities: list[str], rows: list[listing.Row]) -> list[str]:
+    def extend(self, frame_number: int, identities: list[Identity], rows: list[listing.Row]) -> list[str]:
         """Adds a step to each row's sparkline and returns them. Frames in which the tab was not built become gaps."""
         gap = text.spark(None) * min(_TREND_LENGTH, frame_number - self._frame_number - 1)
         spark, sparklines = functools.cache(text.spark), []
@@ -103,52 +142,33 @@ class Trends:
         return sparklines
 
 
-def build(tab: tabs.Tab, result: listing.Listing, trends: Trends, frame_number: int) -> Page:
-    """Formats a listing a column at a time, which lets equal values share their text."""
-    rows, columns = result.rows, {column.key: column for column in result.columns}
-    identities = ["\0".join([str(row.get(key)) for key in tab.identity]) for row in rows]
-    details = {key: _cells(column, rows) for key, column in columns.items()}
-    cells = dict(details)
-    if tab.has_trend:
-        cells[tabs.TREND] = trends.extend(frame_number, identities, rows)
-        cells[tabs.MEMORY] = [_memory_gauge(row.get(tabs.MEMORY), row.get("memory_total_bytes")) for row in rows]
-    if tabs.UTIL in cells:
-        gauge = functools.cache(_utilisation_gauge)
-        cells[tabs.UTIL] = [gauge(row[tabs.UTIL]) if tabs.UTIL in row else "" for row in rows]
-    lines = map(
-        Line,
-        identities,
-        zip(*(cells[column.key] for column in tab.columns), strict=True),
-        zip(*details.values(), strict=True),
-        _processes(result) if tab is tabs.GPUS else itertools.repeat(()),
-        [row.get(listing.TONES, {}) for row in rows],
-    )
-    return Page(
-        tab,
-        result.empty,
-        blocks=[_block(group, tuple(itertools.islice(lines, len(group.rows)))) for group in result.groups],
-        orders={key: result.order(columns[key]) for key in tab.sorts},
-        distinct_cells={column.key: set(cells[column.key]) for column in tab.columns},
-        detail_headers=[column.header for column in result.columns],
-    )
+def _identities(tab: tabs.Tab, rows: list[listing.Row]) -> list[Identity]:
+    return list(zip(*([row.get(key) for row in rows] for key in tab.identity), strict=True))
 
 
 def _cells(column: listing.Column, rows: list[listing.Row]) -> list[str]:
-    """Returns a column's cells, and leaves those blank that don't apply to their row."""
-    return [cell if column.key in row else "" for cell, row in zip(column.cells(rows), rows, strict=True)]
+    """Returns a column's cells, with gauges for utilisation and memory. A cell that doesn't apply is blank."""
+    if column.key == tabs.MEMORY:
+        gauge = functools.cache(_memory_gauge)
+        return [gauge(row.get(tabs.MEMORY), row.get("memory_total_bytes")) for row in rows]
+    if column.key == tabs.UTIL:
+        column = replace(column, format=_utilisation_gauge)
+    return column.cells(rows, missing="")
 
 
-def _block(group: listing.Group, lines: tuple[Line, ...]) -> Block:
-    namespaces = {row.get("namespace") for row in group.rows}
+def _is_about(group: listing.Group, namespace: str) -> bool:
+    """Tells whether one of the group's rows is about a pod or a job of this namespace."""
     for row in group.rows:
-        if isinstance(pods := row.get("pods"), list):  # A finding lists its pods, where a job only counts them.
-            namespaces.update(pod.partition("/")[0] for pod in pods)
-    searched_text = "\n".join(["\n".join(line.details + line.processes) for line in lines]).lower()
-    return Block(lines, tuple(filter(None, namespaces)), searched_text)
+        pods = row.get("pods")  # A finding lists its pods, where a job only counts them.
+        if row.get("namespace") == namespace or (
+            isinstance(pods, list) and any(pod.startswith(f"{namespace}/") for pod in pods)
+        ):
+            return True
+    return False
 
 
-def _utilisation_gauge(percent: float | None) -> str:
-    return text.UNKNOWN if percent is None else f"{text.bar(percent, _BAR_WIDTH)} {text.percent(percent):>4}"
+def _utilisation_gauge(percent: float) -> str:
+    return f"{text.bar(percent, _BAR_WIDTH)} {text.percent(percent):>4}"
 
 
 def _memory_gauge(used: int | None, total: int | None) -> str:
@@ -156,16 +176,6 @@ def _memory_gauge(used: int | None, total: int | None) -> str:
         return text.UNKNOWN
     gibibytes = f"{used / 2**30:.{1 if used < 10 << 30 else 0}f}G"
     return f"{text.bar(100 * used / total, _BAR_WIDTH) if total else '':{_BAR_WIDTH}} {gibibytes:>4}"
-
-
-def _processes(result: listing.Listing) -> Iterator[tuple[str, ...]]:
-    """Yields, for each row of `top`, a description of each process on the row's device."""
-    for group in result.groups:
-        by_device: dict[str | None, tuple[str, ...]] = {}
-        for gpu in group.entries:
-            by_device[gpu.device] = (*by_device.get(gpu.device, ()), *map(_describe_process, gpu.processes))
-        for row in group.rows:
-            yield by_device.get(row.get("device"), ())
 
 
 def _describe_process(process: model.Process) -> str:

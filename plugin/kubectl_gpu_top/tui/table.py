@@ -11,7 +11,7 @@ from textual.message import Message
 from textual.strip import Strip
 from textual.widget import Widget
 
-from kubectl_gpu_top.render import layout
+from kubectl_gpu_top.render import layout, listing
 from kubectl_gpu_top.tui import pages, tabs
 
 _TONES = {
@@ -40,7 +40,7 @@ class Table(Widget, can_focus=True):
         super().__init__()
         self.lines: list[pages.Line] = []
         self.room = 80  # This is the width, kept here so that the thread that builds frames can read it.
-        self._page = pages.Page(tabs.GPUS, "")
+        self._page = pages.waiting(tabs.GPUS)
         self._layout = self._page.layout(self.room)
         self._sort: str | None = None
         self._lacking = ""  # This says what the layout left out or shortened.
@@ -139,15 +139,17 @@ class Table(Widget, can_focus=True):
                 for cell, index in self._layout.header()[0]
             ]
         elif y <= len(self._screen):
-            row, pieces = self._screen[y - 1]
-            tones = _GAUGES | {key: _TONES[tone] for key, tone in self.lines[row].tones.items()}
-            if row == self._cursor:
+            row_index, pieces = self._screen[y - 1]
+            marked = self.lines[row_index].row.get(listing.TONES, {})
+            tones = _GAUGES | {key: _TONES[tone] for key, tone in marked.items()}
+            if row_index == self._cursor:
                 base += Style(bold=True, underline=self.app.no_color, bgcolor="grey27")
             segments = [Segment(cell, base + tones.get(columns[index].key)) for cell, index in pieces]
         elif self._lacking and y == self.size.height - 1:
             segments = [Segment(self._lacking, base + _TONES["dim"])]
         elif y == 1 and not self.lines:
-            segments = [Segment("Nothing matches." if self._page.blocks else self._page.empty, base)]
+            result = self._page.result
+            segments = [Segment("Nothing matches." if result.groups else result.empty, base)]
         else:
             segments = []
         return Strip(segments).adjust_cell_length(self.size.width, base)
