@@ -1,1 +1,1 @@
-"""The files that users hand us or keep: snapshots, kubectl dumps and prices."""
+"""Reads and writes the files that users hand us or keep: snapshots, kubectl dumps and prices."""

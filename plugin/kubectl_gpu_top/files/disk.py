@@ -32,12 +32,12 @@ class TooLargeError(errors.GpuTopError):
 
 
 def read_text(path: str, limit_bytes: int, remedy: str) -> str:
-    """The text of a plain or gzipped file, with its line ends as they are. `-` is standard input."""
+    """Returns the text of a plain or gzipped file, with its line ends as they are. `-` is standard input."""
     return read(path, limit_bytes, remedy).decode()
 
 
 def read(path: str, limit_bytes: int, remedy: str, prune: Callable[[bytes], bytes] = bytes) -> bytes:
-    """The same text as UTF-8, which for a large dump takes much less memory.
+    """Returns the same text as `read_text`, but as UTF-8, which for a large dump takes much less memory.
 
     `prune` cuts out the parts that need not be text, such as logs.
     """
@@ -56,13 +56,14 @@ def read(path: str, limit_bytes: int, remedy: str, prune: Callable[[bytes], byte
 
 
 def _as_utf8(data: bytes) -> bytes:
+    """Converts piece by piece, so that the whole text is never in memory as a string."""
     with io.TextIOWrapper(utf8 := io.BytesIO(), "utf-8", newline="", write_through=True) as writer:
         shutil.copyfileobj(decoding.open_text(data), writer)
         return utf8.getvalue()
 
 
 def _content(file: IO[bytes], path: str, limit_bytes: int, remedy: str) -> bytes:
-    """Holds nothing large in memory until its size is known to fit."""
+    """Returns the file's bytes, unzipped. Nothing large is held in memory until its size is known to fit."""
     status = os.fstat(file.fileno())
     if status.st_size > limit_bytes:
         raise TooLargeError(path, limit_bytes, remedy)
@@ -104,6 +105,7 @@ def _unzipped(source: _Source, path: str, remedy: str) -> Iterator[bytes]:
 
 
 def check_ratio(path: str, stored_bytes: int, expanded_bytes: int, remedy: str) -> None:
+    """Raises if data has expanded further than real data could, as a gzip bomb does."""
     if expanded_bytes > max(_ANY_RATIO_BYTES, _MAX_RATIO * stored_bytes):
         reason = f"{path} expands to more than {_MAX_RATIO} times its size, too large to be real data"
         raise errors.GpuTopError(reason, remedy)

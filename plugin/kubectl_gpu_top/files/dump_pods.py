@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import msgspec
 
 from kubectl_gpu_top.core.attribution import trimming
-from kubectl_gpu_top.core.facts import objects
+from kubectl_gpu_top.core.facts import lenient_decode, objects
 from kubectl_gpu_top.files import documents
 
 CONTROLLERS = {("apps", kind) for kind in ("ReplicaSet", "StatefulSet", "DaemonSet", "Deployment")} | {("batch", "Job")}
@@ -23,7 +23,7 @@ class _Status(objects.Raw):
 
     @property
     def running(self) -> int:
-        """A Job of an old cluster has no count of ready pods."""
+        """Returns how many pods the controller says that it runs. An old cluster's Job has no count of ready ones."""
         return self.ready_replicas or self.number_ready or (self.active if self.ready is None else self.ready)
 
 
@@ -47,16 +47,18 @@ class _Workload:
 
 @dataclass
 class Omission:
-    """`what` goes on from "the dump has"."""
+    """Says which pods a dump lacks. `what` completes a sentence that begins with "the dump has"."""
 
     what: str
     complete_namespaces: list[str]
 
 
 class Evidence:
+    """Collects the objects of a dump that show which pods there should be."""
+
     def __init__(self) -> None:
         self._workloads: dict[str, _Workload] = {}
-        self._pod_lists: list[set[str]] = []  # the namespaces of each
+        self._pod_lists: list[set[str]] = []  # Each list is kept as its pods' namespaces.
         self._listed_namespaces: set[str] = set()
 
     def add_pod_list(self, namespaces: set[str]) -> None:
@@ -67,7 +69,7 @@ class Evidence:
 
     def add_controller(self, kind: str, document: documents.Json) -> None:
         with contextlib.suppress(msgspec.ValidationError):  # One that can't be read shows nothing.
-            controller = documents.decode(document, _Controller)
+            controller = lenient_decode.decode_whole(document, _Controller)
             metadata, running = controller.metadata, controller.status.running
             title = f"{kind} {metadata.namespace}/{metadata.name}"
             # A Deployment's pods belong to its ReplicaSets.
@@ -75,6 +77,7 @@ class Evidence:
             self._workloads[title] = _Workload(title, metadata.namespace, metadata.uid, running, owns_gpu_pods)
 
     def omission(self, pods: Collection[objects.Pod]) -> Omission | None:
+        """Returns the first sign that pods are missing, or None if the dump looks complete."""
         namespaces = {pod.metadata.namespace or "default" for pod in pods}
         short = self._short_of_pods(pods, namespaces)
         complete = sorted(namespaces - {workload.namespace for workload in short})
@@ -88,7 +91,7 @@ class Evidence:
         return None
 
     def _short_of_pods(self, pods: Collection[objects.Pod], namespaces: set[str]) -> list[_Workload]:
-        """Pods come and go while kubectl lists one kind after another, so only GPU workloads must add up exactly."""
+        """Returns the workloads that lack pods. Pods come and go during a dump, so only GPU workloads must add up."""
         owned = Counter(owner.uid for pod in pods if (owner := pod.metadata.controller))
         return [
             workload
@@ -98,13 +101,14 @@ class Evidence:
         ]
 
     def _is_by_namespace(self) -> bool:
+        """Tells whether the pods were listed one namespace at a time."""
         return len(self._pod_lists) > 1 and all(len(namespaces) < 2 for namespaces in self._pod_lists)
 
     def _covers_every_namespace(self, with_pods: set[str]) -> bool:
-        """An empty list doesn't name its namespace, so the empty ones are counted."""
+        """Tells whether each known namespace has a list. Empty lists name none, so they are only counted."""
         expected = self._listed_namespaces | _PODLESS_NAMESPACES
         return "kube-system" in with_pods and self._pod_lists.count(set()) >= len(expected - with_pods)
 
 
 def _asks_for_gpus(controller: _Controller) -> bool:
-    return trimming.wants_gpu(documents.decode(controller.spec.template, objects.Pod))
+    return trimming.wants_gpu(lenient_decode.decode_whole(controller.spec.template, objects.Pod))

@@ -35,7 +35,7 @@ _KINDS: dict[str, tuple[str, type[objects.Object]]] = {
     "StatefulSet": ("apps", objects.Object),
     "Job": ("batch", objects.Object),
 }
-_OF_BACKLOG = {(each.group, each.name): each for each in (*backlog_objects.KINDS, backlog_objects.DEPLOYMENT)}
+_BACKLOG_KINDS = {(kind.group, kind.name): kind for kind in (*backlog_objects.KINDS, backlog_objects.DEPLOYMENT)}
 _FOR_WHY = HOW.replace(",jobs,", ",jobs,resourcequotas,events,")
 _HEARTBEAT = re.compile(rb'"last(?:Heartbeat|Transition)Time"\s*:\s*("[^"]+")')
 
@@ -47,17 +47,17 @@ class _Page(msgspec.Struct):
 class _Head(objects.Raw):
     api_version: str | None = None
     kind: str | None = None
-    metadata: _Page | str | list[Any] | int | float | bool | None = None  # an odd one costs only its object
+    metadata: _Page | str | list[Any] | int | float | bool | None = None  # An odd one costs only its object.
     items: list[msgspec.Raw] | None = None
 
 
 class Dump:
-    """Holds only the trimmed objects. Of one that is given twice, the later counts."""
+    """Gathers a dump's objects in trimmed form. If one is given twice, the later counts."""
 
     def __init__(self, name: str, with_backlog: bool = False) -> None:
         self._name = name
         self._backlog = backlog_trimming.Gatherer() if with_backlog else None
-        self._seen: set[str] = set()  # of the backlog's kinds
+        self._backlog_plurals: set[str] = set()  # These kinds of the backlog have objects in the dump.
         self._objects: dict[str, dict[tuple[str, str], Any]] = defaultdict(dict)
         self._newest = datetime.fromtimestamp(0, timezone.utc)
         self._unreadable: dict[tuple[str, tuple[str, str]], Unreadable | None] = {}
@@ -69,32 +69,39 @@ class Dump:
         self._add(document, None, set())
 
     def _add(self, document: documents.Json, parent: _Head | None, pod_namespaces: set[str]) -> None:
-        """Adds the namespace of each pod to those of the list that holds it."""
-        if documents.opener(document) == b"[":
+        """Adds an object or a list. The namespace of each pod also goes into `pod_namespaces`, which is its list's."""
+        if lenient_decode.first_byte(document) == b"[":
             for item in msgspec.json.decode(document, type=list[msgspec.Raw]):
                 self._add(item, _Head(), pod_namespaces)
             return
-        head = _Head() if documents.opener(document) == b"n" else documents.decode(document, _Head)
-        if parent and not head.kind:  # the items of a NodeList or a PodList don't repeat their kind
+        head = _Head() if lenient_decode.first_byte(document) == b"n" else lenient_decode.decode_whole(document, _Head)
+        if parent and not head.kind:  # The items of a NodeList or a PodList don't repeat their kind.
             head.kind, head.api_version = (parent.kind or "").removesuffix("List"), parent.api_version
         self.has_objects |= bool(head.kind and (head.metadata or head.items is not None))
         if head.items or (head.kind or "").endswith("List"):
             self._add_list(head)
-        group = _group(head.api_version or "")
-        if head.kind in _KINDS and (head.api_version is None or group == _KINDS[head.kind][0]):
-            kept = self._keep(head.kind, document)
-            if head.kind == "Pod":
+        if head.kind:
+            self._add_object(document, head.kind, head.api_version, pod_namespaces)
+
+    def _add_object(
+        self, document: documents.Json, kind: str, api_version: str | None, pod_namespaces: set[str]
+    ) -> None:
+        """Hands the object to each part that reads its kind. A Job, for one, is read by three."""
+        group = (api_version or "").rpartition("/")[0]
+        if kind in _KINDS and (api_version is None or group == _KINDS[kind][0]):
+            kept = self._keep(kind, document)
+            if kind == "Pod":
                 pod_namespaces.add(kept.metadata.namespace)
-        if head.kind and (group, head.kind) in dump_pods.CONTROLLERS:
-            self._evidence.add_controller(head.kind, document)
-        if (group, head.kind) == ("", "Namespace"):
+        if (group, kind) in dump_pods.CONTROLLERS:
+            self._evidence.add_controller(kind, document)
+        if (group, kind) == ("", "Namespace"):
             self._evidence.add_namespace(lenient_decode.decode(document, objects.Object, loose=True)[0].metadata.name)
-        if self._backlog and (kind := _OF_BACKLOG.get((group, head.kind or ""))):
-            each, damage = lenient_decode.decode(document, kind.type, loose=True)
-            self._seen.add(kind.plural)
-            self._backlog.add(kind, each)
+        if self._backlog and (backlog_kind := _BACKLOG_KINDS.get((group, kind))):
+            decoded, damage = lenient_decode.decode(document, backlog_kind.type, loose=True)
+            self._backlog_plurals.add(backlog_kind.plural)
+            self._backlog.add(backlog_kind, decoded)
             if damage:
-                self._unreadable[kind.name, each.metadata.key] = msgspec.structs.replace(damage, kind=kind.name)
+                self._unreadable[kind, decoded.metadata.key] = msgspec.structs.replace(damage, kind=kind)
 
     def _add_list(self, head: _Head) -> None:
         if head.items and isinstance(head.metadata, _Page) and head.metadata.token:
@@ -110,60 +117,75 @@ class Dump:
             self._evidence.add_pod_list(namespaces)
 
     def _keep(self, kind: str, document: documents.Json) -> objects.Object:
-        each, damage = lenient_decode.decode(document, _KINDS[kind][1], loose=True)
+        """Decodes an object, stores it trimmed, and returns it."""
+        decoded, damage = lenient_decode.decode(document, _KINDS[kind][1], loose=True)
         if damage or self._unreadable:
-            self._unreadable[kind, each.metadata.key] = damage and msgspec.structs.replace(damage, kind=kind)
-        if each.metadata.name:
-            self._newest = max([self._newest, *(time for time in _times(each, document) if time and time.year < 9999)])
-            self._objects[kind][each.metadata.key] = trimming.trim(each)
-        return each
+            self._unreadable[kind, decoded.metadata.key] = damage and msgspec.structs.replace(damage, kind=kind)
+        if decoded.metadata.name:
+            self._newest = max(
+                [self._newest, *(time for time in _times(decoded, document) if time and time.year < 9999)]
+            )
+            self._objects[kind][decoded.metadata.key] = trimming.trim(decoded)
+        return decoded
 
     def _all(self, kind: str) -> list[Any]:
-        return [each for _, each in sorted(self._objects[kind].items())]
+        return [stored for _, stored in sorted(self._objects[kind].items())]
 
     def finish(self) -> Snapshot:
-        every = self._all("Node")
-        if not every:
-            raise errors.GpuTopError(f"{self._name} has no nodes", f"Give {HOW}")
+        """Returns the snapshot of all that was added, with gaps for what the dump shows itself to lack."""
         snapshot = new(self._newest.astimezone(timezone.utc), "api")
         snapshot.unreadable = list(filter(None, self._unreadable.values()))
+        self._fill_in_nodes(snapshot)
+        self._fill_in_pods(snapshot)
+        self._fill_in_owners(snapshot)
+        snapshot.gaps = [*self._gaps(snapshot), *self._missing_nodes()]
+        snapshot.done_without = list(self._unexplained_node(snapshot))
+        if self._backlog:
+            self._backlog.finish(snapshot)
+            snapshot.done_without += self._missing_backlog()
+        return snapshot
+
+    def _fill_in_nodes(self, snapshot: Snapshot) -> None:
+        """Adds the GPU nodes, and the slices and VMs that tell which those are."""
+        all_nodes = self._all("Node")
+        if not all_nodes:
+            raise errors.GpuTopError(f"{self._name} has no nodes", f"Give {HOW}")
         snapshot.resource_slices = list(filter(trimming.concerns_gpus, self._all("ResourceSlice")))
-        device_nodes.resolve(snapshot.resource_slices, every)
+        device_nodes.resolve(snapshot.resource_slices, all_nodes)
         snapshot.vmis = list(filter(trimming.concerns_gpus, self._all("VirtualMachineInstance")))
-        snapshot.nodes = gpu_nodes.marked(every, snapshot)
+        snapshot.nodes = gpu_nodes.marked(all_nodes, snapshot)
         if not snapshot.nodes and not self._backlog:
             raise errors.GpuTopError(
-                f"none of the {len(every)} nodes in {self._name} has a GPU resource or a GPU label"
-                + "".join(f"; {each.reason}" for each in snapshot.notices),
+                f"none of the {len(all_nodes)} nodes in {self._name} has a GPU resource or a GPU label"
+                + "".join(f"; {notice.reason}" for notice in snapshot.notices),
                 f"Check the context that it came from. If GPUs are allocated by DRA, give {HOW}",
             )
+
+    def _fill_in_pods(self, snapshot: Snapshot) -> None:
+        """Adds the pods that matter, and DRA's objects if anything uses DRA."""
         pods = (pod for pod in self._all("Pod") if not trimming.is_probe(pod))
         snapshot.pods = list(trimming.relevant_pods(pods, {node.metadata.name for node in snapshot.nodes}))
         if snapshot.resource_slices or any(pod.spec.resource_claims for pod in snapshot.pods):
             snapshot.claims = claim_trimming.gpu_claims(self._all("ResourceClaim"), snapshot)
         if snapshot.resource_slices or snapshot.claims:
             snapshot.device_classes, snapshot.taint_rules = self._all("DeviceClass"), self._all("DeviceTaintRule")
-        wanted = {owner.uid for pod in snapshot.pods if trimming.wants_gpu(pod) and (owner := pod.metadata.controller)}
-        owners = (each for kind in ("ReplicaSet", "StatefulSet", "Job") for each in self._all(kind))
-        snapshot.owners = [each for each in owners if each.metadata.uid in wanted]
-        snapshot.gaps = [*self._gaps(snapshot), *self._missing_nodes()]
-        snapshot.done_without = list(self._unexplained_node(snapshot))
-        if self._backlog:
-            self._backlog.finish(snapshot)
-            snapshot.done_without += self._unseen()
-        return snapshot
 
-    def _unseen(self) -> Iterator[Gap]:
-        """A cluster may well have no quota, or no recent event. With none of either, neither was asked for."""
+    def _fill_in_owners(self, snapshot: Snapshot) -> None:
+        uids = {owner.uid for pod in snapshot.pods if trimming.wants_gpu(pod) and (owner := pod.metadata.controller)}
+        controllers = (controller for kind in ("ReplicaSet", "StatefulSet", "Job") for controller in self._all(kind))
+        snapshot.owners = [controller for controller in controllers if controller.metadata.uid in uids]
+
+    def _missing_backlog(self) -> Iterator[Gap]:
+        """Yields a gap if `why`'s kinds seem not to have been asked for. A cluster may well lack any single one."""
         for kinds in (("replicasets", "statefulsets", "jobs", "deployments"), ("resourcequotas", "events")):
-            if self._seen.isdisjoint(kinds):
+            if self._backlog_plurals.isdisjoint(kinds):
                 reason = f"{self._name} has no {' or '.join(kinds[:3])}, so work that has no pod yet may be missing"
                 remedy = f"Save them too, and any queue's workloads or podgroups. Give {_FOR_WHY}"
                 yield Gap(kinds[0], errors.Problem(reason, remedy))
                 return
 
     def _gaps(self, snapshot: Snapshot) -> Iterator[Gap]:
-        """A dump doesn't say what was asked for. A kind is missing only if other objects show that it should exist."""
+        """Yields a gap for each kind that is missing although other objects show that it should exist."""
         if omission := self._evidence.omission(self._objects["Pod"].values()):
             reason = f"{self._name} has {omission.what}, so what is free is unknown"
             remedy = f"For the pods of all namespaces, give {HOW}"
@@ -181,7 +203,7 @@ class Dump:
                 yield Gap(plural, errors.Problem(reason, f"Add {plural} to the kinds given to kubectl get."))
 
     def _missing_nodes(self) -> Iterator[Gap]:
-        """The pods of a node that the dump lacks are in no row and no total."""
+        """Yields a gap if GPU pods run on nodes that the dump lacks, since they are in no row and no total."""
         listed = {node.metadata.name for node in self._objects["Node"].values()}
         elsewhere = (pod for pod in self._objects["Pod"].values() if pod.spec.node_name not in listed)
         hosts = [name for pod in elsewhere if (name := pod.spec.node_name) and pod.active and trimming.wants_gpu(pod)]
@@ -192,6 +214,7 @@ class Dump:
             yield Gap("nodes", errors.Problem(reason, f"For all nodes, give {HOW}"))
 
     def _unexplained_node(self, snapshot: Snapshot) -> Iterator[Gap]:
+        """Yields a gap if DRA's kinds may have been left out, and a node's GPUs may depend on them."""
         if not snapshot.gap("resourceslices") and (node := self._maybe_served_by_dra(snapshot)):
             reason = (
                 f"{self._name} has no resourceslices, and no device plugin offers the GPUs of {node}: "
@@ -200,7 +223,7 @@ class Dump:
             yield Gap(DRA_KINDS, errors.Problem(reason, f"To tell which, give {HOW}"))
 
     def _maybe_served_by_dra(self, snapshot: Snapshot) -> str | None:
-        """A node at which no device plugin ever registered, if nothing shows that DRA's kinds were asked for."""
+        """Returns a node that no device plugin ever served, unless DRA's kinds were asked for."""
         if "ResourceSlice" in self._listed_kinds or self._objects["ResourceSlice"] or self._objects["DeviceClass"]:
             return None
         for node in snapshot.nodes:
@@ -210,19 +233,15 @@ class Dump:
         return None
 
 
-def _group(api_version: str) -> str:
-    return api_version.rpartition("/")[0]
-
-
-def _times(each: objects.Object, document: documents.Json) -> Iterator[datetime | None]:
-    """Moments that had passed when the dump was made. A deletion timestamp is a deadline, so it may not have."""
-    yield each.metadata.creation_timestamp
-    if isinstance(each, objects.Node):
-        for found in _HEARTBEAT.findall(bytes(document)):
+def _times(api_object: objects.Object, document: documents.Json) -> Iterator[datetime | None]:
+    """Yields moments that had passed when the dump was made. A deletion timestamp may lie in the future."""
+    yield api_object.metadata.creation_timestamp
+    if isinstance(api_object, objects.Node):
+        for heartbeat in _HEARTBEAT.findall(bytes(document)):
             with contextlib.suppress(msgspec.MsgspecError):
-                yield msgspec.json.decode(found, type=objects.Time)
-    elif isinstance(each, objects.Pod):
-        yield each.status.start_time
-        for status in each.statuses:
+                yield msgspec.json.decode(heartbeat, type=objects.Time)
+    elif isinstance(api_object, objects.Pod):
+        yield api_object.status.start_time
+        for status in api_object.statuses:
             if detail := status.state.running or status.state.terminated:
                 yield from (detail.started_at, detail.finished_at)

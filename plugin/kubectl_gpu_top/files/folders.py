@@ -33,7 +33,7 @@ def load(folder: str, limit_bytes: int, with_backlog: bool) -> Snapshot:
 
 
 def _add(dump: dumps.Dump, path: str, text: bytes) -> int:
-    """Returns the size of the file's documents."""
+    """Adds a file's documents to the dump, and returns their size."""
 
     def add_all(data: bytes) -> int:
         size = 0
@@ -49,7 +49,7 @@ def _add(dump: dumps.Dump, path: str, text: bytes) -> int:
 
 
 def _texts(folder: str, limit_bytes: int) -> Iterator[tuple[str, bytes]]:
-    """The limits of one file hold for all of them together."""
+    """Yields each file's path and text. The limits of one file hold for all of them together."""
     too_large = disk.TooLargeError(folder, limit_bytes, _REMEDY)
     try:
         paths = sorted(_paths(folder))
@@ -70,7 +70,7 @@ def _texts(folder: str, limit_bytes: int) -> Iterator[tuple[str, bytes]]:
 
 
 def _paths(folder: str) -> Iterator[str]:
-    """Links to folders are not followed, and pipes are not opened."""
+    """Yields the JSON and YAML files below the folder. Links to folders are not followed, and pipes are left out."""
     entries = 0
     for parent, folders, names in os.walk(folder, onerror=_fail):
         entries += len(folders) + len(names)

@@ -20,13 +20,17 @@ class Record:
         self._path = cache / "gpu-top" / "hung" / hashlib.sha256(container.encode()).hexdigest()
 
     def rest_left(self, now: float) -> float:
-        """A container rests for as long as it has hung, so that a month of runs leaves some fifteen commands in it."""
+        """Returns for how many more seconds the container must be left alone.
+
+        It rests for as long as it has hung, so that a month of runs leaves only some fifteen commands in it.
+        """
         if not (hangs := self._hangs()):
             return 0
         first, last = hangs
         return max(0, last + max(_SHORTEST_REST_SECONDS, last - first) - now)
 
     def note(self, now: float) -> None:
+        """Records a hang, and deletes the records that are a month old."""
         first, _ = self._hangs() or (now, now)
         with contextlib.suppress(OSError):
             self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
@@ -40,6 +44,7 @@ class Record:
             self._path.unlink()
 
     def _hangs(self) -> tuple[float, float] | None:
+        """Returns the times of the first and the last hang, if there was one."""
         try:
             return msgspec.json.decode(self._path.read_bytes(), type=tuple[float, float])
         except (OSError, msgspec.MsgspecError):

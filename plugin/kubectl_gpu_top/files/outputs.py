@@ -15,6 +15,7 @@ _FAILURE = re.compile(rb"\n(?:Error from server|error: |Unable to connect to the
 
 
 def documents_only(text: bytes) -> bytes:
+    """Returns the text without logs, warnings and byte-order marks. Raises if kubectl reported an error."""
     text = _MARK.sub(b"", without_logs(text))
     if failure := _FAILURE.match(b"\n" + text[:100]) or _FAILURE.search(text):
         line = text.count(b"\n", 0, failure.end() - 1) + 1

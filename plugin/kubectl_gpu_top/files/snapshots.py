@@ -1,4 +1,4 @@
-"""Snapshot files, and the door through which `--from` reads dumps as well."""
+"""Saves and loads snapshot files. `--from` reads dumps and folders through `load` as well."""
 
 import gzip
 import os
@@ -69,7 +69,7 @@ def _decode(data: bytes, name: str, with_backlog: bool = False) -> Snapshot:
     if not data or data.isspace():
         raise errors.GpuTopError(f"{name} is empty", _SAVE_AGAIN)
     try:
-        dump, saved = lenient_decode.at_any_depth(lambda text: _sort(text, name, with_backlog), data)
+        dump, saved = lenient_decode.at_any_depth(lambda text: _read_documents(text, name, with_backlog), data)
     except (msgspec.MsgspecError, documents.MalformedError, UnicodeError) as error:
         raise errors.GpuTopError(f"{name} is damaged, or not a snapshot: {error}", _SAVE_AGAIN) from error
     except RecursionError as error:
@@ -81,18 +81,22 @@ def _decode(data: bytes, name: str, with_backlog: bool = False) -> Snapshot:
     return _checked(saved[0], name) if saved else dump.finish()
 
 
-def _sort(data: bytes, name: str, with_backlog: bool) -> tuple[dumps.Dump, list[Snapshot]]:
+def _read_documents(data: bytes, name: str, with_backlog: bool) -> tuple[dumps.Dump, list[Snapshot]]:
+    """Returns the Kubernetes objects in the text as one dump, and any snapshots beside it."""
     dump, saved = dumps.Dump(name, with_backlog), []
     for document in documents.split(data):
         if _is_snapshot(document, name):
-            saved.append(documents.decode(document, Snapshot))
+            saved.append(lenient_decode.decode_whole(document, Snapshot))
         else:
             dump.add(document)
     return dump, saved
 
 
 def _is_snapshot(document: documents.Json, name: str) -> bool:
-    header = documents.decode(document, _Header) if documents.opener(document) == b"{" else _Header()
+    """Tells whether the document is a snapshot. Raises for our own output, and for a later format."""
+    header = (
+        lenient_decode.decode_whole(document, _Header) if lenient_decode.first_byte(document) == b"{" else _Header()
+    )
     if header.schema:
         raise errors.GpuTopError(f"{name} is the output of -o json or yaml, not a snapshot", _SAVE_AGAIN)
     if header.format == FORMAT and (header.version or 0) > VERSION:
@@ -102,10 +106,11 @@ def _is_snapshot(document: documents.Json, name: str) -> bool:
 
 
 def _checked(snapshot: Snapshot, name: str) -> Snapshot:
+    """Returns the snapshot, unless it contradicts itself in a way that its types can't catch."""
     if snapshot.taken_at.tzinfo is None:
         raise errors.GpuTopError(f"{name} is damaged: taken_at has no time zone", _SAVE_AGAIN)
-    if strays := snapshot.probes.keys() - {node.metadata.name for node in snapshot.nodes}:
+    if unlisted := snapshot.probes.keys() - {node.metadata.name for node in snapshot.nodes}:
         raise errors.GpuTopError(
-            f"{name} is damaged: it has a report of the unlisted node {min(strays)!r}", _SAVE_AGAIN
+            f"{name} is damaged: it has a report of the unlisted node {min(unlisted)!r}", _SAVE_AGAIN
         )
     return snapshot

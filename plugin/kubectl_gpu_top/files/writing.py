@@ -28,7 +28,7 @@ def check_writable(path: str, inputs: Iterable[str | None] = ()) -> None:
 
 
 def write(path: str, data: bytes) -> None:
-    """An existing file is replaced only by a complete one, with mode 0600, as it may name every tenant."""
+    """Replaces the file only with a complete one. Its mode is 0600, as it may name every tenant."""
     target = Path(os.path.realpath(path))
     try:
         if _is_special(path):  # Renaming over /dev/null or a pipe would destroy it.
@@ -49,4 +49,5 @@ def write(path: str, data: bytes) -> None:
 
 
 def _is_special(path: str) -> bool:
+    """Tells whether the path is a device, a pipe or the like."""
     return os.path.exists(path) and not os.path.isfile(path)

@@ -122,7 +122,7 @@ def _decode(client: api.Api, data: bytes, kind: type[T], damaged: OnDamage | Non
 def _one_by_one(data: bytes, kind: type[T], damaged: OnDamage | None) -> _Page[T]:
     raw, readable = msgspec.json.decode(data, type=_RawPage), []
     for document in raw.items or ():
-        if bytes(memoryview(document)[:1]) != b"n":  # A null is no object.
+        if lenient_decode.first_byte(document) != b"n":  # A null is no object.
             decoded, damage = lenient_decode.decode(document, kind)
             readable += [decoded] if decoded.metadata.name else []
             if damage and damaged:

@@ -1,1 +1,1 @@
-"""A snapshot and its API objects: their types, their indexes, and what they say is a GPU and how many there are."""
+"""Defines a snapshot and its API objects, indexes them, and tells what in them is a GPU and how many there are."""

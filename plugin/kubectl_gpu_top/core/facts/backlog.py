@@ -1,4 +1,4 @@
-"""What holds work back before a scheduler sees it: controllers, quotas and queues. Only `why` reads these."""
+"""Defines what holds work back before a scheduler sees it: controllers, quotas and queues. Only `why` reads these."""
 
 from typing import Literal
 
@@ -10,7 +10,7 @@ System = Literal["Kueue", "Volcano", "KAI"]
 
 
 class Refusal(msgspec.Struct, omit_defaults=True):
-    """Why a controller couldn't create a pod, or a pod's claim."""
+    """Says why a controller couldn't create a pod, or a pod's claim."""
 
     message: str
     quota: str | None = None
@@ -23,12 +23,12 @@ class Refusal(msgspec.Struct, omit_defaults=True):
 
 
 class Controller(msgspec.Struct, omit_defaults=True):
-    """One that has fewer pods than it should."""
+    """Stands for a controller that has fewer pods than it should."""
 
     pod: objects.Pod  # its template, as a pod of its own that has no name
     missing: int
     suspended: bool = False
-    queue: str | None = None  # Kueue's
+    queue: str | None = None  # the name of its queue in Kueue
     refusal: Refusal | None = None
     limits: dict[str, int] = {}  # of one pod: CPU in thousandths of a core, the rest in bytes
 
@@ -42,7 +42,7 @@ class Quota(msgspec.Struct, omit_defaults=True):
 
 
 class QueueEntry(msgspec.Struct, omit_defaults=True):
-    """Work's place in a queue: Kueue's Workload, or a PodGroup."""
+    """Stands for work in a queue, which is a Workload of Kueue or a PodGroup."""
 
     system: System
     namespace: str
@@ -61,7 +61,7 @@ class QueueEntry(msgspec.Struct, omit_defaults=True):
 
 
 class Event(msgspec.Struct, omit_defaults=True):
-    """The latest event of its sort about one object."""
+    """Holds the latest event of its sort about one object."""
 
     about: objects.OwnerReference
     namespace: str

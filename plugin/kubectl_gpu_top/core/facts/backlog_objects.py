@@ -1,4 +1,4 @@
-"""The API objects from which a `Backlog` is made, typed only for the fields in use."""
+"""Defines the API objects from which a `Backlog` is made, with only the fields in use."""
 
 # ruff: noqa: RUF012 (msgspec copies an empty default, and ruff can't see that these are its structs)
 
@@ -64,6 +64,7 @@ class Event(objects.Object):
 
     @property
     def seconds(self) -> float:
+        """Returns when the event last happened, in seconds since the epoch."""
         times = (self.series and self.series.last_observed_time, self.last_timestamp, self.event_time)
         latest = next(filter(None, times), self.metadata.creation_timestamp)
         return latest.timestamp() if latest else 0
@@ -121,7 +122,7 @@ class Kind(NamedTuple):
     group: str
     name: str
     type: type[objects.Object]
-    cost: str  # of doing without it
+    cost: str  # This says what the user loses if the kind can't be listed.
 
     @property
     def plural(self) -> str:
@@ -129,7 +130,7 @@ class Kind(NamedTuple):
 
     @property
     def title(self) -> str:
-        """As kubectl takes it."""
+        """Returns the kind's name as kubectl takes it."""
         return f"{self.plural}.{self.group}" if "." in self.group else self.plural
 
 
@@ -145,5 +146,5 @@ KINDS = (
     Kind(VOLCANO, "PodGroup", PodGroup, _NO_QUEUE),
     Kind(KAI, "PodGroup", PodGroup, _NO_QUEUE),
 )
-# Only in a dump: in a cluster, its ReplicaSets say the same.
+# Deployments are read only from a dump. In a cluster, their ReplicaSets say the same.
 DEPLOYMENT = Kind("apps", "Deployment", Controller, _NO_POD)

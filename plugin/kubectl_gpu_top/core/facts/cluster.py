@@ -1,4 +1,4 @@
-"""A snapshot's API objects, indexed once.
+"""Indexes a snapshot's API objects.
 
 An index holds no reference cycle, or a live view would keep every snapshot until Python next looks for cycles.
 """
@@ -23,7 +23,7 @@ _NUMBER = re.compile(r"(\d{1,18})", re.ASCII)
 
 class Cluster:
     def __init__(self, snapshot: Snapshot, unnarrowed: Snapshot | None = None) -> None:
-        """`unnarrowed` is the snapshot that `facts` was cut from, for checks that compare a node with its peers."""
+        """Builds the indexes. `unnarrowed` is what `snapshot` was cut from, for checks that compare nodes."""
         self.snapshot = snapshot
         self.unnarrowed = unnarrowed or snapshot
         self.nodes = {
@@ -36,22 +36,22 @@ class Cluster:
         for pods in self.pods_on.values():
             pods.sort(key=_POD_ORDER)
         self.execs_on: dict[str | None, list[tuple[objects.Pod, Exec]]] = defaultdict(list)
-        for each in snapshot.execs:
-            if holder := self.pods_by_uid.get(each.pod_uid):
-                self.execs_on[holder.spec.node_name].append((holder, each))
+        for asked in snapshot.execs:
+            if holder := self.pods_by_uid.get(asked.pod_uid):
+                self.execs_on[holder.spec.node_name].append((holder, asked))
         self.claims = claims.Index(snapshot)
         self.is_gpu = functools.partial(_is_gpu, machines.gpu_resources(snapshot.vmis))
         self.machines = machines.Index(self.unnarrowed, self.is_gpu)
-        self._owners = {each.metadata.uid: each.metadata for each in (*snapshot.owners, *snapshot.vmis)}
+        self._owners = {owner.metadata.uid: owner.metadata for owner in (*snapshot.owners, *snapshot.vmis)}
 
     def strangers(self, node: objects.Node) -> list[str]:
-        """The resources and DRA drivers that the node offers, that look like GPUs, and that we don't understand."""
+        """Returns the node's resources and DRA drivers that look like GPUs, and that we don't understand."""
         offered = (name for name, amount in node.status.capacity.items() if "/" in name and quantities.count(amount))
-        found = {name for name in offered if resources.looks_like_a_gpu(name) and not self.is_gpu(name)}
-        return sorted(found | self.claims.unknown_drivers_on(node.metadata.name))
+        unknown = {name for name in offered if resources.looks_like_a_gpu(name) and not self.is_gpu(name)}
+        return sorted(unknown | self.claims.unknown_drivers_on(node.metadata.name))
 
     def why_closed(self, node: objects.Node) -> str | None:
-        """Why no new pod can get a GPU here, if none can."""
+        """Returns why no new pod can get a GPU on the node, or None if one can."""
         if node.metadata.labels.get("gpu-workload") == "false":
             return "node is labelled gpu-workload=false"
         if not nodes.is_ready(node):
@@ -67,28 +67,28 @@ class Cluster:
         return "node has no free pod slot" if full else None
 
     def controllers(self, pod: objects.Pod) -> list[tuple[str, str]]:
-        """The kind and the name of each that is known, from the pod's own outwards."""
+        """Returns the kind and the name of each known controller, from the pod's own outwards."""
         owner = pod.metadata.controller
         if owner is None or owner.kind == "Node":  # a static pod's mirror
             return []
-        found, revision = [(owner.kind, owner.name)], pod.metadata.labels.get("pod-template-hash")
+        chain, revision = [(owner.kind, owner.name)], pod.metadata.labels.get("pod-template-hash")
         if owner.uid not in self._owners and owner.kind == "ReplicaSet" and owner.name.endswith(f"-{revision}"):
-            return [*found, ("Deployment", owner.name.rpartition("-")[0])]
+            return [*chain, ("Deployment", owner.name.rpartition("-")[0])]
         for _ in range(_MAX_OWNERS):
             known = self._owners.get(owner.uid)
             if known is None or known.controller is None:
                 break
             owner = known.controller
-            found.append((owner.kind, owner.name))
-        return found
+            chain.append((owner.kind, owner.name))
+        return chain
 
     def workload(self, pod: objects.Pod) -> str | None:
-        """`Kind/name` of the outermost controller that is known, or None for a bare pod."""
-        found = self.controllers(pod)
-        return "/".join(found[-1]) if found else None
+        """Returns `Kind/name` of the outermost controller that is known, or None for a bare pod."""
+        chain = self.controllers(pod)
+        return "/".join(chain[-1]) if chain else None
 
     def job(self, pod: objects.Pod) -> tuple[str, str]:
-        """The kind and the name of its gang, else of its workload, else its own."""
+        """Returns the kind and the name of the pod's gang, else of its workload, else of the pod itself."""
         if member := gangs.member(pod):
             return member.title, member.key[2]
         kind, _, name = (self.workload(pod) or f"Pod/{pod.metadata.name}").partition("/")
@@ -100,5 +100,5 @@ def _is_gpu(passed_through: set[str], resource: str) -> bool:
 
 
 def natural(name: str) -> list[str | int]:
-    """A sort key by which gpu-2 comes before gpu-10."""
+    """Returns a sort key by which gpu-2 comes before gpu-10."""
     return [int(part) if index % 2 else part for index, part in enumerate(_NUMBER.split(name))]

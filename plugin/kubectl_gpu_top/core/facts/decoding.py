@@ -12,7 +12,7 @@ _CERTIFICATE = re.compile(r"-----BEGIN [A-Z0-9 ]+-----[\w\s+/=]+-----END [A-Z0-9
 
 
 def open_text(data: bytes) -> io.TextIOWrapper:
-    """Raises UnicodeError, here or while the text is read, if the bytes are not text."""
+    """Returns the bytes as text. Raises UnicodeError, here or while it is read, if they are not text."""
     import chardet
 
     # All of it is examined, since the one byte that tells may come late.
@@ -23,7 +23,7 @@ def open_text(data: bytes) -> io.TextIOWrapper:
 
 
 def refuse_colour_codes(data: bytes, path: str) -> None:
-    """Output that was meant for a terminal would otherwise be taken for binary data, or for a syntax error."""
+    """Raises for output that was meant for a terminal, which would else look like a syntax error."""
     if code := _COLOUR_CODE.search(data):
         line = data.count(b"\n", 0, code.start()) + 1
         remedy = "Save it again with colours turned off, as with jq -M, yq -M or NO_COLOR=1."
@@ -31,7 +31,7 @@ def refuse_colour_codes(data: bytes, path: str) -> None:
 
 
 def certificates(pem: bytes) -> str:
-    """Leaves out the comments between the certificates, since `ssl` takes only ASCII. Raises ValueError."""
+    """Returns the PEM blocks without the comments between them, as `ssl` takes only ASCII. Raises ValueError."""
     blocks = _CERTIFICATE.findall(open_text(pem).read())
     if not blocks:  # Given none, `ssl` would trust the system's authorities instead.
         raise ValueError("the certificate authority has no certificate in PEM form")

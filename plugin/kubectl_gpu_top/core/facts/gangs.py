@@ -1,4 +1,4 @@
-"""Gangs: pods that work on one job in step. Operators mark them with labels, which `KINDS` lists."""
+"""Recognises gangs, which are pods that work on one job in step. Operators mark them with the labels in `KINDS`."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ _COMPLETION = "batch.kubernetes.io/job-completion-index"
 
 @dataclass(frozen=True)
 class Kind:
-    """Each field but the first is a key of a pod's labels, or of its annotations."""
+    """Says how one operator marks its pods. The text fields after `title` are keys of labels or of annotations."""
 
     title: str
     name: str
@@ -46,6 +46,8 @@ KNOWN_ROLES = (*LEADING_ROLES, "worker", "node")
 
 @dataclass(frozen=True)
 class Member:
+    """Says which gang a pod is in, and which position it has there."""
+
     key: tuple[str, Kind, str]  # the gang's: namespace, kind and name
     title: str
     role: str
@@ -54,8 +56,9 @@ class Member:
 
 
 def member(pod: objects.Pod) -> Member | None:
+    """Returns the pod's position in a gang, or None if it is in none."""
     labels, owner = pod.metadata.labels, pod.metadata.controller
-    kind = next((each for each in KINDS if labels.get(each.name)), None)
+    kind = next((candidate for candidate in KINDS if labels.get(candidate.name)), None)
     # Anyone can copy an operator's labels, and a Deployment's replicas are independent whatever they carry.
     if kind is None or (owner and owner.kind == "ReplicaSet"):
         return None
@@ -63,42 +66,55 @@ def member(pod: objects.Pod) -> Member | None:
     index, group, role = number(marks.get(kind.index)), number(marks.get(kind.group)), marks.get(kind.role, "")
     if kind.needs_index and index is None:
         return None
-    title, name = kind.title, labels[kind.name] + ("" if group is None else f"-{group}")
-    if title == "JobSet" and role == "node":
-        title = "TrainJob"
-    elif title == "PyTorchJob":
+    name = labels[kind.name] + ("" if group is None else f"-{group}")
+    if kind.title == "PyTorchJob":
         role = role or marks.get(_MPI_ROLE, "")
-        by_labels = "PyTorchJob" if kind.role in marks else "MPIJob"
-        title = owner.kind if owner and owner.kind in _KUBEFLOW_KINDS else by_labels
-    return Member((pod.metadata.namespace, kind, name), title, role, number(marks.get(kind.part)) or 0, index)
+    part = number(marks.get(kind.part)) or 0
+    return Member((pod.metadata.namespace, kind, name), _title(kind, marks, owner), role, part, index)
+
+
+def _title(kind: Kind, marks: dict[str, str], owner: objects.OwnerReference | None) -> str:
+    """Returns the kind of job as its user knows it. Several of Kubeflow's kinds carry the same labels."""
+    if kind.title == "JobSet" and marks.get(kind.role) == "node":
+        return "TrainJob"
+    if kind.title != "PyTorchJob":
+        return kind.title
+    if owner and owner.kind in _KUBEFLOW_KINDS:
+        return owner.kind
+    return "PyTorchJob" if kind.role in marks else "MPIJob"
 
 
 def pod_group(pod: objects.Pod) -> str | None:
+    """Returns the name of the pod's PodGroup in Volcano or KAI."""
     return next(filter(None, map(pod.metadata.annotations.get, GROUP_KEYS)), None)
 
 
 def number(text: str | None) -> int | None:
+    """Returns a label's value as an index, or None if it is not a small whole number."""
     return int(text) if text and len(text) <= 5 and text.isascii() and text.isdecimal() else None
 
 
 def node_ranks(members: list[Member]) -> list[int | None]:
-    """Each pod's place in its gang. A master comes before worker 0, and one Job of a JobSet after the other."""
-    leaders = {(each.role, each.index) for each in members if each.role in LEADING_ROLES}
-    others = [each for each in members if each.role not in LEADING_ROLES]
-    if len({each.role for each in others}) > 1 or len({role for role, _ in leaders}) > 1:
+    """Returns each pod's rank in its gang. A master comes before worker 0, and a JobSet's Jobs follow each other."""
+    leaders = {(pod.role, pod.index) for pod in members if pod.role in LEADING_ROLES}
+    workers = [pod for pod in members if pod.role not in LEADING_ROLES]
+    if len({pod.role for pod in workers}) > 1 or len({role for role, _ in leaders}) > 1:
         return [None] * len(members)
     # An MPIJob whose launcher works too numbers its workers from 1 by itself.
-    offset = 0 if any(each.title == "MPIJob" for each in members) else len(leaders)
-    size = 1 + max((each.index or 0 for each in others), default=0)
-    return [
-        each.index or 0
-        if each.role in LEADING_ROLES
-        else (None if each.index is None else offset + each.part * size + each.index)
-        for each in members
-    ]
+    first_worker = 0 if any(pod.title == "MPIJob" for pod in members) else len(leaders)
+    part_size = 1 + max((pod.index or 0 for pod in workers), default=0)
+    return [_rank(pod, first_worker, part_size) for pod in members]
+
+
+def _rank(pod: Member, first_worker: int, part_size: int) -> int | None:
+    if pod.role in LEADING_ROLES:
+        return pod.index or 0
+    return None if pod.index is None else first_worker + pod.part * part_size + pod.index
 
 
 def family(pod: objects.Pod) -> object:
-    """The same for all pods that may turn out to be one job's."""
-    owner, own = pod.metadata.controller, member(pod)
-    return own.key if own else owner.uid if owner and owner.kind != "ReplicaSet" else pod.metadata.uid
+    """Returns a key that is equal for all pods that may turn out to be one job's."""
+    if in_gang := member(pod):
+        return in_gang.key
+    owner = pod.metadata.controller
+    return owner.uid if owner and owner.kind != "ReplicaSet" else pod.metadata.uid

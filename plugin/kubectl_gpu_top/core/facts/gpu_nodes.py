@@ -8,10 +8,13 @@ from kubectl_gpu_top.core.facts.snapshot import Snapshot
 
 
 def marked(candidates: Iterable[objects.Node], snapshot: Snapshot) -> list[objects.Node]:
-    """Those that have a GPU by their own account, or by that of the snapshot's resource slices and VMs."""
+    """Returns the nodes that have a GPU by their own account, or by that of the snapshot's slices and VMs."""
     passed_through = machines.gpu_resources(snapshot.vmis)
     published = {
-        name for each in snapshot.resource_slices for part in device_nodes.parts(each.spec) for name in part or ()
+        name
+        for resource_slice in snapshot.resource_slices
+        for part in device_nodes.parts(resource_slice.spec)
+        for name in part or ()
     }
     return [
         node
@@ -24,5 +27,6 @@ def marked(candidates: Iterable[objects.Node], snapshot: Snapshot) -> list[objec
 
 
 def _offers_other_kinds(node: objects.Node) -> bool:
+    """Tells whether the node offers GPU memory, GPU cores or an unknown resource that sounds like a GPU."""
     offered = (name for name, amount in node.status.capacity.items() if "/" in name and quantities.count(amount))
     return any(resources.is_auxiliary(name) or resources.looks_like_a_gpu(name) for name in offered)

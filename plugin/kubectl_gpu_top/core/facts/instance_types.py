@@ -1,10 +1,10 @@
-"""How many GPUs the clouds' instance types have. On some node groups, the type is the only sign of one."""
+"""Knows how many GPUs the clouds' instance types have. On some node groups, the type is the only sign of one."""
 
 import functools
 import re
 
 _AWS_G = {r"([248]|16)?xlarge": 1, r"(12|24)xlarge": 4, "48xlarge": 8}
-# By vendor and family, the count for each size. A size that is not listed is unknown. 0: the size's own number.
+# This gives the count for each size, by vendor and family. A count of 0 means that the size's name holds the number.
 _FAMILIES: dict[tuple[str, str], dict[str, int]] = {
     ("nvidia", r"(g5|g6|g6e)\."): _AWS_G,
     ("nvidia", r"gr6\."): {"[48]xlarge": 1},
@@ -30,7 +30,7 @@ _FAMILIES: dict[tuple[str, str], dict[str, int]] = {
 
 @functools.lru_cache(maxsize=256)
 def cards(instance_type: str) -> tuple[str, int] | None:
-    """The vendor and the count."""
+    """Returns the vendor and the count of an instance type's cards, or None if the type is not known."""
     for (vendor, family), sizes in _FAMILIES.items():
         for size, count in sizes.items():
             if match := re.fullmatch(f"{family}(?:{size})", instance_type.lower()):

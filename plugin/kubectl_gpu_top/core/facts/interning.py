@@ -11,21 +11,23 @@ import msgspec
 from gpu_probe import wire
 from kubectl_gpu_top.core.facts import objects
 
-_MOST = 20_000  # then a pool starts over, since a live view sees new values without end
+_MOST = 20_000  # With more texts a pool starts over, since a live view sees new values without end.
 _ENCODE = msgspec.json.Encoder().encode
-# The fields that tend to be alike, by the record that has them.
-_OF_METADATA = ("namespace", "annotations", "owner_references")
-_OF_SPEC = ("containers", "init_containers", "overhead", "resource_claims", "node_selector", "tolerations")
-_OF_STATUS = ("phase", "init_container_statuses", "ephemeral_container_statuses")
-_OF_DEVICE = (
+# These fields tend to be equal in many records.
+_METADATA_FIELDS = ("namespace", "annotations", "owner_references")
+_SPEC_FIELDS = ("containers", "init_containers", "overhead", "resource_claims", "node_selector", "tolerations")
+_STATUS_FIELDS = ("phase", "init_container_statuses", "ephemeral_container_statuses")
+_DEVICE_FIELDS = (
     *("vendor", "model", "vbios", "pci_address", "aliases", "driver", "driver_version"),
     *("health", "pcie", "nvlinks", "fabric", "settings", "inforom", "wear"),
 )
-_OF_HOLDING = ("namespace", "container", "claims")
-_OF_PORT = ("adapter", "state", "physical_state", "link_layer", "model", "board", "pci_address", "errors")
+_HOLDING_FIELDS = ("namespace", "container", "claims")
+_PORT_FIELDS = ("adapter", "state", "physical_state", "link_layer", "model", "board", "pci_address", "errors")
 
 
 class Pool:
+    """Changes the objects that it is given, so that their equal parts are one and the same object."""
+
     def __init__(self) -> None:
         self._no_items: list[Any] = []
         self._texts: dict[str, str] = {}
@@ -38,19 +40,19 @@ class Pool:
         return node
 
     def pod(self, pod: objects.Pod, trim_spec: Callable[[objects.Pod], None], variant: Hashable) -> None:
-        """`trim_spec` also sets the pod's needs. It runs once for the pods of one template and `variant`."""
+        """Interns a pod. `trim_spec` also sets its needs, and runs once for each template and `variant`."""
         node, pod.spec.node_name = pod.spec.node_name, None
         key = variant, _ENCODE((pod.spec, pod.needs))
         if key not in self._values:
             trim_spec(pod)
-            self._fields(pod.spec, _OF_SPEC)  # a DaemonSet's pods differ in their affinity alone
+            self._fields(pod.spec, _SPEC_FIELDS)  # A DaemonSet's pods differ in their affinity alone.
             self._fields(pod, ("needs",))
             self._values[key] = pod.spec, pod.needs
         spec, pod.needs = self._values[key]
         pod.spec = msgspec.structs.replace(spec, node_name=node and self._texts.setdefault(node, node))
         self._labels(pod.metadata)
-        self._fields(pod.metadata, _OF_METADATA)
-        self._fields(pod.status, _OF_STATUS)
+        self._fields(pod.metadata, _METADATA_FIELDS)
+        self._fields(pod.status, _STATUS_FIELDS)
         self._stay_small()
 
     def report(self, report: wire.Report) -> wire.Report:
@@ -58,28 +60,36 @@ class Pool:
         for path in report.pcie or ():
             self._fields(path, ("address", "links"))
         for port in report.rdma.ports if report.rdma else ():
-            self._fields(port, _OF_PORT)
-        ids = {}
-        for device in report.devices:
-            self._fields(device, _OF_DEVICE)
-            if device.nvlink_counters:
-                self._fields(device.nvlink_counters, ("errors", "growing"))
-            ids[device.id] = device.id
-            device.uuid = device.id if device.uuid == device.id else device.uuid
+            self._fields(port, _PORT_FIELDS)
+        device_ids = self._devices(report.devices)
         for reading in report.sample.readings:
-            reading.device_id = ids.get(reading.device_id, reading.device_id)
+            reading.device_id = device_ids.get(reading.device_id, reading.device_id)
             for process in reading.processes or ():
                 self._fields(process, ("name", "namespace", "pod", "pod_uid", "container_id"))
-        given = list(report.allocatable or ())
-        for holding in report.sample.holdings or ():
-            self._fields(holding, _OF_HOLDING if holding.devices else (*_OF_HOLDING, "devices"))
-            given += holding.devices
-        for each in given:
-            each.ids = {ids.get(name, name): count for name, count in each.ids.items()}
+        self._holdings(report, device_ids)
         self._stay_small()
         return report
 
+    def _devices(self, devices: list[wire.Device]) -> dict[str, str]:
+        """Interns the devices, and returns the one copy of each ID that the rest of their report should use."""
+        for device in devices:
+            self._fields(device, _DEVICE_FIELDS)
+            if device.nvlink_counters:
+                self._fields(device.nvlink_counters, ("errors", "growing"))
+            if device.uuid == device.id:
+                device.uuid = device.id  # Two equal strings become one.
+        return {device.id: device.id for device in devices}
+
+    def _holdings(self, report: wire.Report, device_ids: dict[str, str]) -> None:
+        device_lists = list(report.allocatable or ())
+        for holding in report.sample.holdings or ():
+            self._fields(holding, _HOLDING_FIELDS if holding.devices else (*_HOLDING_FIELDS, "devices"))
+            device_lists += holding.devices
+        for devices in device_lists:
+            devices.ids = {device_ids.get(name, name): count for name, count in devices.ids.items()}
+
     def _fields(self, record: object, names: tuple[str, ...]) -> None:
+        """Replaces each named field with the first equal value that the pool has seen."""
         for name in names:
             value = getattr(record, name)
             if type(value) is str:
@@ -90,7 +100,7 @@ class Pool:
                 setattr(record, name, self._values.setdefault((type(record), name, _ENCODE(value)), value))
 
     def _labels(self, metadata: objects.Metadata) -> None:
-        """Text by text, because one label often names the object itself."""
+        """Interns the labels one text at a time, because one of them often names the object itself."""
         first, name = self._texts.setdefault, metadata.name
         labels = metadata.labels.items()
         metadata.labels = {first(key, key): name if value == name else first(value, value) for key, value in labels}
@@ -98,5 +108,5 @@ class Pool:
     def _stay_small(self) -> None:
         if len(self._texts) > _MOST:
             self._texts = {}
-        if len(self._values) > _MOST // 10:  # these are larger
+        if len(self._values) > _MOST // 10:  # Values are larger than texts.
             self._values = {}

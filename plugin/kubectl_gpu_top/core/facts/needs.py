@@ -1,4 +1,4 @@
-"""What a pod asks of a node besides extended resources, as the scheduler adds it up."""
+"""Adds up, as the scheduler does, what a pod asks of a node besides extended resources."""
 
 from collections.abc import Iterator
 
@@ -11,7 +11,7 @@ _TOGETHER, APART, _SPREAD, _VOLUMES, _PORTS = UNJUDGED
 
 
 def amounts(given: objects.Quantities) -> dict[str, int]:
-    """Of Kubernetes' own resources: CPU in thousandths of a core, the rest in bytes."""
+    """Returns Kubernetes' own resources as numbers: CPU in thousandths of a core, and the rest in bytes."""
     return {
         name: number
         for name, value in given.items()
@@ -20,37 +20,39 @@ def amounts(given: objects.Quantities) -> dict[str, int]:
 
 
 def of(spec: objects.PodSpec) -> objects.Needs:
-    is_plain = len(spec.containers) == 1 and not spec.init_containers  # most pods are, and there may be 150,000
-    total = _of_container(spec.containers[0]) if is_plain else dict(resources.at_once(spec, _of_container))
-    if spec.resources:  # the pod's own figures replace its containers'
+    """Sums up a pod's requests and its constraints, so that the rest of its spec can be dropped."""
+    needs = objects.Needs(_requests(spec), list(dict.fromkeys(_unjudged(spec))) or None)
+    anti_affinity = spec.affinity.pod_anti_affinity if spec.affinity else None
+    if anti_affinity and (terms := anti_affinity.required):
+        needs.repels_afar = any(term.topology_key != "kubernetes.io/hostname" for term in terms)
+        needs.repels_strangers = any(term.namespaces or term.namespace_selector is not None for term in terms)
+    return needs
+
+
+def _requests(spec: objects.PodSpec) -> dict[str, int]:
+    is_plain = len(spec.containers) == 1 and not spec.init_containers  # Most pods are, and there may be 150,000.
+    total = _container_requests(spec.containers[0]) if is_plain else dict(resources.at_once(spec, _container_requests))
+    if spec.resources:  # The pod's own figures replace its containers'.
         total = amounts(spec.resources.limits) | total | amounts(spec.resources.requests)
-    for name, number in amounts(spec.overhead).items() if spec.overhead else ():
+    for name, number in amounts(spec.overhead).items():
         total[name] = total.get(name, 0) + number
-    if 0 in total.values():
-        total = {name: number for name, number in total.items() if number}
-    found = objects.Needs(total, list(dict.fromkeys(_unjudged(spec))) or None)
-    for term in (spec.affinity and spec.affinity.pod_anti_affinity and spec.affinity.pod_anti_affinity.required) or ():
-        found.repels_afar |= term.topology_key != "kubernetes.io/hostname"
-        found.repels_strangers |= bool(term.namespaces) or term.namespace_selector is not None
-    return found
+    return {name: number for name, number in total.items() if number}
 
 
 def limits(spec: objects.PodSpec) -> dict[str, int]:
-    """No scheduler reads them, but a quota may."""
+    """Returns the pod's limits. No scheduler reads them, but a quota may."""
     total = resources.at_once(spec, lambda container: amounts(container.resources.limits))
     return dict(total) | (amounts(spec.resources.limits) if spec.resources else {})
 
 
-def _of_container(container: objects.Container) -> dict[str, int]:
+def _container_requests(container: objects.Container) -> dict[str, int]:
     return amounts(container.resources.limits | container.resources.requests)
 
 
 def _unjudged(spec: objects.PodSpec) -> Iterator[str]:
-    if affinity := spec.affinity:
-        if affinity.pod_affinity and affinity.pod_affinity.required:
-            yield _TOGETHER
-        if affinity.pod_anti_affinity and affinity.pod_anti_affinity.required:
-            yield APART
+    """Yields the kinds of constraint that the pod has, and that only the scheduler can judge."""
+    if spec.affinity:
+        yield from _pod_affinities(spec.affinity)
     for spread in spec.topology_spread_constraints or ():
         if spread.when_unsatisfiable != "ScheduleAnyway":
             yield _SPREAD
@@ -63,6 +65,13 @@ def _unjudged(spec: objects.PodSpec) -> Iterator[str]:
                 yield _PORTS
 
 
+def _pod_affinities(affinity: objects.Affinity) -> Iterator[str]:
+    if affinity.pod_affinity and affinity.pod_affinity.required:
+        yield _TOGETHER
+    if affinity.pod_anti_affinity and affinity.pod_anti_affinity.required:
+        yield APART
+
+
 def is_given_to_all(toleration: objects.Toleration) -> bool:
-    """The API server adds these two. They only delay an eviction, and open no node."""
+    """Tells whether it is one of the two that the API server adds, which delay an eviction and open no node."""
     return toleration.effect == "NoExecute" and toleration.key in (NOT_READY, UNREACHABLE)

@@ -1,4 +1,4 @@
-"""What a Node object says about its GPUs and its own condition."""
+"""Reads what a Node object says about its GPUs and its own condition."""
 
 import functools
 import re
@@ -26,7 +26,7 @@ CLOUD_COUNT_LABELS = (
 
 
 def cloud_cards(node: objects.Node) -> dict[str, int]:
-    """By vendor, all of the machine's cards, as its cloud's labels or its instance type give them."""
+    """Returns the machine's count of cards by vendor, as its cloud's labels or its instance type give it."""
     labels = node.metadata.labels
     by_type = next(filter(None, (instance_types.cards(labels.get(key, "")) for key in INSTANCE_TYPE_LABELS)), None)
     for key in CLOUD_COUNT_LABELS:
@@ -37,20 +37,20 @@ def cloud_cards(node: objects.Node) -> dict[str, int]:
 
 
 def gpu_vendors(node: objects.Node) -> set[str]:
-    """Whose GPUs the node should have. A device plugin that is down leaves its resource behind with a count of 0."""
+    """Returns whose GPUs the node should have. A device plugin that is down leaves its resource behind at 0."""
     names = (*node.status.capacity, *node.status.allocatable, *declared_capacity(node))
-    found = {kind.vendor for name in names if (kind := resources.classify(name))}
-    return found.union(cloud_cards(node), *filter(None, map(_marked_by, node.metadata.labels.items())))
+    by_resource = {kind.vendor for name in names if (kind := resources.classify(name))}
+    return by_resource.union(cloud_cards(node), *filter(None, map(_marked_by, node.metadata.labels.items())))
 
 
 @functools.lru_cache(maxsize=4096)
 def _marked_by(label: tuple[str, str]) -> tuple[str, ...]:
-    """A node may have 200 labels, and most are on every other node too."""
-    return tuple(name for name, each in vendors.ALL.items() if each.marks.fullmatch("=".join(label)))
+    """Returns the vendors that a label stands for. It is cached, as most of a node's 200 labels are on all nodes."""
+    return tuple(name for name, vendor in vendors.ALL.items() if vendor.marks.fullmatch("=".join(label)))
 
 
 def declared_capacity(node: objects.Node) -> dict[str, int]:
-    """GPUs declared by a label that names a model, such as `nvidia.com/NVIDIA-H200-SXM=8`.
+    """Returns the GPUs that are declared by a label that names a model, such as `nvidia.com/NVIDIA-H200-SXM=8`.
 
     The labellers' own numbers (`nvidia.com/cuda.driver.major=580`) have dots in their names, or no capital letter.
     """
@@ -62,15 +62,15 @@ def declared_capacity(node: objects.Node) -> dict[str, int]:
 
 
 def model(node: objects.Node, resource: str) -> str | None:
-    """The model behind a resource, as far as the API can tell."""
+    """Returns the model behind a resource, as far as the API can tell."""
     kind = resources.classify(resource)
     name = resource.partition("/")[2]
     if kind is None or name != name.lower():
         return name
     labels = node.metadata.labels
     product = next((labels[key] for key in vendors.ALL[kind.vendor].model_labels if labels.get(key)), None)
-    own = labels.get(f"{resource}.product", "")  # of a renamed or MIG resource, on a node with several models
-    product = (own.partition("-MIG-")[0] if name.startswith("mig-") else own) or product
+    resource_product = labels.get(f"{resource}.product", "")  # A renamed or MIG resource has this.
+    product = (resource_product.partition("-MIG-")[0] if name.startswith("mig-") else resource_product) or product
     product = product and product.removesuffix("-SHARED")
     if name.startswith("mig-"):
         return f"{product or 'NVIDIA'}-MIG-{name.removeprefix('mig-').removesuffix('.shared')}"
@@ -78,13 +78,14 @@ def model(node: objects.Node, resource: str) -> str | None:
 
 
 def pool(node: objects.Node) -> str | None:
+    """Returns the name of the node's pool or node group."""
     return next(filter(None, map(node.metadata.labels.get, POOL_LABELS)), None)
 
 
 def instance_type(node: objects.Node) -> str | None:
-    """Some distributions put their own name there, on any machine."""
-    found = next(filter(None, map(node.metadata.labels.get, INSTANCE_TYPE_LABELS)), None)
-    return None if found in NO_INSTANCE_TYPES else found
+    """Returns the cloud's instance type. Some distributions put their own name there, which is ignored."""
+    label = next(filter(None, map(node.metadata.labels.get, INSTANCE_TYPE_LABELS)), None)
+    return None if label in NO_INSTANCE_TYPES else label
 
 
 def is_ready(node: objects.Node) -> bool:

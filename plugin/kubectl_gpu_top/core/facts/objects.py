@@ -1,4 +1,4 @@
-"""Kubernetes objects, typed only for the fields in use.
+"""Defines the Kubernetes objects, with only the fields in use.
 
 They keep the API's own shape, so the same types decode a live reply, a `kubectl get -o json` dump and a snapshot.
 """
@@ -17,7 +17,7 @@ Time = Annotated[datetime, msgspec.Meta(tz=True)]
 
 
 class Raw(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
-    pass
+    """Is the base of all API types, whose JSON has camelCase keys and leaves defaults out."""
 
 
 class OwnerReference(Raw):
@@ -180,7 +180,7 @@ class PodSpec(Raw):
     init_containers: list[Container] = []
     overhead: Quantities = {}
     resource_claims: list[PodClaim] = []
-    # These are kept only of pods that may want a GPU.
+    # These are kept only for pods that may want a GPU.
     node_selector: dict[str, str] | None = None
     affinity: Affinity | None = None
     tolerations: list[Toleration] | None = None
@@ -193,11 +193,11 @@ class PodSpec(Raw):
 
 
 class Needs(Raw):
-    """Not the API's: what a pod asks of a node, besides its extended resources."""
+    """Sums up what a pod asks of a node, besides its extended resources. Trimming makes it."""
 
     requests: dict[str, int] = {}  # CPU in thousandths of a core, the rest in bytes
     unjudged: list[str] | None = None  # its kinds of constraint that only the scheduler can judge
-    # Whether its anti-affinity reaches beyond its own node, and beyond its own namespace.
+    # These say whether its anti-affinity reaches beyond its own node, and beyond its own namespace.
     repels_afar: bool = False
     repels_strangers: bool = False
 
@@ -255,12 +255,12 @@ class Pod(Object):
 
     @property
     def active(self) -> bool:
-        """Whether the scheduler counts its requests. A pod that is being deleted still does."""
+        """Tells whether the scheduler counts its requests. It still does for a pod that is being deleted."""
         return not self.finished and not self.gone
 
     @property
     def host_access(self) -> bool:
-        """Whether it reaches into its node, which a tenant's pod is not allowed to do."""
+        """Tells whether it reaches into its node, which a tenant's pod is not allowed to do."""
         return self.spec.host_pid or self.spec.privileged_or_mounts_host
 
     @property
@@ -269,19 +269,23 @@ class Pod(Object):
         return [*status.init_container_statuses, *status.container_statuses, *status.ephemeral_container_statuses]
 
     def why_not_running(self, containers: set[str | None]) -> str | None:
-        own = [each.state for each in self.statuses if each.name in containers]
-        if any(state.running for state in own or (each.state for each in self.statuses)):
+        """Returns why none of these containers runs, in the kubelet's word, or None if that is nothing to report."""
+        all_states = [status.state for status in self.statuses]
+        named_states = [status.state for status in self.statuses if status.name in containers]
+        if any(state.running for state in named_states or all_states):
             return None
-        if self.status.phase != "Pending" and not own:
+        if self.status.phase != "Pending" and not named_states:
             return None
-        if self.status.phase == "Running" and containers <= {each.name for each in self.spec.init_containers}:
-            return None  # the init container is done, and its pod keeps the device
-        details = (state.waiting or state.terminated for state in (*own, *(each.state for each in self.statuses)))
-        reasons = [each.reason for each in details if each and each.reason]
-        return next(
-            (each for each in reasons if each not in ("PodInitializing", "Completed")),
-            reasons[0] if reasons else "Pending",
-        )
+        if self.status.phase == "Running" and containers <= {init.name for init in self.spec.init_containers}:
+            return None  # The init container is done, and its pod keeps the device.
+        return _most_telling_reason([*named_states, *all_states])
+
+
+def _most_telling_reason(states: list[ContainerState]) -> str:
+    details = (state.waiting or state.terminated for state in states)
+    reasons = [detail.reason for detail in details if detail and detail.reason]
+    unusual = [reason for reason in reasons if reason not in ("PodInitializing", "Completed")]
+    return (unusual or reasons or ["Pending"])[0]
 
 
 class JobSpec(Raw):
@@ -327,7 +331,7 @@ class VmiStatus(Raw):
 
 
 class Vmi(Object):
-    """A KubeVirt VirtualMachineInstance."""
+    """Stands for a VirtualMachineInstance of KubeVirt."""
 
     spec: VmiSpec = field(default_factory=VmiSpec)
     status: VmiStatus = field(default_factory=VmiStatus)

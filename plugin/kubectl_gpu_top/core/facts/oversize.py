@@ -17,33 +17,33 @@ class Index:
     def __init__(self, cluster: Cluster) -> None:
         self._claims = cluster.claims
         self._refused_claims = of_claims(cluster.snapshot.claims)
-        self._refused_pods = _past_their_namespaces_resources(cluster.snapshot.pods)
+        self._refused_pods = _refused_waiting_pods(cluster.snapshot.pods)
 
     def of_pod(self, pod: objects.Pod) -> str | None:
-        """Why the pod is too large to judge, if it is."""
-        if why := _of_spec(pod) or self._refused_pods.get(pod.metadata.key):
+        """Returns why the pod is too large to judge, or None if it is not."""
+        if why := _excess_in_spec(pod) or self._refused_pods.get(pod.metadata.key):
             return why
         claims = self._claims.for_pod(pod)
         for claim in claims:
             if why := self._refused_claims.get(claim.metadata.key):
                 return why
-        return _of_requests([request for claim in claims for request in claim.alternatives])
+        return _excess_in_requests([request for claim in claims for request in claim.alternatives])
 
 
 def of_claims(claims: Iterable[api_objects.ResourceClaim]) -> dict[Key, str]:
-    """Why each claim that is too large to judge is so. Claims that wait are admitted first, from the oldest on."""
+    """Returns why each claim is refused that is too large. Claims that wait are admitted first, oldest first."""
     allowances: dict[str, _Allowance] = defaultdict(_Allowance)
     refused = {}
     for claim in sorted(claims, key=lambda claim: (claim.status.allocation is not None, _created_at(claim))):
         requests = claim.alternatives
-        if why := _of_requests(requests) or allowances[claim.metadata.namespace].admit(requests):
+        if why := _excess_in_requests(requests) or allowances[claim.metadata.namespace].admit(requests):
             refused[claim.metadata.key] = why
     return refused
 
 
 @dataclass
 class _Allowance:
-    """What the admitted claims of one namespace ask for."""
+    """Adds up what the admitted claims of one namespace ask for."""
 
     shapes: set[bytes] = field(default_factory=set)
     selectors: set[str] = field(default_factory=set)
@@ -68,7 +68,8 @@ class _Allowance:
         return why
 
 
-def _past_their_namespaces_resources(pods: Iterable[objects.Pod]) -> dict[Key, str]:
+def _refused_waiting_pods(pods: Iterable[objects.Pod]) -> dict[Key, str]:
+    """Returns the waiting pods with which their namespace would ask for too many different resources."""
     admitted: dict[str, set[str]] = defaultdict(set)
     refused = {}
     for pod in sorted((pod for pod in pods if pod.active and not pod.spec.node_name), key=_created_at):
@@ -82,7 +83,7 @@ def _past_their_namespaces_resources(pods: Iterable[objects.Pod]) -> dict[Key, s
     return refused
 
 
-def _of_spec(pod: objects.Pod) -> str | None:
+def _excess_in_spec(pod: objects.Pod) -> str | None:
     spec, terms = pod.spec, selectors.node_terms(pod.spec) or []
     expressions = [expression for term in terms for expression in (*term.match_expressions, *term.match_fields)]
     rules = len(spec.node_selector or ()) + len(terms) + len(expressions) + len(spec.tolerations or ())
@@ -96,7 +97,7 @@ def _of_spec(pod: objects.Pod) -> str | None:
     )
 
 
-def _of_requests(requests: list[api_objects.ExactRequest]) -> str | None:
+def _excess_in_requests(requests: list[api_objects.ExactRequest]) -> str | None:
     if not requests:
         return None
     rules = max(len(request.selectors) + len(request.tolerations) for request in requests)
@@ -109,7 +110,7 @@ def _of_requests(requests: list[api_objects.ExactRequest]) -> str | None:
 
 
 def _first_excess(subject: str, *sizes: tuple[int, int, str]) -> str | None:
-    """Each size comes with its limit and with the name of what it counts."""
+    """Returns a sentence about the first size that is past its limit. Each is (size, limit, what it counts)."""
     for size, limit, counted in sizes:
         if size > limit:
             return f"{subject} more than {limit:,} {counted}, which is past gpu-top's limit"
@@ -117,6 +118,6 @@ def _first_excess(subject: str, *sizes: tuple[int, int, str]) -> str | None:
 
 
 def _created_at(api_object: objects.Object) -> float:
-    """Objects of one age keep their order, which --redact doesn't change as it does their names."""
+    """Returns a sort key. Objects of one age keep their order, which --redact doesn't change as it does names."""
     created = api_object.metadata.creation_timestamp
     return created.timestamp() if created else 0

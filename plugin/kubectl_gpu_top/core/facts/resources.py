@@ -1,4 +1,4 @@
-"""Which extended resources are GPUs, what one unit of them is, and how many a pod asks for."""
+"""Tells which extended resources are GPUs, what one unit of them is, and how many a pod asks for."""
 
 import functools
 import re
@@ -45,12 +45,13 @@ class Kind:
 
 @functools.lru_cache(maxsize=4096)
 def is_auxiliary(resource: str) -> bool:
+    """Tells whether the resource is about GPUs but counts no devices, like GPU memory or cores."""
     return bool(_AUXILIARY.fullmatch(resource))
 
 
 @functools.lru_cache(maxsize=4096)
 def classify(resource: str) -> Kind | None:
-    """What the name alone says. `units.of` also knows how a node is set up."""
+    """Returns the vendor and the unit that a GPU resource's name implies, or None for any other resource."""
     prefix, _, name = resource.partition("/")
     if is_auxiliary(resource):
         return None
@@ -59,7 +60,7 @@ def classify(resource: str) -> Kind | None:
     if prefix == "gpu.intel.com":
         return Kind("intel", "gpu")
     if prefix == "intel.com" and not re.search(r"gpu|flex|max|arc|graphics", name, re.IGNORECASE):
-        return None  # most of Intel's devices are not
+        return None  # Most of Intel's devices are no GPUs.
     if prefix not in _VENDORS or _NOT_A_GPU.search(name) or not _A_GPU.search(name):
         return None
     return Kind(
@@ -68,7 +69,7 @@ def classify(resource: str) -> Kind | None:
 
 
 def vendor(resource: str) -> str | None:
-    """Of an extended resource, or of a DRA driver."""
+    """Returns the vendor of an extended resource, or of a DRA driver."""
     kind = classify(resource)
     return kind.vendor if kind else vendors.BY_DRA_DRIVER.get(resource)
 
@@ -78,33 +79,34 @@ def has_a_vendors_prefix(resource: str) -> bool:
 
 
 def looks_like_a_gpu(resource: str) -> bool:
-    """Of a resource that we don't know. It may hand out the same cards as those that we do."""
+    """Tells whether an unknown resource sounds like a GPU. It may hand out the same cards as a known one."""
     is_known = classify(resource) or is_auxiliary(resource)
     return not is_known and bool(_GPU_WORD.search(resource.partition("/")[2])) and not is_another_device(resource)
 
 
 def is_another_device(resource: str) -> bool:
+    """Tells whether the name is that of a network card, a switch or the like."""
     return bool(_NOT_A_GPU.search(resource.partition("/")[2]) or _NETWORK.search(resource))
 
 
 def counts(amounts: objects.Quantities) -> dict[str, int]:
-    """The GPU resources among a node's capacity or a container's limits."""
+    """Returns the GPU resources among a node's capacity or a container's limits."""
     return {name: number for name, value in amounts.items() if classify(name) and (number := quantities.count(value))}
 
 
 def container_request(container: objects.Container) -> dict[str, int]:
-    """Extended resources, GPUs or not. Their limit is their request."""
+    """Returns the container's extended resources, GPUs or not. Their limit is their request."""
     amounts = container.resources.limits | container.resources.requests
     if not amounts:
         return {}
-    found = {name: number for name, value in amounts.items() if "/" in name and (number := quantities.count(value))}
-    if "volcano.sh/vgpu-memory" in found:  # alone, it means one vGPU
-        found.setdefault("volcano.sh/vgpu-number", 1)
-    return found
+    request = {name: number for name, value in amounts.items() if "/" in name and (number := quantities.count(value))}
+    if "volcano.sh/vgpu-memory" in request:  # Without a number, it means one vGPU.
+        request.setdefault("volcano.sh/vgpu-number", 1)
+    return request
 
 
 def at_once(spec: objects.PodSpec, request: Callable[[objects.Container], dict[str, int]]) -> Counter[str]:
-    """The most that a pod's containers need at any one time.
+    """Returns the most that a pod's containers need at any one time.
 
     Init containers run one by one, each beside the sidecars declared before it.
     """
@@ -122,12 +124,12 @@ def at_once(spec: objects.PodSpec, request: Callable[[objects.Container], dict[s
 
 
 def pod_request(pod: objects.Pod) -> dict[str, int]:
-    """The extended resources that the scheduler sets aside."""
+    """Returns the extended resources that the scheduler sets aside for the pod."""
     spec = pod.spec
-    if len(spec.containers) == 1 and not (spec.init_containers or spec.overhead):  # most pods, and a Counter is slow
+    if len(spec.containers) == 1 and not (spec.init_containers or spec.overhead):  # Most pods take this fast way.
         return container_request(spec.containers[0])
-    found = at_once(spec, container_request)
-    return dict(found + Counter(counts(spec.overhead)) if spec.overhead else found)
+    request = at_once(spec, container_request)
+    return dict(request + Counter(counts(spec.overhead)) if spec.overhead else request)
 
 
 def gpu_request(pod: objects.Pod) -> dict[str, int]:
@@ -135,7 +137,7 @@ def gpu_request(pod: objects.Pod) -> dict[str, int]:
 
 
 def profile_fraction(model: str | None) -> float | None:
-    """A MIG slice's part of its card, from a name such as `A100-MIG-3g.40gb` or `MIG 1c.3g.40gb`."""
+    """Returns a MIG slice's part of its card, from a name such as `A100-MIG-3g.40gb` or `MIG 1c.3g.40gb`."""
     profile = re.search(r"(?<![\w.])(?:(\d)c\.)?(\d)g\.\d+gb", model or "")
     if not profile:
         return None

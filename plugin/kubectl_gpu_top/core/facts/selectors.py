@@ -1,4 +1,4 @@
-"""Label selectors, in kubectl's syntax. They are evaluated here, so that they also work on a saved snapshot."""
+"""Evaluates label selectors in kubectl's syntax, so that they also work on a saved snapshot."""
 
 import re
 from collections.abc import Mapping
@@ -38,13 +38,13 @@ class Term:
 
 
 def node_terms(spec: objects.PodSpec) -> list[objects.NodeTerm] | None:
-    """Those of a pod's required node affinity. None if it has no such affinity."""
+    """Returns the terms of a pod's required node affinity, or None if it has no such affinity."""
     required = spec.affinity and spec.affinity.node_affinity and spec.affinity.node_affinity.required
     return required.node_selector_terms if required else None
 
 
 def of_nodes(asked: objects.NodeRequirement) -> Term | None:
-    """None if it is invalid, which the scheduler takes to pick nothing."""
+    """Converts a requirement of node affinity. An invalid one gives None, and picks no node in the scheduler."""
     is_a_number = len(asked.values) == 1 and asked.values[0].isdecimal() and len(asked.values[0]) < 20
     if asked.operator not in _OPERATORS or (asked.operator in ("Gt", "Lt") and not is_a_number):
         return None

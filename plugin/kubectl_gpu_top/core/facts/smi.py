@@ -8,10 +8,10 @@ from xml.parsers import expat
 from gpu_probe import wire
 
 COMMAND = ["nvidia-smi", "-q", "-x"]
-MAX_BYTES = 8 << 20  # a card takes up to some 100 kB, mostly for its list of clocks
+MAX_BYTES = 8 << 20  # A card takes up to some 100 kB, mostly for its list of clocks.
 
 _MAX_DEPTH, _MAX_ELEMENTS = 16, 200_000
-_MAX_CARDS, _MAX_SLICES, _MAX_PROCESSES = 64, 16, 512  # the last two are of one card
+_MAX_CARDS, _MAX_SLICES, _MAX_PROCESSES = 64, 16, 512  # The last two hold for one card.
 _MAX_MEBIBYTES = 1 << 22
 _THROTTLING = {
     "sw_power_cap": "sw_power_cap",
@@ -26,27 +26,27 @@ _Instance = tuple[int | None, int | None]  # A MIG slice's two numbers. A whole 
 
 
 def parse(output: bytes, tag: str) -> list[Seen]:
-    """Each card, followed by its slices. Their IDs end in `tag`. Raises ValueError with words for the user."""
+    """Returns each card, followed by its slices. Their IDs end in `tag`. Raises ValueError with words for the user."""
     root = _tree(output)
     if root.tag != "nvidia_smi_log":
         raise ValueError("it is some other XML")
-    found = []
+    devices = []
     for gpu in _at_most(_MAX_CARDS, root, "gpu"):
         card, reading = _card(gpu, tag)
         card.driver_version = _matching(r"[0-9.]{1,20}", root, "driver_version")
         slices = [_slice(element, card) for element in _at_most(_MAX_SLICES, gpu, "mig_devices/mig_device")]
         _add_processes(gpu, slices if card.partitioned else [(card, reading)])
-        found += [(card, reading), *slices]
-    if len({device.id for device, _ in found}) < len(found):
+        devices += [(card, reading), *slices]
+    if len({device.id for device, _ in devices}) < len(devices):
         raise ValueError("it lists a device twice")
-    return found
+    return devices
 
 
 def _tree(output: bytes) -> Element:
-    """Only a DTD's internal subset can declare entities here, since expat fetches no external one."""
-    if output.count(b"=") > _MAX_ELEMENTS:  # expat builds all of a tag's attributes before we can object
+    """Parses the XML within limits. It refuses a DTD's internal subset, the only place that can declare entities."""
+    if output.count(b"=") > _MAX_ELEMENTS:  # expat builds all of a tag's attributes before we can object.
         raise ValueError("it has too many attributes")
-    builder, parser = TreeBuilder(), expat.ParserCreate("utf-8")  # whatever codec the output names
+    builder, parser = TreeBuilder(), expat.ParserCreate("utf-8")  # Any codec that the output names is ignored.
     depth = elements = 0
 
     def start(tag: str, _: object) -> None:
@@ -107,7 +107,7 @@ def _card(gpu: Element, tag: str) -> Seen:
 
 
 def _slice(element: Element, card: wire.Device) -> Seen:
-    """The XML has neither its UUID nor its profile."""
+    """Reads a MIG slice, for which the XML has neither a UUID nor a profile."""
     instance = _instance(element)
     if None in instance:
         raise ValueError("a MIG device has no number")
@@ -125,6 +125,7 @@ def _slice(element: Element, card: wire.Device) -> Seen:
 
 
 def _memory(element: Element, device: wire.Device) -> wire.Reading:
+    """Sets the device's total memory, and returns a reading of what is used. More than the total is unknown."""
     device.memory_total_bytes = _bytes(element, "fb_memory_usage/total") or None
     used = _bytes(element, "fb_memory_usage/used")
     fits = used is not None and used <= (device.memory_total_bytes or used)
@@ -136,14 +137,14 @@ def _add_processes(gpu: Element, devices: list[Seen]) -> None:
     if gpu.find("processes") is None or (gpu.findtext("processes") or "").strip() not in ("", "None"):
         return
     by_instance: dict[_Instance, dict[int, wire.Process]] = defaultdict(dict)
-    for each in _at_most(_MAX_PROCESSES, gpu, "processes/process_info"):
-        if pid := _integer(1 << 22, each, "pid"):
-            command = _text(each, "process_name") or ""  # its arguments may hold secrets
+    for entry in _at_most(_MAX_PROCESSES, gpu, "processes/process_info"):
+        if pid := _integer(1 << 22, entry, "pid"):
+            command = _text(entry, "process_name") or ""  # Its arguments may hold secrets, so they are cut off.
             name = "" if re.search("Not Found|Insufficient Perm", command) else command.partition(" ")[0]
-            by_instance[_instance(each)][pid] = wire.Process(
+            by_instance[_instance(entry)][pid] = wire.Process(
                 pid,
-                memory_used_bytes=_bytes(each, "used_memory"),
-                mps_client="M" in (_text(each, "type") or "").split("+"),
+                memory_used_bytes=_bytes(entry, "used_memory"),
+                mps_client="M" in (_text(entry, "type") or "").split("+"),
                 name=name.rpartition("/")[2][:64] or None,
             )
     for device, reading in devices:
@@ -152,7 +153,7 @@ def _add_processes(gpu: Element, devices: list[Seen]) -> None:
 
 def _health(gpu: Element) -> wire.Health:
     def errors(word: str, old_tag: str) -> int | None:
-        paths = {each.tag for each in gpu.iterfind("ecc_errors/volatile/*") if re.fullmatch(word, each.tag)}
+        paths = {part.tag for part in gpu.iterfind("ecc_errors/volatile/*") if re.fullmatch(word, part.tag)}
         counts = [_integer(1 << 48, gpu, f"ecc_errors/volatile/{path}") for path in (*paths, f"{old_tag}/total")]
         return sum(filter(None, counts)) if any(count is not None for count in counts) else None
 
@@ -160,7 +161,7 @@ def _health(gpu: Element) -> wire.Health:
         return {"Yes": True, "No": False}.get(_text(gpu, *paths) or "")
 
     def throttles(word: str) -> bool:
-        paths = (f"clocks_{each}_reasons/clocks_{each}_reason_{word}" for each in ("event", "throttle"))
+        paths = (f"clocks_{part}_reasons/clocks_{part}_reason_{word}" for part in ("event", "throttle"))
         return _text(gpu, *paths) == "Active"
 
     return wire.Health(
@@ -174,9 +175,10 @@ def _health(gpu: Element) -> wire.Health:
 
 
 def _at_most(count: int, element: Element, path: str) -> list[Element]:
-    if len(found := element.findall(path)) > count:
+    """Returns the elements at the path, and raises if there are more than `count`."""
+    if len(matches := element.findall(path)) > count:
         raise ValueError(f"it has more than {count} of {path}")
-    return found
+    return matches
 
 
 def _instance(element: Element) -> _Instance:
@@ -184,6 +186,7 @@ def _instance(element: Element) -> _Instance:
 
 
 def _text(element: Element, *paths: str) -> str | None:
+    """Returns the text at the first of the paths that has a value."""
     texts = ((element.findtext(path) or "").strip() for path in paths)
     return next((text for text in texts if text not in ("", "N/A")), None)
 
@@ -194,7 +197,7 @@ def _matching(pattern: str, element: Element, path: str) -> str | None:
 
 
 def _number(most: float, element: Element, *paths: str) -> float | None:
-    """One that no card could give is unknown."""
+    """Returns the number at the first of the paths that has one. Above `most`, it is unknown."""
     for path in paths:
         if text := _matching(r"\d{1,15}(\.\d{1,6})?( (%|C|W|MiB))?", element, path):
             return value if (value := float(text.partition(" ")[0])) <= most else None

@@ -1,4 +1,4 @@
-"""Everything that one run learned, before any judgement. This is the format of `--save`.
+"""Holds everything that one run learned, before any judgement. This is the format of `--save`.
 
 A saved file must open in every later release. Add fields with defaults; for anything else, raise `VERSION` and migrate.
 """
@@ -17,13 +17,13 @@ from kubectl_gpu_top.core.facts.dra import api_objects, device_nodes
 
 FORMAT = "gpu-top-snapshot"
 VERSION = 1
-DRA_KINDS = "dra"  # The gap of a dump that may have been made without them.
+DRA_KINDS = "dra"  # This names the gap of a dump that may have been made without DRA's kinds.
 _MAX_NAMED = 10
 Source = Literal["probes", "api", "local", "exec"]
 
 
 class Probe(msgspec.Struct, omit_defaults=True):
-    """What came of probing one node. It has both a report and a problem if the probe ended early."""
+    """Holds what came of probing one node. It has both a report and a problem if the probe ended early."""
 
     report: wire.Report | None = None  # the latest
     earlier: list[wire.Sample] = []  # the rest of a window, oldest first
@@ -31,6 +31,7 @@ class Probe(msgspec.Struct, omit_defaults=True):
     skipped: bool = False  # no probe was started
 
     def add(self, report: wire.Report) -> None:
+        """Makes this the latest report, and keeps the earlier one's sample, throttling and errors."""
         if self.report:
             self.earlier.append(self.report.sample)
             _keep_throttling(self.report, report)
@@ -45,25 +46,25 @@ class Probe(msgspec.Struct, omit_defaults=True):
 
 
 def _keep_throttling(before: wire.Report, now: wire.Report) -> None:
-    """It comes and goes, while every other sign of bad health stays."""
-    reasons = {each.id: each.health.throttle_reasons for each in before.devices if each.health}
+    """Carries earlier throttling over, since it comes and goes while every other sign of bad health stays."""
+    reasons = {device.id: device.health.throttle_reasons for device in before.devices if device.health}
     for device in now.devices:
         if device.health and (earlier := reasons.get(device.id)):
             both = sorted({*earlier, *(device.health.throttle_reasons or ())})
-            device.health = dataclasses.replace(device.health, throttle_reasons=both)  # other cards may share it
+            device.health = dataclasses.replace(device.health, throttle_reasons=both)  # Other cards may share it.
 
 
 def _keep_errors(before: list[wire.Xid], now: list[wire.Xid], seconds: float) -> list[wire.Xid]:
     """Keeps the errors that only the earlier report has, since a later read of the log may fail."""
-    keys = {each.key for each in now}
-    lost = [each for each in before if each.key not in keys]
-    for each in lost:
-        each.age_seconds = None if each.age_seconds is None else round(each.age_seconds + seconds, 1)
+    keys = {error.key for error in now}
+    lost = [error for error in before if error.key not in keys]
+    for error in lost:
+        error.age_seconds = None if error.age_seconds is None else round(error.age_seconds + seconds, 1)
     return [*now, *lost]
 
 
 class Exec(msgspec.Struct, omit_defaults=True):
-    """What the API says that one container holds, and what came of asking it, with --exec."""
+    """Holds what the API says that one container has, and what came of asking it with --exec."""
 
     pod_uid: str
     container: str
@@ -74,7 +75,7 @@ class Exec(msgspec.Struct, omit_defaults=True):
 
 
 class Gap(msgspec.Struct, omit_defaults=True):
-    """A kind of object that could not be listed, or only in some namespaces."""
+    """Names a kind of object that could not be listed, or only in some namespaces."""
 
     resource: str
     problem: errors.Problem
@@ -82,7 +83,7 @@ class Gap(msgspec.Struct, omit_defaults=True):
 
 
 class Unreadable(msgspec.Struct, omit_defaults=True):
-    """An API object of which some fields could not be decoded. The rest of it is used."""
+    """Names an API object with fields that could not be decoded. The rest of it is used."""
 
     kind: str
     namespace: str
@@ -132,26 +133,27 @@ class Snapshot(msgspec.Struct, kw_only=True, omit_defaults=True):
 
     @property
     def notices(self) -> list[errors.Problem]:
-        """Warnings that leave the exit status alone."""
-        named = sorted(self.unreadable, key=lambda each: not each.matters)[:_MAX_NAMED]
-        more = len(self.unreadable) - len(named)
-        found = [gap.problem for gap in self.done_without] + [each.problem for each in named]
-        found += [
-            errors.Problem(f"ResourceSlice {each.metadata.name} has devices of no one node, which are not counted")
-            for each in self.resource_slices
-            if each.spec.devices and any(len(part or ()) != 1 for part in device_nodes.parts(each.spec))
+        """Returns the warnings that leave the exit status alone."""
+        named = sorted(self.unreadable, key=lambda damage: not damage.matters)[:_MAX_NAMED]
+        notices = [gap.problem for gap in self.done_without] + [damage.problem for damage in named]
+        notices += [
+            errors.Problem(f"ResourceSlice {published.metadata.name} has devices of no one node, which are not counted")
+            for published in self.resource_slices
+            if published.spec.devices and any(len(part or ()) != 1 for part in device_nodes.parts(published.spec))
         ][:_MAX_NAMED]
         if seconds := self.slowed_to_seconds:
             reason = f"with so many nodes, each is read only every {seconds:g}s"
-            found.append(errors.Problem(reason, "Choose fewer with --node-selector, or raise --interval."))
-        return found + ([errors.Problem(f"{more} more objects could be read only in part")] if more else [])
+            notices.append(errors.Problem(reason, "Choose fewer with --node-selector, or raise --interval."))
+        if more := len(self.unreadable) - len(named):
+            notices.append(errors.Problem(f"{more} more objects could be read only in part"))
+        return notices
 
     def gap(self, resource: str) -> Gap | None:
-        """Earlier releases stored some refused lists under `done_without`."""
+        """Returns the gap for a resource, if any. Stored snapshots have some refused lists under `done_without`."""
         return next((gap for gap in (*self.gaps, *self.done_without) if gap.resource == resource), None)
 
     def gaps_that_matter(self, needs_vmis: bool = False) -> list[Gap]:
-        """A launcher pod names its VM, so only the counts of `capacity` depend on the VMIs themselves."""
+        """Returns the gaps that make a result partial. A launcher pod names its VM, so few commands need VMIs."""
         return [gap for gap in self.gaps if needs_vmis or gap.resource != "virtualmachineinstances"]
 
     @property
@@ -160,7 +162,7 @@ class Snapshot(msgspec.Struct, kw_only=True, omit_defaults=True):
         return self.source == "exec"
 
     def knows_pods(self, namespace: str | None) -> bool:
-        """Whether a pod's absence from this namespace (None: from any) means that there is no such pod."""
+        """Tells whether a pod's absence from this namespace (None: from any) means that there is no such pod."""
         gap = self.gap("pods")
         return self.source != "local" and (gap is None or namespace in gap.listed_namespaces)
 

@@ -5,7 +5,7 @@ A tenant chooses its pods' names, labels and owners, but not its namespace.
 
 import re
 
-# Where each stack installs itself by default.
+# Each stack installs itself in one of these by default.
 _ROLES: dict[str, str] = {
     "kai-resource-reservation": "reservation",
     "runai-reservation": "reservation",
@@ -26,6 +26,6 @@ _PSEUDONYM = re.compile(r"ns-[0-9a-f]{12}-(reservation|stack)")
 
 
 def role(namespace: str) -> str | None:
-    """`reservation` for KAI's namespace, and `stack` for a vendor's. A pseudonym of --redact ends in that word."""
+    """Returns `reservation` for KAI's namespace, and `stack` for a vendor's. Their pseudonyms end in that word."""
     pseudonym = _PSEUDONYM.fullmatch(namespace)
     return pseudonym[1] if pseudonym else _ROLES.get(namespace)

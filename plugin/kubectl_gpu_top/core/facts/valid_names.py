@@ -22,17 +22,17 @@ def kind(text: str) -> str:
 
 
 def resource(text: str) -> str:
-    """A resource's name may have a domain before it, as in `nvidia.com/gpu`."""
+    """Validates a resource's name, which may have a domain before it, as in `nvidia.com/gpu`."""
     return _valid_or_replaced(text, _RESOURCE, "invalid-name-")
 
 
 def address(text: str) -> str:
-    """A VM's IP address is whatever the agent in its guest reports. One that can't be an address is unknown."""
+    """Validates a VM's IP address, which is whatever the agent in its guest reports. An invalid one becomes empty."""
     return text if _ADDRESS.fullmatch(text) else ""
 
 
 def _valid_or_replaced(text: str, valid: re.Pattern[str], prefix: str) -> str:
-    """The replacement ends in a hash, so that references to one owner still match and others stay apart."""
+    """Replaces invalid text with a hash, so that references to one owner still match, and no others."""
     if not text or valid.fullmatch(text):
         return text
     return prefix + hashlib.sha256(text.encode(errors="replace")).hexdigest()[:10]

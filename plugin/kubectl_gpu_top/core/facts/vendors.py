@@ -1,4 +1,4 @@
-"""What is known of each maker of GPUs: its names in the API and in a probe's report."""
+"""Lists vendor maker of GPUs, with its names in the API and in a probe's report."""
 
 import re
 from dataclasses import dataclass
@@ -54,5 +54,5 @@ ALL = {
         model_labels=("gpu.intel.com/product", "gpu.intel.com/family"),
     ),
 }
-BY_SOURCE = {each.source: name for name, each in ALL.items()}
-BY_DRA_DRIVER = {each.dra_driver: name for name, each in ALL.items()}
+BY_SOURCE = {vendor.source: name for name, vendor in ALL.items()}
+BY_DRA_DRIVER = {vendor.dra_driver: name for name, vendor in ALL.items()}
