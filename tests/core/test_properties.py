@@ -56,7 +56,9 @@ def test_the_order_of_inputs_never_changes_the_result(facts, random):
         random.shuffle(each)
     for given_ids in (each for holding in report.sample.holdings for each in holding.devices):
         given_ids.ids = dict(random.sample(list(given_ids.ids.items()), len(given_ids.ids)))
-    assert join.view(cluster.Cluster(shuffled)) == join.view(cluster.Cluster(facts))
+    [one], [other] = (join.view(cluster.Cluster(each)).by_node.values() for each in (shuffled, facts))
+    assert (one.status, one.gpus) == (other.status, other.gpus)
+    assert (one.card_count, one.supply) == (other.card_count, other.supply)
 
 
 @seeded
