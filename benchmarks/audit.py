@@ -1,4 +1,4 @@
-"""`audit --checks --from` on two fleets, one ten times the size of the other, beside the released `audit`. No lab."""
+"""Measures `audit --checks --from` on two fleets, one ten times the size of the other. No lab."""
 
 import functools
 import itertools
@@ -13,7 +13,7 @@ from pathlib import Path
 
 import msgspec
 
-from benchmarks import meter, released
+from benchmarks import meter
 from kubectl_gpu_top.core.attribution import trimming
 from kubectl_gpu_top.core.facts import objects, snapshot
 from kubectl_gpu_top.files import snapshots
@@ -29,19 +29,14 @@ Check = Callable[[Path, int], None]  # of an output, for so many nodes
 
 
 def main() -> int:
-    builds = {
-        "audit --checks": ([*OURS, "audit", "--checks"], _check_with_checks),
-        "released audit": ([str(released.command()), "audit"], _check),
-    }
     with tempfile.TemporaryDirectory() as directory:
         for nodes in SIZES:
             snapshots.save(fleet(nodes), f"{directory}/{nodes}.json")
-        costs = alternate(Path(directory), list(builds.values()), RUNS)
-    print(f"--from -o json, {PODS_PER_NODE} pods a node; the median of {RUNS} alternating runs")
-    for name, own in zip(builds, costs, strict=True):
-        for nodes, cost in zip(SIZES, own, strict=True):
-            print(f"{name} {nodes * fleet_objects.CARDS:6} GPUs {cost}")
-    return int(not grows_in_step(*costs[0]))
+        [costs] = alternate(Path(directory), [([*OURS, "audit", "--checks"], _check_with_checks)], RUNS)
+    print(f"audit --checks --from -o json, {PODS_PER_NODE} pods a node; the median of {RUNS} alternating runs")
+    for nodes, cost in zip(SIZES, costs, strict=True):
+        print(f"{nodes * fleet_objects.CARDS:6} GPUs {cost}")
+    return int(not grows_in_step(*costs))
 
 
 def alternate(directory: Path, commands: list[tuple[list[str], Check]], runs: int) -> list[list[meter.Cost]]:

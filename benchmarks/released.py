@@ -8,7 +8,7 @@ from pathlib import Path
 from gpu_probe import framing
 from tests.lab import cache
 
-COMMIT = "f2c0b0d"
+COMMIT = "935c623"
 
 
 def command() -> Path:

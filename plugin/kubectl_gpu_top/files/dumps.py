@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.attribution import backlog_trimming, claim_trimming, trimming
+from kubectl_gpu_top.core.attribution import backlog_trimming, trimming
 from kubectl_gpu_top.core.facts import backlog_objects, gpu_nodes, lenient_decode, machines, nodes, objects, resources
 from kubectl_gpu_top.core.facts.dra import api_objects, claims, device_nodes
 from kubectl_gpu_top.core.facts.snapshot import DRA_KINDS, Gap, Snapshot, Unreadable, new
@@ -166,7 +166,7 @@ class Dump:
         pods = (pod for pod in self._all("Pod") if not trimming.is_probe(pod))
         snapshot.pods = list(trimming.relevant_pods(pods, {node.metadata.name for node in snapshot.nodes}))
         if snapshot.resource_slices or any(pod.spec.resource_claims for pod in snapshot.pods):
-            snapshot.claims = claim_trimming.gpu_claims(self._all("ResourceClaim"), snapshot)
+            snapshot.claims = trimming.gpu_claims(self._all("ResourceClaim"), snapshot)
         if snapshot.resource_slices or snapshot.claims:
             snapshot.device_classes, snapshot.taint_rules = self._all("DeviceClass"), self._all("DeviceTaintRule")
 

@@ -12,7 +12,7 @@ from concurrent import futures
 from typing import Any, TypeVar
 
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.attribution import claim_trimming, trimming
+from kubectl_gpu_top.core.attribution import trimming
 from kubectl_gpu_top.core.facts import gangs, objects
 from kubectl_gpu_top.core.facts.dra import api_objects
 from kubectl_gpu_top.core.facts.snapshot import Gap, Snapshot, Unreadable
@@ -190,7 +190,7 @@ class Reader:
         return self._optional(_DRA, "resourceslices", api_objects.ResourceSlice, _concerning_gpus)
 
     def resource_claims(self, snapshot: Snapshot, namespace: str | None = None) -> list[api_objects.ResourceClaim]:
-        keep = functools.partial(claim_trimming.gpu_claims, snapshot=snapshot)
+        keep = functools.partial(trimming.gpu_claims, snapshot=snapshot)
         return self._optional(_DRA, "resourceclaims", api_objects.ResourceClaim, keep, namespace)
 
     def vmis(self) -> list[objects.Vmi]:

@@ -9,7 +9,7 @@ import functools
 from collections import defaultdict
 
 from gpu_probe import wire
-from kubectl_gpu_top.core.facts import nodes, objects, vendors
+from kubectl_gpu_top.core.facts import nodes, objects, resources, vendors
 from kubectl_gpu_top.core.facts.cluster import Cluster
 
 # This has the UID that a static pod has on its node. A tenant can write it too, but the kubelet runs no such pod.
@@ -78,6 +78,11 @@ class NodeSample:
             for pod in self._by_name.values()
             if not self.had_finished(pod) and (not pod.gone or pod.metadata.uid in self._uids_with_process)
         ]
+
+    @functools.cached_property
+    def requesting_pods(self) -> list[objects.Pod]:
+        """Lists the live pods that ask for any extended resource. Most of a node's pods ask for none."""
+        return [pod for pod in self.live_pods if resources.pod_request(pod)]
 
     def had_finished(self, pod: objects.Pod) -> bool:
         """Tells whether the pod had already finished when the sample was taken."""

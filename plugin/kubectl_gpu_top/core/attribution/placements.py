@@ -44,7 +44,7 @@ def find(node: node_sample.NodeSample) -> list[base.Placement]:
             placed += [each for each in listed if ((holding.namespace, holding.pod), each.resource) not in replaced]
     placed = [each for each in placed if not _was_succeeded(each, placed)]
     _adopt_lost_card(node, placed)
-    for pod in node.live_pods:
+    for pod in node.requesting_pods:
         for resource, wanted in sorted(resources.gpu_request(pod).items()):
             if (pod.metadata.key, resource) not in replaced:
                 placed += _unlisted(node, pod, resource, wanted, placed)

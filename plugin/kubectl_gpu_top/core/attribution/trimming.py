@@ -8,6 +8,7 @@ from kubectl_gpu_top.core.attribution import allocators, node_sample
 from kubectl_gpu_top.core.attribution.allocators import base
 from kubectl_gpu_top.core.facts import gangs, interning, machines, needs, objects, resources, valid_names, vendors
 from kubectl_gpu_top.core.facts.dra import api_objects, published_devices
+from kubectl_gpu_top.core.facts.snapshot import Snapshot
 
 T = TypeVar("T", bound=objects.Object)
 
@@ -135,3 +136,13 @@ def is_probe(pod: objects.Pod) -> bool:
     labels = pod.metadata.labels
     ours = (labels.get("app.kubernetes.io/name"), labels.get("app.kubernetes.io/component")) == ("gpu-top", "probe")
     return ours and pod.spec.host_pid and not (resources.pod_request(pod) or wants_gpu(pod))
+
+
+def gpu_claims(claims: Iterable[api_objects.ResourceClaim], snapshot: Snapshot) -> list[api_objects.ResourceClaim]:
+    """Returns, trimmed, the claims that have a device of a GPU driver, or may turn out to once they are allocated."""
+    drivers = {*vendors.BY_DRA_DRIVER, *(published.spec.driver for published in snapshot.resource_slices)}
+    return [
+        trim(claim)
+        for claim in claims
+        if claim.status.allocation is None or any(result.driver in drivers for result in claim.results)
+    ]

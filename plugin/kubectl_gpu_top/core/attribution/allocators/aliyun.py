@@ -12,7 +12,7 @@ _CARD_MEMORY = "ALIYUN_COM_GPU_MEM_DEV"  # It is in GiB or in MiB, like the requ
 
 
 def _place(node: node_sample.NodeSample) -> Iterator[base.Placement]:
-    pods = [pod for pod in node.live_pods if _memory_asked(pod) and not exact.device_ids(node, pod, _RESOURCE)]
+    pods = [pod for pod in node.requesting_pods if _memory_asked(pod) and not exact.device_ids(node, pod, _RESOURCE)]
     cards = node.cards_of("nvidia") if pods and base.is_offered(node, _RESOURCE) else []
     if not cards:
         return

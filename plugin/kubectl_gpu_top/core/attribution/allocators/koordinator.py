@@ -123,7 +123,7 @@ def _place(node: node_sample.NodeSample) -> Iterator[base.Placement]:
     vendor = _vendor(node.node)
     by_pod = [
         (pod, _bookings(pod, node.node, functools.partial(_probed_card_name, node, pod, vendor)))
-        for pod in node.live_pods
+        for pod in node.requesting_pods
     ]
     booked = _percent_booked(booking for _, of_pod in by_pod for booking in of_pod)
     bookings = [

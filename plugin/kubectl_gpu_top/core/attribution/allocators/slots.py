@@ -98,7 +98,7 @@ def place(
     scheme: Scheme, node: node_sample.NodeSample, mig_slices: Callable[[objects.Pod], dict[Position, str]]
 ) -> Iterator[base.Placement]:
     """Yields the pods' shares of the node's cards. `mig_slices` returns the UUIDs of a pod's slices."""
-    pods = [pod for pod in node.live_pods if scheme.resource in resources.pod_request(pod)]
+    pods = [pod for pod in node.requesting_pods if scheme.resource in resources.pod_request(pod)]
     cards = _managed_cards(scheme, node) if pods else {}
     if not cards:
         return
