@@ -71,7 +71,7 @@ def _wait_until_settled(feed: "feeds.Feed") -> None:
 
 def _check_first(shown: ShownFeed, snapshot: Snapshot) -> None:
     """Checks the names in the first snapshot only, since a pod that ends later is no error."""
-    acquire.refuse_exec(shown.source, snapshot.source == "exec")
+    acquire.refuse_exec(shown.source, snapshot.from_pods)
     if shown.source.named:
         acquire.check_names(shown.source.selection, shown.feed.latest())
     acquire.announce(snapshot)

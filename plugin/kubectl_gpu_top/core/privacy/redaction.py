@@ -31,7 +31,7 @@ _KERNEL_ADAPTERS = r"(mlx[45]|efa|hfi1|bnxt_re|irdma|ionic)_?(bond_|ib)?\d+|(ib|
 def redact(snapshot: Snapshot, names: Pseudonyms) -> Snapshot:
     names.on_nodes = node_terms.collect(snapshot)
     result: Snapshot = _walk(names, snapshot)
-    if snapshot.source == "exec":
+    if snapshot.from_pods:
         _replace_printed_models(names, result)
     dra_names.replace_selectors(names, snapshot, result)
     result.redaction = names.fingerprint(snapshot.redaction)
