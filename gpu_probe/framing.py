@@ -36,8 +36,8 @@ class VersionError(FrameError):
 
 
 def encode(record: Any) -> Iterator[bytes]:
-    """The lines that carry a `wire` record."""
-    document = json.dumps(record, default=_known_fields, separators=(",", ":"), allow_nan=False).encode()
+    """Yields the log lines that carry a `wire` record."""
+    document = json.dumps(record, default=_changed_fields, separators=(",", ":"), allow_nan=False).encode()
     starts = range(0, len(document), CHUNK_BYTES)
     for number, start in enumerate(starts):
         chunk = document[start : start + CHUNK_BYTES]
@@ -45,7 +45,8 @@ def encode(record: Any) -> Iterator[bytes]:
     yield b"GPU-TOP/%d end %d %08x\n" % (VERSION, len(starts), zlib.crc32(document))
 
 
-def _known_fields(record: Any) -> dict[str, Any]:
+def _changed_fields(record: Any) -> dict[str, Any]:
+    """Returns a record's fields without those at their default, which the reader fills in again."""
     values = ((field, getattr(record, field.name)) for field in dataclasses.fields(record))
     return {field.name: value for field, value in values if value is not field.default}
 
@@ -67,45 +68,48 @@ class Decoder:
 
     @property
     def inside_document(self) -> bool:
-        """At the end of a log, this means that it was cut."""
+        """Tells whether a document has begun and not ended. At the end of a log, this means that it was cut."""
         return bool(self._chunks) or b"GPU-TOP/" in self._pending
 
     @property
     def stray_text(self) -> str:
-        """The last lines that were no frames: they usually say why a probe died."""
+        """Returns the last lines that were not frames. They usually say why a probe died."""
         lines = [*self._stray, self._pending[:300]]
         return " ".join(line.decode(errors="replace").strip() for line in lines).strip()
 
     def feed(self, data: bytes) -> Iterator[bytes]:
+        """Takes the next piece of the log, and yields the documents that it completes."""
         *lines, rest = (self._pending + data).split(b"\n")
         self._pending = rest[-_MAX_LINE_BYTES:]
         for line in lines:
-            if (document := self._take(line)) is not None:
+            if (document := self._read_line(line)) is not None:
                 yield document
 
-    def _take(self, line: bytes) -> bytes | None:
+    def _read_line(self, line: bytes) -> bytes | None:
+        """Reads one line, and returns the document if the line ends one."""
         frame = _FRAME.search(line)
         if frame and int(frame[1]) != VERSION:
             raise VersionError(int(frame[1]))
         if frame and frame[2]:
-            self._add(int(frame[2]), int(frame[3]), line[frame.end() :])
+            self._add_chunk(int(frame[2]), int(frame[3]), line[frame.end() :])
         elif frame and frame[4]:
             return self._finish(int(frame[4]), int(frame[5], 16))
         elif line.strip():
             self._stray.append(line[:300])
         return None
 
-    def _lose(self) -> None:
+    def _skip_document(self) -> None:
+        """Drops a document that lacks lines, or raises if this log may not lose any."""
         if self._has_begun and not self._lossy:
             raise FrameError("part of the report is missing from the log")
         self._chunks, self._size, self.has_skipped = [], 0, True
 
-    def _add(self, number: int, length: int, rest: bytes) -> None:
+    def _add_chunk(self, number: int, length: int, rest: bytes) -> None:
         if number == 0 and self._chunks:
-            self._lose()
+            self._skip_document()
         self._has_begun |= number == 0
         if number != len(self._chunks) or not 0 < length <= len(rest):
-            self._lose()
+            self._skip_document()
             return
         self._size += length
         if self._size > MAX_DOCUMENT_BYTES:
@@ -113,10 +117,11 @@ class Decoder:
         self._chunks.append(rest[:length])
 
     def _finish(self, count: int, checksum: int) -> bytes | None:
+        """Returns the document that an end line closes, once its length and checksum are right."""
         chunks, self._chunks, self._size = self._chunks, [], 0
         document = b"".join(chunks)
         if not chunks or count != len(chunks):
-            self._lose()
+            self._skip_document()
             return None
         if checksum != zlib.crc32(document):
             raise FrameError("the report's checksum is wrong")

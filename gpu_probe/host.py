@@ -1,4 +1,4 @@
-"""The node's files, as seen from wherever the probe runs."""
+"""Reads the node's files, from wherever the probe runs."""
 
 import os
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ class Host:
     proc: Path = Path("/proc")  # with hostPID, the container's own /proc lists the node's processes
 
     def path(self, path: str) -> Path:
-        """Where a path of the node is found here.
+        """Returns where a path of the node is found here.
 
         Links are followed one component at a time, because the kernel would resolve an absolute link against the
         container's root (Debian's alternatives, NixOS and MicroK8s all use them).
@@ -45,7 +45,7 @@ def read_link(path: Path) -> str | None:
 
 
 def read_text(path: Path) -> str | None:
-    """A kernel file's content. Such a file can exist and still refuse to be read."""
+    """Returns a kernel file's content, or None. Such a file can exist and still refuse to be read."""
     try:
         return path.read_bytes().decode(errors="replace").strip("\0 \t\n")
     except OSError:
@@ -65,5 +65,5 @@ def read_integer(path: Path) -> int | None:
 
 
 def link_name(path: Path) -> str | None:
-    """The last component of a link's target, which is how sysfs names a driver or a group."""
+    """Returns the last component of a link's target, which is how sysfs names a driver or a group."""
     return os.path.basename(read_link(path) or "") or None

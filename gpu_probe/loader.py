@@ -8,6 +8,7 @@ import time
 
 
 def refuse(source: str, why: str) -> None:
+    """Prints a report that says only why the probe can't run, and exits."""
     sources = f'[{{"name":"{source}","status":"failed","detail":"{why}"}}]'
     report = f'{{"probe_version":"","sample":{{"taken_at":{time.time()}}},"sources":{sources}}}'
     print(f"GPU-TOP/2 data 0 {len(report)} {report}\nGPU-TOP/2 end 1 {binascii.crc32(report.encode()):08x}")
@@ -15,7 +16,7 @@ def refuse(source: str, why: str) -> None:
 
 
 def code_in(archive: bytes) -> "dict[str, bytes]":
-    """The files of a zip by name, without the licences, which installers place differently and nothing runs."""
+    """Returns a zip's files by name, without the licences, which installers place differently and nothing runs."""
     import zipfile
 
     with zipfile.ZipFile(io.BytesIO(archive)) as reader:
@@ -23,7 +24,7 @@ def code_in(archive: bytes) -> "dict[str, bytes]":
 
 
 def digest(code: "dict[str, bytes]") -> str:
-    """Only names and content count, since a zip's own bytes depend on the Python and the zlib that made it."""
+    """Hashes the files' names and content. A zip's own bytes depend on the Python and the zlib that made it."""
     from hashlib import sha256
 
     parts = (sha256(name.encode()).digest() + sha256(code[name]).digest() for name in sorted(code))

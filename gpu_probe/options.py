@@ -1,4 +1,4 @@
-"""The probe's command line. Only the client writes it, always as `--flag=value`."""
+"""Parses the probe's command line. Only the client writes it, always as `--flag=value`."""
 
 import argparse
 from collections.abc import Sequence
@@ -16,13 +16,13 @@ class Options:
     timeout: float = 20.0
     stream: bool = False
     cmdline: bool = False
-    thorough: bool = True  # also take the slow readings, which only an audit needs
+    slow_readings: bool = True  # also take the slow readings, which only an audit needs
     ranks: bool = False
 
     @property
     def follows_work(self) -> bool:
-        """Whether to read `Effort` and `Progress`. They need a window, and a quick stream shows neither."""
-        return self.duration > 0 and (self.thorough or self.ranks or not self.stream)
+        """Tells whether to read `Effort` and `Progress`. They need a window, and a quick stream shows neither."""
+        return self.duration > 0 and (self.slow_readings or self.ranks or not self.stream)
 
 
 def parse(arguments: Sequence[str]) -> Options:
@@ -40,7 +40,7 @@ def parse(arguments: Sequence[str]) -> Options:
     add("--timeout", type=_positive, help="seconds after which a silent source is given up")
     add("--stream", action="store_true", help="report every sample, however many there are")
     add("--cmdline", action="store_true", help="also report command lines, which may hold secrets")
-    add("--quick", dest="thorough", action="store_false", help="leave out slow readings, such as error counters")
+    add("--quick", dest="slow_readings", action="store_false", help="leave out slow readings, such as error counters")
     add("--ranks", action="store_true", help="also report ranks, which are numbers in processes' environments")
     return parser.parse_args(arguments, Options())
 

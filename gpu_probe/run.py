@@ -1,4 +1,4 @@
-"""The probe's life: sample on a schedule, print reports, end."""
+"""Runs the probe: samples on a schedule, prints the reports, and ends."""
 
 import gc
 import math
@@ -19,17 +19,17 @@ _MAX_OPEN_FILES = 4096
 
 
 def main(arguments: Sequence[str]) -> int:
-    chosen = options.parse(arguments)
+    flags = options.parse(arguments)
     gc.set_threshold(50_000)  # The workers' imports make many objects and little garbage.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if not 0 <= soft <= _MAX_OPEN_FILES:
         resource.setrlimit(resource.RLIMIT_NOFILE, (_MAX_OPEN_FILES, hard))
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    node = sampler.Sampler(chosen)
+    node = sampler.Sampler(flags)
     try:
-        reports = _samples(node, chosen)
-        if not chosen.stream:
-            reports = window.thin(reports, every=math.ceil(chosen.duration / chosen.interval / MAX_REPORTS))
+        reports = _samples(node, flags)
+        if not flags.stream:
+            reports = window.thin(reports, every=math.ceil(flags.duration / flags.interval / MAX_REPORTS))
         for sequence, report in enumerate(reports):
             report.sequence = sequence
             write(report)
@@ -46,16 +46,17 @@ def write(report: wire.Report) -> None:
         os.write(1, line)
 
 
-def _samples(node: sampler.Sampler, chosen: options.Options) -> Iterator[wire.Report]:
+def _samples(node: sampler.Sampler, flags: options.Options) -> Iterator[wire.Report]:
+    """Yields a report at once, and then one every interval until the duration is over."""
     report = node.sample()
     previous = time.monotonic()
-    end = previous + chosen.duration  # counted from here, since the first sample includes starting the driver
+    end = previous + flags.duration  # counted from here, since the first sample includes starting the driver
     due = previous
     while due < end:
         report.final = False
         yield report
-        due = max(due + chosen.interval, time.monotonic())
-        if end - due < chosen.interval / 2:  # a short last step would be all noise
+        due = max(due + flags.interval, time.monotonic())
+        if end - due < flags.interval / 2:  # a short last step would be all noise
             due = end
         time.sleep(max(0.0, due - time.monotonic()))
         started = time.monotonic()

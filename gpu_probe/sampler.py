@@ -1,5 +1,6 @@
 """Asks every source once, and puts the answers together."""
 
+import dataclasses
 import functools
 import importlib
 import itertools
@@ -10,7 +11,6 @@ from typing import TypeVar
 import gpu_probe
 from gpu_probe import host, options, source, wire, worker
 from gpu_probe.gpus.drm import cards
-from gpu_probe.gpus.pci import parents
 
 T = TypeVar("T")
 
@@ -23,8 +23,8 @@ _SOURCES = {
     "kmsg": "gpu_probe.kmsg.collector",
 }
 # Only some checks need these, so they may hold the others up for no longer than this.
-_SPARE_SOURCES = {"pcie": "gpu_probe.gpus.pci.links", "rdma": "gpu_probe.rdma.collector"}
-_SPARE_SECONDS = 3.0
+_OPTIONAL_SOURCES = {"pcie": "gpu_probe.gpus.pci.links", "rdma": "gpu_probe.rdma.collector"}
+_OPTIONAL_SECONDS = 3.0
 # These get a worker only once the node has a card of their vendor.
 _DRM_SOURCES = {
     "amdgpu": ("1002", "gpu_probe.gpus.amd.collector"),
@@ -36,16 +36,18 @@ _PROCS_TIMEOUT_SECONDS = 5.0
 
 
 class Sampler:
-    def __init__(self, chosen: options.Options) -> None:
-        self._options = chosen
-        self._node = host.Host(chosen.host_root)
-        self._first = [self._start(name, module) for name, module in _SOURCES.items()]
-        self._spare = [self._start(name, module) for name, module in _SPARE_SOURCES.items()]
-        self._first += self._spare
+    """Owns a worker for each source. Devices are read first, and then the processes that were found on them."""
+
+    def __init__(self, flags: options.Options) -> None:
+        self._options = flags
+        self._node = host.Host(flags.host_root)
+        self._device_workers = [self._start(name, module) for name, module in _SOURCES.items()]
+        self._optional = [self._start(name, module) for name, module in _OPTIONAL_SOURCES.items()]
+        self._device_workers += self._optional
         self._unstarted = dict(_DRM_SOURCES)
         self._procs = self._start("procs", _PROCS)
-        self._progress = self._start(wire.PROGRESS, _PROGRESS) if chosen.follows_work or chosen.ranks else None
-        self._second = [each for each in (self._procs, self._progress) if each]
+        self._progress = self._start(wire.PROGRESS, _PROGRESS) if flags.follows_work or flags.ranks else None
+        self._process_workers = [reader for reader in (self._procs, self._progress) if reader]
 
     def _start(self, name: str, module: str) -> worker.Worker:
         return worker.Worker(name, functools.partial(self._load, module))
@@ -58,15 +60,17 @@ class Sampler:
         taken_at = time.time()
         for name, (vendor_id, module) in list(self._unstarted.items()):
             if cards.any_from(self._node, vendor_id):
-                self._first.append(self._start(name, module))
+                self._device_workers.append(self._start(name, module))
                 del self._unstarted[name]
         # A source's time runs from now, and not from when it has been imported.
-        worker.sample(self._first, self._options.timeout, time.monotonic(), self._spare, _SPARE_SECONDS)
+        worker.sample(self._device_workers, self._options.timeout, time.monotonic(), self._optional, _OPTIONAL_SECONDS)
         readings = self._facts(wire.Reading)
         self._identify([process for reading in readings for process in reading.processes or ()])
-        sources = [status for each in (*self._first, *self._second) for status in each.statuses]
+        sources = [status for reader in (*self._device_workers, *self._process_workers) for status in reader.statuses]
         sources += [wire.Source(name, "absent", "no card is bound to its driver") for name in self._unstarted]
-        named = {key: fact for each in self._first for key, fact in each.facts.items() if isinstance(key, str)}
+        named = {
+            key: fact for reader in self._device_workers for key, fact in reader.facts.items() if isinstance(key, str)
+        }
         return wire.Report(
             probe_version=gpu_probe.__version__,
             sample=wire.Sample(round(taken_at, 3), readings=readings, holdings=named.get("holdings")),
@@ -82,16 +86,23 @@ class Sampler:
         )
 
     def _devices(self) -> list[wire.Device]:
-        bus = [each for each in self._first if each.status.name == "pci"]
-        drivers = [each for each in self._first if each not in bus]
-        return parents.merge(self._facts(wire.Device, drivers), self._facts(wire.Device, bus))
+        bus = [reader for reader in self._device_workers if reader.status.name == "pci"]
+        drivers = [reader for reader in self._device_workers if reader not in bus]
+        return _merge_devices(self._facts(wire.Device, drivers), self._facts(wire.Device, bus))
 
     def _facts(self, kind: type[T], workers: list[worker.Worker] | None = None) -> list[T]:
-        return [fact for each in workers or self._first for fact in each.facts.values() if isinstance(fact, kind)]
+        """Returns the records of one kind that the workers have sent in this sample."""
+        return [
+            fact
+            for reader in workers or self._device_workers
+            for fact in reader.facts.values()
+            if isinstance(fact, kind)
+        ]
 
     def _identify(self, processes: list[wire.Process]) -> None:
+        """Fills in who each process is, and what it is doing."""
         pids = sorted({process.pid for process in processes})
-        worker.sample(self._second, min(self._options.timeout, _PROCS_TIMEOUT_SECONDS), pids)
+        worker.sample(self._process_workers, min(self._options.timeout, _PROCS_TIMEOUT_SECONDS), pids)
         by_pid = defaultdict(list)
         for process in processes:
             by_pid[process.pid].append(process)
@@ -105,5 +116,20 @@ class Sampler:
                 setattr(process, str(field), values.get(process.pid))
 
     def stop(self) -> None:
-        for each in (*self._first, *self._second):
-            each.stop()
+        for reader in (*self._device_workers, *self._process_workers):
+            reader.stop()
+
+
+def _merge_devices(from_drivers: list[wire.Device], from_bus: list[wire.Device]) -> list[wire.Device]:
+    """Returns the drivers' devices and those that only the bus has, with each vGPU under its driver's card."""
+    ids = {device.pci_address: device.id for device in from_drivers if device.pci_address and device.parent_id is None}
+    added = [
+        dataclasses.replace(device, parent_id=ids.get(device.parent_id or "", device.parent_id))
+        for device in from_bus
+        if device.pci_address not in ids
+    ]
+    divided = {device.parent_id for device in added}
+    return [
+        dataclasses.replace(device, partitioned=True) if device.id in divided else device
+        for device in (*from_drivers, *added)
+    ]

@@ -1,4 +1,4 @@
-"""What every source of facts looks like."""
+"""Defines what every source looks like, and how its failures are reported."""
 
 from collections.abc import Callable, Hashable
 from typing import Any, Protocol
@@ -8,8 +8,8 @@ from gpu_probe import wire
 # Hands a fact to the main process at once, so that it survives a later hang. A fact replaces an earlier one of the same
 # key, which lets a source report a card early and again when it knows more.
 Emit = Callable[[Hashable, Any], None]
-# The key of the name of the source whose work a collector is doing, once its own is done.
-SEQUEL = "sequel"
+# Under this key, a collector announces the name of the `substep` that it is about to do.
+SUBSTEP = "substep"
 
 
 class SourceError(Exception):
@@ -26,10 +26,11 @@ class SourceTimeoutError(SourceError):
 
 class Collector(Protocol):
     def collect(self, emit: Emit, request: Any) -> None:
-        """Take one sample. It is called again for each further one, so it may keep handles and counters."""
+        """Takes one sample. It is called again for each further one, so it may keep handles and counters."""
 
 
 def attempt(name: str, work: Callable[[], None]) -> wire.Source:
+    """Does the work, and returns how it went as the status of the source `name`."""
     try:
         work()
     except SourceError as error:
@@ -43,7 +44,7 @@ def substep(emit: Emit, name: str, work: Callable[[], None]) -> None:
     """Does another source's work, which is too costly to start in a second process. Even a crash is that source's."""
 
     def announced() -> None:
-        emit(SEQUEL, name)
+        emit(SUBSTEP, name)
         work()
 
-    emit((SEQUEL, name), attempt(name, announced))
+    emit((SUBSTEP, name), attempt(name, announced))

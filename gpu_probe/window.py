@@ -10,7 +10,7 @@ _AVERAGED = ("utilization_percent", "encoder_percent", "decoder_percent", "sm_pe
 
 
 def thin(reports: Iterable[wire.Report], every: int) -> Iterator[wire.Report]:
-    """Pass on the first, the last and every Nth report, each with the samples left out before it.
+    """Yields the first, the last and every Nth report, each with the samples left out before it.
 
     A change of grants always gets a report, so that a folded sample never mixes two holders.
     """
@@ -28,6 +28,7 @@ def thin(reports: Iterable[wire.Report], every: int) -> Iterator[wire.Report]:
 
 
 def fold(samples: list[wire.Sample]) -> wire.Sample:
+    """Returns one sample that stands for all of these."""
     by_device = defaultdict(list)
     for sample in samples:
         for reading in sample.readings:
@@ -40,11 +41,15 @@ def fold(samples: list[wire.Sample]) -> wire.Sample:
 
 
 def _fold_readings(readings: list[wire.Reading]) -> wire.Reading:
+    """Returns one device's mean load and peak memory over several readings."""
     folded = dataclasses.replace(readings[-1])
     for name in _AVERAGED:
         setattr(folded, name, _mean(getattr(reading, name) for reading in readings))
     peaks = [
-        value for r in readings for value in (r.peak_utilization_percent, r.utilization_percent) if value is not None
+        value
+        for reading in readings
+        for value in (reading.peak_utilization_percent, reading.utilization_percent)
+        if value is not None
     ]
     folded.peak_utilization_percent = max(peaks, default=None)
     folded.memory_used_bytes = _most(reading.memory_used_bytes for reading in readings)
@@ -55,58 +60,62 @@ def _fold_readings(readings: list[wire.Reading]) -> wire.Reading:
 
 
 def _fold_processes(lists: list[list[wire.Process]]) -> list[wire.Process]:
+    """Returns every process that is in any of the lists, with its mean load and peak memory."""
     by_pid = defaultdict(list)
     for processes in lists:
         for process in processes:
             by_pid[process.pid].append(process)
     folded = []
-    for seen in by_pid.values():
-        presence = len(seen) / len(lists)  # a process does no work before it starts or after it ends
+    for sightings in by_pid.values():
+        presence = len(sightings) / len(lists)  # a process does no work before it starts or after it ends
         folded.append(
             dataclasses.replace(
-                next((process for process in reversed(seen) if process.name is not None), seen[-1]),
-                memory_used_bytes=_most(process.memory_used_bytes for process in seen),
-                utilization_percent=_mean((process.utilization_percent for process in seen), presence),
-                video_percent=_mean((process.video_percent for process in seen), presence),
-                rank=next((process.rank for process in reversed(seen) if process.rank), None),
-                progress=_fold_progress([process.progress for process in seen]),
+                next((process for process in reversed(sightings) if process.name is not None), sightings[-1]),
+                memory_used_bytes=_most(process.memory_used_bytes for process in sightings),
+                utilization_percent=_mean((process.utilization_percent for process in sightings), presence),
+                video_percent=_mean((process.video_percent for process in sightings), presence),
+                rank=next((process.rank for process in reversed(sightings) if process.rank), None),
+                progress=_fold_progress([process.progress for process in sightings]),
             )
         )
     return folded
 
 
 def _fold_effort(efforts: list[wire.Effort | None]) -> wire.Effort | None:
-    """A card counts as held back only by what held it back throughout."""
+    """Returns the strongest signs of work. A card counts as held back only by what held it back throughout."""
     if not any(efforts):
         return None
-    seen = [each or wire.Effort() for each in efforts]
-    reasons = [each.clock_reasons for each in seen if each.clock_reasons is not None]
+    known = [effort or wire.Effort() for effort in efforts]
+    reasons = [effort.clock_reasons for effort in known if effort.clock_reasons is not None]
     return wire.Effort(
-        memory_percent=_sign([each.memory_percent for each in seen]),
-        sm_clock_mhz=_most(each.sm_clock_mhz for each in seen),
-        clock_reasons=[name for name in reasons[0] if all(name in each for each in reasons)] if reasons else None,
-        nvlink_bytes_per_second=_sign([each.nvlink_bytes_per_second for each in seen]),
-        pcie_bytes_per_second=_sign([each.pcie_bytes_per_second for each in seen]),
+        memory_percent=_strongest([effort.memory_percent for effort in known]),
+        sm_clock_mhz=_most(effort.sm_clock_mhz for effort in known),
+        clock_reasons=[name for name in reasons[0] if all(name in effort for effort in reasons)] if reasons else None,
+        nvlink_bytes_per_second=_strongest([active.nvlink_bytes_per_second for active in known]),
+        pcie_bytes_per_second=_strongest([effort.pcie_bytes_per_second for effort in known]),
     )
 
 
 def _fold_progress(progresses: list[wire.Progress | None]) -> wire.Progress | None:
+    """Returns the strongest signs of progress. A process counts as blocked or stopped only if it always was."""
     if not any(progresses):
         return None
-    seen = [each or wire.Progress() for each in progresses]
-    states = {each.state for each in seen}
-    is_settled = len(states) == 1 or seen[-1].state == "dead"
+    known = [progress or wire.Progress() for progress in progresses]
+    states = {progress.state for progress in known}
+    is_settled = len(states) == 1 or known[-1].state == "dead"
     return wire.Progress(
-        state=seen[-1].state if is_settled else next((s for s in ("running", "sleeping") if s in states), None),
-        read_bytes_per_second=_sign([each.read_bytes_per_second for each in seen]),
-        written_bytes_per_second=_sign([each.written_bytes_per_second for each in seen]),
-        cpu_percent=_sign([each.cpu_percent for each in seen]),
-        children_cpu_percent=_sign([each.children_cpu_percent for each in seen]),
+        state=known[-1].state
+        if is_settled
+        else next((state for state in ("running", "sleeping") if state in states), None),
+        read_bytes_per_second=_strongest([progress.read_bytes_per_second for progress in known]),
+        written_bytes_per_second=_strongest([progress.written_bytes_per_second for progress in known]),
+        cpu_percent=_strongest([progress.cpu_percent for progress in known]),
+        children_cpu_percent=_strongest([progress.children_cpu_percent for progress in known]),
     )
 
 
-def _sign(values: list[float | None]) -> float | None:
-    """The strongest sign of work. To say that there was none takes every sample."""
+def _strongest(values: list[float | None]) -> float | None:
+    """Returns the highest value. Zero is returned only if every sample had a value."""
     most = max((value for value in values if value is not None), default=None)
     return most if most or None not in values else None
 

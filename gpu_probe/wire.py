@@ -1,4 +1,4 @@
-"""The schema of what a probe reports.
+"""Defines what a probe reports.
 
 Unknown is `None`, never zero. Snapshots store these records, so a field may be added, with a default, but never
 removed or given another meaning.
@@ -69,7 +69,7 @@ class NvLinks:
 
 @dataclass(slots=True)
 class NvLinkCounters:
-    """Sums over a card's links."""
+    """The errors and the traffic of a card's links, added up."""
 
     errors: dict[str, Counter] = field(default_factory=dict)  # by kind: replay, recovery, crc, symbol and others
     growing: list[int] = field(default_factory=list)  # the links whose errors grew
@@ -92,7 +92,7 @@ class Fabric:
 
 @dataclass(slots=True)
 class Settings:
-    """None is what the card doesn't have, unless `incomplete` is set."""
+    """What has been set on a card. None means that the card lacks it, unless `incomplete` is set."""
 
     ecc: bool | None = None
     ecc_pending: bool | None = None
@@ -118,7 +118,7 @@ class Inforom:
 
 @dataclass(slots=True)
 class Wear:
-    """Over the card's life. None is what the card doesn't have, unless `incomplete` is set."""
+    """A card's memory repairs over its life. None means that the card lacks it, unless `incomplete` is set."""
 
     rows_corrected: int | None = None  # remapped for errors of either kind
     rows_uncorrected: int | None = None
@@ -364,9 +364,9 @@ class Xid:
 
     @property
     def is_fatal(self) -> bool | None:
-        """None if the line says neither that nor the opposite."""
-        said = [mark.lower() for mark in XID_MARKS.findall(self.text) if "RST" not in mark]
-        return "fatal" in said if said else None
+        """Tells whether the line calls the error fatal. It returns None if the line says nothing either way."""
+        marks = [mark.lower() for mark in XID_MARKS.findall(self.text) if "RST" not in mark]
+        return "fatal" in marks if marks else None
 
     @property
     def asks_for_reset(self) -> bool:
@@ -374,6 +374,7 @@ class Xid:
 
     @property
     def key(self) -> tuple[str, int, int | None, bool | None, bool]:
+        """Returns what tells one kind of line from another."""
         return self.pci_address, self.code, self.gpu_instance, self.is_fatal, self.asks_for_reset
 
 

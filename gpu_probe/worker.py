@@ -23,6 +23,8 @@ _PR_SET_PDEATHSIG = 1
 
 
 class Worker:
+    """The main process's side of one source: it asks for samples, and keeps the records that arrive."""
+
     def __init__(self, name: str, make_collector: Callable[[], source.Collector]) -> None:
         self.status = wire.Source(name, "timeout")
         self.facts: dict[Hashable, Any] = {}
@@ -34,7 +36,8 @@ class Worker:
 
     @property
     def statuses(self) -> list[wire.Source]:
-        if not (latest := self.facts.get(source.SEQUEL)):
+        """Returns the status of the source and of its substeps. A hang or crash counts for the substep that ran."""
+        if not (latest := self.facts.get(source.SUBSTEP)):
             return [self.status]
         substeps = {fact.name: fact for fact in self.facts.values() if isinstance(fact, wire.Source)}
         substeps.setdefault(latest, dataclasses.replace(self.status, name=latest))
@@ -49,13 +52,13 @@ class Worker:
         child_pipe.close()
 
     def ask(self, request: Any) -> bool:
-        """Start a sample, unless the source is still stuck in the previous one."""
+        """Starts a sample. Returns False if the source is still stuck in the previous one."""
         while self.busy and self.pipe.poll():
             self.receive()
         self.is_stale = self.busy
         if self.busy:
             self.facts = {key: fact for key, fact in self.facts.items() if not isinstance(fact, wire.Reading)}
-            self.facts.pop(source.SEQUEL, None)
+            self.facts.pop(source.SUBSTEP, None)
             return False
         if self._pid is None:
             self._start()
@@ -65,18 +68,20 @@ class Worker:
         return True
 
     def receive(self) -> None:
+        """Takes one message from the child: a record, or the status that ends a sample."""
         try:
             key, fact = self.pipe.recv()
         except (EOFError, OSError):
             key, fact = None, wire.Source(self.status.name, "failed", self._reap())
-            if source.SEQUEL in self.facts:
-                self._substep_crashes[self.facts[source.SEQUEL]] = fact.detail
+            if source.SUBSTEP in self.facts:
+                self._substep_crashes[self.facts[source.SUBSTEP]] = fact.detail
         if key is None:
             self.status, self.busy = fact, False
         else:
             self.facts[key] = fact
 
     def _reap(self) -> str:
+        """Waits for the child, which has died, and returns how it ended."""
         assert self._pid is not None
         code = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
         self._pid = None
@@ -92,18 +97,18 @@ def sample(
     workers: Sequence[Worker],
     timeout_seconds: float,
     request: Any = None,
-    spare: Sequence[Worker] = (),
-    spare_seconds: float = 0,
+    optional: Sequence[Worker] = (),
+    optional_seconds: float = 0,
 ) -> None:
-    """Leave each worker with the facts and status of one new sample, within the time given.
+    """Leaves each worker with the records and status of one new sample, within the time given.
 
-    Once only those in `spare` are left, that time is `spare_seconds` at most.
+    Once only those in `optional` are left, that time is `optional_seconds` at most.
     """
     started = time.monotonic()
     waiting = [worker for worker in workers if worker.ask(request)]
     while waiting:
-        if all(worker in spare for worker in waiting):
-            timeout_seconds = min(timeout_seconds, spare_seconds)
+        if all(worker in optional for worker in waiting):
+            timeout_seconds = min(timeout_seconds, optional_seconds)
         if (remaining := started + timeout_seconds - time.monotonic()) <= 0:
             break
         ready = connection.wait([worker.pipe for worker in waiting], remaining)
@@ -121,6 +126,7 @@ def _serve(
     pipe: connection.Connection,
     substep_crashes: dict[str, str | None],
 ) -> NoReturn:
+    """Runs in the child: takes a sample for each request, until the main process ends."""
     gc.freeze()  # else collections write to every inherited object, and so copy its page
     lock = threading.Lock()
 
@@ -128,7 +134,7 @@ def _serve(
         with lock:
             pipe.send((key, fact))
         # Each further crash would cost the collector what it keeps between samples.
-        if key == source.SEQUEL and fact in substep_crashes:
+        if key == source.SUBSTEP and fact in substep_crashes:
             raise source.SourceError(substep_crashes[fact])
 
     collector = functools.cache(make_collector)

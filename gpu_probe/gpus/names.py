@@ -1,4 +1,4 @@
-"""Vendors' and models' names, for cards whose driver gives none."""
+"""Names vendors and models, for cards whose driver gives no name."""
 
 import re
 
@@ -51,7 +51,7 @@ def model(vendor_id: str, device_id: str) -> str:
 
 
 def look_up(node: host.Host, vendor_id: str, device_id: str) -> str:
-    """Also asks the node's pci.ids. The table goes first, since it spells a model as the driver does on other nodes."""
+    """Returns a model's name from our table, which spells it as the driver does, or else from the node's pci.ids."""
     if f"{vendor_id}:{device_id}" not in _MODELS:
         for database in _DATABASES:
             text = host.read_text(node.path(database)) or ""

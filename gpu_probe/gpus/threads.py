@@ -10,13 +10,13 @@ from gpu_probe import source
 
 class Threads:
     def __init__(self, *ignored: type[Exception]) -> None:
-        """`ignored` are failures that the next sample's basic readings report."""
+        """Takes the failures to ignore, because the next sample's basic readings report them."""
         self._ignored = ignored
         self._threads: dict[str, threading.Thread] = {}
         self._failures: list[str] = []
 
     def run(self, jobs: Mapping[str, Callable[[], None]], deadline: float) -> None:
-        """A job that is still stuck from an earlier sample is neither started again nor waited for."""
+        """Runs the jobs until the deadline. One that is stuck from an earlier sample is not started or waited for."""
         started = []
         for name, job in jobs.items():
             if name not in self._threads or not self._threads[name].is_alive():

@@ -11,7 +11,7 @@ _MAX_READS = 500_000  # a log that is flooded has no end
 
 
 class Collector:
-    def __init__(self, node: host.Host, chosen: options.Options) -> None:
+    def __init__(self, node: host.Host, flags: options.Options) -> None:
         self._node = node
         self._tally = xids.Tally()
         try:
@@ -30,6 +30,7 @@ class Collector:
         emit("sxids", self._tally.report_switches(seconds))
 
     def _lines(self) -> Iterator[bytes]:
+        """Yields the lines that were logged since the previous call."""
         rest = b""
         for _ in range(_MAX_READS):
             try:

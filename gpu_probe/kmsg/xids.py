@@ -32,7 +32,7 @@ _Counts = dict[_Key, tuple[wire.Xid, float | None]]  # the one that has been qui
 
 @dataclass
 class Tally:
-    """What the lines so far said. An Xid's age is known only in `report`, so its time is kept beside it."""
+    """Counts the errors seen so far. An error's age is known only in `report`, so its time is kept beside it."""
 
     xids: _Counts = field(default_factory=dict)
     sxids: _Counts = field(default_factory=dict)
@@ -45,35 +45,37 @@ class Tally:
         return self._aged(self.sxids, uptime_seconds)
 
     def _aged(self, counts: _Counts, uptime_seconds: float | None) -> list[wire.Xid]:
-        found = [
+        """Returns the errors with their age and their card's UUID, sorted by card and code."""
+        xids = [
             dataclasses.replace(xid, uuid=self.uuids.get(xid.pci_address), age_seconds=_age(at, uptime_seconds))
             for xid, at in counts.values()
         ]
-        return sorted(found, key=lambda xid: (xid.pci_address, xid.code))
+        return sorted(xids, key=lambda xid: (xid.pci_address, xid.code))
 
 
 def tally(lines: Iterable[str], earlier: Tally | None = None) -> Tally:
-    found = Tally(dict(earlier.xids), dict(earlier.sxids), dict(earlier.uuids)) if earlier else Tally()
+    """Returns the earlier tally with these lines' errors added."""
+    result = Tally(dict(earlier.xids), dict(earlier.sxids), dict(earlier.uuids)) if earlier else Tally()
     for line in lines:
         text, at = _message(line)
         if named := _IDENTITY.match(text):
-            found.uuids[_address(named[1])] = named[2]
+            result.uuids[_address(named[1])] = named[2]
         elif error := _XID.match(text):
             detail, instance = _shorten(_PROCESS.sub("", error[4])), int(error[2]) if error[2] else None
-            _count(found.xids, wire.Xid(_address(error[1]), int(error[3]), text=detail, gpu_instance=instance), at)
+            _count(result.xids, wire.Xid(_address(error[1]), int(error[3]), text=detail, gpu_instance=instance), at)
         elif error := _SXID.match(text):
-            _count(found.sxids, wire.Xid(_address(error[1]), int(error[2]), text=_shorten(error[3])), at)
+            _count(result.sxids, wire.Xid(_address(error[1]), int(error[2]), text=_shorten(error[3])), at)
         elif fallen := _FALLEN.match(text):
             xid = wire.Xid(_address(fallen[1]), _OFF_THE_BUS, text="GPU has fallen off the bus.")
-            before = found.xids.get(xid.key)
+            before = result.xids.get(xid.key)
             # The driver usually says this right after the Xid.
             if before is None or (at is not None and before[1] is not None and at - before[1] > _SAME_EVENT_SECONDS):
-                _count(found.xids, xid, at)
-    return found
+                _count(result.xids, xid, at)
+    return result
 
 
 def _message(line: str) -> tuple[str, float | None]:
-    """The text, and seconds since boot. User space can write to the log too, but not as facility 0."""
+    """Returns a line's text, and its seconds since boot. Records that user space wrote are given no text."""
     if record := _RECORD.match(line):
         return ("" if int(record[1]) >> 3 else record[3].replace("\\x0a", " ")), int(record[2]) / 1e6
     start = driver.start() if (driver := _DRIVER.search(line)) else len(line)
@@ -82,6 +84,7 @@ def _message(line: str) -> tuple[str, float | None]:
 
 
 def _shorten(text: str) -> str:
+    """Cuts a line to `MAX_TEXT`, and keeps the words that say how grave it is."""
     text = text.strip()
     marks = " ".join(dict.fromkeys(wire.XID_MARKS.findall(text)))[: MAX_TEXT // 2]
     if len(text) <= MAX_TEXT or not marks:
@@ -90,6 +93,7 @@ def _shorten(text: str) -> str:
 
 
 def _count(counts: _Counts, xid: wire.Xid, at: float | None) -> None:
+    """Counts one error. When there are too many kinds, it forgets the mild one that has been quiet for longest."""
     key = xid.key
     if before := counts.pop(key, None):
         xid.count += before[0].count
@@ -105,6 +109,7 @@ def _is_grave(key: _Key) -> bool:
 
 
 def _address(text: str) -> str:
+    """Spells a PCI address as sysfs does."""
     domain, _, rest = text.lower().partition(":")
     return f"{int(domain, 16):04x}:{rest}.0"
 

@@ -34,6 +34,7 @@ class Client:
         os.close(self._directory)
 
     def pods(self) -> Any:
+        """Returns each pod's devices, from the v1alpha1 service if the kubelet has no other."""
         try:
             return self._call("/v1.PodResourcesLister/List", "ListPodResourcesResponse").pod_resources
         except transport.CallError as error:
@@ -45,6 +46,7 @@ class Client:
         return self._call("/v1.PodResourcesLister/GetAllocatableResources", "AllocatableResourcesResponse").devices
 
     def _call(self, method: str, reply: str) -> Any:
+        """Calls a method and decodes its reply. It tries again while the kubelet's rate limit refuses."""
         delays = iter(_RETRY_DELAYS_SECONDS)
         while True:
             try:

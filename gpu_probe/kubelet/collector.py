@@ -17,10 +17,10 @@ _COUNTER = re.compile(r"(?<!\d)\d{1,7}$")
 
 
 class Collector:
-    def __init__(self, node: host.Host, chosen: options.Options) -> None:
+    def __init__(self, node: host.Host, flags: options.Options) -> None:
         self._node = node
-        self._override = chosen.kubelet_root
-        self._timeout_seconds = chosen.timeout / 4  # leaves time to try another socket
+        self._override = flags.kubelet_root
+        self._timeout_seconds = flags.timeout / 4  # leaves time to try another socket
 
     def collect(self, emit: source.Emit, request: float) -> None:
         tried, failures = set(), []
@@ -48,25 +48,27 @@ class Collector:
 
 def _holdings(pods: Iterable[Any]) -> list[wire.Holding]:
     holdings = [
-        wire.Holding(pod.namespace, pod.name, each.name, condense(each.devices), _claims(each.dynamic_resources))
+        wire.Holding(
+            pod.namespace, pod.name, container.name, condense(container.devices), _claims(container.dynamic_resources)
+        )
         for pod in pods
-        for each in pod.containers
-        if each.devices or each.dynamic_resources
+        for container in pod.containers
+        if container.devices or container.dynamic_resources
     ]
     return sorted(holdings, key=lambda holding: (holding.namespace, holding.pod, holding.container))
 
 
 def _claims(resources: Iterable[Any]) -> list[wire.ClaimedDevice]:
-    found = {
+    devices = {
         (resource.claim_name, device.driver_name, device.pool_name, device.device_name)
         for resource in resources
         for device in resource.claim_resources
     }
-    return [wire.ClaimedDevice(claim, *(name or None for name in names)) for claim, *names in sorted(found)]
+    return [wire.ClaimedDevice(claim, *(name or None for name in names)) for claim, *names in sorted(devices)]
 
 
 def condense(entries: Iterable[Any]) -> list[wire.DeviceIds]:
-    """The kubelet sends an entry per ID and NUMA node, in random order."""
+    """Returns the IDs of each resource. The kubelet sends an entry per ID and NUMA node, in random order."""
     by_resource: dict[str, set[str]] = defaultdict(set)
     for entry in entries:
         by_resource[entry.resource_name].update(entry.device_ids)
@@ -74,12 +76,13 @@ def condense(entries: Iterable[Any]) -> list[wire.DeviceIds]:
 
 
 def _representatives(ids: list[str]) -> dict[str, int]:
+    """Maps IDs to how many they stand for. In a long list, one stands for all that differ in a trailing counter."""
     if len(ids) <= _MAX_IDS:
         return dict.fromkeys(ids, 1)
     first_of_stem: dict[str, str] = {}
     counts: dict[str, int] = defaultdict(int)
-    for each in ids:
-        stem = _COUNTER.sub("", each)
+    for device_id in ids:
+        stem = _COUNTER.sub("", device_id)
         if stem in first_of_stem or len(first_of_stem) < _MAX_IDS:
-            counts[first_of_stem.setdefault(stem, each)] += 1
+            counts[first_of_stem.setdefault(stem, device_id)] += 1
     return dict(counts)

@@ -1,4 +1,4 @@
-"""A unary call through grpcio, wherever that is installed."""
+"""Makes a unary call through grpcio, wherever that is installed."""
 
 import grpc
 

@@ -1,4 +1,4 @@
-"""A unary call in pure Python, for the stock image: grpcio is compiled, and far larger than a ConfigMap.
+"""Makes a unary call in pure Python, for the stock image: grpcio is compiled, and far larger than a ConfigMap.
 
 https://github.com/grpc/grpc/blob/master/doc/PROTOCOL-HTTP2.md
 """
@@ -32,6 +32,7 @@ def call(socket_path: str, method: str, timeout_seconds: float) -> bytes:
 
 
 def _request(method: str) -> connection.H2Connection:
+    """Returns a connection with an empty request queued on it."""
     http = connection.H2Connection(config.H2Configuration(client_side=True))
     http.initiate_connection()
     http.update_settings({settings.SettingCodes.INITIAL_WINDOW_SIZE: _WINDOW_BYTES})
@@ -43,7 +44,7 @@ def _request(method: str) -> connection.H2Connection:
 
 
 def _exchange(peer: socket.socket, http: connection.H2Connection, deadline: float) -> Iterator[events.Event]:
-    """What the server sends, until it hangs up."""
+    """Sends what is queued, and yields the server's events until it hangs up."""
     while (remaining := deadline - time.monotonic()) > 0:
         peer.settimeout(remaining)
         if pending := http.data_to_send():
@@ -55,6 +56,7 @@ def _exchange(peer: socket.socket, http: connection.H2Connection, deadline: floa
 
 
 def _reply(received: Iterator[events.Event]) -> bytes:
+    """Gathers the events into the reply's message."""
     fields: dict[bytes, bytes] = {}
     body = bytearray()
     for event in received:
@@ -72,7 +74,7 @@ def _reply(received: Iterator[events.Event]) -> bytes:
 
 
 def _message(fields: dict[bytes, bytes], body: bytearray) -> bytes:
-    """Nothing doubtful may pass: no bytes at all are a valid list, which says that nobody holds a device."""
+    """Returns the message if it is whole. A reply that was cut to nothing would say that nobody holds a device."""
     if not (status := fields.get(b"grpc-status", b"")).isdigit():
         raise transport.CallError(transport.INTERNAL, "its reply has no gRPC status")
     if code := int(status):

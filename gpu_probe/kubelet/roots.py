@@ -1,4 +1,4 @@
-"""Where the kubelet's directory may be, cheapest guess first."""
+"""Guesses where the kubelet's directory is, cheapest guess first."""
 
 import re
 from collections.abc import Iterator
@@ -30,5 +30,5 @@ def candidates(node: host.Host) -> Iterator[str]:
 
 
 def _on_host(cgroup: Path) -> bool:
-    """Any tenant can name a process `kubelet`."""
+    """Tells whether a process is outside every pod. Any tenant can name a process `kubelet`."""
     return cgroups.parse(host.read_text(cgroup) or "")[0] is None

@@ -1,4 +1,4 @@
-"""What both ways of making a gRPC call share. Each has a `call`, which sends an empty request and returns the reply."""
+"""Holds what `over_grpcio` and `over_h2` share. The `call` of each sends an empty request, and returns the reply."""
 
 # Device plugins with an ID per MiB push replies past gRPC's default limit of 4 MiB.
 MAX_REPLY_BYTES = 256 * 1024 * 1024

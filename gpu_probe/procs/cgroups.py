@@ -12,7 +12,7 @@ _CONTAINER = re.compile(r"(?<![0-9a-f])(?<!conmon-)[0-9a-f]{64}(?![0-9a-f])")
 
 
 def parse(text: str) -> tuple[str | None, str | None]:
-    """The pod's UID and the container's ID.
+    """Returns the pod's UID and the container's ID.
 
     The first pod in a path is the node's own. A workload can make cgroups below its container's and name them as it
     likes, so what follows proves nothing.

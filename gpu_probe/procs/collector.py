@@ -1,4 +1,4 @@
-"""Says who each PID is."""
+"""Finds each PID's name, age, pod and container."""
 
 import contextlib
 import functools
@@ -17,16 +17,16 @@ _BATCH = 100
 
 
 class Collector:
-    def __init__(self, node: host.Host, chosen: options.Options) -> None:
+    def __init__(self, node: host.Host, flags: options.Options) -> None:
         self._node = node
-        self._with_cmdline = chosen.cmdline
+        self._with_cmdline = flags.cmdline
 
     def collect(self, emit: source.Emit, request: list[int]) -> None:
-        """Each fact maps PIDs to values for the fields of `wire.Process`. A later one adds to an earlier one."""
+        """Emits maps from PIDs to values for the fields of `wire.Process`. A later one adds to an earlier one."""
         # The kubelet names each pod's log directory NAMESPACE_POD_UID.
         logs = (path.name.split("_") for path in host.list_directory(self._node.path("/var/log/pods")))
         names = {parts[2]: (parts[0], parts[1]) for parts in logs if len(parts) == 3}
-        found = {}
+        described = {}
         for start in range(0, len(request), _BATCH):
             batch = {}
             for pid in request[start : start + _BATCH]:
@@ -34,9 +34,9 @@ class Collector:
                 with contextlib.suppress(OSError):
                     batch[pid] = self._describe(pid, names)
             emit(start, batch)
-            found.update(batch)
+            described.update(batch)
         # These come last: they read the process's memory, and so block while it is stuck in a driver.
-        for pid, fields in found.items():
+        for pid, fields in described.items():
             if self._with_cmdline or len(fields["name"].encode()) >= _KERNEL_NAME_BYTES:
                 with contextlib.suppress(OSError):
                     emit(("command", pid), {pid: self._command(pid, fields["name"])})
@@ -58,20 +58,21 @@ class Collector:
         }
 
     def _command(self, pid: int, name: str) -> dict[str, Any]:
+        """Returns a process's full name, and its command line if that was asked for."""
         if psutil := _psutil():
             try:
                 process = psutil.Process(pid)
-                name, words = process.name(), process.cmdline()
+                name, arguments = process.name(), process.cmdline()
             except psutil.Error as error:
                 raise ProcessLookupError from error
         else:
-            words = _words(os.fsdecode(self._read(pid, "cmdline")))
-            program = os.path.basename(words[0])
+            arguments = _split_cmdline(os.fsdecode(self._read(pid, "cmdline")))
+            program = os.path.basename(arguments[0])
             if len(name.encode()) >= _KERNEL_NAME_BYTES and program.startswith(name):
                 name = program
         return {
             "name": _text(name)[:_MAX_NAME],
-            "cmdline": _text(" ".join(words))[:_MAX_CMDLINE] if self._with_cmdline else None,
+            "cmdline": _text(" ".join(arguments))[:_MAX_CMDLINE] if self._with_cmdline else None,
         }
 
     def _read(self, pid: int, name: str) -> bytes:
@@ -81,7 +82,7 @@ class Collector:
 
 @functools.cache
 def _psutil() -> Any:
-    """Most samples meet no name that is cut off, and need not wait for this import."""
+    """Returns psutil, or None in the stock image. Most samples meet no name that is cut off, and never import it."""
     try:
         import psutil
     except ImportError:  # the stock image
@@ -89,12 +90,12 @@ def _psutil() -> Any:
     return psutil
 
 
-def _words(cmdline: str) -> list[str]:
-    """A process that sets its own title leaves one string, with spaces in it."""
-    words = cmdline.removesuffix("\0").split("\0")
-    return words if len(words) > 1 else words[0].split(" ")
+def _split_cmdline(cmdline: str) -> list[str]:
+    """Splits a command line. A process that sets its own title leaves one string, with spaces in it."""
+    arguments = cmdline.removesuffix("\0").split("\0")
+    return arguments if len(arguments) > 1 else arguments[0].split(" ")
 
 
 def _text(value: str | bytes) -> str:
-    """Undecodable bytes arrive as lone surrogates, which JSON can't carry."""
+    """Returns text that JSON can carry, with undecodable bytes replaced."""
     return os.fsencode(value).decode(errors="replace")

@@ -26,23 +26,23 @@ _SECONDS_EACH = 0.02  # then the next read starts beside it
 
 
 class Reader:
-    """The file is the process's memory, and blocks while that is stuck in a driver. So each read has a thread."""
+    """Reads each environment once, on a thread: the read blocks while the process is stuck in a driver."""
 
     def __init__(self, proc: Path) -> None:
         self._proc = proc
-        self._found: dict[stat.Identity, wire.Rank | None] = {}
+        self._ranks: dict[stat.Identity, wire.Rank | None] = {}
         self._threads: list[threading.Thread] = []
 
     def sample(self, table: dict[int, stat.Stat], pids: list[int]) -> dict[int, wire.Rank | None]:
-        """What there is no time for is read in a later sample."""
+        """Returns each PID's rank. Those that there is no time for are read in a later sample."""
         deadline = time.monotonic() + _SECONDS
-        for ended in [each for each in list(self._found) if not stat.has(table, each)]:
-            del self._found[ended]
+        for ended in [known for known in list(self._ranks) if not stat.has(table, known)]:
+            del self._ranks[ended]
         started = []
         for identity in (table[pid].identity for pid in pids):
-            self._threads = [each for each in self._threads if each.is_alive()]
-            if identity not in self._found and len(self._threads) < _MAX_STUCK and time.monotonic() < deadline:
-                self._found[identity] = None
+            self._threads = [running for running in self._threads if running.is_alive()]
+            if identity not in self._ranks and len(self._threads) < _MAX_STUCK and time.monotonic() < deadline:
+                self._ranks[identity] = None
                 thread = threading.Thread(target=self._read, args=(identity,), daemon=True)
                 thread.start()
                 thread.join(_SECONDS_EACH)
@@ -51,17 +51,18 @@ class Reader:
                     started.append(thread)
         for thread in started:
             thread.join(max(0.0, deadline - time.monotonic()))
-        return {pid: self._found.get(table[pid].identity) for pid in pids}
+        return {pid: self._ranks.get(table[pid].identity) for pid in pids}
 
     def _read(self, identity: stat.Identity) -> None:
         # No error is passed on, since its text might quote the file.
         with contextlib.suppress(Exception), open(f"{self._proc}/{identity[0]}/environ", "rb") as file:
             rank = parse(file.read(_MAX_BYTES + 1))
             if (now := stat.read(self._proc, identity[0])) and now.identity == identity:
-                self._found[identity] = rank
+                self._ranks[identity] = rank
 
 
 def parse(environment: bytes) -> wire.Rank | None:
+    """Returns the rank that the innermost launcher set in this environment."""
     if len(environment) > _MAX_BYTES:  # the rest may hold the launcher that counts
         return None
     entries = b"\0" + environment
@@ -72,11 +73,11 @@ def parse(environment: bytes) -> wire.Rank | None:
         return int(digits[1]) if digits and least <= int(digits[1]) <= most else None
 
     job = number(b"SLURM_JOB_ID", 1, _MAX_SLURM_JOB)
-    found = []
+    ranks = []
     for rank_name, local_name, size_name in _LAUNCHERS:
         size = number(size_name, 1, _MAX_RANKS)
         highest = (size or _MAX_RANKS) - 1
         if (rank := number(rank_name, 0, highest)) is not None:
-            found.append(wire.Rank(rank, number(local_name, 0, highest), size, job))
-    found.sort(key=lambda each: each.world_size is None)  # a lone RANK may be a model's setting
-    return found[0] if found else wire.Rank(slurm_job=job) if job else None
+            ranks.append(wire.Rank(rank, number(local_name, 0, highest), size, job))
+    ranks.sort(key=lambda candidate: candidate.world_size is None)  # a lone RANK may be a model's setting
+    return ranks[0] if ranks else wire.Rank(slurm_job=job) if job else None

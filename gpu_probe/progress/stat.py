@@ -31,6 +31,7 @@ def content(path: str) -> bytes | None:
 
 
 def read(directory: Path | str, pid: int) -> Stat | None:
+    """Returns the figures of a process or thread, or None if it has ended."""
     head, _, tail = (content(f"{directory}/{pid}/stat") or b"").rpartition(b")")  # A name may have brackets in it.
     fields = tail.split(maxsplit=20)
     try:
@@ -50,23 +51,24 @@ def read(directory: Path | str, pid: int) -> Stat | None:
 
 
 def table(proc: Path) -> dict[int, Stat]:
-    """Every process. Not all kernels list a process's children, and that list may skip some."""
-    return {int(name): each for name in os.listdir(proc) if name.isdecimal() and (each := read(proc, int(name)))}
+    """Returns every process by PID. Not all kernels list a process's children, and that list may skip some."""
+    return {int(name): process for name in os.listdir(proc) if name.isdecimal() and (process := read(proc, int(name)))}
 
 
 def has(processes: dict[int, Stat], identity: Identity) -> bool:
+    """Tells whether this very process is in the table, and not just another with its PID."""
     return identity[0] in processes and processes[identity[0]].identity == identity
 
 
 def state(proc: Path, process: Stat) -> str | None:
-    """Over its threads, or the oldest of a great many. The first may have ended while the others go on."""
+    """Returns a process's state from those of its threads. The first may have ended while the others go on."""
     letters = {process.state}
     if process.threads > 1:
         tasks = f"{proc}/{process.identity[0]}/task"
         letters = set()
         with contextlib.suppress(OSError), os.scandir(tasks) as entries:
             threads = (read(tasks, int(entry.name)) for entry in itertools.islice(entries, _MAX_THREADS))
-            letters = {each.state for each in threads if each}
+            letters = {thread.state for thread in threads if thread}
     if not (alive := letters - {"Z", "X"}):
         return "dead" if letters else None
     if "T" in alive or alive == {"t"}:  # a tracer also stops single threads of a process that goes on

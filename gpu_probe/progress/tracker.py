@@ -16,7 +16,7 @@ from typing import NamedTuple
 from gpu_probe import wire
 from gpu_probe.progress import stat
 
-_MAX_FAMILY = 1024  # of a larger one, only the process's own state and CPU time are known
+_MAX_TREE = 1024  # of a larger one, only the process's own state and CPU time are known
 _SECONDS = 2.0  # processes that are left by then have no progress in this sample
 _ATTEMPTS = 3
 _IO = re.compile(rb"rchar: (\d+)\nwchar: (\d+)")
@@ -36,8 +36,10 @@ class _Counts(NamedTuple):
 
 @dataclass(slots=True)
 class _Member:
+    """A process in the tree of a GPU process, which is that process and its descendants."""
+
     now: stat.Stat
-    head: stat.Identity  # the GPU process that it counts for
+    root: stat.Identity  # the GPU process that it counts for
     io: tuple[int, int] | None
 
     @property
@@ -45,8 +47,8 @@ class _Member:
         return _Counts(*(self.io or (0, 0)), self.now.reaped_ticks, self.now.reaped_faults)
 
     @property
-    def legacy(self) -> _Counts:
-        """What its parent gets, at least."""
+    def final_counts(self) -> _Counts:
+        """Returns the least that its parent's counters gain once it is reaped."""
         now = self.now
         return self.counts._replace(ticks=now.ticks + now.reaped_ticks, faults=now.faults + now.reaped_faults)
 
@@ -60,69 +62,70 @@ class Tracker:
         self._sampled_at = 0.0
         self._existed: dict[int, stat.Stat] = {}
         self._members: _Members = {}
-        self._owed: list[tuple[stat.Identity, _Counts]] = []
+        self._not_yet_inherited: list[tuple[stat.Identity, _Counts]] = []
 
     def sample(self, table: dict[int, stat.Stat], pids: list[int]) -> dict[int, wire.Progress]:
+        """Returns each PID's state, and the rates of its tree since the previous sample."""
         now = time.monotonic()
         members: _Members = {}
-        families, found = {}, {}
-        for pid, relatives in self._families(table, pids).items():
+        trees, progress = {}, {}
+        for pid, relatives in self._trees(table, pids).items():
             if time.monotonic() > now + _SECONDS:
                 break
-            head, is_whole = table[pid].identity, len(relatives) <= _MAX_FAMILY
-            family = [each for seen in relatives[: None if is_whole else 1] if (each := self._read(seen, head))]
-            if family and family[0].now.identity == head:
-                members |= {each.now.identity: each for each in family}
-                families[pid] = family, is_whole
-                found[pid] = wire.Progress(stat.state(self._proc, family[0].now))
+            root, is_complete = table[pid].identity, len(relatives) <= _MAX_TREE
+            tree = [member for seen in relatives[: None if is_complete else 1] if (member := self._read(seen, root))]
+            if tree and tree[0].now.identity == root:
+                members |= {member.now.identity: member for member in tree}
+                trees[pid] = tree, is_complete
+                progress[pid] = wire.Progress(stat.state(self._proc, tree[0].now))
         growth = self._growth(members)
-        for pid, (family, is_whole) in families.items():
-            self._add_rates(found[pid], family, growth if is_whole else {}, now - self._sampled_at)
+        for pid, (tree, is_complete) in trees.items():
+            self._add_rates(progress[pid], tree, growth if is_complete else {}, now - self._sampled_at)
         self._sampled_at, self._members, self._existed = now, members, table
-        return found
+        return progress
 
-    def _families(self, table: dict[int, stat.Stat], pids: list[int]) -> dict[int, list[stat.Stat]]:
-        """Each process, then its descendants, parents first. One that was orphaned stays in its family."""
+    def _trees(self, table: dict[int, stat.Stat], pids: list[int]) -> dict[int, list[stat.Stat]]:
+        """Returns each process with its descendants, parents first. An orphan stays in its tree."""
         children = defaultdict(list)
-        for pid, each in table.items():
-            children[each.parent].append(pid)
-        families: dict[int, list[stat.Stat]] = {pid: [] for pid in pids}
+        for pid, process in table.items():
+            children[process.parent].append(pid)
+        trees: dict[int, list[stat.Stat]] = {pid: [] for pid in pids}
         taken = set(pids)
 
-        def gather(first: int, family: list[stat.Stat]) -> None:
+        def gather(first: int, tree: list[stat.Stat]) -> None:
             waiting = [first]
             while waiting:
-                family.append(table[pid := waiting.pop()])
-                found = [child for child in children.get(pid, ()) if child not in taken]
-                waiting += found
-                taken.update(found)
+                tree.append(table[pid := waiting.pop()])
+                new_children = [child for child in children.get(pid, ()) if child not in taken]
+                waiting += new_children
+                taken.update(new_children)
 
         for pid in pids:
-            gather(pid, families[pid])
+            gather(pid, trees[pid])
         for (pid, _), old in self._members.items():
             is_orphan = pid not in taken and stat.has(table, old.now.identity)
-            if is_orphan and old.head[0] in families and stat.has(table, old.head):
+            if is_orphan and old.root[0] in trees and stat.has(table, old.root):
                 taken.add(pid)
-                gather(pid, families[old.head[0]])
-        return families
+                gather(pid, trees[old.root[0]])
+        return trees
 
-    def _read(self, seen: stat.Stat, head: stat.Identity) -> _Member | None:
-        """Again if it reaps a child meanwhile, which would show in only one of the two files."""
+    def _read(self, seen: stat.Stat, root: stat.Identity) -> _Member | None:
+        """Reads a process's I/O and stat, and again if it reaps a child between the two. None means that it ended."""
         pid = seen.identity[0]
         for _ in range(_ATTEMPTS):
             io = _IO.match(stat.content(f"{self._proc}/{pid}/io") or b"")
             now = stat.read(self._proc, pid)
             if now is None or now.identity != seen.identity:
                 return None
-            if io is None and now.state == "Z" and now.identity != head:  # only root may read a zombie's
-                return _Member(now, head, old.io if (old := self._members.get(now.identity)) else (0, 0))
+            if io is None and now.state == "Z" and now.identity != root:  # only root may read a zombie's
+                return _Member(now, root, old.io if (old := self._members.get(now.identity)) else (0, 0))
             if now.reaped_faults == seen.reaped_faults:
                 break
             seen = now
-        return _Member(seen, head, (int(io[1]), int(io[2])) if io else None)
+        return _Member(seen, root, (int(io[1]), int(io[2])) if io else None)
 
     def _growth(self, members: _Members) -> dict[stat.Identity, _Counts]:
-        """Of each member whose start is known, without what was reported of the children that it has reaped."""
+        """Returns how each member's counters grew, less what was already reported of the children that it reaped."""
         growth = {}
         for identity, member in members.items():
             if old := self._members.get(identity):
@@ -130,46 +133,48 @@ class Tracker:
             elif not stat.has(self._existed, identity):
                 growth[identity] = member.counts
 
-        def settle(heir: stat.Identity, legacy: _Counts) -> bool:
-            if is_inherited := heir in growth and min(growth[heir].minus(legacy)) >= 0:
-                growth[heir] = growth[heir].minus(legacy)
+        def settle(parent: stat.Identity, final_counts: _Counts) -> bool:
+            """Takes a reaped child's counts off its parent's growth. Returns False if they have not shown up there."""
+            if is_inherited := parent in growth and min(growth[parent].minus(final_counts)) >= 0:
+                growth[parent] = growth[parent].minus(final_counts)
             return is_inherited
 
-        for each in self._owed:
-            settle(*each)
+        for debt in self._not_yet_inherited:
+            settle(*debt)
         # A child that was reaped just after its parent was read shows there in the next sample. If nobody waited for
         # it, it never does.
-        self._owed = [each for each in self._departed(members) if not settle(*each)]
+        self._not_yet_inherited = [debt for debt in self._departed(members) if not settle(*debt)]
         return growth
 
     def _departed(self, members: _Members) -> list[tuple[stat.Identity, _Counts]]:
-        """For each member that has gone, its nearest ancestor that hasn't, and what that may have got from it."""
+        """Returns, for each member that has gone, its nearest living ancestor and the counts that this may inherit."""
         gone = [old for identity, old in self._members.items() if identity not in members]
-        by_pid = {identity[0]: each for identity, each in self._members.items()} if gone else {}
+        by_pid = {identity[0]: member for identity, member in self._members.items()} if gone else {}
         departed = []
         for old in gone:
             ancestor: _Member | None = old
-            for _ in range(_MAX_FAMILY):
+            for _ in range(_MAX_TREE):
                 if ancestor is None or ancestor.now.identity in members:
                     break
                 ancestor = by_pid.get(ancestor.now.parent)
             if ancestor:
-                departed.append((ancestor.now.identity, old.legacy))
+                departed.append((ancestor.now.identity, old.final_counts))
         return departed
 
     def _add_rates(
-        self, progress: wire.Progress, family: list[_Member], growth: dict[stat.Identity, _Counts], seconds: float
+        self, progress: wire.Progress, tree: list[_Member], growth: dict[stat.Identity, _Counts], seconds: float
     ) -> None:
-        olds = [self._members.get(each.now.identity) for each in family]
-        if olds[0] is None or olds[0].head != family[0].head:
+        """Fills in the rates that are known for the whole tree, whose first member is the GPU process."""
+        earlier = [self._members.get(member.now.identity) for member in tree]
+        if earlier[0] is None or earlier[0].root != tree[0].root:
             return
         percent_per_tick = 100 / os.sysconf("SC_CLK_TCK") / seconds
-        ticks = [max(0, new.now.ticks - (old.now.ticks if old else 0)) for new, old in zip(family, olds, strict=True)]
+        ticks = [max(0, new.now.ticks - (old.now.ticks if old else 0)) for new, old in zip(tree, earlier, strict=True)]
         progress.cpu_percent = round(ticks[0] * percent_per_tick, 1)
-        if any(each.now.identity not in growth for each in family):
+        if any(member.now.identity not in growth for member in tree):
             return
-        read, written, reaped, _ = map(sum, zip(*(growth[each.now.identity] for each in family), strict=True))
+        read, written, reaped, _ = map(sum, zip(*(growth[member.now.identity] for member in tree), strict=True))
         progress.children_cpu_percent = round((sum(ticks[1:]) + reaped) * percent_per_tick, 1)
-        if all(each.io for each in (*family, *olds) if each):
+        if all(member.io for member in (*tree, *earlier) if member):
             progress.read_bytes_per_second = round(read / seconds, 1)
             progress.written_bytes_per_second = round(written / seconds, 1)

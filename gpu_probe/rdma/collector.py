@@ -29,8 +29,8 @@ _PEER_MEMORY = ("module/nvidia_peermem", "kernel/mm/memory_peers/nv_mem", "kerne
 
 
 class Collector:
-    def __init__(self, node: host.Host, chosen: options.Options) -> None:
-        self._node, self._thorough = node, chosen.thorough
+    def __init__(self, node: host.Host, flags: options.Options) -> None:
+        self._node, self._slow_readings = node, flags.slow_readings
         self._watch = counters.Watch()
         self._roles = roles.Roles(node)
 
@@ -38,17 +38,17 @@ class Collector:
         sys = self._node.path("/sys")
         if not host.list_directory(sys):
             raise source.SourceAbsentError("the node's /sys is empty")
-        found = {
+        ports = {
             directory: self._port(adapter, directory)
             for adapter in host.list_directory(sys / "class/infiniband")
             for directory in host.list_directory(adapter / "ports") or [adapter / "ports/1"]
         }
-        rdma = wire.Rdma(list(found.values()))
+        rdma = wire.Rdma(list(ports.values()))
         rdma.is_exclusive = host.read_text(sys / "module/ib_core/parameters/netns_mode") in ("N", "0")
-        rdma.has_peer_memory = any((sys / each / "version").exists() for each in _PEER_MEMORY)
+        rdma.has_peer_memory = any((sys / module / "version").exists() for module in _PEER_MEMORY)
         emit("rdma", rdma)
-        if self._thorough and found:
-            for directory, port in found.items():
+        if self._slow_readings and ports:
+            for directory, port in ports.items():
                 if port.state == "ACTIVE" or not port.parent_address:  # a node may have hundreds of idle functions
                     port.errors = self._errors(directory)
             emit("rdma", rdma)
@@ -56,14 +56,14 @@ class Collector:
     def _port(self, adapter: Path, directory: Path) -> wire.RdmaPort:
         device = adapter / "device"
         port = wire.RdmaPort(adapter.name, int(directory.name))
-        port.state, port.physical_state = _word(directory / "state"), _word(directory / "phys_state")
+        port.state, port.physical_state = _state_name(directory / "state"), _state_name(directory / "phys_state")
         port.link_layer = host.read_text(directory / "link_layer") or None
         rate = re.match(r"[\d.]+(?= Gb)", host.read_text(directory / "rate") or "")
         port.rate_gbps = float(rate[0]) or None if rate and port.state == "ACTIVE" else None
         port.model = host.read_text(adapter / "hca_type") or host.read_text(device / "device") or None
         port.board = host.read_text(adapter / "board_id") or None
         port.pci_address, port.parent_address = _address(device), host.link_name(device / "physfn")
-        port.serves = self._roles.of(device, port)
+        port.serves = self._roles.role(device, port)
         return port
 
     def _errors(self, directory: Path) -> dict[str, wire.Counter]:
@@ -79,6 +79,6 @@ def _address(device: Path) -> str | None:
     return name if bus.ADDRESS.fullmatch(name) else None
 
 
-def _word(path: Path) -> str | None:
-    """Of `4: ACTIVE`."""
+def _state_name(path: Path) -> str | None:
+    """Returns the name in a file that says `4: ACTIVE`."""
     return (host.read_text(path) or "").partition(": ")[2] or None

@@ -13,10 +13,15 @@ from tests.core import racks
 from tests.sim import sysfs
 
 
-def read(*stages, thorough=True):
+def read(*stages, slow_readings=True):
     """A sample of each tree in turn, written over the one before. Files named ../proc/... go to the node's /proc."""
     with tempfile.TemporaryDirectory() as directory:
-        node, chosen, facts, collectors = host.Host(Path(directory)), options.Options(thorough=thorough), {}, []
+        node, chosen, facts, collectors = (
+            host.Host(Path(directory)),
+            options.Options(slow_readings=slow_readings),
+            {},
+            [],
+        )
         for stage in stages:
             sysfs.write(Path(directory, "sys"), *stage)
             collectors = collectors or [each.Collector(node, chosen) for each in (links, collector)]

@@ -107,7 +107,7 @@ def test_aer_errors_are_judged_by_their_growth(healthy, before, after, result, s
 
 
 def test_errors_need_a_window_and_the_quick_mode_reads_none():
-    once, quick = read(cards()), read(cards(), cards(), thorough=False)
+    once, quick = read(cards()), read(cards(), cards(), slow_readings=False)
     assert [verdict(rack(each), "pcie-errors") for each in (once, quick)] == [("unchecked", [])] * 2
     assert verdict(rack(quick), "pcie") == ("passed", [])
 

@@ -34,7 +34,7 @@ def zipped(name, code):
 
 def verdict(report):
     """`doctor`'s only row for such a node."""
-    [check] = doctor_checks.of_probe(objects.Node(objects.Metadata(name="gpu-1")), snapshot.Probe(report=report))
+    [check] = doctor_checks.check_probe(objects.Node(objects.Metadata(name="gpu-1")), snapshot.Probe(report=report))
     assert (check.check, check.status) == ("image", "failed")
     return f"{check.detail} | {check.remedy}"
 

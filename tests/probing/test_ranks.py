@@ -22,7 +22,7 @@ def launched(cluster):
     """Whether the one probe had ranks, the quick mode and the annotation."""
     [pod] = cluster.kubelets.arrivals
     chosen = options.parse(pod["spec"]["containers"][0]["args"])
-    return chosen.ranks, not chosen.thorough, NO_PROXY in pod["metadata"]["annotations"]
+    return chosen.ranks, not chosen.slow_readings, NO_PROXY in pod["metadata"]["annotations"]
 
 
 def test_todays_policy_allows_every_flag_of_such_a_run(cluster, run):

@@ -1,4 +1,4 @@
-"""What sysfs tells cheaply of a card's effort. It has no traffic: `pcie_bw` takes a second to read."""
+"""Reads an AMD card's memory activity and clock. Traffic is left out, since `pcie_bw` takes a second to read."""
 
 import functools
 import time
@@ -12,14 +12,14 @@ _SECONDS = 2.0
 
 
 class Effort:
-    def __init__(self, chosen: options.Options) -> None:
-        self._memory = busy.Poller(chosen, "mem_busy_percent")
+    def __init__(self, flags: options.Options) -> None:
+        self._memory = busy.Poller(flags, "mem_busy_percent")
         self._threads = threads.Threads()
 
-    def collect(self, emit: source.Emit, found: list[cards.Card], readings: list[wire.Reading]) -> None:
-        self._memory.cards = found
+    def collect(self, emit: source.Emit, amd_cards: list[cards.DrmCard], readings: list[wire.Reading]) -> None:
+        self._memory.cards = amd_cards
         jobs = {}
-        for card, reading in zip(found, readings, strict=True):
+        for card, reading in zip(amd_cards, readings, strict=True):
             reading.effort = wire.Effort()
             jobs[card.address] = functools.partial(self._read, card, reading.effort)
         self._threads.run(jobs, time.monotonic() + _SECONDS)
@@ -27,7 +27,7 @@ class Effort:
             emit(("reading", reading.device_id), reading)
         self._threads.conclude()
 
-    def _read(self, card: cards.Card, effort: wire.Effort) -> None:
+    def _read(self, card: cards.DrmCard, effort: wire.Effort) -> None:
         effort.memory_percent, _ = self._memory.read(card)
         if not card.asleep and (mhz := card.sensor("freq1_input", per_unit=10**6)):
             effort.sm_clock_mhz = round(mhz)

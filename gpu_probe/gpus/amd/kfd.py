@@ -1,4 +1,4 @@
-"""What KFD, the driver of ROCm's compute queues, knows: partitions, and each process's memory."""
+"""Reads partitions and each process's memory from KFD, the driver of ROCm's compute queues."""
 
 import re
 from collections import defaultdict
@@ -22,8 +22,8 @@ class Agent:
 
 
 def agents(node: host.Host, addresses: Collection[str]) -> dict[str, list[Agent]]:
-    """By their card's PCI address."""
-    found = defaultdict(list)
+    """Returns KFD's agents by their card's PCI address."""
+    by_card = defaultdict(list)
     for directory in host.list_directory(node.path(f"{_ROOT}/topology/nodes")):
         fields = _properties(directory)
         if not fields.get("simd_count") or "location_id" not in fields:  # a CPU, or closed to this cgroup
@@ -34,22 +34,23 @@ def agents(node: host.Host, addresses: Collection[str]) -> dict[str, list[Agent]
         address, partition = (f"{slot}.{function}", 0) if f"{slot}.{function}" in addresses else (f"{slot}.0", function)
         memory = _properties(directory / "mem_banks/0").get("size_in_bytes")
         gpu_id = host.read_integer(directory / "gpu_id")
-        found[address].append(Agent(partition, gpu_id, f"renderD{fields.get('drm_render_minor')}", memory))
-    return {address: sorted(own, key=lambda agent: agent.partition) for address, own in found.items()}
+        by_card[address].append(Agent(partition, gpu_id, f"renderD{fields.get('drm_render_minor')}", memory))
+    return {address: sorted(card_agents, key=lambda agent: agent.partition) for address, card_agents in by_card.items()}
 
 
 def memory_by_pid(node: host.Host) -> dict[int, dict[int, int]]:
-    """Bytes by `gpu_id`. A process has a file for every GPU that it can see, so 0 is no sign of use and is left out."""
-    found: dict[int, dict[int, int]] = {}
+    """Returns each process's bytes by `gpu_id`. Zeros are left out: it has a file for every GPU that it can see."""
+    by_pid: dict[int, dict[int, int]] = {}
     for directory in host.list_directory(node.path(f"{_ROOT}/proc")):
         if directory.name.isdecimal():
-            own = found[int(directory.name)] = {}
+            sizes = by_pid[int(directory.name)] = {}
             for file in host.list_directory(directory):
                 if (name := re.fullmatch(r"vram_(\d+)", file.name)) and (size := host.read_integer(file)):
-                    own[int(name[1])] = size
-    return found
+                    sizes[int(name[1])] = size
+    return by_pid
 
 
 def _properties(directory: Path) -> dict[str, int]:
+    """Returns the numbers in a KFD `properties` file, by name."""
     lines = re.findall(r"^(\w+) (\d+)$", host.read_text(directory / "properties") or "", re.MULTILINE)
     return {key: int(value) for key, value in lines}

@@ -8,27 +8,28 @@ _COUNTS = {"SPX": 1, "DPX": 2, "TPX": 3, "QPX": 4}  # CPX has one for each die, 
 
 
 def platform_names(node: host.Host) -> dict[str, list[str]]:
-    """The names of every partition but a card's first, by render node. Seven exist per card, whether used or not."""
-    found = {}
+    """Returns the names of every partition but a card's first, by render node. A card has seven, used or not."""
+    names = {}
     for directory in host.list_directory(node.path("/sys/devices/platform")):
         if directory.name.startswith("amdgpu_xcp"):
-            nodes = [each.name for each in cards.nodes_in(directory / "drm")]
-            found.update({name: [directory.name.replace(".", "_"), *nodes] for name in nodes})
-    return found
+            nodes = [entry.name for entry in cards.nodes_in(directory / "drm")]
+            names.update({name: [directory.name.replace(".", "_"), *nodes] for name in nodes})
+    return names
 
 
-def count(card: cards.Card, found: list[cards.Card], agents: dict[str, list[kfd.Agent]]) -> int:
-    """How many parts a card has. The kernel can run out of DRM numbers before the last card has all of its own."""
-    own, mode = len(agents.get(card.address, ())), _mode(card)
-    if not own or mode != "CPX":
-        return own and max(own, _COUNTS.get(mode or "", 0))
-    alike = (each for each in found if each.device_id == card.device_id and _mode(each) == mode)
-    return max(len(agents.get(each.address, ())) for each in alike)
+def count(card: cards.DrmCard, all_cards: list[cards.DrmCard], agents: dict[str, list[kfd.Agent]]) -> int:
+    """Returns how many partitions a card has. The kernel can run out of DRM numbers before it has listed them all."""
+    listed, mode = len(agents.get(card.address, ())), _mode(card)
+    if not listed or mode != "CPX":
+        return listed and max(listed, _COUNTS.get(mode or "", 0))
+    alike = (other for other in all_cards if other.device_id == card.device_id and _mode(other) == mode)
+    return max(len(agents.get(other.address, ())) for other in alike)
 
 
 def describe(
-    card: cards.Card, parent: wire.Device, agent: kfd.Agent, parts: int, names: dict[str, list[str]]
+    card: cards.DrmCard, parent: wire.Device, agent: kfd.Agent, parts: int, names: dict[str, list[str]]
 ) -> wire.Device:
+    """Returns the device that stands for one of a card's `parts` partitions."""
     modes = (_mode(card), host.read_text(card.directory / "current_memory_partition"))
     memory = agent.memory_bytes
     if memory and parent.memory_total_bytes:  # partitions that share a memory bank may each report all of it
@@ -48,5 +49,5 @@ def describe(
     )
 
 
-def _mode(card: cards.Card) -> str | None:
+def _mode(card: cards.DrmCard) -> str | None:
     return host.read_text(card.directory / "current_compute_partition")

@@ -1,4 +1,4 @@
-"""The cards under /sys/class/drm."""
+"""Lists the cards under /sys/class/drm."""
 
 import re
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ _NODE = re.compile(r"(card|renderD)\d+")  # not connectors, such as card0-DP-1
 
 
 @dataclass
-class Card:
+class DrmCard:
     directory: Path  # of the PCI device
     address: str
     vendor_id: str
@@ -21,14 +21,14 @@ class Card:
 
     @property
     def asleep(self) -> bool:
-        """Reading a sensor would wake it."""
+        """Tells whether the card is suspended. Reading a sensor would wake it."""
         return host.read_text(self.directory / "power/runtime_status") in ("suspended", "suspending")
 
     def sensor(self, *files: str, per_unit: int = 1) -> float | None:
-        """The first of these hwmon files that has a value. Monitors such as i915_gt0 cover only part of a card."""
+        """Returns the first value in these hwmon files. Monitors of part of a card, such as i915_gt0, are ignored."""
         monitors = host.list_directory(self.directory / "hwmon")
-        own = [each for each in monitors if host.read_text(each / "name") == self.driver]
-        values = (host.read_integer(monitor / file) for file in files for monitor in own)
+        card_monitors = [monitor for monitor in monitors if host.read_text(monitor / "name") == self.driver]
+        values = (host.read_integer(monitor / file) for file in files for monitor in card_monitors)
         return next((value / per_unit for value in values if value), None)  # a sensor that isn't wired up reads 0
 
     def device(self, node: host.Host, index: int) -> wire.Device:
@@ -45,25 +45,28 @@ class Card:
 
 
 def any_from(node: host.Host, vendor_id: str) -> bool:
-    """Reads only what the kernel cached when it scanned the bus, so no driver can make this hang."""
-    return any(host.read_text(each / "device/vendor") == f"0x{vendor_id}" for each in nodes_in(_class(node)))
+    """Tells whether the node has a card of this vendor. It reads only cached files, so no driver can make it hang."""
+    return any(host.read_text(entry / "device/vendor") == f"0x{vendor_id}" for entry in nodes_in(_drm_class(node)))
 
 
-def find(node: host.Host, vendor_id: str, *drivers: str) -> list[Card]:
-    """In PCI order."""
-    found: dict[str, Card] = {}
-    for entry in nodes_in(_class(node)):
+def find(node: host.Host, vendor_id: str, *drivers: str) -> list[DrmCard]:
+    """Returns the vendor's cards that are bound to one of these drivers, in PCI order."""
+    by_address: dict[str, DrmCard] = {}
+    for entry in nodes_in(_drm_class(node)):
         fields = dict(re.findall(r"^(\w+)=(.*)", host.read_text(entry / "device/uevent") or "", re.MULTILINE))
         vendor, _, device_id = fields.get("PCI_ID", "").lower().partition(":")
         if vendor == vendor_id and fields.get("DRIVER") in drivers and (address := fields.get("PCI_SLOT_NAME")):
-            card = found.setdefault(address, Card(entry / "device", address, vendor, device_id, fields["DRIVER"], []))
+            card = by_address.setdefault(
+                address, DrmCard(entry / "device", address, vendor, device_id, fields["DRIVER"], [])
+            )
             card.nodes.append(entry.name)
-    return sorted(found.values(), key=lambda card: (len(card.address), card.address))
+    return sorted(by_address.values(), key=lambda card: (len(card.address), card.address))
 
 
 def nodes_in(directory: Path) -> list[Path]:
-    return [each for each in host.list_directory(directory) if _NODE.fullmatch(each.name)]
+    """Returns the card and render nodes in a directory."""
+    return [entry for entry in host.list_directory(directory) if _NODE.fullmatch(entry.name)]
 
 
-def _class(node: host.Host) -> Path:
+def _drm_class(node: host.Host) -> Path:
     return node.path("/sys/class/drm")

@@ -27,13 +27,16 @@ class Use:
 
 
 class Tracker:
+    """Scans /proc for DRM clients, and keeps their counters for the next scan."""
+
     def __init__(self, proc: Path) -> None:
         self._proc = proc
         self._before: dict[tuple[str | None, int], dict[str, fdinfo.Engine]] = {}
         self.scanned_at: float | None = None
         self.complete = True  # every process could be looked into
 
-    def scan(self, nodes: Collection[str], asleep: Iterable[cards.Card]) -> list[Use]:
+    def scan(self, nodes: Collection[str], asleep: Iterable[cards.DrmCard]) -> list[Use]:
+        """Returns every client of these nodes, with its load since the previous scan."""
         unread = {name for card in asleep for name in card.nodes}  # xe wakes a card to fill in fdinfo
         now, uses, after = time.monotonic(), [], {}
         for pid, descriptor, node in self._descriptors(nodes):
@@ -56,6 +59,7 @@ class Tracker:
     def _percent(
         self, before: dict[str, fdinfo.Engine] | None, client: fdinfo.Client, now: float
     ) -> dict[str, float] | None:
+        """Returns a client's load by engine, or None if there are no counters to compare."""
         if self.scanned_at is None or not client.has_counters:
             return None
         percent = {}
@@ -68,6 +72,7 @@ class Tracker:
         return percent
 
     def _descriptors(self, nodes: Collection[str]) -> Iterator[tuple[int, str, str]]:
+        """Yields the PID, descriptor and node of every open file that is one of these nodes."""
         self.complete = True
         for pid in sorted(int(name) for name in os.listdir(self._proc) if name.isdecimal()):
             directory = f"{self._proc}/{pid}/fd"
@@ -84,18 +89,21 @@ class Tracker:
 
 
 def processes(uses: Iterable[Use]) -> list[wire.Process]:
+    """Adds up the clients of each process."""
     by_pid = defaultdict(list)
     for use in uses:
         by_pid[use.pid].append(use)
-    found = []
-    for pid, own in by_pid.items():
-        sizes = [use.client.memory_bytes for use in own if use.client and use.client.memory_bytes is not None]
-        found.append(wire.Process(pid, sum(sizes) if sizes else None, busiest(own), busiest(own, _VIDEO)))
-    return found
+    listed = []
+    for pid, process_uses in by_pid.items():
+        sizes = [use.client.memory_bytes for use in process_uses if use.client and use.client.memory_bytes is not None]
+        listed.append(
+            wire.Process(pid, sum(sizes) if sizes else None, busiest(process_uses), busiest(process_uses, _VIDEO))
+        )
+    return listed
 
 
 def busiest(uses: list[Use], engines: Collection[str] | None = None) -> float | None:
-    """The load on the busiest of these engines; by default, of those that aren't for video."""
+    """Returns the load on the busiest of these engines. By default, all engines count but those for video."""
     totals: dict[str, float] = defaultdict(float)
     for use in uses:
         for name, percent in (use.percent or {}).items():

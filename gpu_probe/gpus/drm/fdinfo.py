@@ -25,7 +25,7 @@ class Client:
 
 
 def parse(text: str) -> Client | None:
-    """None where the driver publishes no statistics."""
+    """Returns the client that an fdinfo file describes, or None if the driver publishes no statistics."""
     values = {key: int(number) * _UNITS.get(unit, 1) for key, number, unit in _NUMBER.findall(text)}
     if "client-id" not in values:
         return None
@@ -47,5 +47,6 @@ def parse(text: str) -> Client | None:
 
 
 def busy_percent(before: Engine, after: Engine, elapsed_seconds: float) -> float:
+    """Returns an engine's load between two readings of its counters."""
     span = elapsed_seconds * 1e9 if after.clock is None or before.clock is None else after.clock - before.clock
     return min(100.0, 100 * max(0, after.busy - before.busy) / span / after.capacity) if span > 0 else 0.0

@@ -9,28 +9,24 @@ _FIRST_GAP_SECONDS = 0.25
 
 
 class Collector:
-    def __init__(self, node: host.Host, chosen: options.Options) -> None:
+    def __init__(self, node: host.Host, flags: options.Options) -> None:
         self._node = node
         self._clients = clients.Tracker(node.proc)
         self._energy: dict[str, tuple[float, float]] = {}  # when, and joules
 
     def collect(self, emit: source.Emit, request: float) -> None:
-        found = cards.find(self._node, "8086", "i915", "xe")
-        if not found:
+        intel_cards = cards.find(self._node, "8086", "i915", "xe")
+        if not intel_cards:
             raise source.SourceAbsentError("no card is bound to i915 or xe")
-        devices = [card.device(self._node, index) for index, card in enumerate(found)]
+        devices = [card.device(self._node, index) for index, card in enumerate(intel_cards)]
         for device in devices:
             emit(("device", device.id), device)
-        asleep = [card for card in found if card.asleep]
-        nodes = {name for card in found for name in card.nodes}
+        asleep = [card for card in intel_cards if card.asleep]
+        nodes = {name for card in intel_cards for name in card.nodes}
         if self._clients.scanned_at is None:
-            self._clients.scan(nodes, asleep)
-            for card in found:
-                if card not in asleep:
-                    self._watts(card)
-            time.sleep(_FIRST_GAP_SECONDS)
+            self._take_baseline(intel_cards, nodes, asleep)
         uses = self._clients.scan(nodes, asleep)
-        for card, device in zip(found, devices, strict=True):
+        for card, device in zip(intel_cards, devices, strict=True):
             reading = self._activity(device, [use for use in uses if use.node in card.nodes])
             if card in asleep:
                 reading.utilization_percent = reading.encoder_percent = reading.decoder_percent = 0
@@ -41,14 +37,23 @@ class Collector:
             emit(("device", device.id), device)
             emit(("reading", device.id), reading)
 
+    def _take_baseline(self, intel_cards: list[cards.DrmCard], nodes: set[str], asleep: list[cards.DrmCard]) -> None:
+        """Reads the counters once and waits a moment, so that the first sample has something to subtract."""
+        self._clients.scan(nodes, asleep)
+        for card in intel_cards:
+            if card not in asleep:
+                self._watts(card)
+        time.sleep(_FIRST_GAP_SECONDS)
+
     def _activity(self, device: wire.Device, uses: list[clients.Use]) -> wire.Reading:
-        """A card's load is the sum of its clients', so it can't be called idle while some are hidden."""
+        """Returns a card's load as the sum of its clients'. While some may be hidden, a load of zero is unknown."""
         figures = [clients.busiest(uses, engines) for engines in (None, clients.ENCODERS, clients.DECODERS)]
-        busy, encoder, decoder = (each if each or self._clients.complete else None for each in figures)
+        busy, encoder, decoder = (figure if figure or self._clients.complete else None for figure in figures)
         listed = clients.processes(uses) if uses or self._clients.complete else None
         return wire.Reading(device.id, busy, encoder_percent=encoder, decoder_percent=decoder, processes=listed)
 
-    def _watts(self, card: cards.Card) -> float | None:
+    def _watts(self, card: cards.DrmCard) -> float | None:
+        """Returns the mean power since the previous call, from the card's energy counter."""
         joules, now = card.sensor("energy1_input", "energy2_input", per_unit=10**6), time.monotonic()
         before = self._energy.pop(card.address, None)
         if joules is None:

@@ -1,4 +1,4 @@
-"""The one guarded path to NVML: a failed call costs one field."""
+"""Guards every call to NVML, so that a failed call costs only one field."""
 
 import ctypes
 from collections.abc import Callable, Sequence
@@ -37,12 +37,13 @@ def describe(code: int) -> str:
 
 
 def check_alive(code: int) -> None:
+    """Raises `GpuLostError` if this code means that the card is gone."""
     if code in _LOST:
         raise GpuLostError(describe(code))
 
 
 def attempt(function: Callable[..., Any], *arguments: Any) -> tuple[Any, int | None]:
-    """The call's result, or else its error code."""
+    """Returns the call's result and None, or else None and its error code."""
     try:
         return function(*arguments), None
     except pynvml.NVMLError as error:
@@ -51,6 +52,7 @@ def attempt(function: Callable[..., Any], *arguments: Any) -> tuple[Any, int | N
 
 
 def query(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Returns the call's result, or None if it fails."""
     return attempt(function, *arguments)[0]
 
 
@@ -59,12 +61,12 @@ def watts(milliwatts: int | None) -> float | None:
 
 
 def symbol(name: str) -> Any:
-    """A C function, or None where this driver lacks it."""
+    """Returns one of the library's C functions, or None if this driver lacks it."""
     return getattr(pynvml.nvmlLib, name, None)
 
 
 def text(name: str, *arguments: Any) -> str | None:
-    """A string, read without the binding, which raises on bytes that are not UTF-8."""
+    """Returns the string that a C function writes. The binding would raise on bytes that are not UTF-8."""
     if (function := symbol(name)) is None:
         return None
     buffer = ctypes.create_string_buffer(pynvml.NVML_DEVICE_NAME_V2_BUFFER_SIZE)
@@ -74,14 +76,14 @@ def text(name: str, *arguments: Any) -> str | None:
 
 
 class DeviceQuery:
-    """Asks one card, and tells what the card or its driver lacks from what failed."""
+    """Queries one card. `failed` is set once a call fails for another reason than a missing feature."""
 
     def __init__(self, handle: Any) -> None:
         self.handle = handle
         self.failed = False
 
     def __call__(self, name: str, *arguments: Any) -> Any:
-        """`name` is without `nvmlDeviceGet`. The oldest binding that we accept lacks some."""
+        """Returns the result of `nvmlDeviceGet<name>`, or None. The oldest binding that we accept lacks some calls."""
         function = getattr(pynvml, f"nvmlDeviceGet{name}", None)
         value, code = attempt(function, self.handle, *arguments) if function else (None, None)
         self._note(code)
@@ -91,16 +93,17 @@ class DeviceQuery:
         return None if (value := self(name)) is None else bool(value)
 
     def fill(self, name: str, struct: Any) -> Any:
+        """Has the driver fill in a struct, and returns it, or None if the call fails."""
         return None if self(name, ctypes.byref(struct)) is None else struct
 
     def fields(self, number: int, scopes: Sequence[int]) -> dict[int, int]:
-        """A field's value in each scope that has one."""
-        found = {}
-        for scope, entry in zip(scopes, self("FieldValues", [(number, each) for each in scopes]) or (), strict=False):
+        """Returns a field's value in each scope that has one. A scope is a link's number, for example."""
+        values = {}
+        for scope, entry in zip(scopes, self("FieldValues", [(number, scope) for scope in scopes]) or (), strict=False):
             self._note(entry.nvmlReturn)
             if not entry.nvmlReturn and entry.valueType < len(_MEMBERS):
-                found[scope] = int(getattr(entry.value, _MEMBERS[entry.valueType]))
-        return found
+                values[scope] = int(getattr(entry.value, _MEMBERS[entry.valueType]))
+        return values
 
     def _note(self, code: int | None) -> None:
         if code and code not in _LACKING:

@@ -12,7 +12,7 @@ from gpu_probe.gpus.nvidia import activity, calls, gpm, health, memory, mig, pro
 _UNFINISHED = "the driver stopped answering"
 
 
-class Card:
+class CardReader:
     def __init__(self, index: int, driver_version: str | None) -> None:
         self._index = index
         self._incomplete: str | None = None
@@ -25,16 +25,18 @@ class Card:
         self.device = wire.Device(f"nvidia-{index}", "nvidia", index, driver="nvidia", driver_version=driver_version)
 
     def announce(self, emit: source.Emit) -> None:
-        """Report the card as unread, which stands if the driver hangs or crashes from here on."""
+        """Reports the card as unread, which stands if the driver hangs or crashes from here on."""
         self.device.error, self.reading = _UNFINISHED, None
         self.publish(emit)
 
     def publish(self, emit: source.Emit, reading: wire.Reading | None = None) -> None:
+        """Hands what is known of the card so far to the main process."""
         emit(("device", self._index), self.device)
         if reading:
             emit(("reading", self._index), reading)
 
     def read(self, emit: source.Emit) -> None:
+        """Takes one sample. Any failure becomes the card's own error, and spares the other cards."""
         try:
             self._read(emit)
             self.device.lost, self.device.error = False, self._incomplete
@@ -67,16 +69,13 @@ class Card:
         if self.device.partitioned:
             self._read_slices(emit, handle, reading)
         else:
-            self._read_whole(emit, handle, reading)
+            self._read_unpartitioned(emit, handle, reading)
         self.publish(emit, reading)
 
         reading.temperature_celsius = _temperature(handle)
         milliwatts, code = calls.attempt(pynvml.nvmlDeviceGetPowerUsage, handle)
-        if (
-            code
-            and code == pynvml.NVML_ERROR_UNKNOWN
-            and reading.temperature_celsius is reading.utilization_percent is None
-        ):
+        has_no_readings = reading.temperature_celsius is None and reading.utilization_percent is None
+        if code and code == pynvml.NVML_ERROR_UNKNOWN and has_no_readings:
             raise calls.GpuLostError(f"every reading fails: {calls.describe(code)}")  # nvidia-smi shows ERR!
         reading.power_watts = calls.watts(milliwatts)
         self.device.power_limit_watts = calls.watts(calls.query(pynvml.nvmlDeviceGetEnforcedPowerLimit, handle))
@@ -95,7 +94,7 @@ class Card:
         self._publish_slices(emit)
         self.reading = reading
 
-    def _read_whole(self, emit: source.Emit, handle: Any, reading: wire.Reading) -> None:
+    def _read_unpartitioned(self, emit: source.Emit, handle: Any, reading: wire.Reading) -> None:
         self._slices, self._incomplete = [], None
         since = self.activity.read(handle, reading)
         self.publish(emit, reading)

@@ -14,12 +14,12 @@ _SHARE_OF_TIMEOUT = 0.9
 
 
 class Collector:
-    def __init__(self, node: host.Host, chosen: options.Options) -> None:
+    def __init__(self, node: host.Host, flags: options.Options) -> None:
         self._node = node
-        self._options = chosen
-        self._cards: list[card.Card] | None = None
+        self._options = flags
+        self._cards: list[card.CardReader] | None = None
         self._threads = threads.Threads()
-        self._details = details.Details(node, chosen.thorough)
+        self._details = details.Details(node, flags.slow_readings)
         self._effort = effort.Effort()
 
     def collect(self, emit: source.Emit, request: float) -> None:
@@ -37,7 +37,8 @@ class Collector:
         if self._options.follows_work:
             source.substep(emit, wire.NVML_EFFORT, functools.partial(self._effort.collect, emit, self._cards, deadline))
 
-    def _open(self, emit: source.Emit) -> list[card.Card]:
+    def _open(self, emit: source.Emit) -> list[card.CardReader]:
+        """Starts NVML, and returns a reader for each card. If that fails, it reports the kernel's list of cards."""
         try:
             library.start(self._node, self._options.driver_root)
             count, code = calls.attempt(pynvml.nvmlDeviceGetCount)
@@ -48,13 +49,13 @@ class Collector:
                 emit(("device", device.id), dataclasses.replace(device, error="NVML is unavailable"))
             raise
         version = calls.text("nvmlSystemGetDriverVersion")
-        return [card.Card(index, version) for index in range(count)]
+        return [card.CardReader(index, version) for index in range(count)]
 
-    def _name_lost_card(self, emit: source.Emit, cards: list[card.Card]) -> None:
-        """NVML won't say which card it lost. If there is just one, it is the one that only the kernel lists."""
-        nameless = [each for each in cards if each.device.uuid is None and each.device.lost]
+    def _name_lost_card(self, emit: source.Emit, cards: list[card.CardReader]) -> None:
+        """Identifies a lost card, which NVML won't name. A single one is the card that only the kernel lists."""
+        nameless = [gpu for gpu in cards if gpu.device.uuid is None and gpu.device.lost]
         if len(nameless) == 1:
-            named = {each.device.pci_address for each in cards}
+            named = {gpu.device.pci_address for gpu in cards}
             others = [device for device in procfs.cards(self._node) if device.pci_address not in named]
             if len(others) == 1:
                 lost = nameless[0].device

@@ -1,4 +1,4 @@
-"""Whether a card has joined its NVLink switches, on Hopper and later."""
+"""Reads whether a card has joined its NVLink switches, on Hopper and later."""
 
 from collections.abc import Iterator
 
@@ -28,23 +28,24 @@ _MISCONFIGURED = {
 }
 
 
-def read(ask: calls.DeviceQuery) -> wire.Fabric | None:
+def read(query: calls.DeviceQuery) -> wire.Fabric | None:
+    """Returns the card's registration, from the newest version of the call that the driver has."""
     info = (
-        ask.fill("GpuFabricInfoV", pynvml.c_nvmlGpuFabricInfo_v3_t())
-        or ask.fill("GpuFabricInfoV", pynvml.c_nvmlGpuFabricInfo_v2_t())
-        or ask.fill("GpuFabricInfo", pynvml.c_nvmlGpuFabricInfo_t())
+        query.fill("GpuFabricInfoV", pynvml.c_nvmlGpuFabricInfo_v3_t())
+        or query.fill("GpuFabricInfoV", pynvml.c_nvmlGpuFabricInfo_v2_t())
+        or query.fill("GpuFabricInfo", pynvml.c_nvmlGpuFabricInfo_t())
     )
     if info is None:
-        return None if ask.failed else wire.Fabric("unsupported")
+        return None if query.failed else wire.Fabric("unsupported")
     if info.state >= len(_STATES):
         return None
-    found = wire.Fabric(_STATES[info.state])
-    if found.state == "completed":
-        found.status, found.health = info.status, _SUMMARIES.get(getattr(info, "healthSummary", 0))
-        found.troubles = list(dict.fromkeys(_troubles(getattr(info, "healthMask", 0))))
+    fabric = wire.Fabric(_STATES[info.state])
+    if fabric.state == "completed":
+        fabric.status, fabric.health = info.status, _SUMMARIES.get(getattr(info, "healthSummary", 0))
+        fabric.troubles = list(dict.fromkeys(_troubles(getattr(info, "healthMask", 0))))
         if any(info.clusterUuid):
-            found.cluster_uuid, found.clique = _uuid(bytes(info.clusterUuid)), info.cliqueId
-    return found
+            fabric.cluster_uuid, fabric.clique = _uuid(bytes(info.clusterUuid)), info.cliqueId
+    return fabric
 
 
 def _uuid(raw: bytes) -> str:
@@ -52,6 +53,7 @@ def _uuid(raw: bytes) -> str:
 
 
 def _troubles(mask: int) -> Iterator[str]:
+    """Yields the name of each fault in the fabric's health mask."""
     yield from (name for name, (shift, bad) in _TROUBLES.items() if mask >> shift & 3 == bad)
     if (code := mask >> 8 & 15) > 1:
         yield _MISCONFIGURED.get(code, "misconfigured")

@@ -1,4 +1,4 @@
-"""GPU performance monitoring, on Hopper and later: SM and tensor activity, and all there is for MIG slices."""
+"""Reads GPU performance monitoring (GPM), on Hopper and later. It is the only source of a MIG slice's load."""
 
 import math
 import time
@@ -23,7 +23,7 @@ class Meter:
         self._sampled_at: float | None = None
 
     def start(self, card: Any) -> None:
-        """Take the first sample, unless there is one. Meters that start together wait only once."""
+        """Takes the first sample, unless there is one. Meters that start together wait only once."""
         if self._sampled_at is not None:
             return
         support = calls.query(pynvml.nvmlGpmQueryDeviceSupport, card)
@@ -35,6 +35,7 @@ class Meter:
             self._sample(card)
 
     def read(self, card: Any, reading: wire.Reading) -> None:
+        """Takes another sample, and fills in the activity between the last two."""
         if self._sampled_at is None:
             return
         time.sleep(max(0.0, self._sampled_at + _MIN_GAP_SECONDS - time.monotonic()))
@@ -46,13 +47,14 @@ class Meter:
                 reading.utilization_percent = busy
 
     def pcie_bytes_per_second(self) -> float | None:
-        """Over the time of the latest reading."""
+        """Returns the PCIe traffic, in both directions, during the latest reading."""
         if self._sampled_at is None:
             return None
         known = [value for value in self._measure(_PCIE_METRICS) if value is not None and value >= 0]
         return round(sum(known) * 2**20) if len(known) == len(_PCIE_METRICS) else None
 
     def _measure(self, metrics: tuple[int, ...]) -> list[float | None]:
+        """Returns these metrics between the two samples, or nothing if the call fails."""
         query = pynvml.c_nvmlGpmMetricsGet_t()
         query.version, query.numMetrics = pynvml.NVML_GPM_METRICS_GET_VERSION, len(metrics)
         query.sample1, query.sample2 = self._samples
@@ -61,8 +63,8 @@ class Meter:
         if not calls.query(pynvml.nvmlGpmMetricsGet, query):
             return []
         return [
-            each.value if each.nvmlReturn == pynvml.NVML_SUCCESS and math.isfinite(each.value) else None
-            for each in query.metrics[: len(metrics)]
+            result.value if result.nvmlReturn == pynvml.NVML_SUCCESS and math.isfinite(result.value) else None
+            for result in query.metrics[: len(metrics)]
         ]
 
     def close(self) -> None:
@@ -71,7 +73,7 @@ class Meter:
         self._sampled_at = None
 
     def _sample(self, card: Any) -> bool:
-        """Overwrite the older sample, and make it the second."""
+        """Overwrites the older sample, and makes it the second. Returns whether that worked."""
         self._samples.reverse()
         if self._gpu_instance is None:
             _, code = calls.attempt(pynvml.nvmlGpmSampleGet, card, self._samples[1])

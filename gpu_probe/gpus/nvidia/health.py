@@ -1,4 +1,4 @@
-"""Memory errors, throttling, and the driver's own verdict on a card."""
+"""Reads a card's memory errors and throttling, and the driver's own verdict on it."""
 
 from typing import Any
 

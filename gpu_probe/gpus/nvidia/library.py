@@ -35,6 +35,7 @@ _DIRECTORIES = (
 
 
 def start(node: host.Host, driver_root: str | None) -> None:
+    """Gives the binding the first library that initialises, or raises with the reason why none does."""
     failures, tried = [], set()
     for path, root in _candidates(node, driver_root):
         if path in tried:
@@ -62,7 +63,7 @@ def start(node: host.Host, driver_root: str | None) -> None:
 
 
 def _candidates(node: host.Host, driver_root: str | None) -> Iterator[tuple[str, str]]:
-    """Each library to try, with its driver root. The bare name is what a container runtime injected."""
+    """Yields each library to try, with its driver root. The bare name is what a container runtime injected."""
     if not driver_root:
         yield _NAME, "/"
     for root in (driver_root,) if driver_root else _ROOTS:
@@ -76,7 +77,7 @@ def _candidates(node: host.Host, driver_root: str | None) -> Iterator[tuple[str,
 
 
 def _borrow_device_nodes(node: host.Host, root: str) -> None:
-    """A driver container may make /dev/nvidia* only in its own tree. Link them into this container's /dev."""
+    """Links /dev/nvidia* into this container, since a driver container may make them only in its own tree."""
     if node.root == Path("/") or root == "/":
         return
     for device in host.list_directory(node.path(f"{root}/dev")):

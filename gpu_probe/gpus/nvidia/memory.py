@@ -1,4 +1,4 @@
-"""A card's or a slice's memory."""
+"""Reads a card's or a slice's memory."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from gpu_probe.gpus.nvidia import calls
 
 
 def read(handle: Any, device: wire.Device, reading: wire.Reading) -> None:
-    """Only version 2 of the call leaves the driver's reservation, up to 1 GiB, out of `used`."""
+    """Fills in total and used memory. Only version 2 of the call leaves out the driver's reservation of up to 1 GiB."""
     exact = calls.query(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
     info = exact or calls.query(pynvml.nvmlDeviceGetMemoryInfo, handle)
     if info and info.total:  # parts with unified memory refuse the call, or give a total of 0

@@ -1,4 +1,4 @@
-"""A card's MIG slices. They are looked up for every sample, since a card can be divided anew at any time."""
+"""Reads a card's MIG slices. They are looked up for every sample, since a card can be divided anew at any time."""
 
 import re
 from typing import Any, NamedTuple
@@ -22,37 +22,37 @@ def is_enabled(card: Any) -> bool:
 
 
 def read(card: Any, parent: wire.Device, on_card: list[processes.Listed] | None) -> tuple[list[Slice], str | None]:
-    """The slices, and why there may be more."""
-    found, problem = [], None
-    most = calls.query(pynvml.nvmlDeviceGetMaxMigDeviceCount, card) or 0
-    for index in range(most):
+    """Returns the slices, and the reason why some may be missing."""
+    slices, problem = [], None
+    max_slices = calls.query(pynvml.nvmlDeviceGetMaxMigDeviceCount, card) or 0
+    for index in range(max_slices):
         handle, code = calls.attempt(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, card, index)
         if code and code not in (pynvml.NVML_ERROR_NOT_FOUND, pynvml.NVML_ERROR_INVALID_ARGUMENT):  # indices have gaps
             problem = f"can't list its MIG slices: {calls.describe(code)}"
         if handle:
-            device = _identify(handle, parent, index, most)
+            device = _identify(handle, parent, index, max_slices)
             reading = wire.Reading(device.id, processes=_processes(handle, device, on_card))
             memory.read(handle, device, reading)
-            found.append(Slice(device, reading))
-    return found, problem
+            slices.append(Slice(device, reading))
+    return slices, problem
 
 
 def outside(on_card: list[processes.Listed], slices: list[Slice]) -> list[processes.Listed]:
-    """The card lists the processes of all its slices. These are the rest."""
-    instances = {(each.device.gpu_instance, each.device.compute_instance) for each in slices}
-    pids = {process.pid for each in slices for process in each.reading.processes or ()}
+    """Returns the card's processes that are in none of its slices."""
+    instances = {(mig_slice.device.gpu_instance, mig_slice.device.compute_instance) for mig_slice in slices}
+    pids = {process.pid for mig_slice in slices for process in mig_slice.reading.processes or ()}
     return [entry for entry in on_card if entry.instance not in instances and entry.pid not in pids]
 
 
 class Meters:
-    """GPM knows only GPU instances, so each compute instance gets the activity of the one that it is part of."""
+    """Measures slices' load. GPM knows only GPU instances, so a compute instance gets the load of its GPU instance."""
 
     def __init__(self) -> None:
         self._by_id: dict[str, gpm.Meter] = {}  # not by instance number, which the driver reuses
 
     def read(self, card: Any, slices: list[Slice]) -> None:
-        slices = [each for each in slices if each.device.gpu_instance is not None]
-        for gone in self._by_id.keys() - {each.device.id for each in slices}:
+        slices = [mig_slice for mig_slice in slices if mig_slice.device.gpu_instance is not None]
+        for gone in self._by_id.keys() - {mig_slice.device.id for mig_slice in slices}:
             self._by_id.pop(gone).close()
         for device, _ in slices:
             self._by_id.setdefault(device.id, gpm.Meter(device.gpu_instance)).start(card)
@@ -60,7 +60,7 @@ class Meters:
             self._by_id[device.id].read(card, reading)
 
 
-def _identify(handle: Any, parent: wire.Device, index: int, most: int) -> wire.Device:
+def _identify(handle: Any, parent: wire.Device, index: int, max_slices: int) -> wire.Device:
     uuid, model = calls.text("nvmlDeviceGetUUID", handle), calls.text("nvmlDeviceGetName", handle)
     profile = _PROFILE.search(model or "")
     attributes = calls.query(pynvml.nvmlDeviceGetAttributes, handle)
@@ -75,16 +75,19 @@ def _identify(handle: Any, parent: wire.Device, index: int, most: int) -> wire.D
         driver=parent.driver,
         driver_version=parent.driver_version,
         profile=profile[1] if profile else None,
-        fraction=min(1.0, compute_slices / most) if compute_slices else None,
+        fraction=min(1.0, compute_slices / max_slices) if compute_slices else None,
         gpu_instance=calls.query(pynvml.nvmlDeviceGetGpuInstanceId, handle),
         compute_instance=calls.query(pynvml.nvmlDeviceGetComputeInstanceId, handle),
     )
 
 
 def _processes(handle: Any, device: wire.Device, on_card: list[processes.Listed] | None) -> list[wire.Process] | None:
+    """Returns a slice's processes, from its own list or else from the card's."""
     listed = processes.running(handle)
     instance = (device.gpu_instance, device.compute_instance)
-    placed = not on_card or any(entry.instance for entry in on_card)  # the oldest form of the list names no instance
-    if listed is None and on_card is not None and placed and None not in instance:
+    names_instances = not on_card or any(
+        entry.instance for entry in on_card
+    )  # the oldest form of the list names no instance
+    if listed is None and on_card is not None and names_instances and None not in instance:
         listed = [entry for entry in on_card if entry.instance == instance]
     return None if listed is None else processes.merge(listed)

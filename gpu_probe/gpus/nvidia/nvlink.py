@@ -1,4 +1,4 @@
-"""A card's NVLinks: their state, their errors and their traffic. Under MIG the driver calls them all down."""
+"""Reads a card's NVLinks: their state, their errors and their traffic. Under MIG the driver calls them all down."""
 
 import collections
 from collections.abc import Iterable
@@ -25,54 +25,64 @@ _ERRORS = {
 }
 
 
-def links(ask: calls.DeviceQuery) -> wire.NvLinks | None:
-    if not calls.symbol("nvmlDeviceGetNvLinkState"):
+def links(query: calls.DeviceQuery) -> wire.NvLinks | None:
+    """Returns how many links are up, asleep and down, or None if the driver can't tell."""
+    if (states := _states(query)) is None:
         return None
-    states = {link: state for link in range(_MAX_LINKS) if (state := ask("NvLinkState", link)) is not None}
-    if ask.failed:
-        return None
-    if states:
-        states |= {link: state for link, state in ask.fields(_STATE_FIELD, list(states)).items() if state}
-    if ask.failed and not all(states.values()):  # a link that seems down may be asleep
-        return None
-    up, asleep = ([link for link, state in states.items() if state == wanted] for wanted in (_UP, _ASLEEP))
-    far_end = ask("NvLinkRemoteDeviceType", (up + asleep)[0]) if up or asleep else -1
-    down = [link for link in states if link not in up + asleep]
+    up = [link for link, state in states.items() if state == _UP]
+    asleep = [link for link, state in states.items() if state == _ASLEEP]
+    down = [link for link, state in states.items() if state not in (_UP, _ASLEEP)]
+    far_end = query("NvLinkRemoteDeviceType", (up + asleep)[0]) if up or asleep else -1
     return wire.NvLinks(len(up), len(asleep), down, _IS_SWITCH.get(far_end))
 
 
-def read_counters(ask: calls.DeviceQuery, device: wire.Device, watch: counters.Watch) -> wire.NvLinkCounters | None:
+def _states(query: calls.DeviceQuery) -> dict[int, int] | None:
+    """Returns each link's state. Only the state field tells a link that is asleep from one that is down."""
+    if not calls.symbol("nvmlDeviceGetNvLinkState"):
+        return None
+    states = {link: state for link in range(_MAX_LINKS) if (state := query("NvLinkState", link)) is not None}
+    if query.failed:
+        return None
+    if states:
+        states |= {link: state for link, state in query.fields(_STATE_FIELD, list(states)).items() if state}
+    return None if query.failed and not all(states.values()) else states
+
+
+def read_counters(query: calls.DeviceQuery, device: wire.Device, watch: counters.Watch) -> wire.NvLinkCounters | None:
+    """Returns the errors and the traffic of all links together, and which links' errors grew."""
     if not device.nvlinks:
         return None
-    found = wire.NvLinkCounters()
-    numbers = [link for link in range(_MAX_LINKS) if ask("NvLinkState", link) is not None]
+    result = wire.NvLinkCounters()
+    numbers = [link for link in range(_MAX_LINKS) if query("NvLinkState", link) is not None]
     if not numbers:
-        return found
+        return result
     growing = set()
     for kind, ways in _ERRORS.items():
-        totals = _errors(ask, numbers, *ways)
-        seen = {link: each for link, total in totals.items() if (each := watch.see((device.id, kind, link), total))}
-        growing |= {link for link, each in seen.items() if each.growth}
-        if seen:
-            found.errors[kind] = _sum(list(seen.values()))
-    found.growing, found.incomplete = sorted(growing), ask.failed
-    found.sent_bytes = watch.see((device.id, "sent"), _traffic(ask, *_SENT))
-    return found
+        totals = _errors(query, numbers, *ways)
+        by_link = {
+            link: counter for link, total in totals.items() if (counter := watch.see((device.id, kind, link), total))
+        }
+        growing |= {link for link, counter in by_link.items() if counter.growth}
+        if by_link:
+            result.errors[kind] = _sum(list(by_link.values()))
+    result.growing, result.incomplete = sorted(growing), query.failed
+    result.sent_bytes = watch.see((device.id, "sent"), _traffic(query, *_SENT))
+    return result
 
 
-def traffic_bytes(ask: calls.DeviceQuery) -> tuple[int, int] | None:
-    """Sent and received so far."""
-    sent, received = _traffic(ask, *_SENT), _traffic(ask, *_RECEIVED)
+def traffic_bytes(query: calls.DeviceQuery) -> tuple[int, int] | None:
+    """Returns the bytes sent and received so far."""
+    sent, received = _traffic(query, *_SENT), _traffic(query, *_RECEIVED)
     return None if sent is None or received is None else (sent, received)
 
 
 def _errors(
-    ask: calls.DeviceQuery, numbers: list[int], of_call: Iterable[int], *of_fields: Iterable[int]
+    query: calls.DeviceQuery, numbers: list[int], call_counters: Iterable[int], *field_sets: Iterable[int]
 ) -> dict[int, int]:
-    """By link."""
+    """Returns each link's count of one kind of error: the highest that any way of asking gives."""
     ways = [
-        [{link: ask("NvLinkErrorCounter", link, counter) for link in numbers} for counter in of_call],
-        *([ask.fields(field, numbers) for field in fields] for fields in of_fields),
+        [{link: query("NvLinkErrorCounter", link, counter) for link in numbers} for counter in call_counters],
+        *([query.fields(field, numbers) for field in fields] for fields in field_sets),
     ]
     highest: dict[int, int] = {}
     for way in ways:
@@ -84,13 +94,14 @@ def _errors(
 
 
 def _sum(parts: list[wire.Counter]) -> wire.Counter:
-    """Growth on one link counts whatever became of the others, but "none" takes them all."""
-    growth = sum(each.growth or 0 for each in parts)
-    is_known = growth or all(each.growth is not None for each in parts)
-    return wire.Counter(sum(each.total for each in parts), growth if is_known else None, parts[0].seconds)
+    """Adds up links' counters. Growth on one link counts, but no growth is known only if all links were read."""
+    growth = sum(part.growth or 0 for part in parts)
+    is_known = growth or all(part.growth is not None for part in parts)
+    return wire.Counter(sum(part.total for part in parts), growth if is_known else None, parts[0].seconds)
 
 
-def _traffic(ask: calls.DeviceQuery, in_kib: int, in_bytes: int) -> int | None:
-    if kib := ask.fields(in_kib, [_ALL_LINKS]):
+def _traffic(query: calls.DeviceQuery, in_kib: int, in_bytes: int) -> int | None:
+    """Returns the bytes of all links in one direction, from whichever of the two fields the card has."""
+    if kib := query.fields(in_kib, [_ALL_LINKS]):
         return kib[_ALL_LINKS] * 1024
-    return ask.fields(in_bytes, [_ALL_LINKS]).get(_ALL_LINKS)
+    return query.fields(in_bytes, [_ALL_LINKS]).get(_ALL_LINKS)

@@ -1,4 +1,4 @@
-"""The processes on a card or a slice.
+"""Lists the processes on a card or a slice.
 
 The lists are read without the binding. It knows only the newest call, and steps through the records at one fixed size
 that early 535 drivers don't have. https://github.com/XuehaiPan/nvitop/issues/75
@@ -25,6 +25,8 @@ _TRIES = 4
 
 
 class Listed(NamedTuple):
+    """One entry of one of the driver's process lists."""
+
     pid: int
     memory_used_bytes: int | None
     instance: tuple[int, int] | None  # GPU instance and compute instance, under MIG
@@ -32,7 +34,7 @@ class Listed(NamedTuple):
 
 
 def running(handle: Any) -> list[Listed] | None:
-    """None if the compute list can't be read. The other two are often unsupported, which is no loss."""
+    """Returns the entries of all three lists, or None if the compute list can't be read. The others are optional."""
     compute = _list(handle, "Compute")
     if compute is None:
         return None
@@ -40,7 +42,7 @@ def running(handle: Any) -> list[Listed] | None:
 
 
 def merge(listed: Iterable[Listed]) -> list[wire.Process]:
-    """One PID can be in several lists, each time with all of its memory."""
+    """Returns one process for each PID. A PID can be in several lists, each time with all of its memory."""
     merged: dict[int, wire.Process] = {}
     for entry in listed:
         process = merged.setdefault(entry.pid, wire.Process(entry.pid))
@@ -51,6 +53,7 @@ def merge(listed: Iterable[Listed]) -> list[wire.Process]:
 
 
 def add_utilization(handle: Any, processes: list[wire.Process], since: int) -> None:
+    """Fills in each process's load since the driver's timestamp `since`."""
     if not processes:
         return
     rows, code = calls.attempt(pynvml.nvmlDeviceGetProcessUtilization, handle, since)
@@ -69,10 +72,11 @@ def add_utilization(handle: Any, processes: list[wire.Process], since: int) -> N
 
 
 def _list(handle: Any, kind: str) -> list[Listed] | None:
-    early = calls.symbol("nvmlDeviceGetConfComputeMemSizeInfo") and not calls.symbol(
+    """Returns one list, from the newest call and the first record layout that give plausible PIDs."""
+    is_early_535 = calls.symbol("nvmlDeviceGetConfComputeMemSizeInfo") and not calls.symbol(
         "nvmlDeviceGetRunningProcessDetailList"
     )
-    versions = {"_v3": [_EARLY_535, _V2] if early else [_V2, _EARLY_535], "_v2": [_V2], "": [_V1]}
+    versions = {"_v3": [_EARLY_535, _V2] if is_early_535 else [_V2, _EARLY_535], "_v2": [_V2], "": [_V1]}
     for suffix, layouts in versions.items():
         function = calls.symbol(f"nvmlDeviceGet{kind}RunningProcesses{suffix}")
         if function is None or (reply := _call(function, handle)) is None:
@@ -85,14 +89,15 @@ def _list(handle: Any, kind: str) -> list[Listed] | None:
 
 
 def _call(function: Any, handle: Any) -> tuple[bytes, int] | None:
-    room = _SPARE_RECORDS
+    """Returns the bytes that a listing call wrote, and the number of records in them."""
+    capacity = _SPARE_RECORDS
     for _ in range(_TRIES):  # the list can grow between two calls
-        buffer, count = ctypes.create_string_buffer(room * _EARLY_535.size), ctypes.c_uint(room)
+        buffer, count = ctypes.create_string_buffer(capacity * _EARLY_535.size), ctypes.c_uint(capacity)
         code = function(handle, ctypes.byref(count), buffer)
         calls.check_alive(code)
         if code != pynvml.NVML_ERROR_INSUFFICIENT_SIZE:
-            return None if code else (buffer.raw, min(count.value, room))
-        room = max(count.value, room) + _SPARE_RECORDS
+            return None if code else (buffer.raw, min(count.value, capacity))
+        capacity = max(count.value, capacity) + _SPARE_RECORDS
     return None
 
 

@@ -1,4 +1,4 @@
-"""What the kernel module says of itself under /proc, for when NVML can't."""
+"""Reads what the kernel module says of itself under /proc, for when NVML can't."""
 
 import re
 
@@ -11,12 +11,12 @@ def module_version(node: host.Host) -> str | None:
 
 
 def cards(node: host.Host) -> list[wire.Device]:
-    found = []
+    devices = []
     for directory in host.list_directory(node.path("/proc/driver/nvidia/gpus")):
         lines = (line.partition(":") for line in (host.read_text(directory / "information") or "").splitlines())
         fields = {key: value.strip() for key, _, value in lines if "?" not in value}  # a dead card's UUID is GPU-????
         minor = fields.get("Device Minor", "")
-        found.append(
+        devices.append(
             wire.Device(
                 id=fields.get("GPU UUID") or directory.name,
                 vendor="nvidia",
@@ -28,4 +28,4 @@ def cards(node: host.Host) -> list[wire.Device]:
                 driver_version=module_version(node),
             )
         )
-    return found
+    return devices

@@ -1,4 +1,4 @@
-"""What has been set on a card, beside its defaults."""
+"""Reads what has been set on a card, beside its defaults."""
 
 import ctypes
 
@@ -11,37 +11,38 @@ _GUEST = (pynvml.NVML_GPU_VIRTUALIZATION_MODE_PASSTHROUGH, pynvml.NVML_GPU_VIRTU
 _INFOROM = {None: "valid", pynvml.NVML_ERROR_CORRUPTED_INFOROM: "corrupt", pynvml.NVML_ERROR_NOT_SUPPORTED: "absent"}
 
 
-def read(ask: calls.DeviceQuery) -> wire.Settings:
-    found = wire.Settings(
-        power_default_watts=calls.watts(ask("PowerManagementDefaultLimit")),
-        clocks_mhz=_clocks(ask, "ClockInfo"),
-        max_clocks_mhz=_clocks(ask, "MaxClockInfo"),
-        application_clocks_mhz=_clocks(ask, "ApplicationsClock"),
-        default_clocks_mhz=_clocks(ask, "DefaultApplicationsClock"),
-        persistence=ask.flag("PersistenceMode"),
-        part_number=calls.text("nvmlDeviceGetBoardPartNumber", ask.handle),
+def read(query: calls.DeviceQuery) -> wire.Settings:
+    settings = wire.Settings(
+        power_default_watts=calls.watts(query("PowerManagementDefaultLimit")),
+        clocks_mhz=_clocks(query, "ClockInfo"),
+        max_clocks_mhz=_clocks(query, "MaxClockInfo"),
+        application_clocks_mhz=_clocks(query, "ApplicationsClock"),
+        default_clocks_mhz=_clocks(query, "DefaultApplicationsClock"),
+        persistence=query.flag("PersistenceMode"),
+        part_number=calls.text("nvmlDeviceGetBoardPartNumber", query.handle),
     )
-    if modes := ask("EccMode"):
-        found.ecc, found.ecc_pending = map(bool, modes)
-    if default := ask("DefaultEccMode"):
-        found.ecc_default = bool(default[0])
-    if gsp := ask(
-        "GspFirmwareMode", ctypes.c_uint(), ctypes.c_uint()
-    ):  # its default arguments are shared by all threads
-        found.gsp = bool(gsp[0])
-    if (mode := ask("VirtualizationMode")) is not None:
-        found.in_vm = mode in _GUEST
-    found.incomplete = ask.failed
-    return found
+    if modes := query("EccMode"):
+        settings.ecc, settings.ecc_pending = map(bool, modes)
+    if default := query("DefaultEccMode"):
+        settings.ecc_default = bool(default[0])
+    # The default arguments of this call would be shared by all threads.
+    if gsp := query("GspFirmwareMode", ctypes.c_uint(), ctypes.c_uint()):
+        settings.gsp = bool(gsp[0])
+    if (mode := query("VirtualizationMode")) is not None:
+        settings.in_vm = mode in _GUEST
+    settings.incomplete = query.failed
+    return settings
 
 
-def _clocks(ask: calls.DeviceQuery, name: str) -> list[int] | None:
-    clocks = [ask(name, each) for each in (pynvml.NVML_CLOCK_GRAPHICS, pynvml.NVML_CLOCK_MEM)]
+def _clocks(query: calls.DeviceQuery, name: str) -> list[int] | None:
+    """Returns the graphics and the memory clock from one call, or None unless both are known."""
+    clocks = [query(name, domain) for domain in (pynvml.NVML_CLOCK_GRAPHICS, pynvml.NVML_CLOCK_MEM)]
     return clocks if all(clocks) else None
 
 
-def inforom(ask: calls.DeviceQuery) -> wire.Inforom | None:
-    _, code = calls.attempt(pynvml.nvmlDeviceValidateInforom, ask.handle)
+def inforom(query: calls.DeviceQuery) -> wire.Inforom | None:
+    """Returns whether the card's InfoROM is intact, and its version."""
+    _, code = calls.attempt(pynvml.nvmlDeviceValidateInforom, query.handle)
     if code not in _INFOROM:
         return None
-    return wire.Inforom(_INFOROM[code], calls.text("nvmlDeviceGetInforomImageVersion", ask.handle))
+    return wire.Inforom(_INFOROM[code], calls.text("nvmlDeviceGetInforomImageVersion", query.handle))

@@ -1,4 +1,4 @@
-"""The NVSwitches on the bus, and whether Fabric Manager, which configures them, runs."""
+"""Counts the NVSwitches on the bus, and looks whether Fabric Manager, which configures them, runs."""
 
 import re
 from pathlib import Path
@@ -8,7 +8,7 @@ from gpu_probe.procs import cgroups
 
 _MANAGER = "nv-fabricmanage"  # the kernel keeps 15 characters of a name
 # Processes that only the node's own PID namespace has.
-_OF_THE_NODE = ("kthreadd", "kubelet")
+_NODE_PROCESSES = ("kthreadd", "kubelet")
 _SYS_ADMIN = 1 << 21
 _ALL_USERS = ["0", "0", "4294967295"]  # the map of the node's own user namespace
 
@@ -29,20 +29,21 @@ class Watcher:
         return wire.Switches(self._count, runs, int(uptime) if uptime.isdecimal() else None)
 
     def _manager_runs(self) -> bool | None:
+        """Tells whether Fabric Manager runs. It returns None if the node's processes are hidden from the probe."""
         if self._manager and host.read_text(self._manager) == _MANAGER:
             return True
-        sees_all = False
+        sees_the_node = False
         for process in host.list_directory(self._node.proc):
             name = host.read_text(process / "comm") if process.name.isdecimal() else None
-            if name == _MANAGER and _is_no_tenants(process):
+            if name == _MANAGER and _is_trusted(process):
                 self._manager = process / "comm"
                 return True
-            sees_all |= name in _OF_THE_NODE
-        return False if sees_all else None
+            sees_the_node |= name in _NODE_PROCESSES
+        return False if sees_the_node else None
 
 
-def _is_no_tenants(process: Path) -> bool:
-    """Anyone can name a process. The real one runs on the host, or in the driver's privileged container."""
+def _is_trusted(process: Path) -> bool:
+    """Tells whether a process is on the host or in a privileged container. Any tenant can copy a process's name."""
     if cgroups.parse(host.read_text(process / "cgroup") or "")[0] is None:
         return True
     capabilities = re.search(r"^CapBnd:\s+([0-9a-f]+)$", host.read_text(process / "status") or "", re.MULTILINE)
@@ -51,7 +52,7 @@ def _is_no_tenants(process: Path) -> bool:
 
 
 def _is_switch(function: Path) -> bool:
-    """One that is passed to a VM is that VM's to manage."""
+    """Tells whether a PCI function is an NVSwitch of this node. One that is passed to a VM is that VM's to manage."""
     return (
         (host.read_text(function / "class") or "").startswith("0x0680")
         and host.read_text(function / "vendor") == "0x10de"

@@ -13,6 +13,8 @@ ADDRESS = re.compile(r"[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 
 @dataclass
 class Function:
+    """A PCI function that is a GPU, or a virtual function of one."""
+
     directory: Path
     address: str
     vendor_id: str
@@ -22,7 +24,7 @@ class Function:
 
 
 def gpus(node: host.Host) -> list[Function]:
-    found = []
+    functions = []
     for directory in host.list_directory(node.path("/sys/bus/pci/devices")):
         kind = _hex(directory / "class")[:2]
         if kind not in ("03", "12"):  # display controllers, and processing accelerators
@@ -33,17 +35,18 @@ def gpus(node: host.Host) -> list[Function]:
             if driver and "vfio" in driver:  # there are variants, such as nvgrace_gpu_vfio_pci
                 driver = VFIO
             card = host.link_name(directory / "physfn")
-            found.append(Function(directory, directory.name, vendor_id, _hex(directory / "device"), driver, card))
-    return found
+            functions.append(Function(directory, directory.name, vendor_id, _hex(directory / "device"), driver, card))
+    return functions
 
 
 def slots(node: host.Host) -> dict[str, str]:
-    """Slots' names, by PCI address without the function."""
+    """Returns the slots' names, by PCI address without the function."""
     listed = host.list_directory(node.path("/sys/bus/pci/slots"))
     return {address: slot.name for slot in listed if (address := host.read_text(slot / "address"))}
 
 
 def iommu_group(directory: Path) -> list[str]:
+    """Returns a device's IOMMU group as a list of aliases, which is empty if it has none."""
     return [group] if (group := host.link_name(directory / "iommu_group")) else []
 
 

@@ -16,37 +16,41 @@ _ACS, _ACS_REDIRECTS, _EXTENDED_CAPABILITIES = 0x000D, 0x4 | 0x8, 0x100
 
 
 class Collector:
-    def __init__(self, node: host.Host, chosen: options.Options) -> None:
-        self._node, self._thorough = node, chosen.thorough
+    def __init__(self, node: host.Host, flags: options.Options) -> None:
+        self._node, self._slow_readings = node, flags.slow_readings
         self._watch = counters.Watch()
         self._redirects = functools.cache(_redirects)
         maker = (
             host.read_text(node.path(f"/sys/class/dmi/id/{name}")) or "" for name in ("sys_vendor", "product_name")
         )
         self._is_virtual = bool(_VIRTUAL.search(" ".join(maker)))
-        self._cards = [each.directory for each in bus.gpus(node) if each.card_address is None]
-        self._adapters = [each for each in host.list_directory(node.path("/sys/bus/pci/devices")) if _is_adapter(each)]
+        self._cards = [gpu.directory for gpu in bus.gpus(node) if gpu.card_address is None]
+        self._adapters = [
+            device for device in host.list_directory(node.path("/sys/bus/pci/devices")) if _is_adapter(device)
+        ]
 
     def collect(self, emit: source.Emit, request: float) -> None:
-        paths = [self._path(each, is_adapter=False) for each in self._cards]
-        emit("pcie", paths + [self._path(each, is_adapter=True) for each in self._adapters])
+        paths = [self._path(card, is_adapter=False) for card in self._cards]
+        emit("pcie", paths + [self._path(adapter, is_adapter=True) for adapter in self._adapters])
 
     def _path(self, device: Path, is_adapter: bool) -> wire.PciePath:
+        """Returns the links from a device up to the processor."""
         path = wire.PciePath(device.name, is_adapter=is_adapter)
         path.is_asleep = host.read_text(device / "power/runtime_status") in ("suspended", "suspending")
         if path.is_asleep:  # reading its link would wake it
             return path
         real = device.resolve()
-        above = [real, *(each for each in real.parents if bus.ADDRESS.fullmatch(each.name))]
+        above = [real, *(parent for parent in real.parents if bus.ADDRESS.fullmatch(parent.name))]
         # A switch shows as two bridges, with no link between them.
         for lower, port in zip(above[::2], [*above[1::2], None], strict=False):
             link = wire.PcieLink(lower.name) if is_adapter else self._link(lower, port)
-            if port and self._thorough and self._adapters and len(above) > 2 and not self._is_virtual:
+            if port and self._slow_readings and self._adapters and len(above) > 2 and not self._is_virtual:
                 link.redirects = self._redirects(port)
             path.links.append(link)
         return path
 
     def _link(self, lower: Path, port: Path | None) -> wire.PcieLink:
+        """Returns the width, generation and errors of the link between a port and the device below it."""
         link = wire.PcieLink(lower.name)
         link.width, link.generation = _width(lower / "current_link_width"), _generation(lower / "current_link_speed")
         link.max_width, link.max_generation = _width(lower / "max_link_width"), _generation(lower / "max_link_speed")
@@ -55,7 +59,7 @@ class Collector:
                 _width(port / "max_link_width"),
                 _generation(port / "max_link_speed"),
             )
-        if self._thorough:
+        if self._slow_readings:
             for kind in ("correctable", "nonfatal", "fatal"):
                 totals = [total for end in (lower, port) if end and (total := _errors(end, kind)) is not None]
                 if counter := self._watch.see((lower, kind), sum(totals) if totals else None):
@@ -64,6 +68,7 @@ class Collector:
 
 
 def _is_adapter(device: Path) -> bool:
+    """Tells whether a PCI device is a physical RDMA adapter."""
     is_rdma = (device / "infiniband").is_dir() or (host.read_text(device / "class") or "").startswith(_INFINIBAND_CLASS)
     return is_rdma and not (device / "physfn").is_symlink()
 
@@ -74,17 +79,21 @@ def _width(path: Path) -> int | None:
 
 
 def _generation(path: Path) -> int | None:
-    """Of `16.0 GT/s PCIe`, `16 GT/s` or `Unknown`."""
+    """Returns the PCIe generation from a file that says `16.0 GT/s PCIe`, `16 GT/s` or `Unknown`."""
     return _GENERATIONS.get((host.read_text(path) or "").partition(" ")[0].removesuffix(".0"))
 
 
 def _errors(device: Path, kind: str) -> int | None:
+    """Returns a device's total of one kind of AER error."""
     total = re.search(r"^TOTAL_ERR_\w+ (\d+)", host.read_text(device / f"aer_dev_{kind}") or "", re.MULTILINE)
     return int(total[1]) if total else None
 
 
 def _redirects(port: Path) -> bool | None:
-    """ACS has no file. Each word of `config` is a request to the port, so only the capabilities' headers are read."""
+    """Tells whether a port's ACS sends traffic between devices up to the processor.
+
+    ACS has no file. Each word of `config` is a request to the port, so only the capabilities' headers are read.
+    """
     offset, seen = _EXTENDED_CAPABILITIES, set()
     try:
         with (port / "config").open("rb", buffering=0) as config:

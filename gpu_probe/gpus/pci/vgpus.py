@@ -1,4 +1,4 @@
-"""Virtual GPUs: mediated devices, and SR-IOV functions that are set up for a VM."""
+"""Finds virtual GPUs: mediated devices, and SR-IOV functions that are set up for a VM."""
 
 import re
 from collections.abc import Iterator
@@ -11,13 +11,13 @@ _DRIVER = "vfio-mdev"
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
-def on(function: bus.Function) -> list[wire.Device]:
-    """Each has its card's PCI address as `parent_id`."""
-    found = list(_mediated(function))
-    if found or function.card_address is None:
-        return found
+def find(function: bus.Function) -> list[wire.Device]:
+    """Returns the vGPUs of a PCI function, each with its card's PCI address as `parent_id`."""
+    mediated = list(_mediated(function))
+    if mediated or function.card_address is None:
+        return mediated
     device = _device(function, function.address, bus.iommu_group(function.directory))
-    # From Linux 6.8 on, NVIDIA's functions stay with its own driver, and a type is written to them.
+    # From Linux 6.8 find, NVIDIA's functions stay with its own driver, and a type is written to them.
     if kind := host.read_integer(function.directory / "nvidia/current_vgpu_type"):
         offered = host.read_text(function.directory / "nvidia/creatable_vgpu_types") or ""
         name = re.search(rf"^\s*{kind}\s*: (.+)", offered, re.MULTILINE)
@@ -31,6 +31,7 @@ def on(function: bus.Function) -> list[wire.Device]:
 
 
 def _mediated(function: bus.Function) -> Iterator[wire.Device]:
+    """Yields the mediated devices of a PCI function."""
     for directory in host.list_directory(function.directory):
         if _UUID.fullmatch(directory.name):
             kind = directory / "mdev_type"

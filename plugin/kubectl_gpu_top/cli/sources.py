@@ -74,7 +74,7 @@ class Source:
     def probing(self) -> settings.Options:
         """Returns the probes' settings. A saved file gets the slow readings, since any command may read it later."""
         slow_readings = self.needs.slow_readings or self.save is not None
-        return dataclasses.replace(self.probe, thorough=slow_readings, ranks=self.needs.whole_jobs)
+        return dataclasses.replace(self.probe, slow_readings=slow_readings, ranks=self.needs.whole_jobs)
 
     @property
     def selection(self) -> Selection:

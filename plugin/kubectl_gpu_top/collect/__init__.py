@@ -1,1 +1,1 @@
-"""Gets the facts: once, live, from this machine, or from Prometheus. It returns them, and prints nothing."""
+"""Takes snapshots: once, live, from this machine, or from Prometheus. It returns them, and prints nothing."""

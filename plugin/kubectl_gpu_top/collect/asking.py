@@ -10,7 +10,7 @@ from kubectl_gpu_top.files import hung_commands
 from kubectl_gpu_top.kube import api, exec
 
 # How long one run leaves a container alone after each kind of failure.
-_REST_SECONDS = {"hung": 300, "refused": 30}
+_BACKOFF_SECONDS = {"hung": 300, "refused": 30}
 _ASK_FOR_EXEC = "Ask for the edit role in its namespace, or for get and create on pods/exec."
 _TRY_IT = "Try kubectl exec POD -- nvidia-smi -q -x."
 _CHECK_DRIVER = "Check its driver and its node, which may hang."
@@ -24,18 +24,19 @@ _GKE_COMMAND = ["/usr/local/nvidia/bin/nvidia-smi", *smi.COMMAND[1:]]  # GKE mou
 Answer = list[smi.Seen] | errors.Problem
 
 
-class Asker:
-    """Each container may be asked from a thread of its own."""
+class SmiRunner:
+    """Runs nvidia-smi, and remembers which containers to leave alone. Each may be asked from its own thread."""
 
     def __init__(self, client: api.Api) -> None:
         self._client = client
-        self._resting: dict[str, tuple[float, errors.Problem]] = {}
+        self._backoffs: dict[str, tuple[float, errors.Problem]] = {}
         self._without_terminal: set[str] = set()
 
     def ask(self, pod: objects.Pod, container: str, limits: exec.Limits) -> Answer:
-        clock, name = self._client.clock, _instance(pod, container)
-        if (rest := self._resting.get(name)) and clock.monotonic() < rest[0]:
-            return rest[1]
+        """Returns the container's GPUs with their readings, or the reason why there are none."""
+        clock, name = self._client.clock, _container_key(pod, container)
+        if (backoff := self._backoffs.get(name)) and clock.monotonic() < backoff[0]:
+            return backoff[1]
         record = hung_commands.Record(f"{self._client.target.server} {name}")
         if seconds := record.rest_left(clock.now()):
             reason = "an earlier nvidia-smi could not be ended in it, so no other is started"
@@ -47,23 +48,24 @@ class Asker:
             answer = _explain(error)
             if isinstance(error, exec.TooSlowError | exec.TooLongError) and error.left_running:
                 record.note(clock.now())
-        if isinstance(answer, errors.Problem) and answer.code in _REST_SECONDS:
-            self._resting[name] = clock.monotonic() + _REST_SECONDS[answer.code], answer
+        if isinstance(answer, errors.Problem) and answer.code in _BACKOFF_SECONDS:
+            self._backoffs[name] = clock.monotonic() + _BACKOFF_SECONDS[answer.code], answer
         return answer
 
     def _read(self, pod: objects.Pod, container: str, limits: exec.Limits) -> Answer:
+        """Runs nvidia-smi from the PATH, and else from where GKE mounts it."""
         for command in (smi.COMMAND, _GKE_COMMAND):
             result = self._run(pod, container, command, limits)
             if result.failure is None:
                 return _parsed(result.stdout, pod, container)
-            said = (result.stderr or result.stdout)[:1000].decode(errors="replace")
-            if not re.search(r"executable file.* not found|nvidia-smi.*[Nn]o such file", f"{result.failure} {said}"):
-                why = result.failure if said.startswith("<?xml") else said or result.failure
+            printed = (result.stderr or result.stdout)[:1000].decode(errors="replace")
+            if not re.search(r"executable file.* not found|nvidia-smi.*[Nn]o such file", f"{result.failure} {printed}"):
+                why = result.failure if printed.startswith("<?xml") else printed or result.failure
                 return errors.Problem(f"nvidia-smi failed: {' '.join(why.split())[:160]}", _TRY_IT)
         return _MISSING
 
     def _run(self, pod: objects.Pod, container: str, command: list[str], limits: exec.Limits) -> exec.Result:
-        """An admission policy may forbid interactive commands, and allow others."""
+        """Runs a command with a terminal, or without one if an admission policy forbids interactive commands."""
         if pod.metadata.uid not in self._without_terminal:
             try:
                 return exec.run(self._client, *pod.metadata.key, container, command, limits, terminal=True)
@@ -75,14 +77,14 @@ class Asker:
         return result
 
 
-def _instance(pod: objects.Pod, container: str) -> str:
-    """A name that changes when the container restarts."""
+def _container_key(pod: objects.Pod, container: str) -> str:
+    """Returns a name for the container that changes when it restarts."""
     container_id = next(status.container_id for status in pod.statuses if status.name == container)
     return f"{pod.metadata.uid}/{container}/{container_id}"
 
 
-def _without_chatter(output: bytes) -> bytes:
-    """A terminal mixes in stderr, where a preloaded library such as HAMi's logs its start and its end."""
+def _only_the_xml(output: bytes) -> bytes:
+    """Drops the text around the XML. A terminal mixes in stderr, where a library such as HAMi's writes its log."""
     document, end, _ = output[max(0, output.find(b"<?xml")) :].rpartition(b"</nvidia_smi_log>")
     return document + end or output
 
@@ -100,16 +102,17 @@ def _explain(error: errors.GpuTopError) -> errors.Problem:
 
 
 def _parsed(output: bytes, pod: objects.Pod, container: str) -> Answer:
+    """Parses nvidia-smi's output, and credits the processes that it could name to this container."""
     try:
-        seen = smi.parse(
-            _without_chatter(output), hashlib.sha256(f"{pod.metadata.uid}/{container}".encode()).hexdigest()[:16]
+        devices = smi.parse(
+            _only_the_xml(output), hashlib.sha256(f"{pod.metadata.uid}/{container}".encode()).hexdigest()[:16]
         )
     except ValueError as error:
         return errors.Problem(f"nvidia-smi's output is not usable: {error}", _TRY_IT)
-    container_id = next(each.container_id for each in pod.statuses if each.name == container).rpartition("/")[2]
-    for process in (process for _, reading in seen for process in reading.processes or ()):
+    container_id = next(status.container_id for status in pod.statuses if status.name == container).rpartition("/")[2]
+    for process in (process for _, reading in devices for process in reading.processes or ()):
         if pod.spec.host_pid:  # it may be anyone's
             process.name = None
         elif process.name:  # nvidia-smi found it in the container's /proc
             process.pod_uid, process.container_id = pod.metadata.uid, container_id or None
-    return seen
+    return devices

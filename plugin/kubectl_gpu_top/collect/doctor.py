@@ -16,21 +16,23 @@ _OLDEST_MINOR = 21  # before it, a Job's TTL is off by default
 def examine(
     connect: Callable[[], api.Api], selection: Selection, options: settings.Options, observer: once.Observer
 ) -> list[doctor_checks.Check]:
+    """Returns the result of every check. Those after a failure are listed as skipped."""
     checks: list[doctor_checks.Check] = []
     try:
         checks.extend(_steps(connect, selection, options, observer))
     except errors.GpuTopError as error:
-        checks.append(doctor_checks.failed(_stage_of(error, checks), error.problem))
-    done = {each.check for each in checks}
+        checks.append(doctor_checks.failed(_failed_check(error, checks), error.problem))
+    done = {check.check for check in checks}
     skipped = (
         doctor_checks.Check(check=name, status="skipped", detail="needs the above")
         for name in doctor_checks.CHECKS
         if name not in done
     )
-    return sorted([*checks, *skipped], key=lambda each: doctor_checks.CHECKS.index(each.check))
+    return sorted([*checks, *skipped], key=lambda check: doctor_checks.CHECKS.index(check.check))
 
 
-def _stage_of(error: errors.GpuTopError, checks: list[doctor_checks.Check]) -> str:
+def _failed_check(error: errors.GpuTopError, checks: list[doctor_checks.Check]) -> str:
+    """Returns the name of the check that an error belongs to, given those that were made before it."""
     if (
         not checks
         or isinstance(error, api.UnreachableError)
@@ -41,12 +43,13 @@ def _stage_of(error: errors.GpuTopError, checks: list[doctor_checks.Check]) -> s
         return "settings"
     if isinstance(error, preflight.RightsError) or (isinstance(error, api.ApiError) and error.lacks_rights):
         return "rights"
-    return "admission" if any(each.check == "nodes" for each in checks) else "nodes"
+    return "admission" if any(check.check == "nodes" for check in checks) else "nodes"
 
 
 def _steps(
     connect: Callable[[], api.Api], selection: Selection, options: settings.Options, observer: once.Observer
 ) -> Iterator[doctor_checks.Check]:
+    """Yields the checks in order, and raises at a failure that makes the rest impossible."""
     client = connect()
     version = client.get("/version", site.Version)
     yield doctor_checks.passed("connection", f"context {client.target.name}, Kubernetes {version.git_version}")
@@ -56,7 +59,7 @@ def _steps(
         )
         yield doctor_checks.failed("connection", problem, fatal=False)
     options = preflight.settled(client, options)
-    yield from doctor_checks.of_settings(options)
+    yield from doctor_checks.check_settings(options)
     collector = once.Collector(client, selection)
     snapshot = collector.from_api(with_owners=False)
     yield from (
@@ -68,7 +71,7 @@ def _steps(
     try:
         run = collector.plan(snapshot, options, settings.Window())
     except errors.GpuTopError as error:
-        if _stage_of(error, [doctor_checks.passed("nodes", "")]) == "admission":
+        if _failed_check(error, [doctor_checks.passed("nodes", "")]) == "admission":
             yield doctor_checks.passed("rights", "you may launch probes")
         raise
     assert run
@@ -85,10 +88,11 @@ def _steps(
             yield doctor_checks.failed("admission", _no_policy(run.namespace, version), fatal=False)
     for node in snapshot.nodes:
         if (probe := snapshot.probes[node.metadata.name]).problem not in refusals:
-            yield from doctor_checks.of_probe(node, probe)
+            yield from doctor_checks.check_probe(node, probe)
 
 
 def _no_policy(namespace: str, version: site.Version) -> errors.Problem:
+    """Returns the warning for a namespace that has no admission policy."""
     reason = f"namespace {namespace} has no admission policy, so whoever may launch probes there is root on every node"
     if version.is_before(policy.OLDEST_MINOR):
         return errors.Problem(reason, f"It needs Kubernetes 1.{policy.OLDEST_MINOR}. Until then, keep operators few.")
@@ -98,7 +102,7 @@ def _no_policy(namespace: str, version: site.Version) -> errors.Problem:
 
 
 def _choose_nodes(snapshot: Snapshot) -> Iterator[doctor_checks.Check]:
-    """Leaves one usable node of each kind in `facts`."""
+    """Leaves one usable node of each kind in the snapshot."""
     usable = [node for node in snapshot.nodes if once.why_not_probed(node) is None]
     for node in snapshot.nodes:
         if problem := once.why_not_probed(node):

@@ -1,4 +1,4 @@
-"""Sources of one snapshot after another, for `tui` and `top --watch`. A cluster's probes are in `streaming`."""
+"""Gives one snapshot after another, for `tui` and `top --watch`. A cluster's probes are in `streaming`."""
 
 import contextlib
 import dataclasses
@@ -22,20 +22,22 @@ LIFE_SECONDS = 180.0
 
 
 class Feed:
+    """A source of snapshots for a live view."""
+
     _bug: BaseException | None = None
 
     def latest(self) -> Snapshot:
-        """Raises `GpuTopError` while nothing current can be shown. A later call may succeed again."""
+        """Returns the newest snapshot. Raises `GpuTopError` while there is none, and may succeed again later."""
         raise NotImplementedError
 
     @property
     def least_interval_seconds(self) -> float:
-        """Nothing new comes sooner than this."""
+        """Returns the shortest time in which something new can arrive."""
         return 0
 
     @property
     def settled(self) -> bool:
-        """Whether every node has reported or failed at least once."""
+        """Tells whether every node has reported or failed at least once."""
         return True
 
     def close(self, slow: Callable[[errors.Problem], None] = lambda _: None) -> list[errors.Problem]:
@@ -43,7 +45,7 @@ class Feed:
         return []
 
     def leftovers(self) -> list[errors.Problem]:
-        """What `close` didn't remove, also if it was cut short."""
+        """Returns what `close` didn't remove, also if it was cut short."""
         return []
 
     def _crashed(self, bug: BaseException) -> None:
@@ -57,6 +59,8 @@ class Feed:
 
 
 class Polled(Feed):
+    """Takes a new snapshot whenever it is asked for one."""
+
     def __init__(self, take: Callable[[], Snapshot], stop: Callable[[], None] = lambda: None) -> None:
         self._take, self._stop = take, stop
 
@@ -87,14 +91,14 @@ class Replay(Feed):
 
 @dataclasses.dataclass
 class NodeState:
-    """The last news of one node."""
+    """The latest report from one node, or the reason why there is none."""
 
     report: wire.Report | None = None
     report_at: float = 0.0
     problem: errors.Problem | None = None
 
     def probe(self, now: float, interval_seconds: float) -> Probe:
-        """An old report is withheld, so that a dead node never looks live."""
+        """Returns this state as a snapshot holds it. An old report is withheld, so a dead node never looks live."""
         silence = now - self.report_at
         if self.report and silence <= 3 * interval_seconds + 5:
             return Probe(self.report)
@@ -106,23 +110,25 @@ class NodeState:
 
 
 class Local(Feed):
+    """Streams this machine's GPUs from a probe that runs as a child process."""
+
     def __init__(self, options: settings.Options, interval_seconds: float) -> None:
         self._options = options
         self._window = settings.Window(LIFE_SECONDS, interval_seconds, stream=True)
         self._closed = threading.Event()
         self._reports = local_probe.reports(options, self._window)
-        self._heard = NodeState(next(self._reports), time.time())  # a machine without GPUs fails here
+        self._state = NodeState(next(self._reports), time.time())  # a machine without GPUs fails here
         background.start(self._listen, self._crashed)
 
     def _listen(self) -> None:
-        """The probe ends by itself once its pipe is closed."""
+        """Keeps the newest report, and starts another probe when one ends. A probe ends once its pipe is closed."""
         while not self._closed.is_set():
             try:
                 with contextlib.closing(self._reports):
                     for report in itertools.takewhile(lambda _: not self._closed.is_set(), self._reports):
-                        self._heard = NodeState(report, time.time())
+                        self._state = NodeState(report, time.time())
             except errors.GpuTopError as error:
-                self._heard = NodeState(problem=error.problem)
+                self._state = NodeState(problem=error.problem)
                 self._closed.wait(self._window.interval_seconds)
             self._reports = local_probe.reports(self._options, self._window)
 
@@ -130,7 +136,7 @@ class Local(Feed):
         self._raise_any_bug()
         snapshot = local.empty_snapshot()
         snapshot.probes = {
-            snapshot.nodes[0].metadata.name: self._heard.probe(time.time(), self._window.interval_seconds)
+            snapshot.nodes[0].metadata.name: self._state.probe(time.time(), self._window.interval_seconds)
         }
         return snapshot
 

@@ -20,7 +20,7 @@ from kubectl_gpu_top.core.facts.snapshot import Gap, Probe, Snapshot, new
 from kubectl_gpu_top.core.probe_runs import settings
 from kubectl_gpu_top.kube import api, background, exec, reader
 
-_SECONDS_EACH = 20.0
+_COMMAND_SECONDS = 20.0
 _FRAME_SECONDS = 4.0
 _RELIST_SECONDS = 4
 
@@ -32,8 +32,8 @@ class Collector:
         self._options = options
         self._namespace = None if everywhere else selection.namespace or client.target.namespace
         self._reader = reader.Reader(client)
-        limits = exec.Limits(min(_SECONDS_EACH, options.timeout or _SECONDS_EACH), smi.MAX_BYTES)
-        self._sampling = schedule.Schedule(asking.Asker(client), limits, client.clock)
+        limits = exec.Limits(min(_COMMAND_SECONDS, options.timeout or _COMMAND_SECONDS), smi.MAX_BYTES)
+        self._sampling = schedule.Schedule(asking.SmiRunner(client), limits, client.clock)
         self._nodes = self._read_nodes(is_first=True)
         self._owners: list[objects.Object] = []
         self._relisting: futures.Future[Snapshot] | None = None
@@ -43,7 +43,7 @@ class Collector:
         return self.over(settings.Window(), lambda _: None)
 
     def latest(self) -> Snapshot:
-        """One frame of a live view, which doesn't wait long for any container. `close` ends what still runs."""
+        """Returns one frame of a live view, without waiting long for any container. `close` ends what still runs."""
         if self._client.clock.monotonic() - self._listed_at > _RELIST_SECONDS:
             self._listed, self._listed_at = self._list(), self._client.clock.monotonic()
         self._begin(settings.Window())
@@ -54,7 +54,7 @@ class Collector:
         self._sampling.stop()
 
     def over(self, window: settings.Window, progress: Callable[[settings.Progress], None]) -> Snapshot:
-        """If it is interrupted, the result has what was gathered until then."""
+        """Samples a window. If it is interrupted, the result has what was gathered until then."""
         count, interrupted, sampling = len(self._listed.nodes), False, self._sampling
 
         def during_the_window() -> None:
@@ -94,7 +94,7 @@ class Collector:
             self._relisting, self._listed_at = None, now
 
     def _read_again(self) -> None:
-        """Nodes, pods and claims may all have changed during a window."""
+        """Lists nodes, pods and claims again, since they may all have changed during a window."""
         futures.wait([self._relisting] if self._relisting else [])
         try:
             self._nodes = self._read_nodes()
@@ -103,9 +103,9 @@ class Collector:
             self._listed = msgspec.structs.replace(self._listed, gaps=[Gap("pods", error.problem)])
 
     def _read_nodes(self, is_first: bool = False) -> dict[str, objects.Node]:
-        """Where they may be listed, they tell whether a resource is shared."""
+        """Returns the nodes by name, or none if they may not be listed. They tell whether a resource is shared."""
         try:
-            every = self._reader.nodes()
+            all_nodes = self._reader.nodes()
         except api.ApiError as error:
             if error.status != 403:
                 raise
@@ -115,13 +115,14 @@ class Collector:
                 ) from error
             return {}
         if is_first:
-            self._selection.pick_nodes(every)  # a mistyped name is an error
-        return {node.metadata.name: node for node in every}
+            self._selection.pick_nodes(all_nodes)  # a mistyped name is an error
+        return {node.metadata.name: node for node in all_nodes}
 
     def _node(self, name: str) -> objects.Node:
         return self._nodes.get(name) or objects.Node(objects.Metadata(name=name))
 
     def _pods(self) -> list[objects.Pod]:
+        """Returns the active pods that the selection matches, whether they hold GPUs or not."""
         try:
             return [
                 pod
@@ -138,16 +139,21 @@ class Collector:
             remedy = "Name a namespace of yours with -n" + ("." if self._namespace else ", in place of -A.")
             raise errors.GpuTopError(f"you may not list pods in {where}", remedy) from error
 
-    def _list(self, is_first: bool = False) -> Snapshot:
-        snapshot, pods = new(datetime.now(timezone.utc), "exec"), self._pods()
+    def _empty_snapshot(self) -> Snapshot:
+        snapshot = new(datetime.now(timezone.utc), "exec")
         snapshot.context, snapshot.node_scope = self._client.target.name, self._selection.node_scope
         snapshot.pod_scope = f"namespace {self._namespace}" if self._namespace else "all namespaces"
         snapshot.pod_scope += " that match --selector" if self._selection.selector else ""
+        return snapshot
+
+    def _list(self, is_first: bool = False) -> Snapshot:
+        """Returns a snapshot without readings: the selected pods that hold GPUs, and the containers to ask."""
+        snapshot, pods = self._empty_snapshot(), self._pods()
         self._reader.gaps.clear()
         if any(pod.spec.resource_claims for pod in pods):
             snapshot.claims = self._reader.resource_claims(snapshot, self._namespace)
         cluster = Cluster(msgspec.structs.replace(snapshot, gaps=list(self._reader.gaps.values())))
-        held = [(pod, own) for pod in pods if (own := in_pods.grants(cluster, pod))]
+        held = [(pod, grants) for pod in pods if (grants := in_pods.grants(cluster, pod))]
         snapshot.pods = [pod for pod, _ in held]
         snapshot.owners = self._owners = self._owners + self._reader.owners(snapshot.pods)
         if is_first:  # a named pod that ends later is no error
@@ -156,15 +162,18 @@ class Collector:
         if self._selection.pods:
             cluster = Cluster(snapshot)
             held = [
-                (p, own) for p, own in held if self._selection.wants_pod(cluster, p.metadata.namespace, p.metadata.uid)
+                (pod, grants)
+                for pod, grants in held
+                if self._selection.wants_pod(cluster, pod.metadata.namespace, pod.metadata.uid)
             ]
-            snapshot.pod_scope += ", and only those named"
-        snapshot.pods, snapshot.execs = [pod for pod, _ in held], [each for _, own in held for each in own]
+            snapshot.pod_scope = f"{snapshot.pod_scope}, and only those named"
+        snapshot.pods, snapshot.execs = [pod for pod, _ in held], [grant for _, grants in held for grant in grants]
         snapshot.nodes = [self._node(name) for name in sorted({pod.spec.node_name or "" for pod in snapshot.pods})]
         snapshot.unreadable = list(self._reader.unreadable.values())
         return snapshot
 
     def _snapshot(self) -> Snapshot:
+        """Returns the latest list of pods, with the samples taken so far as one report for each node."""
         sampling = self._sampling
         node_of = {pod.metadata.uid: pod.spec.node_name or "" for pod in self._listed.pods}
         execs = []
@@ -185,7 +194,7 @@ class Collector:
 
 
 def _probe(containers: list[schedule.Series], count: int, step_seconds: float, now: float) -> Probe:
-    """A node's `count` samples. A container with fewer readings is in the last ones only, so no gap counts for it."""
+    """Merges containers' readings into a node's `count` samples. One with fewer readings is in the last ones only."""
     samples = [wire.Sample(now - back * step_seconds, step_seconds) for back in reversed(range(count))]
     samples[0].span_seconds = 0.0
     for series in containers:

@@ -19,6 +19,7 @@ def empty_snapshot() -> Snapshot:
 def collect(
     options: settings.Options, window: settings.Window, progress: Callable[[settings.Progress], None]
 ) -> Snapshot:
+    """Samples this machine. If a window is interrupted, the result has what was gathered until then."""
     probe, interrupted = Probe(), False
     try:
         for report in local_probe.reports(options, window):

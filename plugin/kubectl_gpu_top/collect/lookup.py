@@ -1,4 +1,4 @@
-"""Just the names in a cluster or a snapshot, for shell completion."""
+"""Lists just the names in a cluster or a snapshot, for shell completion."""
 
 import itertools
 from collections.abc import Iterable, Iterator
@@ -15,6 +15,8 @@ Pods = Iterator[tuple[Cluster, objects.Pod]]  # each with what is known of its c
 
 
 class Stored:
+    """Offers the names in a snapshot."""
+
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
 
@@ -22,17 +24,17 @@ class Stored:
         return (pod.metadata.namespace for pod in self._snapshot.pods)
 
     def nodes(self) -> tuple[list[str], list[str]]:
-        """Those with GPUs, and all."""
+        """Returns the names of the GPU nodes, and those of all nodes."""
         return _names(self._snapshot.nodes), _names(self._snapshot.nodes)
 
     def gpu_pods(self, namespace: str | None) -> Pods:
         cluster = Cluster(self._snapshot)
         pods = (pod for pod in self._snapshot.pods if namespace in (None, pod.metadata.namespace))
-        return ((cluster, pod) for pod in pods if _is_offered(pod))
+        return ((cluster, pod) for pod in pods if _is_active_gpu_pod(pod))
 
 
 class Live:
-    """It yields names as they arrive, so that a large cluster offers some before the deadline."""
+    """Offers the names in a cluster as they arrive, so that a large one gives some before the deadline."""
 
     def __init__(self, connection: kubeconfig.Connection, own_namespace: bool) -> None:
         self._client = api.connect(connection)
@@ -45,20 +47,21 @@ class Live:
     def namespaces(self) -> Iterator[str]:
         try:
             listed = paging.items(self._client, "/api/v1/namespaces", objects.Object)
-            yield from (each.metadata.name for each in listed)
+            yield from (namespace.metadata.name for namespace in listed)
         except api.ApiError as error:
             if error.lacks_rights:
                 yield self._client.target.namespace
 
     def nodes(self) -> tuple[list[str], list[str]]:
-        every = self._reader.nodes()
+        all_nodes = self._reader.nodes()
         self._snapshot.resource_slices = self._reader.resource_slices()
-        device_nodes.resolve(self._snapshot.resource_slices, every)
-        return _names(gpu_nodes.marked(every, self._snapshot)), _names(every)
+        device_nodes.resolve(self._snapshot.resource_slices, all_nodes)
+        return _names(gpu_nodes.marked(all_nodes, self._snapshot)), _names(all_nodes)
 
     def gpu_pods(self, namespace: str | None) -> Pods:
+        """Yields each GPU pod twice: as soon as it is listed, and again once its controllers are known."""
         pods, cluster = [], Cluster(self._snapshot)
-        for pod in filter(_is_offered, self._pods(namespace or self._namespace)):
+        for pod in filter(_is_active_gpu_pod, self._pods(namespace or self._namespace)):
             pods.append(pod)
             yield cluster, pod
         self._snapshot.owners = self._reader.owners(pods)
@@ -75,7 +78,7 @@ class Live:
 Source = Stored | Live
 
 
-def _is_offered(pod: objects.Pod) -> bool:
+def _is_active_gpu_pod(pod: objects.Pod) -> bool:
     return pod.active and trimming.wants_gpu(pod)
 
 

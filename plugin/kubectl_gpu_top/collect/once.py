@@ -27,17 +27,21 @@ _INTERRUPTED = errors.Problem("interrupted before the probe had reported", "Let 
 
 @dataclass(frozen=True)
 class Observer:
+    """The callbacks by which a command hears how its probes are doing."""
+
     progress: Callable[[settings.Progress], None] = lambda _: None
     warn: Callable[[errors.Problem], None] = lambda _: None
     planned: Callable[[probe_spec.Run], None] = lambda _: None
 
 
 class _Recorder(probe_run.Listener):
+    """Writes the reports and problems of a run into a snapshot's probes."""
+
     def __init__(self, probes: dict[str, Probe], total: int, observer: Observer) -> None:
         self._probes = probes
         self._total = total
         self._observer = observer
-        self.pauses = {name: each.problem for name, each in probes.items() if _is_paused(each)}
+        self.pauses = {name: probe.problem for name, probe in probes.items() if _is_paused(probe)}
 
     def report(self, node: str, report: wire.Report) -> None:
         probe = self._probes[node]
@@ -63,8 +67,10 @@ class _Recorder(probe_run.Listener):
 
 
 class Collector:
+    """Reads the nodes, then launches probes and reads the workloads side by side."""
+
     def __init__(self, client: api.Api, selection: Selection, with_backlog: bool = False) -> None:
-        """`with_backlog` also reads what holds work back. Work may wait in a cluster that has no GPU node at all."""
+        """With `with_backlog`, it also reads what holds work back, even in a cluster that has no GPU node."""
         self._client = client
         self._with_backlog = with_backlog
         self._selection = selection
@@ -82,12 +88,13 @@ class Collector:
         self._head_start, self._probes_all = preflight.HeadStart(self._client, options, window), on_all
 
     def from_api(self, with_owners: bool = True) -> Snapshot:
+        """Returns a snapshot of what the API knows, without probes."""
         snapshot = self.find_nodes()
         self.read_workloads(snapshot, with_owners)
         return snapshot
 
     def probe_only(self, snapshot: Snapshot, choose: Callable[[Snapshot], Collection[str]]) -> None:
-        """The other nodes stay in the snapshot, with what the API says of them."""
+        """Limits probes to the nodes that `choose` picks. The others stay, with what the API says of them."""
         self.read_workloads(snapshot)
         self._to_probe = set(choose(snapshot))
 
@@ -98,9 +105,9 @@ class Collector:
         window: settings.Window,
         tolerate_refusal: Callable[[errors.Problem], None] | None = None,
     ) -> probe_spec.Run | None:
-        """What would be launched; None if no node can be probed. Those that can't get their reason in `facts`."""
+        """Returns the run to launch, or None if no node can be probed. The snapshot gets each skipped node's reason."""
         snapshot.source = "probes"
-        for node in (each for each in snapshot.nodes if self._to_probe is None or _name(each) in self._to_probe):
+        for node in (node for node in snapshot.nodes if self._to_probe is None or _name(node) in self._to_probe):
             problem = why_not_probed(node)
             snapshot.probes[node.metadata.name] = Probe(problem=problem, skipped=problem is not None)
         names = [name for name, probe in snapshot.probes.items() if not probe.skipped]
@@ -119,7 +126,7 @@ class Collector:
     def with_probes(
         self, snapshot: Snapshot, options: settings.Options, window: settings.Window, observer: Observer
     ) -> Snapshot:
-        """If a window is interrupted, the result has what was gathered until then."""
+        """Adds reports and workloads to the snapshot. An interrupted window keeps what was gathered until then."""
         run = self.plan(snapshot, options, window) or self._plan_the_rest(snapshot, options, window, observer)
         workloads = background.start(lambda: self.read_workloads(snapshot))
         try:
@@ -129,17 +136,10 @@ class Collector:
         except KeyboardInterrupt:
             if not any(probe.earlier for probe in snapshot.probes.values()):
                 raise
-            for probe in snapshot.probes.values():
-                probe.problem = probe.problem or (None if probe.report else _INTERRUPTED)
-            snapshot.interrupted = True
+            _mark_interrupted(snapshot)
         try:
             workloads.result()
-            if snapshot.probes and (window.duration_seconds or self._with_backlog):
-                self._read_again(snapshot)
-            else:
-                self.catch_up(snapshot)
-            if window.duration_seconds and (snapshot.node_scope or self._selection.selector or self._selection.pods):
-                snapshot.distant_pods = self._reader.distant_pods(snapshot)
+            self._read_after_probes(snapshot, window)
         except errors.GpuTopError as error:
             if self._with_backlog:  # Advice on what waits would be stale. Other results are still worth having.
                 raise
@@ -148,10 +148,19 @@ class Collector:
             snapshot.taken_at = self._now()
         return snapshot
 
+    def _read_after_probes(self, snapshot: Snapshot, window: settings.Window) -> None:
+        """Reads what has changed in the API while the probes ran."""
+        if snapshot.probes and (window.duration_seconds or self._with_backlog):
+            self._read_again(snapshot)
+        else:
+            self.catch_up(snapshot)
+        if window.duration_seconds and (snapshot.node_scope or self._selection.selector or self._selection.pods):
+            snapshot.distant_pods = self._reader.distant_pods(snapshot)
+
     def _plan_the_rest(
         self, snapshot: Snapshot, options: settings.Options, window: settings.Window, observer: Observer
     ) -> probe_spec.Run | None:
-        """Of a window that began with every node paused, once the first is free again."""
+        """Waits until one of the paused nodes is free again, and returns a run for the rest of the window."""
         clock, paused = self._client.clock, {name for name, probe in snapshot.probes.items() if _is_paused(probe)}
         ends_at, bugs = clock.monotonic() + window.duration_seconds, list[BaseException]()
         drivers = driver_watch.DriverWatch(self._client, snapshot.nodes)
@@ -170,21 +179,22 @@ class Collector:
         return None
 
     def find_nodes(self, expect_workloads: bool = True) -> Snapshot:
+        """Returns a snapshot of the selected GPU nodes, and starts the reads that can go on meanwhile."""
         self._client.log_in()
         snapshot = new(self._now(), "api")
         snapshot.context, snapshot.node_scope = self._client.target.name, self._selection.node_scope
         discovery = background.start(self._reader.expect_slices_and_vmis)
-        every = self._reader.nodes()
+        all_nodes = self._reader.nodes()
         # A node that is asked for by name or by label is probed whatever it looks like.
-        picked = self._selection.pick_nodes(every)
+        picked = self._selection.pick_nodes(all_nodes)
         discovery.result()
         self._start_on(self._gpu_nodes(picked, snapshot), expect_workloads)
-        self._read_slices_and_vmis(snapshot, every)
+        self._read_slices_and_vmis(snapshot, all_nodes)
         snapshot.nodes = self._gpu_nodes(picked, snapshot) or sorted(picked if snapshot.node_scope else [], key=_name)
         self._first_nodes = set(map(_name, snapshot.nodes))
         if not snapshot.nodes and not self._with_backlog:
             raise NoNodesError(
-                f"none of the {len(every)} nodes of context {snapshot.context!r} has a GPU resource or a GPU label",
+                f"none of the {len(all_nodes)} nodes of context {snapshot.context!r} has a GPU resource or a GPU label",
                 "Check the context. To probe nodes anyway, name them with --node or --node-selector.",
             )
         if not self._selection.used_nodes_only:
@@ -206,7 +216,7 @@ class Collector:
             self._backlog = backlog_reader.Reading(self._client, self._reader.groups, self._selection.namespace)
 
     def read_workloads(self, snapshot: Snapshot, with_owners: bool = True) -> None:
-        """The first call reads all but the owners, which any call may ask for."""
+        """Adds pods and claims to the snapshot at the first call, and their owners at any call that asks for them."""
         if not self._has_workloads:
             self._has_workloads = True
             self._read_pods_and_claims(snapshot)
@@ -231,16 +241,16 @@ class Collector:
             self._backlog.finish(snapshot)
 
     def _read_again(self, snapshot: Snapshot) -> None:
-        """Brings all that the API said before a window up to date. If that fails, `facts` stays as it was."""
+        """Brings all that the API said before a window up to date. If that fails, the snapshot stays as it was."""
         self._reader = reader.Reader(self._client, self._selection.namespace)
         latest = new(self._now(), "api")
         self._reader.expect_slices_and_vmis()
-        every = self._reader.nodes()
+        all_nodes = self._reader.nodes()
         if self._with_backlog:
             self._backlog = backlog_reader.Reading(self._client, self._reader.groups, self._selection.namespace)
-        self._read_slices_and_vmis(latest, every)
+        self._read_slices_and_vmis(latest, all_nodes)
         left_out = self._first_nodes - set(map(_name, snapshot.nodes))
-        picked = [node for node in every if self._selection.wants_node(node) and _name(node) not in left_out]
+        picked = [node for node in all_nodes if self._selection.wants_node(node) and _name(node) not in left_out]
         kept = self._first_nodes | set(map(_name, self._gpu_nodes(picked, latest)))
         latest.nodes = sorted((node for node in picked if _name(node) in kept), key=_name)
         self._read_pods_and_claims(latest)
@@ -252,9 +262,9 @@ class Collector:
                 pod for pod in users if (owner := pod.metadata.controller) and owner.uid not in known
             )
 
-    def _read_slices_and_vmis(self, snapshot: Snapshot, every: list[objects.Node]) -> None:
+    def _read_slices_and_vmis(self, snapshot: Snapshot, all_nodes: list[objects.Node]) -> None:
         snapshot.resource_slices = self._reader.resource_slices()
-        device_nodes.resolve(snapshot.resource_slices, every)
+        device_nodes.resolve(snapshot.resource_slices, all_nodes)
         snapshot.vmis = self._reader.vmis()
 
     def catch_up(self, snapshot: Snapshot) -> None:
@@ -263,12 +273,9 @@ class Collector:
         stale = stale_pods.nodes_out_of_step(cluster)
         if stale:
             snapshot.pods = stale_pods.merge_pods(snapshot.pods, self._reader.pods(stale, with_waiting=False), stale)
-            if snapshot.resource_slices:  # those of pods that are gone stay, as the pods do
-                snapshot.claims = list(
-                    {
-                        each.metadata.uid: each for each in snapshot.claims + self._reader.resource_claims(snapshot)
-                    }.values()
-                )
+            if snapshot.resource_slices:  # The claims of pods that are gone stay, as the pods do.
+                claims = snapshot.claims + self._reader.resource_claims(snapshot)
+                snapshot.claims = list({claim.metadata.uid: claim for claim in claims}.values())
             snapshot.unreadable = list(self._reader.unreadable.values())
             cluster = Cluster(snapshot)
         if not self._with_backlog:  # which has listed them all
@@ -286,7 +293,7 @@ def launch(
     asked: settings.Window | None = None,
     nodes_version: str = paging.FROM_THE_START,
 ) -> None:
-    """Runs the probes, and records what comes of each in `facts`. The run's window may be the rest of one `asked`."""
+    """Runs the probes, and records what comes of each in the snapshot. The run may cover only the rest of `asked`."""
     recorder, window = _Recorder(snapshot.probes, len(run.nodes), observer), asked or run.window
     paused = recorder.pauses.keys() - set(run.nodes)
     drivers = driver_watch.DriverWatch(
@@ -305,7 +312,14 @@ def launch(
             probe.problem = short_windows.problem(probe, window, recorder.pauses.get(name) or cause)
 
 
+def _mark_interrupted(snapshot: Snapshot) -> None:
+    snapshot.interrupted = True
+    for probe in snapshot.probes.values():
+        probe.problem = probe.problem or (None if probe.report else _INTERRUPTED)
+
+
 def why_not_probed(node: objects.Node) -> errors.Problem | None:
+    """Returns why a node gets no probe now, or None if it gets one."""
     return driver_work.shown_by(node.metadata.labels) or why_unfit(node)
 
 
@@ -314,6 +328,7 @@ def _is_paused(probe: Probe) -> bool:
 
 
 def why_unfit(node: objects.Node) -> errors.Problem | None:
+    """Returns why a probe could not run on the node at all."""
     if node.status.node_info.operating_system == "windows":
         return _NOT_LINUX
     return None if nodes.is_ready(node) else NOT_READY

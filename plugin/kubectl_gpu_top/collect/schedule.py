@@ -49,11 +49,12 @@ class Series:
 
     @property
     def is_measured(self) -> bool:
-        """Where most samples are missing, the rest say too little of the window."""
+        """Tells whether at least half of the samples arrived. Fewer say too little of the window."""
         return 2 * len(self.readings) >= max(1, self.wanted)
 
     @property
     def problem(self) -> errors.Problem | None:
+        """Returns why samples are missing, if any are."""
         if not self.readings:
             return self.failure or _NO_ANSWER
         if (missing := self.wanted - len(self.readings)) <= 0:
@@ -63,7 +64,7 @@ class Series:
 
 
 class Schedule:
-    def __init__(self, asker: asking.Asker, limits: exec.Limits, clock: clocks.Clock) -> None:
+    def __init__(self, asker: asking.SmiRunner, limits: exec.Limits, clock: clocks.Clock) -> None:
         self._asker, self._limits, self._clock = asker, limits, clock
         self._connections = min(_MOST_CONNECTIONS, open_files.for_streams())
         self._pool = futures.ThreadPoolExecutor(self._connections)
@@ -81,7 +82,7 @@ class Schedule:
         self.series: dict[Key, Series] = {}
 
     def follow(self, listed: Snapshot) -> None:
-        """From now on, samples these containers. One that is new is sampled for the rest of the window, or once."""
+        """Samples these containers from now on. A new one is sampled for the rest of the window, or once."""
         now, pods = self._clock.monotonic(), {pod.metadata.uid: pod for pod in listed.pods}
         passed = int((now - self._started_at) / self.step_seconds) if self.series else 0
         self._followed = [(held.pod_uid, held.container) for held in listed.execs if not held.problem]
@@ -114,11 +115,12 @@ class Schedule:
             series.wanted = min(series.wanted, series.answered + overdue)
 
     def _started_within(self, seconds: float) -> int:
+        """Counts the running commands that were started in the last `seconds`."""
         now = self._clock.monotonic()
         return sum(now - asked_at < seconds for asked_at, _ in self._running.values())
 
     def _waiting(self) -> list[Key]:
-        """The containers that have samples left to give and are not being asked, the longest due first."""
+        """Returns the containers that have samples left to give and are not being asked, the longest due first."""
         now = self._clock.monotonic()
         if now > self._gives_up_at or all(series.answered and not series.readings for series in self.series.values()):
             return []
@@ -132,7 +134,7 @@ class Schedule:
         return sorted(waiting, key=lambda key: self.series[key].due_at)
 
     def _start_due(self, waiting: list[Key]) -> float:
-        """Returns how long to wait, unless an answer comes sooner."""
+        """Starts the commands that are due. Returns how long to wait, unless an answer comes sooner."""
         now = self._clock.monotonic()
         in_turn = self._started_within(_TURN_SECONDS)
         for key in waiting[: max(0, min(_AT_ONCE - in_turn, self._connections - len(self._running)))]:

@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from concurrent import futures
 from datetime import datetime, timezone
+from typing import NamedTuple
 
 import msgspec
 
@@ -35,7 +36,7 @@ _CATCH_UP_TRIES = 3  # the API may lag behind a node, but not for long
 
 
 class _Generation(probe_run.Listener):
-    """One launch, on the nodes that were due."""
+    """Hears the reports of one launch, and decides when each of its nodes is due for the next probe."""
 
     def __init__(self, feed: "Streaming", names: list[str], life_seconds: float) -> None:
         self._feed = feed
@@ -45,7 +46,7 @@ class _Generation(probe_run.Listener):
 
     def report(self, node: str, report: wire.Report) -> None:
         now = self._feed.clock.now()
-        self._feed.heard[node] = feeds.NodeState(report, now)
+        self._feed.states[node] = feeds.NodeState(report, now)
         if node in self._silent:
             self._silent.discard(node)
             # The successor gets twice as long to start as this one took.
@@ -55,10 +56,10 @@ class _Generation(probe_run.Listener):
             self._feed.due_at[node] = now + _RETRY_SECONDS
 
     def problem(self, node: str, problem: errors.Problem) -> None:
-        heard = self._feed.heard[node]
+        state = self._feed.states[node]
         # The readings of a probe that has died are over. If its successor failed to start, they go on for now.
-        self._feed.heard[node] = (
-            dataclasses.replace(heard, problem=problem) if node in self._silent else feeds.NodeState(problem=problem)
+        self._feed.states[node] = (
+            dataclasses.replace(state, problem=problem) if node in self._silent else feeds.NodeState(problem=problem)
         )
         if node in self._silent or self._feed.due_at[node] != float("inf"):
             self._feed.due_at[node] = self._feed.clock.now() + (
@@ -66,10 +67,16 @@ class _Generation(probe_run.Listener):
             )
 
     def paused(self, node: str, problem: errors.Problem) -> None:
-        self._feed.heard[node], self._feed.due_at[node] = feeds.NodeState(), 0.0
+        self._feed.states[node], self._feed.due_at[node] = feeds.NodeState(), 0.0
 
     def removing(self, problem: errors.Problem) -> None:
         self._feed.tell_of_delay(problem)
+
+
+class _Launch(NamedTuple):
+    run: probe_run.ProbeRun
+    ended: "futures.Future[None]"
+    launched_at: float
 
 
 class Streaming(feeds.Feed):
@@ -82,18 +89,18 @@ class Streaming(feeds.Feed):
         life_seconds: float = feeds.LIFE_SECONDS,
     ) -> None:
         """Raises if the cluster can't be read, or refuses probes."""
-        self.heard: dict[str, feeds.NodeState] = defaultdict(feeds.NodeState)
+        self.states: dict[str, feeds.NodeState] = defaultdict(feeds.NodeState)
         self.due_at: dict[str, float] = defaultdict(float)
         self._asked = settings.Window(life_seconds, interval_seconds, stream=True)
         self.clock = client.clock
         self._client = client
         self._selection = selection
-        self._pollers = thread_pools.of_live_view(self._crashed)
+        self._pollers = thread_pools.for_live_view(self._crashed)
         self._unexplained: dict[str, tuple[object, int]] = {}  # by node: who was on it, and the lists that didn't help
         self._lock = threading.Lock()
         self._closed = threading.Event()
-        self._sweeps: list[tuple[probe_run.ProbeRun, futures.Future[None], _Generation]] = []
-        self._trouble: errors.Problem | None = None
+        self._launches: list[_Launch] = []
+        self._api_problem: errors.Problem | None = None
         self._relist_at = 0.0
         self.tell_of_delay: Callable[[errors.Problem], None] = lambda _: None
         self._relist()
@@ -102,11 +109,11 @@ class Streaming(feeds.Feed):
         self.first_run = run or preflight.prepare(client, (), self._options, self._window)  # nodes may come later
         self._drivers = driver_watch.DriverWatch(client, self._snapshot.nodes)
         self._drivers.start(self._crashed)
-        self._start(self._tend)
+        self._start(self._keep_running)
 
     @property
     def _follows(self) -> bool:
-        """At a renewal, a node whose log is followed takes two connections."""
+        """Tells whether logs are followed, and not polled. At a renewal, a followed node takes two connections."""
         return len(self._snapshot.nodes) <= min(thread_pools.MAX_FOLLOWED, open_files.for_streams() // 2)
 
     @property
@@ -115,13 +122,14 @@ class Streaming(feeds.Feed):
 
     @property
     def _window(self) -> settings.Window:
+        """Returns the life and interval of a probe, which grow when there are too many nodes to poll as asked."""
         interval = max(self._asked.interval_seconds, self.least_interval_seconds)
         return settings.Window(max(self._asked.duration_seconds, 4 * interval), interval, stream=True)
 
     @property
     def settled(self) -> bool:
-        heard = (self.heard[name] for name in self._wanted())
-        return self._bug is not None or all(each.report or each.problem for each in heard)
+        states = (self.states[name] for name in self._wanted())
+        return self._bug is not None or all(state.report or state.problem for state in states)
 
     def latest(self) -> Snapshot:
         self._raise_any_bug()
@@ -130,11 +138,11 @@ class Streaming(feeds.Feed):
     def _current_snapshot(self) -> Snapshot:
         snapshot, now, probes, interval = self._snapshot, self.clock.now(), {}, self._window.interval_seconds
         for name, problem in self._obstacles(snapshot).items():
-            probe = self.heard[name].probe(now, interval)
+            probe = self.states[name].probe(now, interval)
             if problem and (not probe.report or name in self._drivers.at_work):
                 probe = Probe(problem=problem, skipped=True)
             probes[name] = probe
-        gaps = [Gap("pods", self._trouble)] if self._trouble else []
+        gaps = [Gap("pods", self._api_problem)] if self._api_problem else []
         return msgspec.structs.replace(
             snapshot,
             source="probes",
@@ -146,73 +154,81 @@ class Streaming(feeds.Feed):
 
     def close(self, slow: Callable[[errors.Problem], None] = lambda _: None) -> list[errors.Problem]:
         self.tell_of_delay = slow
-        interrupts.finish(self._stop_sweeps)
+        interrupts.finish(self._stop_launches)
         self._raise_any_bug()
         return self.leftovers()
 
     def leftovers(self) -> list[errors.Problem]:
-        return [problem for running, _, _ in self._sweeps if (problem := running.leftovers())]
+        return [problem for launch in self._launches if (problem := launch.run.leftovers())]
 
-    def _stop_sweeps(self) -> None:
+    def _stop_launches(self) -> None:
         with self._lock:
             self._closed.set()
         self._drivers.stop()
-        for running, _, _ in self._sweeps:
-            running.stop()
-        futures.wait([ended for _, ended, _ in self._sweeps], _CLOSE_SECONDS)
+        for launch in self._launches:
+            launch.run.stop()
+        futures.wait([launch.ended for launch in self._launches], _CLOSE_SECONDS)
 
     def _start(self, task: Callable[[], None]) -> futures.Future[None]:
         return background.start(task, self._crashed)
 
     def _wanted(self) -> list[str]:
+        """Returns the nodes that should have a probe now."""
         return [name for name, problem in self._obstacles(self._snapshot).items() if problem is None]
 
     def _obstacles(self, snapshot: Snapshot) -> dict[str, errors.Problem | None]:
-        """Why each node gets no probe."""
-        found = {node.metadata.name: once.why_unfit(node) for node in snapshot.nodes}
-        return found | {name: problem for name, problem in self._drivers.at_work.items() if name in found}
+        """Returns why each node gets no probe, or None for one that does."""
+        unfit = {node.metadata.name: once.why_unfit(node) for node in snapshot.nodes}
+        return unfit | {name: problem for name, problem in self._drivers.at_work.items() if name in unfit}
 
-    def _tend(self) -> None:
+    def _keep_running(self) -> None:
+        """Launches the probes that are due and refreshes the API's lists, until the feed is closed."""
         next_catch_up = 0.0
         while not self._closed.is_set():
             try:
                 self._launch_due()
                 if self.clock.now() >= self._relist_at:
                     self._relist()
-                elif self.clock.now() >= next_catch_up and not self._trouble:
+                elif self.clock.now() >= next_catch_up and not self._api_problem:
                     started = self.clock.now()
                     self._catch_up()
-                    next_catch_up = self._after_a_rest(started, _CATCH_UP_SECONDS)
+                    next_catch_up = self._next_read_at(started, _CATCH_UP_SECONDS)
             except errors.GpuTopError as error:
-                self._trouble, self._relist_at = error.problem, self.clock.now() + _CATCH_UP_SECONDS
+                self._api_problem, self._relist_at = error.problem, self.clock.now() + _CATCH_UP_SECONDS
             self.clock.wait(self._closed, _TICK_SECONDS)
 
     def _relist(self) -> None:
         started = self.clock.now()
         self._collector = once.Collector(self._client, self._selection)
-        self._snapshot, self._trouble = self._collector.from_api(), None
-        self._relist_at = self._after_a_rest(started, _RELIST_SECONDS)
-        for gone in set(self.heard) - {node.metadata.name for node in self._snapshot.nodes}:
-            self.heard.pop(gone, None)
+        self._snapshot, self._api_problem = self._collector.from_api(), None
+        self._relist_at = self._next_read_at(started, _RELIST_SECONDS)
+        for gone in set(self.states) - {node.metadata.name for node in self._snapshot.nodes}:
+            self.states.pop(gone, None)
             self.due_at.pop(gone, None)
 
-    def _after_a_rest(self, started: float, least_seconds: float) -> float:
-        """A large cluster's lists take seconds, and the API server has other work to do."""
+    def _next_read_at(self, started: float, least_seconds: float) -> float:
+        """Returns when to read again: after ten times as long as this read took, to spare the API server."""
         return self.clock.now() + max(least_seconds, 10 * (self.clock.now() - started))
 
     def _catch_up(self) -> None:
-        """No list explains a process whose pod is gone, so its node waits until someone else appears there."""
+        """Lists pods again where a probe sees some that the list lacks.
+
+        No list explains a process whose pod is gone. After a few tries, its node is left alone until its pods change.
+        """
         snapshot = self._current_snapshot()
         present = {
             name: stale_pods.occupants(probe.report.sample) for name, probe in snapshot.probes.items() if probe.report
         }
         tries = {name: count for name, (who, count) in self._unexplained.items() if present.get(name, who) == who}
-        snapshot.probes = {name: each for name, each in snapshot.probes.items() if tries.get(name, 0) < _CATCH_UP_TRIES}
+        snapshot.probes = {
+            name: probe for name, probe in snapshot.probes.items() if tries.get(name, 0) < _CATCH_UP_TRIES
+        }
         snapshot.owners, listed = list(snapshot.owners), snapshot.pods
         self._collector.catch_up(snapshot)
-        self._unexplained = {name: each for name, each in self._unexplained.items() if name in tries}
-        for name in stale_pods.nodes_out_of_step(Cluster(snapshot)) if snapshot.pods is not listed else ():
-            self._unexplained[name] = present[name], tries.get(name, 0) + 1
+        self._unexplained = {name: attempts for name, attempts in self._unexplained.items() if name in tries}
+        if snapshot.pods is not listed:
+            for name in stale_pods.nodes_out_of_step(Cluster(snapshot)):
+                self._unexplained[name] = present[name], tries.get(name, 0) + 1
         self._snapshot = msgspec.structs.replace(
             self._snapshot,
             pods=snapshot.pods,
@@ -222,12 +238,12 @@ class Streaming(feeds.Feed):
         )
 
     def _launch_due(self) -> None:
+        """Launches probes on the nodes that have none, or whose probe is near its end."""
         now, wanted, window = self.clock.now(), self._wanted(), self._window
         if not any(self.due_at[name] <= now for name in wanted):
             return
-        names = [
-            name for name in wanted if self.due_at[name] <= now + window.duration_seconds / 10
-        ]  # keeps launches few
+        # Nodes that are nearly due join this launch, which keeps launches few.
+        names = [name for name in wanted if self.due_at[name] <= now + window.duration_seconds / 10]
         generation = _Generation(self, names, window.duration_seconds)
         try:
             run = preflight.check(self._client, preflight.prepare(self._client, names, self._options, window))
@@ -243,8 +259,8 @@ class Streaming(feeds.Feed):
             if not self._closed.is_set():
                 expired = now - 2 * run.deadline_seconds  # what an earlier run left, the cluster has removed
                 live = [
-                    (each, ended, heard)
-                    for each, ended, heard in self._sweeps
-                    if not ended.done() or (heard.launched_at > expired and each.leftovers())
+                    launch
+                    for launch in self._launches
+                    if not launch.ended.done() or (launch.launched_at > expired and launch.run.leftovers())
                 ]
-                self._sweeps = [*live, (running, self._start(running.run), generation)]
+                self._launches = [*live, _Launch(running, self._start(running.run), generation.launched_at)]

@@ -1,1 +1,1 @@
-"""Our own pods: specifies, launches, follows and removes them."""
+"""Specifies, launches, follows and removes our own pods."""

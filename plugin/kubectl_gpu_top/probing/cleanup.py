@@ -19,25 +19,27 @@ _CORE, _BATCH = "/api/v1", "/apis/batch/v1"
 def run(
     client: api.Api, options: settings.Options, force: bool, dry_run: bool
 ) -> tuple[list[leftovers.Outcome], list[errors.Problem]]:
-    """A run that can't be removed spares no other, and gives a problem."""
+    """Removes the abandoned runs, and returns what became of each. One that can't be removed also gives a problem."""
     outcomes, problems = [], []
-    for found in _find(client, options):
-        reason = leftovers.why_abandoned(found, client.now()) or ("you passed --force" if force else None)
+    for leftover in _find(client, options):
+        reason = leftovers.why_abandoned(leftover, client.now()) or ("you passed --force" if force else None)
         action = "spared" if reason is None else "would remove" if dry_run else "removed"
         try:
             if action == "removed":
-                _remove(client, found)
+                _remove(client, leftover)
         except errors.GpuTopError as error:
             action, reason = "not removed", error.problem.reason
-            what = f"could not remove run {found.id} in namespace {found.namespace} (probes: {len(found.pods)})"
+            what = (
+                f"could not remove run {leftover.id} in namespace {leftover.namespace} (probes: {len(leftover.pods)})"
+            )
             remedy = f"The cluster removes it after its deadline. {error.problem.remedy or ''}"
             problems.append(errors.Problem(f"{what}: {reason}", remedy))
         outcomes.append(
             leftovers.Outcome(
-                namespace=found.namespace,
-                run=found.id,
-                age_seconds=round(leftovers.age_seconds(found, client.now())),
-                objects=len(found.everything),
+                namespace=leftover.namespace,
+                run=leftover.id,
+                age_seconds=round(leftovers.age_seconds(leftover, client.now())),
+                objects=len(leftover.everything),
                 action=action,
                 reason=reason or "it may be live; pass --force to remove it anyway",
             )
@@ -46,56 +48,56 @@ def run(
 
 
 def _find(client: api.Api, options: settings.Options) -> list[leftovers.Run]:
-    """Jobs are listed last. A run creates its first Job before all else, so one that is just starting has that."""
+    """Returns every run in the cluster. Jobs are listed last, so a run that is just starting is seen with its Job."""
     runs: dict[tuple[str, str], leftovers.Run] = {}
 
-    def run_of(each: objects.Object) -> leftovers.Run:
-        key = (each.metadata.namespace, each.metadata.labels[probe_spec.RUN_LABEL])
+    def run_of(member: objects.Object) -> leftovers.Run:
+        key = (member.metadata.namespace, member.metadata.labels[probe_spec.RUN_LABEL])
         return runs.setdefault(key, leftovers.Run(*key))
 
-    for config_map in _ours(client, options, _CORE, "configmaps", objects.Object):
+    for config_map in _list_ours(client, options, _CORE, "configmaps", objects.Object):
         run_of(config_map).config_maps.append(config_map)
-    for pod in _ours(client, options, _CORE, "pods", objects.Pod):
+    for pod in _list_ours(client, options, _CORE, "pods", objects.Pod):
         run_of(pod).pods.append(pod)
-    for job in _ours(client, options, _BATCH, "jobs", objects.Job):
+    for job in _list_ours(client, options, _BATCH, "jobs", objects.Job):
         run_of(job).jobs.append(job)
     return [runs[key] for key in sorted(runs)]
 
 
-def _ours(client: api.Api, options: settings.Options, group: str, plural: str, kind: type[T]) -> Iterator[T]:
-    """In every namespace, unless one is named or only the probes' may be read. Labels and name must both be ours."""
+def _list_ours(client: api.Api, options: settings.Options, group: str, plural: str, kind: type[T]) -> Iterator[T]:
+    """Yields the objects with our labels and name: in every namespace, unless one is named or only one may be read."""
     scopes = (
         [options.probe_namespace] if options.probe_namespace else [None, preflight.probe_namespace(client, options)]
     )
     for namespace in scopes:
         try:
             path = f"{group}/namespaces/{namespace}/{plural}" if namespace else f"{group}/{plural}"
-            found = list(paging.items(client, path, kind, {"labelSelector": probe_spec.SELECTOR}))
+            listed = list(paging.items(client, path, kind, {"labelSelector": probe_spec.SELECTOR}))
         except api.ApiError as error:
             if not error.lacks_rights or (namespace and plural != "configmaps"):  # those go with their Job
                 raise
             continue
-        for each in found:
-            run_id = each.metadata.labels.get(probe_spec.RUN_LABEL, "")
-            if re.fullmatch(r"[0-9a-f]{8}", run_id) and each.metadata.name.startswith(f"gpu-top-{run_id}"):
-                yield each
+        for member in listed:
+            run_id = member.metadata.labels.get(probe_spec.RUN_LABEL, "")
+            if re.fullmatch(r"[0-9a-f]{8}", run_id) and member.metadata.name.startswith(f"gpu-top-{run_id}"):
+                yield member
         return
 
 
-def _remove(client: api.Api, found: leftovers.Run) -> None:
-    """Whatever a Job owns goes with it, but at the garbage collector's slow pace."""
+def _remove(client: api.Api, leftover: leftovers.Run) -> None:
+    """Deletes all of a run's objects. Those that a Job owns would go with it, but at the garbage collector's pace."""
     pool = futures.ThreadPoolExecutor(16)
     for group, plural, members in (
-        (_BATCH, "jobs", found.jobs),
-        (_CORE, "pods", found.pods),
-        (_CORE, "configmaps", found.config_maps),
+        (_BATCH, "jobs", leftover.jobs),
+        (_CORE, "pods", leftover.pods),
+        (_CORE, "configmaps", leftover.config_maps),
     ):
-        paths = (f"{group}/namespaces/{found.namespace}/{plural}/{each.metadata.name}" for each in members)
+        paths = (f"{group}/namespaces/{leftover.namespace}/{plural}/{member.metadata.name}" for member in members)
         deletions = [pool.submit(client.delete, path) for path in paths]
         for deletion in deletions:
             error = deletion.exception()
             if error and not (
-                plural != "jobs" and found.jobs and isinstance(error, api.ApiError) and error.lacks_rights
+                plural != "jobs" and leftover.jobs and isinstance(error, api.ApiError) and error.lacks_rights
             ):
                 for rest in deletions:
                     rest.cancel()

@@ -5,6 +5,7 @@ import re
 from kubectl_gpu_top.core import errors, shell
 from kubectl_gpu_top.core.facts import objects
 from kubectl_gpu_top.core.probe_runs import namespace_defaults, report_reader
+from kubectl_gpu_top.kube import api
 from kubectl_gpu_top.probing import install, policy, probe_spec
 
 API_ONLY = "Without probes, --exec reads the GPUs of your own pods, and --api-only shows what the API knows."
@@ -79,12 +80,12 @@ _CHECK_IMAGE = "Check that the image is built for the node's processor, and that
 
 
 def is_known_refusal(message: str) -> bool:
-    """Whether it holds for any creator of the pod. A policy might refuse the user, and let the Job controller in."""
+    """Tells whether a refusal holds for any creator of the pod. Another may let the Job controller in."""
     return any(re.search(pattern, message) for pattern, _, _ in _REFUSALS)
 
 
 def is_final(message: str) -> bool:
-    """Whether the Job controller's failure to create a pod is a refusal, rather than the server's passing trouble."""
+    """Tells whether the Job controller's failure to create a pod is a refusal, and not the server's passing trouble."""
     return bool(re.search(r"forbidden|denied|invalid|webhook", message))
 
 
@@ -95,6 +96,7 @@ def missing_runtime(message: str) -> errors.Problem | None:
 
 
 def refusal(message: str, namespace: str) -> errors.Problem:
+    """Turns the API server's refusal of a probe into a cause and a remedy."""
     if admitted := _OTHER_VERSION.search(message):
         reason = (
             f"this cluster admits only kubectl gpu-top {admitted[1]}, and you have {policy.code_version()}: install "
@@ -117,22 +119,23 @@ def suspended(namespace: str) -> errors.Problem:
 
 
 def state(pod: objects.Pod) -> objects.ContainerState:
-    """Of our container: a webhook may have added others."""
-    states = (each.state for each in pod.status.container_statuses if each.name == probe_spec.CONTAINER)
+    """Returns the state of our container. A webhook may have added others."""
+    states = (status.state for status in pod.status.container_statuses if status.name == probe_spec.CONTAINER)
     return next(states, None) or objects.ContainerState()
 
 
 def cannot_start(pod: objects.Pod, run: probe_spec.Run) -> errors.Problem | None:
+    """Returns why this pod's probe will never start, or None if it still may."""
     current = state(pod)
     detail = current.waiting or current.terminated or objects.StateDetail()
     if detail.reason in _PULL_FAILURES:
         image = run.options.image or run.options.stock_image
         return errors.Problem(
-            f"can't pull {image} ({detail.reason}): {_short(detail.message)}", _to_pull(detail.message, run)
+            f"can't pull {image} ({detail.reason}): {_short(detail.message)}", _pull_remedy(detail.message, run)
         )
     if detail.reason in _START_FAILURES:
         return errors.Problem(
-            f"the probe's container can't start: {_short(detail.message)}", _to_start(detail.message, run)
+            f"the probe's container can't start: {_short(detail.message)}", _start_remedy(detail.message, run)
         )
     if pod.status.phase == "Failed" and (current.terminated is None or detail.reason == "ContainerStatusUnknown"):
         if pod.status.reason == "OutOfpods":
@@ -147,7 +150,7 @@ def cannot_start(pod: objects.Pod, run: probe_spec.Run) -> errors.Problem | None
     return None
 
 
-def _to_pull(message: str, run: probe_spec.Run) -> str:
+def _pull_remedy(message: str, run: probe_spec.Run) -> str:
     field, flag = ("image", "--image") if run.options.image else ("stock_image", "--stock-image")
     if re.search(r"short[- ]name", message):
         remedy = f"The node's runtime refuses short names: give {flag} with its registry, as in docker.io/library/NAME."
@@ -164,13 +167,24 @@ def _to_pull(message: str, run: probe_spec.Run) -> str:
     return remedy
 
 
-def _to_start(message: str, run: probe_spec.Run) -> str:
+def _start_remedy(message: str, run: probe_spec.Run) -> str:
     if "not a shared or slave mount" in message:
         return "The node's / is a private mount: run mount --make-rshared / there, now and at each boot."
     return _CHECK_IMAGE if run.options.image else "Check that --stock-image has python3, 3.10 or later, with glibc."
 
 
+def unreadable_log(failure: errors.GpuTopError) -> errors.Problem:
+    """Explains why a probe's log could not be fetched."""
+    if isinstance(failure, api.OutOfFilesError):
+        return failure.problem
+    remedy = failure.problem.remedy
+    if isinstance(failure, api.ApiError) and not (remedy and failure.status in (401, 403)):
+        remedy = "Check that kubectl logs works for this node: it needs the kubelet's port 10250."
+    return errors.Problem(f"can't read the probe's log: {failure}", remedy)
+
+
 def ended_early(pod: objects.Pod, log: report_reader.Reader) -> errors.Problem:
+    """Explains a probe that ended without its final report."""
     detail = state(pod).terminated or objects.StateDetail()
     if detail.reason == "OOMKilled":
         return errors.Problem("the probe ran out of memory (OOMKilled)", "Check the node's memory, and try again.")
@@ -186,6 +200,6 @@ def ended_early(pod: objects.Pod, log: report_reader.Reader) -> errors.Problem:
 
 
 def _short(message: str) -> str:
-    """Runtimes wrap their errors many times over; the cause comes last."""
+    """Keeps the end of a runtime's error, where the cause is."""
     message = re.sub(r"\S+:\d+->", "", message)  # the node's own address would keep equal failures apart
     return message if len(message) <= 200 else "... " + message[-200:].split(" ", 1)[-1]

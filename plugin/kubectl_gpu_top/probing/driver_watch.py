@@ -13,6 +13,8 @@ _NODES = "/api/v1/nodes"
 
 
 class DriverWatch:
+    """Keeps `at_work` up to date: the reason to pause probes, by node."""
+
     def __init__(self, client: api.Api, nodes: Iterable[objects.Object], version: str = paging.FROM_THE_START) -> None:
         """With the `version` of the list that `nodes` are from, the server sends only what has changed since."""
         self._version = version
@@ -29,7 +31,7 @@ class DriverWatch:
         self._streams.close()
 
     def _follow(self, pause_seconds: float) -> None:
-        """An outage changes nothing: without the API server, the operator starts no work either."""
+        """Watches until it is stopped. An outage changes nothing, since the operator can start no work either."""
         version = self._version
         while not self._client.clock.wait(self._stop, pause_seconds):
             pause_seconds = RETRY_SECONDS
@@ -45,7 +47,7 @@ class DriverWatch:
     def _changed(self, node: objects.Object, deleted: bool) -> None:
         name, problem = node.metadata.name, None if deleted else driver_work.shown_by(node.metadata.labels)
         if problem != self.at_work.get(name):
-            others = {other: each for other, each in self.at_work.items() if other != name}
+            others = {other: work for other, work in self.at_work.items() if other != name}
             self.at_work = others | {name: problem} if problem else others
 
 

@@ -1,4 +1,4 @@
-"""What an administrator applies once. `manifests/gpu-top.yaml` is generated from this."""
+"""Builds what an administrator applies once. `manifests/gpu-top.yaml` is generated from this."""
 
 from collections.abc import Mapping
 
@@ -13,8 +13,8 @@ VIEWERS = "gpu-top:viewers"
 _RBAC = "rbac.authorization.k8s.io"
 
 
-def objects(namespace: str, remembered: Mapping[str, str]) -> list[Manifest]:
-    """Only members of two groups that nobody is in yet get any rights. `remembered` is the settings' annotations."""
+def objects(namespace: str, recorded_settings: Mapping[str, str]) -> list[Manifest]:
+    """Returns the namespace and the roles. Only members of two groups, which nobody is in yet, get any rights."""
     pod_security = {f"pod-security.kubernetes.io/{mode}": "privileged" for mode in ("enforce", "audit", "warn")}
     reader = [
         _rule("", "nodes pods", "list"),
@@ -39,7 +39,7 @@ def objects(namespace: str, remembered: Mapping[str, str]) -> list[Manifest]:
         _rule("", "events", "list"),
     ]
     # Else OpenShift adds its default node selector to probes, and GPU nodes outside it refuse them.
-    annotations = {"openshift.io/node-selector": "", **remembered}
+    annotations = {"openshift.io/node-selector": "", **recorded_settings}
     home = _metadata(namespace, labels=pod_security) | {"annotations": annotations}
     return [
         {"apiVersion": "v1", "kind": "Namespace", "metadata": home},
@@ -58,6 +58,7 @@ def _rule(group: str, resources: str, verbs: str) -> Manifest:
 
 
 def _role(kind: str, metadata: Manifest, rules: list[Manifest], groups: list[str]) -> list[Manifest]:
+    """Returns a role, and its binding to these groups."""
     binding = {
         "roleRef": {"apiGroup": _RBAC, "kind": kind, "name": metadata["name"]},
         "subjects": [{"apiGroup": _RBAC, "kind": "Group", "name": group} for group in groups],

@@ -21,7 +21,9 @@ def deferred(notify: Callable[[KeyboardInterrupt], None]) -> Iterator[None]:
     A second one is raised at once, so a user can get out. `notify` runs in a signal handler, and must not block.
     """
     on_main_thread = threading.current_thread() is threading.main_thread()  # no other gets signals
-    handlers = {each: handler for each in _SIGNALS if on_main_thread and callable(handler := signal.getsignal(each))}
+    handlers = {
+        number: handler for number in _SIGNALS if on_main_thread and callable(handler := signal.getsignal(number))
+    }
     held: list[KeyboardInterrupt] = []
 
     def hold(number: int, frame: FrameType | None) -> None:

@@ -30,7 +30,7 @@ class Launcher:
         failed: Callable[[int, errors.Problem], None],
         crashed: Callable[[BaseException], None],
     ) -> None:
-        """`failed` hears why a node gets no probe, and `crashed` of a bug on one of the threads."""
+        """Takes `failed`, which hears why a node gets no probe, and `crashed`, which hears of a bug on a thread."""
         self._client = client
         self._run = run
         self._failed = failed
@@ -46,18 +46,21 @@ class Launcher:
         self._core = f"/api/v1/namespaces/{run.namespace}"
 
     def start(self) -> None:
-        """Returns at once. Requests are never made on the main thread, where a signal could leave one half done."""
+        """Starts creating, and returns at once. On the main thread, a signal could leave a request half done."""
         with self._lock:
             self._creations[0] = self._creators.submit(self._create_owner_job)
-        if not self._run.direct_pods:  # only those need the anchor's UID
+        if not self._run.direct_pods:  # only those need the owner Job's UID
             self._create_the_rest()
 
     def _create_the_rest(self) -> None:
         with self._lock:
-            for number in range(1, 0 if self._closed.is_set() else len(self._run.nodes)):
+            if self._closed.is_set():
+                return
+            for number in range(1, len(self._run.nodes)):
                 self._creations[number] = self._creators.submit(self._create_probe, self._run, number)
 
     def _create_owner_job(self) -> None:
+        """Creates the first Job and what needs its UID. If that fails, every node fails with it."""
         try:
             self._owner_job_uid = self._create_job(self._run, 0)
             if self._run.options.image is None:
@@ -70,21 +73,21 @@ class Launcher:
         if self._run.direct_pods:
             self._create_the_rest()
         if self._run.window.duration_seconds:
-            background.start(self._beat, self._crashed)
+            background.start(self._send_heartbeats, self._crashed)
 
     def _create_config_map(self) -> None:
-        """The Job gave its name away, so one that already exists may be anyone's. Its pods check the hash as well."""
+        """Creates the ConfigMap with the code. One that already has its name may be anyone's, and is refused."""
         wanted = probe_spec.config_map(self._run, self._owner_job_uid)
-        found = self._create(f"{self._core}/configmaps", wanted, _ConfigMap)
-        owners = [owner.uid for owner in found.metadata.owner_references]
-        if (found.binary_data, found.immutable, owners) != (wanted["binaryData"], True, [self._owner_job_uid]):
+        created = self._create(f"{self._core}/configmaps", wanted, _ConfigMap)
+        owners = [owner.uid for owner in created.metadata.owner_references]
+        if (created.binary_data, created.immutable, owners) != (wanted["binaryData"], True, [self._owner_job_uid]):
             raise errors.GpuTopError(
                 f"ConfigMap {self._run.prefix} in namespace {self._run.namespace} is not the one that this run sent",
                 "Its code was not run. Find out who may write ConfigMaps there, or pass a built image as --image.",
             )
 
-    def _beat(self) -> None:
-        """Lets `cleanup` tell a long run from an abandoned one. Without the right to patch, it can't."""
+    def _send_heartbeats(self) -> None:
+        """Keeps noting the time on the owner Job, so that `cleanup` can tell a long run from an abandoned one."""
         while not self._closed.is_set():
             annotations = {leftovers.HEARTBEAT: str(int(self._client.now()))}
             with contextlib.suppress(errors.GpuTopError):
@@ -94,7 +97,7 @@ class Launcher:
             self._client.clock.wait(self._closed, leftovers.HEARTBEAT_SECONDS)
 
     def add(self, number: int, node: str, seconds: float) -> None:
-        """One more probe, for the rest of a window. Its number is beyond those of the run's nodes."""
+        """Launches one more probe, for the rest of a window. Its number is beyond those of the run's nodes."""
         window = dataclasses.replace(self._run.window, duration_seconds=seconds)
         run = dataclasses.replace(self._run, nodes=(node,) * (number + 1), window=window)
         with self._lock:
@@ -126,10 +129,8 @@ class Launcher:
     def _create(self, path: str, manifest: probe_spec.Manifest, kind: type[T]) -> T:
         try:
             # The dry run has checked the fields, and the server's check is a second decoding.
-            query, accept = (
-                {"fieldValidation": "Ignore"},
-                paging.ONE_METADATA if kind is objects.Object else "application/json",
-            )
+            query: api.Query = {"fieldValidation": "Ignore"}
+            accept = paging.ONE_METADATA if kind is objects.Object else "application/json"
             return self._client.decode(self._client.request("POST", path, query, manifest, accept=accept), kind)
         except api.ApiError as error:
             if error.status != 409:

@@ -11,6 +11,7 @@ from kubectl_gpu_top.core.probe_runs import report_reader, settings
 
 
 def reports(options: settings.Options, window: settings.Window) -> Generator[wire.Report, None, None]:
+    """Yields the reports of a probe on this machine, and ends the probe when it is closed."""
     if sys.platform != "linux":
         raise errors.GpuTopError("--local reads GPUs only on Linux", "Leave it out to ask a cluster, or try --demo.")
     command = [sys.executable, "-m", "gpu_probe", *settings.arguments(options, window, options.timeout_for(1))]

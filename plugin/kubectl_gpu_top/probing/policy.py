@@ -1,4 +1,4 @@
-"""An admission policy under which the probe namespace runs our probe and nothing else.
+"""Builds the admission policy under which the probe namespace runs our probe and nothing else.
 
 Whoever may create a privileged pod is root on every node. With this policy, that right runs only one image's
 probe. A stock image's command is pinned with the hash of the code that it checks, so ConfigMaps need no rule. Every
@@ -67,6 +67,7 @@ def code_version() -> str:
 
 
 def objects(namespace: str, pinned: Pinned) -> list[Manifest]:
+    """Returns the three policies, each with its binding."""
     named, ours = {"kubernetes.io/metadata.name": namespace}, {install.LABEL: install.LABEL_VALUE}
     return [
         *_bound(f"{namespace}-{PROBE_ONLY}", _probe_only(pinned), named | ours),
@@ -76,7 +77,7 @@ def objects(namespace: str, pinned: Pinned) -> list[Manifest]:
 
 
 def _keep_label() -> Manifest:
-    """Without the label the policies would not bind, while the prober role still did.
+    """Returns the policy that keeps our label on the namespace, without which the others would not bind.
 
     A Namespace matches a selector by its new labels, so this binding selects by name and looks at the old ones.
     """
@@ -95,7 +96,7 @@ def _keep_label() -> Manifest:
 
 
 def _no_exec() -> Manifest:
-    """A policy of its own, since these requests carry no pod. Other roles, such as edit, may give the right."""
+    """Returns the policy against exec and attach, which roles such as edit allow. These requests carry no pod."""
     rule = {"apiGroups": [""], "resources": ["pods/exec", "pods/attach"], "apiVersions": ["v1"]}
     return {
         "matchConstraints": {"resourceRules": [rule | {"operations": ["CONNECT"]}]},
@@ -104,6 +105,7 @@ def _no_exec() -> Manifest:
 
 
 def _probe_only(pinned: Pinned) -> Manifest:
+    """Returns the policy that admits only pods and Jobs that are exactly our probe."""
     writes = {"apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"]}
     variables = {
         "builtImage": json.dumps(pinned.image),
@@ -134,6 +136,7 @@ def _probe_only(pinned: Pinned) -> Manifest:
 
 
 def _bound(name: str, rules: Manifest, namespace_labels: dict[str, str]) -> list[Manifest]:
+    """Returns a policy, and its binding to the namespaces with these labels."""
     metadata = {"name": name, "labels": {install.LABEL: install.LABEL_VALUE}}
     policy = {"failurePolicy": "Fail", **rules}
     binding = {
@@ -148,7 +151,7 @@ def _bound(name: str, rules: Manifest, namespace_labels: dict[str, str]) -> list
 
 
 def _rules() -> dict[str, list[str]]:
-    """By message, a CEL expression. Reading a field that is missing is an error, which also refuses."""
+    """Returns the CEL conditions for each refusal's message. Reading a missing field also refuses."""
     return {
         "'only the probe image ' + variables.image + ' may run here'": [
             "size(variables.spec.containers) == 1",
@@ -219,8 +222,10 @@ def _validation(message: str, conditions: list[str]) -> Manifest:
 
 
 def _at_most(field: str) -> str:
+    """Returns a CEL condition: this field of the spec is set, and is within `MAX_SECONDS`."""
     return f"(has(dyn(object).spec.{field}) && dyn(object).spec.{field} <= {MAX_SECONDS})"
 
 
 def _only(value: str, fields: str) -> str:
+    """Returns a CEL condition: the value has no fields but these."""
     return f"{value}.all(k, k in {fields.split()})"

@@ -23,7 +23,7 @@ class RightsError(errors.GpuTopError):
 
 
 def probe_namespace(client: api.Api, options: settings.Options) -> str:
-    """Where this user's probes would be, even if the user may launch none."""
+    """Returns where this user's probes would run, even if the user may launch none."""
     try:
         return options.probe_namespace or _locate(client, options)[0].probe_namespace or install.NAMESPACE
     except RightsError:
@@ -31,21 +31,24 @@ def probe_namespace(client: api.Api, options: settings.Options) -> str:
 
 
 def settled(client: api.Api, options: settings.Options) -> settings.Options:
-    """With the namespace chosen, and what it records in place of what the user left open."""
+    """Returns the options with the namespace chosen, and its recorded settings for those that the user left open."""
     return options if options.is_settled else namespace_defaults.applied(*_locate(client, options))
 
 
 def _locate(client: api.Api, options: settings.Options) -> tuple[settings.Options, dict[str, str]]:
-    """Also the annotations to trust. The context's namespace is never used: its tenants could enter a probe."""
+    """Chooses the namespace, and returns it in the options, with its annotations.
+
+    The context's namespace is never used: its tenants could enter a probe.
+    """
     name = options.probe_namespace or install.NAMESPACE
-    found = dataclasses.replace(options, probe_namespace=name, is_settled=True)
+    located = dataclasses.replace(options, probe_namespace=name, is_settled=True)
     try:
-        return found, client.get(f"/api/v1/namespaces/{name}", objects.Object).metadata.annotations
+        return located, client.get(f"/api/v1/namespaces/{name}", objects.Object).metadata.annotations
     except api.ApiError as error:
         if error.status not in (403, 404):
             raise
         if options.probe_namespace or (error.status == 403 and access.allowed(client, "create", "jobs.batch", name)):
-            return dataclasses.replace(found, namespace_unread=error.status == 403), {}
+            return dataclasses.replace(located, namespace_unread=error.status == 403), {}
         why = "does not exist" if error.status == 404 else "is closed to you"
     if not access.allowed(client, *_CREATE_JOBS, _FALLBACK_NAMESPACE):
         raise RightsError(
@@ -54,12 +57,13 @@ def _locate(client: api.Api, options: settings.Options) -> tuple[settings.Option
             f"namespace that no tenant can enter with --probe-namespace. {diagnosis.API_ONLY}",
         )
     origins: dict[str, settings.Origin] = {**options.origins, "probe_namespace": "fallback"}
-    return dataclasses.replace(found, probe_namespace=_FALLBACK_NAMESPACE, chosen_by=origins), {}
+    return dataclasses.replace(located, probe_namespace=_FALLBACK_NAMESPACE, chosen_by=origins), {}
 
 
 def prepare(
     client: api.Api, nodes: Sequence[str], options: settings.Options, window: settings.Window
 ) -> probe_spec.Run:
+    """Returns a new run on these nodes, with its namespace and settings decided."""
     options = settled(client, options)
     return new_run(probe_namespace(client, options), nodes, options, window)
 
@@ -69,11 +73,12 @@ def new_run(namespace: str, nodes: Sequence[str], options: settings.Options, win
 
 
 def _is_direct(nodes: Sequence[str], options: settings.Options) -> bool:
+    """Tells whether probes are created as pods, and not through a Job each."""
     return options.launcher == "pods" or (options.launcher == "auto" and len(nodes) > MAX_JOBS)
 
 
 class HeadStart:
-    """`prepare` and `check`, beside the reads that settle which nodes there are. Errors wait until it is asked."""
+    """Runs `prepare` and `check` while the nodes are still being read. Errors wait until a result is asked for."""
 
     def __init__(self, client: api.Api, options: settings.Options, window: settings.Window) -> None:
         self._client, self._window = client, window
@@ -85,14 +90,14 @@ class HeadStart:
         self._tried: tuple[Sequence[str], futures.Future[probe_spec.Run]] | None = None
 
     def try_on(self, nodes: Sequence[str]) -> None:
-        """These will be probed, and perhaps more."""
+        """Starts the check with nodes that will certainly be probed. More may follow."""
         self._tried = nodes, self._pool.submit(lambda: check(self._client, self.prepared(nodes), self._reviews))
 
     def prepared(self, nodes: Sequence[str]) -> probe_spec.Run:
         return prepare(self._client, nodes, self._options.result(), self._window)
 
     def checked(self, nodes: Sequence[str]) -> probe_spec.Run:
-        """A check tries one node, so it holds for more that are launched in the same way."""
+        """Returns the checked run. An earlier check holds for more nodes, if they are launched in the same way."""
         run = self.prepared(nodes)
         if self._tried and _is_direct(self._tried[0], run.options) == run.direct_pods:
             return dataclasses.replace(self._tried[1].result(), nodes=run.nodes)
@@ -151,13 +156,13 @@ def _with_jobs_only(run: probe_spec.Run, pod_refusal: api.ApiError) -> probe_spe
 
 
 def admits_other_images(client: api.Api, run: probe_spec.Run) -> bool:
-    """Whether the admission policy is missing. Operators may not read policies, so a dry run has to show it."""
+    """Tells whether the admission policy is missing. Operators may not read policies, so a dry run has to show it."""
     other = dataclasses.replace(run.options, image="gpu-top.invalid/not-the-probe")
     return _try_job(client, dataclasses.replace(run, options=other)) is None
 
 
 def _try_job(client: api.Api, run: probe_spec.Run) -> errors.Problem | None:
-    """A suspended Job would never reach its deadline, so it must not be created even for a moment."""
+    """Returns why a dry run of the Job is refused or suspended. A suspended Job would never reach its deadline."""
     try:
         job = client.create(
             f"/apis/batch/v1/namespaces/{run.namespace}/jobs", probe_spec.job(run, 0), objects.Job, dry_run=True
@@ -170,7 +175,7 @@ def _try_job(client: api.Api, run: probe_spec.Run) -> errors.Problem | None:
 
 
 def _try_pod(client: api.Api, run: probe_spec.Run) -> api.ApiError | None:
-    """Pod Security and quotas accept a Job, and refuse only its pod."""
+    """Returns the refusal of a pod's dry run. Pod Security and quotas accept a Job, and refuse only its pod."""
     try:
         manifest = probe_spec.pod(run, 0, probe_spec.NO_UID)
         client.create(f"/api/v1/namespaces/{run.namespace}/pods", manifest, objects.Object, dry_run=True)

@@ -27,7 +27,7 @@ Manifest = dict[str, Any]
 
 @dataclass(frozen=True)
 class Run:
-    """One launch of probes. The Job for its first node, the anchor, owns whatever has no TTL of its own."""
+    """One launch of probes. The Job for its first node, the owner Job, owns whatever has no TTL of its own."""
 
     id: str
     namespace: str
@@ -45,7 +45,7 @@ class Run:
         return f"gpu-top-{self.id}"
 
     def name(self, number: int) -> str:
-        """Node names can be too long for a Job's name, so nodes are numbered."""
+        """Returns the name of a node's Job or pod. Node names can be too long for that, so nodes are numbered."""
         return f"{self.prefix}-{number}"
 
     @property
@@ -58,7 +58,7 @@ class Run:
 
 
 def manifests(run: Run) -> Iterator[Manifest]:
-    """Everything that the run creates, in order."""
+    """Yields everything that the run creates, in order."""
     yield job(run, 0)
     if run.options.image is None:
         yield config_map(run, NO_UID)
@@ -76,7 +76,7 @@ def job(run: Run, number: int) -> Manifest:
         "spec": {
             "backoffLimit": 0,
             "activeDeadlineSeconds": run.deadline_seconds,
-            # The anchor's own probe may fail in its first second, so its TTL must outlast the whole run.
+            # The owner Job's own probe may fail in its first second, so its TTL must outlast the whole run.
             "ttlSecondsAfterFinished": (
                 run.deadline_seconds if owns_others else math.ceil(run.timeout_seconds) if read_late else _TTL_SECONDS
             ),
@@ -107,7 +107,7 @@ def config_map(run: Run, owner_job_uid: str) -> Manifest:
 
 
 def stock_command() -> list[str]:
-    """-I and -S keep out all that the image has installed or set, which leaves its standard library."""
+    """Returns the stock image's command. -I and -S keep out all that the image has but its standard library."""
     code = probe_zip.packed()
     return _literal(["python3", "-I", "-S", "-c", code.loader, f"/code/{probe_zip.NAME}", code.sha256])
 
@@ -122,7 +122,7 @@ def _metadata(run: Run, name: str, owner_job_uid: str | None = None) -> Manifest
 
 
 def _pod_metadata(run: Run) -> Manifest:
-    """Opts out of service meshes and GPU-sharing webhooks, and never keeps a node from being scaled down."""
+    """Returns labels and annotations that opt out of meshes and GPU webhooks, and let the node be scaled down."""
     opt_outs = {"sidecar.istio.io/inject": "false", "istio.io/dataplane-mode": "none", "hami.io/webhook": "ignore"}
     annotations = {
         "linkerd.io/inject": "disabled",
@@ -133,7 +133,7 @@ def _pod_metadata(run: Run) -> Manifest:
 
 
 def _pod_spec(run: Run, number: int) -> Manifest:
-    """With `nodeName`, cordons and the scheduler don't apply. There is no priority class: it could evict a workload."""
+    """Returns a spec that bypasses the scheduler and cordons. It has no priority, so that it evicts nothing."""
     options = run.options
     volumes: list[Manifest] = [{"name": "host", "hostPath": {"path": "/", "type": "Directory"}}]
     if options.image is None:
@@ -184,9 +184,9 @@ def _container(run: Run) -> Manifest:
     )
 
 
-def _literal(words: list[str]) -> list[str]:
-    """The kubelet expands $(NAME) in a command and its arguments."""
-    return [word.replace("$", "$$") for word in words]
+def _literal(arguments: list[str]) -> list[str]:
+    """Escapes dollar signs, since the kubelet expands $(NAME) in a command and its arguments."""
+    return [argument.replace("$", "$$") for argument in arguments]
 
 
 def _without_none(manifest: Manifest) -> Manifest:

@@ -37,7 +37,7 @@ class Packed:
 
 
 def packed() -> Packed:
-    """Made once in a process. Every installation of one version gives the same hash and loader."""
+    """Returns the zip, which is made once in a process. Every installation of one version gives the same hash."""
     with _packing:
         return _packed()
 
@@ -60,33 +60,35 @@ def _zip(files: dict[str, bytes]) -> bytes:
 
 
 def _files() -> Iterator[tuple[str, bytes]]:
+    """Yields the name and content of the probe's files, its libraries' and their licences."""
     yield from _code(Path(gpu_probe.__file__).parent, "gpu_probe")
     yield "google/__init__.py", b""  # a namespace package isn't found in a zip without directory entries
     for library, name in LIBRARIES.items():
         # Not by import, which may find another project's module: `pynvml` is also a distribution's name.
-        places = (Path(str(each.locate_file(name))) for each in metadata.distributions(name=library))
-        if (place := next(filter(Path.exists, places), None)) is None:
+        paths = (Path(str(distribution.locate_file(name))) for distribution in metadata.distributions(name=library))
+        if (installed := next(filter(Path.exists, paths), None)) is None:
             raise errors.GpuTopError(
                 f"the stock image needs this client's copy of {library}, which is not installed",
                 "Install kubectl-gpu-top again with its dependencies, or pass a built probe image as --image.",
             )
-        yield from _code(place, name)
+        yield from _code(installed, name)
     for library in ("kubectl-gpu-top", *LIBRARIES):
-        listed = (file for each in metadata.distributions(name=library) for file in each.files or ())
+        listed = (file for distribution in metadata.distributions(name=library) for file in distribution.files or ())
         for file in listed:
             if _LICENCE.fullmatch(file.name) and (path := Path(file.locate())).is_file():
                 yield f"licenses/{library}/{file.name}", path.read_bytes()
 
 
-def _code(place: Path, name: str) -> Iterator[tuple[str, bytes]]:
-    if place.is_file():
-        yield name, _content(place)
-    for file in place.rglob("*"):
+def _code(path: Path, name: str) -> Iterator[tuple[str, bytes]]:
+    """Yields the name and content of a module, or of each code file in a package."""
+    if path.is_file():
+        yield name, _content(path)
+    for file in path.rglob("*"):
         if file.suffix in (".py", ".binpb") and file.stem.isidentifier():  # macOS leaves files such as ._wire.py
-            yield f"{name}/{file.relative_to(place).as_posix()}", _content(file)
+            yield f"{name}/{file.relative_to(path).as_posix()}", _content(file)
 
 
 def _content(file: Path) -> bytes:
-    """A clone on Windows may have its own line endings."""
+    """Returns a file's bytes. Source gets Unix line endings, which a clone on Windows may lack."""
     content = file.read_bytes()
     return content.replace(b"\r\n", b"\n") if file.suffix == ".py" else content

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Mapping
 from concurrent import futures
 
-from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core import errors, text
 from kubectl_gpu_top.kube import api, background, paging
 from kubectl_gpu_top.probing import probe_spec, thread_pools
 
@@ -23,7 +23,7 @@ class Remover:
         threads: thread_pools.ThreadPools,
         crashed: Callable[[BaseException], None],
     ) -> None:
-        """`creations` is the launcher's own, by number, and grows."""
+        """Takes the launcher's own `creations`, by number, which goes on growing."""
         self._client = client
         self._run = run
         self._creations = creations
@@ -41,13 +41,14 @@ class Remover:
         self._pods = f"/api/v1/namespaces/{run.namespace}/pods"
 
     def release(self, number: int) -> None:
-        """Deletes one node's probe; of a large run, at the next `flush`. The anchor stays, as it may own the others."""
+        """Deletes one node's probe, in a large run at the next `flush`. The owner Job stays until the end."""
         if number and number in self._creations:
             self._released.append(number)
             if not self._in_batches or len(self._released) >= _BATCH:
                 self.flush()
 
     def flush(self) -> None:
+        """Starts deleting the probes that were released."""
         released, self._released = self._released, []
         self._deletions += self._submit(released)
 
@@ -62,12 +63,12 @@ class Remover:
         ]
 
     def evict(self, number: int, pod: str | None) -> None:
-        """Ends one node's probe now, even the anchor's. `pod` is its pod's name, once that is known."""
+        """Ends one node's probe now, even the owner Job's. `pod` is its pod's name, once that is known."""
         self.evicted.add(number)
         self._pools.evictors.submit(self._evict, number, pod)
 
     def _evict(self, number: int, pod: str | None) -> None:
-        """The garbage collector may lag, so a Job's pod is deleted too. If we may not, the whole run has to go."""
+        """Deletes a Job and its pod, since the garbage collector may lag. If we may not, the whole run has to go."""
         futures.wait([self._creations[0]])
         if (creation := self._creations.get(number)) is None or creation.cancel():
             return
@@ -81,11 +82,11 @@ class Remover:
             stopped = self._insist(lambda: self._client.request("PATCH", job, body={"spec": {"parallelism": 0}}))
         if pod:
             stopped |= self._insist(lambda: self._client.delete(f"{self._pods}/{pod}"))
-        if not stopped and (pod or number):  # else we are called again when the anchor's pod appears
+        if not stopped and (pod or number):  # else we are called again when the owner Job's pod appears
             self._insist(lambda: self._client.delete(f"{self._jobs}/{self._run.name(0)}"))
 
     def _insist(self, request: Callable[[], object]) -> bool:
-        """False if the server refuses."""
+        """Repeats a request while the server is busy or away. Returns False if it refuses."""
         while True:
             try:
                 request()
@@ -100,15 +101,16 @@ class Remover:
         return bool(number and self._run.direct_pods)
 
     def _delete(self, *numbers: int) -> None:
+        """Deletes these probes once their creation is over: in one request if it can, and else one by one."""
         left = [number for number in numbers if number not in self.gone and not self._creations[number].cancel()]
         futures.wait([self._creations[number] for number in left], self._patience_seconds)
         if len(left) > 1 and not self._giving_up.is_set():
             self._delete_together(left)
-        for number in (each for each in left if each not in self.gone):
+        for number in (number for number in left if number not in self.gone):
             self._delete_one(number)
 
     def _delete_together(self, numbers: list[int]) -> None:
-        """The server finds them in its cache, which may lag. Any that it doesn't name is tried alone afterwards."""
+        """Deletes pods in one request, and notes those that the server names. Its cache may lack some."""
         selector = f"{self._run.selector},{probe_spec.NUMBER_LABEL} in ({','.join(map(str, numbers))})"
         with contextlib.suppress(errors.GpuTopError):
             query: api.Query = {"labelSelector": selector, "resourceVersion": 0}
@@ -130,24 +132,29 @@ class Remover:
                 self._with_owner_job.add(number)
 
     def delete_all(self, slow: Callable[[errors.Problem], None]) -> None:
-        """Once nothing more is created."""
+        """Deletes all that is left, and tells `slow` if that takes a while. Nothing may be created after it."""
         self._closed.set()
         done = threading.Event()
         background.start(self._delete_all, self._crashed).add_done_callback(lambda _: done.set())
         if not self._client.clock.wait(done, _QUIET_SECONDS) and (count := self._count_left()):
-            slow(errors.Problem(f"still removing {_probes(count)}", "Please wait, or they are left to the cluster."))
+            slow(
+                errors.Problem(
+                    f"still removing {text.plural(count, 'probe')}", "Please wait, or they are left to the cluster."
+                )
+            )
         done.wait()
 
     def _delete_all(self) -> None:
-        """The anchor goes first: if we are cut short, the cluster takes the pods that it owned."""
-        for deletion in self._deletions if self._run.direct_pods else ():
-            deletion.cancel()
+        """Deletes the owner Job first. If we are cut short, the cluster then takes the pods that it owned."""
+        if self._run.direct_pods:
+            for deletion in self._deletions:
+                deletion.cancel()
         self._giving_up.clear()  # the server may be back
         try:
             if self._creations:
                 self._delete(0)
         finally:  # a bug in one deletion spares no other probe
-            futures.wait([each for each in self._deletions if not each.cancelled()])
+            futures.wait([deletion for deletion in self._deletions if not deletion.cancelled()])
             futures.wait(self._submit([number for number in self._creations if number and number not in self.gone]))
 
     def _count_left(self) -> int:
@@ -155,17 +162,13 @@ class Remover:
         return len(asked - self.gone - (self._with_owner_job if 0 in self.gone else set()))
 
     def leftovers(self) -> errors.Problem | None:
-        """What is not known to be gone, at any moment and from any thread."""
+        """Returns a warning of the probes that are not known to be gone. Any thread may call it at any moment."""
         if not (count := self._count_left()):
             return None
         when = f"within {-(-2 * self._run.deadline_seconds // 60)} minutes"
         if 0 in self.gone and self._run.direct_pods:
             when = "now that their Job is deleted"
         return errors.Problem(
-            f"could not delete {_probes(count)} of run {self._run.id} in namespace {self._run.namespace}",
+            f"could not delete {text.plural(count, 'probe')} of run {self._run.id} in namespace {self._run.namespace}",
             f"The cluster removes them {when}; kubectl gpu-top cleanup does it sooner.",
         )
-
-
-def _probes(count: int) -> str:
-    return f"{count} probe{'' if count == 1 else 's'}"

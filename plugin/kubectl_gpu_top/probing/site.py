@@ -1,4 +1,4 @@
-"""What a cluster already has, so that installing again keeps its settings and takes nobody's namespace."""
+"""Reads what a cluster already has, so that installing again keeps its settings and takes nobody's namespace."""
 
 import json
 from dataclasses import dataclass, field
@@ -11,11 +11,13 @@ from kubectl_gpu_top.probing import install, policy
 
 T = TypeVar("T")
 
-_OWN_NAME = f"Choose a new name with --probe-namespace, such as {install.NAMESPACE}."
+_NEW_NAME_REMEDY = f"Choose a new name with --probe-namespace, such as {install.NAMESPACE}."
 
 
 @dataclass(frozen=True)
 class Site:
+    """The namespace to install into, and the settings that an earlier install left there."""
+
     namespace: str
     annotations: dict[str, str] = field(default_factory=dict)
     driver_root: str = ""  # only the policy records it
@@ -53,16 +55,16 @@ class _Policy(objects.Raw):
 
 
 def new(namespace: str) -> Site:
-    """A site with nothing installed. Kubernetes' own namespaces are refused."""
+    """Returns a site with nothing installed. Kubernetes' own namespaces are refused."""
     if namespace == "default" or namespace.startswith("kube-"):
         raise errors.GpuTopError(
-            f"namespace {namespace} is the cluster's, and the install needs one for probes alone", _OWN_NAME
+            f"namespace {namespace} is the cluster's, and the install needs one for probes alone", _NEW_NAME_REMEDY
         )
     return Site(namespace)
 
 
 def read(client: api.Api, namespace: str | None) -> Site:
-    """Unless a namespace is named, it is the one that was installed before."""
+    """Returns what is installed in the namespace. Unless one is named, it is the one that was installed before."""
     site = new(namespace or _installed_namespace(client))
     home = _get(client, f"/api/v1/namespaces/{site.namespace}", objects.Object)
     if home is None:
@@ -82,7 +84,7 @@ def read(client: api.Api, namespace: str | None) -> Site:
 
 
 def check_policy_is_supported(client: api.Api) -> None:
-    """kubectl would fail on the policy, and grant the roles all the same."""
+    """Raises if the cluster is too old for the policy. kubectl would fail on it, and grant the roles all the same."""
     version = client.get("/version", Version)
     if version.is_before(policy.OLDEST_MINOR):
         raise errors.GpuTopError(
@@ -92,19 +94,19 @@ def check_policy_is_supported(client: api.Api) -> None:
 
 
 def _installed_namespace(client: api.Api) -> str:
-    """The reader role names that namespace, and nothing else."""
+    """Returns the namespace of the earlier install, which is the only name in the reader role's rules."""
     role = _get(client, f"/apis/rbac.authorization.k8s.io/v1/clusterroles/{install.READER}", _Role) or _Role()
     names = [name for rule in role.rules or () for name in rule.resource_names]
     return names[0] if names else install.NAMESPACE
 
 
 def _check_it_is_ours(client: api.Api, home: objects.Metadata) -> None:
-    """The policy would keep other pods from starting again, and uninstalling could delete them."""
+    """Raises if the namespace has other uses. The policy would stop other pods, and uninstalling could delete them."""
     if home.labels.get(install.LABEL) != install.LABEL_VALUE:
         adopt = shell.command("kubectl label namespace {} {}={}", home.name, install.LABEL, install.LABEL_VALUE)
         raise errors.GpuTopError(
             f"namespace {home.name} exists, and is not this tool's",
-            f"{_OWN_NAME} If you made it for probes alone, first run: {adopt}",
+            f"{_NEW_NAME_REMEDY} If you made it for probes alone, first run: {adopt}",
         )
     others = {"labelSelector": f"{install.LABEL}!={install.LABEL_VALUE}"}
     if pod := next(paging.items(client, f"/api/v1/namespaces/{home.name}/pods", objects.Object, others), None):

@@ -1,4 +1,4 @@
-"""The threads that make a run's requests. Each thread needs one connection, so these numbers bound both."""
+"""Sizes the pools that make a run's requests. Each thread needs one connection, so these numbers bound both."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ READERS = 32
 
 @dataclass(frozen=True)
 class ThreadPools:
-    """In one queue, deletions would wait for the last creation, and an eviction for the last deletion."""
+    """A pool for each kind of request. In one queue, an eviction would wait for every creation and deletion."""
 
     creators: background.Pool
     deleters: background.Pool
@@ -25,13 +25,14 @@ class ThreadPools:
             pool.shutdown(wait=False)
 
 
-def of_run(nodes: int, crashed: Callable[[BaseException], None]) -> ThreadPools:
+def for_run(nodes: int, crashed: Callable[[BaseException], None]) -> ThreadPools:
+    """Returns the pools of one run. Logs are followed if there are connections enough, and else polled."""
     follows = nodes <= min(MAX_FOLLOWED, open_files.for_streams())
     return _pools((16, 16, 8, MAX_FOLLOWED if follows else READERS), follows, crashed)
 
 
-def of_live_view(crashed: Callable[[BaseException], None]) -> ThreadPools:
-    """For all the runs of one view that polls, however many overlap."""
+def for_live_view(crashed: Callable[[BaseException], None]) -> ThreadPools:
+    """Returns the pools that all runs of one polling view share, however many overlap."""
     return _pools((8, 8, 2, 16), False, crashed)
 
 

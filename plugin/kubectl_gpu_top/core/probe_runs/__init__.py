@@ -1,1 +1,1 @@
-"""This tool's own runs: what is asked of the probes, whether they can work, and what they left behind."""
+"""Judges this tool's own runs: what is asked of the probes, whether they can work, and what they left behind."""

@@ -1,10 +1,11 @@
-"""The results of `doctor`, and its reading of a probe's report."""
+"""Turns settings and probes' reports into the rows that `doctor` prints."""
 
 from collections.abc import Iterator
 from typing import Literal
 
 import msgspec
 
+from gpu_probe import wire
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.attribution import node_status
 from kubectl_gpu_top.core.facts import nodes, objects, resources
@@ -35,8 +36,8 @@ def failed(name: str, problem: errors.Problem, node: str | None = None, fatal: b
     )
 
 
-def of_settings(options: settings.Options) -> Iterator[Check]:
-    """What each setting that the cluster could decide is, and where that came from."""
+def check_settings(options: settings.Options) -> Iterator[Check]:
+    """Yields the value of each setting that the cluster could decide, and where it came from."""
     image = "image" if options.image else "stock_image"
     for field in ("probe_namespace", image, "image_pull_secret", "runtime_class"):
         given, name = getattr(options, field), field.replace("_", "-")
@@ -57,7 +58,7 @@ def of_settings(options: settings.Options) -> Iterator[Check]:
 
 
 def one_of_each_kind(candidates: list[objects.Node]) -> list[objects.Node]:
-    """Nodes of one kind have the same GPUs, system and kubelet, and so as a rule the same layout."""
+    """Picks one node of each kind. Nodes with the same GPUs, system and kubelet have the same layout, as a rule."""
     kinds: dict[object, objects.Node] = {}
     for node in candidates:
         offered = frozenset((name, nodes.model(node, name)) for name in resources.counts(node.status.capacity))
@@ -67,11 +68,11 @@ def one_of_each_kind(candidates: list[objects.Node]) -> list[objects.Node]:
     return list(kinds.values())
 
 
-def of_probe(node: objects.Node, probe: Probe) -> Iterator[Check]:
+def check_probe(node: objects.Node, probe: Probe) -> Iterator[Check]:
+    """Yields whether the image ran on this node and, if it did, whether it reached the driver and the kubelet."""
     name, report = node.metadata.name, probe.report
-    faults = (
-        {each.name: node_status.explain(each) for each in node_status.faulty_sources(report, node)} if report else {}
-    )
+    sources = node_status.faulty_sources(report, node) if report else []
+    faults = {source.name: node_status.explain(source) for source in sources}
     never_ran = next((faults[source] for source in node_status.NEVER_RAN if source in faults), None)
     if problem := probe.problem or never_ran:
         yield failed("image", problem, name)
@@ -79,14 +80,17 @@ def of_probe(node: objects.Node, probe: Probe) -> Iterator[Check]:
         yield passed("image", f"probe {report.probe_version} ran", name)
     if report is None or never_ran:
         return
-    socket = faults.pop("kubelet", None)
-    cards = [device for device in report.devices if device.parent_id is None]
-    if problem := next(iter(faults.values()), None) or (None if cards else node_status.NO_GPU):
-        yield failed("driver", problem, name)
+    socket_fault = faults.pop("kubelet", None)
+    yield _check_driver(name, report, next(iter(faults.values()), None))
+    if socket_fault:
+        yield failed("socket", socket_fault, name)
     else:
-        drivers = sorted({f"{card.driver or card.vendor} {card.driver_version or ''}".strip() for card in cards})
-        yield passed("driver", f"{', '.join(drivers)}; cards: {len(cards)}", name)
-    holders = len(report.sample.holdings or ())
-    yield (
-        failed("socket", socket, name) if socket else passed("socket", f"the kubelet answers; holders: {holders}", name)
-    )
+        yield passed("socket", f"the kubelet answers; holders: {len(report.sample.holdings or ())}", name)
+
+
+def _check_driver(node: str, report: wire.Report, fault: errors.Problem | None) -> Check:
+    cards = [device for device in report.devices if device.parent_id is None]
+    if fault or not cards:
+        return failed("driver", fault or node_status.NO_GPU, node)
+    drivers = sorted({f"{card.driver or card.vendor} {card.driver_version or ''}".strip() for card in cards})
+    return passed("driver", f"{', '.join(drivers)}; cards: {len(cards)}", node)

@@ -1,4 +1,4 @@
-"""The node labels by which NVIDIA's operator announces work that an open driver would block.
+"""Reads the node labels by which NVIDIA's operator announces work that an open driver would block.
 
 https://github.com/NVIDIA/k8s-driver-manager and https://github.com/NVIDIA/mig-parted
 """
@@ -19,6 +19,7 @@ _STATES = {
 
 
 def shown_by(labels: Mapping[str, str]) -> errors.Problem | None:
+    """Returns the reason to pause probes, if a node's labels show a driver upgrade or a MIG change."""
     signs = [(key, work) for key, (work, values) in _STATES.items() if labels.get(key) in values]
     signs += sorted(
         (key, _MIG if "paused-for-mig" in value else _UPGRADE)

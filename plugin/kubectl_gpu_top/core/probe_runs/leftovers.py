@@ -16,6 +16,8 @@ _UNATTENDED_SECONDS = 15
 
 @dataclass
 class Run:
+    """The objects that one run has in the cluster."""
+
     namespace: str
     id: str
     jobs: list[objects.Job] = field(default_factory=list)
@@ -28,6 +30,8 @@ class Run:
 
 
 class Outcome(msgspec.Struct, kw_only=True):
+    """What `cleanup` did with one run, and why."""
+
     namespace: str
     run: str
     age_seconds: float
@@ -37,12 +41,12 @@ class Outcome(msgspec.Struct, kw_only=True):
 
 
 def age_seconds(run: Run, now: float) -> float:
-    created = (each.metadata.creation_timestamp for each in run.everything)
-    return max(0.0, now - min((each.timestamp() for each in created if each), default=now))
+    created = (member.metadata.creation_timestamp for member in run.everything)
+    return max(0.0, now - min((moment.timestamp() for moment in created if moment), default=now))
 
 
 def why_abandoned(run: Run, now: float) -> str | None:
-    """`now` is by the API server's clock."""
+    """Returns why the run counts as abandoned, or None if it may be live. `now` is by the API server's clock."""
     age = age_seconds(run, now)
     if not run.jobs:
         return "its Job is gone"
@@ -59,7 +63,7 @@ def why_abandoned(run: Run, now: float) -> str | None:
 
 
 def _over_since(pod: objects.Pod) -> float | None:
-    """By the API server's clock. The node's may be wrong, so it only tells how long the pod lasted."""
+    """Returns when a probe ended or got stuck, by the API server's clock. The node's only tells how long it lasted."""
     state = pod.status.container_statuses[0].state if pod.status.container_statuses else objects.ContainerState()
     created, started = pod.metadata.creation_timestamp, pod.status.start_time
     finished = state.terminated.finished_at if state.terminated else None

@@ -1,4 +1,4 @@
-"""The settings that a cluster remembers, as annotations on the probes' Namespace."""
+"""Writes and reads the settings that a cluster remembers, as annotations on the probes' Namespace."""
 
 import dataclasses
 import re
@@ -26,7 +26,7 @@ class AnnotationError(errors.GpuTopError):
 
 
 def annotations(options: settings.Options) -> dict[str, str]:
-    """What records the settings that were chosen. Defaults are left to each client."""
+    """Returns the annotations that record the user's settings. Defaults are left to each client."""
     values = {field: getattr(options, field) for field in ANNOTATIONS if field in options.origins}
     return {
         ANNOTATIONS[field]: value if isinstance(value, str) else ",".join(value)
@@ -36,9 +36,9 @@ def annotations(options: settings.Options) -> dict[str, str]:
 
 
 def applied(options: settings.Options, recorded: Mapping[str, str]) -> settings.Options:
-    """Fills in what the user left open. The image and the stock image are one choice."""
-    chosen = options.origins.keys() | (_IMAGES if _IMAGES & options.origins.keys() else set())
-    texts = {field: recorded.get(key, "").strip() for field, key in ANNOTATIONS.items() if field not in chosen}
+    """Returns the options, with recorded settings for those that the user left open. Both images are one choice."""
+    decided = options.origins.keys() | (_IMAGES if _IMAGES & options.origins.keys() else set())
+    texts = {field: recorded.get(key, "").strip() for field, key in ANNOTATIONS.items() if field not in decided}
     values = {field: _parsed(field, text, options) for field, text in texts.items() if text}
     if values.keys() >= _IMAGES:
         both = f"{ANNOTATIONS['image']} and {ANNOTATIONS['stock_image']}"
@@ -50,6 +50,7 @@ def applied(options: settings.Options, recorded: Mapping[str, str]) -> settings.
 
 
 def _parsed(field: str, text: str, options: settings.Options) -> Any:
+    """Returns an annotation's value for one setting, or raises if it is no valid name."""
     is_list = field == "image_pull_secret"
     parts = text.replace(",", " ").split() if is_list else [text]
     pattern, what = (IMAGE_PATTERN, "an image's name") if field in _IMAGES else (NAME_PATTERN, "a Kubernetes name")

@@ -12,11 +12,11 @@ _SAME_VERSION = "Use a probe image built from the same version as this client."
 _REPORT = msgspec.json.Decoder(wire.Report)
 # A field of 1e30 or more. No text can match, since a quote inside a text follows a backslash.
 _HUGE_NUMBER = re.compile(rb'":(?<=\w":)-?(?:\d{31}|[\d.]+[eE]\+?(?:[3-9]\d|\d{3}))')
-_ALIKE = interning.Pool()  # across nodes
+_INTERNED = interning.Pool()  # across nodes
 
 
 def _decode(document: bytes) -> wire.Report:
-    """Also refuses numbers that no probe writes, and on which the arithmetic for the whole cluster would fail."""
+    """Decodes a report. It refuses numbers that no probe writes, which would break the sums for the whole cluster."""
     report = _REPORT.decode(document)
     samples = filter(None, (report.sample, report.skipped))
     holdings = (holding for sample in samples for holding in sample.holdings or ())
@@ -36,7 +36,7 @@ class Reader:
     def feed(self, data: bytes) -> list[wire.Report]:
         self.has_input = True
         try:
-            return [_ALIKE.report(_decode(document)) for document in self._decoder.feed(data)]
+            return [_INTERNED.report(_decode(document)) for document in self._decoder.feed(data)]
         except framing.VersionError as error:
             raise errors.GpuTopError(str(error), _SAME_VERSION) from error
         except (framing.FrameError, msgspec.MsgspecError, UnicodeError, RecursionError) as error:
@@ -48,10 +48,11 @@ class Reader:
 
     @property
     def looks_rotated(self) -> bool:
+        """Tells whether a log without a final report lost it to rotation, and not because the probe died."""
         return not self.is_cut_off and (self._decoder.has_skipped or not self._decoder.stray_text)
 
     def why_unfinished(self) -> str:
-        """For output that ended before its final report."""
+        """Says why the output ended before its final report."""
         if self.is_cut_off:
             return "its report was cut off"
         return (

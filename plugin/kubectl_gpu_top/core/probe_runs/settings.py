@@ -1,4 +1,4 @@
-"""What the user asked of the probes."""
+"""Holds what the user asked of the probes, and turns it into their arguments."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ class Options:
     timeout: float | None = None
     launcher: Literal["auto", "jobs", "pods"] = "auto"
     cmdline: bool = False
-    thorough: bool = False  # also take the slow readings
+    slow_readings: bool = False  # also read error counters, which only findings need
     ranks: bool = False  # also take ranks from processes' environments
     chosen_by: Mapping[str, Origin] | None = None
     is_settled: bool = False  # the cluster has been asked for the namespace and its settings
@@ -38,11 +38,11 @@ class Options:
 
     @property
     def origins(self) -> Mapping[str, Origin]:
-        """By field, for the settings that a cluster could decide and that are no longer open."""
+        """Returns where each setting came from, for those that a cluster could decide and that are decided."""
         return self.chosen_by or {}
 
     def timeout_for(self, nodes: int, direct_pods: bool = True) -> float:
-        """How long the probes may take, beyond their window."""
+        """Returns how long the probes may take, beyond their window."""
         return self.timeout or _BASE_TIMEOUT_SECONDS + int(
             nodes * (_SECONDS_PER_POD if direct_pods else _SECONDS_PER_JOB)
         )
@@ -50,6 +50,8 @@ class Options:
 
 @dataclass(frozen=True)
 class Window:
+    """How long and how often to sample. A duration of 0 means a single sample."""
+
     duration_seconds: float = 0.0
     interval_seconds: float = 5.0
     stream: bool = False  # every sample is reported as it is taken
@@ -64,7 +66,7 @@ class Progress:
 
 
 def arguments(options: Options, window: Window, timeout_seconds: float) -> list[str]:
-    """Half the time is left for starting, so that a hung driver is reported by the probe, with what else it found."""
+    """Returns the probe's flags. Its own timeout is shorter than the run's, so it can still report a hung driver."""
     values = {
         "timeout": f"{min(_SOURCE_TIMEOUT_SECONDS, timeout_seconds / 2):g}",
         "driver-root": options.driver_root,
@@ -75,9 +77,8 @@ def arguments(options: Options, window: Window, timeout_seconds: float) -> list[
     switches = {
         "--stream": window.stream,
         "--cmdline": options.cmdline,
-        "--quick": not options.thorough,
+        "--quick": not options.slow_readings,
         "--ranks": options.ranks,
     }
-    return [f"--{name}={value}" for name, value in values.items() if value] + [
-        name for name, on in switches.items() if on
-    ]
+    flags = [f"--{name}={value}" for name, value in values.items() if value]
+    return flags + [name for name, is_on in switches.items() if is_on]

@@ -11,11 +11,11 @@ ROTATED = errors.Problem(
 
 
 def problem(probe: Probe, window: settings.Window, cause: errors.Problem) -> errors.Problem | None:
-    """The probe's own problem, or else `cause`, led by how much is missing."""
+    """Returns the probe's problem, or else `cause`, with how much of the window is missing if any is."""
     if probe.report is None:
         return probe.problem
     samples, asked = [*probe.earlier, probe.report.sample], window.duration_seconds
-    missing = asked - sum(each.span_seconds for each in samples[1:] or samples)  # the first only says who held what
+    missing = asked - sum(sample.span_seconds for sample in samples[1:] or samples)  # the first only says who held what
     gave_up = probe.report.final and not probe.earlier and not probe.report.sample.span_seconds  # its report says why
     if gave_up or missing <= min(asked, window.interval_seconds) / 4:
         return probe.problem
