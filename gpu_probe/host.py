@@ -4,13 +4,13 @@ import os
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-_MAX_LINKS = 40  # the kernel's own limit
+_MAX_LINKS = 40  # This is the kernel's own limit.
 
 
 @dataclass(frozen=True)
 class Host:
     root: Path = Path("/")
-    proc: Path = Path("/proc")  # with hostPID, the container's own /proc lists the node's processes
+    proc: Path = Path("/proc")  # With hostPID, the container's own /proc lists the node's processes.
 
     def path(self, path: str) -> Path:
         """Returns where a path of the node is found here.

@@ -45,7 +45,7 @@ def main(path: str, sha256: str, *arguments: str) -> int:
     try:
         with open(path, "rb") as file:
             code = code_in(file.read())
-    except Exception:  # a damaged zip fails in many ways
+    except Exception:  # A damaged zip fails in many ways.
         code = {}
     if digest(code) != sha256:
         refuse("code", "its hash is not the one in the pod's spec")

@@ -16,7 +16,7 @@ class Options:
     timeout: float = 20.0
     stream: bool = False
     cmdline: bool = False
-    slow_readings: bool = True  # also take the slow readings, which only an audit needs
+    slow_readings: bool = True  # Only an audit needs them.
     ranks: bool = False
 
     @property

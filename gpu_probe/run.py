@@ -33,7 +33,7 @@ def main(arguments: Sequence[str]) -> int:
         for sequence, report in enumerate(reports):
             report.sequence = sequence
             write(report)
-            report.sample.readings.clear()  # the generators hold on to it while they take the next
+            report.sample.readings.clear()  # The generators hold on to the report while they take the next.
     except (BrokenPipeError, KeyboardInterrupt):
         return 1
     finally:
@@ -50,13 +50,13 @@ def _samples(node: sampler.Sampler, flags: options.Options) -> Iterator[wire.Rep
     """Yields a report at once, and then one every interval until the duration is over."""
     report = node.sample()
     previous = time.monotonic()
-    end = previous + flags.duration  # counted from here, since the first sample includes starting the driver
+    end = previous + flags.duration  # The window starts here, since the first sample includes starting the driver.
     due = previous
     while due < end:
         report.final = False
         yield report
         due = max(due + flags.interval, time.monotonic())
-        if end - due < flags.interval / 2:  # a short last step would be all noise
+        if end - due < flags.interval / 2:  # A short last step would be all noise.
             due = end
         time.sleep(max(0.0, due - time.monotonic()))
         started = time.monotonic()

@@ -67,7 +67,7 @@ def _fold_processes(lists: list[list[wire.Process]]) -> list[wire.Process]:
             by_pid[process.pid].append(process)
     folded = []
     for sightings in by_pid.values():
-        presence = len(sightings) / len(lists)  # a process does no work before it starts or after it ends
+        presence = len(sightings) / len(lists)  # A process does no work before it starts or after it ends.
         folded.append(
             dataclasses.replace(
                 next((process for process in reversed(sightings) if process.name is not None), sightings[-1]),

@@ -29,7 +29,7 @@ class Worker:
         self.status = wire.Source(name, "timeout")
         self.facts: dict[Hashable, Any] = {}
         self.busy = False
-        self.is_stale = False  # it is still stuck in an earlier sample, and its facts are of that one
+        self.is_stale = False  # This is set while the child is stuck in an earlier sample, whose records it still has.
         self._make_collector = make_collector
         self._substep_crashes: dict[str, str | None] = {}
         self._start()
@@ -63,7 +63,7 @@ class Worker:
         if self._pid is None:
             self._start()
         self.facts, self.busy = {}, True
-        with contextlib.suppress(OSError):  # a dead child shows as the end of the pipe
+        with contextlib.suppress(OSError):  # A dead child shows as the end of the pipe.
             self.pipe.send(request)
         return True
 
@@ -127,7 +127,7 @@ def _serve(
     substep_crashes: dict[str, str | None],
 ) -> NoReturn:
     """Runs in the child: takes a sample for each request, until the main process ends."""
-    gc.freeze()  # else collections write to every inherited object, and so copy its page
+    gc.freeze()  # Otherwise collections write to every inherited object, and so copy its page.
     lock = threading.Lock()
 
     def emit(key: Hashable, fact: Any) -> None:
@@ -143,7 +143,7 @@ def _serve(
         collector().collect(emit, request)
 
     try:
-        os.dup2(2, 1)  # a library's chatter stays out of the report, and a stuck child doesn't hold stdout open
+        os.dup2(2, 1)  # A library's chatter stays out of the report, and a stuck child doesn't hold stdout open.
         # A child that is stuck in a call would never notice that the main process was killed.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
         while True:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 class _Importer(zipimport.zipimporter):
     def get_filename(self, fullname: str) -> str:
-        """The inherited method compiles the module to answer, so that every import would compile it twice."""
+        """Returns a module's path. The inherited method compiles it to answer, so each import would compile twice."""
         stem = os.path.join(self.archive, *fullname.split("."))
         return f"{stem}/__init__.py" if self.is_package(fullname) else f"{stem}.py"
 
@@ -16,7 +16,7 @@ class _Importer(zipimport.zipimporter):
 def main(arguments: Sequence[str]) -> int:
     sys.path_hooks.insert(0, _Importer)
     sys.path_importer_cache.clear()
-    os.environ["PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION"] = "python"  # the image may ask for its own compiled one
+    os.environ["PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION"] = "python"  # The image may ask for its own compiled one.
     from gpu_probe import run
 
     return run.main(arguments)

@@ -1,1 +1,1 @@
-"""Sources of devices, their readings and the PIDs that use them: one module or package per kernel interface."""
+"""Reads devices, their load and the PIDs that use them, with one package for each kernel interface."""

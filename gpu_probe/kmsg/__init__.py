@@ -1,1 +1,1 @@
-"""The source of past faults: the kernel log."""
+"""Reads past faults from the kernel log."""

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from gpu_probe import host, options, source
 from gpu_probe.kmsg import xids
 
-_READ_BYTES = 64 * 1024  # the device gives one record for each read, and refuses a buffer that is too small for it
-_MAX_READS = 500_000  # a log that is flooded has no end
+_READ_BYTES = 64 * 1024  # The device gives one record for each read, and refuses a buffer that is too small for it.
+_MAX_READS = 500_000  # A log that is flooded has no end.
 
 
 class Collector:
@@ -35,7 +35,7 @@ class Collector:
         for _ in range(_MAX_READS):
             try:
                 data = os.read(self._log, _READ_BYTES)
-            except BrokenPipeError:  # records were overwritten, and the next read gives the oldest that is left
+            except BrokenPipeError:  # Records were overwritten, and the next read gives the oldest that is left.
                 continue
             except BlockingIOError:
                 break

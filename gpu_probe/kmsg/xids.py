@@ -26,8 +26,8 @@ _FALLEN = re.compile(rf"NVRM: (?:The NVIDIA )?GPU (?:at )?{_ADDRESS}.*fallen off
 # A process chooses its name, of up to 15 bytes, and may put commas in it. /dev/kmsg writes some bytes as \xNN.
 _PROCESS = re.compile(r"^pid=[^,]*, (?:name=(?:\\x[0-9a-f]{2}|.){0,15}, )?")
 
-_Key = tuple[str, int, int | None, bool | None, bool]  # see `wire.Xid.key`
-_Counts = dict[_Key, tuple[wire.Xid, float | None]]  # the one that has been quiet for longest first
+_Key = tuple[str, int, int | None, bool | None, bool]  # See `wire.Xid.key`.
+_Counts = dict[_Key, tuple[wire.Xid, float | None]]  # The error that has been quiet for longest comes first.
 
 
 @dataclass

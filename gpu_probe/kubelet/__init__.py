@@ -1,1 +1,1 @@
-"""The source of grants: the kubelet's pod-resources socket."""
+"""Asks the kubelet's pod-resources socket which pod was given which device."""

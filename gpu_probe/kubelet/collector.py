@@ -20,7 +20,7 @@ class Collector:
     def __init__(self, node: host.Host, flags: options.Options) -> None:
         self._node = node
         self._override = flags.kubelet_root
-        self._timeout_seconds = flags.timeout / 4  # leaves time to try another socket
+        self._timeout_seconds = flags.timeout / 4  # This leaves time to try another socket.
 
     def collect(self, emit: source.Emit, request: float) -> None:
         tried, failures = set(), []
@@ -32,12 +32,12 @@ class Collector:
                 tried.add(socket)
                 with contextlib.closing(client.Client(socket, self._timeout_seconds)) as kubelet:
                     emit("holdings", _holdings(kubelet.pods()))
-                    with contextlib.suppress(transport.CallError):  # kubelets before 1.23 don't offer it
+                    with contextlib.suppress(transport.CallError):  # Kubelets before 1.23 don't offer it.
                         emit("allocatable", condense(kubelet.allocatable()))
                 return
             except (FileNotFoundError, NotADirectoryError):
                 continue
-            except (transport.CallError, OSError) as error:  # a socket outlives its kubelet: only an answer counts
+            except (transport.CallError, OSError) as error:  # A socket outlives its kubelet: only an answer counts.
                 failures.append(f"{root}/{_SOCKET}: {getattr(error, 'strerror', error)}")
         if failures:
             raise source.SourceError("; ".join(failures))

@@ -13,8 +13,8 @@ from h2 import config, connection, events, exceptions, settings
 
 from gpu_probe.kubelet import transport
 
-_PREFIX = struct.Struct(">BI")  # before each message: whether it is compressed, and its length
-_WINDOW_BYTES = 2 * transport.MAX_REPLY_BYTES  # so wide that it never has to be reopened
+_PREFIX = struct.Struct(">BI")  # Each message begins with whether it is compressed, and its length.
+_WINDOW_BYTES = 2 * transport.MAX_REPLY_BYTES  # The window is so wide that it never has to be reopened.
 _STREAM = 1
 
 

@@ -1,1 +1,1 @@
-"""The source of use: which pod a PID belongs to."""
+"""Finds out which pod a PID belongs to."""

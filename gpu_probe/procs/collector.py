@@ -12,7 +12,7 @@ from gpu_probe.progress import stat
 
 _MAX_NAME = 64
 _MAX_CMDLINE = 1024
-_KERNEL_NAME_BYTES = 15  # the kernel cuts a name off here
+_KERNEL_NAME_BYTES = 15  # The kernel cuts a name off here.
 _BATCH = 100
 
 
@@ -85,7 +85,7 @@ def _psutil() -> Any:
     """Returns psutil, or None in the stock image. Most samples meet no name that is cut off, and never import it."""
     try:
         import psutil
-    except ImportError:  # the stock image
+    except ImportError:  # The stock image has no psutil.
         return None
     return psutil
 

@@ -1,1 +1,1 @@
-"""The source of what GPU processes do away from the GPU, and of their ranks."""
+"""Reads what GPU processes do away from the GPU, and their ranks."""

@@ -18,11 +18,12 @@ _LAUNCHERS = (
 )
 _MAX_RANKS = 1 << 20
 _MAX_SLURM_JOB = (1 << 32) - 1
-_MAX_BYTES = 2 << 20  # the kernel's usual limit; a pod gets several variables for each Service of its namespace
+# This is the kernel's usual limit. A pod gets several variables for each Service of its namespace.
+_MAX_BYTES = 2 << 20
 _NUMBER = re.compile(rb"([0-9]{1,10})\0")
 _MAX_STUCK = 64
 _SECONDS = 1.5
-_SECONDS_EACH = 0.02  # then the next read starts beside it
+_SECONDS_EACH = 0.02  # After this long, the next read starts beside a slow one.
 
 
 class Reader:
@@ -63,7 +64,7 @@ class Reader:
 
 def parse(environment: bytes) -> wire.Rank | None:
     """Returns the rank that the innermost launcher set in this environment."""
-    if len(environment) > _MAX_BYTES:  # the rest may hold the launcher that counts
+    if len(environment) > _MAX_BYTES:  # The rest may hold the launcher that counts.
         return None
     entries = b"\0" + environment
 
@@ -79,5 +80,5 @@ def parse(environment: bytes) -> wire.Rank | None:
         highest = (size or _MAX_RANKS) - 1
         if (rank := number(rank_name, 0, highest)) is not None:
             ranks.append(wire.Rank(rank, number(local_name, 0, highest), size, job))
-    ranks.sort(key=lambda candidate: candidate.world_size is None)  # a lone RANK may be a model's setting
+    ranks.sort(key=lambda candidate: candidate.world_size is None)  # A lone RANK may be a model's setting.
     return ranks[0] if ranks else wire.Rank(slurm_job=job) if job else None

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 _MAX_THREADS = 512
-Identity = tuple[int, int]  # a PID, and when it started: PIDs are used again
+Identity = tuple[int, int]  # PIDs are used again, so a process is known by its PID and its start time.
 
 
 class Stat(NamedTuple):
@@ -18,7 +18,7 @@ class Stat(NamedTuple):
     threads: int
     ticks: int
     faults: int
-    reaped_ticks: int  # these two are of the children that it has waited for, and of theirs
+    reaped_ticks: int  # These two count the children that it has waited for, and their descendants.
     reaped_faults: int
 
 
@@ -71,6 +71,6 @@ def state(proc: Path, process: Stat) -> str | None:
             letters = {thread.state for thread in threads if thread}
     if not (alive := letters - {"Z", "X"}):
         return "dead" if letters else None
-    if "T" in alive or alive == {"t"}:  # a tracer also stops single threads of a process that goes on
+    if "T" in alive or alive == {"t"}:  # A tracer also stops single threads of a process that goes on.
         return "stopped"
     return "blocked" if "D" in alive else "running" if "R" in alive else "sleeping"

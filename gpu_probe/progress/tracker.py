@@ -16,8 +16,8 @@ from typing import NamedTuple
 from gpu_probe import wire
 from gpu_probe.progress import stat
 
-_MAX_TREE = 1024  # of a larger one, only the process's own state and CPU time are known
-_SECONDS = 2.0  # processes that are left by then have no progress in this sample
+_MAX_TREE = 1024  # In a larger tree, only the GPU process's own state and CPU time are known.
+_SECONDS = 2.0  # Processes that are not read in this time have no progress in this sample.
 _ATTEMPTS = 3
 _IO = re.compile(rb"rchar: (\d+)\nwchar: (\d+)")
 
@@ -39,7 +39,7 @@ class _Member:
     """A process in the tree of a GPU process, which is that process and its descendants."""
 
     now: stat.Stat
-    root: stat.Identity  # the GPU process that it counts for
+    root: stat.Identity  # This is the GPU process that it counts for.
     io: tuple[int, int] | None
 
     @property
@@ -117,7 +117,7 @@ class Tracker:
             now = stat.read(self._proc, pid)
             if now is None or now.identity != seen.identity:
                 return None
-            if io is None and now.state == "Z" and now.identity != root:  # only root may read a zombie's
+            if io is None and now.state == "Z" and now.identity != root:  # Only root may read a zombie's I/O.
                 return _Member(now, root, old.io if (old := self._members.get(now.identity)) else (0, 0))
             if now.reaped_faults == seen.reaped_faults:
                 break

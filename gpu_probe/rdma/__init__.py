@@ -1,1 +1,1 @@
-"""RDMA adapters: InfiniBand, RoCE and EFA."""
+"""Reads RDMA adapters: InfiniBand, RoCE and EFA."""

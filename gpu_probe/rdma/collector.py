@@ -20,7 +20,7 @@ _ERRORS = {
     "counters/excessive_buffer_overrun_errors": 15,
     "hw_counters/rnr_nak_retry_err": None,
     "hw_counters/local_ack_timeout_err": None,
-    "hw_counters/retrans_timeout_events": None,  # EFA has only these three
+    "hw_counters/retrans_timeout_events": None,  # EFA has only these three.
     "hw_counters/rdma_read_wr_err": None,
     "hw_counters/rdma_write_wr_err": None,
 }
@@ -49,7 +49,7 @@ class Collector:
         emit("rdma", rdma)
         if self._slow_readings and ports:
             for directory, port in ports.items():
-                if port.state == "ACTIVE" or not port.parent_address:  # a node may have hundreds of idle functions
+                if port.state == "ACTIVE" or not port.parent_address:  # A node may have hundreds of idle functions.
                     port.errors = self._errors(directory)
             emit("rdma", rdma)
 

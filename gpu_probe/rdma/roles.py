@@ -25,7 +25,7 @@ class Roles:
     def _read_product_data(self, slot: str) -> bool:
         """Tells whether the adapter in a slot manages NVSwitches, as on HGX B200 and B300. One function says so."""
         functions = sorted(self._node.path("/sys/bus/pci/devices").glob(f"{slot}.*"))
-        if len(functions) < 2:  # that adapter has several, and the file is slow to read
+        if len(functions) < 2:  # That adapter has several, and the file is slow to read.
             return False
         return any("SMDL=SW_MNG" in (host.read_text(function / "vpd") or "") for function in functions)
 

@@ -70,7 +70,7 @@ def test_settings_and_wear_tell_what_a_card_lacks_from_what_was_refused(node):
     first, second, plain = node.probe().devices
     assert (first.wear, first.inforom.state) == (wire.Wear(2, 8, [9, 4, 3, 2, 1], 5, 1, True, True, True), "corrupt")
     assert dataclasses.astuple(first.settings)[:5] == (False, True, True, None, 700)
-    assert first.pcie == wire.DriverPcie(4, 16, 1, 5, 5, wire.Counter(0))
+    assert first.pcie == wire.DriverPcie(4, 16, 1, 5, replays=wire.Counter(0))
     assert (second.wear.incomplete, second.settings.incomplete, plain.wear) == (True, False, wire.Wear())
 
 

@@ -152,7 +152,7 @@ def test_a_pid_that_is_used_again_is_another_process(proc, follow):
 
 
 def test_what_is_unreadable_or_too_much_is_unknown(proc, follow, monkeypatch):
-    monkeypatch.setattr(tracker, "_MAX_FAMILY", 2)
+    monkeypatch.setattr(tracker, "_MAX_TREE", 2)
     sample = follow(proc.root)
     proc.put(10), proc.put(11, 10), proc.put(20), proc.put(21, 20), proc.put(22, 20)
     (proc.root / "11/io").unlink()

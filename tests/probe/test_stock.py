@@ -162,5 +162,5 @@ def test_an_earlier_versions_failure_of_pip_still_reads():
         '{"probe_version":"0.1.0","sample":{"taken_at":1},"sources":[{"name":"pip","status":"failed","detail":"x"}]}'
     )
     report = msgspec.json.decode(stored, type=wire.Report)
-    assert node_status.explain(report.sources[0]).reason == "the stock image couldn't install the probe's libraries: x"
+    assert node_status.explain(report.sources[0]).reason == "pip: x"
     assert "installs nothing" in verdict(report)

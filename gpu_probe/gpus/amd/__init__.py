@@ -1,1 +1,1 @@
-"""AMD cards, through the sysfs files of amdgpu and KFD."""
+"""Reads AMD cards, through the sysfs files of amdgpu and KFD."""

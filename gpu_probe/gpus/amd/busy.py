@@ -38,6 +38,6 @@ class Poller:
 
     def _take_value(self, card: cards.DrmCard) -> None:
         value = 0 if card.asleep else host.read_integer(card.directory / self._file)
-        if value is not None and 0 <= value <= 100:  # firmware says 65535 for unknown
+        if value is not None and 0 <= value <= 100:  # Firmware says 65535 for unknown.
             with self._lock:
                 self._values[card.address].append(value)

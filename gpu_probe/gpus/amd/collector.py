@@ -74,7 +74,7 @@ class Collector:
         reading.memory_used_bytes = host.read_integer(card.directory / "mem_info_vram_used")
         if card.asleep:
             return
-        reading.temperature_celsius = card.sensor("temp1_input", "temp2_input", per_unit=1000)  # MI300 has no temp1
+        reading.temperature_celsius = card.sensor("temp1_input", "temp2_input", per_unit=1000)  # MI300 has no temp1.
         reading.power_watts = card.sensor("power1_average", "power1_input", per_unit=10**6)
         device.power_limit_watts = card.sensor("power1_cap", per_unit=10**6)
         device.health = _memory_errors(card)
@@ -82,7 +82,7 @@ class Collector:
 
 def _memory_errors(card: cards.DrmCard) -> wire.Health | None:
     """Returns the card's counts of memory errors, or None if it keeps none."""
-    for name in ("umc_err_count", "aca_umc"):  # MI300 on bare metal has only the second
+    for name in ("umc_err_count", "aca_umc"):  # MI300 on bare metal has only the second.
         errors = host.read_text(card.directory / "ras" / name) or ""
         if counts := {kind: int(count) for kind, count in re.findall(r"\b([ucd]e): (\d+)", errors)}:
             return wire.Health(counts.get("ue"), counts.get("ce"), ecc_deferred=counts.get("de"))
@@ -112,7 +112,7 @@ def _add_processes(
     `compute` is KFD's memory by PID and GPU. It overrides fdinfo, which misses ROCm's work and may repeat its memory.
     """
     gpu_id = agent.gpu_id if agent else None
-    if gpu_id is None and any(compute.values()):  # there is ROCm work, and no telling where
+    if gpu_id is None and any(compute.values()):  # There is ROCm work, and no telling where.
         return
     # ROCm opens the render node of every card that it can see, which is no use of them.
     device_uses = [

@@ -26,7 +26,8 @@ def agents(node: host.Host, addresses: Collection[str]) -> dict[str, list[Agent]
     by_card = defaultdict(list)
     for directory in host.list_directory(node.path(f"{_ROOT}/topology/nodes")):
         fields = _properties(directory)
-        if not fields.get("simd_count") or "location_id" not in fields:  # a CPU, or closed to this cgroup
+        # This is a CPU, or a GPU that is closed to this cgroup.
+        if not fields.get("simd_count") or "location_id" not in fields:
             continue
         location = fields["location_id"]
         slot, function = f"{fields.get('domain', 0):04x}:{location >> 8:02x}:{location >> 3 & 31:02x}", location & 7

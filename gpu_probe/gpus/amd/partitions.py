@@ -4,7 +4,7 @@ from gpu_probe import host, wire
 from gpu_probe.gpus.amd import kfd
 from gpu_probe.gpus.drm import cards
 
-_COUNTS = {"SPX": 1, "DPX": 2, "TPX": 3, "QPX": 4}  # CPX has one for each die, and models differ in those
+_COUNTS = {"SPX": 1, "DPX": 2, "TPX": 3, "QPX": 4}  # CPX has one for each die, and models differ in those.
 
 
 def platform_names(node: host.Host) -> dict[str, list[str]]:
@@ -32,7 +32,7 @@ def describe(
     """Returns the device that stands for one of a card's `parts` partitions."""
     modes = (_mode(card), host.read_text(card.directory / "current_memory_partition"))
     memory = agent.memory_bytes
-    if memory and parent.memory_total_bytes:  # partitions that share a memory bank may each report all of it
+    if memory and parent.memory_total_bytes:  # Partitions that share a memory bank may each report all of it.
         memory = min(memory, parent.memory_total_bytes // parts)
     return wire.Device(
         id=f"{parent.id}/p{agent.partition}",

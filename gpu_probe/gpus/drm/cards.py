@@ -7,12 +7,12 @@ from pathlib import Path
 from gpu_probe import host, wire
 from gpu_probe.gpus import names
 
-_NODE = re.compile(r"(card|renderD)\d+")  # not connectors, such as card0-DP-1
+_NODE = re.compile(r"(card|renderD)\d+")  # This leaves out connectors, such as card0-DP-1.
 
 
 @dataclass
 class DrmCard:
-    directory: Path  # of the PCI device
+    directory: Path  # This is the PCI device's directory.
     address: str
     vendor_id: str
     device_id: str
@@ -29,7 +29,7 @@ class DrmCard:
         monitors = host.list_directory(self.directory / "hwmon")
         card_monitors = [monitor for monitor in monitors if host.read_text(monitor / "name") == self.driver]
         values = (host.read_integer(monitor / file) for file in files for monitor in card_monitors)
-        return next((value / per_unit for value in values if value), None)  # a sensor that isn't wired up reads 0
+        return next((value / per_unit for value in values if value), None)  # A sensor that isn't wired up reads 0.
 
     def device(self, node: host.Host, index: int) -> wire.Device:
         return wire.Device(

@@ -11,7 +11,7 @@ from pathlib import Path
 from gpu_probe import host, wire
 from gpu_probe.gpus.drm import cards, fdinfo
 
-ENCODERS = ("enc", "enc_1", "video", "vcs")  # Intel's video engines do both
+ENCODERS = ("enc", "enc_1", "video", "vcs")  # Intel's video engines do both.
 DECODERS = ("dec", "jpeg", "video", "vcs")
 _VIDEO = {*ENCODERS, *DECODERS, "vpe", "video-enhance", "vecs"}
 
@@ -22,8 +22,8 @@ class Use:
 
     pid: int
     node: str
-    client: fdinfo.Client | None  # None on old kernels, and while the card sleeps
-    percent: dict[str, float] | None = None  # by engine, since the previous scan
+    client: fdinfo.Client | None  # This is None on old kernels, and while the card sleeps.
+    percent: dict[str, float] | None = None  # This is each engine's load since the previous scan.
 
 
 class Tracker:
@@ -33,15 +33,15 @@ class Tracker:
         self._proc = proc
         self._before: dict[tuple[str | None, int], dict[str, fdinfo.Engine]] = {}
         self.scanned_at: float | None = None
-        self.complete = True  # every process could be looked into
+        self.complete = True  # This is False if some process's descriptors were closed to us.
 
     def scan(self, nodes: Collection[str], asleep: Iterable[cards.DrmCard]) -> list[Use]:
         """Returns every client of these nodes, with its load since the previous scan."""
-        unread = {name for card in asleep for name in card.nodes}  # xe wakes a card to fill in fdinfo
+        unread = {name for card in asleep for name in card.nodes}  # xe wakes a card to fill in fdinfo.
         now, uses, after = time.monotonic(), [], {}
         for pid, descriptor, node in self._descriptors(nodes):
             text = "" if node in unread else host.read_text(self._proc / str(pid) / "fdinfo" / descriptor)
-            if text is None:  # closed meanwhile
+            if text is None:  # The descriptor was closed meanwhile.
                 continue
             if (client := fdinfo.parse(text)) is None:
                 uses.append(Use(pid, node, None))
@@ -84,7 +84,7 @@ class Tracker:
                             yield pid, descriptor, node
             except PermissionError:
                 self.complete = False
-            except OSError:  # it has ended
+            except OSError:  # The process has ended.
                 continue
 
 

@@ -4,13 +4,13 @@ import re
 from dataclasses import dataclass
 
 _UNITS = {"": 1, "KiB": 1 << 10, "MiB": 1 << 20}
-_NUMBER = re.compile(r"^drm-([\w-]+):[ \t]+(\d{1,20})(?!\d)[ \t]*(\w*)", re.MULTILINE)  # counters have 64 bits
+_NUMBER = re.compile(r"^drm-([\w-]+):[ \t]+(\d{1,20})(?!\d)[ \t]*(\w*)", re.MULTILINE)  # Counters have 64 bits.
 _CARD_MEMORY = re.compile(r"(resident|memory|total)-(?:vram|local)\d*")
 
 
 @dataclass(frozen=True)
 class Engine:
-    busy: int  # nanoseconds, or cycles where there is a clock
+    busy: int  # This counts nanoseconds, or cycles where there is a clock.
     clock: int | None = None
     capacity: int = 1
 
@@ -19,9 +19,9 @@ class Engine:
 class Client:
     id: int
     pci_address: str | None
-    memory_bytes: int | None  # in the card's own memory, which an integrated Intel GPU doesn't have
+    memory_bytes: int | None  # This counts the card's own memory, which an integrated Intel GPU doesn't have.
     engines: dict[str, Engine]
-    has_counters: bool = True  # else a lack of engines says nothing
+    has_counters: bool = True  # Without counters, a lack of engines doesn't mean that the client is idle.
 
 
 def parse(text: str) -> Client | None:

@@ -1,1 +1,1 @@
-"""Intel cards under i915 or xe, through sysfs and fdinfo."""
+"""Reads Intel cards under i915 or xe, through sysfs and fdinfo."""

@@ -12,7 +12,7 @@ class Collector:
     def __init__(self, node: host.Host, flags: options.Options) -> None:
         self._node = node
         self._clients = clients.Tracker(node.proc)
-        self._energy: dict[str, tuple[float, float]] = {}  # when, and joules
+        self._energy: dict[str, tuple[float, float]] = {}  # Each card has the time and the joules of its last reading.
 
     def collect(self, emit: source.Emit, request: float) -> None:
         intel_cards = cards.find(self._node, "8086", "i915", "xe")

@@ -1,1 +1,1 @@
-"""NVIDIA cards, through NVML."""
+"""Reads NVIDIA cards, through NVML."""

@@ -8,12 +8,12 @@ import pynvml
 
 _LOST = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_RESET_REQUIRED)
 _LACKING = (
-    pynvml.NVML_ERROR_INVALID_ARGUMENT,  # no such link, clock or field
+    pynvml.NVML_ERROR_INVALID_ARGUMENT,  # There is no such link, clock or field.
     pynvml.NVML_ERROR_NOT_SUPPORTED,
     pynvml.NVML_ERROR_NOT_FOUND,
     pynvml.NVML_ERROR_FUNCTION_NOT_FOUND,
     pynvml.NVML_ERROR_ARGUMENT_VERSION_MISMATCH,
-    26,  # deprecated, which older bindings have no name for
+    26,  # The call is deprecated. Older bindings have no name for this code.
 )
 # The member of a field's union, by its type.
 _MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")

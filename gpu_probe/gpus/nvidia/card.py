@@ -21,7 +21,7 @@ class CardReader:
         self._slice_meters = mig.Meters()
         self._slices: list[mig.Slice] = []
         self.handle: Any = None
-        self.reading: wire.Reading | None = None  # this sample's, once it is complete
+        self.reading: wire.Reading | None = None  # This is set once the current sample is complete.
         self.device = wire.Device(f"nvidia-{index}", "nvidia", index, driver="nvidia", driver_version=driver_version)
 
     def announce(self, emit: source.Emit) -> None:
@@ -76,7 +76,8 @@ class CardReader:
         milliwatts, code = calls.attempt(pynvml.nvmlDeviceGetPowerUsage, handle)
         has_no_readings = reading.temperature_celsius is None and reading.utilization_percent is None
         if code and code == pynvml.NVML_ERROR_UNKNOWN and has_no_readings:
-            raise calls.GpuLostError(f"every reading fails: {calls.describe(code)}")  # nvidia-smi shows ERR!
+            # This is where nvidia-smi shows ERR!
+            raise calls.GpuLostError(f"every reading fails: {calls.describe(code)}")
         reading.power_watts = calls.watts(milliwatts)
         self.device.power_limit_watts = calls.watts(calls.query(pynvml.nvmlDeviceGetEnforcedPowerLimit, handle))
         self.publish(emit, reading)
@@ -128,6 +129,6 @@ class CardReader:
 
 def _temperature(handle: Any) -> float | None:
     celsius: float | None = calls.query(pynvml.nvmlDeviceGetTemperature, handle, pynvml.NVML_TEMPERATURE_GPU)
-    if celsius is None:  # API 13 deprecates the first call for this one
+    if celsius is None:  # API 13 deprecates the first call for this one.
         celsius = calls.query(pynvml.nvmlDeviceGetTemperatureV, handle, pynvml.NVML_TEMPERATURE_GPU)
     return celsius

@@ -53,7 +53,8 @@ _QUICK: dict[str, _Read] = {
 }
 _SLOW: dict[str, _Read] = {
     "nvlink_counters": nvlink.read_counters,
-    "inforom": lambda query, device, _: device.inforom or settings.inforom(query),  # it reads flash, so only once
+    # This reads flash, so it is done only once.
+    "inforom": lambda query, device, _: device.inforom or settings.inforom(query),
 }
 _QUICK_SECONDS = 2.0
 _SLOW_SECONDS = 6.0

@@ -15,7 +15,8 @@ _SECONDS = 2.0
 class Effort:
     def __init__(self) -> None:
         self._threads = threads.Threads(calls.GpuLostError)
-        self._traffic: dict[str, tuple[float, tuple[int, int]]] = {}  # by card: when, and the totals then
+        # Each card has the time and the totals of its last reading.
+        self._traffic: dict[str, tuple[float, tuple[int, int]]] = {}
 
     def collect(self, emit: source.Emit, cards: list[card.CardReader], deadline: float) -> None:
         parts = {"memory": _memory, "clock": _clock, "NVLink traffic": self._nvlink, "PCIe traffic": _pcie}
@@ -41,7 +42,7 @@ class Effort:
         self._traffic[gpu.device.id] = now, totals
         if before:
             growth = [new - old for new, old in zip(totals, before[1], strict=True)]
-            if min(growth) >= 0:  # else they were reset
+            if min(growth) >= 0:  # Counters that shrank were reset.
                 effort.nvlink_bytes_per_second = round(sum(growth) / (now - before[0]))
 
 

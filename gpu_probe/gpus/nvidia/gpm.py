@@ -9,9 +9,9 @@ import pynvml
 from gpu_probe import wire
 from gpu_probe.gpus.nvidia import calls
 
-_MIN_GAP_SECONDS = 0.105  # the driver wants more than 100 ms between two samples
-_METRICS = (1, 2, 5)  # any work, SM activity, tensor activity
-_PCIE_METRICS = (20, 21)  # sent and received, in MiB a second
+_MIN_GAP_SECONDS = 0.105  # The driver wants more than 100 ms between two samples.
+_METRICS = (1, 2, 5)  # These measure any work, SM activity and tensor activity.
+_PCIE_METRICS = (20, 21)  # These measure what was sent and received, in MiB a second.
 
 
 class Meter:

@@ -53,7 +53,7 @@ def _ecc_errors(handle: Any, kind: int) -> int | None:
 
 def _throttle_reasons(handle: Any) -> list[str] | None:
     bits = calls.query(pynvml.nvmlDeviceGetCurrentClocksEventReasons, handle)
-    if bits is None:  # its name in drivers before 535
+    if bits is None:  # Drivers before 535 have another name for the call.
         bits = calls.query(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons, handle)
     return None if bits is None else [name for bit, name in enumerate(_REASONS) if bits >> bit & 1]
 

@@ -30,7 +30,7 @@ _DIRECTORIES = (
     "usr/bin/lib64/lib64",  # AKS
     "run/opengl-driver/lib",  # NixOS
     "usr/lib/wsl/lib",  # WSL 2
-    "",  # --driver-root may name the library's own directory
+    "",  # --driver-root may name the library's own directory.
 )
 
 
@@ -51,7 +51,7 @@ def start(node: host.Host, driver_root: str | None) -> None:
         if code := library.nvmlInit_v2():
             failures.append(f"{path.removeprefix(str(node.root).rstrip('/'))}: {_explain(code, node)}")
             continue
-        pynvml.nvmlLib = library  # the binding has no argument for a path; with this set, it loads nothing itself
+        pynvml.nvmlLib = library  # The binding has no argument for a path; with this set, it loads nothing itself.
         return
     if failures:
         raise source.SourceError("; ".join(failures))

@@ -27,7 +27,7 @@ def read(card: Any, parent: wire.Device, on_card: list[processes.Listed] | None)
     max_slices = calls.query(pynvml.nvmlDeviceGetMaxMigDeviceCount, card) or 0
     for index in range(max_slices):
         handle, code = calls.attempt(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, card, index)
-        if code and code not in (pynvml.NVML_ERROR_NOT_FOUND, pynvml.NVML_ERROR_INVALID_ARGUMENT):  # indices have gaps
+        if code and code not in (pynvml.NVML_ERROR_NOT_FOUND, pynvml.NVML_ERROR_INVALID_ARGUMENT):  # Indices have gaps.
             problem = f"can't list its MIG slices: {calls.describe(code)}"
         if handle:
             device = _identify(handle, parent, index, max_slices)
@@ -48,7 +48,7 @@ class Meters:
     """Measures slices' load. GPM knows only GPU instances, so a compute instance gets the load of its GPU instance."""
 
     def __init__(self) -> None:
-        self._by_id: dict[str, gpm.Meter] = {}  # not by instance number, which the driver reuses
+        self._by_id: dict[str, gpm.Meter] = {}  # The key is not the instance number, which the driver reuses.
 
     def read(self, card: Any, slices: list[Slice]) -> None:
         slices = [mig_slice for mig_slice in slices if mig_slice.device.gpu_instance is not None]
@@ -85,9 +85,8 @@ def _processes(handle: Any, device: wire.Device, on_card: list[processes.Listed]
     """Returns a slice's processes, from its own list or else from the card's."""
     listed = processes.running(handle)
     instance = (device.gpu_instance, device.compute_instance)
-    names_instances = not on_card or any(
-        entry.instance for entry in on_card
-    )  # the oldest form of the list names no instance
+    # The oldest form of the list names no instance.
+    names_instances = not on_card or any(entry.instance for entry in on_card)
     if listed is None and on_card is not None and names_instances and None not in instance:
         listed = [entry for entry in on_card if entry.instance == instance]
     return None if listed is None else processes.merge(listed)

@@ -7,11 +7,11 @@ from gpu_probe import counters, wire
 from gpu_probe.gpus.nvidia import calls
 
 _MAX_LINKS = 36
-_ALL_LINKS = 0xFFFFFFFF  # a field without a scope is of link 0 alone
+_ALL_LINKS = 0xFFFFFFFF  # A field without a scope covers only link 0.
 _STATE_FIELD = 165
-_SENT, _RECEIVED = (138, 202), (139, 204)  # a field in KiB, and Blackwell's in bytes
-_UP, _ASLEEP = 1, 2  # 3 is up with its traffic disabled, which is as good as down
-_IS_SWITCH = {0: False, 1: False, 2: True}  # by the type of the far end
+_SENT, _RECEIVED = (138, 202), (139, 204)  # Each pair is a field in KiB, and Blackwell's field in bytes.
+_UP, _ASLEEP = 1, 2  # State 3 is up with its traffic disabled, which is as good as down.
+_IS_SWITCH = {0: False, 1: False, 2: True}  # The key is the type of device at the far end.
 # For each kind of error: its counters in the call of Hopper and earlier, its fields on Hopper, and those on Blackwell.
 # One way may answer zero where another counts, so the highest is taken.
 _ERRORS = {

@@ -29,7 +29,7 @@ class Listed(NamedTuple):
 
     pid: int
     memory_used_bytes: int | None
-    instance: tuple[int, int] | None  # GPU instance and compute instance, under MIG
+    instance: tuple[int, int] | None  # Under MIG, these are the GPU instance and the compute instance.
     mps_client: bool
 
 
@@ -91,7 +91,7 @@ def _list(handle: Any, kind: str) -> list[Listed] | None:
 def _call(function: Any, handle: Any) -> tuple[bytes, int] | None:
     """Returns the bytes that a listing call wrote, and the number of records in them."""
     capacity = _SPARE_RECORDS
-    for _ in range(_TRIES):  # the list can grow between two calls
+    for _ in range(_TRIES):  # The list can grow between two calls.
         buffer, count = ctypes.create_string_buffer(capacity * _EARLY_535.size), ctypes.c_uint(capacity)
         code = function(handle, ctypes.byref(count), buffer)
         calls.check_alive(code)

@@ -14,7 +14,7 @@ def cards(node: host.Host) -> list[wire.Device]:
     devices = []
     for directory in host.list_directory(node.path("/proc/driver/nvidia/gpus")):
         lines = (line.partition(":") for line in (host.read_text(directory / "information") or "").splitlines())
-        fields = {key: value.strip() for key, _, value in lines if "?" not in value}  # a dead card's UUID is GPU-????
+        fields = {key: value.strip() for key, _, value in lines if "?" not in value}  # A dead card's UUID is GPU-????
         minor = fields.get("Device Minor", "")
         devices.append(
             wire.Device(

@@ -6,11 +6,11 @@ from pathlib import Path
 from gpu_probe import host, wire
 from gpu_probe.procs import cgroups
 
-_MANAGER = "nv-fabricmanage"  # the kernel keeps 15 characters of a name
+_MANAGER = "nv-fabricmanage"  # The kernel keeps 15 characters of a name.
 # Processes that only the node's own PID namespace has.
 _NODE_PROCESSES = ("kthreadd", "kubelet")
 _SYS_ADMIN = 1 << 21
-_ALL_USERS = ["0", "0", "4294967295"]  # the map of the node's own user namespace
+_ALL_USERS = ["0", "0", "4294967295"]  # This is the map of the node's own user namespace.
 
 
 class Watcher:

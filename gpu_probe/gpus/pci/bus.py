@@ -20,19 +20,19 @@ class Function:
     vendor_id: str
     device_id: str
     driver: str | None
-    card_address: str | None  # of the physical function, if this is a virtual one
+    card_address: str | None  # A virtual function has its physical function's address here.
 
 
 def gpus(node: host.Host) -> list[Function]:
     functions = []
     for directory in host.list_directory(node.path("/sys/bus/pci/devices")):
         kind = _hex(directory / "class")[:2]
-        if kind not in ("03", "12"):  # display controllers, and processing accelerators
+        if kind not in ("03", "12"):  # These are display controllers and processing accelerators.
             continue
         vendor_id = _hex(directory / "vendor")
         if vendor_id in names.VENDORS and (kind == "03" or names.VENDORS[vendor_id] == "amd"):
             driver = host.link_name(directory / "driver")
-            if driver and "vfio" in driver:  # there are variants, such as nvgrace_gpu_vfio_pci
+            if driver and "vfio" in driver:  # There are variants, such as nvgrace_gpu_vfio_pci.
                 driver = VFIO
             card = host.link_name(directory / "physfn")
             functions.append(Function(directory, directory.name, vendor_id, _hex(directory / "device"), driver, card))

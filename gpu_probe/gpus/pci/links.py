@@ -9,7 +9,7 @@ from gpu_probe import counters, host, options, source, wire
 from gpu_probe.gpus.pci import bus
 
 _GENERATIONS = {"2.5": 1, "5": 2, "8": 3, "16": 4, "32": 5, "64": 6, "128": 7}
-_WIDTHS = (1, 2, 4, 8, 12, 16, 32)  # a link that is down or emulated reads 0, 63 or 255
+_WIDTHS = (1, 2, 4, 8, 12, 16, 32)  # A link that is down or emulated reads 0, 63 or 255.
 _INFINIBAND_CLASS = "0x0207"
 _VIRTUAL = re.compile(r"QEMU|KVM|VMware|Virtual|Xen|OpenStack|Google Compute|Amazon EC2(?!.*metal)")
 _ACS, _ACS_REDIRECTS, _EXTENDED_CAPABILITIES = 0x000D, 0x4 | 0x8, 0x100
@@ -37,7 +37,7 @@ class Collector:
         """Returns the links from a device up to the processor."""
         path = wire.PciePath(device.name, is_adapter=is_adapter)
         path.is_asleep = host.read_text(device / "power/runtime_status") in ("suspended", "suspending")
-        if path.is_asleep:  # reading its link would wake it
+        if path.is_asleep:  # Reading its link would wake it.
             return path
         real = device.resolve()
         above = [real, *(parent for parent in real.parents if bus.ADDRESS.fullmatch(parent.name))]
@@ -104,6 +104,6 @@ def _redirects(port: Path) -> bool | None:
                 if kind == _ACS:
                     return bool(control & _ACS_REDIRECTS)
                 offset = following >> 4 & ~3
-    except (OSError, struct.error):  # only root is shown more than 64 bytes
+    except (OSError, struct.error):  # Only root is shown more than 64 bytes.
         return None
     return False

@@ -26,7 +26,7 @@ def find(function: bus.Function) -> list[wire.Device]:
     elif function.driver != bus.VFIO:
         return []
     elif device.vendor != "nvidia" and (count := host.read_integer(function.directory / "physfn/sriov_numvfs")):
-        device.fraction = 1 / count  # NVIDIA enables all of a card's functions, whatever their size
+        device.fraction = 1 / count  # NVIDIA enables all of a card's functions, whatever their size.
     return [device]
 
 

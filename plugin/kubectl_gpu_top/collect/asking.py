@@ -19,7 +19,7 @@ _MISSING = errors.Problem(
     "Add utility to its NVIDIA_DRIVER_CAPABILITIES; on GKE, add /usr/local/nvidia/bin to its PATH.",
     "refused",
 )
-_GKE_COMMAND = ["/usr/local/nvidia/bin/nvidia-smi", *smi.COMMAND[1:]]  # GKE mounts it there, and leaves PATH alone
+_GKE_COMMAND = ["/usr/local/nvidia/bin/nvidia-smi", *smi.COMMAND[1:]]  # GKE mounts it there, and leaves PATH alone.
 
 Answer = list[smi.Seen] | errors.Problem
 
@@ -111,8 +111,8 @@ def _parsed(output: bytes, pod: objects.Pod, container: str) -> Answer:
         return errors.Problem(f"nvidia-smi's output is not usable: {error}", _TRY_IT)
     container_id = next(status.container_id for status in pod.statuses if status.name == container).rpartition("/")[2]
     for process in (process for _, reading in devices for process in reading.processes or ()):
-        if pod.spec.host_pid:  # it may be anyone's
+        if pod.spec.host_pid:  # The process may be anyone's.
             process.name = None
-        elif process.name:  # nvidia-smi found it in the container's /proc
+        elif process.name:  # nvidia-smi found it in the container's /proc.
             process.pod_uid, process.container_id = pod.metadata.uid, container_id or None
     return devices

@@ -10,7 +10,7 @@ from kubectl_gpu_top.core.probe_runs import doctor_checks, namespace_defaults, s
 from kubectl_gpu_top.kube import api
 from kubectl_gpu_top.probing import diagnosis, install, policy, preflight, site
 
-_OLDEST_MINOR = 21  # before it, a Job's TTL is off by default
+_OLDEST_MINOR = 21  # Before this version, a Job's TTL is off by default.
 
 
 def examine(

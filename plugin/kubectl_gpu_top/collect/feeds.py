@@ -117,7 +117,7 @@ class Local(Feed):
         self._window = settings.Window(LIFE_SECONDS, interval_seconds, stream=True)
         self._closed = threading.Event()
         self._reports = local_probe.reports(options, self._window)
-        self._state = NodeState(next(self._reports), time.time())  # a machine without GPUs fails here
+        self._state = NodeState(next(self._reports), time.time())  # A machine without GPUs fails here.
         background.start(self._listen, self._crashed)
 
     def _listen(self) -> None:

@@ -115,7 +115,7 @@ class Collector:
                 ) from error
             return {}
         if is_first:
-            self._selection.pick_nodes(all_nodes)  # a mistyped name is an error
+            self._selection.pick_nodes(all_nodes)  # A mistyped name is an error.
         return {node.metadata.name: node for node in all_nodes}
 
     def _node(self, name: str) -> objects.Node:
@@ -156,7 +156,7 @@ class Collector:
         held = [(pod, grants) for pod in pods if (grants := in_pods.grants(cluster, pod))]
         snapshot.pods = [pod for pod, _ in held]
         snapshot.owners = self._owners = self._owners + self._reader.owners(snapshot.pods)
-        if is_first:  # a named pod that ends later is no error
+        if is_first:  # A named pod that ends later is no error.
             self._selection.check_names(snapshot)
             self._selection.check_job(snapshot)
         if self._selection.pods:

@@ -11,7 +11,7 @@ from kubectl_gpu_top.core.facts.dra import device_nodes
 from kubectl_gpu_top.core.facts.snapshot import Snapshot, new
 from kubectl_gpu_top.kube import api, kubeconfig, paging, reader
 
-Pods = Iterator[tuple[Cluster, objects.Pod]]  # each with what is known of its controllers
+Pods = Iterator[tuple[Cluster, objects.Pod]]  # Each pod comes with what is known of its controllers.
 
 
 class Stored:
@@ -42,7 +42,7 @@ class Live:
         self._namespace = self._client.target.namespace if own_namespace else None
         self._snapshot = new(datetime.now(timezone.utc), "api")
         if plugin := self._client.target.user.get("exec"):
-            plugin["interactiveMode"] = "Never"  # it would take the user's keys
+            plugin["interactiveMode"] = "Never"  # A prompt would take the user's keystrokes.
 
     def namespaces(self) -> Iterator[str]:
         try:

@@ -45,7 +45,7 @@ class _Recorder(probe_run.Listener):
 
     def report(self, node: str, report: wire.Report) -> None:
         probe = self._probes[node]
-        probe.problem, probe.skipped = None, False  # it may have been paused
+        probe.problem, probe.skipped = None, False  # It may have been paused.
         probe.add(report)
 
     def problem(self, node: str, problem: errors.Problem) -> None:
@@ -278,7 +278,7 @@ class Collector:
                 snapshot.claims = list({claim.metadata.uid: claim for claim in claims}.values())
             snapshot.unreadable = list(self._reader.unreadable.values())
             cluster = Cluster(snapshot)
-        if not self._with_backlog:  # which has listed them all
+        if not self._with_backlog:  # Reading the backlog has listed all owners already.
             snapshot.owners += self._reader.owners(stale_pods.gpu_users(cluster))
 
     def _now(self) -> datetime:

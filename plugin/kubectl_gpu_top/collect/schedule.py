@@ -22,7 +22,7 @@ _TOO_SLOW = errors.Problem(
     "it could not be asked as often as --interval says", "Raise --interval, or choose fewer pods with -l."
 )
 
-Key = tuple[str, str]  # a pod's UID and a container
+Key = tuple[str, str]  # A container is known by its pod's UID and its name.
 
 
 @dataclass

@@ -31,8 +31,8 @@ _RELIST_SECONDS = 15.0
 _CATCH_UP_SECONDS = 3.0
 _RETRY_SECONDS = 30.0
 _CLOSE_SECONDS = 60.0
-_POLLS_PER_SECOND = 50  # leaves room for a renewal, when two probes of each node are polled
-_CATCH_UP_TRIES = 3  # the API may lag behind a node, but not for long
+_POLLS_PER_SECOND = 50  # This leaves room for a renewal, when two probes of each node are polled.
+_CATCH_UP_TRIES = 3  # The API may lag behind a node, but not for long.
 
 
 class _Generation(probe_run.Listener):
@@ -52,7 +52,7 @@ class _Generation(probe_run.Listener):
             # The successor gets twice as long to start as this one took.
             lead = min(self._life_seconds / 2, 2 * (now - self.launched_at) + 10)
             self._feed.due_at[node] = now + self._life_seconds - lead
-        if report.final and not report.sample.span_seconds:  # it gave up before it began
+        if report.final and not report.sample.span_seconds:  # The probe gave up before its window began.
             self._feed.due_at[node] = now + _RETRY_SECONDS
 
     def problem(self, node: str, problem: errors.Problem) -> None:
@@ -96,7 +96,8 @@ class Streaming(feeds.Feed):
         self._client = client
         self._selection = selection
         self._pollers = thread_pools.for_live_view(self._crashed)
-        self._unexplained: dict[str, tuple[object, int]] = {}  # by node: who was on it, and the lists that didn't help
+        # Each node has the pods that its probe saw, and the number of lists that did not explain them.
+        self._unexplained: dict[str, tuple[object, int]] = {}
         self._lock = threading.Lock()
         self._closed = threading.Event()
         self._launches: list[_Launch] = []
@@ -104,9 +105,10 @@ class Streaming(feeds.Feed):
         self._relist_at = 0.0
         self.tell_of_delay: Callable[[errors.Problem], None] = lambda _: None
         self._relist()
-        self._options = preflight.settled(client, options)  # once, so that probes never move unannounced
+        # This is decided once, so that probes never move unannounced.
+        self._options = preflight.settled(client, options)
         run = self._collector.plan(msgspec.structs.replace(self._snapshot, probes={}), self._options, self._window)
-        self.first_run = run or preflight.prepare(client, (), self._options, self._window)  # nodes may come later
+        self.first_run = run or preflight.prepare(client, (), self._options, self._window)  # Nodes may come later.
         self._drivers = driver_watch.DriverWatch(client, self._snapshot.nodes)
         self._drivers.start(self._crashed)
         self._start(self._keep_running)
@@ -251,13 +253,13 @@ class Streaming(feeds.Feed):
             for name in names:
                 generation.problem(name, error.problem)
             return
-        self.due_at.update(dict.fromkeys(names, float("inf")))  # until it reports or fails
+        self.due_at.update(dict.fromkeys(names, float("inf")))  # A node is not due until its probe reports or fails.
         running = probe_run.ProbeRun(
             self._client, run, generation, self._drivers, threads=None if self._follows else self._pollers
         )
         with self._lock:
             if not self._closed.is_set():
-                expired = now - 2 * run.deadline_seconds  # what an earlier run left, the cluster has removed
+                expired = now - 2 * run.deadline_seconds  # The cluster has removed whatever an older run left.
                 live = [
                     launch
                     for launch in self._launches

@@ -74,7 +74,7 @@ def _list_ours(client: api.Api, options: settings.Options, group: str, plural: s
             path = f"{group}/namespaces/{namespace}/{plural}" if namespace else f"{group}/{plural}"
             listed = list(paging.items(client, path, kind, {"labelSelector": probe_spec.SELECTOR}))
         except api.ApiError as error:
-            if not error.lacks_rights or (namespace and plural != "configmaps"):  # those go with their Job
+            if not error.lacks_rights or (namespace and plural != "configmaps"):  # ConfigMaps go with their Job.
                 raise
             continue
         for member in listed:

@@ -9,7 +9,7 @@ from kubectl_gpu_top.kube import api
 from kubectl_gpu_top.probing import install, policy, probe_spec
 
 API_ONLY = "Without probes, --exec reads the GPUs of your own pods, and --api-only shows what the API knows."
-REFUSED = "refused"  # a problem's code: admission stopped the probe, so that it never reached a node
+REFUSED = "refused"  # This code marks a problem in which admission stopped the probe, so that it never reached a node.
 _NO_RUNTIME_CLASS = "Leave out --runtime-class, or pass --runtime-class='' if the namespace records one."
 _ELSEWHERE = "or choose another with --probe-namespace."
 _OUR_POLICY = rf"-{policy.PROBE_ONLY}' .*denied request: "
@@ -143,7 +143,7 @@ def cannot_start(pod: objects.Pod, run: probe_spec.Run) -> errors.Problem | None
                 "the node has no free pod slot (OutOfpods)", "Remove a pod from it, or raise its maxPods."
             )
         reason = f"the kubelet refused the probe ({pod.status.reason}): {_short(pod.status.message)}"
-        if pod.status.reason in ("NodeAffinity", "MatchNodeSelector"):  # the probe has no selector of its own
+        if pod.status.reason in ("NodeAffinity", "MatchNodeSelector"):  # The probe has no selector of its own.
             template = "kubectl annotate --overwrite namespace {} openshift.io/node-selector="
             return errors.Problem(reason, _ADDED_SELECTOR.format(annotate=shell.command(template, run.namespace)))
         return errors.Problem(reason, "See kubectl describe node.")
@@ -201,5 +201,5 @@ def ended_early(pod: objects.Pod, log: report_reader.Reader) -> errors.Problem:
 
 def _short(message: str) -> str:
     """Keeps the end of a runtime's error, where the cause is."""
-    message = re.sub(r"\S+:\d+->", "", message)  # the node's own address would keep equal failures apart
+    message = re.sub(r"\S+:\d+->", "", message)  # The node's own address would keep equal failures apart.
     return message if len(message) <= 200 else "... " + message[-200:].split(" ", 1)[-1]

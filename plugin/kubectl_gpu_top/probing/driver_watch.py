@@ -18,7 +18,7 @@ class DriverWatch:
     def __init__(self, client: api.Api, nodes: Iterable[objects.Object], version: str = paging.FROM_THE_START) -> None:
         """With the `version` of the list that `nodes` are from, the server sends only what has changed since."""
         self._version = version
-        self.at_work = _at_work(nodes)  # replaced and never changed, so any thread may read it
+        self.at_work = _at_work(nodes)  # This is replaced and never changed, so any thread may read it.
         self._client = client
         self._stop = threading.Event()
         self._streams = api.Streams()

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from kubectl_gpu_top.probing.probe_spec import Manifest
 
 NAMESPACE = "gpu-top"
-LABEL, LABEL_VALUE = "app.kubernetes.io/name", "gpu-top"  # on all that is installed
+LABEL, LABEL_VALUE = "app.kubernetes.io/name", "gpu-top"  # Everything that is installed has this label.
 READER = "gpu-top-reader"
 APPLY = "kubectl gpu-top manifests | kubectl apply -f -"
 OPERATORS = "gpu-top:operators"

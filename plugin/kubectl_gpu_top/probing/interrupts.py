@@ -20,7 +20,7 @@ def deferred(notify: Callable[[KeyboardInterrupt], None]) -> Iterator[None]:
 
     A second one is raised at once, so a user can get out. `notify` runs in a signal handler, and must not block.
     """
-    on_main_thread = threading.current_thread() is threading.main_thread()  # no other gets signals
+    on_main_thread = threading.current_thread() is threading.main_thread()  # No other thread gets signals.
     handlers = {
         number: handler for number in _SIGNALS if on_main_thread and callable(handler := signal.getsignal(number))
     }
@@ -41,7 +41,7 @@ def deferred(notify: Callable[[KeyboardInterrupt], None]) -> Iterator[None]:
         yield
     finally:
         for number, handler in handlers.items():
-            if signal.getsignal(number) is hold:  # a handler may have replaced itself
+            if signal.getsignal(number) is hold:  # A handler may have replaced itself.
                 signal.signal(number, handler)
     if held:
         raise held[0]

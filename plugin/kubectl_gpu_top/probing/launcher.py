@@ -49,7 +49,7 @@ class Launcher:
         """Starts creating, and returns at once. On the main thread, a signal could leave a request half done."""
         with self._lock:
             self._creations[0] = self._creators.submit(self._create_owner_job)
-        if not self._run.direct_pods:  # only those need the owner Job's UID
+        if not self._run.direct_pods:  # Only direct pods have to wait for the owner Job's UID.
             self._create_the_rest()
 
     def _create_the_rest(self) -> None:

@@ -12,11 +12,11 @@ import gpu_probe
 from kubectl_gpu_top.probing import install, probe_spec, probe_zip
 from kubectl_gpu_top.probing.probe_spec import Manifest
 
-MAX_SECONDS = 25 * 3600  # a day's window, and an hour for its timeout
+MAX_SECONDS = 25 * 3600  # This allows a day's window, and an hour for its timeout.
 TOO_LONG = f"a probe must end by itself within {MAX_SECONDS // 3600} hours"
 API_VERSION = "admissionregistration.k8s.io/v1"
-OLDEST_MINOR = 30  # of the Kubernetes versions that have that API
-PROBE_ONLY = "probe-only"  # follows the namespace in the main policy's name
+OLDEST_MINOR = 30  # Kubernetes has that API from this minor version on.
+PROBE_ONLY = "probe-only"  # This follows the namespace in the main policy's name.
 # Ours, then what the API server and its built-in admission plugins fill in.
 _POD_FIELDS = (
     "nodeName hostPID restartPolicy terminationGracePeriodSeconds automountServiceAccountToken enableServiceLinks "
@@ -55,7 +55,7 @@ _FROM_A_JOB = (
 class Pinned:
     """What decides which code runs, and so is for the administrator to choose, not the user."""
 
-    image: str = ""  # a built image; without one, probes run in a stock image
+    image: str = ""  # Without a built image, probes run in a stock image.
     stock_image: str = ""
     driver_root: str = ""
     runtime_class: str = ""

@@ -13,7 +13,7 @@ from kubectl_gpu_top.probing import diagnosis, install, probe_spec
 
 # The Job controller's burst allowance covers about this many Jobs. Beyond it, it slows everyone's Jobs down.
 MAX_JOBS = 12
-_FALLBACK_NAMESPACE = "kube-system"  # whoever may enter pods there is an administrator already
+_FALLBACK_NAMESPACE = "kube-system"  # Whoever may enter pods there is an administrator already.
 _CREATE_JOBS = ("create", "jobs.batch")
 _RIGHTS = (("delete", "jobs.batch"), ("list", "pods"), ("watch", "pods"), ("get", "pods/log"))
 

@@ -37,8 +37,8 @@ _KUBELET_SECONDS = 15.0
 _LOG_ERROR_SECONDS = 10.0
 _LAST_READ_SECONDS = 20.0
 _FLUSH_SECONDS = 0.2
-_REREAD_SECONDS = 3.0  # as a rule, the pod's end comes first, and prompts the read
-_OVERLAP_SECONDS = 2  # of two polls, so that a report that the first one cut is whole in the second
+_REREAD_SECONDS = 3.0  # As a rule, the pod's end comes first, and prompts the read.
+_OVERLAP_SECONDS = 2  # Two polls overlap, so that a report that the first one cut is whole in the second.
 
 
 class Listener:
@@ -68,10 +68,10 @@ class _Node:
     name: str
     pod: objects.Pod | None = None
     pod_seen_at: float = 0.0
-    read_at: float | None = None  # when the log is next to be read; None until the container has started
-    asked_to_wait_until: float = 0.0  # by the server's Retry-After
+    read_at: float | None = None  # The log is next read at this time, which is None until the container has started.
+    asked_to_wait_until: float = 0.0  # The server's Retry-After sets this.
     reading: bool = False
-    polled_at: float | None = None  # when the last read that brought news was asked for
+    polled_at: float | None = None  # The last read that brought news began at this time.
     failing_since: float | None = None
     unreachable_since: float | None = None
     waiting_for: str = "the Job controller to create the pod"
@@ -98,7 +98,7 @@ class ProbeRun:
         self._drivers = drivers
         self._nodes = [_Node(number, name) for number, name in enumerate(run.nodes)]
         self._unfinished = {node.name: node for node in self._nodes}
-        self._may_hold_driver = dict(self._unfinished)  # a probe that we gave up on may still run
+        self._may_hold_driver = dict(self._unfinished)  # A probe that we gave up on may still run.
         self._paused = set(paused)
         self._streams, self._pod_watch = api.Streams(), api.Streams()
         self._inbox: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
@@ -130,7 +130,7 @@ class ProbeRun:
             self._background.shutdown(wait=False)
             if not self._shares_pools:
                 self._pools.shut_down()
-        if self._bugs:  # it came too late for the loop
+        if self._bugs:  # The bug came too late for the loop.
             raise self._bugs[0]
 
     def _follow(self) -> None:
@@ -151,7 +151,7 @@ class ProbeRun:
             try:
                 self.stop()
                 self._launcher.close(self._listener.removing if user_waits else lambda _: None)
-            finally:  # also after a second Ctrl-C
+            finally:  # This also runs after a second Ctrl-C.
                 if problem := self.leftovers():
                     self._listener.leftovers(problem)
 
@@ -163,7 +163,7 @@ class ProbeRun:
     def stop(self) -> None:
         """Makes `run` clean up and return, from any thread. Logs are closed, as deletions may need their sockets."""
         self._stop.set()
-        self._post(lambda: None)  # wakes the loop
+        self._post(lambda: None)  # This wakes the loop.
         self._streams.close()
 
     def leftovers(self) -> errors.Problem | None:
@@ -210,7 +210,8 @@ class ProbeRun:
                 return
             if now >= next_tick:
                 self._tick(now)
-                earliest_tick = now + _TICK_SECONDS * (1 + len(self._unfinished) // 500)  # it looks at every node
+                # A tick looks at every node, so large runs tick less often.
+                earliest_tick = now + _TICK_SECONDS * (1 + len(self._unfinished) // 500)
                 next_tick = max(earliest_tick, min([now + _IDLE_SECONDS, *self._planned_reads()]))
             if now >= next_flush:
                 self._remover.flush()
@@ -262,7 +263,7 @@ class ProbeRun:
         at_work = self._drivers.at_work
         for name in at_work.keys() & self._may_hold_driver.keys():
             node = self._may_hold_driver.pop(name)
-            if node.pod and diagnosis.state(node.pod).terminated:  # only its log is left to read
+            if node.pod and diagnosis.state(node.pod).terminated:  # Only its log is left to read.
                 continue
             node.evicted = True
             self._remover.evict(node.number, node.pod.metadata.name if node.pod else None)
@@ -317,7 +318,7 @@ class ProbeRun:
         elif deleted or pod.metadata.deletion_timestamp:
             remedy = "Something drained or removed the node, or deleted the pod. Try again."
             self._fail(node, errors.Problem("the probe's pod was deleted before it had finished", remedy))
-        elif state.running or state.terminated:  # the pod's phase lags a second behind
+        elif state.running or state.terminated:  # The pod's phase lags a second behind.
             if node.read_at is None or state.terminated:
                 node.read_at = max(now + (self._unread_seconds if state.running else 0), node.asked_to_wait_until)
                 node.waiting_for = "the probe's report"
@@ -346,7 +347,7 @@ class ProbeRun:
         except errors.GpuTopError as error:
             failure = error
             if isinstance(error, api.UnreachableError) and reader.has_input and diagnosis.state(pod).terminated:
-                failure = api.ApiError(502, "it keeps breaking off")  # the server answers, so this is no outage
+                failure = api.ApiError(502, "it keeps breaking off")  # The server answers, so this is no outage.
         self._post(self._read_ended, node, pod, reader, failure)
 
     def _reported(self, node: _Node, report: wire.Report) -> None:
@@ -427,7 +428,7 @@ class ProbeRun:
         """Fetches, after an interruption, what the probes whose logs were not being followed have so far."""
         self._unfinished = {name: node for name, node in self._unfinished.items() if node.read_at is not None}
         deadline = self._clock.monotonic() + _LAST_READ_SECONDS + len(self._unfinished) / 20
-        for node in self._unfinished.values():  # one that is being read already has reached the end of its window
+        for node in self._unfinished.values():  # One that is being read already has reached the end of its window.
             self._read_if_due(node, float("inf"))
         while any(node.reading for node in self._unfinished.values()) and self._clock.monotonic() < deadline:
             self._handle_next(_IDLE_SECONDS)

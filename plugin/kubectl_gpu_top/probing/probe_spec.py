@@ -12,7 +12,7 @@ from kubectl_gpu_top.probing import probe_zip
 CONTAINER = "probe"
 LABELS = {"app.kubernetes.io/name": "gpu-top", "app.kubernetes.io/component": "probe"}
 RUN_LABEL = "app.kubernetes.io/instance"
-NUMBER_LABEL = "gpu-top/probe"  # by which any set of direct pods is deleted in one request
+NUMBER_LABEL = "gpu-top/probe"  # This label lets any set of direct pods be deleted in one request.
 SELECTOR = ",".join(f"{key}={value}" for key, value in LABELS.items())
 # Stands in for the first Job's UID until the server has given it one.
 NO_UID = "00000000-0000-0000-0000-000000000000"
@@ -68,7 +68,7 @@ def manifests(run: Run) -> Iterator[Manifest]:
 
 def job(run: Run, number: int) -> Manifest:
     owns_others = number == 0 and (run.direct_pods or run.options.image is None)
-    read_late = run.window.duration_seconds > 0  # its log may have to wait for a free connection
+    read_late = run.window.duration_seconds > 0  # Its log may have to wait for a free connection.
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",
@@ -127,7 +127,7 @@ def _pod_metadata(run: Run) -> Manifest:
     annotations = {
         "linkerd.io/inject": "disabled",
         "cluster-autoscaler.kubernetes.io/safe-to-evict": "true",
-        "kubernetes.azure.com/no-http-proxy-vars": "true",  # else AKS adds variables, which the policy refuses
+        "kubernetes.azure.com/no-http-proxy-vars": "true",  # Otherwise AKS adds variables, which the policy refuses.
     }
     return {"labels": LABELS | {RUN_LABEL: run.id} | opt_outs, "annotations": annotations}
 

@@ -20,7 +20,7 @@ LIBRARIES = {
     "h2": "h2",
     "hpack": "hpack",
     "hyperframe": "hyperframe",
-    "nvidia-ml-py": "pynvml.py",  # its licence is at the top of that file
+    "nvidia-ml-py": "pynvml.py",  # Its licence is at the top of that file.
     "protobuf": "google/protobuf",
 }
 # The single-file executable has no sources to pack, and brings the zip with it.
@@ -32,8 +32,8 @@ _packing = threading.Lock()
 @dataclass(frozen=True)
 class Packed:
     content: bytes
-    sha256: str  # of the code in it
-    loader: str  # the program that checks and starts it
+    sha256: str  # This hashes the code in the zip, and not the zip's bytes.
+    loader: str  # This program checks and starts the code.
 
 
 def packed() -> Packed:
@@ -54,7 +54,7 @@ def _zip(files: dict[str, bytes]) -> bytes:
     with zipfile.ZipFile(archive, "w") as writer:
         for name, content in sorted(files.items()):
             entry = zipfile.ZipInfo(name)
-            entry.create_system = 3  # Unix, whatever the client runs on
+            entry.create_system = 3  # This says Unix, whatever the client runs on.
             writer.writestr(entry, content, zipfile.ZIP_DEFLATED, compresslevel=3)
     return archive.getvalue()
 
@@ -62,7 +62,7 @@ def _zip(files: dict[str, bytes]) -> bytes:
 def _files() -> Iterator[tuple[str, bytes]]:
     """Yields the name and content of the probe's files, its libraries' and their licences."""
     yield from _code(Path(gpu_probe.__file__).parent, "gpu_probe")
-    yield "google/__init__.py", b""  # a namespace package isn't found in a zip without directory entries
+    yield "google/__init__.py", b""  # A namespace package isn't found in a zip without directory entries.
     for library, name in LIBRARIES.items():
         # Not by import, which may find another project's module: `pynvml` is also a distribution's name.
         paths = (Path(str(distribution.locate_file(name))) for distribution in metadata.distributions(name=library))
@@ -84,7 +84,7 @@ def _code(path: Path, name: str) -> Iterator[tuple[str, bytes]]:
     if path.is_file():
         yield name, _content(path)
     for file in path.rglob("*"):
-        if file.suffix in (".py", ".binpb") and file.stem.isidentifier():  # macOS leaves files such as ._wire.py
+        if file.suffix in (".py", ".binpb") and file.stem.isidentifier():  # macOS leaves files such as ._wire.py.
             yield f"{name}/{file.relative_to(path).as_posix()}", _content(file)
 
 

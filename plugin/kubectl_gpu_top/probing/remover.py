@@ -10,8 +10,8 @@ from kubectl_gpu_top.kube import api, background, paging
 from kubectl_gpu_top.probing import probe_spec, thread_pools
 
 _PATIENCE_SECONDS = 15
-_QUIET_SECONDS = 1.0  # a clean-up that takes longer says what it is doing
-_BATCH = 20  # the server deletes a request's pods one after another, and must be done within our patience
+_QUIET_SECONDS = 1.0  # A clean-up that takes longer says what it is doing.
+_BATCH = 20  # The server deletes a request's pods one after another, and must be done within our patience.
 
 
 class Remover:
@@ -30,11 +30,11 @@ class Remover:
         self._pools = threads
         self._crashed = crashed
         self._patience_seconds = min(_PATIENCE_SECONDS, client.timeout_seconds)
-        self.gone: set[int] = set()  # deleted, or never asked for
+        self.gone: set[int] = set()  # These probes were deleted, or never asked for.
         self.evicted: set[int] = set()
         self._released: list[int] = []
         self._deletions: list[futures.Future[None]] = []
-        self._with_owner_job: set[int] = set()  # pods that we may not delete
+        self._with_owner_job: set[int] = set()  # We may not delete these pods, so they go with the owner Job.
         self._closed = threading.Event()
         self._giving_up = threading.Event()
         self._jobs = f"/apis/batch/v1/namespaces/{run.namespace}/jobs"
@@ -78,11 +78,11 @@ class Remover:
             pod, stopped = self._run.name(number), False
         elif number:
             stopped = self._insist(lambda: self._client.delete(job))
-        else:  # the Job stays for what it owns, and makes no other pod
+        else:  # The Job stays for what it owns, and makes no other pod.
             stopped = self._insist(lambda: self._client.request("PATCH", job, body={"spec": {"parallelism": 0}}))
         if pod:
             stopped |= self._insist(lambda: self._client.delete(f"{self._pods}/{pod}"))
-        if not stopped and (pod or number):  # else we are called again when the owner Job's pod appears
+        if not stopped and (pod or number):  # Without a pod, we are called again when the owner Job's pod appears.
             self._insist(lambda: self._client.delete(f"{self._jobs}/{self._run.name(0)}"))
 
     def _insist(self, request: Callable[[], object]) -> bool:
@@ -127,7 +127,7 @@ class Remover:
                 self.gone.add(number)
         except errors.GpuTopError as error:
             if not isinstance(error, api.ApiError) or error.is_busy:
-                self._giving_up.set()  # waiting as long for each of the others would take hours
+                self._giving_up.set()  # Waiting as long for each of the others would take hours.
             elif self._is_pod(number) and error.lacks_rights:
                 self._with_owner_job.add(number)
 
@@ -149,11 +149,11 @@ class Remover:
         if self._run.direct_pods:
             for deletion in self._deletions:
                 deletion.cancel()
-        self._giving_up.clear()  # the server may be back
+        self._giving_up.clear()  # The server may be back.
         try:
             if self._creations:
                 self._delete(0)
-        finally:  # a bug in one deletion spares no other probe
+        finally:  # A bug in one deletion spares no other probe.
             futures.wait([deletion for deletion in self._deletions if not deletion.cancelled()])
             futures.wait(self._submit([number for number in self._creations if number and number not in self.gone]))
 

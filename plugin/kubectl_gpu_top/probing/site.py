@@ -20,7 +20,7 @@ class Site:
 
     namespace: str
     annotations: dict[str, str] = field(default_factory=dict)
-    driver_root: str = ""  # only the policy records it
+    driver_root: str = ""  # Only the policy records it.
     has_policy: bool = False
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from kubectl_gpu_top.kube import background, open_files
 
-MAX_FOLLOWED = 64  # following a log takes a thread, and a connection that can't be used again
+MAX_FOLLOWED = 64  # Following a log takes a thread, and a connection that can't be used again.
 READERS = 32
 
 
@@ -17,7 +17,7 @@ class ThreadPools:
     deleters: background.Pool
     evictors: background.Pool
     readers: background.Pool
-    follows: bool  # else logs are polled
+    follows: bool  # Logs that are not followed are polled.
 
     def shut_down(self) -> None:
         """Lets the threads end once their tasks are done. Idle ones would pile up in a process that runs for days."""

@@ -21,7 +21,7 @@ class Check(msgspec.Struct, kw_only=True):
     node: str | None = None
     detail: str
     remedy: str | None = None
-    setting: str | None = None  # these three are for the check `settings`
+    setting: str | None = None  # These three are for the check `settings`.
     value: str | None = None
     origin: settings.Origin | None = None
 

@@ -45,7 +45,7 @@ def applied(options: settings.Options, recorded: Mapping[str, str]) -> settings.
         raise AnnotationError(f"namespace {options.probe_namespace} has both {both}, and only one can run", _REMEDY)
     origins: dict[str, settings.Origin] = {**options.origins, **dict.fromkeys(values, "namespace")}
     if "stock_image" in values:
-        values["image"] = None  # an executable's own
+        values["image"] = None  # This sets aside an executable's default image.
     return dataclasses.replace(options, chosen_by=origins, **values)
 
 

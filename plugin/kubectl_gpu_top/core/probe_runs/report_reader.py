@@ -12,7 +12,7 @@ _SAME_VERSION = "Use a probe image built from the same version as this client."
 _REPORT = msgspec.json.Decoder(wire.Report)
 # A field of 1e30 or more. No text can match, since a quote inside a text follows a backslash.
 _HUGE_NUMBER = re.compile(rb'":(?<=\w":)-?(?:\d{31}|[\d.]+[eE]\+?(?:[3-9]\d|\d{3}))')
-_INTERNED = interning.Pool()  # across nodes
+_INTERNED = interning.Pool()  # Equal parts of reports are shared across nodes, to save memory.
 
 
 def _decode(document: bytes) -> wire.Report:

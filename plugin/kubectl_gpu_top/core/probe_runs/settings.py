@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-STOCK_IMAGE = "docker.io/library/python:3.12-slim"  # in full, since CRI-O can refuse a short name
-DEFAULT_IMAGE: str | None = None  # an executable that was built with one sets it at its start
+STOCK_IMAGE = "docker.io/library/python:3.12-slim"  # The name is given in full, since CRI-O can refuse a short one.
+DEFAULT_IMAGE: str | None = None  # An executable that was built with one sets it at its start.
 Origin = Literal["flag", "variable", "namespace", "fallback", "executable", "default"]
 _BASE_TIMEOUT_SECONDS = 90
 # The Job controller makes 20 requests a second, and needs several per Job.
@@ -30,11 +30,11 @@ class Options:
     timeout: float | None = None
     launcher: Literal["auto", "jobs", "pods"] = "auto"
     cmdline: bool = False
-    slow_readings: bool = False  # also read error counters, which only findings need
-    ranks: bool = False  # also take ranks from processes' environments
+    slow_readings: bool = False  # These are the error counters, which only findings need.
+    ranks: bool = False  # Ranks are taken from processes' environments.
     chosen_by: Mapping[str, Origin] | None = None
-    is_settled: bool = False  # the cluster has been asked for the namespace and its settings
-    namespace_unread: bool = False  # the user may not read those
+    is_settled: bool = False  # The cluster has been asked for the namespace and its settings.
+    namespace_unread: bool = False  # The user may not read the namespace's settings.
 
     @property
     def origins(self) -> Mapping[str, Origin]:
@@ -54,7 +54,7 @@ class Window:
 
     duration_seconds: float = 0.0
     interval_seconds: float = 5.0
-    stream: bool = False  # every sample is reported as it is taken
+    stream: bool = False  # Every sample is reported as it is taken.
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,9 @@ def problem(probe: Probe, window: settings.Window, cause: errors.Problem) -> err
     if probe.report is None:
         return probe.problem
     samples, asked = [*probe.earlier, probe.report.sample], window.duration_seconds
-    missing = asked - sum(sample.span_seconds for sample in samples[1:] or samples)  # the first only says who held what
-    gave_up = probe.report.final and not probe.earlier and not probe.report.sample.span_seconds  # its report says why
+    # The first sample only says who held what.
+    missing = asked - sum(sample.span_seconds for sample in samples[1:] or samples)
+    gave_up = probe.report.final and not probe.earlier and not probe.report.sample.span_seconds  # Its report says why.
     if gave_up or missing <= min(asked, window.interval_seconds) / 4:
         return probe.problem
     cause = probe.problem or cause
