@@ -9,7 +9,9 @@ from tests.core import build
 
 
 def message(name, count=1):
-    found = [findings.new("host-process", "warning", name, name, name, remedy=name)] * count
+    found = [
+        findings.Finding(code="host-process", severity="warning", node=name, message=name, evidence=name, remedy=name)
+    ] * count
     return alerts.slack(alerts.findings_alert(found), build.facts(context=name), [], 0)
 
 

@@ -3,9 +3,9 @@ import re
 import shutil
 from pathlib import Path
 
-import msgspec
 import pytest
 
+from gpu_probe import wire
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.answers import alerts, findings
 from kubectl_gpu_top.core.facts import snapshot
@@ -60,11 +60,56 @@ def test_contexts_and_selections_are_kept_apart(audit):
     assert audit(intruded(), context="a") == []
 
 
-def test_a_change_of_severity_is_news():
-    before = findings.new("xid", "warning", "node-1", "", "")
-    after = msgspec.structs.replace(before, severity="critical")
-    said = alerts.remembered(alerts.of_findings([before], "info"), {}, ())
-    assert alerts.news(alerts.of_findings([after], "info"), said) == [after]
+def with_health(*healths, kmsg="ok", logged=(), processes=()):
+    """A node with a card for each health reading. `logged` are Xids on the first card, and `processes` run there."""
+    cards = [build.card(f"GPU-{index}", index) for index in range(len(healths))]
+    for card, health in zip(cards, healths, strict=True):
+        card.health, card.pci_address = health, f"0000:0{card.index}:00.0"
+    reading = build.reading("GPU-0", *processes or ())
+    reading.processes = None if processes is None else reading.processes
+    report = build.report(cards, [reading], xids=[wire.Xid(cards[0].pci_address, code) for code in logged])
+    report.sources.append(wire.Source("kmsg", kmsg))
+    return report
+
+
+GOOD, BAD = wire.Health(ecc_uncorrected=0), wire.Health(ecc_uncorrected=2)
+# Each code has a node with the finding, and one on which its check can't run.
+BLIND_RUNS = {
+    "xid": (with_health(GOOD, logged=[79]), with_health(GOOD, kmsg="timeout")),
+    "ecc": (with_health(BAD), with_health(None)),
+    "host-process": (with_health(GOOD, processes=[build.process(None)]), with_health(GOOD, processes=None)),
+}
+
+
+def as_released(path):
+    """Rewrites a state as the release wrote it, with only a severity for each finding."""
+    whole = {alerts.digest(severity)[:8]: alerts.digest(severity) for severity in findings.SEVERITIES}
+    path.write_text(re.sub(r'(?<=:")([0-9a-f]{8})[0-9a-f]{8}', lambda match: whole[match[1]], path.read_text()))
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+@pytest.mark.parametrize("code", BLIND_RUNS)
+def test_a_check_that_could_not_run_resolves_no_alert(audit, tmp_path, code, is_stored):
+    faulty, blind = BLIND_RUNS[code]
+    assert audit(faulty) == [code]
+    if is_stored:
+        as_released(tmp_path / "state.json")
+    assert audit(blind) == audit(faulty) == audit(with_health(GOOD)) == []
+    assert audit(faulty) == [code]
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_other_cards_and_checks_that_could_not_run_keep_no_alert(audit, tmp_path, is_stored):
+    assert audit(with_health(BAD, None)) == ["ecc"]
+    if is_stored:
+        as_released(tmp_path / "state.json")
+    assert audit(with_health(GOOD, None, kmsg="timeout")) == []
+    assert audit(with_health(BAD, None)) == ["ecc"]
+
+
+def test_a_change_of_severity_is_news(audit):
+    warm, hot = (with_health(wire.Health(throttle_reasons=[reason])) for reason in ("sw_thermal", "hw_thermal"))
+    assert (audit(warm), audit(hot), audit(hot)) == (["throttled"], ["throttled"], [])
 
 
 def test_a_state_of_version_1_is_still_understood(audit, tmp_path):

@@ -108,5 +108,5 @@ def test_the_inventory_says_what_could_not_be_judged(gpu_top, tmp_path):
 
 
 def test_the_live_view_does_not_make_the_checklist(monkeypatch):
-    monkeypatch.delattr(checklist, "of_node")
+    monkeypatch.delattr(checklist.CheckedNode, "rows")
     assert frames.Builder(selection.Selection()).build(fleets.troubled(8)).page(tabs.FINDINGS).lines()

@@ -3,9 +3,9 @@
 import pytest
 
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.answers import audit, diff, findings, selection, summaries
-from kubectl_gpu_top.core.answers.checks import expectations
-from kubectl_gpu_top.core.attribution.inspections import base
+from kubectl_gpu_top.core.answers import audit, diff, selection, summaries
+from kubectl_gpu_top.core.answers.checks import CODES, expectations
+from kubectl_gpu_top.core.attribution.checks import peers
 from kubectl_gpu_top.core.facts import cluster, snapshot
 from kubectl_gpu_top.render import top
 from tests.core import racks
@@ -24,7 +24,7 @@ FAILED = snapshot.Probe(problem=errors.Problem("timed out"))
     ],
 )
 def test_unknown_is_no_vote_and_a_tie_has_no_winner(votes, winner):
-    assert getattr(base.majority(votes), "value", None) == winner
+    assert getattr(peers.majority(votes), "value", None) == winner
 
 
 def test_a_node_with_seven_of_eight_cards_is_faulty_in_every_command():
@@ -76,7 +76,7 @@ def test_every_finding_has_a_check_and_an_unread_node_passes_none():
     facts = racks.rack(2)
     facts.probes["node-1"] = FAILED
     checks = racks.audited(facts).checks
-    assert {each.code for each in checks} == findings.REMEDIES.keys() - {"node-not-probed", "expectation"}
+    assert {each.code for each in checks} == set(CODES) - {"node-not-probed", "expectation"}
     assert {(each.result, each.reason) for each in checks if each.node == "node-1"} == {("unchecked", "timed out")}
 
 

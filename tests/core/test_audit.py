@@ -7,7 +7,8 @@ import pytest
 
 from gpu_probe import wire
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.answers import audit, findings, selection
+from kubectl_gpu_top.core.answers import audit, selection
+from kubectl_gpu_top.core.answers.checks import CODES
 from kubectl_gpu_top.core.facts import cluster, snapshot
 from tests.core import build
 from tests.core.build import GPU, A, B, card, holding, pod, process, reading, report
@@ -144,4 +145,4 @@ def test_findings_come_worst_first_and_can_be_ignored_or_narrowed():
 
 def test_every_code_has_a_paragraph_in_the_docs():
     page = (Path(__file__).parents[2] / "docs/findings.md").read_text()
-    assert sorted(re.findall(r"^### `(.+)`", page, re.MULTILINE)) == sorted(findings.REMEDIES)
+    assert sorted(re.findall(r"^### `(.+)`", page, re.MULTILINE)) == CODES

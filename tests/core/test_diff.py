@@ -56,7 +56,8 @@ def test_holders_drivers_and_firmware_show_both_values():
 
 
 def test_a_finding_is_new_one_way_and_resolved_the_other():
-    well, ill = facts(report([first()])), facts(report([first(health=wire.Health(ecc_uncorrected=2))]))
+    well, ill, unread = (facts(report([first(health=wire.Health(ecc_uncorrected=count))])) for count in (0, 2, None))
+    assert changes(unread, ill) + changes(ill, unread) == []
     assert [each[0] for each in changes(well, ill) + changes(ill, well)] == ["finding-new", "finding-resolved"]
 
 

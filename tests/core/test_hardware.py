@@ -9,6 +9,7 @@ from gpu_probe import wire
 from gpu_probe.kmsg import xids as kmsg
 from kubectl_gpu_top.core.answers import alerts, audit, diff, prices, summaries
 from kubectl_gpu_top.core.attribution import faults
+from kubectl_gpu_top.core.attribution.checks import xid
 from kubectl_gpu_top.core.facts import cluster, xids
 from kubectl_gpu_top.core.privacy import free_text
 from tests.core import build
@@ -96,7 +97,7 @@ def test_the_manual_and_the_probe_agree_with_the_table():
     for severity, codes in re.findall(r"^\| (?:`(\w+)`|by the line) \|.*\| (.*) \|$", manual, re.MULTILINE):
         for first, last in re.findall(r"(\d+)(?: to (\d+))?", codes):
             listed |= dict.fromkeys(range(int(first), int(last or first) + 1), severity or "warning")
-    assert listed == {code: faults.of_xid(wire.Xid(ADDRESS, code)).severity for code in xids.CODES}
+    assert listed == {code: xid.fault_for(wire.Xid(ADDRESS, code)).severity for code in xids.CODES}
     assert {code for code, severity in listed.items() if severity == "critical"} == kmsg.KEPT_LONGEST
 
 
@@ -127,8 +128,8 @@ def test_a_fatal_line_after_a_mild_one_is_news_and_the_reverse_is_not():
         return [(each.change, each.severity) for each in diff.compare(earlier, later).changes]
 
     def news(earlier, later):
-        said = alerts.remembered(alerts.of_findings(found(earlier), "info"), {}, ())
-        return [each.severity for each in alerts.news(alerts.of_findings(found(later), "info"), said)]
+        before, after = (alerts.finding_items(audit.run(cluster.Cluster(each)), "info") for each in (earlier, later))
+        return [each.severity for each in alerts.news(after, alerts.remembered(before, {}, {}))]
 
     assert (changes(mild, both), news(mild, both)) == ([("finding-new", "critical")], ["critical"])
     assert (changes(fatal, both), news(fatal, both)) == ([], [])

@@ -75,9 +75,16 @@ def chaotic(size, name="node-{}"):
             if is_faulty and chance.random() < 0.06:
                 check.result, check.severity = "failed", chance.choice(["critical", "warning"])
                 words = f"fault {number} " + "with many words " * 30
-                found.append(findings.new("ecc", check.severity, node, words, words, remedy=words))
+                found.append(
+                    findings.Finding(
+                        code="ecc",
+                        severity=check.severity,
+                        node=node,
+                        **dict.fromkeys(("message", "evidence", "remedy", "title"), words),
+                    )
+                )
             checks.append(check)
     result = racks.audited(racks.rack())
-    return dataclasses.replace(
-        result, findings=findings.worst_first(found), list_checks=lambda: checks, unchecked=["a doubt " * 90] * 20
-    )
+    result = dataclasses.replace(result, findings=findings.worst_first(found), unchecked=["a doubt " * 90] * 20)
+    result.checks = checks
+    return result

@@ -5,13 +5,12 @@ import io
 import pypdf
 import pytest
 
-from kubectl_gpu_top.core.answers import findings
-from kubectl_gpu_top.core.answers.checks import expectations
+from kubectl_gpu_top.core.answers.checks import CODES, expectations
 from kubectl_gpu_top.render import html_checks
 from tests.core import build, racks
 from tests.html import fleets
 
-ALL_BUT_THE_COUNT = set(findings.REMEDIES) - {"peer-mismatch"}
+ALL_BUT_THE_COUNT = set(CODES) - {"peer-mismatch"}
 
 
 def verdict(facts, **options):
@@ -30,7 +29,7 @@ def test_what_was_not_read_is_neither_accepted_nor_rejected():
     facts = racks.rack()
     facts.probes["node-3"] = fleets.FAILED
     assert verdict(facts, ignore=ALL_BUT_THE_COUNT) == "incomplete"
-    assert verdict(racks.rack(), ignore=set(findings.REMEDIES)) == "incomplete"
+    assert verdict(racks.rack(), ignore=set(CODES)) == "incomplete"
     assert verdict(build.facts(nodes=[])) == "incomplete"
 
 

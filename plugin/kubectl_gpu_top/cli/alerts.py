@@ -1,4 +1,4 @@
-"""`--webhook` and its state, for `waste`, `jobs` and `audit`. Network code is loaded only when a webhook is given."""
+"""Handles `--webhook` and its state for `waste`, `jobs` and `audit`. Network code is loaded only for a webhook."""
 
 import dataclasses
 import os
@@ -6,14 +6,15 @@ import re
 import urllib.parse
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 import click
 
 from kubectl_gpu_top.cli import console, flags, sources
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.answers import alerts, findings, waste
+from kubectl_gpu_top.core.answers import alerts, audit, findings, waste
 from kubectl_gpu_top.core.answers.jobs import rows as job_rows
+from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.attribution import model
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
 from kubectl_gpu_top.files import disk, writing
@@ -34,7 +35,8 @@ class Options:
 
 
 def _format(value: str) -> str:
-    if value.lower() not in ("auto", "slack", "json"):  # not quoted, as it may be the URL in the wrong place
+    if value.lower() not in ("auto", "slack", "json"):
+        # The value is not quoted, because it may be the secret URL in the wrong place.
         raise ValueError("it is not one of auto, slack or json")
     return value.lower()
 
@@ -78,7 +80,7 @@ ALERT_ON = flags.Flag(
 class _Store(Protocol):
     def load(self) -> dict[str, alerts.Reported]: ...
 
-    def save(self, scope: str, said: alerts.Reported) -> bool: ...
+    def save(self, scope: str, reported: alerts.Reported) -> bool: ...
 
 
 class _FileState:
@@ -89,9 +91,41 @@ class _FileState:
         data = disk.read(self._path, _MAX_STATE_BYTES, alerts.REMEDY) if os.path.exists(self._path) else b""
         return alerts.decode(data, self._path)
 
-    def save(self, scope: str, said: alerts.Reported) -> bool:
-        writing.write(self._path, alerts.encode(self.load() | {scope: said}))
+    def save(self, scope: str, reported: alerts.Reported) -> bool:
+        writing.write(self._path, alerts.encode(self.load() | {scope: reported}))
         return True
+
+
+@dataclass(frozen=True)
+class Topic(Generic[T]):
+    """What one command has to report. Its functions are called only if there is a webhook."""
+
+    question: tuple[object, ...]  # The state keeps the answers to different questions apart.
+    list_items: Callable[[], list[alerts.Item[T]]]
+    describe: Callable[[list[T]], messages.Alert]
+    expected: Sequence[str] = ()
+    not_looked_for: Callable[[alerts.Reported], alerts.Reported] = lambda reported: {}
+
+
+def audit_topic(
+    result: audit.Audit, least: findings.Severity, ignored: set[str], expected: Sequence[str]
+) -> Topic[findings.Finding]:
+    return Topic(
+        ("audit", least, sorted(ignored)),
+        lambda: alerts.finding_items(result, least),
+        messages.findings_alert,
+        expected,
+        lambda reported: alerts.not_looked_for(result, reported),
+    )
+
+
+def waste_topic(rows: list[waste.Row], currency: str | None) -> Topic[waste.Row]:
+    return Topic(("waste",), lambda: alerts.waste_items(rows), lambda new: messages.waste_alert(new, currency))
+
+
+def jobs_topic(jobs: list[job_rows.Job], selection: Selection, currency: str | None) -> Topic[job_rows.Job]:
+    question = ("jobs", [name.text for name in selection.job])
+    return Topic(question, lambda: alerts.job_items(jobs), lambda new: messages.jobs_alert(new, currency))
 
 
 @dataclass(frozen=True)
@@ -103,7 +137,7 @@ class _Scope:
 
 
 class Alerter:
-    """Make it before collecting, so that a bad URL or state costs no run. Its methods give `UNDELIVERED` or 0."""
+    """Posts to the webhook. Make it before collecting, so that a bad URL or state costs no run."""
 
     def __init__(self, options: Options, source: sources.Source, rules: waste.Rules) -> None:
         _check_flags(options, source)
@@ -114,91 +148,30 @@ class Alerter:
             return
         from kubectl_gpu_top.services import webhook
 
-        url = options.webhook.strip()  # a Secret made from a file ends in a newline
+        url = options.webhook.strip()  # A Secret that is made from a file ends in a newline.
         if not webhook.is_valid(url):
             raise click.UsageError("--webhook (or GPU_TOP_WEBHOOK) is not an http(s) URL. It is secret, so not shown.")
         address = urllib.parse.urlsplit(url)
-        self._receiver = address._replace(netloc=address.netloc.rpartition("@")[2]).geturl()  # without a password
+        self._receiver = address._replace(netloc=address.netloc.rpartition("@")[2]).geturl()  # It has no password.
         self._is_slack = {"slack": True, "json": False}.get(options.webhook_format or "", webhook.is_slack(url))
         if not source.dry_run:
             self._post = webhook.Webhook(url).post
             self._store = _open_store(options, source)
 
-    def audit(
-        self,
-        found: list[findings.Finding],
-        ignored: set[str],
-        expected: Sequence[str],
-        snapshot: Snapshot,
-        nodes: Sequence[model.NodeStatus],
-    ) -> int:
-        if not self._post:
+    def send(self, topic: Topic[T], snapshot: Snapshot, nodes: Sequence[model.NodeStatus]) -> int:
+        """Posts what is new and updates the state. Returns `UNDELIVERED` if either fails, and 0 otherwise."""
+        if self._post is None:
             return 0
-        least: findings.Severity = self._options.alert_on or "warning"
-        scope = self._scope(snapshot, "audit", least, sorted(ignored), expected=expected)
-        return self._deliver(scope, alerts.of_findings(found, least), messages.findings_alert, snapshot, nodes)
-
-    def waste(
-        self, rows: list[waste.Row], currency: str | None, snapshot: Snapshot, nodes: Sequence[model.NodeStatus]
-    ) -> int:
-        if not self._post:
-            return 0
-        scope = self._scope(snapshot, "waste")
-        return self._deliver(
-            scope, alerts.of_waste(rows), lambda new: messages.waste_alert(new, currency), snapshot, nodes
-        )
-
-    def jobs(
-        self,
-        jobs: list[job_rows.Job],
-        currency: str | None,
-        snapshot: Snapshot,
-        nodes: Sequence[model.NodeStatus],
-    ) -> int:
-        if not self._post:
-            return 0
-        scope = self._scope(snapshot, "jobs", [name.text for name in self._selection.job])
-        return self._deliver(
-            scope, alerts.of_jobs(jobs), lambda new: messages.jobs_alert(new, currency), snapshot, nodes
-        )
-
-    def _scope(self, snapshot: Snapshot, *question: object, expected: Sequence[str] = ()) -> _Scope:
-        """Runs that ask different questions must not take each other's findings for resolved."""
-        selection, rules = self._selection, self._rules
-        former_key = alerts.digest(
-            question,
-            (snapshot.context, snapshot.source, snapshot.sample_data, snapshot.redaction, snapshot.node_scope),
-            (selection.namespace, selection.selector and selection.selector.text),
-            (rules.util_threshold, rules.mem_threshold),
-        )
-        return _Scope(alerts.digest(former_key, self._receiver, expected, sorted(selection.node)), former_key)
-
-    def _deliver(
-        self,
-        scope: _Scope,
-        items: Sequence[alerts.Item[T]],
-        describe: Callable[[list[T]], messages.Alert],
-        snapshot: Snapshot,
-        nodes: Sequence[model.NodeStatus],
-    ) -> int:
-        assert self._post
         try:
-            state = self._store.load() if self._store else {}
+            scope, state = self._scope(topic, snapshot), self._store.load() if self._store else {}
             inherits = scope.key not in state and scope.former_key in state
-            said = state.get(scope.former_key if inherits else scope.key, {})
-            new = alerts.news(items, said)
-            unchanged = sum(each.level is not None for each in items) - len(new)
-            if new:
-                render = messages.slack if self._is_slack else messages.document
-                self._post(render(describe(new), snapshot, nodes, unchanged))
-                if self._is_slack:
-                    items = alerts.postponed(items, new[messages.shown_in_slack(describe(new)) :])
-            outcome = f"Alert posted: {len(new):,} reported" if new else "No alert posted: nothing to report"
-            console.say(outcome + (f", {unchanged:,} unchanged." if unchanged else "."))
-            now = alerts.remembered(items, said, alerts.unsure_nodes(snapshot, nodes))
+            reported = state.get(scope.former_key if inherits else scope.key, {})
+            items = self._post_news(self._post, topic, reported, snapshot, nodes)
+            unsure = {node: reported.get(node, {}) for node in alerts.unsure_nodes(snapshot, nodes)}
+            remembered = alerts.remembered(items, reported, topic.not_looked_for(reported) | unsure)
             if self._store and inherits:
                 self._store.save(scope.former_key, {})  # If it stayed, it would silence a finding that returns.
-            if self._store and (inherits or now != said) and not self._store.save(scope.key, now):
+            if self._store and (inherits or remembered != reported) and not self._store.save(scope.key, remembered):
                 remedy = "Give each command and selection a ConfigMap of its own, or use --state."
                 console.warn(errors.Problem("the alert state is full, so some findings will be repeated", remedy))
         except errors.GpuTopError as error:
@@ -206,9 +179,41 @@ class Alerter:
             return UNDELIVERED
         return 0
 
+    def _scope(self, topic: Topic[T], snapshot: Snapshot) -> _Scope:
+        """Keeps runs that ask different questions apart, so that they don't take each other's findings for resolved."""
+        selection, rules = self._selection, self._rules
+        former_key = alerts.digest(
+            topic.question,
+            (snapshot.context, snapshot.source, snapshot.sample_data, snapshot.redaction, snapshot.node_scope),
+            (selection.namespace, selection.selector and selection.selector.text),
+            (rules.util_threshold, rules.mem_threshold),
+        )
+        return _Scope(alerts.digest(former_key, self._receiver, topic.expected, sorted(selection.node)), former_key)
+
+    def _post_news(
+        self,
+        post: Callable[[bytes], None],
+        topic: Topic[T],
+        reported: alerts.Reported,
+        snapshot: Snapshot,
+        nodes: Sequence[model.NodeStatus],
+    ) -> list[alerts.Item[T]]:
+        """Posts what is new, and returns the topic's items. Those that Slack had no room for are marked as unsent."""
+        items = topic.list_items()
+        new = alerts.news(items, reported)
+        unchanged = sum(item.level is not None for item in items) - len(new)
+        if new:
+            render = messages.slack if self._is_slack else messages.document
+            post(render(topic.describe(new), snapshot, nodes, unchanged))
+            if self._is_slack:
+                items = alerts.postponed(items, new[messages.shown_in_slack(topic.describe(new)) :])
+        outcome = f"Alert posted: {len(new):,} reported" if new else "No alert posted: nothing to report"
+        console.say(outcome + (f", {unchanged:,} unchanged." if unchanged else "."))
+        return items
+
 
 def switched_off(options: Options, flag: str) -> Options:
-    """For a run that only exports data, and may have inherited GPU_TOP_WEBHOOK."""
+    """Turns alerts off for a run that only exports data, and may have inherited GPU_TOP_WEBHOOK."""
     if options.webhook is not None:
         console.say(f"No alert is posted with {flag}.")
     return Options()

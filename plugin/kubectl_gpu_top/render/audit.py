@@ -64,7 +64,7 @@ def rows(result: audit.Audit) -> listing.Listing:
 def build(result: audit.Audit, *, grouped: bool, whole_inventory: bool) -> listing.Listing:
     """Returns the findings, followed by what to do about them and by the inventory."""
     listed = [_as_row(group) for group in finding_groups.group(result.findings)] if grouped else result.findings
-    unchecked = sum(check.result == "unchecked" for check in result.checks)
+    unchecked = result.verdicts["unchecked"]
     empty = f"No findings, but {plural(unchecked, 'check')} could not run." if unchecked else "No findings."
     shown = listing.Listing("audit", "findings", COLUMNS, finding_rows(listed), empty, {"inventory": result.inventory})
     shown.sections = [what_to_do(result.findings)]
@@ -145,6 +145,6 @@ def summary(result: audit.Audit) -> str:
     read = sum(node.status in ("ok", "partial") for node in result.view.nodes)
     scope = f"{plural(len(result.inventory), 'card')} on {read} of {plural(len(result.view.nodes), 'node')}"
     by_severity = ", ".join(f"{counts[severity]} {severity}" for severity in reversed(findings.SEVERITIES))
-    unchecked = sum(check.result == "unchecked" for check in result.checks)
-    ran = plural(len(result.checks) - unchecked, "check")
+    unchecked = result.verdicts["unchecked"]
+    ran = plural(result.verdicts.total() - unchecked, "check")
     return f"{scope}: {by_severity}. {ran} ran, and {unchecked:,} could not (--checks)."

@@ -19,7 +19,7 @@ from kubectl_gpu_top.cli import (
     waste_flags,
 )
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.answers import audit, checklist, findings, inventory
+from kubectl_gpu_top.core.answers import audit, checklist, checks, findings, inventory
 from kubectl_gpu_top.core.answers.checks import expectations
 from kubectl_gpu_top.render import audit as audit_rows
 from kubectl_gpu_top.render import listing
@@ -27,8 +27,8 @@ from kubectl_gpu_top.render import listing
 
 def _codes(value: str) -> list[str]:
     codes = [code.strip().lower() for code in value.split(",")]
-    if unknown := [code for code in codes if code not in findings.REMEDIES]:
-        raise ValueError(f"{unknown[0]!r} is not one of {', '.join(sorted(findings.REMEDIES))}")
+    if unknown := [code for code in codes if code not in checks.CODES]:
+        raise ValueError(f"{unknown[0]!r} is not one of {', '.join(checks.CODES)}")
     return codes
 
 
@@ -67,7 +67,7 @@ def _rows(options: Options) -> output.Rows:
     flags.option(
         "--ignore",
         "Leave out findings with this code. Can be repeated.",
-        type=flags.Parsed("CODE", _codes, findings.REMEDIES),
+        type=flags.Parsed("CODE", _codes, checks.CODES),
         multiple=True,
     ),
     flags.option("--inventory", "Print only the inventory: a row for each card.", is_flag=True),
@@ -135,7 +135,8 @@ def run(options: Options) -> int:
         output.show(options.printing, shown, cluster.snapshot, result.view.nodes)
     status = guard.status(bool(failed), output.conclude(cluster.snapshot, result.view.nodes))
     expected = sorted({expectations.check_name(wanted) for wanted in options.expect})
-    return alerter.audit(result.findings, ignored, expected, cluster.snapshot, result.view.nodes) or status
+    topic = alerts.audit_topic(result, options.alerting.alert_on or "warning", ignored, expected)
+    return alerter.send(topic, cluster.snapshot, result.view.nodes) or status
 
 
 def _has_failed(options: Options, failed: list[findings.Finding]) -> Callable[[Any], bool]:

@@ -95,7 +95,9 @@ def run(options: Options) -> int:
         result.may_name = (lambda job: job.verdict in failures) if failures else None
     output.show(options.printing, result, cluster.snapshot, view.nodes)
     status = guard.status(any(job.verdict in failures for job in jobs), output.conclude(cluster.snapshot, view.nodes))
-    return alerter.jobs(jobs, table.currency, cluster.snapshot, view.nodes) or status
+    return (
+        alerter.send(alerts.jobs_topic(jobs, source.selection, table.currency), cluster.snapshot, view.nodes) or status
+    )
 
 
 def _rank_listing(

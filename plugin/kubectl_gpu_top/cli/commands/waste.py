@@ -46,7 +46,7 @@ def _from_snapshot(options: Options, table: prices.Table, alerter: alerts.Alerte
         result.may_name = wasted_pods.only_waste(rows, ((grant.namespace, grant.pod) for grant in grants))
     output.show(options.printing, result, cluster.snapshot, view.nodes)
     status = output.conclude(cluster.snapshot, view.nodes)
-    return alerter.waste(rows, table.currency, cluster.snapshot, view.nodes) or status
+    return alerter.send(alerts.waste_topic(rows, table.currency), cluster.snapshot, view.nodes) or status
 
 
 def _from_prometheus(options: Options, table: prices.Table, alerter: alerts.Alerter) -> int:
@@ -68,7 +68,7 @@ def _from_prometheus(options: Options, table: prices.Table, alerter: alerts.Aler
     # A partial reply may lack a pod's working card.
     result.may_name = (lambda _: False) if past.warnings else wasted_pods.only_waste(rows, holders)
     status = history_source.show(options.printing, result, past)
-    return alerter.waste(rows, table.currency, history_source.envelope(past), past.nodes) or status
+    return alerter.send(alerts.waste_topic(rows, table.currency), history_source.envelope(past), past.nodes) or status
 
 
 def _rows(options: Options) -> output.Rows:

@@ -1,16 +1,16 @@
-"""What is worth an alert, and what has been said before. The state holds only hashes, so it names nobody."""
+"""Decides what is worth an alert, given what was reported before. The state holds only hashes, so it names nobody."""
 
 import dataclasses
 import hashlib
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Generic, TypeVar
 
 import msgspec
 
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.answers import findings, waste
+from kubectl_gpu_top.core.answers import audit, checklist, findings, old_alerts, waste
 from kubectl_gpu_top.core.answers.jobs import rows as job_rows
 from kubectl_gpu_top.core.attribution import model, node_status
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
@@ -21,7 +21,11 @@ VERSION = 1
 REMEDY = "Nothing was overwritten. Name another place for the state, or delete this one to start afresh."
 
 Digest = Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{16}$")]
-Reported = dict[Digest, dict[Digest, Digest]]  # by node and then by identity: the severity or reason that was reported
+# This holds the level at which each thing was reported, by its node and then by its identity.
+Reported = dict[Digest, dict[Digest, Digest]]
+# A level starts with a hash of the severity or reason. A finding's level goes on with hashes of its check and its card,
+# so that a later run can tell whether it has looked for that finding.
+_GRADE, _CHECK, _PLACE = slice(0, 8), slice(8, 12), slice(12, 16)
 
 
 class State(msgspec.Struct):
@@ -37,24 +41,36 @@ class _Header(msgspec.Struct):
 
 @dataclass(frozen=True)
 class Item(Generic[T]):
+    """One finding, row of waste or job, with the hashes under which the state remembers it."""
+
     subject: T
     node: str
     identity: str
-    level: str | None  # None for what could not be measured: it is neither reported nor resolved
+    level: str | None  # This is None for what could not be measured, which is neither reported nor resolved.
 
 
 def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
 
 
-def of_findings(found: list[findings.Finding], least: findings.Severity) -> list[Item[findings.Finding]]:
+def finding_items(result: audit.Audit, least: findings.Severity) -> list[Item[findings.Finding]]:
+    checks = {id(traced.finding): traced.check.name for node in result.by_node.values() for traced in node.traced}
     return [
-        Item(each, digest(each.node), digest(*each.identity), digest(each.severity))
-        for each in findings.at_least(found, least)
+        Item(
+            finding,
+            digest(finding.node),
+            digest(*finding.identity),
+            digest(finding.severity)[_GRADE] + _tag(checks[id(finding)]) + _tag(findings.card_name(finding.device)),
+        )
+        for finding in findings.at_least(result.findings, least)
     ]
 
 
-def of_waste(rows: list[waste.Row]) -> list[Item[waste.Row]]:
+def _tag(name: str) -> str:
+    return digest(name)[:4]
+
+
+def waste_items(rows: list[waste.Row]) -> list[Item[waste.Row]]:
     return [
         Item(
             row,
@@ -66,65 +82,99 @@ def of_waste(rows: list[waste.Row]) -> list[Item[waste.Row]]:
     ]
 
 
-def of_jobs(jobs: list[job_rows.Job]) -> list[Item[job_rows.Job]]:
+def job_items(jobs: list[job_rows.Job]) -> list[Item[job_rows.Job]]:
+    def level(job: job_rows.Job) -> str | None:
+        suspects = [(suspect.node, suspect.uuid, suspect.rank) for suspect in job.suspects]
+        return None if job.verdict == "unknown" else digest(job.verdict, suspects)
+
     return [
-        Item(
-            job,
-            digest(job.nodes[0]),
-            digest(job.namespace, job.kind, job.name),
-            None if job.verdict == "unknown" else digest(job.verdict, [(s.node, s.uuid, s.rank) for s in job.suspects]),
-        )
+        Item(job, digest(job.nodes[0]), digest(job.namespace, job.kind, job.name), level(job))
         for job in jobs
         if job.verdict in ("stalled", "straggler", "unknown")
     ]
 
 
-def news(items: Sequence[Item[T]], said: Reported) -> list[T]:
-    return [each.subject for each in items if each.level and said.get(each.node, {}).get(each.identity) != each.level]
+def news(items: Sequence[Item[T]], reported: Reported) -> list[T]:
+    """Lists what has not been reported yet, or was reported with another severity or reason."""
+    return [
+        item.subject
+        for item in items
+        if item.level and reported.get(item.node, {}).get(item.identity, "")[_GRADE] != item.level[_GRADE]
+    ]
 
 
 def postponed(items: Sequence[Item[T]], subjects: Sequence[T]) -> list[Item[T]]:
-    """The items as if these subjects had not been measured, so that they are still news in the next run."""
+    """Returns the items as if these subjects had not been measured, so that they are still news in the next run."""
     left_out = set(map(id, subjects))
     return [dataclasses.replace(item, level=None) if id(item.subject) in left_out else item for item in items]
 
 
 def unsure_nodes(snapshot: Snapshot, nodes: Sequence[model.NodeStatus]) -> set[str]:
-    """Those on which a finding's absence doesn't show that it is resolved."""
-    all_of_them = snapshot.interrupted or snapshot.gaps_that_matter()
-    damaged = {each.node for each in snapshot.unreadable if each.matters}  # None: it may concern any node
+    """Returns the hashes of the nodes that were not read in full, on which nothing counts as resolved."""
+    is_run_incomplete = snapshot.interrupted or snapshot.gaps_that_matter()
+    damaged = {unreadable.node for unreadable in snapshot.unreadable if unreadable.matters}  # None means any node.
     return {
         digest(node.name)
         for node in nodes
-        if all_of_them or not node_status.is_complete(node) or damaged & {node.name, None}
+        if is_run_incomplete or not node_status.is_complete(node) or damaged & {node.name, None}
     }
 
 
-def remembered(items: Sequence[Item[T]], said: Reported, unsure: Collection[str]) -> Reported:
-    """What has been said once `news` is delivered, less what is resolved."""
-    result = {node: dict(entries) for node, entries in said.items() if node in unsure}
-    for each in items:
-        if level := each.level or said.get(each.node, {}).get(each.identity):
-            result.setdefault(each.node, {})[each.identity] = level
-    return result
+def not_looked_for(result: audit.Audit, reported: Reported) -> Reported:
+    """Returns the entries of the state whose check could not run this time, and which are therefore not resolved."""
+    kept = {}
+    for name, node in result.by_node.items():
+        entries = dict(reported.get(digest(name), {}))
+        for traced in node.traced:
+            entries.pop(digest(*traced.finding.identity), None)
+        if entries:
+            kept[digest(name)] = _entries_not_looked_for(node, entries)
+    return kept
 
 
-def within(said: Reported, limit_bytes: int) -> Reported:
+def _entries_not_looked_for(node: checklist.CheckedNode, entries: dict[str, str]) -> dict[str, str]:
+    checks = {_tag(name): name for name in node.results}
+    untagged = {digest(severity) for severity in findings.SEVERITIES}
+    guesses = {}
+    if untagged.intersection(entries.values()):
+        guesses = {digest(*identity): (check, device) for identity, check, device in old_alerts.candidates(node.joined)}
+
+    def was_looked_for(identity: str, level: str) -> bool:
+        if level not in untagged:
+            places = node.unchecked_places(checks[level[_CHECK]]) if level[_CHECK] in checks else set()
+            return places is not None and level[_PLACE] not in map(_tag, places)
+        if identity in guesses:
+            return node.could_find(*guesses[identity])
+        return not old_alerts.may_hide_a_finding(node)
+
+    return {identity: level for identity, level in entries.items() if not was_looked_for(identity, level)}
+
+
+def remembered(items: Sequence[Item[T]], reported: Reported, unresolved: Reported) -> Reported:
+    """Returns the next state: the items, and those entries that may only be missing because nobody could look."""
+    state = {node: dict(entries) for node, entries in unresolved.items() if entries}
+    for item in items:
+        if level := item.level or reported.get(item.node, {}).get(item.identity):
+            state.setdefault(item.node, {})[item.identity] = level
+    return state
+
+
+def within(reported: Reported, limit_bytes: int) -> Reported:
     """Leaves out the nodes that don't fit, whose findings are then repeated."""
     kept, size = {}, 2
-    for node, entries in said.items():
+    for node, entries in reported.items():
         if (grown := size + len(msgspec.json.encode({node: entries}))) <= limit_bytes:
             kept[node], size = entries, grown
     return kept
 
 
 def encode(scopes: dict[str, Reported]) -> bytes:
-    state = State(FORMAT, VERSION, {scope: said for scope, said in scopes.items() if said})
+    state = State(FORMAT, VERSION, {scope: reported for scope, reported in scopes.items() if reported})
     return msgspec.json.encode(state, order="deterministic") + b"\n"
 
 
 def decode(data: bytes, name: str) -> dict[str, Reported]:
-    """By scope. An empty file is an empty state, so that one can be created beforehand."""
+    """Returns what was reported in each scope. An empty file is an empty state, so it can be made beforehand."""
     if not data:
         return {}
     try:

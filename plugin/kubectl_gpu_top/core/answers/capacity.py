@@ -27,10 +27,7 @@ class Total(msgspec.Struct, kw_only=True):
 
 def count(cluster: Cluster) -> tuple[list[Row], list[model.NodeStatus]]:
     """Where the snapshot has a probe's report, what that knows counts too."""
-    inspected = join.inspect(cluster)
-    joined = {
-        name: join.on_node(cluster, node, inspected[name], only_counts=True) for name, node in cluster.nodes.items()
-    }
+    joined = join.view(cluster, only_counts=True).by_node
     statuses = [model.NodeStatus(name=name, status="ok", warnings=each.warnings) for name, each in joined.items()]
     return [row for each in joined.values() for row in each.supply], statuses
 

@@ -1,4 +1,4 @@
-"""What changed between two snapshots. A thing is new or gone only if the one that lacks it could have seen it."""
+"""Finds what changed between two snapshots. A thing is new or gone only if the one that lacks it could have seen it."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -7,31 +7,32 @@ from dataclasses import dataclass
 import msgspec
 
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.answers import audit, findings, inventory
+from kubectl_gpu_top.core.answers import audit, checklist, checks, findings, inventory
+from kubectl_gpu_top.core.answers.checks import coverage, drift
 from kubectl_gpu_top.core.answers.selection import Selection
-from kubectl_gpu_top.core.attribution import inspections, model, unreadable
+from kubectl_gpu_top.core.attribution import model, unreadable
 from kubectl_gpu_top.core.facts import xids
 from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
 
 CHANGES = ("removed", "added", "moved", "state", "holders", "driver", "vbios", "finding-new", "finding-resolved")
-_GRADED = ("xid", "sxid", "ecc", "row-remap", "throttled")  # another severity is another fault
-_OF_PROCESSES = ("ungranted-use", "host-process", "leftover-process", "unaccounted-memory")
-_OF_PODS = ("ungranted-use", "leftover-process", "shared-across-namespaces", "idle-grant")
-_INSPECTED = {each.code for each in inspections.ALL}
+_GRADED_CODES = {check.code for check in checks.ALL.values() if check.is_graded}
+# This is one card as the earlier and the later snapshot have it. Either may lack it.
 Pair = tuple[inventory.Card | None, inventory.Card | None]
+# This has the other snapshot's entry for each card, by the card's node and name.
+_Counterparts = dict[tuple[str, str | None], inventory.Card | None]
 
 
 class Change(msgspec.Struct, kw_only=True):
     change: str
-    node: str  # in the later snapshot, if the card is there
+    node: str  # This is the card's node in the later snapshot, if it is there.
     uuid: str | None
     before: str | list[str] | None
     after: str | list[str] | None
     device: str | None
     model: str | None = None
     serial: str | None = None
-    code: str | None = None  # of a finding
+    code: str | None = None  # Only a finding's change has a code and a severity.
     severity: findings.Severity | None = None
     pods: list[str] = []
 
@@ -44,7 +45,7 @@ class NotCompared(msgspec.Struct):
 @dataclass
 class Diff:
     changes: list[Change]
-    nodes: list[model.NodeStatus]  # of both snapshots; `ok` means compared in full
+    nodes: list[model.NodeStatus]  # These are the nodes of both snapshots. Here `ok` means compared in full.
     not_compared: list[NotCompared]
     warnings: list[str]
 
@@ -57,18 +58,16 @@ class _Side:
         self.cluster = Cluster(snapshot)
         result = audit.run(self.cluster)
         self.cards = result.inventory
-        self.findings = {each.identity: each for each in result.findings if each.code != "node-not-probed"}
-        self.statuses = {each.name: each for each in result.view.nodes}
-        self.gpus: dict[str, list[model.Gpu]] = defaultdict(list)
-        for gpu in result.view.gpus:
-            self.gpus[gpu.node].append(gpu)
+        self.nodes = result.by_node
+        self.findings = {
+            traced.finding.identity: traced for traced in _in_order(result) if traced.finding.code != coverage.CODE
+        }
+        self.statuses = {status.name: status for status in result.view.nodes}
+        self.gpus = result.view.gpus
         self.gaps = [gap for gap in snapshot.gaps if gap.resource in ("pods", "resourceclaims", "resourceslices")]
-        self._unmeasured = {(r.node, f"{r.namespace}/{r.pod}") for r in result.waste if r.reason == "unmeasured"}
-        self._unchecked = {(each.node, each.check) for each in result.checks if each.result == "unchecked"}
-        self._drift_unchecked = bool(result.unchecked)
-        self._no_kernel_log = {each.node for each in result.findings if each.subject == "kmsg"}
 
     def why_unread(self, node: str) -> str | None:
+        """Says why this snapshot does not know the node in full, or returns None if it does."""
         if status := self.statuses.get(node):
             reason = (
                 status.reason if status.status != "ok" else unreadable.doubt(self.cluster, self.cluster.nodes[node])
@@ -83,35 +82,42 @@ class _Side:
         has_no_kubelet = self.snapshot.source == "local" and card.state != "unknown"
         if self.gaps or not report or (report.sample.holdings is None and not has_no_kubelet):
             return False
-        unplaced = any(gpu.kind == "unresolved" and gpu.grants for gpu in self.gpus[card.node])
+        unplaced = any(gpu.kind == "unresolved" and gpu.grants for gpu in self.nodes[card.node].joined.gpus)
         return card.state != "unknown" and not (unplaced and card.state == "lost" and not card.holders)
 
     def has_fallen(self, card: inventory.Card) -> bool:
+        """Tells whether the kernel log says that the card has fallen off the bus."""
         probe = self.snapshot.probes.get(card.node)
         logged = probe.report.xids if probe and probe.report else []
-        return any(each.code == xids.OFF_THE_BUS and each.pci_address == card.pci_address for each in logged)
+        return any(error.code == xids.OFF_THE_BUS and error.pci_address == card.pci_address for error in logged)
 
-    def could_find(self, finding: findings.Finding, card: inventory.Card | None) -> bool:
-        """`card` is this snapshot's entry for the card that the finding is about."""
-        if self.why_unread(finding.node) or (self.gaps and finding.code in _OF_PODS):
+    def could_find(self, traced: checklist.TracedFinding, counterparts: _Counterparts) -> bool:
+        """Tells whether this snapshot ran the check that made a finding of the other snapshot."""
+        finding, check, _ = traced
+        if self.why_unread(finding.node) or (self.gaps and check.needs_all_pods):
             return False
-        if finding.code == "version-drift" and self._drift_unchecked:
-            return False
-        if finding.code in _INSPECTED:
-            return (finding.node, finding.check or finding.code) not in self._unchecked
-        if finding.code in ("xid", "sxid"):
-            return finding.node not in self._no_kernel_log
-        if card and (card.state == "lost" or card.device is None):
-            return False
-        if finding.code in _OF_PROCESSES:
-            same = (gpu for gpu in self.gpus[finding.node] if (gpu.uuid or gpu.device) == finding.identity[2])
-            return all(gpu.processes_known and all(p.relation != "unknown" for p in gpu.processes) for gpu in same)
-        return finding.code != "idle-grant" or (finding.node, finding.subject) not in self._unmeasured
+        if (node := self.nodes.get(finding.node)) is None:  # A node that is not in the cluster has no findings.
+            return True
+        place = finding.node, findings.card_name(finding.device)
+        if place not in counterparts:  # The finding is about the node or a port.
+            return node.could_find(check.name, finding.device)
+        if (card := counterparts[place]) is None:  # The card was added or removed, and its findings with it.
+            return node.unchecked_places(check.name) is not None
+        return node.could_find(check.name, card.device) and (card.device is not None or finding.code == "xid")
 
-    def chosen_pods(self, selection: Selection) -> Iterator[str]:
-        for gpu in (gpu for gpus in self.gpus.values() for gpu in gpus):
-            yield from (g.holder for g in gpu.grants if selection.wants_pod(self.cluster, g.namespace, g.pod_uid))
-            yield from (p.owner for p in gpu.processes if selection.wants_pod(self.cluster, p.namespace, p.pod_uid))
+    def selected_pods(self, selection: Selection) -> Iterator[str]:
+        for gpu in self.gpus:
+            for grant in gpu.grants:
+                if selection.wants_pod(self.cluster, grant.namespace, grant.pod_uid):
+                    yield grant.holder
+            for process in gpu.processes:
+                if selection.wants_pod(self.cluster, process.namespace, process.pod_uid):
+                    yield process.owner
+
+
+def _in_order(result: audit.Audit) -> list[checklist.TracedFinding]:
+    traced = {id(entry.finding): entry for node in result.by_node.values() for entry in node.traced}
+    return [traced[id(finding)] for finding in result.findings]
 
 
 def compare(
@@ -121,32 +127,38 @@ def compare(
 ) -> Diff:
     _check_keys(earlier, later)
     a, b = _Side("A", earlier), _Side("B", later)
-    everywhere = sorted(a.statuses.keys() | b.statuses.keys())
-    unread = {
-        name: why for name in everywhere if (why := "; ".join(filter(None, (s.why_unread(name) for s in (a, b)))))
-    }
+    unread = _unread_nodes(a, b)
     wanted = {node.metadata.name for node in (*earlier.nodes, *later.nodes) if selection.wants_node(node)}
-    pairs = _pairs(a, b)
-    changes = [
-        change
-        for pair in pairs
-        if any(card and card.node in wanted for card in pair)
-        for change in _of_card(a, b, pair, unread)
-    ]
-    changes += (change for change in _of_findings(a, b, pairs, unread) if change.node in wanted)
+    changes = _changes(a, b, wanted, unread)
     if selection.narrows_pods:
-        pods = {*a.chosen_pods(selection), *b.chosen_pods(selection)}
+        pods = {*a.selected_pods(selection), *b.selected_pods(selection)}
         changes = [change for change in changes if pods.intersection(change.pods)]
-    changes.sort(key=lambda change: (change.node, CHANGES.index(change.change)))
-    for side in (a, b):
-        for name in everywhere if side.gaps else ():
-            unread.setdefault(name, f"holders: in {side.label}, {side.gaps[0].problem.reason}")
-    nodes = [_status(a, b, name, unread.get(name)) for name in sorted(wanted)]
+    why_no_holders = next(
+        (f"holders: in {side.label}, {side.gaps[0].problem.reason}" for side in (a, b) if side.gaps), None
+    )
+    nodes = [_status(a, b, name, unread.get(name, why_no_holders)) for name in sorted(wanted)]
     skipped = [NotCompared(node.name, node.reason) for node in nodes if node.reason]
     return Diff(changes, nodes, skipped, list(_warnings(earlier, later)))
 
 
+def _unread_nodes(a: _Side, b: _Side) -> dict[str, str]:
+    """Returns the nodes that either snapshot does not know in full, each with the reason."""
+    names = a.statuses.keys() | b.statuses.keys()
+    reasons = {name: "; ".join(filter(None, (a.why_unread(name), b.why_unread(name)))) for name in names}
+    return {name: reason for name, reason in reasons.items() if reason}
+
+
+def _changes(a: _Side, b: _Side, wanted: set[str], unread: dict[str, str]) -> list[Change]:
+    pairs, changes = _pair_cards(a, b), []
+    for pair in pairs:
+        if any(card and card.node in wanted for card in pair):
+            changes += [_card_change(pair, *difference) for difference in _card_differences(a, b, pair, unread)]
+    changes += (change for change in _finding_changes(a, b, pairs, unread) if change.node in wanted)
+    return sorted(changes, key=lambda change: (change.node, CHANGES.index(change.change)))
+
+
 def _check_keys(earlier: Snapshot, later: Snapshot) -> None:
+    """Refuses snapshots that were not redacted with the same key, since their names could not be matched."""
     if earlier.redaction == later.redaction:
         return
     if earlier.redaction and later.redaction:
@@ -170,13 +182,13 @@ def _warnings(earlier: Snapshot, later: Snapshot) -> Iterator[str]:
 def _status(a: _Side, b: _Side, name: str, reason: str | None) -> model.NodeStatus:
     if reason is None:
         return model.NodeStatus(name=name, status="ok")
-    found = {side.statuses[name].status if name in side.statuses else "skipped" for side in (a, b)}
-    worst: model.Status = "failed" if "failed" in found else "skipped" if "skipped" in found else "partial"
+    statuses = {side.statuses[name].status if name in side.statuses else "skipped" for side in (a, b)}
+    worst: model.Status = "failed" if "failed" in statuses else "skipped" if "skipped" in statuses else "partial"
     return model.NodeStatus(name=name, status=worst, reason=reason)
 
 
-def _pairs(a: _Side, b: _Side) -> list[Pair]:
-    """Matches by the best identity that both have. A lost card may tell nothing but its index."""
+def _pair_cards(a: _Side, b: _Side) -> list[Pair]:
+    """Matches cards by the best identity that both have. A lost card may tell nothing but its index."""
     identities: tuple[Callable[[inventory.Card], object], ...] = (
         lambda card: card.uuid,
         lambda card: card.serial,
@@ -190,20 +202,30 @@ def _pairs(a: _Side, b: _Side) -> list[Pair]:
         for key, number in _unique(old, identity).items():
             if key in candidates and not _are_distinct(old[number], new[candidates[key]]):
                 pairs.append((old.pop(number), new.pop(candidates[key])))
-    nameless = {card.node for card in (*old.values(), *new.values()) if _is_nameless(card)}
-    for number, card in [each for each in old.items() if each[1].node in nameless]:
-        alike = (n for n, each in new.items() if each.node == card.node and (_is_nameless(each) or _is_nameless(card)))
-        if (other := next(alike, None)) is not None:
-            pairs.append((old.pop(number), new.pop(other)))
+    pairs += _pair_nameless_cards(old, new)
     return [*pairs, *((card, None) for card in old.values()), *((None, card) for card in new.values())]
 
 
+def _pair_nameless_cards(old: dict[int, inventory.Card], new: dict[int, inventory.Card]) -> list[Pair]:
+    """Pairs each card that has no identity with one that is left over on its node, and removes both from the inputs."""
+    nodes = {card.node for card in (*old.values(), *new.values()) if _is_nameless(card)}
+    pairs: list[Pair] = []
+    for number, card in list(old.items()):
+        if card.node not in nodes:
+            continue
+        for other_number, other in new.items():
+            if other.node == card.node and (_is_nameless(other) or _is_nameless(card)):
+                pairs.append((old.pop(number), new.pop(other_number)))
+                break
+    return pairs
+
+
 def _unique(cards: dict[int, inventory.Card], identity: Callable[[inventory.Card], object]) -> dict[object, int]:
-    """The GPUs of one board share a serial, and some cards have a dummy."""
-    found = defaultdict(list)
+    """Keeps the identities that only one card has. A board's GPUs share a serial, and some cards have a dummy."""
+    numbers_by_key = defaultdict(list)
     for number, card in cards.items():
-        found[identity(card)].append(number)
-    return {key: numbers[0] for key, numbers in found.items() if key and len(numbers) == 1}
+        numbers_by_key[identity(card)].append(number)
+    return {key: numbers[0] for key, numbers in numbers_by_key.items() if key and len(numbers) == 1}
 
 
 def _is_nameless(card: inventory.Card) -> bool:
@@ -211,88 +233,124 @@ def _is_nameless(card: inventory.Card) -> bool:
 
 
 def _are_distinct(one: inventory.Card, other: inventory.Card) -> bool:
+    """Tells whether the best identity that both cards have shows them to be different cards."""
     known = ((one.uuid, other.uuid), (one.serial, other.serial), (one.pci_address, other.pci_address))
     return next((mine != theirs for mine, theirs in known if mine and theirs), False)
 
 
-def _place(card: inventory.Card) -> str:
+def _location(card: inventory.Card) -> str:
     return " ".join(filter(None, (card.node, card.pci_address, card.slot and f"slot {card.slot}")))
 
 
-def _of_card(a: _Side, b: _Side, pair: Pair, unread: dict[str, str]) -> Iterator[Change]:
+# This is the kind of a change, the value before it, and the value after it.
+_Difference = tuple[str, str | list[str] | None, str | list[str] | None]
+
+
+def _card_change(pair: Pair, kind: str, before: str | list[str] | None, after: str | list[str] | None) -> Change:
+    newest_first = [card for card in reversed(pair) if card]
+    newest = newest_first[0]
+    named = next((card for card in newest_first if card.uuid or card.serial), newest)
+    return Change(
+        change=kind,
+        node=newest.node,
+        uuid=named.uuid,
+        before=before,
+        after=after,
+        device=newest.device or newest.pci_address,
+        model=named.model,
+        serial=named.serial,
+        pods=sorted({holder for card in newest_first for holder in card.holders}),
+    )
+
+
+def _card_differences(a: _Side, b: _Side, pair: Pair, unread: dict[str, str]) -> Iterator[_Difference]:
     old, new = pair
-    known = [card for card in (new, old) if card]
+    if old and new:
+        yield from _differences_in_place_and_use(old, new, a.knows_holders(old) and b.knows_holders(new))
+        yield from _differences_in_software(old, new)
+    elif old and b.has_fallen(old):
+        if old.state != "lost":
+            yield "state", old.state, "lost"
+    elif new and a.has_fallen(new):
+        if new.state != "lost":
+            yield "state", "lost", new.state
+    elif old and old.node not in unread:
+        yield "removed", _location(old), None
+    elif new and new.node not in unread:
+        yield "added", None, _location(new)
 
-    def change(kind: str, before: str | list[str] | None, after: str | list[str] | None) -> Change:
-        named = next((card for card in known if card.uuid or card.serial), known[0])
-        return Change(
-            change=kind,
-            node=known[0].node,
-            uuid=named.uuid,
-            before=before,
-            after=after,
-            device=known[0].device or known[0].pci_address,
-            model=named.model,
-            serial=named.serial,
-            pods=sorted({holder for card in known for holder in card.holders}),
-        )
 
-    if old is None or new is None:
-        if old and b.has_fallen(old):
-            yield from [change("state", old.state, "lost")] if old.state != "lost" else []
-        elif new and a.has_fallen(new):
-            yield from [change("state", "lost", new.state)] if new.state != "lost" else []
-        elif known[0].node not in unread:
-            yield change("removed" if old else "added", _place(old) if old else None, _place(new) if new else None)
-        return
+def _differences_in_place_and_use(
+    old: inventory.Card, new: inventory.Card, are_holders_known: bool
+) -> Iterator[_Difference]:
     places = ((old.node, new.node), (old.pci_address, new.pci_address), (old.slot, new.slot))
     if any(before and after and before != after for before, after in places):
-        yield change("moved", _place(old), _place(new))
-    holders_known = a.knows_holders(old) and b.knows_holders(new)
-    if old.state != new.state and (holders_known or "lost" in (old.state, new.state)):
-        yield change("state", old.state, new.state)
-    if old.holders != new.holders and holders_known:
-        yield change("holders", old.holders, new.holders)
+        yield "moved", _location(old), _location(new)
+    if old.state != new.state and (are_holders_known or "lost" in (old.state, new.state)):
+        yield "state", old.state, new.state
+    if old.holders != new.holders and are_holders_known:
+        yield "holders", old.holders, new.holders
+
+
+def _differences_in_software(old: inventory.Card, new: inventory.Card) -> Iterator[_Difference]:
     if old.driver and new.driver and old.driver != new.driver:
-        yield change("driver", _driver(old), _driver(new))
+        yield "driver", _driver(old), _driver(new)
     elif old.driver_version and new.driver_version and old.driver_version != new.driver_version:
-        yield change("driver", old.driver_version, new.driver_version)
+        yield "driver", old.driver_version, new.driver_version
     if old.vbios and new.vbios and old.vbios != new.vbios:
-        yield change("vbios", old.vbios, new.vbios)
+        yield "vbios", old.vbios, new.vbios
 
 
 def _driver(card: inventory.Card) -> str:
     return " ".join(filter(None, (card.driver, card.driver_version)))
 
 
-def _of_findings(a: _Side, b: _Side, pairs: list[Pair], unread: dict[str, str]) -> Iterator[Change]:
-    for has, lacks, matched in ((b, a, [pair[::-1] for pair in pairs]), (a, b, pairs)):
-        twins = {(own.node, own.device): twin for own, twin in matched if own}
-        for identity, finding in has.findings.items():
-            twin = twins.get((finding.node, (finding.device or "").partition("/")[0]))
-            if _stands_for(lacks.findings.get(identity), finding, has is b) or not lacks.could_find(finding, twin):
-                continue
-            if has is a and finding.node in unread:
-                continue
-            if finding.code == "version-drift" and unread and not _versions_changed(finding.node, pairs):
-                continue  # the peers that it differs from may be the ones that weren't read
-            yield Change(
-                change="finding-new" if has is b else "finding-resolved",
-                node=finding.node,
-                uuid=finding.uuid,
-                before=None if has is b else finding.message,
-                after=finding.message if has is b else None,
-                device=finding.device,
-                code=finding.code,
-                severity=finding.severity,
-                pods=finding.pods,
-            )
+def _finding_changes(a: _Side, b: _Side, pairs: list[Pair], unread: dict[str, str]) -> Iterator[Change]:
+    def is_certain(finding: findings.Finding) -> bool:
+        # A node may seem to start or stop drifting only because the peers that it differs from were not read.
+        return finding.code != drift.CODE or not unread or _versions_changed(finding.node, pairs)
+
+    for finding in _findings_only_in(b, a, [(new, old) for old, new in pairs], is_later=True):
+        if is_certain(finding):
+            yield _finding_change("finding-new", finding, None, finding.message)
+    for finding in _findings_only_in(a, b, pairs, is_later=False):
+        if is_certain(finding) and finding.node not in unread:
+            yield _finding_change("finding-resolved", finding, finding.message, None)
 
 
-def _stands_for(other: findings.Finding | None, finding: findings.Finding, is_later: bool) -> bool:
-    """A fault is new if it was milder before, and resolved if only an `info` is left. Age alone makes a `warning`."""
-    if other is None or finding.code not in _GRADED:
-        return other is not None
+def _findings_only_in(side: _Side, other: _Side, pairs: list[Pair], is_later: bool) -> Iterator[findings.Finding]:
+    """Yields the findings of one side that the other looked for and lacks. Each pair has `side`'s card first."""
+    counterparts = {(card.node, card.device): counterpart for card, counterpart in pairs if card}
+    for identity, traced in side.findings.items():
+        finding, match = traced.finding, other.findings.get(identity)
+        if match and _is_same_fault(match.finding, finding, is_later):
+            continue
+        if other.could_find(traced, counterparts):
+            yield finding
+
+
+def _finding_change(kind: str, finding: findings.Finding, before: str | None, after: str | None) -> Change:
+    return Change(
+        change=kind,
+        node=finding.node,
+        uuid=finding.uuid,
+        before=before,
+        after=after,
+        device=finding.device,
+        code=finding.code,
+        severity=finding.severity,
+        pods=finding.pods,
+    )
+
+
+def _is_same_fault(other: findings.Finding, finding: findings.Finding, is_later: bool) -> bool:
+    """Compares two findings of one identity, for the codes whose severity tells faults apart.
+
+    A fault is new if it was milder before. It is resolved only if just an `info` is left, since age alone makes a
+    critical one a `warning`.
+    """
+    if finding.code not in _GRADED_CODES:
+        return True
     return bool(findings.at_least([other], finding.severity)) or (not is_later and other.severity != "info")
 
 

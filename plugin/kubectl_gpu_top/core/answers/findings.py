@@ -1,41 +1,24 @@
-"""What an audit can find. Each code has a paragraph in docs/findings.md."""
+"""Turns what a check found into a finding, which also names the device and the pods concerned."""
+
+from typing import Any
 
 import msgspec
 
+from gpu_probe import wire
+from kubectl_gpu_top.core import text
 from kubectl_gpu_top.core.attribution import model
-from kubectl_gpu_top.core.facts import xids
+from kubectl_gpu_top.core.attribution.checks import base
 
 Severity = model.Severity
-SEVERITIES: tuple[Severity, ...] = ("info", "warning", "critical")
-
-_RESET = f"Drain the node, then reset the GPU (nvidia-smi -r) or reboot. {xids.CLOSE_VIEWS}"
-REMEDIES = {
-    "expectation": "Have the supplier correct the node, or correct --expect.",
-    "gpu-lost": xids.REBOOT.remedy,
-    "reset-required": _RESET,
-    "ecc": f"{_RESET} Distrust results since the error; if errors return, replace the card.",
-    "row-remap": f"{_RESET} Replace the card only if its remapping has failed.",
-    "xid": xids.RESET.remedy,
-    "sxid": xids.RESET_FABRIC.remedy,
-    "count-mismatch": "Read the device plugin's log and restart it. A card that the driver lacks needs a reboot.",
-    "peer-mismatch": "Look for the card with lspci. If it is missing, power-cycle the node or have it reseated.",
-    "wear": "Drain the node, and send the evidence to the supplier. NVIDIA's field diagnostic must confirm it.",
-    "nvlink": "Drain the node and reboot. If that doesn't cure it, have the card, its bridge or its board reseated.",
-    "fabric": "Read Fabric Manager's log, or the switch trays'. Then drain the node, and restart it or reboot.",
-    "gpu-config": "Unless it is meant, set the card up as the others are.",
-    "pcie": "Drain the node and reseat the card. If that doesn't help, have the card, its riser or the board replaced.",
-    "rdma": "Check the port's cable, its transceivers and the switch's port.",
-    "throttled": "Check the node's cooling and power supply.",
-    "ungranted-use": "Make the pod request a GPU, and keep NVIDIA_VISIBLE_DEVICES from granting devices.",
-    "host-process": "Stop the process on the node, or run it in a pod that requests a GPU.",
-    "leftover-process": "Kill the process on the node. If it won't die, drain and reboot.",
-    "unaccounted-memory": "See what holds the device (fuser -v /dev/nvidia*). If nothing does, reset the GPU.",
-    "version-drift": "Bring the pool's nodes to one version.",
-    "old-driver": "Move to a driver branch that NVIDIA still supports.",
-    "node-not-probed": "See the reason; kubectl gpu-top nodes gives it in full.",
-    "shared-across-namespaces": "If these tenants must be isolated, give them separate cards or MIG slices.",
-    "idle-grant": "Confirm it with kubectl gpu-top waste --duration 10m, then ask the owner to release the GPU.",
-}
+SEVERITIES = base.SEVERITIES
+# Findings of one severity are shown in this order. A code that is not listed here comes last.
+_MOST_URGENT_FIRST = (
+    *("expectation", "gpu-lost", "reset-required", "ecc", "row-remap", "xid", "sxid", "count-mismatch"),
+    *("peer-mismatch", "wear", "nvlink", "fabric", "gpu-config", "pcie", "rdma", "throttled"),
+    *("ungranted-use", "host-process", "leftover-process", "unaccounted-memory"),
+    *("version-drift", "old-driver", "node-not-probed", "shared-across-namespaces", "idle-grant"),
+)
+_URGENCY = {code: position for position, code in enumerate(_MOST_URGENT_FIRST)}
 
 
 class Finding(msgspec.Struct, kw_only=True, gc=False):
@@ -43,59 +26,100 @@ class Finding(msgspec.Struct, kw_only=True, gc=False):
     severity: Severity
     node: str
     uuid: str | None = None
-    namespace: str | None = None  # of the pod at fault, or of the first one at risk
+    namespace: str | None = None  # With `pod`, this names the pod at fault, or else the first one at risk.
     pod: str | None = None
     message: str
     evidence: str
     remedy: str
     device: str | None = None
-    pods: list[str] = []  # every pod concerned, as namespace/name
-    subject: str = ""  # tells findings of one code on one device apart, and stays the same from run to run
-    check: str | None = None  # its name in `audit --checks`, where that is not its code
-    title: str = ""  # what like findings have in common: the message without its names and figures
+    pods: list[str] = []  # These are all pods concerned, as namespace/name.
+    subject: str = ""  # This tells findings of one code on one device apart, and stays the same from run to run.
+    check: str | None = None  # This is its row in `audit --checks`, where that is not named for its code.
+    title: str = ""  # This is what like findings have in common: the message without its names and figures.
 
     @property
     def identity(self) -> tuple[str, str, str, str]:
+        """Identifies the finding across runs. Alert states store a hash of it, so it must never change."""
         return self.code, self.node, self.uuid or self.device or "", self.subject
 
 
-def new(
-    code: str,
-    severity: Severity,
-    where: model.Gpu | str,
-    message: str,
-    evidence: str,
-    pods: list[str] | None = None,
-    subject: str = "",
-    remedy: str | None = None,
-    title: str | None = None,
-) -> Finding:
-    """`where` is a device, or a node's name. A message that varies needs a `title`."""
+def from_defect(check: base.Check[Any], defect: base.Defect, node: model.JoinedNode) -> Finding | None:
+    """Returns None for a defect on a card that the node's view leaves out, as --exec does with other pods' cards."""
+    located = _locate(defect, node)
+    if located is None:
+        return None
+    (uuid, device), affected = located
+    fault, message, pods = defect.fault, defect.message, defect.pods
+    if pods is None:
+        pods = sorted({grant.holder for gpu in affected for grant in gpu.grants})
+        if pods and fault.is_serious:
+            message += f"; {text.some(pods, 1)} at risk"
     namespace, _, pod = pods[0].partition("/") if pods else ("", "", "")
     return Finding(
-        code=code,
-        severity=severity,
-        node=where if isinstance(where, str) else where.node,
-        uuid=None if isinstance(where, str) else where.uuid,
-        device=None if isinstance(where, str) else where.device,
+        code=fault.code,
+        severity=fault.severity,
+        node=node.name,
+        uuid=uuid,
+        device=device,
         namespace=namespace or None,
         pod=pod or None,
         message=message,
-        evidence=evidence,
-        remedy=remedy or REMEDIES[code],
-        pods=pods or [],
-        subject=subject,
-        title=title or message,
+        evidence=defect.evidence,
+        remedy=defect.remedy or check.remedy,
+        pods=list(dict.fromkeys([*pods, *defect.bystanders])),
+        subject=fault.cause if defect.subject is None else defect.subject,
+        check=check.name if check.has_row and check.name != check.code else None,
+        title=defect.title or fault.cause,
     )
 
 
-def worst_first(found: list[Finding]) -> list[Finding]:
-    codes = list(REMEDIES)
-    return sorted(found, key=lambda each: (-SEVERITIES.index(each.severity), codes.index(each.code)))
+_Located = tuple[tuple[str | None, str | None], list[model.Gpu]]
 
 
-def at_least(found: list[Finding], severity: Severity) -> list[Finding]:
-    return [each for each in found if SEVERITIES.index(each.severity) >= SEVERITIES.index(severity)]
+def _locate(defect: base.Defect, node: model.JoinedNode) -> _Located | None:
+    """Returns the UUID and the name of the defect's place, and then the devices that it puts at risk."""
+    match place := defect.where:
+        case model.Gpu():
+            return (place.uuid, place.device), [place]
+        case wire.Device():
+            return _locate_on_card(place, defect.gpu_instance, node)
+        case base.MissingCard():
+            return (place.uuid, place.pci_address), []
+        case base.PublishedCard():
+            gpus = [
+                gpu for gpu in node.gpus if place.aliases & {gpu.uuid, gpu.parent_uuid, gpu.pci_address, gpu.device}
+            ]
+            return ((gpus[0].uuid, gpus[0].device) if gpus else (None, place.name)), gpus
+        case base.Part():
+            dependants = [gpu for gpu in node.gpus if place.vendor in (None, gpu.vendor)]
+            return (None, place.name if place.is_named_in_finding else None), dependants
+    return (None, None), node.gpus
+
+
+def _locate_on_card(device: wire.Device, instance: int | None, node: model.JoinedNode) -> _Located | None:
+    card = next((card for card in node.cards if card.device.id == device.id), None)
+    if card is None:
+        return None
+    affected = card.with_slices
+    if instance is not None:
+        affected = [gpu for gpu in card.slices if node.devices[gpu.id or ""].gpu_instance == instance]
+    named = affected[0] if affected else card.gpu
+    return (named.uuid, named.device), affected
+
+
+def card_name(device: str | None) -> str:
+    """Returns the name of the card that a device is on, such as 0 for the slice 0/gi5. Other names stay as they are."""
+    return (device or "").partition("/")[0]
+
+
+def worst_first(findings: list[Finding]) -> list[Finding]:
+    return sorted(
+        findings, key=lambda finding: (-SEVERITIES.index(finding.severity), _URGENCY.get(finding.code, len(_URGENCY)))
+    )
+
+
+def at_least(findings: list[Finding], severity: Severity) -> list[Finding]:
+    return [finding for finding in findings if SEVERITIES.index(finding.severity) >= SEVERITIES.index(severity)]
 
 
 def mebibytes(value: int | None) -> str:

@@ -1,9 +1,9 @@
-"""How a node's cards and adapters are connected, as it was read. The inspections judge it."""
+"""How a node's cards and adapters are connected, as it was read. The checks judge it."""
 
 import msgspec
 
-from kubectl_gpu_top.core.attribution import inspections, model
-from kubectl_gpu_top.core.attribution.inspections import pcie
+from kubectl_gpu_top.core.attribution import model
+from kubectl_gpu_top.core.attribution.checks import machines, pcie_links
 from kubectl_gpu_top.core.facts.cluster import Cluster
 
 
@@ -31,16 +31,16 @@ class Port(msgspec.Struct, kw_only=True, gc=False):
 
 def of_cards(cluster: Cluster, name: str, gpus: list[model.Gpu]) -> list[CardLinks]:
     """Of those cards of one node that are among `gpus`."""
-    machine = inspections.machine(cluster.nodes[name], cluster.snapshot.probes.get(name))
+    machine = machines.from_probe(cluster.nodes[name], cluster.snapshot.probes.get(name))
     by_id = {gpu.id: gpu for gpu in gpus if gpu.node == name}
     return [
         _of_card(by_id[each.card.id], each)
-        for each in (pcie.links(machine) if machine else ())
+        for each in (pcie_links.links(machine) if machine else ())
         if each.card.id in by_id
     ]
 
 
-def _of_card(gpu: model.Gpu, link: pcie.Link) -> CardLinks:
+def _of_card(gpu: model.Gpu, link: pcie_links.Link) -> CardLinks:
     nvlinks, fabric = link.card.nvlinks, link.card.fabric
     return CardLinks(
         node=gpu.node,

@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from gpu_probe import wire
-from kubectl_gpu_top.core.attribution import dra_devices, faults, model, placements, processes
+from kubectl_gpu_top.core.attribution import faults, model, placements, processes
 from kubectl_gpu_top.core.attribution.allocators.base import Placement
-from kubectl_gpu_top.core.attribution.inspections import base as inspection
+from kubectl_gpu_top.core.attribution.checks.base import Defect
 from kubectl_gpu_top.core.attribution.node_sample import NodeSample
 from kubectl_gpu_top.core.facts import machines, resources
 
@@ -28,13 +28,10 @@ class Builder:
             self.placed_on[placement.device.id if placement.device else None].append(placement)
         self.unresolved = self.placed_on[None]
 
-    def card_with_slices(
-        self, devices: list[wire.Device], defects: Sequence[inspection.Defect] = ()
-    ) -> list[model.Gpu]:
+    def card_with_slices(self, devices: list[wire.Device], defects: Sequence[Defect] = ()) -> list[model.Gpu]:
         """Returns an entry for each of `devices`, which are one card and its slices."""
         gpus = [self._gpu(device) for device in devices]
-        faults.judge(gpus, devices[0], self._node.report, defects)
-        dra_devices.add_faults(self._node, gpus)
+        faults.mark_card(gpus, devices, self._node.report, defects)
         return gpus
 
     def memory_sharers(self, device: wire.Device) -> list[str]:

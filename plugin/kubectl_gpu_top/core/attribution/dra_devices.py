@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from gpu_probe import wire
-from kubectl_gpu_top.core.attribution import api_grants, dra_faults, faults, model, node_sample, unreadable
+from kubectl_gpu_top.core.attribution import api_grants, faults, model, node_sample, unreadable
 from kubectl_gpu_top.core.attribution.allocators import dra
+from kubectl_gpu_top.core.attribution.checks import dra_taints
 from kubectl_gpu_top.core.facts import objects, resources, vendors
 from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.core.facts.dra import node_offer, published_devices
@@ -49,7 +50,7 @@ def _unpublished_device(cluster: Cluster, node: str, key: published_devices.Key,
 def _published_devices(cluster: Cluster, node: objects.Node, trust_free: bool) -> Iterator[model.Gpu]:
     offer, pods_unknown = cluster.claims.offer(node.metadata.name), not cluster.snapshot.knows_pods(None)
     claims_unknown = cluster.snapshot.gap("resourceclaims") or unreadable.doubt(cluster, node)
-    closed, reported = cluster.why_closed(node), dra_faults.by_card(offer)
+    closed, reported = cluster.why_closed(node), dra_taints.by_card(offer)
     for key in offer.layout:
         device, grants = offer.devices[key], list(_grants(cluster, offer, key))
         gpu = model.Gpu(
@@ -116,20 +117,6 @@ def _grants(cluster: Cluster, offer: node_offer.Offer, key: published_devices.Ke
         grant.shared = len(pods) > 1 or device.body.allow_multiple_allocations
         grant.card_fraction = size and size * part / max(1.0, sum(parts))
         yield grant
-
-
-def add_faults(node: node_sample.NodeSample, family: list[model.Gpu]) -> None:
-    """To a probed card and its slices, those that its driver reports and the probe did not find."""
-    if node.node.metadata.name not in node.cluster.claims.on_node:
-        return
-    offer, card = node.cluster.claims.offer(node.node.metadata.name), family[0]
-    for reported in dra_faults.by_card(offer).values():
-        for each in reported:
-            found = [fault for fault in card.faults if fault.cause == each.fault.cause]
-            if dra.card_of(node, offer.devices[each.key]) == card.id and not any(f.is_serious for f in found):
-                merged = [*(fault for fault in card.faults if fault not in found), each.fault]
-                for gpu in family:
-                    gpu.faults = merged
 
 
 def withheld(node: node_sample.NodeSample, device: wire.Device) -> tuple[model.State, str] | None:

@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from kubectl_gpu_top.core.attribution import dra_faults, faults, supply_row
+from kubectl_gpu_top.core.attribution import faults, supply_row
+from kubectl_gpu_top.core.attribution.checks import dra_taints
 from kubectl_gpu_top.core.facts import objects, resources, vendors
 from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.core.facts.dra import node_offer, published_devices
@@ -57,7 +58,7 @@ def _published_rows(cluster: Cluster, node: str, closed: str | None) -> Iterator
     if node not in cluster.claims.on_node:
         return
     offer = cluster.claims.offer(node)
-    faulty = dra_faults.by_card(offer)
+    faulty = dra_taints.by_card(offer)
     for (driver, gpu_type, unit), keys in sorted(_group_by_type(offer).items()):
         held = sum(key in offer.shares for key in keys)
         row = supply_row.Row(

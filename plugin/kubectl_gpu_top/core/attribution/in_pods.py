@@ -5,12 +5,13 @@ grant comes from the API. It sees the load of the whole device, which is its own
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from gpu_probe import wire
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.attribution import devices, model, placements, states, trimming, usage
 from kubectl_gpu_top.core.attribution.allocators.base import Placement
+from kubectl_gpu_top.core.attribution.checks.base import Defect
 from kubectl_gpu_top.core.attribution.node_sample import NodeSample
 from kubectl_gpu_top.core.facts import nodes, objects, resources, units, vendors
 from kubectl_gpu_top.core.facts.cluster import Cluster
@@ -120,7 +121,7 @@ def _is_shared(cluster: Cluster, node: objects.Node, pod: objects.Pod, grant: Ex
     return units.of(node, grant.resource).unit == "replica" or (not node_tells and _is_given_a_part(pod))
 
 
-def gpus(node: NodeSample) -> list[model.Gpu]:
+def gpus(node: NodeSample, defects: Sequence[Defect] = ()) -> list[model.Gpu]:
     """Returns the cards and slices that the containers hold, and a placeholder for each grant that was not read."""
     placed = [
         placement
@@ -132,14 +133,18 @@ def gpus(node: NodeSample) -> list[model.Gpu]:
     listed = []
     for reported in node.cards_with_slices():
         if any(builder.placed_on[device.id] for device in reported):
-            listed += _card_with_slices(node, builder, reported, offers)
+            listed += _card_with_slices(node, builder, reported, offers, defects)
     return listed + [_placeholder(node, placement) for placement in builder.unresolved]
 
 
 def _card_with_slices(
-    node: NodeSample, builder: devices.Builder, reported: list[wire.Device], offers: placements.Offers
+    node: NodeSample,
+    builder: devices.Builder,
+    reported: list[wire.Device],
+    offers: placements.Offers,
+    defects: Sequence[Defect],
 ) -> list[model.Gpu]:
-    entries = builder.card_with_slices(reported)
+    entries = builder.card_with_slices(reported, defects)
     for gpu, device in zip(entries, reported, strict=True):
         sharers = builder.memory_sharers(device)
         if gpu.grants:

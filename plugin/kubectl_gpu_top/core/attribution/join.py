@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from kubectl_gpu_top.core.attribution import (
     api_only,
     card_count,
+    checks,
     faults,
     in_pods,
-    inspections,
     model,
     node_status,
     placements,
@@ -15,27 +15,22 @@ from kubectl_gpu_top.core.attribution import (
     reconcile,
     supply,
 )
-from kubectl_gpu_top.core.attribution.inspections import base as inspection
+from kubectl_gpu_top.core.attribution.checks.base import Defect, all_defects
 from kubectl_gpu_top.core.attribution.node_sample import NodeSample
 from kubectl_gpu_top.core.facts import objects
 from kubectl_gpu_top.core.facts.cluster import Cluster
 
-Outcomes = dict[str, inspection.Outcome]  # by inspection
-Inspected = dict[str, Outcomes]  # by node
 
+def view(cluster: Cluster, only_counts: bool = False) -> model.View:
+    """Checks and joins every node of the cluster.
 
-def inspect(cluster: Cluster) -> Inspected:
-    fleet = inspections.Fleet(cluster.unnarrowed)
-    return {name: fleet.inspect(name) for name in cluster.nodes}
-
-
-def view(cluster: Cluster, inspected: Inspected | None = None) -> model.View:
-    """Joins every node of the cluster."""
-    results = inspect(cluster) if inspected is None else inspected
+    With `only_counts`, no devices are made from the API, since the supply does not depend on them.
+    """
+    checker = checks.Checker(cluster)
     if cluster.snapshot.from_pods:
-        nodes = [_join_pods(cluster, node, results[name]) for name, node in cluster.nodes.items()]
+        nodes = [_join_pods(cluster, node, checker) for node in cluster.nodes.values()]
     else:
-        nodes = [on_node(cluster, node, results[name]) for name, node in cluster.nodes.items()]
+        nodes = [_join_node(cluster, node, checker, only_counts) for node in cluster.nodes.values()]
     return model.View(cluster.snapshot.taken_at, {node.name: node for node in nodes})
 
 
@@ -46,35 +41,34 @@ def gpus_in(sample: NodeSample) -> list[model.Gpu]:
     return probed.gpus(sample, placements.offers(sample))
 
 
-def _join_pods(cluster: Cluster, node: objects.Node, results: Outcomes) -> model.JoinedNode:
+def _join_pods(cluster: Cluster, node: objects.Node, checker: checks.Checker) -> model.JoinedNode:
     """Joins a node under --exec. Pods can't tell what else their node has, so it gets no counts."""
     sample = NodeSample.latest(cluster, node)
-    gpus = in_pods.gpus(sample) if sample else []
+    results = checker.run(node, sample)
+    gpus = in_pods.gpus(sample, all_defects(results)) if sample else []
     status = node_status.after_exec(node, list(in_pods.problems(cluster, node)), gpus)
     return model.JoinedNode(status, gpus, results=results, report=sample.report if sample else None)
 
 
-def on_node(cluster: Cluster, node: objects.Node, results: Outcomes, only_counts: bool = False) -> model.JoinedNode:
-    """Joins a node from its probe's report, or from the API where no report lists a device.
-
-    With `only_counts`, no devices are made from the API, since the supply does not depend on them.
-    """
+def _join_node(cluster: Cluster, node: objects.Node, checker: checks.Checker, only_counts: bool) -> model.JoinedNode:
+    """Joins a node from its probe's report, or from the API where no report lists a device."""
     sample = NodeSample.latest(cluster, node)
-    defects = [defect for outcome in results.values() for defect in outcome.defects]
+    results = checker.run(node, sample)
+    defects = all_defects(results)
     if sample and sample.devices:
         gpus, node_supply, count = _count_with_probe(sample, defects)
     else:
         gpus, node_supply, count = _count_with_api(cluster, node, only_counts)
+        faults.mark_unprobed(gpus, node_supply.rows, defects)
     physical_cards = card_count.total(count, gpus)
-    if sample:
-        gpus += faults.stand_ins(sample, defects)
+    gpus += faults.placeholders(node.metadata.name, sample, defects)
     status = node_status.status(cluster.snapshot, node)
     status.warnings = count.warnings
     return model.JoinedNode(status, gpus, physical_cards, node_supply.rows, results, sample.report if sample else None)
 
 
 def _count_with_probe(
-    sample: NodeSample, defects: Sequence[inspection.Defect]
+    sample: NodeSample, defects: Sequence[Defect]
 ) -> tuple[list[model.Gpu], supply.Supply, card_count.NodeCount]:
     offers = placements.offers(sample)
     gpus = probed.gpus(sample, offers, defects)

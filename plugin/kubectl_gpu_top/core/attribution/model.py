@@ -12,7 +12,7 @@ from gpu_probe import wire
 
 if TYPE_CHECKING:
     from kubectl_gpu_top.core.attribution import supply_row
-    from kubectl_gpu_top.core.attribution.inspections import base as inspections
+    from kubectl_gpu_top.core.attribution.checks import base as checks
 
 State = Literal["free", "allocated", "unavailable", "lost", "unknown"]
 Status = Literal["ok", "partial", "failed", "skipped"]
@@ -171,7 +171,7 @@ class JoinedNode:
     gpus: list[Gpu]  # Each card is followed by its slices, and placeholders come last.
     card_count: int | None = None  # This counts physical cards, even those that `gpus` does not list.
     supply: list["supply_row.Row"] = field(default_factory=list)
-    results: dict[str, "inspections.Outcome"] = field(default_factory=dict)  # The keys are the names of checks.
+    results: dict[str, "checks.Result"] = field(default_factory=dict)  # The keys are the names of checks.
     report: wire.Report | None = field(default=None, compare=False)
 
     @property

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from gpu_probe import wire
 from kubectl_gpu_top.core.attribution import devices, model, placements, states, usage
 from kubectl_gpu_top.core.attribution.allocators.base import Placement
-from kubectl_gpu_top.core.attribution.inspections import base as inspection
+from kubectl_gpu_top.core.attribution.checks.base import Defect
 from kubectl_gpu_top.core.attribution.node_sample import NodeSample
 from kubectl_gpu_top.core.facts import resources
 
 
-def gpus(node: NodeSample, offers: placements.Offers, defects: Sequence[inspection.Defect] = ()) -> list[model.Gpu]:
+def gpus(node: NodeSample, offers: placements.Offers, defects: Sequence[Defect] = ()) -> list[model.Gpu]:
     """Returns each card followed by its slices, and then the placeholders."""
     builder = devices.Builder(node, placements.find(node), offers)
     listed = []

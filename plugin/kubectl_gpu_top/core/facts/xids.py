@@ -1,4 +1,4 @@
-"""What NVIDIA's error codes mean, and what to do first: Xids of a GPU, and SXids of an NVSwitch.
+"""Says what NVIDIA's error codes mean, and what to do first: Xids of a GPU, and SXids of an NVSwitch.
 
 The actions follow https://docs.nvidia.com/deploy/xid-errors/analyzing-xid-catalog.html as of 2025-10-29.
 """
@@ -13,7 +13,7 @@ from gpu_probe import wire
 class Action:
     severity: Literal["info", "warning", "critical"]
     remedy: str
-    depends_on_line: bool = False  # the line's own "fatal" or "non-fatal" overrules it
+    depends_on_line: bool = False  # If the logged line says "fatal" or "non-fatal", that overrules the action.
 
 
 @dataclass(frozen=True)
@@ -23,12 +23,10 @@ class Entry:
 
 
 _REPORT = "send nvidia-bug-report.sh's output to the supplier"
-CLOSE_VIEWS = "Close any tui or --watch first: a running probe blocks a reset."
+_CLOSE_VIEWS = "Close any tui or --watch first: a running probe blocks a reset."
+DRAIN_AND_RESET = f"Drain the node, then reset the GPU (nvidia-smi -r) or reboot. {_CLOSE_VIEWS}"
 REBOOT = Action("critical", "Drain and reboot the node. If it happens again, have the card reseated or replaced.")
-RESET = Action(
-    "critical",
-    f"Drain the node, then reset the GPU (nvidia-smi -r) or reboot. {CLOSE_VIEWS} If the error returns, {_REPORT}.",
-)
+RESET = Action("critical", f"{DRAIN_AND_RESET} If the error returns, {_REPORT}.")
 RESTART_VM = Action("critical", "Restart the virtual machine that has the GPU.")
 CHECK_POWER = Action("warning", "Have the card's power cables and its seating checked.")
 UPDATE = Action("warning", "Update the driver or the firmware, so that host and guest have compatible versions.")
@@ -43,7 +41,7 @@ SEE_OTHERS = Action("info", "See this GPU's other findings.")
 NOTHING = Action("info", "Nothing needs doing, unless it keeps returning or comes with other findings.")
 RESET_FABRIC = Action(
     "critical",
-    f"Drain the node, then reset all its GPUs and switches (nvidia-smi -r) or reboot. {CLOSE_VIEWS} "
+    f"Drain the node, then reset all its GPUs and switches (nvidia-smi -r) or reboot. {_CLOSE_VIEWS} "
     f"If it returns, {_REPORT}.",
 )
 REBOOT_FABRIC = Action("critical", f"Drain and reboot the node. If it returns, {_REPORT}.")
@@ -83,24 +81,27 @@ _CATALOGUE = (
 )
 CODES = {code: Entry(action, meaning) for action, meaning, codes in _CATALOGUE for code in codes}
 _UNKNOWN = Entry(SUPPORT, "an error of unknown cause")
-# After https://docs.nvidia.com/datacenter/tesla/pdf/fabric-manager-user-guide.pdf
+# These are from https://docs.nvidia.com/datacenter/tesla/pdf/fabric-manager-user-guide.pdf
 _FATAL_TO_THE_FABRIC = (12020, 22003, 22011, *range(23001, 23018))
 
 
-def of_gpu(error: wire.Xid) -> Entry:
+def for_gpu(error: wire.Xid) -> Entry:
+    """Returns what an Xid means, and what to do about it."""
     entry = CODES.get(error.code, _UNKNOWN)
     if entry.action == RESTART_VICTIM and error.asks_for_reset:
         return Entry(RESET, f"{entry.meaning}, after which the driver asks for a reset")
     return _by_line(error, entry, RESET)
 
 
-def of_switch(error: wire.Xid) -> Entry:
+def for_switch(error: wire.Xid) -> Entry:
+    """Returns what an SXid means, and what to do about it."""
     if error.code in _FATAL_TO_THE_FABRIC:
         return Entry(REBOOT_FABRIC, "an NVSwitch error that breaks the whole fabric")
     return _by_line(error, Entry(CHECK_LINK, "an NVSwitch error"), RESET_FABRIC)
 
 
 def _by_line(error: wire.Xid, entry: Entry, if_fatal: Action) -> Entry:
+    """Lets the logged line decide, for the codes that can be either fatal or not."""
     if not entry.action.depends_on_line or error.is_fatal is None:
         return entry
     if error.is_fatal:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from kubectl_gpu_top.core.attribution import dra_faults
+from kubectl_gpu_top.core.attribution.checks import dra_taints
 from kubectl_gpu_top.core.facts import oversize, vendors
 from kubectl_gpu_top.core.facts.dra import api_objects, cel, device_classes, published_devices
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
@@ -17,7 +17,7 @@ from kubectl_gpu_top.core.privacy.pseudonyms import Pseudonyms
 _DOMAIN = "selectors.example"
 _PUBLIC_ATTRIBUTES = ("type", "productName", "model", "profile")
 _REFERENCE_ATTRIBUTES = ("uuid", "parentUUID", "pciBusID", "pciAddr", "pciAddress")
-_PUBLIC_TAINTS = (dra_faults.XID, dra_faults.LOST, "gpu.nvidia.com/unmonitored")
+_PUBLIC_TAINTS = (dra_taints.XID, dra_taints.LOST, "gpu.nvidia.com/unmonitored")
 
 
 def driver(names: Pseudonyms, name: str) -> str:
@@ -31,7 +31,7 @@ def taint_key(names: Pseudonyms, key: str) -> str:
     return (
         key
         if key in _PUBLIC_TAINTS
-        else names.name("unhealthy" if dra_faults.UNHEALTHY_KEY.search(key) else "key", key)
+        else names.name("unhealthy" if dra_taints.UNHEALTHY_KEY.search(key) else "key", key)
     )
 
 

@@ -1,131 +1,168 @@
-"""The bus, the driver, the kubelet and the Node object should all know the same cards."""
+"""Checks that the bus, the driver, the kubelet and the Node object all know the same cards."""
 
 from collections.abc import Iterator
 
-from kubectl_gpu_top.core.answers import findings
+from kubectl_gpu_top.core.answers.checks.audited import AuditedNode
 from kubectl_gpu_top.core.attribution import faults, model, node_sample, placements, supply
+from kubectl_gpu_top.core.attribution.checks import base
 from kubectl_gpu_top.core.facts import nodes, objects, resources, units, vendors
 from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.core.facts.snapshot import DRA_KINDS
 
-_TITLE = "the counts of cards disagree"
-_STARTING_SECONDS = 600  # a new node installs its driver before its device plugin can register
+_CODE = "count-mismatch"
+_REMEDY = "Read the device plugin's log and restart it. A card that the driver lacks needs a reboot."
+_STARTING_SECONDS = 600  # A new node installs its driver before its device plugin can register.
 
 
-def of_node_object(node: objects.Node, vendor: str) -> Iterator[str]:
+def _defect(severity: model.Severity, vendor: str, message: str, evidence: str, pods: list[str]) -> base.Defect:
+    fault = model.Fault(_CODE, severity, "the counts of cards disagree")
+    return base.Defect(fault, None, message, evidence, subject=vendor, pods=pods)
+
+
+def _check_unprobed(node: AuditedNode) -> base.Result:
+    """Compares the Node object's counts with each other and with its labels, where no probe saw a GPU."""
+    if node.sample or node.joined.status.from_pods:
+        return base.PASSED
+    offer, defects = supply.of_node(node.cluster, node.node), []
+    for vendor in sorted(nodes.gpu_vendors(node.node)):
+        differences = _differences_in_offer(node.node, offer, vendor) or _fewer_than_labelled(node.node, offer, vendor)
+        if not differences:
+            continue
+        is_registered = _is_registered(node.node, offer, vendor)
+        if not is_registered and node.cluster.snapshot.gap(DRA_KINDS):
+            differences[0] += ", unless DRA offers them: the dump has no ResourceSlices"
+        severity: model.Severity = "info" if _is_new(node.cluster, node.node) and not is_registered else "warning"
+        defects.append(_defect(severity, vendor, differences[0], "; ".join(differences), []))
+    return base.Result(defects=defects, checked=node.probe is None)  # A failed probe might have found more.
+
+
+def _is_new(cluster: Cluster, node: objects.Node) -> bool:
+    created = node.metadata.creation_timestamp
+    return created is not None and (cluster.snapshot.taken_at - created).total_seconds() < _STARTING_SECONDS
+
+
+def _is_registered(node: objects.Node, offer: supply.Supply, vendor: str) -> bool:
+    return any(resources.vendor(name) == vendor and name in node.status.capacity for name in offer.offered)
+
+
+def _differences_in_offer(node: objects.Node, offer: supply.Supply, vendor: str) -> list[str]:
+    offered = {name: amount for name, amount in offer.offered.items() if resources.vendor(name) == vendor}
+    differences = [
+        f"only {amount.allocatable} of {amount.capacity} {name} are allocatable"
+        for name, amount in sorted(offered.items())
+        if amount.allocatable < amount.capacity and not amount.maybe_dra
+    ]
+    offers_any = any(amount.capacity or amount.maybe_dra for amount in offered.values())
+    if offered and not offers_any and not _is_registered(node, offer, vendor):
+        differences.append("its labels say that it has GPUs, and no device plugin offers any")
+    return differences
+
+
+def _fewer_than_labelled(node: objects.Node, offer: supply.Supply, vendor: str) -> list[str]:
+    """Compares with the labels only if the node offers whole cards of one resource, and nothing else."""
+    if [(row.vendor, row.unit) for row in offer.rows if row.capacity] != [(vendor, "gpu")]:
+        return []
+    labelled = nodes.cloud_cards(node).get(vendor) or units.labelled_devices(node, vendors.ALL[vendor].resource) or 0
+    offered = sum(row.capacity for row in offer.rows)
+    return [f"its labels count {labelled} cards, and it offers {offered}"] if offered < labelled else []
+
+
+def _check_probed(node: AuditedNode) -> base.Result:
+    defects, unknowns = [], []
+    if node.sample:
+        vendor_defects = (
+            _compare(node.sample, vendor, node.joined.gpus) for vendor in sorted(node.sample.expected_vendors())
+        )
+        defects = list(filter(None, vendor_defects))
+    if report := node.joined.report:
+        if not report.pci:
+            unknowns.append(base.Unknown("the PCI bus was not read"))
+        elif report.allocatable is None and node.cluster.snapshot.source != "local":
+            unknowns.append(base.Unknown("the kubelet's list is unknown"))
+    return node.conclude(defects, unknowns, "the bus, the driver and the kubelet agree")
+
+
+def _compare(sample: node_sample.NodeSample, vendor: str, gpus: list[model.Gpu]) -> base.Defect | None:
+    """Compares every count of one vendor's cards. It is critical if the driver lacks a card that others know."""
+    differences = []
+    if absent := faults.only_on_the_bus(sample, vendor):
+        differences.append(f"the driver does not have the card at {', '.join(absent)}")
+    if vanished := _held_but_vanished(sample, vendor, gpus):
+        differences.append(f"{vanished[0].grants[0].holder} holds a device that the driver does not have")
+    severity: model.Severity = "critical" if differences else "warning"
+    if sample.cluster.snapshot.source != "local":
+        withheld = list(_not_allocatable(sample.node, vendor))
+        differences += [*withheld, *_kubelet_against_node(sample, vendor)]
+        if not withheld:
+            differences += _not_offered(sample, vendor, gpus)
+        differences += _labels_against_driver(sample, vendor)
+    if not differences:
+        return None
+    at_risk = sorted({grant.holder for gpu in vanished for grant in gpu.grants})
+    return _defect(severity, vendor, "; ".join(differences), _list_counts(sample, vendor), at_risk)
+
+
+def _held_but_vanished(sample: node_sample.NodeSample, vendor: str, gpus: list[model.Gpu]) -> list[model.Gpu]:
+    unresolved = [gpu for gpu in gpus if gpu.unresolved_id and gpu.vendor == vendor]
+    return [gpu for gpu in unresolved if sample.was_read(vendor) and placements.names_one_device(gpu.unresolved_id)]
+
+
+def _not_allocatable(node: objects.Node, vendor: str) -> Iterator[str]:
     allocatable = resources.counts(node.status.allocatable)
     for resource, capacity in sorted(resources.counts(node.status.capacity).items()):
         if resources.vendor(resource) == vendor and allocatable.get(resource, 0) < capacity:
             yield f"only {allocatable.get(resource, 0)} of {capacity} {resource} are allocatable"
 
 
-def unprobed(cluster: Cluster, node: objects.Node) -> Iterator[findings.Finding]:
-    offer = supply.of_node(cluster, node)
-    created = node.metadata.creation_timestamp
-    is_new = created and (cluster.snapshot.taken_at - created).total_seconds() < _STARTING_SECONDS
-    for vendor in sorted(nodes.gpu_vendors(node)):
-        own = {name: each for name, each in offer.offered.items() if resources.vendor(name) == vendor}
-        differences = [
-            f"only {each.allocatable} of {each.capacity} {resource} are allocatable"
-            for resource, each in sorted(own.items())
-            if each.allocatable < each.capacity and not each.maybe_dra
-        ]
-        is_registered = any(name in node.status.capacity for name in own)
-        if own and not is_registered and not any(each.capacity or each.maybe_dra for each in own.values()):
-            differences.append("its labels say that it has GPUs, and no device plugin offers any")
-        expected = (
-            nodes.cloud_cards(node).get(vendor) or units.labelled_devices(node, vendors.ALL[vendor].resource) or 0
-        )
-        if [(row.vendor, row.unit) for row in offer.rows if row.capacity] == [(vendor, "gpu")] and not differences:
-            offered = sum(row.capacity for row in offer.rows)
-            differences += [f"its labels count {expected} cards, and it offers {offered}"] * (offered < expected)
-        if differences:
-            severity: findings.Severity = "info" if is_new and not is_registered else "warning"
-            name = node.metadata.name
-            if not is_registered and cluster.snapshot.gap(DRA_KINDS):
-                differences[0] += ", unless DRA offers them: the dump has no ResourceSlices"
-            yield findings.new(
-                "count-mismatch", severity, name, differences[0], "; ".join(differences), subject=vendor, title=_TITLE
-            )
-
-
-def probed(node: node_sample.NodeSample, gpus: list[model.Gpu]) -> Iterator[findings.Finding]:
-    local = node.cluster.snapshot.source == "local"
-    for vendor in sorted(node.expected_vendors()):
-        cards = [each for each in node.devices if each.vendor == vendor and each.parent_id is None]
-        on_bus = [each for each in node.report.pci if each.vendor == vendor]
-        was_read, absent = node.was_read(vendor), faults.only_on_the_bus(node, vendor)
-        differences = [f"the driver does not have the card at {', '.join(absent)}"] if absent else []
-        vanished = [
-            gpu for gpu in gpus if gpu.vendor == vendor and was_read and placements.names_one_device(gpu.unresolved_id)
-        ]
-        if vanished:
-            differences.append(f"{vanished[0].grants[0].holder} holds a device that the driver does not have")
-        severity: findings.Severity = "critical" if differences else "warning"
-        if not local:
-            differences += of_node_object(node.node, vendor)
-            differences += _of_kubelet_and_labels(node, vendor, gpus, len(cards) if was_read else None)
-        if differences:
-            at_risk = sorted({grant.holder for gpu in vanished for grant in gpu.grants})
-            evidence = (
-                f"PCI {len(on_bus) if node.report.pci else 'unknown'}, driver {len(cards)}, {_offered(node, vendor)}"
-            )
-            yield findings.new(
-                "count-mismatch",
-                severity,
-                node.node.metadata.name,
-                "; ".join(differences),
-                evidence,
-                at_risk,
-                vendor,
-                title=_TITLE,
-            )
-
-
-def _of_kubelet_and_labels(
-    node: node_sample.NodeSample, vendor: str, gpus: list[model.Gpu], cards: int | None
-) -> Iterator[str]:
-    allocatable = resources.counts(node.node.status.allocatable)
-    for offer in node.report.allocatable or ():
+def _kubelet_against_node(sample: node_sample.NodeSample, vendor: str) -> Iterator[str]:
+    allocatable = resources.counts(sample.node.status.allocatable)
+    for offer in sample.report.allocatable or ():
         if resources.vendor(offer.resource) == vendor and offer.count != allocatable.get(offer.resource, 0):
             yield f"the kubelet has {offer.count} {offer.resource}, the node {allocatable.get(offer.resource, 0)}"
-    offers = placements.offers(node)
-    devices = [each for each in node.devices if each.vendor == vendor and not each.partitioned and not each.error]
-    unoffered = {each.id for each in devices if not placements.is_offered(node, each, offers)}
-    names = [gpu.device or "" for gpu in gpus if gpu.id in unoffered]
+
+
+def _not_offered(sample: node_sample.NodeSample, vendor: str, gpus: list[model.Gpu]) -> Iterator[str]:
+    offers = placements.offers(sample)
+    usable = [
+        device for device in sample.devices if device.vendor == vendor and not (device.partitioned or device.error)
+    ]
+    unoffered = {device.id: device for device in usable if not placements.is_offered(sample, device, offers)}
+    if not unoffered:
+        return
     # Intel's and AMD's processors have graphics of their own, which a plugin may rightly leave out.
-    offered_models = {each.model for each in devices if each.id not in unoffered}
-    is_no_graphics = any(each.parent_id or each.model in offered_models for each in devices if each.id in unoffered)
-    if (
-        names
-        and (vendor == "nvidia" or len(names) == len(devices) or is_no_graphics)
-        and not any(of_node_object(node.node, vendor))
-    ):
-        yield f"no device plugin offers GPU {', '.join(names)}"
-    if vendor == "nvidia" and cards is not None and not any(each.partitioned for each in node.devices):
-        expected = max(
-            units.labelled_devices(node.node, "nvidia.com/gpu") or 0,
-            nodes.cloud_cards(node.node).get(vendor, 0),
-            _whole_cards(node.node),
-        )
-        if expected > cards:
-            yield f"the node declares {expected} cards, and the driver has {cards}"
+    offered_models = {device.model for device in usable if device.id not in unoffered}
+    is_like_offered = any(device.parent_id or device.model in offered_models for device in unoffered.values())
+    if vendor == "nvidia" or len(unoffered) == len(usable) or is_like_offered:
+        yield f"no device plugin offers GPU {', '.join(gpu.device or '' for gpu in gpus if gpu.id in unoffered)}"
 
 
-def _whole_cards(node: objects.Node) -> int:
-    return sum(
+def _labels_against_driver(sample: node_sample.NodeSample, vendor: str) -> Iterator[str]:
+    if vendor != "nvidia" or not sample.was_read(vendor) or any(device.partitioned for device in sample.devices):
+        return
+    whole_cards = sum(
         count
-        for label, count in nodes.declared_capacity(node).items()
-        if resources.classify(label) == resources.Kind("nvidia", "gpu")
+        for label, count in nodes.declared_capacity(sample.node).items()
+        if resources.classify(label) == resources.Kind(vendor, "gpu")
     )
+    labelled = units.labelled_devices(sample.node, "nvidia.com/gpu") or 0
+    declared = max(labelled, nodes.cloud_cards(sample.node).get(vendor, 0), whole_cards)
+    if declared > (cards := len(sample.cards_of(vendor))):
+        yield f"the node declares {declared} cards, and the driver has {cards}"
 
 
-def _offered(node: node_sample.NodeSample, vendor: str) -> str:
+def _list_counts(sample: node_sample.NodeSample, vendor: str) -> str:
     def listed(counts: dict[str, int]) -> str:
-        return (
-            " + ".join(f"{n} {name}" for name, n in sorted(counts.items()) if resources.vendor(name) == vendor) or "0"
-        )
+        parts = [f"{count} {name}" for name, count in sorted(counts.items()) if resources.vendor(name) == vendor]
+        return " + ".join(parts) or "0"
 
-    offered = node.report.allocatable
-    kubelet = "unknown" if offered is None else listed({each.resource: each.count for each in offered})
-    return f"kubelet {kubelet}, node {listed(resources.counts(node.node.status.capacity))}"
+    report = sample.report
+    bus = sum(card.vendor == vendor for card in report.pci) if report.pci else "unknown"
+    kubelet = "unknown"
+    if report.allocatable is not None:
+        kubelet = listed({offer.resource: offer.count for offer in report.allocatable})
+    node = listed(resources.counts(sample.node.status.capacity))
+    return f"PCI {bus}, driver {len(sample.cards_of(vendor))}, kubelet {kubelet}, node {node}"
+
+
+PROBED = base.Check(_CODE, _CODE, _REMEDY, _check_probed)
+UNPROBED = base.Check(f"{_CODE}-api", _CODE, _REMEDY, _check_unprobed, has_row=False)

@@ -1,99 +1,139 @@
-"""Nodes that should be alike, and have different drivers or firmware."""
+"""Finds nodes whose driver or firmware differs from the commonest in their pool."""
 
 from collections import Counter, defaultdict
+from collections.abc import Callable
+from typing import NamedTuple
 
 from gpu_probe import wire
-from kubectl_gpu_top.core.answers import findings
+from kubectl_gpu_top.core.answers.checks.audited import AuditedFleet, AuditedNode
+from kubectl_gpu_top.core.attribution import model
+from kubectl_gpu_top.core.attribution.checks import base, peers
 from kubectl_gpu_top.core.facts import nodes, objects
 from kubectl_gpu_top.core.facts.cluster import Cluster, natural
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
 
 CODE = "version-drift"
-NO_PEER = "it has no peer"
-# Replacement cards come with whatever firmware is current, so that difference is only worth knowing.
-_VERSIONS: tuple[tuple[str, str, findings.Severity], ...] = (
-    ("driver_version", "driver", "warning"),
-    ("vbios", "VBIOS", "info"),
-)
+_REMEDY = "Bring the pool's nodes to one version."
+_TIED = "no version is the commonest"
+_UNDECIDED = "the nodes that were not read decide which is usual"
 
 
-def check(cluster: Cluster) -> tuple[list[findings.Finding], list[str]]:
-    """The findings on the chosen nodes, and what could not be judged. Nodes are compared with all of their peers."""
-    snapshot = cluster.unnarrowed
-    if snapshot.node_scope and snapshot.source == "probes":
-        return [], [f"{CODE} was not checked, since only some nodes were probed ({snapshot.node_scope})"]
-    found, unchecked = [], []
-    unread = Counter(nodes.pool(node) for node in snapshot.nodes if not _cards(snapshot, node))
-    for field, name, severity in _VERSIONS:
-        for (pool, _, model), versions in _versions(snapshot, field).items():
-            usual, in_order = _usual(versions), sorted(versions, key=natural)
-            peers = f"pool {pool}" if pool else f"the nodes with {model}"
-            evidence = ", ".join(f"{version} on {len(versions[version])}" for version in in_order) + " nodes"
-            if usual is None:
-                unchecked.append(f"{CODE} in {peers} blames no node ({name} {evidence}): no version is the commonest")
+class _Software(NamedTuple):
+    name: str
+    severity: model.Severity
+    version: Callable[[wire.Device], str | None]
+    differs_by_model: bool
+
+
+class _Group(NamedTuple):
+    """Nodes that should have one version. Those without a pool label are grouped by their model."""
+
+    pool: str | None
+    vendor: str
+    model: str | None
+
+    def __str__(self) -> str:
+        return f"pool {self.pool}" if self.pool else f"the nodes with {self.model}"
+
+
+class _Survey:
+    """Compares one piece of software across all nodes, including those that the user did not select."""
+
+    def __init__(self, snapshot: Snapshot, software: _Software) -> None:
+        self._software = software
+        self._ranks = 0
+        self.defects: dict[str, list[base.Defect]] = defaultdict(list)
+        self.results: dict[str, base.Result] = {}  # These say whether each node was compared, and have no defects.
+        self.warnings: list[str] = []
+        unread = Counter(nodes.pool(node) for node in snapshot.nodes if not _cards(snapshot, node))
+        for group, versions in _group_by_version(snapshot, software).items():
+            result = self._compare(group, versions, unread[group.pool])
+            for name in set().union(*versions.values()):
+                if name not in self.results or not self.results[name].checked:
+                    self.results[name] = result
+
+    def _compare(self, group: _Group, versions: dict[str, set[str]], unread: int) -> base.Result:
+        """Blames the nodes that have an unusual version, and says whether all nodes of the group could be judged."""
+        if len(set().union(*versions.values())) == 1 and len(versions) == 1:
+            return base.inapplicable("it has no peer")
+        in_order = sorted(versions, key=natural)
+        evidence = ", ".join(f"{version} on {len(versions[version])}" for version in in_order) + " nodes"
+        usual = peers.commonest(version for version, names in versions.items() for _ in names)
+        if usual is None:
+            return self._blame_nobody(group, evidence, _TIED)
+        result = base.Result(f"its {self._software.name} is its pool's")
+        for version in in_order:
+            if version == usual.value:
                 continue
-            for version in sorted(versions.keys() - {usual}, key=natural):
-                if _is_undecided(len(versions[version]), versions, unread[pool]):
-                    why = "the nodes that were not read decide which is usual"
-                    unchecked.append(f"{CODE} in {peers} blames no node ({name} {evidence}): {why}")
-                    continue
-                message, subject = (
-                    f"{name} {version} differs from {usual} in {peers}",
-                    f"{name} {version} {model or ''}",
-                )
-                found += [
-                    findings.new(
-                        CODE, severity, node, message, evidence, subject=subject.strip(), title=f"{name} differs"
-                    )
-                    for node in sorted(versions[version] & cluster.nodes.keys())
-                ]
-    return found, list(dict.fromkeys(unchecked))
-
-
-def uncompared(cluster: Cluster) -> dict[str, str]:
-    """By node, why its driver was compared with no other's."""
-    snapshot = cluster.unnarrowed
-    if snapshot.node_scope and snapshot.source == "probes":
-        return dict.fromkeys(cluster.nodes, "only some nodes were probed")
-    found = dict.fromkeys(cluster.nodes, "its driver's version is unknown")
-    unread = Counter(nodes.pool(node) for node in snapshot.nodes if not _cards(snapshot, node))
-    for (pool, _, _), versions in _versions(snapshot, "driver_version").items():
-        names = set().union(*versions.values())
-        for name in names & found.keys():
-            if len(names) == 1:
-                found[name] = NO_PEER
-            elif _usual(versions) is None:
-                found[name] = "its pool's drivers differ, and none is the commonest"
-            elif len(versions) > 1 and _is_undecided(min(map(len, versions.values())), versions, unread[pool]):
-                found[name] = "its pool's drivers differ, and the nodes that were not read decide which is usual"
+            if len(versions[version]) + unread >= usual.votes:
+                result = self._blame_nobody(group, evidence, _UNDECIDED)
             else:
-                del found[name]
-    return found
+                self._blame(group, version, versions[version], usual.value, evidence)
+        return result
+
+    def _blame_nobody(self, group: _Group, evidence: str, why: str) -> base.Result:
+        self.warnings.append(f"{CODE} in {group} blames no node ({self._software.name} {evidence}): {why}")
+        return base.unchecked(f"its pool's {self._software.name}s differ, and {why}")
+
+    def _blame(self, group: _Group, version: str, names: set[str], usual: str, evidence: str) -> None:
+        software = self._software.name
+        fault = model.Fault(CODE, self._software.severity, f"{software} differs")
+        message = f"{software} {version} differs from {usual} in {group}"
+        subject = f"{software} {version} {group.model or ''}".strip()
+        self._ranks += 1
+        for name in names:
+            defect = base.Defect(fault, None, message, evidence, subject=subject, pods=[], rank=self._ranks)
+            self.defects[name].append(defect)
 
 
-def _usual(versions: dict[str, set[str]]) -> str | None:
-    """The commonest version. A tie has no winner."""
-    most = max(map(len, versions.values()))
-    commonest = [version for version, names in versions.items() if len(names) == most]
-    return commonest[0] if len(commonest) == 1 else None
-
-
-def _is_undecided(nodes_with_it: int, versions: dict[str, set[str]], unread: int) -> bool:
-    return unread > 0 and nodes_with_it + unread >= max(map(len, versions.values()))
-
-
-def _versions(snapshot: Snapshot, field: str) -> dict[tuple[str | None, ...], dict[str, set[str]]]:
-    """Nodes by pool and version. A pool is what a provider's label says; without one, all nodes with one model."""
-    pools: dict[tuple[str | None, ...], dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
-    for node in sorted(snapshot.nodes, key=lambda each: natural(each.metadata.name)):
+def _group_by_version(snapshot: Snapshot, software: _Software) -> dict[_Group, dict[str, set[str]]]:
+    groups: dict[_Group, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    for node in sorted(snapshot.nodes, key=lambda node: natural(node.metadata.name)):
         pool = nodes.pool(node)
-        for card in _cards(snapshot, node):
-            if version := getattr(card, field):
-                model = None if pool and field == "driver_version" else card.model
-                pools[pool, card.vendor, model][version].add(node.metadata.name)
-    return pools
+        kinds = dict.fromkeys((card.vendor, card.model, software.version(card)) for card in _cards(snapshot, node))
+        for vendor, card_model, version in kinds:
+            if version:
+                group = _Group(pool, vendor, card_model if software.differs_by_model or not pool else None)
+                groups[group][version].add(node.metadata.name)
+    return groups
 
 
 def _cards(snapshot: Snapshot, node: objects.Node) -> list[wire.Device]:
     probe = snapshot.probes.get(node.metadata.name)
-    return [each for each in probe.report.devices if each.parent_id is None] if probe and probe.report else []
+    return [device for device in probe.report.devices if device.parent_id is None] if probe and probe.report else []
+
+
+def _survey_drivers(cluster: Cluster) -> _Survey:
+    return _Survey(cluster.unnarrowed, _Software("driver", "warning", lambda card: card.driver_version, False))
+
+
+def _survey_vbios(cluster: Cluster) -> _Survey:
+    # Replacement cards come with whatever firmware is current, so a difference is only worth knowing.
+    return _Survey(cluster.unnarrowed, _Software("VBIOS", "info", lambda card: card.vbios, True))
+
+
+def _lacks_nodes(cluster: Cluster) -> bool:
+    return bool(cluster.unnarrowed.node_scope) and cluster.unnarrowed.source == "probes"
+
+
+def _run(node: AuditedNode, survey_nodes: Callable[[Cluster], _Survey]) -> base.Result:
+    if node.machine is None:
+        return base.NOT_PROBED
+    if _lacks_nodes(node.cluster):
+        return base.unchecked("only some nodes were probed")
+    survey, name = node.fleet.once(survey_nodes), node.joined.name
+    result = survey.results.get(name) or base.unchecked("its driver's version is unknown")
+    return base.Result(result.words, survey.defects.get(name, ()), result.checked, result.applies)
+
+
+def warnings(fleet: AuditedFleet) -> list[str]:
+    """Says which pools could not be judged, and why."""
+    if _lacks_nodes(fleet.cluster):
+        return [f"{CODE} was not checked, since only some nodes were probed ({fleet.cluster.unnarrowed.node_scope})"]
+    return list(dict.fromkeys(fleet.once(_survey_drivers).warnings + fleet.once(_survey_vbios).warnings))
+
+
+DRIVER: base.Check[AuditedNode] = base.Check(CODE, CODE, _REMEDY, lambda node: _run(node, _survey_drivers))
+VBIOS: base.Check[AuditedNode] = base.Check(
+    f"{CODE}-vbios", CODE, _REMEDY, lambda node: _run(node, _survey_vbios), has_row=False
+)

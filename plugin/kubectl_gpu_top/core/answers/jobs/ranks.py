@@ -7,7 +7,8 @@ from typing import Literal
 
 from gpu_probe import wire
 from kubectl_gpu_top.core.answers.jobs import activity
-from kubectl_gpu_top.core.attribution import faults, model, usage
+from kubectl_gpu_top.core.attribution import model, usage
+from kubectl_gpu_top.core.attribution.checks.xid import is_on
 from kubectl_gpu_top.core.facts import objects
 from kubectl_gpu_top.core.facts.cluster import Cluster
 
@@ -132,7 +133,7 @@ class _NodeReadings:
             rank.absence = "unread"
             rank.why_absent = "its device is unknown" if self._node.devices else "its node was not read"
             return
-        rank.xids = [xid for xid in self._node.report.xids if faults.is_on(xid, device)]
+        rank.xids = [xid for xid in self._node.report.xids if is_on(xid, device)]
         if gpu.state == "lost":
             rank.absence, rank.why_absent = "lost", "its card is lost"
             return

@@ -50,7 +50,7 @@ def _ranks_by_fault(members: list[ranks.Rank], age: float) -> dict[str, list[ran
 
 def _may_have_stalled_the_job(xid: wire.Xid, job_age: float) -> bool:
     """Tells whether a harmful Xid was logged in the job's time. One that is not critical must also be recent."""
-    action = xids.of_gpu(xid).action
+    action = xids.for_gpu(xid).action
     if xid.age_seconds is None or (action == xids.NOTHING and xid.code != _XID_APPLICATION_ENDED):
         return False
     is_in_job_time = xid.age_seconds <= max(job_age, YOUNG_SECONDS)

@@ -1,0 +1,45 @@
+"""Reports a node that was not read in full, so that its lack of findings is not taken for health."""
+
+from gpu_probe import wire
+from kubectl_gpu_top.core.answers.checks.audited import AuditedNode
+from kubectl_gpu_top.core.attribution import model, node_status
+from kubectl_gpu_top.core.attribution.checks import base
+
+CODE = "node-not-probed"
+
+
+def _defect(
+    severity: model.Severity, message: str, evidence: str, remedy: str | None, subject: str = ""
+) -> base.Defect:
+    return base.Defect(model.Fault(CODE, severity, message), None, message, evidence, remedy, subject, pods=[])
+
+
+def _run(node: AuditedNode) -> base.Result:
+    status = node.joined.status
+    if status.from_pods:
+        message = "only pods were read, so free cards, intruders and Xid errors are unknown"
+        return base.failed(_defect("info", message, "", "Run it without --exec."))
+    if status.status != "ok":
+        return base.failed(_unread_node(status))
+    return base.Result(defects=_unread_kernel_log(node.joined.report) if node.joined.report else [])
+
+
+def _unread_node(status: model.NodeStatus) -> base.Defect:
+    is_as_asked = node_status.is_complete(status)
+    message = "the node was read only in part" if status.status == "partial" else "the node's GPUs were not read"
+    remedy = status.remedy or ("Run it without --api-only." if is_as_asked else None)
+    return _defect("info" if is_as_asked else "warning", message, status.reason or "", remedy)
+
+
+def _unread_kernel_log(report: wire.Report) -> list[base.Defect]:
+    if not any(device.driver == "nvidia" for device in report.devices):
+        return []
+    message = "the kernel log was not read, so Xid errors are unknown"
+    remedy = "Run as root, or look for Xid in dmesg on the node."
+    failures = [source for source in report.sources if source.name == "kmsg" and source.status != "ok"]
+    return [_defect("info", message, source.detail or "", remedy, subject="kmsg") for source in failures]
+
+
+CHECK = base.Check(
+    CODE, CODE, "See the reason; kubectl gpu-top nodes gives it in full.", _run, has_row=False, is_always_shown=True
+)
