@@ -53,7 +53,7 @@ def test_a_queues_name_and_resources_are_validated():
     gatherer, saved = backlog_trimming.Gatherer(), snapshot.new(build.NOW, "api")
     gatherer.add(volcano, msgspec.convert(group, backlog_objects.PodGroup))
     gatherer.finish(saved)
-    assert len(saved.backlog.tickets) == 1
+    assert len(saved.backlog.queue_entries) == 1
     assert b"$(" not in msgspec.json.encode(saved)
 
 

@@ -21,7 +21,7 @@ _MISSING = errors.Problem(
 )
 _GKE_COMMAND = ["/usr/local/nvidia/bin/nvidia-smi", *smi.COMMAND[1:]]  # GKE mounts it there, and leaves PATH alone.
 
-Answer = list[smi.Seen] | errors.Problem
+Answer = list[smi.DeviceReading] | errors.Problem
 
 
 class SmiRunner:

@@ -209,8 +209,8 @@ class Selection:
             pods = self._named(Cluster(snapshot), pods)
         if not self.whole_jobs:
             return pods
-        families = set(map(gangs.family, pods))
-        return [pod for pod in snapshot.pods if gangs.family(pod) in families]
+        families = set(map(gangs.job_key, pods))
+        return [pod for pod in snapshot.pods if gangs.job_key(pod) in families]
 
     def _named(self, cluster: Cluster, pods: list[objects.Pod]) -> list[objects.Pod]:
         """Keeps the pods that the arguments name. A Slurm job may be in any pod, so it keeps them all."""
@@ -260,7 +260,7 @@ def known_work(snapshot: Snapshot) -> list[objects.Metadata]:
     """Returns the namespace and the labels of every pod and VM, and of the work that has no pod yet."""
     backlog = snapshot.backlog or Backlog()
     pods = (*snapshot.pods, *(controller.pod for controller in backlog.controllers))
-    namespaces = [*(entry.namespace for entry in backlog.tickets), *(event.namespace for event in backlog.words)]
+    namespaces = [*(entry.namespace for entry in backlog.queue_entries), *(event.namespace for event in backlog.events)]
     return [
         *(pod.metadata for pod in pods),
         *(vmi.metadata for vmi in snapshot.vmis),

@@ -97,7 +97,7 @@ class Gatherer:
             for (key, uid, _), (_, word) in sorted(self._words.items(), key=lambda each: each[0])
             if key in groups
             or (key in uids and uid in ("", uids[key]))
-            or (key[0] not in listed and word.refusal and word.refusal.of_gpus)
+            or (key[0] not in listed and word.refusal and word.refusal.concerns_gpus)
         ]
 
 

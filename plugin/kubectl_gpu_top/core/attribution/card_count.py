@@ -45,7 +45,7 @@ def count_cards(cluster: Cluster, node: objects.Node, supply: Supply, sample: No
         count.warnings.append(
             "it has cards of several models and its labels name one, so models and prices are unknown"
         )
-    count.unknown_resources = placements.unknown_resources(sample) if sample else cluster.strangers(node)
+    count.unknown_resources = placements.unknown_resources(sample) if sample else cluster.unknown_resources(node)
     if count.unknown_resources:
         reason = f"it also offers {', '.join(count.unknown_resources)}, which this tool doesn't understand"
         count.warnings.append(f"{reason}, so its unheld cards are unknown")
@@ -84,7 +84,7 @@ class _CardCounter:
 
     def _why_labels_mislead(self, rows: list[Row]) -> list[str]:
         meanings = self._supply.meanings
-        return [why for row in rows if row.resource in meanings and (why := meanings[row.resource].doubt)]
+        return [why for row in rows if row.resource in meanings and (why := meanings[row.resource].why_unknown)]
 
     def _count_from_devices(self, vendor: str) -> VendorCount | None:
         """Counts the cards that a probe, an allocator or a DRA driver lists one by one."""

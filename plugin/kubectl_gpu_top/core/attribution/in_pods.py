@@ -118,7 +118,7 @@ def _is_shared(cluster: Cluster, node: objects.Node, pod: objects.Pod, grant: Ex
         return any(map(cluster.claims.is_shared, cluster.claims.held_by.get(pod.metadata.uid, ())))
     # A tenant can add an annotation, so it counts only where the node doesn't say what the pod's request is for.
     node_tells = grant.resource in node.status.capacity and grant.resource in resources.pod_request(pod)
-    return units.of(node, grant.resource).unit == "replica" or (not node_tells and _is_given_a_part(pod))
+    return units.meaning(node, grant.resource).unit == "replica" or (not node_tells and _is_given_a_part(pod))
 
 
 def gpus(node: NodeSample, defects: Sequence[Defect] = ()) -> list[model.Gpu]:

@@ -67,7 +67,7 @@ def offers(node: node_sample.NodeSample) -> Offers:
 
 def unknown_resources(node: node_sample.NodeSample) -> list[str]:
     """What the node offers and we don't understand. IDs that name our devices, or others, settle it."""
-    found = node.cluster.strangers(node.node)
+    found = node.cluster.unknown_resources(node.node)
     for offer in node.report.allocatable or () if found else ():
         matches = [_match(node, offer.resource, device_id) for device_id in offer.ids]
         are_ours = all(each and not each[1].counter for each in matches)
@@ -175,7 +175,7 @@ def _unlisted(
         found.append(base.Placement.for_pod(pod, container, resource, None, None))
         found[-1].count = missing
     for placement in found:
-        placement.shared = units.of(node.node, resource).unit == "replica"
+        placement.shared = units.meaning(node.node, resource).unit == "replica"
     return found
 
 

@@ -20,7 +20,7 @@ def meanings(node: NodeSample, offers: Offers) -> dict[str, units.Meaning]:
         devices = [node.by_id[name] for name, offered_as in offers.resources.items() if offer.resource in offered_as]
         if not devices or offer.resource in offers.unresolved:
             continue
-        labelled = units.of(node.node, offer.resource)
+        labelled = units.meaning(node.node, offer.resource)
         is_shared = offer.count > len(devices) or (labelled.unit == "replica" and labelled.devices is not None)
         unit: resources.Unit = "replica" if is_shared else "slice" if devices[0].parent_id else "gpu"
         mixed = len({device.model for device in devices}) > 1

@@ -64,7 +64,7 @@ def of_node(
 
 def _offered(cluster: Cluster, node: objects.Node, ledgers: dict[str, base.Ledger]) -> dict[str, advertised.Advertised]:
     """Returns what the node advertises, with the cards of any scheduler that needs no device plugin."""
-    offered = advertised.of_node(cluster, node)
+    offered = advertised.by_resource(cluster, node)
     for resource, ledger in ledgers.items():
         if not resources.classify(resource):
             plugin_resource = vendors.ALL[ledger.vendor].resource
@@ -101,7 +101,7 @@ def _meaning(
 ) -> units.Meaning:
     if ledger and ledger.cards:
         return units.Meaning(ledger.unit, len(ledger.cards))
-    return probed or units.of(node, resource)
+    return probed or units.meaning(node, resource)
 
 
 def _row(node: objects.Node, supply: Supply, resource: str, reserved: int | None) -> Row:

@@ -63,7 +63,7 @@ def _trim_status(pod: objects.Pod) -> None:
 
 def _trim_spec(pod: objects.Pod) -> None:
     spec, affinity = pod.spec, pod.spec.affinity and pod.spec.affinity.node_affinity
-    pod.needs = pod.needs or needs.of(spec)
+    pod.needs = pod.needs or needs.from_spec(spec)
     spec.privileged_or_mounts_host |= _is_privileged_or_mounts_host(spec)
     for container in (*spec.containers, *spec.init_containers):
         limits: objects.Quantities = dict(resources.container_request(container))

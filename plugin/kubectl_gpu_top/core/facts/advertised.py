@@ -17,7 +17,7 @@ class Advertised:
     maybe_dra: bool = False  # No device plugin offers them, and what DRA or another allocator offers is unknown.
 
 
-def of_node(cluster: Cluster, node: objects.Node) -> dict[str, Advertised]:
+def by_resource(cluster: Cluster, node: objects.Node) -> dict[str, Advertised]:
     """Returns what the node advertises, by resource. DRA's devices are not in it."""
     advertised = _from_status(cluster, node)
     _add_declared(advertised, cluster, node)
@@ -45,7 +45,7 @@ def _add_declared(advertised: dict[str, Advertised], cluster: Cluster, node: obj
             label, _requested_on(cluster, node) - declared.keys()
         )
         is_one_to_one = len(_with_same_vendor(label, declared)) == len(same_vendor) == 1
-        if is_one_to_one and units.of(node, same_vendor[0]).unit == "gpu":
+        if is_one_to_one and units.meaning(node, same_vendor[0]).unit == "gpu":
             same_cards = advertised.setdefault(same_vendor[0], Advertised())
             same_cards.capacity, same_cards.label = max(same_cards.capacity, count), label
         else:
@@ -64,7 +64,7 @@ def _requested_on(cluster: Cluster, node: objects.Node) -> set[str]:
 
 def _without_device_plugin(cluster: Cluster, node: objects.Node) -> dict[str, Advertised]:
     """Returns the cards that labels count on a node whose device plugin is down, or never registered."""
-    maybe_dra = cluster.snapshot.gap("resourceslices") is not None or bool(cluster.strangers(node))
+    maybe_dra = cluster.snapshot.gap("resourceslices") is not None or bool(cluster.unknown_resources(node))
     left_behind = {resource: Advertised() for resource in filter(resources.classify, node.status.capacity)}
     labelled = {}
     for vendor in sorted(nodes.gpu_vendors(node)):

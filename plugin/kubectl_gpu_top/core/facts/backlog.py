@@ -17,7 +17,7 @@ class Refusal(msgspec.Struct, omit_defaults=True):
     requested: objects.Quantities = {}  # what the quota had no room for, by its own keys
 
     @property
-    def of_gpus(self) -> bool:
+    def concerns_gpus(self) -> bool:
         names = (key.removeprefix("requests.") for key in self.requested)
         return any(resources.classify(name) or "gpu" in name.lower() for name in names)
 
@@ -73,5 +73,5 @@ class Event(msgspec.Struct, omit_defaults=True):
 class Backlog(msgspec.Struct, omit_defaults=True):
     controllers: list[Controller] = []
     quotas: list[Quota] = []
-    tickets: list[QueueEntry] = []
-    words: list[Event] = []
+    queue_entries: list[QueueEntry] = msgspec.field(default_factory=list, name="tickets")
+    events: list[Event] = msgspec.field(default_factory=list, name="words")

@@ -44,7 +44,7 @@ class Cluster:
         self.machines = machines.Index(self.unnarrowed, self.is_gpu)
         self._owners = {owner.metadata.uid: owner.metadata for owner in (*snapshot.owners, *snapshot.vmis)}
 
-    def strangers(self, node: objects.Node) -> list[str]:
+    def unknown_resources(self, node: objects.Node) -> list[str]:
         """Returns the node's resources and DRA drivers that look like GPUs, and that we don't understand."""
         offered = (name for name, amount in node.status.capacity.items() if "/" in name and quantities.count(amount))
         unknown = {name for name in offered if resources.looks_like_a_gpu(name) and not self.is_gpu(name)}

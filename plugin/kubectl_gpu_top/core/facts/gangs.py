@@ -112,7 +112,7 @@ def _rank(pod: Member, first_worker: int, part_size: int) -> int | None:
     return None if pod.index is None else first_worker + pod.part * part_size + pod.index
 
 
-def family(pod: objects.Pod) -> object:
+def job_key(pod: objects.Pod) -> object:
     """Returns a key that is equal for all pods that may turn out to be one job's."""
     if in_gang := member(pod):
         return in_gang.key

@@ -27,7 +27,7 @@ _HARMLESS = re.compile(
     r"|spec\.\w*[cC]ontainers\.securityContext.*"
 )
 # These fields of a pod don't say what it holds either, but they do say where it may run.
-OF_PLACEMENT = re.compile(
+PLACEMENT_FIELDS = re.compile(
     r"spec\.(nodeSelector|affinity|tolerations|schedul|resources|topologySpread|volumes|\w*[cC]ontainers\.ports).*"
     r"|status\.(conditions|nominatedNodeName).*"
 )
@@ -85,7 +85,7 @@ def _may_hide_a_holder(api_object: objects.Object, lost: list[str]) -> bool:
         waits = not api_object.spec.node_name and {"", "spec", "spec.nodeName"}.isdisjoint(lost)
         if waits or api_object.finished:
             return False
-        lost = [path for path in lost if not OF_PLACEMENT.fullmatch(path)]
+        lost = [path for path in lost if not PLACEMENT_FIELDS.fullmatch(path)]
     return not all(map(_HARMLESS.fullmatch, lost))
 
 

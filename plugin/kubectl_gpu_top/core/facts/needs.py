@@ -19,13 +19,13 @@ def amounts(given: objects.Quantities) -> dict[str, int]:
     }
 
 
-def of(spec: objects.PodSpec) -> objects.Needs:
+def from_spec(spec: objects.PodSpec) -> objects.Needs:
     """Sums up a pod's requests and its constraints, so that the rest of its spec can be dropped."""
     needs = objects.Needs(_requests(spec), list(dict.fromkeys(_unjudged(spec))) or None)
     anti_affinity = spec.affinity.pod_anti_affinity if spec.affinity else None
     if anti_affinity and (terms := anti_affinity.required):
         needs.repels_afar = any(term.topology_key != "kubernetes.io/hostname" for term in terms)
-        needs.repels_strangers = any(term.namespaces or term.namespace_selector is not None for term in terms)
+        needs.repels_other_namespaces = any(term.namespaces or term.namespace_selector is not None for term in terms)
     return needs
 
 

@@ -199,7 +199,7 @@ class Needs(Raw):
     unjudged: list[str] | None = None  # its kinds of constraint that only the scheduler can judge
     # These say whether its anti-affinity reaches beyond its own node, and beyond its own namespace.
     repels_afar: bool = False
-    repels_strangers: bool = False
+    repels_other_namespaces: bool = field(default=False, name="repelsStrangers")
 
 
 class PodCondition(Raw):

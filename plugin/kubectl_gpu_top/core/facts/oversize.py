@@ -16,10 +16,10 @@ Key = tuple[str, str]  # namespace and name
 class Index:
     def __init__(self, cluster: Cluster) -> None:
         self._claims = cluster.claims
-        self._refused_claims = of_claims(cluster.snapshot.claims)
+        self._refused_claims = refused_claims(cluster.snapshot.claims)
         self._refused_pods = _refused_waiting_pods(cluster.snapshot.pods)
 
-    def of_pod(self, pod: objects.Pod) -> str | None:
+    def why_too_large(self, pod: objects.Pod) -> str | None:
         """Returns why the pod is too large to judge, or None if it is not."""
         if why := _excess_in_spec(pod) or self._refused_pods.get(pod.metadata.key):
             return why
@@ -30,7 +30,7 @@ class Index:
         return _excess_in_requests([request for claim in claims for request in claim.alternatives])
 
 
-def of_claims(claims: Iterable[api_objects.ResourceClaim]) -> dict[Key, str]:
+def refused_claims(claims: Iterable[api_objects.ResourceClaim]) -> dict[Key, str]:
     """Returns why each claim is refused that is too large. Claims that wait are admitted first, oldest first."""
     allowances: dict[str, _Allowance] = defaultdict(_Allowance)
     refused = {}

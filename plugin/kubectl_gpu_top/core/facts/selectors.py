@@ -43,7 +43,7 @@ def node_terms(spec: objects.PodSpec) -> list[objects.NodeTerm] | None:
     return required.node_selector_terms if required else None
 
 
-def of_nodes(asked: objects.NodeRequirement) -> Term | None:
+def node_term(asked: objects.NodeRequirement) -> Term | None:
     """Converts a requirement of node affinity. An invalid one gives None, and picks no node in the scheduler."""
     is_a_number = len(asked.values) == 1 and asked.values[0].isdecimal() and len(asked.values[0]) < 20
     if asked.operator not in _OPERATORS or (asked.operator in ("Gt", "Lt") and not is_a_number):

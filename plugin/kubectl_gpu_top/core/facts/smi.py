@@ -21,11 +21,11 @@ _THROTTLING = {
     "hw_power_brake_slowdown": "hw_power_brake",
 }
 
-Seen = tuple[wire.Device, wire.Reading]
+DeviceReading = tuple[wire.Device, wire.Reading]
 _Instance = tuple[int | None, int | None]  # A MIG slice's two numbers. A whole card has neither.
 
 
-def parse(output: bytes, tag: str) -> list[Seen]:
+def parse(output: bytes, tag: str) -> list[DeviceReading]:
     """Returns each card, followed by its slices. Their IDs end in `tag`. Raises ValueError with words for the user."""
     root = _tree(output)
     if root.tag != "nvidia_smi_log":
@@ -75,7 +75,7 @@ def _tree(output: bytes) -> Element:
     return builder.close()
 
 
-def _card(gpu: Element, tag: str) -> Seen:
+def _card(gpu: Element, tag: str) -> DeviceReading:
     uuid = _matching(r"GPU-[0-9a-f-]{1,36}", gpu, "uuid")
     address = _matching(r"[0-9A-Fa-f]{4,8}(:[0-9A-Fa-f]{2}){2}\.[0-7]", gpu, "pci/pci_bus_id")
     address = address and address.lower()[-12:]
@@ -106,7 +106,7 @@ def _card(gpu: Element, tag: str) -> Seen:
     return card, reading
 
 
-def _slice(element: Element, card: wire.Device) -> Seen:
+def _slice(element: Element, card: wire.Device) -> DeviceReading:
     """Reads a MIG slice, for which the XML has neither a UUID nor a profile."""
     instance = _instance(element)
     if None in instance:
@@ -132,7 +132,7 @@ def _memory(element: Element, device: wire.Device) -> wire.Reading:
     return wire.Reading(device.id, memory_used_bytes=used if fits else None)
 
 
-def _add_processes(gpu: Element, devices: list[Seen]) -> None:
+def _add_processes(gpu: Element, devices: list[DeviceReading]) -> None:
     """Gives each device its part of the card's list. Without a list, their processes stay unknown."""
     if gpu.find("processes") is None or (gpu.findtext("processes") or "").strip() not in ("", "None"):
         return

@@ -18,7 +18,7 @@ class Meaning:
     unit: resources.Unit
     devices: int | None = None  # the cards or slices behind the resource, if labels tell
     mixed: bool = False  # they are of several models, and the labels name one
-    doubt: str | None = None  # why the labels don't settle it
+    why_unknown: str | None = None  # why the labels don't settle it
 
 
 class _Counts(NamedTuple):
@@ -31,7 +31,7 @@ class _Counts(NamedTuple):
         return self.by_cloud or self.by_vendor
 
 
-def of(node: objects.Node, resource: str) -> Meaning:
+def meaning(node: objects.Node, resource: str) -> Meaning:
     """Tells whether a unit of the resource is a card, a slice or a replica here, and how many devices back it."""
     kind = resources.classify(resource)
     if kind is None:
@@ -71,14 +71,14 @@ def _when_not_labelled_shared(resource: str, unit: resources.Unit, counts: _Coun
         return Meaning(unit, devices)
     if counts.by_cloud and counts.by_vendor and counts.by_vendor > counts.by_cloud:
         why = f"its cloud's labels count {counts.by_cloud} cards, and its vendor's {counts.by_vendor}"
-        return Meaning("replica", doubt=why)
+        return Meaning("replica", why_unknown=why)
     if counts.by_cloud or resources.vendor(resource) == "intel":  # These labels count the cards of every model.
         return Meaning("replica", devices)
     # Sharing multiplies, so the rest are cards of a model that the labels leave out, if a machine could have so many.
     if offered % devices and offered <= max(_USUAL_CARDS, 2 * devices):
         return Meaning(unit, offered, mixed=True)
     why = f"it offers {offered} {resource} and is labelled with {devices}, unshared"
-    return Meaning("replica", doubt=f"{why}: they may be replicas, or cards of several models")
+    return Meaning("replica", why_unknown=f"{why}: they may be replicas, or cards of several models")
 
 
 def labelled_devices(node: objects.Node, resource: str) -> int | None:

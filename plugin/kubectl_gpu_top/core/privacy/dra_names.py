@@ -57,7 +57,7 @@ def attributes(names: Pseudonyms, given: dict[str, dict[str, Any]]) -> dict[str,
 def replace_selectors(names: Pseudonyms, real: Snapshot, redacted: Snapshot) -> None:
     drivers = sorted({*vendors.BY_DRA_DRIVER, *(each.spec.driver for each in real.resource_slices)})
     marks: dict[str, str] = {}
-    refused = oversize.of_claims(real.claims)
+    refused = oversize.refused_claims(real.claims)
     admitted = [claim for claim in real.claims if claim.metadata.key not in refused]
     judged = {selector.expression for selector in _selectors(real, admitted)}
     for old, new in zip(_selectors(real, real.claims), _selectors(redacted, redacted.claims), strict=True):

@@ -133,7 +133,7 @@ def _selected_value(names: Pseudonyms, name: str, value: str) -> str:
 
 def requirement(names: Pseudonyms, old: objects.NodeRequirement) -> objects.NodeRequirement:
     """Of a pod's node affinity. It picks the same nodes afterwards, unless it compares numbers that are replaced."""
-    operator = old.operator if selectors.of_nodes(old) else ""
+    operator = old.operator if selectors.node_term(old) else ""
     if old.key == "metadata.name":
         return objects.NodeRequirement(old.key, operator, list(map(names.node, old.values)))
     compares_numbers = operator in ("Gt", "Lt") and all(map(str.isdecimal, old.values))

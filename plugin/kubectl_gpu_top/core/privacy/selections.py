@@ -100,8 +100,8 @@ def _named_things(snapshot: Snapshot) -> Iterator[list[ObjectRef]]:
         yield names.job_refs(namespace, *cluster.job(pod))
     for node in snapshot.probes:
         yield reported_pods(snapshot, node)
-    for entry in backlog.tickets:
+    for entry in backlog.queue_entries:
         yield [ObjectRef(entry.namespace, "Workload" if entry.system == "Kueue" else "PodGroup", entry.name)]
         yield [ObjectRef(entry.namespace, owner.kind, owner.name) for owner in entry.owners]
-    for event in backlog.words:
+    for event in backlog.events:
         yield [ObjectRef(event.namespace, event.about.kind, event.about.name)]

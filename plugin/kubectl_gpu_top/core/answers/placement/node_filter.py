@@ -160,7 +160,7 @@ def understands(spec: objects.PodSpec) -> bool:
     if any(toleration.operator not in ("", "Equal", "Exists") for toleration in spec.tolerations or ()):
         return False
     return all(
-        selectors.of_nodes(expression)
+        selectors.node_term(expression)
         for term in selectors.node_terms(spec) or ()
         for expression in (*term.match_expressions, *term.match_fields)
     )
@@ -200,4 +200,4 @@ def _affinity_alternatives(spec: objects.PodSpec) -> list[list[selectors.Term]]:
     if alternatives is None:
         return [[]]
     written = ([*alternative.match_expressions, *alternative.match_fields] for alternative in alternatives)
-    return [list(filter(None, map(selectors.of_nodes, expressions))) for expressions in written if expressions]
+    return [list(filter(None, map(selectors.node_term, expressions))) for expressions in written if expressions]

@@ -196,7 +196,7 @@ class Placer:
             its_node = self._nodes_named([pod.spec.node_name]) & self.usable_nodes
             # A pod on a node that is being drained may move to any other.
             reach = its_node if its_node and not pod.needs.repels_afar else self.usable_nodes
-            closed[None if pod.needs.repels_strangers else pod.metadata.namespace] |= reach
+            closed[None if pod.needs.repels_other_namespaces else pod.metadata.namespace] |= reach
         return closed
 
 
@@ -210,5 +210,5 @@ def _pods_with_unreadable_spec(cluster: Cluster) -> set[tuple[str, str]]:
         (damaged.namespace, damaged.name)
         for damaged in cluster.snapshot.unreadable
         if damaged.kind == "Pod"
-        and any(field.startswith("spec") or lenient_decode.OF_PLACEMENT.match(field) for field in damaged.fields)
+        and any(field.startswith("spec") or lenient_decode.PLACEMENT_FIELDS.match(field) for field in damaged.fields)
     }

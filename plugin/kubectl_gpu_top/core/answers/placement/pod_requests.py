@@ -51,7 +51,7 @@ class RequestReader:
         self._free, self._usable_nodes = free, usable_nodes
         self._cluster, self._classes, self._supply = free.cluster, free.cluster.claims.classes, free.claim_supply
         self._fewest_devices: dict[Resource, int] = {}
-        self.why_too_large = oversize.Index(free.cluster).of_pod
+        self.why_too_large = oversize.Index(free.cluster).why_too_large
 
     def read(self, pod: objects.Pod) -> PodRequests:
         wanted = self.read_without_claims(pod)

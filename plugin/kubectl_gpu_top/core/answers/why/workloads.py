@@ -63,9 +63,9 @@ def find(placer: Placer, means_a_gpu: Callable[[str], bool]) -> list[Workload]:
         grouper.add_pod(pod)
     for controller in held_back.controllers:
         grouper.add_controller(controller)
-    for entry in held_back.tickets:
+    for entry in held_back.queue_entries:
         grouper.add_queue_entry(entry)
-    for event in held_back.words:
+    for event in held_back.events:
         grouper.add_event(event)
     return list(grouper.workloads.values())
 
@@ -110,7 +110,7 @@ class _Grouper:
         about = ObjectRef(event.namespace, event.about.kind, event.about.name)
         if about in self._by_object:
             self._by_object[about].events.append(event)
-        elif event.refusal and event.refusal.of_gpus and about.kind != "Pod":
+        elif event.refusal and event.refusal.concerns_gpus and about.kind != "Pod":
             self._workload(about, []).events.append(event)
 
     def _wants_gpu(self, pod: objects.Pod) -> bool:

@@ -12,7 +12,7 @@ def _match(node: node_sample.NodeSample, resource: str, device_id: str) -> base.
     device = node.device_called(parts[1]) if parts and resource.startswith("gpu.intel.com/") else None
     if not (parts and device):
         return None
-    return base.Match(device, shared=parts[2] != "0" or units.of(node.node, resource).unit == "replica")
+    return base.Match(device, shared=parts[2] != "0" or units.meaning(node.node, resource).unit == "replica")
 
 
 ALLOCATOR = base.Allocator("intel", match=_match)

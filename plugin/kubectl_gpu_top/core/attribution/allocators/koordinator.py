@@ -47,7 +47,11 @@ def _vendor(node: objects.Node) -> str:
 def _whole_cards_resource(node: objects.Node) -> str | None:
     """Returns the vendor's resource, which Koordinator places too unless a device plugin slices or shares cards."""
     offered = resources.counts(node.status.allocatable)
-    return vendors.ALL[_vendor(node)].resource if all(units.of(node, name).unit == "gpu" for name in offered) else None
+    return (
+        vendors.ALL[_vendor(node)].resource
+        if all(units.meaning(node, name).unit == "gpu" for name in offered)
+        else None
+    )
 
 
 def _request(pod: objects.Pod) -> base.CardRequest | None:

@@ -40,4 +40,4 @@ def parts(spec: api_objects.SliceSpec) -> Iterator[list[str] | None]:
 def _picks(term: objects.NodeTerm, node: objects.Node) -> bool:
     asked = [(each, node.metadata.labels) for each in term.match_expressions]
     asked += [(each, {"metadata.name": node.metadata.name}) for each in term.match_fields]
-    return bool(asked) and all((own := selectors.of_nodes(each)) and own.matches(given) for each, given in asked)
+    return bool(asked) and all((own := selectors.node_term(each)) and own.matches(given) for each, given in asked)
