@@ -159,7 +159,7 @@ def holds_text(kind):
 def test_every_field_that_holds_text_has_a_decision():
     records = [
         each
-        for module in (snapshot, objects, backlog, api_objects, wire, errors)
+        for module in (snapshot, objects, backlog, api_objects, wire)
         for each in vars(module).values()
         if isinstance(each, type) and (issubclass(each, msgspec.Struct) or hasattr(each, "__dataclass_fields__"))
     ]
@@ -167,7 +167,7 @@ def test_every_field_that_holds_text_has_a_decision():
         f"{record.__name__}.{field.name}"
         for record in records
         for field in msgspec.inspect.type_info(record).fields
-        if holds_text(field.type) and field.name not in redaction.RULES.get(record, {})
+        if holds_text(field.type) and not redaction.rule_for(record, field.name)
     ]
     assert undecided == []
 

@@ -12,6 +12,7 @@ import yaml
 from kubectl_gpu_top.cli import main
 from scripts import generate
 from tests.cli.outcomes import output
+from tests.probing.fake import exchange
 
 ROOT = generate.ROOT
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -21,6 +22,14 @@ def parse(arguments):
     """Raises on a command or flag that doesn't exist, or a value that it refuses."""
     name, *rest = main.command_first(arguments)
     return main.load(name).make_context(name, rest)
+
+
+def assert_fits_its_schema(document):
+    """Also fails if the document has a field that its published schema lacks."""
+    schema = json.loads((ROOT / f"docs/schemas/{document['kind']}.json").read_text())
+    for definition in schema["$defs"].values():
+        definition["additionalProperties"] = False
+    jsonschema.validate(document, schema)
 
 
 def test_generated_files_are_current():
@@ -39,17 +48,35 @@ def test_generated_files_are_current():
         "waste",
         "waste --group-by node",
         "jobs",
+        "jobs distill",
+        "why",
         "capacity",
         "audit",
+        "audit --checks",
         "diff",
     ],
 )
 def test_json_output_fits_its_schema_and_has_no_field_that_it_lacks(gpu_top, command):
     document = json.loads(output(gpu_top(*command.split(), "--demo", "-o", "json")))
-    schema = json.loads((ROOT / f"docs/schemas/{document['kind']}.json").read_text())
-    for definition in schema["$defs"].values():
-        definition["additionalProperties"] = False
-    jsonschema.validate(document, schema)
+    assert document.get("waiting") != []
+    assert_fits_its_schema(document)
+
+
+def test_doctors_json_fits_its_schema(cluster, run):
+    cluster.add_nodes(1)
+    document = run("doctor").document
+    assert any(check["node"] for check in document["checks"])
+    assert_fits_its_schema(document)
+
+
+def test_cleanups_json_fits_its_schema(cluster, run):
+    cluster.add_nodes(1)
+    cluster.rule = lambda request: exchange.refusal(401, "Unauthorized") if request.method == "DELETE" else None
+    run()
+    cluster.rule = lambda _: None
+    document = run("cleanup", "--force").document
+    assert [leftover["action"] for leftover in document["runs"]] == ["removed"]
+    assert_fits_its_schema(document)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

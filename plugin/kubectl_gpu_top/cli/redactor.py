@@ -52,9 +52,9 @@ class Redactor:
     def warn(self, problem: errors.Problem) -> None:
         """Warns of a problem in removing probes. Its remedy holds no names, and so is kept."""
         if self.pseudonyms:
-            from kubectl_gpu_top.core.privacy import free_text
+            from kubectl_gpu_top.core.privacy import problems
 
-            problem = errors.Problem(free_text.scrub(problem.reason), problem.remedy)
+            problem = errors.Problem(problems.public_reason(problem), problem.remedy)
         console.warn(problem)
 
 

@@ -8,7 +8,7 @@ class Problem(msgspec.Struct, frozen=True, omit_defaults=True):
 
     reason: str
     remedy: str | None = None
-    code: str | None = None  # for the few that code must tell apart, which never compares sentences
+    code: str | None = None  # Programs compare this and never the reason, and --redact shows a fixed sentence for it.
 
 
 class GpuTopError(Exception):

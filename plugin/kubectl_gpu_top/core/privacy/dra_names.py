@@ -21,7 +21,7 @@ _PUBLIC_TAINTS = (dra_taints.XID, dra_taints.LOST, "gpu.nvidia.com/unmonitored")
 
 
 def driver(names: Pseudonyms, name: str) -> str:
-    """A DRA driver or device class."""
+    """Redacts the name of a DRA driver or a device class, and keeps whether it is named for GPUs."""
     if name in device_classes.STOCK:
         return name
     return ("gpu-" if published_devices.is_named_for_gpus(name) else "") + names.name("driver", name)
@@ -36,16 +36,17 @@ def taint_key(names: Pseudonyms, key: str) -> str:
 
 
 def taint_value(names: Pseudonyms, value: str) -> str:
-    """An Xid stays."""
+    """Redacts a taint's value, unless it is an Xid's number."""
     return value if re.fullmatch(r"[0-9]{1,4}", value) else names.name("value", value)
 
 
 def amount_name(names: Pseudonyms, name: str) -> str:
-    """Of a capacity or a counter."""
+    """Redacts the name of a capacity or a counter."""
     return name if name in ("memory", "shares") else names.name("name", name)
 
 
 def attributes(names: Pseudonyms, given: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    """Keeps the attributes that name a model, redacts those that identify a card, and drops the rest."""
     device = api_objects.SliceDevice(attributes=given)
     return {
         name: {"string": value if name in _PUBLIC_ATTRIBUTES else names.reference(value)}
@@ -55,7 +56,8 @@ def attributes(names: Pseudonyms, given: dict[str, dict[str, Any]]) -> dict[str,
 
 
 def replace_selectors(names: Pseudonyms, real: Snapshot, redacted: Snapshot) -> None:
-    drivers = sorted({*vendors.BY_DRA_DRIVER, *(each.spec.driver for each in real.resource_slices)})
+    """Rewrites the selectors of the redacted snapshot, so that they pick the same devices as the real ones."""
+    drivers = sorted({*vendors.BY_DRA_DRIVER, *(resource_slice.spec.driver for resource_slice in real.resource_slices)})
     marks: dict[str, str] = {}
     refused = oversize.refused_claims(real.claims)
     admitted = [claim for claim in real.claims if claim.metadata.key not in refused]
@@ -65,15 +67,23 @@ def replace_selectors(names: Pseudonyms, real: Snapshot, redacted: Snapshot) -> 
             new.expression = ""  # Its claim is past a limit, and no device is known to match this.
             continue
         mark = marks.setdefault(old.expression, "s" + names.digest("selector", old.expression)[:12])
-        verdicts = {driver(names, each): cel.selects(old.expression, cel.subject(each)) for each in drivers}
-        always, maybe = ([name for name, found in verdicts.items() if found is wanted] for wanted in (True, None))
-        new.expression = (
-            f"device.driver in {always} || device.driver in {maybe} && device.attributes['{_DOMAIN}'].{mark}"
-        )
+        new.expression = _marked_selector(names, old.expression, drivers, mark)
+    _mark_devices(real, redacted, marks)
+
+
+def _marked_selector(names: Pseudonyms, expression: str, drivers: list[str], mark: str) -> str:
+    """Returns a selector that goes by the driver where that decides, and else by the device's mark."""
+    verdicts = {driver(names, name): cel.selects(expression, cel.subject(name)) for name in drivers}
+    always, maybe = ([name for name, verdict in verdicts.items() if verdict is wanted] for wanted in (True, None))
+    return f"device.driver in {always} || device.driver in {maybe} && device.attributes['{_DOMAIN}'].{mark}"
+
+
+def _mark_devices(real: Snapshot, redacted: Snapshot, marks: dict[str, str]) -> None:
+    """Gives each redacted device an attribute for each selector, which says whether it picks the real device."""
     devices = [
-        (cel.subject(one.spec.driver, device), copy)
-        for one, other in zip(real.resource_slices, redacted.resource_slices, strict=True)
-        for device, copy in zip(one.spec.devices or (), other.spec.devices or (), strict=True)
+        (cel.subject(real_slice.spec.driver, device), copy)
+        for real_slice, redacted_slice in zip(real.resource_slices, redacted.resource_slices, strict=True)
+        for device, copy in zip(real_slice.spec.devices or (), redacted_slice.spec.devices or (), strict=True)
     ]
     for expression, mark in marks.items():
         for subject, copy in devices:
@@ -84,7 +94,7 @@ def replace_selectors(names: Pseudonyms, real: Snapshot, redacted: Snapshot) -> 
 def _selectors(snapshot: Snapshot, claims: list[api_objects.ResourceClaim]) -> Iterator[api_objects.Cel]:
     lists = (
         *(request.selectors for claim in claims for request in claim.alternatives),
-        *(each.spec.selectors for each in snapshot.device_classes),
-        *(each.spec.device_selector.selectors for each in snapshot.taint_rules if each.spec.device_selector),
+        *(device_class.spec.selectors for device_class in snapshot.device_classes),
+        *(rule.spec.device_selector.selectors for rule in snapshot.taint_rules if rule.spec.device_selector),
     )
     return (selector.cel for selectors in lists for selector in selectors)

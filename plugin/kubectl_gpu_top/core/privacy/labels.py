@@ -43,23 +43,24 @@ _PUBLIC_KEY = re.compile(
 )
 _MEANINGFUL_START = re.compile(r"node\.kubernetes\.io/(memory-pressure)?|karpenter\.sh/(disrupt|unregistered)")
 _MANUFACTURER = re.compile(r"(.*)(/(?:instance|sku)-gpu-manufacturer)")
-_OF_GANGS = gangs.NAME_KEYS | gangs.ROLE_KEYS | gangs.NUMBER_KEYS
+_GANG_KEYS = gangs.NAME_KEYS | gangs.ROLE_KEYS | gangs.NUMBER_KEYS
 _PUBLIC_VALUES = ("true", "false", "on", "off", "nvidia", "amd", "intel")
 
 
-def _is_a_vendors(name: str) -> bool:
+def _is_a_gpu_resource(name: str) -> bool:
     return resources.classify(name) is not None or resources.is_auxiliary(name)
 
 
 def resource(names: Pseudonyms, name: str) -> str:
+    """Keeps a standard resource's name, and gives any other a pseudonym that is counted in the same way."""
     if _STANDARD_RESOURCE.fullmatch(name):
         return name
-    if _is_a_vendors(name):
+    if _is_a_gpu_resource(name):
         return _invented_resource(names, name) if _may_be_invented(names, name) else name
     if name.startswith(device_classes.IMPLICIT_PREFIX):
         return device_classes.IMPLICIT_PREFIX + dra_names.driver(names, name.partition("/")[2])
     prefix, slash, _ = name.partition("/")
-    if resources.looks_like_a_gpu(name):  # so must its pseudonym
+    if resources.looks_like_a_gpu(name):  # Its pseudonym must look like one too.
         return f"{names.name('site', prefix)}.example/{names.name('gpu', name)}"
     if slash and prefix not in _PUBLIC_PREFIXES:
         prefix = names.name("site", prefix) + ".example"
@@ -67,13 +68,13 @@ def resource(names: Pseudonyms, name: str) -> str:
 
 
 def _may_be_invented(names: Pseudonyms, name: str) -> bool:
-    """Under these prefixes any name may pass for a GPU. The allocators' other resources are known by name."""
+    """Tells whether a tenant may have made the name up: under a vendor's prefix, any name passes for a GPU."""
     is_open_ended = resources.has_a_vendors_prefix(name) or name.startswith("gpu.intel.com/")
     return is_open_ended and name not in names.on_nodes.names and not _STANDARD_GPU_RESOURCE.fullmatch(name)
 
 
 def _invented_resource(names: Pseudonyms, name: str) -> str:
-    """The pseudonym is a resource of the same vendor, whose unit is the same part of a card."""
+    """Returns a pseudonym that is a resource of the same vendor, and whose unit is the same part of a card."""
     kind, profile = resources.classify(name), _MIG_PROFILE.search(name)
     unit = kind.unit if kind else None
     parts = ["mig" if unit == "slice" else "", profile[0] if profile else "", names.name("gpu", name)]
@@ -85,12 +86,13 @@ def amounts(names: Pseudonyms, given: objects.Quantities) -> objects.Quantities:
 
 
 def quota_amounts(names: Pseudonyms, given: objects.Quantities) -> objects.Quantities:
-    parts = ((re.split(r"^(requests\.|limits\.|count/)", name, maxsplit=1), each) for name, each in given.items())
-    return {"".join(name[:-1]) + resource(names, name[-1]): each for name, each in parts}
+    """Redacts the resources of a quota, and keeps prefixes such as `requests.`."""
+    parts = ((re.split(r"^(requests\.|limits\.|count/)", name, maxsplit=1), amount) for name, amount in given.items())
+    return {"".join(name[:-1]) + resource(names, name[-1]): amount for name, amount in parts}
 
 
 def key(names: Pseudonyms, name: str) -> str:
-    """Of a node's label or a taint. A label that declares capacity is named after its resource, and so it stays."""
+    """Redacts the key of a node's label or taint. A label that declares capacity is treated like its resource."""
     if _PUBLIC_KEY.fullmatch(name) or _PUBLIC_LABEL.fullmatch(name) or name in nodes.CLOUD_COUNT_LABELS:
         return name
     if name.replace("-manufacturer", "-count") in nodes.CLOUD_COUNT_LABELS:
@@ -103,8 +105,8 @@ def key(names: Pseudonyms, name: str) -> str:
 
 
 def tenant_key(names: Pseudonyms, name: str) -> str:
-    """Of a label on anything but a node. There, even one that looks like a vendor's is the tenant's own."""
-    if name in _OF_GANGS or (_PUBLIC_KEY.fullmatch(name) and not name.startswith("beta.amd.com/")):
+    """Redacts a label's key on anything but a node. There, even one that looks like a vendor's is the tenant's."""
+    if name in _GANG_KEYS or (_PUBLIC_KEY.fullmatch(name) and not name.startswith("beta.amd.com/")):
         return name
     is_a_group = name.startswith("runai-gpu-group/")
     return ("runai-gpu-group/" if is_a_group else "") + names.name("label", name)
@@ -119,7 +121,7 @@ def node_labels(names: Pseudonyms, given: dict[str, str]) -> dict[str, str]:
 
 
 def selected_key(names: Pseudonyms, name: str) -> str:
-    """Of a node's label or taint, as a pod names it."""
+    """Redacts the key of a node's label or taint that a pod names. It may be kept only if a node has it."""
     return key(names, name) if name in names.on_nodes.names else names.name("label", name)
 
 
@@ -132,7 +134,7 @@ def _selected_value(names: Pseudonyms, name: str, value: str) -> str:
 
 
 def requirement(names: Pseudonyms, old: objects.NodeRequirement) -> objects.NodeRequirement:
-    """Of a pod's node affinity. It picks the same nodes afterwards, unless it compares numbers that are replaced."""
+    """Redacts a term of node affinity. It picks the same nodes afterwards, unless it compares replaced numbers."""
     operator = old.operator if selectors.node_term(old) else ""
     if old.key == "metadata.name":
         return objects.NodeRequirement(old.key, operator, list(map(names.node, old.values)))
@@ -143,6 +145,7 @@ def requirement(names: Pseudonyms, old: objects.NodeRequirement) -> objects.Node
 
 
 def _tenant_value(names: Pseudonyms, name: str, value: str) -> str:
+    """Redacts a label's value on anything but a node, and keeps what groups pods into jobs."""
     if (name, value) == ("kubevirt.io", "virt-launcher"):
         return value
     if name in gangs.NAME_KEYS or name in gangs.GROUP_KEYS:
@@ -155,9 +158,10 @@ def _tenant_value(names: Pseudonyms, name: str, value: str) -> str:
 
 
 def _node_value(names: Pseudonyms, name: str, value: str) -> str:
+    """Redacts the value of a node's label, unless it describes hardware."""
     if name == "kubernetes.io/hostname":
         return names.node(value)
-    counts = name in nodes.CLOUD_COUNT_LABELS or _is_a_vendors(re.sub(r"\.(count|replicas)$", "", name))
+    counts = name in nodes.CLOUD_COUNT_LABELS or _is_a_gpu_resource(re.sub(r"\.(count|replicas)$", "", name))
     is_a_count = counts and re.fullmatch(r"\d{1,7}", value)
     is_a_gpu_machine = name in nodes.INSTANCE_TYPE_LABELS and (
         instance_types.cards(value) or value in nodes.NO_INSTANCE_TYPES
@@ -167,16 +171,17 @@ def _node_value(names: Pseudonyms, name: str, value: str) -> str:
     return ("nvidia-" if name == "accelerator" and value.startswith("nvidia") else "") + names.name("value", value)
 
 
-def _of_a_gang(name: str, names: Pseudonyms, value: str) -> str:
+def _gang_annotation(name: str, names: Pseudonyms, value: str) -> str:
     return _tenant_value(names, name, value)
 
 
 ANNOTATIONS: dict[str, Callable[[Pseudonyms, str], str]] = {
     **dict.fromkeys(node_sample.STATIC_POD_ANNOTATIONS, Pseudonyms.uid),
-    **{name: functools.partial(_of_a_gang, name) for name in gangs.ANNOTATIONS},
+    **{name: functools.partial(_gang_annotation, name) for name in gangs.ANNOTATIONS},
     **{name: redact for allocator in allocators.ALL for name, redact in allocator.annotations.items()},
 }
 
 
 def annotations(names: Pseudonyms, given: dict[str, str]) -> dict[str, str]:
+    """Redacts the annotations that the analysis reads, and drops the others."""
     return {name: ANNOTATIONS[name](names, value) for name, value in given.items() if name in ANNOTATIONS}

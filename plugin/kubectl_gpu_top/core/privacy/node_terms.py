@@ -16,7 +16,7 @@ _IMPLIED_TAINTS = (needs.NOT_READY, needs.UNREACHABLE, "node.kubernetes.io/unsch
 
 @dataclass(frozen=True)
 class NodeTerms:
-    names: frozenset[str] = frozenset()  # of resources, and the keys of labels and taints
+    names: frozenset[str] = frozenset()  # These are resources, and the keys of labels and taints.
     labels: frozenset[tuple[str, str]] = frozenset()
 
 
@@ -26,6 +26,7 @@ def collect(snapshot: Snapshot) -> NodeTerms:
 
 
 def _names(snapshot: Snapshot) -> Iterator[str]:
+    """Yields the resources, and the keys of labels and taints, that come from nodes and not from tenants."""
     yield from _IMPLIED_TAINTS
     for node in snapshot.nodes:
         yield from (*node.metadata.labels, *node.status.capacity, *node.status.allocatable)

@@ -9,7 +9,7 @@ from kubectl_gpu_top.core.attribution import processes
 from kubectl_gpu_top.core.facts import stacks
 from kubectl_gpu_top.core.privacy import node_terms
 
-_DIGITS = 12  # 48 bits: a clash among the 150,000 pods of the largest cluster has a chance of 1 in 25,000
+_DIGITS = 12  # With 48 bits, a clash among the 150,000 pods of the largest cluster has a chance of 1 in 25,000.
 _REFERENCE_PART = re.compile(
     r"(?P<uuid>[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12})"
     r"|(?P<pci>[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}\.[0-7])"
@@ -30,10 +30,12 @@ _DAEMONS = re.compile(
 
 
 class Pseudonyms:
+    """Gives each name a pseudonym that depends only on the name, its kind and the key."""
+
     def __init__(self, key: bytes) -> None:
         self._key = key
         self._digests: dict[tuple[str, str], str] = {}
-        self.on_nodes = node_terms.NodeTerms()  # of the snapshot that is being redacted
+        self.on_nodes = node_terms.NodeTerms()  # They come from the snapshot that is being redacted.
 
     def digest(self, kind: str, value: str) -> str:
         if (kind, value) not in self._digests:
@@ -42,7 +44,7 @@ class Pseudonyms:
         return self._digests[kind, value]
 
     def fingerprint(self, earlier: str | None = None) -> str:
-        """Equal in two files if their pseudonyms are. `earlier` is that of a file that was redacted before."""
+        """Returns a mark that is equal in two files if their pseudonyms are. `earlier` is the file's former mark."""
         return self.digest("fingerprint", earlier or "")[:16]
 
     def name(self, kind: str, value: str) -> str:
@@ -61,11 +63,11 @@ class Pseudonyms:
         return self.name("claim", value)
 
     def workload(self, value: str) -> str:
-        """Also of a VM, which is the workload of its launcher pod."""
+        """Redacts the name of a workload, or of a VM, which is the workload of its launcher pod."""
         return self.name("workload", value)
 
     def generated(self, value: str) -> str:
-        """A name that a controller made from its owner's and a suffix."""
+        """Redacts a name that a controller made from its owner's and a suffix."""
         owner, _, suffix = value.rpartition("-")
         return f"{self.workload(owner)}-{self.suffix(suffix)}" if owner else self.workload(value)
 
@@ -79,7 +81,7 @@ class Pseudonyms:
         return self.name("pod", value)
 
     def process(self, value: str) -> str:
-        """A vendor's daemon is known by how its name starts. What follows may be the site's own."""
+        """Redacts a process's name, but keeps the start by which a vendor's daemon is known."""
         if not processes.DAEMON.fullmatch(value):
             return self.name("process", value)
         if _DAEMONS.fullmatch(value):
@@ -88,7 +90,7 @@ class Pseudonyms:
         return next(filter(processes.DAEMON.fullmatch, masked), value)
 
     def model(self, value: str) -> str:
-        """Only the words that NVIDIA uses in its cards' names stay."""
+        """Keeps only the words that NVIDIA uses in its cards' names."""
         return re.sub(r"\w+", lambda word: word[0] if _MODEL_WORD.fullmatch(word[0]) else self.suffix(word[0]), value)
 
     def uid(self, value: str) -> str:
@@ -101,25 +103,25 @@ class Pseudonyms:
         return runtime + separator + (bare and self.digest("container-id", bare))
 
     def serial(self, value: str) -> str:
-        """Short ones are lengthened, so that two stay different."""
+        """Returns a serial number of the same form. Short ones are lengthened, so that two stay different."""
         alphabet = string.digits if value.isdecimal() else "0123456789ABCDEF"
         number, base = int(self.digest("serial", value), 16), len(alphabet)
         return value and "".join(
-            alphabet[number // base**place % base] for place in range(min(max(len(value), 10), 64))
+            alphabet[number // base**power % base] for power in range(min(max(len(value), 10), 64))
         )
 
     def job_number(self, value: int) -> int:
         return 1 + int(self.digest("job-number", str(value))[:_DIGITS], 16)
 
     def address(self, value: str) -> str:
-        """In a reserved range, so that it is nobody's."""
+        """Returns an IP address in a reserved range, so that it is nobody's."""
         number = int(self.digest("address", value), 16)
         if ":" in value:
             return str(ipaddress.IPv6Address(0x20010DB8 << 96 | number % (1 << 96)))
         return value and str(ipaddress.IPv4Address(0xF << 28 | number % (1 << 28)))
 
     def reference(self, value: str) -> str:
-        """An allocator's or a driver's name for a device, part by part, so that what contained a UUID still does."""
+        """Redacts a device's name part by part, so that a name that contained a UUID still does."""
 
         def replace(part: re.Match[str]) -> str:
             if part["uuid"]:

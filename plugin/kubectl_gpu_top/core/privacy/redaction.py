@@ -1,22 +1,24 @@
 """Makes a snapshot that can leave the site, and that gives the same answers under other names.
 
-`RULES` is an allow-list: it has a decision for every field that holds text, and text without one is replaced.
+This is an allow-list. A field that holds text either declares its kind (`gpu_probe/text_kinds.py`) or has an entry
+in `RULES`, and text that has neither is replaced.
 """
 
 import dataclasses
 import functools
 import re
+import typing
 from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
-from gpu_probe import wire
+from gpu_probe import text_kinds, wire
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.facts import backlog, needs, objects
 from kubectl_gpu_top.core.facts.dra import api_objects
 from kubectl_gpu_top.core.facts.snapshot import Exec, Gap, Snapshot, Unreadable
-from kubectl_gpu_top.core.privacy import dra_names, free_text, labels, node_terms
+from kubectl_gpu_top.core.privacy import dra_names, free_text, labels, node_terms, problems
 from kubectl_gpu_top.core.privacy.pseudonyms import Pseudonyms
 
 Rule = Callable[[Pseudonyms, Any], Any]
@@ -29,6 +31,7 @@ _KERNEL_ADAPTERS = r"(mlx[45]|efa|hfi1|bnxt_re|irdma|ionic)_?(bond_|ib)?\d+|(ib|
 
 
 def redact(snapshot: Snapshot, names: Pseudonyms) -> Snapshot:
+    """Returns a redacted copy of the snapshot, in which every list keeps its order."""
     names.on_nodes = node_terms.collect(snapshot)
     result: Snapshot = _walk(names, snapshot)
     if snapshot.from_pods:
@@ -39,29 +42,55 @@ def redact(snapshot: Snapshot, names: Pseudonyms) -> Snapshot:
 
 
 def _replace_printed_models(names: Pseudonyms, snapshot: Snapshot) -> None:
-    """With --exec a card's model is whatever a program in the tenant's pod printed."""
+    """Redacts the cards' models, which with --exec are whatever a program in the tenant's pod printed."""
     reports = (probe.report for probe in snapshot.probes.values() if probe.report)
     for device in (device for report in reports for device in report.devices):
         device.model = device.model and names.model(device.model)
 
 
-def _walk(names: Pseudonyms, value: Any) -> Any:
+def _walk(names: Pseudonyms, value: Any, text_rule: Rule | None = None) -> Any:
+    """Copies a value, and redacts each record in it by its fields' rules. Other text gets `text_rule`."""
     if isinstance(value, str):
-        return names.name("text", value)
+        return text_rule(names, value) if text_rule else names.name("text", value)
     if isinstance(value, list):
-        return [_walk(names, each) for each in value]
+        return [_walk(names, item, text_rule) for item in value]
     if isinstance(value, dict):
-        return {_walk(names, key): _walk(names, each) for key, each in value.items()}
-    kind: type = type(value)
-    if not (plan := _plan(kind)):
+        return {_walk(names, key, text_rule): _walk(names, item) for key, item in value.items()}
+    if isinstance(value, errors.Problem):
+        return problems.redact(value)
+    record: type = type(value)
+    if not (plan := _plan(record)):
         return value
-    return kind(**{field: None if (old := getattr(value, field)) is None else rule(names, old) for field, rule in plan})
+    return record(
+        **{field: None if (old := getattr(value, field)) is None else rule(names, old) for field, rule in plan}
+    )
 
 
 @functools.cache
-def _plan(kind: type) -> list[tuple[str, Rule]]:
-    fields = [each.name for each in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
-    return [(name, RULES.get(kind, {}).get(name, _walk)) for name in getattr(kind, "__struct_fields__", fields)]
+def _plan(record: type) -> list[tuple[str, Rule]]:
+    """Returns each field of a struct or a dataclass with its rule, and nothing for any other type."""
+    fields = [field.name for field in dataclasses.fields(record)] if dataclasses.is_dataclass(record) else []
+    return [(name, rule_for(record, name) or _walk) for name in getattr(record, "__struct_fields__", fields)]
+
+
+def rule_for(record: type, field: str) -> Rule | None:
+    """Returns the field's entry in `RULES`, or else the rule for the kind of text that it declares."""
+    if rule := RULES.get(record, {}).get(field):
+        return rule
+    text_rule = _text_rule(_field_types(record)[field])
+    return text_rule and functools.partial(_walk, text_rule=text_rule)
+
+
+@functools.cache
+def _field_types(record: type) -> dict[str, Any]:
+    return typing.get_type_hints(record, include_extras=True)
+
+
+def _text_rule(annotation: Any) -> Rule | None:
+    """Finds the kind of text in a type such as `list[NodeName] | None`."""
+    if typing.get_origin(annotation) is typing.Annotated and annotation in _TEXT_RULES:
+        return _TEXT_RULES[annotation]
+    return next(filter(None, map(_text_rule, typing.get_args(annotation))), None)
 
 
 def _keep(names: Pseudonyms, value: Any) -> Any:
@@ -76,39 +105,29 @@ def _drop(names: Pseudonyms, value: str) -> str:
     return ""
 
 
-def _mark(names: Pseudonyms, value: str) -> str:
-    return value and free_text.MARK
-
-
-def _text(names: Pseudonyms, value: str) -> str:
-    return free_text.scrub(value)
-
-
 def _one_of(pattern: str, kind: str) -> Rule:
+    """Returns a rule that keeps the values that match the pattern, and gives the others a pseudonym."""
     return lambda names, value: value if re.fullmatch(pattern, value) else names.name(kind, value)
 
 
-def _each(rule: Rule) -> Rule:
-    return lambda names, values: [rule(names, each) for each in values]
-
-
-def _keys(rule: Rule) -> Rule:
-    return lambda names, values: {rule(names, key): _walk(names, each) for key, each in values.items()}
+def _for_items(rule: Rule) -> Rule:
+    return lambda names, values: [rule(names, value) for value in values]
 
 
 def _named(rule: Rule) -> dict[str, Rule]:
-    """An object's name must match its mentions elsewhere, so it goes by the object's kind."""
+    """Returns the rules for an object whose name gets `rule`, so that it matches the mentions elsewhere."""
     return {"metadata": lambda names, old: msgspec.structs.replace(_walk(names, old), name=rule(names, old.name))}
 
 
 def _node(names: Pseudonyms, old: objects.Metadata) -> objects.Metadata:
-    """Only a node's labels describe hardware."""
+    """Redacts a node's metadata. Unlike any other object's, its labels describe hardware, and some are kept."""
     new: objects.Metadata = _walk(names, msgspec.structs.replace(old, labels={}))
     new.name, new.labels = names.node(old.name), labels.node_labels(names, old.labels)
     return new
 
 
 def _controller(names: Pseudonyms, old: objects.Metadata) -> objects.Metadata:
+    """Redacts a controller's metadata. A ReplicaSet's name must still start with its Deployment's."""
     is_a_revision = old.name.endswith(f"-{old.labels.get('pod-template-hash')}")
     new: objects.Metadata = _walk(names, old)
     new.name = names.generated(old.name) if is_a_revision else names.workload(old.name)
@@ -123,31 +142,54 @@ def _owner(names: Pseudonyms, old: objects.OwnerReference) -> objects.OwnerRefer
 
 
 def _capacities(names: Pseudonyms, given: dict[str, Any]) -> dict[str, Any]:
-    """A quantity stays, whether bare or in a struct."""
-    return {dra_names.amount_name(names, name): each for name, each in given.items()}
+    """Redacts the names of capacities, and keeps their quantities."""
+    return {dra_names.amount_name(names, name): quantity for name, quantity in given.items()}
 
 
 def _unreadable(names: Pseudonyms, old: Unreadable) -> Unreadable:
-    by_kind = {"Pod": _POD, "Node": _NODE, "ResourceClaim": _CLAIM, "DeviceClass": _DRIVER}
+    by_kind = {
+        "Pod": Pseudonyms.pod,
+        "Node": Pseudonyms.node,
+        "ResourceClaim": Pseudonyms.claim,
+        "DeviceClass": dra_names.driver,
+    }
     new: Unreadable = _walk(names, old)
     new.name = by_kind.get(old.kind, Pseudonyms.workload)(names, old.name)
     return new
 
 
+def _gap(names: Pseudonyms, old: Gap) -> Gap:
+    new: Gap = _walk(names, old)
+    new.problem = problems.redact_gap(old)
+    return new
+
+
 def _release(names: Pseudonyms, version: str) -> str:
-    """A build's suffix may be the site's."""
+    """Cuts the build's suffix off a version, as that may be the site's."""
     return re.split(r"[-+]", version)[0]
 
 
+_TEXT_RULES: dict[Any, Rule] = {
+    text_kinds.Public: _keep,
+    text_kinds.Dropped: _drop,
+    text_kinds.Secret: lambda names, value: value and free_text.MARK,
+    text_kinds.Message: lambda names, value: free_text.scrub(value),
+    text_kinds.NodeName: Pseudonyms.node,
+    text_kinds.Namespace: Pseudonyms.namespace,
+    text_kinds.PodName: Pseudonyms.pod,
+    text_kinds.WorkloadName: Pseudonyms.workload,
+    text_kinds.ContainerName: Pseudonyms.container,
+    text_kinds.ContainerId: Pseudonyms.container_id,
+    text_kinds.Uid: Pseudonyms.uid,
+    text_kinds.ClaimName: Pseudonyms.claim,
+    text_kinds.DeviceName: Pseudonyms.reference,
+    text_kinds.DriverName: dra_names.driver,
+    text_kinds.ResourceName: labels.resource,
+}
 _REASON = _one_of(free_text.REASONS, "reason")
 _PHASE = _one_of("Pending|Scheduling|Scheduled|WaitingForSync|Running|Succeeded|Failed|Unknown", "phase")
-_AMOUNTS, _DRIVER = labels.amounts, dra_names.driver
-_NODE, _NAMESPACE, _POD, _CONTAINER = Pseudonyms.node, Pseudonyms.namespace, Pseudonyms.pod, Pseudonyms.container
-_UID, _CLAIM, _DEVICE = Pseudonyms.uid, Pseudonyms.claim, Pseudonyms.reference
-_POOL = _NODE  # DRA drivers name a pool after its node
-_PUBLISHED: dict[str, Rule] = {"driver": _DRIVER, "pool": _POOL, "device": _DEVICE}
-_BOUND: dict[str, Rule] = {"node_name": _NODE, "reach": _each(_NODE)}
-_BODY: dict[str, Rule] = {**_BOUND, "attributes": dra_names.attributes, "capacity": _capacities}
+_AMOUNTS = labels.amounts
+_BODY: dict[str, Rule] = {"attributes": dra_names.attributes, "capacity": _capacities}
 _TAINT: dict[str, Rule] = {
     "key": dra_names.taint_key,
     "value": dra_names.taint_value,
@@ -159,98 +201,64 @@ _NODE_TAINT: dict[str, Rule] = {
     "value": lambda names, value: names.name("value", value),
     "effect": _one_of("|NoSchedule|PreferNoSchedule|NoExecute", "effect"),
 }
-_REQUEST: dict[str, Rule] = {"device_class_name": _DRIVER, "allocation_mode": _one_of("ExactCount|All", "mode")}
+_REQUEST: dict[str, Rule] = {"allocation_mode": _one_of("ExactCount|All", "mode")}
 
+# These fields need more than a kind of text can say.
 RULES: dict[type, dict[str, Rule]] = {
     Snapshot: {
-        **_kept("format source redaction"),
+        "source": _keep,
         "context": lambda names, value: names.name("context", value),
-        "node_scope": _mark,
-        "pod_scope": _mark,
-        "probes": _keys(_NODE),
-        "unreadable": _each(_unreadable),
+        "unreadable": _for_items(_unreadable),
+        "gaps": _for_items(_gap),
+        "done_without": _for_items(_gap),
     },
-    Unreadable: {**_kept("kind fields"), "namespace": _NAMESPACE, "name": _drop, "node": _NODE},
-    Exec: {
-        "pod_uid": _UID,
-        "container": _CONTAINER,
-        "resource": lambda names, value: (labels.resource if "/" in value else _DRIVER)(names, value),
-        "device_ids": _each(_DEVICE),
-    },
-    Gap: {"resource": _keep, "listed_namespaces": _each(_NAMESPACE)},
-    errors.Problem: {"reason": _text, "remedy": lambda names, value: None, "code": _keep},
+    Exec: {"resource": lambda names, value: (labels.resource if "/" in value else dra_names.driver)(names, value)},
     objects.Metadata: {
-        "name": _drop,
-        "namespace": _NAMESPACE,
-        "uid": _UID,
         "labels": labels.tenant_labels,
         "annotations": labels.annotations,
-        "owner_references": _each(_owner),
+        "owner_references": _for_items(_owner),
     },
-    objects.OwnerReference: {"kind": _one_of(_KINDS, "Kind"), "name": _drop, "uid": _UID},
+    objects.OwnerReference: {"kind": _one_of(_KINDS, "Kind")},
     objects.Object: {"metadata": _controller},
     objects.Node: {"metadata": _node},
-    objects.Condition: {"type": _one_of("Ready", "condition"), "status": _keep, "reason": _drop, "message": _drop},
+    objects.Condition: {"type": _one_of("Ready", "condition")},
     objects.Taint: _NODE_TAINT,
     objects.Toleration: {
         **_NODE_TAINT,
         "key": labels.selected_key,
         "operator": _one_of("|Equal|Exists|Gt|Lt", "operator"),
     },
-    objects.NodeTerm: dict.fromkeys(("match_expressions", "match_fields"), _each(labels.requirement)),
-    objects.NodeRequirement: {"key": _drop, "operator": _drop, "values": _each(_drop)},
-    objects.PodTerm: {"topology_key": _drop, "namespaces": _each(_drop)},
-    objects.Spread: {"when_unsatisfiable": _drop},
+    objects.NodeTerm: dict.fromkeys(("match_expressions", "match_fields"), _for_items(labels.requirement)),
     objects.Gate: {"name": _one_of(r"kueue\.x-k8s\.io/(admission|topology)", "gate")},
-    objects.Needs: {"requests": _AMOUNTS, "unjudged": _each(_one_of("|".join(needs.UNJUDGED), "constraint"))},
+    objects.Needs: {"requests": _AMOUNTS, "unjudged": _for_items(_one_of("|".join(needs.UNJUDGED), "constraint"))},
     objects.PodCondition: {
         "type": _one_of(free_text.CONDITIONS, "condition"),
         "status": _one_of("True|False|Unknown", "status"),
         "reason": _one_of(free_text.WAITS, "reason"),
-        "message": _text,
     },
-    objects.NodeInfo: {"kubelet_version": _release, "os_image": _drop, **_kept("operating_system architecture")},
+    objects.NodeInfo: {"kubelet_version": _release},
     objects.NodeStatus: {"capacity": _AMOUNTS, "allocatable": _AMOUNTS},
-    objects.Pod: _named(_POD),
+    objects.Pod: _named(Pseudonyms.pod),
     objects.Resources: {"requests": _AMOUNTS, "limits": _AMOUNTS},
-    objects.Container: {"name": _CONTAINER, "restart_policy": _one_of("Always|OnFailure|Never", "policy")},
-    objects.PodClaim: {"name": _CLAIM, "resource_claim_name": _CLAIM},
+    objects.Container: {"restart_policy": _one_of("Always|OnFailure|Never", "policy")},
     objects.PodSpec: {
-        "node_name": _NODE,
         "overhead": _AMOUNTS,
         "node_selector": labels.node_selector,
         "scheduler_name": _one_of("volcano|(kai|runai|hami|koord)-scheduler", "scheduler"),
     },
-    objects.StateDetail: {"reason": _REASON, "message": _drop},
-    objects.ContainerStatus: {"name": _CONTAINER, "container_id": Pseudonyms.container_id},
-    objects.PodStatus: {"phase": _PHASE, "reason": _REASON, "message": _drop, "nominated_node_name": _NODE},
-    backlog.Refusal: {"message": _text, "quota": _QUOTA, "requested": labels.quota_amounts},
+    objects.StateDetail: {"reason": _REASON},
+    objects.PodStatus: {"phase": _PHASE, "reason": _REASON},
+    backlog.Refusal: {"quota": _QUOTA, "requested": labels.quota_amounts},
     backlog.Controller: {"queue": _QUEUE, "limits": _AMOUNTS},
-    backlog.Quota: {
-        "namespace": _NAMESPACE,
-        "name": _QUOTA,
-        "hard": labels.quota_amounts,
-        "used": labels.quota_amounts,
-    },
-    backlog.QueueEntry: {
-        "system": _keep,
-        "namespace": _NAMESPACE,
-        "name": Pseudonyms.workload,
-        "owners": _each(_owner),
-        "queue": _QUEUE,
-        "message": _text,
-        "requests": _AMOUNTS,
-    },
+    backlog.Quota: {"name": _QUOTA, "hard": labels.quota_amounts, "used": labels.quota_amounts},
+    backlog.QueueEntry: {"system": _keep, "owners": _for_items(_owner), "queue": _QUEUE, "requests": _AMOUNTS},
     backlog.Event: {
         "about": _owner,
-        "namespace": _NAMESPACE,
         "autoscaler": _one_of("(Triggered|NotTrigger|Failed)ScaleUp|Nominated|FailedScheduling", "reason"),
-        "message": _text,
     },
-    api_objects.ResourceClaim: _named(_CLAIM),
-    api_objects.AllocatedDevice: {**_PUBLISHED, "share_id": _UID, "consumed_capacity": _capacities},
-    api_objects.Consumer: {"resource": _one_of("pods", "resource"), "name": _POD, "uid": _UID},
-    api_objects.Cel: {"expression": _drop},  # until `replace_selectors` writes a new one
+    api_objects.ResourceClaim: _named(Pseudonyms.claim),
+    api_objects.AllocatedDevice: {"consumed_capacity": _capacities},
+    api_objects.Consumer: {"resource": _one_of("pods", "resource")},
     api_objects.Taint: _TAINT,
     api_objects.Toleration: {**_TAINT, "operator": _one_of("Equal|Exists", "operator")},
     api_objects.CapacityRequests: {"requests": _capacities},
@@ -263,53 +271,15 @@ RULES: dict[type, dict[str, Rule]] = {
     api_objects.RequestPolicy: _kept("default valid_values"),
     api_objects.CounterSet: {"name": dra_names.amount_name, "counters": _capacities},
     api_objects.Consumption: {"counter_set": dra_names.amount_name, "counters": _capacities},
-    api_objects.Bound: _BOUND,
     api_objects.BasicDevice: _BODY,
-    api_objects.SliceDevice: {**_BODY, "name": _DEVICE},
-    api_objects.Pool: {"name": _POOL},
-    api_objects.SliceSpec: {**_BOUND, "driver": _DRIVER},
-    api_objects.DeviceClass: _named(_DRIVER),
-    api_objects.ClassSpec: {"extended_resource_name": labels.resource},
-    api_objects.RuleSelector: {**_PUBLISHED, "device_class_name": _DRIVER},
+    api_objects.SliceDevice: _BODY,
+    api_objects.DeviceClass: _named(dra_names.driver),
     objects.Vmi: _named(Pseudonyms.workload),
-    objects.VmDevice: {"device_name": labels.resource},
     objects.VmInterface: {"ip_address": Pseudonyms.address},
-    objects.VmiStatus: {"phase": _PHASE, "node_name": _NODE},
+    objects.VmiStatus: {"phase": _PHASE},
     wire.Report: {"probe_version": _release},
-    wire.Source: {**_kept("name status"), "detail": _text},
-    wire.Health: _kept("throttle_reasons recovery_action"),
-    wire.NvLinkCounters: _kept("errors"),
-    wire.Fabric: {**_kept("state health troubles"), "cluster_uuid": _UID},
-    wire.Settings: _kept("part_number"),
-    wire.Inforom: _kept("state version"),
-    wire.Device: {
-        **_kept("vendor model vbios pci_address driver driver_version profile"),
-        **dict.fromkeys(("id", "uuid", "parent_id"), _DEVICE),
-        "aliases": _each(_DEVICE),
-        "serial": Pseudonyms.serial,
-        "error": _text,
-    },
-    wire.Process: {
-        "name": Pseudonyms.process,
-        "cmdline": _mark,
-        "pod_uid": _UID,
-        "container_id": Pseudonyms.container_id,
-        "namespace": _NAMESPACE,
-        "pod": _POD,
-    },
+    wire.Device: {"serial": Pseudonyms.serial},
+    wire.Process: {"name": Pseudonyms.process},
     wire.Rank: {"slurm_job": Pseudonyms.job_number},
-    wire.Progress: _kept("state"),
-    wire.Effort: _kept("clock_reasons"),
-    wire.Reading: {"device_id": _DEVICE},
-    wire.DeviceIds: {"resource": labels.resource, "ids": _keys(_DEVICE)},
-    wire.ClaimedDevice: {"claim": _CLAIM, "driver": _DRIVER, "pool": _POOL, "device": _DEVICE},
-    wire.Holding: {"namespace": _NAMESPACE, "pod": _POD, "container": _CONTAINER},
-    wire.PciDevice: _kept("address vendor device_id driver slot"),
-    wire.PcieLink: _kept("address errors"),
-    wire.PciePath: _kept("address"),
-    wire.RdmaPort: {
-        **_kept("state physical_state link_layer model board pci_address parent_address serves errors"),
-        "adapter": _one_of(_KERNEL_ADAPTERS, "adapter"),
-    },
-    wire.Xid: {"pci_address": _keep, "text": _text, "uuid": _DEVICE},
+    wire.RdmaPort: {"adapter": _one_of(_KERNEL_ADAPTERS, "adapter")},
 }

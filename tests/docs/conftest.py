@@ -1,0 +1,1 @@
+from tests.probing.conftest import clock, cluster, run  # noqa: F401
