@@ -37,10 +37,12 @@ def resolve(selection: Selection, pseudonyms: Pseudonyms, snapshots: RealAndReda
 
 
 def _selected_nodes(selection: Selection, pseudonyms: Pseudonyms, snapshots: RealAndRedacted) -> tuple[str, ...]:
+    """Returns the selected nodes' pseudonyms. If none matches it returns an unused name, as no name means all."""
     if not selection.node_selector:
         return tuple(map(pseudonyms.node, selection.node))
     nodes = (pair for real, redacted in snapshots for pair in zip(real.nodes, redacted.nodes, strict=True))
-    return tuple(dict.fromkeys(redacted.metadata.name for real, redacted in nodes if selection.wants_node(real)))
+    selected = dict.fromkeys(redacted.metadata.name for real, redacted in nodes if selection.wants_node(real))
+    return tuple(selected) or (pseudonyms.name("name", selection.node_selector.text),)
 
 
 class _MatchedLabels(selectors.Selector):
