@@ -7,6 +7,22 @@ removed or given another meaning.
 import re
 from dataclasses import dataclass, field
 
+from gpu_probe.text_kinds import (
+    ClaimName,
+    ContainerId,
+    ContainerName,
+    DeviceName,
+    DriverName,
+    Message,
+    Namespace,
+    NodeName,
+    PodName,
+    Public,
+    ResourceName,
+    Secret,
+    Uid,
+)
+
 # The source of NVIDIA cards' links, settings and wear, which only checks need.
 NVML_DETAILS = "nvml-details"
 # The sources of `Effort`, and that of `Progress` and `Rank`. Without them, only those are unknown.
@@ -19,9 +35,9 @@ XID_MARKS = re.compile(r"(?i:(?<![a-z])(?:non[-_ ]?)?fatal(?![a-z]))|\bRST: Yes"
 class Source:
     """How reading one source went. `absent` means that the node has no such thing, which need not be a fault."""
 
-    name: str
-    status: str  # ok, absent, failed or timeout
-    detail: str | None = None
+    name: Public
+    status: Public  # ok, absent, failed or timeout
+    detail: Message | None = None
 
 
 @dataclass(slots=True)
@@ -31,8 +47,8 @@ class Health:
     remap_pending: bool | None = None
     remap_failed: bool | None = None
     retirement_pending: bool | None = None
-    throttle_reasons: list[str] | None = None
-    recovery_action: str | None = None  # the driver's own verdict; "none" when it asks for nothing
+    throttle_reasons: list[Public] | None = None
+    recovery_action: Public | None = None  # the driver's own verdict; "none" when it asks for nothing
     ecc_deferred: int | None = None  # AMD: uncorrectable, in data that nothing had used yet
 
 
@@ -71,7 +87,7 @@ class NvLinks:
 class NvLinkCounters:
     """The errors and the traffic of a card's links, added up."""
 
-    errors: dict[str, Counter] = field(default_factory=dict)  # by kind: replay, recovery, crc, symbol and others
+    errors: dict[Public, Counter] = field(default_factory=dict)  # by kind: replay, recovery, crc, symbol and others
     growing: list[int] = field(default_factory=list)  # the links whose errors grew
     sent_bytes: Counter | None = None
     received_bytes: Counter | None = None  # Only stored snapshots have this.
@@ -82,11 +98,11 @@ class NvLinkCounters:
 class Fabric:
     """A card's registration with its NVLink switches."""
 
-    state: str  # unsupported, not_started, in_progress or completed
+    state: Public  # unsupported, not_started, in_progress or completed
     status: int | None = None  # once completed, an NVML code
-    health: str | None = None  # healthy, unhealthy or limited
-    troubles: list[str] = field(default_factory=list)
-    cluster_uuid: str | None = None  # with the clique, names an NVLink domain of several nodes
+    health: Public | None = None  # healthy, unhealthy or limited
+    troubles: list[Public] = field(default_factory=list)
+    cluster_uuid: Uid | None = None  # with the clique, names an NVLink domain of several nodes
     clique: int | None = None
 
 
@@ -105,15 +121,15 @@ class Settings:
     default_clocks_mhz: list[int] | None = None
     persistence: bool | None = None
     gsp: bool | None = None
-    part_number: str | None = None
+    part_number: Public | None = None
     in_vm: bool | None = None
     incomplete: bool = False
 
 
 @dataclass(slots=True)
 class Inforom:
-    state: str  # valid, corrupt or absent
-    version: str | None = None
+    state: Public  # valid, corrupt or absent
+    version: Public | None = None
 
 
 @dataclass(slots=True)
@@ -144,29 +160,31 @@ class Switches:
 class Device:
     """A card, or a slice of one: a MIG device, an AMD partition or a mediated vGPU."""
 
-    id: str  # unique on the node: the UUID where there is one
-    vendor: str
+    id: DeviceName  # unique on the node: the UUID where there is one
+    vendor: Public
     index: int | None = None
-    uuid: str | None = None
-    parent_id: str | None = None
-    model: str | None = None
+    uuid: DeviceName | None = None
+    parent_id: DeviceName | None = None
+    model: Public | None = None
     serial: str | None = None
-    vbios: str | None = None
-    pci_address: str | None = None  # as sysfs spells it: 0000:8f:00.0
+    vbios: Public | None = None
+    pci_address: Public | None = None  # as sysfs spells it: 0000:8f:00.0
     minor: int | None = None  # the N of /dev/nvidiaN, which is not the index
-    aliases: list[str] = field(default_factory=list)  # the kernel's other names: card0, amdgpu_xcp_3, an IOMMU group
-    driver: str | None = None
-    driver_version: str | None = None
+    aliases: list[DeviceName] = field(
+        default_factory=list
+    )  # the kernel's other names: card0, amdgpu_xcp_3, an IOMMU group
+    driver: Public | None = None
+    driver_version: Public | None = None
     memory_total_bytes: int | None = None
     power_limit_watts: float | None = None
     partitioned: bool = False  # work runs on its slices, not on the card
-    profile: str | None = None
+    profile: Public | None = None
     fraction: float | None = None  # a slice's part of the card's compute
     gpu_instance: int | None = None
     compute_instance: int | None = None
     health: Health | None = None
     lost: bool = False
-    error: str | None = None  # why it could not be read, or not to the end
+    error: Message | None = None  # why it could not be read, or not to the end
     pcie: DriverPcie | None = None
     nvlinks: NvLinks | None = None
     nvlink_counters: NvLinkCounters | None = None
@@ -190,7 +208,7 @@ class Rank:
 class Progress:
     """What a process and its descendants do away from the GPU. Rates are since the sample before."""
 
-    state: str | None = None  # dead, stopped, blocked (a thread is in the kernel's D state), running or sleeping
+    state: Public | None = None  # dead, stopped, blocked (a thread is in the kernel's D state), running or sleeping
     read_bytes_per_second: float | None = None
     written_bytes_per_second: float | None = None
     cpu_percent: float | None = None  # of one core; its own threads'
@@ -207,12 +225,12 @@ class Process:
     video_percent: float | None = None
     mps_client: bool = False
     name: str | None = None  # None: /proc has no such process, so nothing below is known either
-    cmdline: str | None = None
+    cmdline: Secret | None = None
     age_seconds: float | None = None
-    pod_uid: str | None = None
-    container_id: str | None = None
-    namespace: str | None = None  # the pod's, from the name of its log directory: known even where the API isn't
-    pod: str | None = None
+    pod_uid: Uid | None = None
+    container_id: ContainerId | None = None
+    namespace: Namespace | None = None  # the pod's, from the name of its log directory: known even where the API isn't
+    pod: PodName | None = None
     rank: Rank | None = None
     progress: Progress | None = None
 
@@ -223,7 +241,7 @@ class Effort:
 
     memory_percent: float | None = None  # of the time, its memory was read or written
     sm_clock_mhz: int | None = None
-    clock_reasons: list[str] | None = None  # named as in `Health.throttle_reasons`, but of this sample
+    clock_reasons: list[Public] | None = None  # named as in `Health.throttle_reasons`, but of this sample
     nvlink_bytes_per_second: float | None = None  # each of these two: both directions together
     pcie_bytes_per_second: float | None = None
 
@@ -232,7 +250,7 @@ class Effort:
 class Reading:
     """One device's figures. After a run's first sample, activity is the mean since the sample before."""
 
-    device_id: str
+    device_id: DeviceName
     utilization_percent: float | None = None
     peak_utilization_percent: float | None = None  # where the driver keeps finer samples than the mean
     encoder_percent: float | None = None
@@ -255,28 +273,28 @@ class DeviceIds:
     all that differ from it only in a trailing counter, and `count` may exceed the sum.
     """
 
-    resource: str
+    resource: ResourceName
     count: int
-    ids: dict[str, int] = field(default_factory=dict)
+    ids: dict[DeviceName, int] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
 class ClaimedDevice:
     """A device given through Dynamic Resource Allocation. Kubelets before 1.31 name only the claim."""
 
-    claim: str
-    driver: str | None = None
-    pool: str | None = None
-    device: str | None = None
+    claim: ClaimName
+    driver: DriverName | None = None
+    pool: NodeName | None = None
+    device: DeviceName | None = None
 
 
 @dataclass(slots=True)
 class Holding:
     """What the kubelet gave one container. It reports no pod UID."""
 
-    namespace: str
-    pod: str
-    container: str
+    namespace: Namespace
+    pod: PodName
+    container: ContainerName
     devices: list[DeviceIds] = field(default_factory=list)
     claims: list[ClaimedDevice] = field(default_factory=list)
 
@@ -295,25 +313,25 @@ class Sample:
 class PciDevice:
     """A GPU as the bus lists it, whichever driver has it."""
 
-    address: str
-    vendor: str
-    device_id: str
-    driver: str | None = None
-    slot: str | None = None
+    address: Public
+    vendor: Public
+    device_id: Public
+    driver: Public | None = None
+    slot: Public | None = None
 
 
 @dataclass(slots=True)
 class PcieLink:
     """A link between a port and the device or switch below it."""
 
-    address: str  # of the lower end
+    address: Public  # of the lower end
     width: int | None = None
     generation: int | None = None
     max_width: int | None = None  # of the lower end
     max_generation: int | None = None
     port_width: int | None = None  # the port's maximum
     port_generation: int | None = None
-    errors: dict[str, Counter] = field(default_factory=dict)  # AER at both ends: correctable, nonfatal and fatal
+    errors: dict[Public, Counter] = field(default_factory=dict)  # AER at both ends: correctable, nonfatal and fatal
     redirects: bool | None = None  # the port's ACS sends traffic between devices up to the processor
 
 
@@ -321,7 +339,7 @@ class PcieLink:
 class PciePath:
     """The links from a GPU or an RDMA adapter up to the processor. An adapter's have no figures."""
 
-    address: str
+    address: Public
     links: list[PcieLink] = field(default_factory=list)
     is_adapter: bool = False
     is_asleep: bool = False  # so it was not read
@@ -331,16 +349,16 @@ class PciePath:
 class RdmaPort:
     adapter: str  # mlx5_0
     number: int = 1
-    state: str | None = None  # DOWN, INIT, ARMED or ACTIVE
-    physical_state: str | None = None  # LinkUp, Polling, Disabled and others
-    link_layer: str | None = None  # InfiniBand; Ethernet for RoCE; Unknown for EFA
+    state: Public | None = None  # DOWN, INIT, ARMED or ACTIVE
+    physical_state: Public | None = None  # LinkUp, Polling, Disabled and others
+    link_layer: Public | None = None  # InfiniBand; Ethernet for RoCE; Unknown for EFA
     rate_gbps: float | None = None  # only of an active port, since the others show a dummy
-    model: str | None = None
-    board: str | None = None
-    pci_address: str | None = None
-    parent_address: str | None = None  # of the physical function, if this is a virtual one
-    serves: str | None = None  # a sign of another job: nvswitch, default-route, or other-socket (one with no GPU)
-    errors: dict[str, Counter] = field(default_factory=dict)  # by the kernel's name
+    model: Public | None = None
+    board: Public | None = None
+    pci_address: Public | None = None
+    parent_address: Public | None = None  # of the physical function, if this is a virtual one
+    serves: Public | None = None  # a sign of another job: nvswitch, default-route, or other-socket (one with no GPU)
+    errors: dict[Public, Counter] = field(default_factory=dict)  # by the kernel's name
 
 
 @dataclass(slots=True)
@@ -354,12 +372,12 @@ class Rdma:
 class Xid:
     """Counts the kernel log's lines that have one `key`."""
 
-    pci_address: str
+    pci_address: Public
     code: int
     count: int = 1
     age_seconds: float | None = None  # of the latest
-    text: str = ""
-    uuid: str | None = None
+    text: Message = ""
+    uuid: DeviceName | None = None
     gpu_instance: int | None = None  # the MIG instance that the lines name
 
     @property

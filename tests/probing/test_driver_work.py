@@ -48,7 +48,7 @@ def test_a_single_run_and_doctor_start_no_probe_there_and_redaction_keeps_the_re
     result = run(status=3)
     assert result.statuses == {busy: "skipped", free: "ok"}
     assert result.outcomes[busy].startswith("paused for a MIG change | ")
-    assert "paused for a MIG change | None" in run("--redact", status=3).outcomes.values()
+    assert "paused for a driver upgrade or a MIG change | None" in run("--redact", status=3).outcomes.values()
     assert "paused for a MIG change" in run("doctor").stdout
     assert {pod["spec"]["nodeName"] for pod in cluster.kubelets.arrivals} == {free}
 

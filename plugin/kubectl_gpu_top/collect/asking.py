@@ -10,14 +10,14 @@ from kubectl_gpu_top.files import hung_commands
 from kubectl_gpu_top.kube import api, exec
 
 # How long one run leaves a container alone after each kind of failure.
-_BACKOFF_SECONDS = {"hung": 300, "refused": 30}
+_BACKOFF_SECONDS = {"hung": 300, "refused": 30, "no-smi": 30}
 _ASK_FOR_EXEC = "Ask for the edit role in its namespace, or for get and create on pods/exec."
 _TRY_IT = "Try kubectl exec POD -- nvidia-smi -q -x."
 _CHECK_DRIVER = "Check its driver and its node, which may hang."
 _MISSING = errors.Problem(
     "no nvidia-smi in the container",
     "Add utility to its NVIDIA_DRIVER_CAPABILITIES; on GKE, add /usr/local/nvidia/bin to its PATH.",
-    "refused",
+    "no-smi",
 )
 _GKE_COMMAND = ["/usr/local/nvidia/bin/nvidia-smi", *smi.COMMAND[1:]]  # GKE mounts it there, and leaves PATH alone.
 
@@ -40,7 +40,9 @@ class SmiRunner:
         record = hung_commands.Record(f"{self._client.target.server} {name}")
         if seconds := record.rest_left(clock.now()):
             reason = "an earlier nvidia-smi could not be ended in it, so no other is started"
-            return errors.Problem(f"{reason} for {math.ceil(seconds / 60)} min, or until it restarts", _CHECK_DRIVER)
+            return errors.Problem(
+                f"{reason} for {math.ceil(seconds / 60)} min, or until it restarts", _CHECK_DRIVER, code="hung"
+            )
         try:
             answer = self._read(pod, container, limits)
             record.forget()
@@ -61,7 +63,7 @@ class SmiRunner:
             printed = (result.stderr or result.stdout)[:1000].decode(errors="replace")
             if not re.search(r"executable file.* not found|nvidia-smi.*[Nn]o such file", f"{result.failure} {printed}"):
                 why = result.failure if printed.startswith("<?xml") else printed or result.failure
-                return errors.Problem(f"nvidia-smi failed: {' '.join(why.split())[:160]}", _TRY_IT)
+                return errors.Problem(f"nvidia-smi failed: {' '.join(why.split())[:160]}", _TRY_IT, code="smi-failed")
         return _MISSING
 
     def _run(self, pod: objects.Pod, container: str, command: list[str], limits: exec.Limits) -> exec.Result:
@@ -108,7 +110,7 @@ def _parsed(output: bytes, pod: objects.Pod, container: str) -> Answer:
             _only_the_xml(output), hashlib.sha256(f"{pod.metadata.uid}/{container}".encode()).hexdigest()[:16]
         )
     except ValueError as error:
-        return errors.Problem(f"nvidia-smi's output is not usable: {error}", _TRY_IT)
+        return errors.Problem(f"nvidia-smi's output is not usable: {error}", _TRY_IT, code="smi-failed")
     container_id = next(status.container_id for status in pod.statuses if status.name == container).rpartition("/")[2]
     for process in (process for _, reading in devices for process in reading.processes or ()):
         if pod.spec.host_pid:  # The process may be anyone's.

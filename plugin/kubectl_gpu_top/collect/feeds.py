@@ -103,9 +103,14 @@ class NodeState:
         if self.report and silence <= 3 * interval_seconds + 5:
             return Probe(self.report)
         if self.problem or not self.report:
-            return Probe(problem=self.problem or errors.Problem("its probe is starting"), skipped=not self.problem)
+            return Probe(
+                problem=self.problem or errors.Problem("its probe is starting", code="starting"),
+                skipped=not self.problem,
+            )
         return Probe(
-            problem=errors.Problem(f"stale: no report for {silence:.0f}s", "Check the node and the connection.")
+            problem=errors.Problem(
+                f"stale: no report for {silence:.0f}s", "Check the node and the connection.", code="stale"
+            )
         )
 
 

@@ -17,12 +17,16 @@ from kubectl_gpu_top.core.probe_runs import driver_work, settings, short_windows
 from kubectl_gpu_top.kube import api, background, backlog_reader, paging, reader
 from kubectl_gpu_top.probing import driver_watch, preflight, probe_run, probe_spec
 
-NOT_READY = errors.Problem("the node is not Ready, so no probe was started", "See kubectl describe node.")
-_NOT_LINUX = errors.Problem(
-    "the probe runs only on Linux", "Leave the node out with --node-selector kubernetes.io/os=linux."
+NOT_READY = errors.Problem(
+    "the node is not Ready, so no probe was started", "See kubectl describe node.", code="not-ready"
 )
-_CUT_SHORT = errors.Problem("sampling was interrupted")
-_INTERRUPTED = errors.Problem("interrupted before the probe had reported", "Let the command run to its end.")
+_NOT_LINUX = errors.Problem(
+    "the probe runs only on Linux", "Leave the node out with --node-selector kubernetes.io/os=linux.", code="not-linux"
+)
+_CUT_SHORT = errors.Problem("sampling was interrupted", code="interrupted")
+_INTERRUPTED = errors.Problem(
+    "interrupted before the probe had reported", "Let the command run to its end.", code="interrupted"
+)
 
 
 @dataclass(frozen=True)

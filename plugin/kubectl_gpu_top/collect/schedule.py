@@ -17,9 +17,13 @@ from kubectl_gpu_top.kube import clocks, exec, open_files
 # So many commands start at once. One that is slow to answer soon gives up its turn, and keeps only its connection.
 _AT_ONCE, _TURN_SECONDS, _MOST_CONNECTIONS = 16, 0.2, 256
 _OVERTIME_SECONDS = 2.0  # A container that has fallen behind may take its last samples this much later.
-_NO_ANSWER = errors.Problem("it has not answered yet", "If that lasts, raise --timeout or choose fewer pods with -l.")
+_NO_ANSWER = errors.Problem(
+    "it has not answered yet", "If that lasts, raise --timeout or choose fewer pods with -l.", code="too-slow"
+)
 _TOO_SLOW = errors.Problem(
-    "it could not be asked as often as --interval says", "Raise --interval, or choose fewer pods with -l."
+    "it could not be asked as often as --interval says",
+    "Raise --interval, or choose fewer pods with -l.",
+    code="too-slow",
 )
 
 Key = tuple[str, str]  # A container is known by its pod's UID and its name.
@@ -60,7 +64,9 @@ class Series:
         if (missing := self.wanted - len(self.readings)) <= 0:
             return None
         cause = self.failure or _TOO_SLOW
-        return errors.Problem(f"{cause.reason} ({missing} of {self.wanted} samples are missing)", cause.remedy)
+        return errors.Problem(
+            f"{cause.reason} ({missing} of {self.wanted} samples are missing)", cause.remedy, code=cause.code
+        )
 
 
 class Schedule:

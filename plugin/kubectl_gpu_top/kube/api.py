@@ -305,7 +305,7 @@ class Api:
         """Returns the error for a connection that failed, in words that name its root cause."""
         cause = errors.root_cause(error)
         if getattr(cause, "errno", None) in (errno.EMFILE, errno.ENFILE):
-            return OutOfFilesError("this machine allows too few open files", open_files.REMEDY)
+            return OutOfFilesError("this machine allows too few open files", open_files.REMEDY, code="too-many-files")
         why = getattr(cause, "verify_message", None) or getattr(cause, "strerror", None) or str(cause)
         remedy = "Check the kubeconfig's certificate-authority." if hasattr(cause, "verify_message") else _UNREACHABLE
         route = " through the proxy" if self._transport.proxy else ""

@@ -92,7 +92,9 @@ def is_final(message: str) -> bool:
 def missing_runtime(message: str) -> errors.Problem | None:
     if not re.search(r"no runtime for|failed to find runtime handler|RuntimeHandler .* not supported", message):
         return None
-    return errors.Problem(f"the node lacks the runtime class's handler: {_short(message)}", _NO_RUNTIME_CLASS)
+    return errors.Problem(
+        f"the node lacks the runtime class's handler: {_short(message)}", _NO_RUNTIME_CLASS, code="start-failed"
+    )
 
 
 def refusal(message: str, namespace: str) -> errors.Problem:
@@ -131,22 +133,30 @@ def cannot_start(pod: objects.Pod, run: probe_spec.Run) -> errors.Problem | None
     if detail.reason in _PULL_FAILURES:
         image = run.options.image or run.options.stock_image
         return errors.Problem(
-            f"can't pull {image} ({detail.reason}): {_short(detail.message)}", _pull_remedy(detail.message, run)
+            f"can't pull {image} ({detail.reason}): {_short(detail.message)}",
+            _pull_remedy(detail.message, run),
+            code="pull-failed",
         )
     if detail.reason in _START_FAILURES:
         return errors.Problem(
-            f"the probe's container can't start: {_short(detail.message)}", _start_remedy(detail.message, run)
+            f"the probe's container can't start: {_short(detail.message)}",
+            _start_remedy(detail.message, run),
+            code="start-failed",
         )
     if pod.status.phase == "Failed" and (current.terminated is None or detail.reason == "ContainerStatusUnknown"):
         if pod.status.reason == "OutOfpods":
             return errors.Problem(
-                "the node has no free pod slot (OutOfpods)", "Remove a pod from it, or raise its maxPods."
+                "the node has no free pod slot (OutOfpods)",
+                "Remove a pod from it, or raise its maxPods.",
+                code="no-pod-slot",
             )
         reason = f"the kubelet refused the probe ({pod.status.reason}): {_short(pod.status.message)}"
         if pod.status.reason in ("NodeAffinity", "MatchNodeSelector"):  # The probe has no selector of its own.
             template = "kubectl annotate --overwrite namespace {} openshift.io/node-selector="
-            return errors.Problem(reason, _ADDED_SELECTOR.format(annotate=shell.command(template, run.namespace)))
-        return errors.Problem(reason, "See kubectl describe node.")
+            return errors.Problem(
+                reason, _ADDED_SELECTOR.format(annotate=shell.command(template, run.namespace)), code="start-failed"
+            )
+        return errors.Problem(reason, "See kubectl describe node.", code="start-failed")
     return None
 
 
@@ -180,23 +190,29 @@ def unreadable_log(failure: errors.GpuTopError) -> errors.Problem:
     remedy = failure.problem.remedy
     if isinstance(failure, api.ApiError) and not (remedy and failure.status in (401, 403)):
         remedy = "Check that kubectl logs works for this node: it needs the kubelet's port 10250."
-    return errors.Problem(f"can't read the probe's log: {failure}", remedy)
+    return errors.Problem(f"can't read the probe's log: {failure}", remedy, code="log-unread")
 
 
 def ended_early(pod: objects.Pod, log: report_reader.Reader) -> errors.Problem:
     """Explains a probe that ended without its final report."""
     detail = state(pod).terminated or objects.StateDetail()
     if detail.reason == "OOMKilled":
-        return errors.Problem("the probe ran out of memory (OOMKilled)", "Check the node's memory, and try again.")
+        return errors.Problem(
+            "the probe ran out of memory (OOMKilled)", "Check the node's memory, and try again.", code="out-of-memory"
+        )
     if (detail.exit_code or 0) > 128:
         reason = f"the probe was killed by signal {(detail.exit_code or 0) - 128}"
         return errors.Problem(
-            reason, "Check the node for memory pressure, or a security agent that ends privileged pods."
+            reason,
+            "Check the node for memory pressure, or a security agent that ends privileged pods.",
+            code="ended-early",
         )
     if detail.exit_code == 0 and log.is_cut_off:
         remedy = "Check that kubectl logs gives whole logs on this node, and any proxy in between."
-        return errors.Problem(f"the probe finished, but {log.why_unfinished()}", remedy)
-    return errors.Problem(f"the probe ended with status {detail.exit_code}, and {log.why_unfinished()}", _CHECK_IMAGE)
+        return errors.Problem(f"the probe finished, but {log.why_unfinished()}", remedy, code="ended-early")
+    return errors.Problem(
+        f"the probe ended with status {detail.exit_code}, and {log.why_unfinished()}", _CHECK_IMAGE, code="ended-early"
+    )
 
 
 def _short(message: str) -> str:

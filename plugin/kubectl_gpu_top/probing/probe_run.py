@@ -158,7 +158,7 @@ class ProbeRun:
     def _time_out(self) -> None:
         remedy = "Raise --timeout if the node is only slow; else see kubectl describe node."
         for node in list(self._unfinished.values()):
-            self._fail(node, errors.Problem(f"timed out waiting for {node.waiting_for}", remedy))
+            self._fail(node, errors.Problem(f"timed out waiting for {node.waiting_for}", remedy, code="timed-out"))
 
     def stop(self) -> None:
         """Makes `run` clean up and return, from any thread. Logs are closed, as deletions may need their sockets."""
@@ -255,7 +255,9 @@ class ProbeRun:
         if pod.status.start_time is None:
             reason = f"the node's kubelet did not take up the probe within {patience:.0f}s"
             self._post(
-                self._fail, node, errors.Problem(reason, "Check that the node still exists and its kubelet runs.")
+                self._fail,
+                node,
+                errors.Problem(reason, "Check that the node still exists and its kubelet runs.", code="timed-out"),
             )
 
     def _pause_or_resume(self, now: float) -> None:
@@ -317,7 +319,9 @@ class ProbeRun:
             self._fail(node, problem)
         elif deleted or pod.metadata.deletion_timestamp:
             remedy = "Something drained or removed the node, or deleted the pod. Try again."
-            self._fail(node, errors.Problem("the probe's pod was deleted before it had finished", remedy))
+            self._fail(
+                node, errors.Problem("the probe's pod was deleted before it had finished", remedy, code="ended-early")
+            )
         elif state.running or state.terminated:  # The pod's phase lags a second behind.
             if node.read_at is None or state.terminated:
                 node.read_at = max(now + (self._unread_seconds if state.running else 0), node.asked_to_wait_until)

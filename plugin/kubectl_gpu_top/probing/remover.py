@@ -139,7 +139,9 @@ class Remover:
         if not self._client.clock.wait(done, _QUIET_SECONDS) and (count := self._count_left()):
             slow(
                 errors.Problem(
-                    f"still removing {text.plural(count, 'probe')}", "Please wait, or they are left to the cluster."
+                    f"still removing {text.plural(count, 'probe')}",
+                    "Please wait, or they are left to the cluster.",
+                    code="still-removing",
                 )
             )
         done.wait()
@@ -171,4 +173,5 @@ class Remover:
         return errors.Problem(
             f"could not delete {text.plural(count, 'probe')} of run {self._run.id} in namespace {self._run.namespace}",
             f"The cluster removes them {when}; kubectl gpu-top cleanup does it sooner.",
+            code="not-removed",
         )

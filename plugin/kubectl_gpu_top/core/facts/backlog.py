@@ -4,6 +4,7 @@ from typing import Literal
 
 import msgspec
 
+from gpu_probe.text_kinds import Message, Namespace, WorkloadName
 from kubectl_gpu_top.core.facts import objects, resources, valid_names
 
 System = Literal["Kueue", "Volcano", "KAI"]
@@ -12,7 +13,7 @@ System = Literal["Kueue", "Volcano", "KAI"]
 class Refusal(msgspec.Struct, omit_defaults=True):
     """Says why a controller couldn't create a pod, or a pod's claim."""
 
-    message: str
+    message: Message
     quota: str | None = None
     requested: objects.Quantities = {}  # what the quota had no room for, by its own keys
 
@@ -34,7 +35,7 @@ class Controller(msgspec.Struct, omit_defaults=True):
 
 
 class Quota(msgspec.Struct, omit_defaults=True):
-    namespace: str
+    namespace: Namespace
     name: str
     hard: objects.Quantities
     used: objects.Quantities
@@ -45,14 +46,14 @@ class QueueEntry(msgspec.Struct, omit_defaults=True):
     """Stands for work in a queue, which is a Workload of Kueue or a PodGroup."""
 
     system: System
-    namespace: str
-    name: str
+    namespace: Namespace
+    name: WorkloadName
     owners: list[objects.OwnerReference] = []
     created: objects.Time | None = None
     queue: str | None = None
     held: bool = False  # the queue has not let it through
     active: bool = True
-    message: str = ""  # the queue's own words
+    message: Message = ""  # the queue's own words
     pods: int = 0  # for a PodGroup, how many must start together
     requests: dict[str, int] = {}  # extended resources, of all its pods
 
@@ -64,10 +65,10 @@ class Event(msgspec.Struct, omit_defaults=True):
     """Holds the latest event of its sort about one object."""
 
     about: objects.OwnerReference
-    namespace: str
+    namespace: Namespace
     refusal: Refusal | None = None
     autoscaler: str | None = None  # the event's reason
-    message: str = ""
+    message: Message = ""
 
 
 class Backlog(msgspec.Struct, omit_defaults=True):

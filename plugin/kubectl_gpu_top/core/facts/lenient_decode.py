@@ -138,7 +138,8 @@ class _Reader:
             return _present({key: self.read(member, inner[1], path) for key, member in _members(raw).items()})
         if container is None and first == b"{" and _fields(kind):
             return self._record(_members(raw), kind, path)
-        if kind is str and self._loose and first not in b'[{"':
+        is_text = kind is str or (container is typing.Annotated and inner[0] is str)
+        if is_text and self._loose and first not in b'[{"':
             return bytes(raw).decode()
         return _ABSENT
 

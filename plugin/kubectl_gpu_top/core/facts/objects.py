@@ -9,6 +9,18 @@ from typing import Annotated
 import msgspec
 from msgspec import field
 
+from gpu_probe.text_kinds import (
+    ClaimName,
+    ContainerId,
+    ContainerName,
+    Dropped,
+    Message,
+    Namespace,
+    NodeName,
+    Public,
+    ResourceName,
+    Uid,
+)
 from kubectl_gpu_top.core.facts import valid_names
 
 Quantity = str | int | float
@@ -22,8 +34,8 @@ class Raw(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
 
 class OwnerReference(Raw):
     kind: str = ""
-    name: str = ""
-    uid: str = ""
+    name: Dropped = ""
+    uid: Uid = ""
     controller: bool = False
 
     def __post_init__(self) -> None:
@@ -32,9 +44,9 @@ class OwnerReference(Raw):
 
 
 class Metadata(Raw):
-    name: str = ""
-    namespace: str = ""
-    uid: str = ""
+    name: Dropped = ""
+    namespace: Namespace = ""
+    uid: Uid = ""
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
     owner_references: list[OwnerReference] = []
@@ -56,9 +68,9 @@ class Object(Raw):
 
 class Condition(Raw):
     type: str = ""
-    status: str = ""
-    reason: str = ""
-    message: str = ""
+    status: Public = ""
+    reason: Dropped = ""
+    message: Dropped = ""
     last_transition_time: Time | None = None
 
 
@@ -79,9 +91,9 @@ class NodeSpec(Raw):
 
 class NodeInfo(Raw):
     kubelet_version: str = ""
-    os_image: str = ""
-    operating_system: str = ""
-    architecture: str = ""
+    os_image: Dropped = ""
+    operating_system: Public = ""
+    architecture: Public = ""
 
 
 class NodeStatus(Raw):
@@ -97,8 +109,8 @@ class Node(Object):
 
 
 class PodClaim(Raw):
-    name: str = ""  # empty for the claim that the scheduler made of the pod's extended resources
-    resource_claim_name: str = ""
+    name: ClaimName = ""  # empty for the claim that the scheduler made of the pod's extended resources
+    resource_claim_name: ClaimName = ""
 
 
 class Resources(Raw):
@@ -116,7 +128,7 @@ class SecurityContext(Raw):
 
 
 class Container(Raw):
-    name: str = ""
+    name: ContainerName = ""
     resources: Resources = field(default_factory=Resources)
     restart_policy: str | None = None
     ports: list[Port] | None = None
@@ -124,9 +136,9 @@ class Container(Raw):
 
 
 class NodeRequirement(Raw):
-    key: str = ""
-    operator: str = ""
-    values: list[str] = []
+    key: Dropped = ""
+    operator: Dropped = ""
+    values: list[Dropped] = []
 
 
 class NodeTerm(Raw):
@@ -143,8 +155,8 @@ class NodeAffinity(Raw):
 
 
 class PodTerm(Raw):
-    topology_key: str = ""
-    namespaces: list[str] | None = None
+    topology_key: Dropped = ""
+    namespaces: list[Dropped] | None = None
     namespace_selector: Raw | None = None
 
 
@@ -159,7 +171,7 @@ class Affinity(Raw):
 
 
 class Spread(Raw):
-    when_unsatisfiable: str = ""
+    when_unsatisfiable: Dropped = ""
 
 
 class Volume(Raw):
@@ -173,7 +185,7 @@ class Gate(Raw):
 
 
 class PodSpec(Raw):
-    node_name: str | None = None
+    node_name: NodeName | None = None
     host_pid: bool = field(default=False, name="hostPID")
     privileged_or_mounts_host: bool = False  # not an API field: trimming sums up the containers and volumes in it
     containers: list[Container] = []
@@ -206,12 +218,12 @@ class PodCondition(Raw):
     type: str = ""
     status: str = ""
     reason: str = ""
-    message: str = ""
+    message: Message = ""
 
 
 class StateDetail(Raw):
     reason: str = ""
-    message: str = ""
+    message: Dropped = ""
     exit_code: int | None = None
     started_at: Time | None = None
     finished_at: Time | None = None
@@ -224,8 +236,8 @@ class ContainerState(Raw):
 
 
 class ContainerStatus(Raw):
-    name: str = ""
-    container_id: str = field(default="", name="containerID")
+    name: ContainerName = ""
+    container_id: ContainerId = field(default="", name="containerID")
     restart_count: int = 0
     state: ContainerState = field(default_factory=ContainerState)
 
@@ -233,10 +245,10 @@ class ContainerStatus(Raw):
 class PodStatus(Raw):
     phase: str = ""
     reason: str = ""
-    message: str = ""
+    message: Dropped = ""
     start_time: Time | None = None
     conditions: list[PodCondition] | None = None  # trimming keeps the scheduler's refusal alone
-    nominated_node_name: str | None = None
+    nominated_node_name: NodeName | None = None
     container_statuses: list[ContainerStatus] = []
     init_container_statuses: list[ContainerStatus] = []
     ephemeral_container_statuses: list[ContainerStatus] = []
@@ -298,7 +310,7 @@ class Job(Object):
 
 
 class VmDevice(Raw):
-    device_name: str = ""
+    device_name: ResourceName = ""
 
     def __post_init__(self) -> None:
         self.device_name = valid_names.resource(self.device_name)
@@ -326,7 +338,7 @@ class VmInterface(Raw):
 
 class VmiStatus(Raw):
     phase: str = ""
-    node_name: str | None = None
+    node_name: NodeName | None = None
     interfaces: list[VmInterface] = []
 
 

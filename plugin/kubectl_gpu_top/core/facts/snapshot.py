@@ -10,6 +10,7 @@ from typing import Literal
 import msgspec
 
 from gpu_probe import wire
+from gpu_probe.text_kinds import ContainerName, DeviceName, Dropped, Namespace, NodeName, Public, Secret, Uid
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.facts import objects
 from kubectl_gpu_top.core.facts.backlog import Backlog
@@ -66,30 +67,30 @@ def _keep_errors(before: list[wire.Xid], now: list[wire.Xid], seconds: float) ->
 class Exec(msgspec.Struct, omit_defaults=True):
     """Holds what the API says that one container has, and what came of asking it with --exec."""
 
-    pod_uid: str
-    container: str
+    pod_uid: Uid
+    container: ContainerName
     resource: str
     count: int
-    device_ids: list[str] = []  # those of its node's report that it printed; no other container has the same
+    device_ids: list[DeviceName] = []  # those of its node's report that it printed; no other container has the same
     problem: errors.Problem | None = None
 
 
 class Gap(msgspec.Struct, omit_defaults=True):
     """Names a kind of object that could not be listed, or only in some namespaces."""
 
-    resource: str
+    resource: Public
     problem: errors.Problem
-    listed_namespaces: list[str] = []
+    listed_namespaces: list[Namespace] = []
 
 
 class Unreadable(msgspec.Struct, omit_defaults=True):
     """Names an API object with fields that could not be decoded. The rest of it is used."""
 
-    kind: str
-    namespace: str
-    name: str
-    node: str | None
-    fields: list[str]  # an empty one is the whole object
+    kind: Public
+    namespace: Namespace
+    name: Dropped
+    node: NodeName | None
+    fields: list[Public]  # an empty one is the whole object
     matters: bool  # they may say who holds a GPU
 
     @property
@@ -104,15 +105,15 @@ class Unreadable(msgspec.Struct, omit_defaults=True):
 
 
 class Snapshot(msgspec.Struct, kw_only=True, omit_defaults=True):
-    format: str
+    format: Public
     version: int
     taken_at: datetime
     source: Source
     context: str | None = None
-    node_scope: str | None = None  # the flags that left nodes out, if any
-    pod_scope: str | None = None  # with --exec: the only pods that were read
+    node_scope: Secret | None = None  # the flags that left nodes out, if any
+    pod_scope: Secret | None = None  # with --exec: the only pods that were read
     sample_data: bool = False
-    redaction: str | None = None  # the fingerprint of the key, if names are pseudonyms
+    redaction: Public | None = None  # the fingerprint of the key, if names are pseudonyms
     interrupted: bool = False  # the window was cut short
     slowed_to_seconds: float | None = None  # of a live view that has too many nodes for the interval that was asked for
     nodes: list[objects.Node] = []
@@ -128,7 +129,7 @@ class Snapshot(msgspec.Struct, kw_only=True, omit_defaults=True):
     gaps: list[Gap] = []
     done_without: list[Gap] = []  # kinds that a file may lack; unlike `gaps`, they leave the exit status alone
     unreadable: list[Unreadable] = []
-    probes: dict[str, Probe] = {}
+    probes: dict[NodeName, Probe] = {}
     execs: list[Exec] = []
 
     @property

@@ -7,6 +7,7 @@ from kubectl_gpu_top.core.probe_runs import settings
 ROTATED = errors.Problem(
     "the probe's log was rotated before it was read",
     "Raise the kubelet's containerLogMaxSize, or sample 64 nodes or fewer, whose logs are read as they are written.",
+    code="log-rotated",
 )
 
 

@@ -7,15 +7,16 @@ from typing import Any
 import msgspec
 from msgspec import field
 
+from gpu_probe.text_kinds import DeviceName, DriverName, Dropped, NodeName, PodName, ResourceName, Uid
 from kubectl_gpu_top.core.facts import objects
 
 
 class AllocatedDevice(objects.Raw):
-    driver: str = ""
-    pool: str = ""
-    device: str = ""
+    driver: DriverName = ""
+    pool: NodeName = ""
+    device: DeviceName = ""
     admin_access: bool | None = None
-    share_id: str | None = field(default=None, name="shareID")
+    share_id: Uid | None = field(default=None, name="shareID")
     consumed_capacity: objects.Quantities = {}
 
 
@@ -29,8 +30,8 @@ class Allocation(objects.Raw):
 
 class Consumer(objects.Raw):
     resource: str = ""
-    name: str = ""
-    uid: str = ""
+    name: PodName = ""
+    uid: Uid = ""
 
 
 class ClaimStatus(objects.Raw):
@@ -39,7 +40,7 @@ class ClaimStatus(objects.Raw):
 
 
 class Cel(objects.Raw):
-    expression: str = ""
+    expression: Dropped = ""
 
 
 class Selector(objects.Raw):
@@ -61,7 +62,7 @@ class CapacityRequests(objects.Raw):
 
 
 class ExactRequest(objects.Raw):
-    device_class_name: str = ""
+    device_class_name: DriverName = ""
     count: int = 1
     allocation_mode: str = "ExactCount"
     admin_access: bool | None = None
@@ -149,10 +150,10 @@ class Consumption(objects.Raw):
 
 
 class Bound(objects.Raw, kw_only=True):
-    node_name: str | None = None
+    node_name: NodeName | None = None
     node_selector: objects.NodeSelector | None = None
     all_nodes: bool | None = None
-    reach: list[str] | None = None  # not the API's: the nodes that `dra_reach` found the last two to mean
+    reach: list[NodeName] | None = None  # not the API's: the nodes that `dra_reach` found the last two to mean
 
 
 class BasicDevice(Bound):
@@ -164,7 +165,7 @@ class BasicDevice(Bound):
 
 
 class SliceDevice(BasicDevice):
-    name: str = ""
+    name: DeviceName = ""
     basic: BasicDevice | None = None  # up to v1beta1, the fields are nested here
 
     @property
@@ -185,13 +186,13 @@ class SliceDevice(BasicDevice):
 
 
 class Pool(objects.Raw):
-    name: str = ""
+    name: NodeName = ""
     generation: int = 0
     resource_slice_count: int = 0
 
 
 class SliceSpec(Bound):
-    driver: str = ""
+    driver: DriverName = ""
     pool: Pool = field(default_factory=Pool)
     devices: list[SliceDevice] | None = None
     shared_counters: list[CounterSet] = []
@@ -204,7 +205,7 @@ class ResourceSlice(objects.Object):
 
 class ClassSpec(objects.Raw):
     selectors: list[Selector] = []
-    extended_resource_name: str | None = None
+    extended_resource_name: ResourceName | None = None
 
 
 class DeviceClass(objects.Object):
@@ -212,10 +213,10 @@ class DeviceClass(objects.Object):
 
 
 class RuleSelector(objects.Raw):
-    driver: str | None = None
-    pool: str | None = None
-    device: str | None = None
-    device_class_name: str | None = None  # this and the next only up to Kubernetes 1.34
+    driver: DriverName | None = None
+    pool: NodeName | None = None
+    device: DeviceName | None = None
+    device_class_name: DriverName | None = None  # this and the next only up to Kubernetes 1.34
     selectors: list[Selector] = []
 
 
