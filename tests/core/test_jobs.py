@@ -260,11 +260,7 @@ OPERATORS = {
 def test_each_operators_labels_give_the_job_and_its_ranks(kind, redacted):
     facts = job(one_odd(IDLE, at=2, size=4), per_pod=1, marks=OPERATORS[kind], told=untold)
     chosen, masks = selection.Selection(job=(names.parse("train"),)), pseudonyms.Pseudonyms(b"key")
-    [found] = (
-        judged(redaction.redact(facts, masks), redaction.translate(chosen, masks))
-        if redacted
-        else judged(facts, chosen)
-    )
+    [found] = judged(redaction.redact(facts, masks)) if redacted else judged(facts, chosen)
     assert (found.kind, found.pods, found.verdict) == (kind, 4, "stalled")
     assert [each.rank for each in found.suspects] == [None if kind == "RayCluster" else 2]
     assert found.name.startswith("workload-" if redacted else "train")

@@ -14,6 +14,7 @@ from kubectl_gpu_top.core.attribution import backlog_trimming, trimming
 from kubectl_gpu_top.core.facts import backlog_objects, gpu_nodes, lenient_decode, machines, nodes, objects, resources
 from kubectl_gpu_top.core.facts.dra import api_objects, claims, device_nodes
 from kubectl_gpu_top.core.facts.snapshot import DRA_KINDS, Gap, Snapshot, Unreadable, new
+from kubectl_gpu_top.core.text import some
 from kubectl_gpu_top.files import documents, dump_pods
 
 _COMMAND = "kubectl get nodes,pods,replicasets,statefulsets,jobs,resourceslices,resourceclaims,deviceclasses -A -o json"
@@ -208,8 +209,7 @@ class Dump:
         elsewhere = (pod for pod in self._objects["Pod"].values() if pod.spec.node_name not in listed)
         hosts = [name for pod in elsewhere if (name := pod.spec.node_name) and pod.active and trimming.wants_gpu(pod)]
         if hosts:
-            first, *others = sorted(set(hosts))
-            names = f"{first} and {len(others):,} more" if others else first
+            names = some(sorted(set(hosts)), 1)
             reason = f"{self._name} lacks the node {names}, so {len(hosts):,} of its GPU pods can't be counted"
             yield Gap("nodes", errors.Problem(reason, f"For all nodes, give {HOW}"))
 

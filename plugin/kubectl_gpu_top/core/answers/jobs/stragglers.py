@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from kubectl_gpu_top.core.answers.arithmetic import known
 from kubectl_gpu_top.core.answers.jobs import activity, ranks
+from kubectl_gpu_top.core.attribution.checks import nvlink, pcie, rdma
 
 _SLOWDOWNS = {"hw_thermal": "overheats", "hw_power_brake": "has its power brake on", "hw_slowdown": "is slowed down"}
-_NARROW = ("narrow PCIe link", "slow PCIe link", "NVLink down")
-_NARROW_ON_NODE = ("slow RDMA port", "RDMA port down", "RDMA port missing")
+_SLOW_LINK_CAUSES = {fault.cause for fault in (pcie.NARROW, pcie.SLOW, nvlink.DOWN, rdma.SLOW, rdma.DOWN, rdma.MISSING)}
 # These four are ratios to the peers' figure, or to the card's own power limit.
 _LOWER_CLOCK, _MUCH_LOWER_CLOCK = 0.97, 0.85
 _LOWER_POWER, _AT_POWER_LIMIT = 0.9, 0.97
@@ -73,7 +73,7 @@ def _causes(rank: ranks.Rank, usual: _Usual, spans_nodes: bool) -> Iterator[tupl
     if evidence := _why_clock_is_low(rank.card, rank.gpu.power_limit_watts, usual):
         yield "clock", evidence
     for fault in (*rank.gpu.serious_faults, *(rank.node_faults if spans_nodes else ())):
-        if fault.cause in _NARROW + _NARROW_ON_NODE:
+        if fault.cause in _SLOW_LINK_CAUSES:
             yield fault.cause, fault.cause
     if (rank.others_percent or 0) >= activity.IDLE_PERCENT:
         busiest = max(rank.other_processes, key=lambda process: process.utilization_percent or 0)

@@ -4,12 +4,13 @@ from collections import defaultdict
 
 from gpu_probe import wire
 from kubectl_gpu_top.core.answers.jobs import ranks
+from kubectl_gpu_top.core.attribution.checks import fabric, nvlink, rdma
 from kubectl_gpu_top.core.facts import xids
 
 YOUNG_SECONDS = 600  # A process this young may still be loading or compiling.
 _FRESH_XID_SECONDS = 3600
 _XID_APPLICATION_ENDED = 43  # It leaves the card healthy, but the job has lost a rank.
-_LINK_DOWN = ("NVLink down", "not in the fabric", "RDMA port down", "RDMA port missing")
+_DEAD_LINK_CAUSES = {fault.cause for fault in (nvlink.DOWN, fabric.NOT_JOINED, rdma.DOWN, rdma.MISSING)}
 
 
 def broken(members: list[ranks.Rank]) -> dict[ranks.Rank, str]:
@@ -43,7 +44,7 @@ def _ranks_by_fault(members: list[ranks.Rank], age: float) -> dict[str, list[ran
     spans_nodes = len({rank.node for rank in members}) > 1
     for rank in members:
         for fault in (*(rank.gpu.faults if rank.gpu else ()), *(rank.node_faults if spans_nodes else ())):
-            if fault.cause in _LINK_DOWN:
+            if fault.cause in _DEAD_LINK_CAUSES:
                 by_fault[fault.cause].append(rank)
     return by_fault
 

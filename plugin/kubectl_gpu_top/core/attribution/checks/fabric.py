@@ -6,7 +6,7 @@ from kubectl_gpu_top.core.attribution.checks import base, by_card, nvlink
 from kubectl_gpu_top.core.attribution.checks.machines import Machine
 from kubectl_gpu_top.core.attribution.checks.peers import CardComparison, Peers
 
-_NOT_JOINED = model.Fault("fabric", "critical", "not in the fabric")
+NOT_JOINED = model.Fault("fabric", "critical", "not in the fabric")
 _UNHEALTHY = model.Fault("fabric", "critical", "fabric unhealthy")
 _DEGRADED = model.Fault("fabric", "warning", "fabric degraded")
 _APART = model.Fault("fabric", "warning", "in another clique")
@@ -61,12 +61,12 @@ def _judge_unregistered(card: wire.Device, fabric: wire.Fabric, machine: Machine
     if _is_booting(machine):
         return _BOOTING
     evidence = f"{state}; {who_has} completed" if who_has else state
-    return base.failed(base.Defect(_NOT_JOINED, card, "the card has not joined the fabric", evidence))
+    return base.failed(base.Defect(NOT_JOINED, card, "the card has not joined the fabric", evidence))
 
 
 def _find_bad_health(card: wire.Device, fabric: wire.Fabric) -> base.Defect | None:
     if fabric.status:
-        fault, message = _NOT_JOINED, "the card failed to join the fabric"
+        fault, message = NOT_JOINED, "the card failed to join the fabric"
     elif fabric.health == "unhealthy" or (fabric.health != "limited" and set(fabric.troubles) - _MILD_TROUBLES):
         fault, message = _UNHEALTHY, "the card's fabric is unhealthy"
     elif fabric.health == "limited" or fabric.troubles:

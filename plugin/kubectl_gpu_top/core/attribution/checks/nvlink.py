@@ -12,7 +12,7 @@ from kubectl_gpu_top.core.attribution.checks.peers import CardComparison, Peers
 
 NO_NVIDIA = base.Result("it has no NVIDIA card")
 _UNDER_MIG = base.inapplicable("the driver tells nothing of NVLink under MIG")
-_DOWN = model.Fault("nvlink", "critical", "NVLink down")
+DOWN = model.Fault("nvlink", "critical", "NVLink down")
 _GRAVE_ERRORS = model.Fault("nvlink", "critical", "NVLink errors")
 _GROWING_ERRORS = model.Fault("nvlink", "warning", "NVLink errors")
 _EARLIER_ERRORS = model.Fault("nvlink", "info", "earlier NVLink errors")
@@ -115,7 +115,7 @@ def _links_down(card: wire.Device, links: wire.NvLinks, expected: int, compariso
     who_has = comparison.who_has(card, expected) or "the model has"
     which = f" (down: {', '.join(map(str, links.down))})" if working and links.down else ""
     message = f"{expected - working} of the card's {expected} NVLinks {'is' if expected - working == 1 else 'are'} down"
-    return base.Defect(_DOWN, card, message, f"{text.plural(working, 'link')}; {who_has} {expected}{which}")
+    return base.Defect(DOWN, card, message, f"{text.plural(working, 'link')}; {who_has} {expected}{which}")
 
 
 def _describe_links(card: wire.Device) -> str:

@@ -10,8 +10,8 @@ from kubectl_gpu_top.core.attribution.checks.machines import Machine, once_per_m
 from kubectl_gpu_top.core.attribution.checks.pcie_links import Link
 from kubectl_gpu_top.core.attribution.checks.peers import TOO_FEW, Peers, Winner, majority, who_has
 
-_NARROW = model.Fault("pcie", "warning", "narrow PCIe link")
-_SLOW = model.Fault("pcie", "warning", "slow PCIe link")
+NARROW = model.Fault("pcie", "warning", "narrow PCIe link")
+SLOW = model.Fault("pcie", "warning", "slow PCIe link")
 _GROWING_ERRORS = model.Fault("pcie", "warning", "PCIe errors")
 _EARLIER_ERRORS = model.Fault("pcie", "info", "earlier PCIe errors")
 _REMEDY = "Drain the node and reseat the card. If that doesn't help, have the card, its riser or the board replaced."
@@ -86,7 +86,7 @@ def _judge_width(link: Link, widths: _Figure) -> base.Defect | base.Unknown | No
         return None
     where = f" at the bridge {link.bridge} above it" if link.bridge else ""
     evidence = f"x{link.width}{where}; {widths.who_has(link, usual)} x{usual}"
-    return base.Defect(_NARROW, link.card, f"the PCIe link has {link.width} of {usual} lanes", evidence)
+    return base.Defect(NARROW, link.card, f"the PCIe link has {link.width} of {usual} lanes", evidence)
 
 
 def _find_slow_slot(link: Link, best_generations: _Figure) -> base.Defect | None:
@@ -111,7 +111,7 @@ def _judge_speed_under_load(link: Link, machine: Machine, peers: Peers) -> base.
 
 
 def _slow_link(link: Link, evidence: str) -> base.Defect:
-    return base.Defect(_SLOW, link.card, "the PCIe link is slower than it should be", evidence, _SLOW_REMEDY)
+    return base.Defect(SLOW, link.card, "the PCIe link is slower than it should be", evidence, _SLOW_REMEDY)
 
 
 @once_per_machine

@@ -12,10 +12,10 @@ from kubectl_gpu_top.core.attribution.checks import base, rdma_ports
 from kubectl_gpu_top.core.attribution.checks.machines import Machine
 from kubectl_gpu_top.core.attribution.checks.peers import COMMON_SIZES, TOO_FEW, Peers, Winner, majority
 
-_DOWN = model.Fault("rdma", "critical", "RDMA port down")
-_PERHAPS_DOWN = model.Fault("rdma", "warning", _DOWN.cause)
-_MISSING = model.Fault("rdma", "critical", "RDMA port missing")
-_SLOW = model.Fault("rdma", "warning", "slow RDMA port")
+DOWN = model.Fault("rdma", "critical", "RDMA port down")
+_PERHAPS_DOWN = model.Fault("rdma", "warning", DOWN.cause)
+MISSING = model.Fault("rdma", "critical", "RDMA port missing")
+SLOW = model.Fault("rdma", "warning", "slow RDMA port")
 _NO_GPUDIRECT = model.Fault("rdma", "info", "no GPUDirect module")
 _GROWING_ERRORS = model.Fault("rdma", "warning", "RDMA errors")
 _REMEDY = "Check the port's cable, its transceivers and the switch's port."
@@ -100,7 +100,7 @@ def _port_defect(
     return base.Defect(fault, base.Part(rdma_ports.name(port)), message, evidence, remedy)
 
 
-def _port_down(port: wire.RdmaPort, comparison: str, fault: model.Fault = _DOWN) -> base.Defect:
+def _port_down(port: wire.RdmaPort, comparison: str, fault: model.Fault = DOWN) -> base.Defect:
     evidence = f"{port.state} ({port.physical_state or '?'}); {comparison}"
     return _port_defect(fault, port, f"the {_layer(port)} port is down", evidence)
 
@@ -114,7 +114,7 @@ def _judge_states(machine: Machine, peers: Peers, layer: str) -> _Observations:
     active, unconfigured = sum(map(rdma_ports.is_active, ports)), list(filter(_is_unconfigured, ports))
     for port in unconfigured:
         evidence = f"{port.state} with the link up; {active} of the node's {len(ports)} {layer} ports are active"
-        yield _port_defect(_DOWN, port, "no subnet manager has configured the port", evidence, _MANAGER_REMEDY)
+        yield _port_defect(DOWN, port, "no subnet manager has configured the port", evidence, _MANAGER_REMEDY)
     usual = peers.usual_by_topic("active RDMA ports", _votes_on_counts).get(layer)
     if usual is None:
         yield from _judge_without_peers(machine, _down_ports(ports))
@@ -158,7 +158,7 @@ def _judge_missing_ports(
         yield base.Unknown(f"{evidence}, but no instance type or pool label says that they should be alike")
     else:
         for name in names:
-            yield base.Defect(_MISSING, base.Part(name), f"the node lacks {layer} ports", evidence, _MISSING_REMEDY)
+            yield base.Defect(MISSING, base.Part(name), f"the node lacks {layer} ports", evidence, _MISSING_REMEDY)
 
 
 def _judge_without_peers(machine: Machine, down: list[wire.RdmaPort]) -> _Observations:
@@ -181,7 +181,7 @@ def _judge_rates(machine: Machine, peers: Peers) -> _Observations:
             continue
         evidence, name = f"{port.rate_gbps:g} Gb/s; its {usual.votes} {who} have {usual.value:g}", rdma_ports.name(port)
         if at_position or len(rdma_ports.fabric(machine)) <= len(machine.cards):
-            yield _port_defect(_SLOW, port, "the port is slower than it should be", evidence)
+            yield _port_defect(SLOW, port, "the port is slower than it should be", evidence)
         else:
             yield base.Unknown(f"{name} has {evidence}, but may serve storage: {TOO_FEW}", name)
 
