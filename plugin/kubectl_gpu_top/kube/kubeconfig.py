@@ -95,7 +95,7 @@ def read_text(path: Path) -> str:
     """Reads one of kubectl's own files. Raises OSError or UnicodeError."""
     data = path.read_bytes()
     decoding.refuse_colour_codes(data, str(path))
-    return decoding.open_text(data).read()
+    return decoding.settings_text(data)
 
 
 def _paths(flags: Connection, environment: Mapping[str, str]) -> list[Path]:

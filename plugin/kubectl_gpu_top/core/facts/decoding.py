@@ -22,6 +22,12 @@ def open_text(data: bytes) -> io.TextIOWrapper:
     return io.TextIOWrapper(io.BytesIO(data), encoding, newline="")
 
 
+def settings_text(data: bytes) -> str:
+    """Decodes a kubeconfig, a token or a certificate. Every run waits for these, and chardet takes 0.1 s to load."""
+    is_plain = data.isascii() and b"\0" not in data  # UTF-16 has zeros.
+    return data.decode() if is_plain else open_text(data).read()
+
+
 def refuse_colour_codes(data: bytes, path: str) -> None:
     """Raises for output that was meant for a terminal, which would else look like a syntax error."""
     if code := _COLOUR_CODE.search(data):
@@ -32,7 +38,7 @@ def refuse_colour_codes(data: bytes, path: str) -> None:
 
 def certificates(pem: bytes) -> str:
     """Returns the PEM blocks without the comments between them, as `ssl` takes only ASCII. Raises ValueError."""
-    blocks = _CERTIFICATE.findall(open_text(pem).read())
+    blocks = _CERTIFICATE.findall(settings_text(pem))
     if not blocks:  # Given none, `ssl` would trust the system's authorities instead.
         raise ValueError("the certificate authority has no certificate in PEM form")
     return "\n".join(blocks)
