@@ -219,10 +219,7 @@ def test_a_card_and_its_passthrough_twin_are_one(ask, held):
     devices = published([card(0), card(1), dra.twin(0), dra.twin(1)])
     found = ask(devices, *holding("h", held), *waiting("a", request("vfio.gpu.nvidia.com")))
     assert (found.states, found.fits) == (["allocated", "free"], [(1, 1, 1)])
-    assert (found.cluster.claims.cards_on(dra.NODE), found.cluster.claims.held_cards_on(dra.NODE)) == (
-        {"nvidia": 2},
-        {"nvidia": 1},
-    )
+    assert found.cluster.claims.cards_on(dra.NODE) == {"nvidia": 2}
 
 
 def test_a_card_that_the_driver_has_withdrawn_is_not_free(ask):

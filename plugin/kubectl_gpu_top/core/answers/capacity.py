@@ -1,7 +1,6 @@
-"""Capacity, reserved and free. Cards, slices and replicas are never added together."""
+"""Counts each node's capacity, reserved and free GPUs. Cards, slices and replicas are never added together."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 
 import msgspec
 
@@ -13,6 +12,8 @@ Row = supply.Row
 
 
 class Total(msgspec.Struct, kw_only=True):
+    """Holds the sums for one type of GPU. Field names are those of `-o json`."""
+
     resource: str
     gpu_type: str
     unit: resources.Unit
@@ -26,19 +27,20 @@ class Total(msgspec.Struct, kw_only=True):
 
 
 def count(cluster: Cluster) -> tuple[list[Row], list[model.NodeStatus]]:
-    """Where the snapshot has a probe's report, what that knows counts too."""
+    """Returns the rows, and each node's warnings. Where the snapshot has a probe's report, that counts too."""
     joined = join.view(cluster, only_counts=True).by_node
-    statuses = [model.NodeStatus(name=name, status="ok", warnings=each.warnings) for name, each in joined.items()]
-    return [row for each in joined.values() for row in each.supply], statuses
+    statuses = [model.NodeStatus(name=name, status="ok", warnings=node.warnings) for name, node in joined.items()]
+    return [row for node in joined.values() for row in node.supply], statuses
 
 
 def rows(cluster: Cluster) -> list[Row]:
     return count(cluster)[0]
 
 
-def totals(found: list[Row]) -> list[Total]:
+def totals(node_rows: list[Row]) -> list[Total]:
+    """Adds up the nodes' rows by type of GPU."""
     groups = defaultdict(list)
-    for row in found:
+    for row in node_rows:
         groups[row.gpu_type, row.resource, row.unit].append(row)
     return [
         Total(
@@ -51,12 +53,12 @@ def totals(found: list[Row]) -> list[Total]:
             reserved=usage.total(row.reserved for row in group),
             free=usage.total(row.free for row in group),
             unavailable=usage.total(row.unavailable for row in group),
-            largest_fit=largest_fit(group),
+            largest_fit=_largest_fit(group),
         )
         for (gpu_type, resource, unit), group in sorted(groups.items())
     ]
 
 
-def largest_fit(found: Iterable[Row]) -> int | None:
-    fits = [row.largest_fit for row in found]
+def _largest_fit(group: list[Row]) -> int | None:
+    fits = [row.largest_fit for row in group]
     return None if None in fits else max(filter(None, fits), default=0)

@@ -1,4 +1,4 @@
-"""A node's GPUs as the API alone describes them: for `--api-only`, and wherever a probe brought nothing."""
+"""Lists a node's GPUs as the API alone describes them, for `--api-only` and wherever a probe brought nothing."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -10,64 +10,85 @@ from kubectl_gpu_top.core.attribution.allocators import base
 from kubectl_gpu_top.core.facts import objects, resources, units, vendors
 from kubectl_gpu_top.core.facts.cluster import Cluster
 
-_MAX_ENTRIES = 64  # a larger count is of replicas or memory units, whatever the labels say
+_MAX_CARDS = 64  # A larger count is one of replicas or of memory units, whatever the labels say.
 
 
-def gpus(cluster: Cluster, node: objects.Node, offer: supply.Supply, trust_free: bool) -> list[model.Gpu]:
-    """`trust_free` is false where a probe failed: the cards may be broken, or in use behind the scheduler's back."""
-    twins = {each.label: resource for resource, each in offer.offered.items()}
-    grants: dict[str, list[model.Grant]] = defaultdict(list)
+def gpus(cluster: Cluster, node: objects.Node, node_supply: supply.Supply, trust_free: bool) -> list[model.Gpu]:
+    """Returns an entry for each card or slice, and one for each pool of replicas.
+
+    `trust_free` is false where a probe failed: the cards may be broken, or in use without the scheduler's knowledge.
+    """
     pods = [pod for pod in cluster.pods_on.get(node.metadata.name, ()) if pod.active]
-    for pod in pods:
-        for resource, count in resources.pod_request(pod).items():
-            if cluster.is_gpu(resource) and twins.get(resource, resource) in offer.meanings:
-                grants[twins.get(resource, resource)].append(api_grants.grant(cluster, pod, resource, count))
-    found = list(dra_devices.published(cluster, node, trust_free))
-    for gpu in found:
+    grants = _grants_by_resource(cluster, pods, node_supply)
+    entries = list(dra_devices.published(cluster, node, trust_free))
+    for gpu in entries:
         gpu.resource = vendors.ALL[gpu.vendor].dra_driver if gpu.vendor else None
-    for row in (row for row in offer.rows if row.resource in offer.meanings):
-        entries, own = _Entries(node, offer, row), grants[row.resource]
-        ledger = offer.ledgers.get(row.resource)
-        if row.capacity and (absurd := [each for each in own if each.count > max(row.capacity, _MAX_ENTRIES)]):
-            found.append(entries.stranded(absurd))  # the kubelet is about to refuse them
-            own = [each for each in own if each not in absurd]
-        if row.resource not in offer.offered and any(each.capacity for each in offer.rows):
-            found.append(entries.stranded(own))
-        elif ledger and ledger.unit == "gpu":
-            found += entries.of_ledger(cluster, ledger)
-        elif row.unit == "replica" or max(row.capacity, sum(each.count for each in own)) > _MAX_ENTRIES:
-            found.append(entries.pool(own, ledger))
+    for row in node_supply.rows:
+        if row.resource in node_supply.meanings:  # The other rows are DRA's.
+            entries += _ResourceEntries(cluster, node, node_supply, row).build(grants[row.resource])
+    for reservation in allocators.reservations(pods):
+        _pass_on_reserved_card(cluster, entries, reservation)
+    return entries
+
+
+def _grants_by_resource(
+    cluster: Cluster, pods: list[objects.Pod], node_supply: supply.Supply
+) -> dict[str, list[model.Grant]]:
+    """Returns the pods' requests for GPUs. A label may declare a resource's cards under a second name."""
+    resource_by_label = {offered.label: resource for resource, offered in node_supply.offered.items()}
+    grants: dict[str, list[model.Grant]] = defaultdict(list)
+    for pod in pods:
+        for name, count in resources.pod_request(pod).items():
+            resource = resource_by_label.get(name, name)
+            if cluster.is_gpu(name) and resource in node_supply.meanings:
+                grants[resource].append(api_grants.grant(cluster, pod, name, count))
+    return grants
+
+
+def _pass_on_reserved_card(cluster: Cluster, entries: list[model.Gpu], reservation: base.Reservation) -> None:
+    """Replaces a reservation pod's grant with those of the pods that share its card."""
+    for gpu in entries:
+        if [grant.pod_uid for grant in gpu.grants] == [reservation.holder.metadata.uid]:
+            _grant_shares(cluster, gpu, gpu.grants[0].resource, reservation.shares)
+
+
+def _grant_shares(cluster: Cluster, gpu: model.Gpu, resource: str, shares: list[base.Share]) -> None:
+    """Gives one card to the holders of these shares."""
+    gpu.grants = [api_grants.grant(cluster, share.pod, resource, 1) for share in shares]
+    gpu.sole_user, gpu.shared = len(shares) == 1, len(shares) > 1 or shares[0].fraction != 1
+    for grant, fraction in zip(gpu.grants, _fractions_within_one_card(shares), strict=True):
+        grant.shared, grant.card_fraction = gpu.shared, fraction
+
+
+def _fractions_within_one_card(shares: list[base.Share]) -> list[float | None]:
+    """Returns the shares' fractions, scaled down if they add up to more than the card."""
+    total = max(1.0, sum(share.fraction or 0 for share in shares))
+    return [share.fraction and share.fraction / total for share in shares]
+
+
+class _ResourceEntries:
+    """Builds the entries for one resource of one node."""
+
+    def __init__(self, cluster: Cluster, node: objects.Node, node_supply: supply.Supply, row: supply.Row) -> None:
+        self._cluster, self._node, self._supply, self._row = cluster, node, node_supply, row
+        self._model = node_supply.model(node, row.resource)
+        self._ledger = node_supply.ledgers.get(row.resource)
+
+    def build(self, grants: list[model.Grant]) -> Iterator[model.Gpu]:
+        row, most = self._row, max(self._row.capacity, _MAX_CARDS)
+        if row.capacity and (too_large := [grant for grant in grants if grant.count > most]):
+            yield self._not_offered(too_large)  # The kubelet is about to refuse these pods.
+            grants = [grant for grant in grants if grant.count <= most]
+        if row.resource not in self._supply.offered and any(other.capacity for other in self._supply.rows):
+            yield self._not_offered(grants)
+        elif self._ledger and self._ledger.unit == "gpu":
+            yield from self._ledger_cards(self._ledger)
+        elif row.unit == "replica" or max(row.capacity, sum(grant.count for grant in grants)) > _MAX_CARDS:
+            yield self._pool_of_replicas(grants)
         else:
-            found += entries.one_each(own)
-    for reservation, shares in allocators.reservations(pods):
-        for gpu in (gpu for gpu in found if [each.pod_uid for each in gpu.grants] == [reservation.metadata.uid]):
-            _share(gpu, [(api_grants.grant(cluster, s.pod, gpu.grants[0].resource, 1), s.fraction) for s in shares])
-    return found
+            yield from self._one_per_device(grants)
 
-
-def _share(gpu: model.Gpu, parts: list[tuple[model.Grant, float | None]]) -> None:
-    """Gives one card to these holders. Their parts never exceed the whole."""
-    total = max(1.0, sum(fraction or 0 for _, fraction in parts))
-    gpu.grants, gpu.sole_user = [grant for grant, _ in parts], len(parts) == 1
-    gpu.shared = len(parts) > 1 or parts[0][1] != 1
-    for grant, fraction in parts:
-        grant.shared, grant.card_fraction = gpu.shared, fraction and fraction / total
-
-
-class _Entries:
-    """Makes those of one row."""
-
-    def __init__(self, node: objects.Node, offer: supply.Supply, row: supply.Row) -> None:
-        self._row = row
-        self._model = offer.model(node, row.resource)
-        self._devices = offer.meanings[row.resource].devices
-        self._of_card = (
-            resources.profile_fraction(self._model)
-            if units.is_sliced(node, row.resource.removesuffix(".shared"))
-            else 1.0
-        )
-
-    def _entry(self, state: model.State, held: list[model.Grant], note: str | None = None) -> model.Gpu:
+    def _entry(self, state: model.State, grants: list[model.Grant], note: str | None = None) -> model.Gpu:
         return model.Gpu(
             node=self._row.node,
             vendor=self._row.vendor,
@@ -75,71 +96,88 @@ class _Entries:
             kind="slice" if self._row.unit == "slice" else "card",
             resource=self._row.resource,
             state=state,
-            grants=held,
-            sole_user=len(held) == 1,
-            holders_known=bool(held) or self._row.reserved is not None,
+            grants=grants,
+            sole_user=len(grants) == 1,
+            holders_known=bool(grants) or self._row.reserved is not None,
             notes=[note] if note else [],
         )
 
-    def stranded(self, grants: list[model.Grant]) -> model.Gpu:
-        """Requests for what the node no longer offers, or never did. Which card is behind them, if any, is unknown."""
+    def _not_offered(self, grants: list[model.Grant]) -> model.Gpu:
+        """Returns one entry for requests that the node can't serve. Which card is behind them, if any, is unknown."""
         entry = self._entry("allocated", grants, f"asks for {self._row.resource} that the node doesn't offer")
         entry.kind, entry.resource = "unresolved", None
         return entry
 
-    def pool(self, grants: list[model.Grant], ledger: base.Ledger | None) -> model.Gpu:
-        row, reserved = self._row, sum(each.count for each in grants)
-        shares: dict[str | None, list[float | None]] = defaultdict(list)
-        for card in (ledger and ledger.cards) or ():
-            total = max(1.0, sum(share.fraction or 0 for share in card.shares))
-            for share in card.shares:
-                shares[share.pod.metadata.uid].append(share.fraction and share.fraction / total)
-        for each in grants:
-            each.shared = True
-            if ledger:
-                each.card_fraction = usage.total(shares.get(each.pod_uid, [None]))
-            elif self._devices and self._of_card and row.capacity:
-                each.card_fraction = each.count * self._devices * self._of_card / max(row.capacity, reserved)
-        state: model.State = (
-            "unknown" if row.free is None or row.reserved is None else "free" if row.free else "unavailable"
-        )
-        note = f"{reserved} of {row.capacity} {row.resource} replicas reserved"
-        pool = self._entry("allocated" if grants else state, grants, note)
+    def _pool_of_replicas(self, grants: list[model.Grant]) -> model.Gpu:
+        """Returns one entry for all replicas, since the API doesn't say which card each is on."""
+        row, reserved = self._row, sum(grant.count for grant in grants)
+        fractions_by_pod = self._ledger_fractions_by_pod()
+        for grant in grants:
+            grant.shared = True
+            if self._ledger:
+                grant.card_fraction = usage.total(fractions_by_pod.get(grant.pod_uid, [None]))
+            else:
+                grant.card_fraction = self._fraction_by_count(grant.count, reserved)
+        state: model.State = "free" if row.free else "unavailable"
+        if grants:
+            state = "allocated"
+        elif row.free is None or row.reserved is None:
+            state = "unknown"
+        pool = self._entry(state, grants, f"{reserved} of {row.capacity} {row.resource} replicas reserved")
         pool.kind, pool.shared = "unresolved", True
         return pool
 
-    def one_each(self, grants: list[model.Grant]) -> Iterator[model.Gpu]:
-        fraction = 1.0 if self._row.unit == "gpu" else resources.profile_fraction(self._model)
-        for each in grants:
-            for _ in range(each.count):
-                yield self._entry("allocated", [msgspec.structs.replace(each, count=1, card_fraction=fraction)])
-        yield from self._unheld(sum(each.count for each in grants))
+    def _ledger_fractions_by_pod(self) -> dict[str | None, list[float | None]]:
+        """Returns each pod's fractions of cards, by its UID."""
+        fractions: dict[str | None, list[float | None]] = defaultdict(list)
+        for card in (self._ledger and self._ledger.cards) or ():
+            for share, fraction in zip(card.shares, _fractions_within_one_card(card.shares), strict=True):
+                fractions[share.pod.metadata.uid].append(fraction)
+        return fractions
 
-    def of_ledger(self, cluster: Cluster, ledger: base.Ledger) -> Iterator[model.Gpu]:
-        held = [card for card in ledger.cards or () if card.shares]
-        for card in held:
+    def _fraction_by_count(self, replicas: int, reserved: int) -> float | None:
+        """Returns how many cards some replicas amount to, if all replicas get the same part of a device."""
+        row, devices = self._row, self._supply.meanings[self._row.resource].devices
+        is_sliced = units.is_sliced(self._node, row.resource.removesuffix(".shared"))
+        cards_per_device = resources.profile_fraction(self._model) if is_sliced else 1.0
+        if not (devices and cards_per_device and row.capacity):
+            return None
+        return replicas * devices * cards_per_device / max(row.capacity, reserved)
+
+    def _one_per_device(self, grants: list[model.Grant]) -> Iterator[model.Gpu]:
+        fraction = 1.0 if self._row.unit == "gpu" else resources.profile_fraction(self._model)
+        for grant in grants:
+            for _ in range(grant.count):
+                yield self._entry("allocated", [msgspec.structs.replace(grant, count=1, card_fraction=fraction)])
+        yield from self._without_holder(sum(grant.count for grant in grants))
+
+    def _ledger_cards(self, ledger: base.Ledger) -> Iterator[model.Gpu]:
+        held_cards = [card for card in ledger.cards or () if card.shares]
+        for card in held_cards:
             entry = self._entry("allocated", [])
-            _share(entry, [(api_grants.grant(cluster, s.pod, ledger.resource, 1), s.fraction) for s in card.shares])
+            _grant_shares(self._cluster, entry, ledger.resource, card.shares)
             for grant, share in zip(entry.grants, card.shares, strict=True):
                 grant.container = share.container
             yield entry
         for share in ledger.unplaced:
-            grant = api_grants.grant(cluster, share.pod, ledger.resource, 1)
+            grant = api_grants.grant(self._cluster, share.pod, ledger.resource, 1)
             grant.card_fraction = share.fraction
             entry = self._entry("allocated", [grant], "its scheduler's annotation doesn't say which card")
             entry.kind = "unresolved"
             yield entry
-        yield from self._unheld(self._row.reserved or len(held))
+        yield from self._without_holder(self._row.reserved or len(held_cards))
 
-    def _unheld(self, held: int) -> Iterator[model.Gpu]:
+    def _without_holder(self, held: int) -> Iterator[model.Gpu]:
+        """Yields the devices that no pod holds: first the free ones, then those kept for VMs, then the rest."""
         row = self._row
-        for_vms = max(0, (row.reserved or 0) - held)
-        may_be_free = row.allocatable - held - for_vms if row.free is None else row.free
+        kept_for_vms = max(0, (row.reserved or 0) - held)
+        may_be_free = max(0, row.allocatable - held - kept_for_vms) if row.free is None else row.free
         for number in range(row.capacity - held):
-            if row.reserved is None:
+            if row.reserved is None or (number < may_be_free and row.free is None):
                 yield self._entry("unknown", [], row.reason)
             elif number < may_be_free:
-                yield self._entry("unknown", [], row.reason) if row.free is None else self._entry("free", [])
+                yield self._entry("free", [])
+            elif number < may_be_free + kept_for_vms:
+                yield self._entry("unavailable", [], "kept for a VM with no pod yet")
             else:
-                kept = number - max(0, may_be_free) < for_vms
-                yield self._entry("unavailable", [], "kept for a VM with no pod yet" if kept else row.reason)
+                yield self._entry("unavailable", [], row.reason)

@@ -1,199 +1,280 @@
-"""Cuts controllers, quotas, queues and events down to a `Backlog`, one object at a time."""
+"""Cuts controllers, quotas, queue entries and events down to a `Backlog`, one object at a time."""
 
 import re
 from collections import Counter
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from kubectl_gpu_top.core.attribution import trimming
 from kubectl_gpu_top.core.facts import backlog, gangs, needs, objects, quantities, resources, valid_names
 from kubectl_gpu_top.core.facts import backlog_objects as raw
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
 
-_QUOTA = re.compile(r"(?:exceeded|failed) quota: ([a-z0-9.-]+)")
-_REQUESTED = re.compile(r"exceeded quota: \S+ requested: (\S+)")
-_REFUSALS = ("FailedCreate", "FailedCreatePod", "FailedResourceClaimCreation")
-_OF_AUTOSCALERS = ("TriggeredScaleUp", "NotTriggerScaleUp", "FailedScaleUp", "Nominated")
-_OF_KAIS_QUEUES = ("NonPreemptibleOverQuota", "OverLimit", "QueueDoesNotExist", "PreemptionDelayNotElapsed")
-_OF_VOLCANOS_QUEUES = re.compile(r"queue resource quota insufficient|overused", re.IGNORECASE)
-_MAX_MESSAGE = 1024  # the API's own limit for an event's note
-_Key = tuple[str, str, str]  # kind, namespace and name
+_QUOTA_NAME = re.compile(r"(?:exceeded|failed) quota: ([a-z0-9.-]+)")
+_QUOTA_REQUESTED = re.compile(r"exceeded quota: \S+ requested: (\S+)")
+_REFUSAL_REASONS = ("FailedCreate", "FailedCreatePod", "FailedResourceClaimCreation")
+_AUTOSCALER_REASONS = ("TriggeredScaleUp", "NotTriggerScaleUp", "FailedScaleUp", "Nominated")
+_KAI_QUEUE_REASONS = ("NonPreemptibleOverQuota", "OverLimit", "QueueDoesNotExist", "PreemptionDelayNotElapsed")
+_VOLCANO_QUEUE_MESSAGE = re.compile(r"queue resource quota insufficient|overused", re.IGNORECASE)
+_JOB_ENDINGS = {"Complete", "Failed", "FailureTarget", "SuccessCriteriaMet"}
+_MAX_MESSAGE = 1024  # This is the API's limit for an event's note.
+
+
+class _ObjectKey(NamedTuple):
+    kind: str
+    namespace: str
+    name: str
+
+
+class _EventKey(NamedTuple):
+    """Of the events with the same key, only the latest is kept."""
+
+    about: _ObjectKey
+    uid: str
+    is_remark: bool  # An object's latest refusal is kept beside its latest other event.
+
+
+class _TimedEvent(NamedTuple):
+    seconds: float
+    event: backlog.Event
 
 
 class Gatherer:
-    """Each kind may be added from a thread of its own. Of an object that is given twice, the later counts."""
+    """Collects objects as they are read. Each kind may be added from its own thread, and the later of two counts."""
 
     def __init__(self) -> None:
-        self._owners: dict[_Key, objects.Object] = {}
-        self._controllers: dict[_Key, backlog.Controller | None] = {}
-        self._quotas: dict[_Key, backlog.Quota] = {}
-        self._tickets: dict[_Key, backlog.QueueEntry | None] = {}
-        self._words: dict[tuple[_Key, str, bool], tuple[float, backlog.Event]] = {}
+        self._owners: dict[_ObjectKey, objects.Object] = {}
+        self._controllers: dict[_ObjectKey, backlog.Controller | None] = {}
+        self._quotas: dict[_ObjectKey, backlog.Quota] = {}
+        self._queue_entries: dict[_ObjectKey, backlog.QueueEntry | None] = {}
+        self._events: dict[_EventKey, _TimedEvent] = {}
 
-    def add(self, kind: raw.Kind, each: objects.Object) -> None:
-        key = (kind.name, *each.metadata.key)
-        if isinstance(each, raw.Controller):
-            self._owners[key] = trimming.trim(objects.Object(each.metadata))
-            self._controllers[key] = _controller(kind.name, each)
-        elif isinstance(each, raw.ResourceQuota):
-            scoped = bool(each.spec.scopes or each.spec.scope_selector)
-            self._quotas[key] = backlog.Quota(*each.metadata.key, each.status.hard, each.status.used, scoped)
-        elif isinstance(each, raw.Workload):
-            self._tickets[key] = _of_kueue(each)
-        elif isinstance(each, raw.PodGroup):
-            self._tickets[kind.group, key[1], key[2]] = _of_a_group(each, kind.group == raw.KAI)
-        elif isinstance(each, raw.Event) and (word := _word(each)):
-            sort = (word.about.kind, word.namespace, word.about.name), word.about.uid, word.refusal is None
-            if sort not in self._words or self._words[sort][0] <= each.seconds:
-                self._words[sort] = each.seconds, word
+    def add(self, kind: raw.Kind, item: objects.Object) -> None:
+        key = _ObjectKey(kind.name, *item.metadata.key)
+        if isinstance(item, raw.Controller):
+            self._owners[key] = trimming.trim(objects.Object(item.metadata))
+            self._controllers[key] = _trim_controller(kind.name, item)
+        elif isinstance(item, raw.ResourceQuota):
+            is_scoped = bool(item.spec.scopes or item.spec.scope_selector)
+            self._quotas[key] = backlog.Quota(*item.metadata.key, item.status.hard, item.status.used, is_scoped)
+        elif isinstance(item, raw.Workload):
+            self._queue_entries[key] = _trim_kueue_workload(item)
+        elif isinstance(item, raw.PodGroup):  # Two schedulers have a kind of this name, so the group tells them apart.
+            self._queue_entries[key._replace(kind=kind.group)] = _trim_pod_group(item, kind.group == raw.KAI)
+        elif isinstance(item, raw.Event) and (event := _trim_event(item)):
+            about = _ObjectKey(event.about.kind, event.namespace, event.about.name)
+            event_key = _EventKey(about, event.about.uid, event.refusal is None)
+            if event_key not in self._events or self._events[event_key].seconds <= item.seconds:
+                self._events[event_key] = _TimedEvent(item.seconds, event)
 
     def finish(self, snapshot: Snapshot) -> None:
-        """Gives the snapshot, which has its pods, a backlog and those pods' owners."""
-        above = {(each.metadata.controller or objects.OwnerReference()).uid for each in self._owners.values()}
-        controllers = [
-            each
-            for key, each in sorted(self._controllers.items())
-            if each and (key[0] != "Deployment" or self._owners[key].metadata.uid not in above)
-        ]
-        pods = [*filter(trimming.keeps_placement, snapshot.pods), *(each.pod for each in controllers)]
-        owners = {owner.uid for pod in pods if (owner := pod.metadata.controller)}
-        snapshot.owners = [each for _, each in sorted(self._owners.items()) if each.metadata.uid in owners]
+        """Gives the snapshot its backlog and the owners of its GPU pods. The snapshot must have its pods already."""
+        controllers = self._controllers_lacking_pods()
+        pods = [*filter(trimming.keeps_placement, snapshot.pods), *(controller.pod for controller in controllers)]
+        owner_uids = {owner.uid for pod in pods if (owner := pod.metadata.controller)}
+        snapshot.owners = [owner for _, owner in sorted(self._owners.items()) if owner.metadata.uid in owner_uids]
         waiting = [pod for pod in pods if not pod.spec.node_name]
-        groups = {(pod.metadata.namespace, gangs.pod_group(pod)) for pod in waiting}
-        tickets = [
-            each
-            for _, each in sorted(self._tickets.items())
-            if each and ((each.namespace, each.name) in groups or (each.held and each.system != "KAI"))
-        ]
-        self._forget_overcome(snapshot.pods)
-        words = self._words_about(waiting, controllers, tickets)
-        namespaces = {pod.metadata.namespace for pod in waiting} | {each.namespace for each in words}
-        quotas = [each for _, each in sorted(self._quotas.items()) if each.namespace in namespaces]
-        snapshot.backlog = backlog.Backlog(controllers, quotas, tickets, words)
+        entries = self._relevant_queue_entries(waiting)
+        self._forget_outdated_refusals(snapshot.pods)
+        events = self._relevant_events(waiting, controllers, entries)
+        snapshot.backlog = backlog.Backlog(controllers, self._relevant_quotas(waiting, events), entries, events)
 
-    def _forget_overcome(self, pods: list[objects.Pod]) -> None:
-        """A refusal is over if its controller has made a pod since. Of a kind that is read, a quota tells better."""
-        newest: dict[tuple[_Key, str], float] = {}
-        for pod in pods if self._words else ():
-            if (owner := pod.metadata.controller) and (made := pod.metadata.creation_timestamp):
-                own = (owner.kind, pod.metadata.namespace, owner.name), owner.uid
-                newest[own] = max(newest.get(own, 0), made.timestamp())
-        for (key, uid, sort), (seconds, word) in list(self._words.items()):
-            is_over = word.refusal and not (word.refusal.quota and key in self._owners)
-            if is_over and newest.get((key, uid), 0) > seconds:
-                del self._words[key, uid, sort]
-
-    def _words_about(
-        self, waiting: list[objects.Pod], controllers: list[backlog.Controller], tickets: list[backlog.QueueEntry]
-    ) -> list[backlog.Event]:
-        """Events outlive their objects, and a successor of the same name is another object."""
-        uids = {("Pod", *pod.metadata.key): pod.metadata.uid for pod in waiting}
-        for each in controllers:
-            if owner := each.pod.metadata.controller:
-                uids[owner.kind, each.pod.metadata.namespace, owner.name] = owner.uid
-        groups = {("PodGroup", each.namespace, each.name) for each in tickets}
-        listed = {"Pod", "PodGroup", *(kind for kind, _, _ in self._owners)}
+    def _controllers_lacking_pods(self) -> list[backlog.Controller]:
+        """Leaves out a Deployment that has a ReplicaSet, since that lacks the same pods."""
+        parent_uids = {owner.metadata.controller.uid for owner in self._owners.values() if owner.metadata.controller}
         return [
-            word
-            for (key, uid, _), (_, word) in sorted(self._words.items(), key=lambda each: each[0])
-            if key in groups
-            or (key in uids and uid in ("", uids[key]))
-            or (key[0] not in listed and word.refusal and word.refusal.concerns_gpus)
+            controller
+            for key, controller in sorted(self._controllers.items())
+            if controller and (key.kind != "Deployment" or self._owners[key].metadata.uid not in parent_uids)
         ]
 
+    def _relevant_queue_entries(self, waiting: list[objects.Pod]) -> list[backlog.QueueEntry]:
+        """Keeps the PodGroups of waiting pods, and held entries, whose pods may not exist yet. KAI's always do."""
+        groups = {(pod.metadata.namespace, gangs.pod_group(pod)) for pod in waiting}
+        return [
+            entry
+            for _, entry in sorted(self._queue_entries.items())
+            if entry and ((entry.namespace, entry.name) in groups or (entry.held and entry.system != "KAI"))
+        ]
 
-def _refusal(message: str) -> backlog.Refusal:
-    quota, listed = _QUOTA.search(message), _REQUESTED.search(message[:_MAX_MESSAGE])
-    pairs = (each.partition("=") for each in (listed[1].split(",") if listed else ()))
-    requested: objects.Quantities = {
-        valid_names.resource(key): amount for key, _, amount in pairs if quantities.count(amount)
-    }
+    def _relevant_quotas(self, waiting: list[objects.Pod], events: list[backlog.Event]) -> list[backlog.Quota]:
+        namespaces = {pod.metadata.namespace for pod in waiting} | {event.namespace for event in events}
+        return [quota for _, quota in sorted(self._quotas.items()) if quota.namespace in namespaces]
+
+    def _forget_outdated_refusals(self, pods: list[objects.Pod]) -> None:
+        """Drops a refusal if its controller has made a pod since.
+
+        A quota's refusal of a controller that was read stays, because the quota's figures tell whether it still holds.
+        """
+        if not self._events:
+            return
+        newest_pod: dict[tuple[_ObjectKey, str], float] = {}
+        for pod in pods:
+            if (owner := pod.metadata.controller) and (created := pod.metadata.creation_timestamp):
+                owner_key = _ObjectKey(owner.kind, pod.metadata.namespace, owner.name), owner.uid
+                newest_pod[owner_key] = max(newest_pod.get(owner_key, 0), created.timestamp())
+        for key, (seconds, event) in list(self._events.items()):
+            can_expire = event.refusal and not (event.refusal.quota and key.about in self._owners)
+            if can_expire and newest_pod.get((key.about, key.uid), 0) > seconds:
+                del self._events[key]
+
+    def _relevant_events(
+        self, waiting: list[objects.Pod], controllers: list[backlog.Controller], entries: list[backlog.QueueEntry]
+    ) -> list[backlog.Event]:
+        """Keeps the events about work that waits, and refusals of GPUs to kinds of controller that were not read."""
+        uids = _uids_by_object(waiting, controllers)
+        pod_groups = {_ObjectKey("PodGroup", entry.namespace, entry.name) for entry in entries}
+        kinds_read = {"Pod", "PodGroup", *(key.kind for key in self._owners)}
+
+        def is_relevant(key: _EventKey, event: backlog.Event) -> bool:
+            # Events outlive their objects, and a successor of the same name is another object.
+            if key.about in pod_groups or (key.about in uids and key.uid in ("", uids[key.about])):
+                return True
+            return key.about.kind not in kinds_read and event.refusal is not None and event.refusal.concerns_gpus
+
+        return [self._events[key].event for key in sorted(self._events) if is_relevant(key, self._events[key].event)]
+
+
+def _uids_by_object(pods: list[objects.Pod], controllers: list[backlog.Controller]) -> dict[_ObjectKey, str]:
+    uids = {_ObjectKey("Pod", *pod.metadata.key): pod.metadata.uid for pod in pods}
+    for controller in controllers:
+        if owner := controller.pod.metadata.controller:
+            uids[_ObjectKey(owner.kind, controller.pod.metadata.namespace, owner.name)] = owner.uid
+    return uids
+
+
+def _parse_refusal(message: str) -> backlog.Refusal:
+    """Reads the quota's name and the amounts that it had no room for from the API server's message, if it has them."""
+    quota, amounts = _QUOTA_NAME.search(message), _QUOTA_REQUESTED.search(message[:_MAX_MESSAGE])
+    requested: objects.Quantities = {}
+    if amounts:
+        pairs = (pair.partition("=") for pair in amounts[1].split(","))
+        requested = {valid_names.resource(key): amount for key, _, amount in pairs if quantities.count(amount)}
     return backlog.Refusal(message[:_MAX_MESSAGE], valid_names.name(quota[1]) if quota else None, requested)
 
 
-def _controller(kind: str, each: raw.Controller) -> backlog.Controller | None:
-    spec, status, pod = each.spec, each.status, each.spec.template
-    conditions = {c.type: c for c in status.conditions if c.status == "True"}
-    if kind == "Job":
-        missing = 1 if spec.parallelism is None else spec.parallelism
-        if spec.completions is not None:
-            missing = min(missing, spec.completions - status.succeeded)
-        is_over = conditions.keys() & {"Complete", "Failed", "FailureTarget", "SuccessCriteriaMet"}
-        is_ending = spec.completions is None and status.succeeded
-        missing = 0 if is_over or is_ending else missing - (0 if spec.suspend else status.active)
-    else:
-        missing = (1 if spec.replicas is None else spec.replicas) - status.replicas
-    limits = needs.limits(pod.spec) if missing > 0 else {}  # trimming drops them
-    if missing <= 0 or each.metadata.deletion_timestamp or not trimming.keeps_placement(trimming.trim(pod)):
+def _trim_controller(kind: str, controller: raw.Controller) -> backlog.Controller | None:
+    """Returns the controller in short, or None unless it lacks pods that may want a GPU."""
+    metadata, template = controller.metadata, controller.spec.template
+    missing = _missing_job_pods(controller) if kind == "Job" else _missing_replicas(controller)
+    if missing <= 0 or metadata.deletion_timestamp:
         return None
-    own = each.metadata
-    pod.metadata = objects.Metadata(
-        namespace=own.namespace,
-        labels=pod.metadata.labels,
-        annotations=pod.metadata.annotations,
-        owner_references=[objects.OwnerReference(kind, own.name, own.uid, controller=True)],
-        creation_timestamp=own.creation_timestamp,
+    limits = needs.limits(template.spec)  # They must be read first, as trimming drops them.
+    if not trimming.keeps_placement(trimming.trim(template)):
+        return None
+    template.metadata = objects.Metadata(
+        namespace=metadata.namespace,
+        labels=template.metadata.labels,
+        annotations=template.metadata.annotations,
+        owner_references=[objects.OwnerReference(kind, metadata.name, metadata.uid, controller=True)],
+        creation_timestamp=metadata.creation_timestamp,
     )
-    failure = conditions.get("ReplicaFailure")
-    queue = own.labels.get(f"{raw.KUEUE}/queue-name")
-    refusal = _refusal(failure.message) if failure else None
-    return backlog.Controller(pod, missing, bool(spec.suspend), queue, refusal, limits)
+    failure = _true_conditions(controller).get("ReplicaFailure")
+    refusal = None if failure is None else _parse_refusal(failure)
+    queue = metadata.labels.get(f"{raw.KUEUE}/queue-name")
+    return backlog.Controller(template, missing, bool(controller.spec.suspend), queue, refusal, limits)
 
 
-def _ticket(system: backlog.System, each: objects.Object, queue: str | None) -> backlog.QueueEntry:
-    own = each.metadata
-    return backlog.QueueEntry(system, own.namespace, own.name, own.owner_references, own.creation_timestamp, queue)
+def _missing_replicas(controller: raw.Controller) -> int:
+    wanted = 1 if controller.spec.replicas is None else controller.spec.replicas
+    return wanted - controller.status.replicas
 
 
-def _with_valid_names(requests: Mapping[str, int]) -> dict[str, int]:
-    """The API server checks the names of resources in a pod, but not in a queue's object."""
-    return {valid_names.resource(name): amount for name, amount in requests.items()}
+def _missing_job_pods(job: raw.Controller) -> int:
+    spec, status = job.spec, job.status
+    # A Job without `completions` starts no more pods once one has succeeded.
+    if _JOB_ENDINGS & _true_conditions(job).keys() or (spec.completions is None and status.succeeded):
+        return 0
+    wanted = 1 if spec.parallelism is None else spec.parallelism
+    if spec.completions is not None:
+        wanted = min(wanted, spec.completions - status.succeeded)
+    return wanted if spec.suspend else wanted - status.active
 
 
-def _of_kueue(each: raw.Workload) -> backlog.QueueEntry | None:
-    conditions = {c.type: c for c in each.status.conditions}
-    true = {name for name, c in conditions.items() if c.status == "True"}
-    pods = [(trimming.trim(one.template), one.count) for one in each.spec.pod_sets]
-    is_through = "Finished" in true or ("Admitted" in true and "Evicted" not in true)
-    if is_through or each.metadata.deletion_timestamp or not any(trimming.keeps_placement(pod) for pod, _ in pods):
+def _true_conditions(item: raw.Controller | raw.Workload) -> dict[str, str]:
+    """Returns the message of each condition that holds, or else its reason, by the condition's type."""
+    holding = (condition for condition in item.status.conditions if condition.status == "True")
+    return {condition.type: condition.message or condition.reason for condition in holding}
+
+
+def _new_queue_entry(
+    system: backlog.System, item: objects.Object, queue: str | None, pods: int, requests: Mapping[str, int]
+) -> backlog.QueueEntry:
+    metadata = item.metadata
+    # The API server checks the names of resources in a pod, but not in a queue's object.
+    valid_requests = {valid_names.resource(name): amount for name, amount in requests.items()}
+    return backlog.QueueEntry(
+        system=system,
+        namespace=metadata.namespace,
+        name=metadata.name,
+        owners=metadata.owner_references,
+        created=metadata.creation_timestamp,
+        queue=queue,
+        pods=pods,
+        requests=valid_requests,
+    )
+
+
+def _trim_kueue_workload(workload: raw.Workload) -> backlog.QueueEntry | None:
+    """Returns the Workload in short, or None unless it waits and may want a GPU."""
+    conditions = _true_conditions(workload)
+    is_past_the_queue = "Finished" in conditions or ("Admitted" in conditions and "Evicted" not in conditions)
+    if is_past_the_queue or workload.metadata.deletion_timestamp:
         return None
-    said = [f"evicted: {conditions['Evicted'].message or conditions['Evicted'].reason}"] if "Evicted" in true else []
-    if "QuotaReserved" in true:
-        unready = (c for c in each.status.admission_checks if c.state != "Ready")
-        said += [f"admission check {c.name} is {c.state}{c.message and ': '}{c.message}" for c in unready]
-    elif refused := conditions.get("QuotaReserved"):
-        said.append(refused.message or refused.reason)
+    pod_sets = [(trimming.trim(pod_set.template), pod_set.count) for pod_set in workload.spec.pod_sets]
+    if not any(trimming.keeps_placement(template) for template, _ in pod_sets):
+        return None
     requests: Counter[str] = Counter()
-    for pod, count in pods:
-        requests.update({name: count * amount for name, amount in resources.pod_request(pod).items()})
-    found = _ticket("Kueue", each, each.spec.queue_name)
-    found.held, found.active, found.message = True, each.spec.active is not False, "; ".join(said)[:_MAX_MESSAGE]
-    found.pods, found.requests = sum(count for _, count in pods), _with_valid_names(requests)
-    return found
+    for template, count in pod_sets:
+        requests.update({name: count * amount for name, amount in resources.pod_request(template).items()})
+    entry = _new_queue_entry("Kueue", workload, workload.spec.queue_name, sum(count for _, count in pod_sets), requests)
+    entry.held, entry.active = True, workload.spec.active is not False
+    entry.message = "; ".join(_kueue_messages(workload))[:_MAX_MESSAGE]
+    return entry
 
 
-def _of_a_group(each: raw.PodGroup, is_kais: bool) -> backlog.QueueEntry | None:
-    found, status = _ticket("KAI" if is_kais else "Volcano", each, each.spec.queue), each.status
-    asked = objects.Container(resources=objects.Resources(each.spec.min_resources))
-    found.pods, found.requests = each.spec.min_member, _with_valid_names(resources.container_request(asked))
-    if is_kais:
-        reasons = [one for c in status.scheduling_conditions for one in c.reasons if one.reason in _OF_KAIS_QUEUES]
-        found.held, said = bool(reasons), [one.message or one.reason for one in reasons]
+def _kueue_messages(workload: raw.Workload) -> list[str]:
+    """Returns what Kueue says about why it has not admitted a Workload."""
+    conditions = _true_conditions(workload)
+    messages = [f"evicted: {conditions['Evicted']}"] if "Evicted" in conditions else []
+    if "QuotaReserved" in conditions:
+        for check in workload.status.admission_checks:
+            if check.state != "Ready":
+                detail = f": {check.message}" if check.message else ""
+                messages.append(f"admission check {check.name} is {check.state}{detail}")
+        return messages
+    refusals = [condition for condition in workload.status.conditions if condition.type == "QuotaReserved"]
+    return messages + [refusal.message or refusal.reason for refusal in refusals[-1:]]
+
+
+def _trim_pod_group(group: raw.PodGroup, is_from_kai: bool) -> backlog.QueueEntry | None:
+    if group.metadata.deletion_timestamp:
+        return None
+    spec, status = group.spec, group.status
+    requests = resources.container_request(objects.Container(resources=objects.Resources(spec.min_resources)))
+    entry = _new_queue_entry("KAI" if is_from_kai else "Volcano", group, spec.queue, spec.min_member, requests)
+    if is_from_kai:
+        reasons = (reason for condition in status.scheduling_conditions for reason in condition.reasons)
+        messages = [reason.message or reason.reason for reason in reasons if reason.reason in _KAI_QUEUE_REASONS]
+        entry.held = bool(messages)
     else:
-        found.held = status.phase == "Pending"
-        said = [c.message for c in status.conditions if (c.type, c.status) == ("Unschedulable", "True")]
-    found.message = said[-1][:_MAX_MESSAGE] if said else ""
-    return None if each.metadata.deletion_timestamp else found
+        unschedulable = (condition for condition in status.conditions if condition.type == "Unschedulable")
+        messages = [condition.message for condition in unschedulable if condition.status == "True"]
+        entry.held = status.phase == "Pending"
+    entry.message = messages[-1][:_MAX_MESSAGE] if messages else ""
+    return entry
 
 
-def _word(event: raw.Event) -> backlog.Event | None:
-    word, message = backlog.Event(event.involved_object, event.metadata.namespace), event.message[:_MAX_MESSAGE]
-    is_karpenters = "karpenter" in (event.source.component, event.reporting_component)
-    if event.reason in _REFUSALS:
-        word.refusal = _refusal(event.message)
-    elif word.about.kind == "PodGroup" and _OF_VOLCANOS_QUEUES.search(message):
-        word.message = message
-    elif event.reason in _OF_AUTOSCALERS or (is_karpenters and event.reason == "FailedScheduling"):
-        word.autoscaler, word.message = event.reason, message
+def _trim_event(full: raw.Event) -> backlog.Event | None:
+    """Returns the event in short, or None unless it is a refusal or comes from a queue or an autoscaler."""
+    event, message = backlog.Event(full.involved_object, full.metadata.namespace), full.message[:_MAX_MESSAGE]
+    is_from_karpenter = "karpenter" in (full.source.component, full.reporting_component)
+    if full.reason in _REFUSAL_REASONS:
+        event.refusal = _parse_refusal(full.message)
+    elif event.about.kind == "PodGroup" and _VOLCANO_QUEUE_MESSAGE.search(message):
+        event.message = message
+    elif full.reason in _AUTOSCALER_REASONS or (is_from_karpenter and full.reason == "FailedScheduling"):
+        event.autoscaler, event.message = full.reason, message
     else:
         return None
-    return word
+    return event

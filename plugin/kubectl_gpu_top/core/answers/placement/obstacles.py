@@ -73,13 +73,17 @@ class _Explainer:
             return Obstacle(
                 "no-such-resource", f"no one node offers {' and '.join(names)}", "Ask for what one node has."
             )
+        return self._explain_missing_resource(missing)
+
+    def _explain_missing_resource(self, missing: Request) -> Obstacle:
         wants = f"wants {wording.request(missing)}"
         if missing.resource.kind == "claim":
             message = f"{wants}, and no {self._other}node publishes a device that the claim selects"
             return Obstacle("no-such-resource", message, "Check the claim's class and selectors, and the DRA driver.")
         message = f"{wants}, which no {self._other}{'' if missing.resource.is_gpu else 'GPU '}node offers"
-        offered = sorted(name for name in self._placer.free.nodes_offering if "/" in name)
-        offered = [name for name in offered if name != missing.resource.name]
+        offered = sorted(
+            name for name in self._placer.free.nodes_offering.keys() - {missing.resource.name} if "/" in name
+        )
         if meant := self._correct_spelling(missing.resource.name, offered):
             return Obstacle("no-such-resource", f"{message}; the nearest is {meant}", f"Ask for {meant}.")
         remedy = "Add a node that has it, or check its device plugin"

@@ -1,1 +1,1 @@
-"""Dynamic Resource Allocation: its API objects, and which devices a node offers and a claim holds."""
+"""Reads Dynamic Resource Allocation (DRA): its API objects, the devices that nodes offer, and who has claimed them."""

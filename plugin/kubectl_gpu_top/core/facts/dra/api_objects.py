@@ -1,4 +1,4 @@
-"""Dynamic Resource Allocation's API objects, from v1alpha3 to v1, typed only for the fields in use."""
+"""Declares DRA's API objects, from v1alpha3 to v1, with only the fields that gpu-top uses."""
 
 # ruff: noqa: RUF012 (msgspec copies an empty default, and ruff can't see that these are its structs)
 
@@ -72,13 +72,13 @@ class ExactRequest(objects.Raw):
 
     @property
     def shape(self) -> bytes:
-        """The same for requests that the same devices would serve."""
+        """Returns a key that is equal for requests that the same devices would serve."""
         parts = self.device_class_name, self.selectors, self.tolerations, self.capacity, self.allocation_mode
         return msgspec.json.encode(parts, order="sorted")
 
 
 class DeviceRequest(ExactRequest):
-    exactly: ExactRequest | None = None  # from v1beta2, the fields are nested here
+    exactly: ExactRequest | None = None  # From v1beta2 on, the fields are nested here.
     first_available: list[ExactRequest] = []
 
     @property
@@ -88,7 +88,7 @@ class DeviceRequest(ExactRequest):
 
 class DeviceRequests(objects.Raw):
     requests: list[DeviceRequest] = []
-    constraints: list[objects.Raw] = []  # only whether there are any
+    constraints: list[objects.Raw] = []  # Only whether there are any matters.
 
 
 class ClaimSpec(objects.Raw):
@@ -101,7 +101,7 @@ class ResourceClaim(objects.Object):
 
     @property
     def alternatives(self) -> list[ExactRequest]:
-        """Those of all of its requests."""
+        """Returns the alternatives of all of its requests."""
         return [alternative for request in self.spec.devices.requests for alternative in request.alternatives]
 
     @property
@@ -116,6 +116,7 @@ class ResourceClaim(objects.Object):
 
     @property
     def results(self) -> list[AllocatedDevice]:
+        """Returns the devices that were allocated to it."""
         return self.status.allocation.devices.results if self.status.allocation else []
 
 
@@ -150,15 +151,17 @@ class Consumption(objects.Raw):
 
 
 class Bound(objects.Raw, kw_only=True):
+    """Says which nodes a slice or a device is offered to."""
+
     node_name: NodeName | None = None
     node_selector: objects.NodeSelector | None = None
     all_nodes: bool | None = None
-    reach: list[NodeName] | None = None  # not the API's: the nodes that `dra_reach` found the last two to mean
+    reach: list[NodeName] | None = None  # `device_nodes.resolve` adds the nodes that the last two mean.
 
 
 class BasicDevice(Bound):
     attributes: dict[str, dict[str, Any]] = {}
-    capacity: dict[str, Capacity | objects.Quantity] = {}  # v1alpha3 has bare quantities
+    capacity: dict[str, Capacity | objects.Quantity] = {}  # v1alpha3 has bare quantities.
     taints: list[Taint] = []
     consumes_counters: list[Consumption] = []
     allow_multiple_allocations: bool = False
@@ -166,19 +169,22 @@ class BasicDevice(Bound):
 
 class SliceDevice(BasicDevice):
     name: DeviceName = ""
-    basic: BasicDevice | None = None  # up to v1beta1, the fields are nested here
+    basic: BasicDevice | None = None  # Up to v1beta1, the fields are nested here.
 
     @property
     def body(self) -> BasicDevice:
+        """Returns the object that has the device's fields, whichever version of the API wrote it."""
         return self.basic or self
 
     @property
     def capacities(self) -> dict[str, Capacity]:
         return {
-            name: each if isinstance(each, Capacity) else Capacity(each) for name, each in self.body.capacity.items()
+            name: given if isinstance(given, Capacity) else Capacity(given)
+            for name, given in self.body.capacity.items()
         }
 
     def attribute(self, name: str) -> str | None:
+        """Returns an attribute's value as text, whatever domain its name has."""
         for key, value in self.body.attributes.items():
             if key.rpartition("/")[2] == name and value:
                 return str(next(iter(value.values())))
@@ -216,7 +222,7 @@ class RuleSelector(objects.Raw):
     driver: DriverName | None = None
     pool: NodeName | None = None
     device: DeviceName | None = None
-    device_class_name: DriverName | None = None  # this and the next only up to Kubernetes 1.34
+    device_class_name: DriverName | None = None  # This field and the next exist only up to Kubernetes 1.34.
     selectors: list[Selector] = []
 
 

@@ -1,7 +1,8 @@
-"""Whether a DRA selector picks a device: yes, no, or unknown.
+"""Tells whether a DRA selector picks a device: yes, no, or unknown.
 
 Selectors are written in CEL. The part of it that they commonly use differs from Python's syntax in three operators, so
-`ast` parses it. Nothing is executed. A CEL library would not do: a device may be known in part, as by its driver alone.
+`ast` parses it. Nothing is executed. The cel-python library is not used, because it is about 13 times slower for each
+device, needs compiled packages, and lacks Kubernetes' `quantity` and `semver`.
 """
 
 import ast
@@ -59,21 +60,23 @@ _ATTRIBUTE_TYPES: dict[str, Callable[[str], Any]] = {
     "version": _FUNCTIONS["semver"],
 }
 
-Subject = dict[str, Any]  # what CEL calls `device`
-_Reader = Callable[[Subject], Any]  # gives the value of a part of a selector, or None if that is unknown
+Subject = dict[str, Any]  # This is what a selector calls `device`.
+_Reader = Callable[[Subject], Any]  # It gives the value of a part of a selector, or None if that is unknown.
 
 
 class _Domains(dict[str, dict[str, Any]]):
+    """Holds attributes by their domain. As in Kubernetes, a domain that a device lacks is empty, and no error."""
+
     def __missing__(self, key: str) -> dict[str, Any]:
         return {}
 
 
 def subject(driver: str, device: api_objects.SliceDevice | None = None) -> Subject:
-    """Without a device, any of that driver's."""
+    """Returns a device as selectors see it. Without a device, only its driver is known."""
     if device is None:
         return {"driver": driver}
     attributes = {name: _typed(value) for name, value in device.body.attributes.items()}
-    capacity = {name: quantities.count(each.value) for name, each in device.capacities.items()}
+    capacity = {name: quantities.count(given.value) for name, given in device.capacities.items()}
     return {
         "driver": driver,
         "attributes": _by_domain(driver, attributes),
@@ -83,29 +86,35 @@ def subject(driver: str, device: api_objects.SliceDevice | None = None) -> Subje
 
 
 def selects(expression: str, device: Subject) -> bool | None:
+    """Tries a selector on a device. Returns None if it fails, or isn't understood."""
     verdict = _compile(expression)[0](device)
     return verdict if isinstance(verdict, bool) else None
 
 
 def steps(expression: str) -> int:
-    """The work of trying a selector on one device. One that can't be parsed, or is past a limit, takes none."""
+    """Returns the work of trying a selector on one device. One that can't be parsed, or is past a limit, takes none."""
     return _compile(expression)[1]
 
 
 def every(verdicts: Iterable[bool | None]) -> bool | None:
-    found = set(verdicts)
-    return False if False in found else None if None in found else True
+    """Returns True if all verdicts are true, False if any is false, and None otherwise."""
+    distinct = set(verdicts)
+    if False in distinct:
+        return False
+    return None if None in distinct else True
 
 
 def _by_domain(driver: str, values: dict[str, Any]) -> _Domains:
-    found = _Domains()
+    """Groups values by the domain in their names. A name without one belongs to the driver."""
+    domains = _Domains()
     for key, value in values.items():
         domain, _, name = key.rpartition("/")
-        found.setdefault(domain or driver, {})[name] = value
-    return found
+        domains.setdefault(domain or driver, {})[name] = value
+    return domains
 
 
 def _typed(attribute: dict[str, Any]) -> Any:
+    """Returns the value of an attribute such as `{"int": 8}`, or None if it is malformed."""
     try:
         ((kind, value),) = attribute.items()
         return _ATTRIBUTE_TYPES[kind](str(value))
@@ -115,6 +124,7 @@ def _typed(attribute: dict[str, Any]) -> Any:
 
 @functools.lru_cache(maxsize=1024)
 def _compile(expression: str) -> tuple[_Reader, int]:
+    """Returns a function that evaluates the selector, and the steps that one call takes."""
     if len(expression) > limits.SELECTOR_LENGTH:
         return _unknown, 0
     try:
@@ -126,6 +136,7 @@ def _compile(expression: str) -> tuple[_Reader, int]:
 
 
 def _in_python(token: re.Match[str]) -> str:
+    """Translates one token of CEL into Python's syntax."""
     if token[0].isspace() or token[0].startswith("//"):
         return " "
     if token[1] or token[0] in _IN_PYTHON:
@@ -140,7 +151,7 @@ def _steps_of(node: ast.AST) -> int:
 
 
 def _reader(node: ast.expr) -> _Reader:
-    """The tree is walked once, and the function that results is called for each device."""
+    """Turns a part of a selector into a function of the device, so that the tree is walked only once."""
     match node:
         case ast.Constant(constant):
             return lambda _: constant
@@ -162,6 +173,12 @@ def _reader(node: ast.expr) -> _Reader:
             return functools.partial(_combined, isinstance(kind, ast.Or), [_reader(part) for part in parts])
         case ast.Compare(left, [comparison], [right]) if type(comparison) in _COMPARISONS:
             return _applied(_COMPARISONS[type(comparison)], left, right)
+    return _call_reader(node)
+
+
+def _call_reader(node: ast.expr) -> _Reader:
+    """Does what `_reader` does for a call of a function or a method. Anything else is not understood."""
+    match node:
         case ast.Call(ast.Name("has"), [ast.Attribute(holder, name)]):
             return _applied(operator.contains, holder, ast.Constant(name))
         case ast.Call(ast.Name(name), arguments) if name in _FUNCTIONS:
@@ -172,6 +189,7 @@ def _reader(node: ast.expr) -> _Reader:
 
 
 def _applied(function: Callable[..., Any], *parts: ast.expr) -> _Reader:
+    """Returns a reader that calls the function with the values of the parts, unless one of them is unknown."""
     readers = [_reader(part) for part in parts]
 
     def read(device: Subject) -> Any:
@@ -185,7 +203,7 @@ def _applied(function: Callable[..., Any], *parts: ast.expr) -> _Reader:
 
 
 def _combined(decisive: bool, readers: list[_Reader], device: Subject) -> bool | None:
-    """`||` if True is decisive, else `&&`. As in CEL, a decisive part outweighs one that is unknown."""
+    """Evaluates `||` if True is decisive, and else `&&`. As in CEL, a decisive part outweighs an unknown one."""
     verdict: bool | None = not decisive
     for reader in readers:
         value = reader(device)
@@ -201,9 +219,10 @@ def _unknown(_: Subject) -> None:
 
 
 def _item(holder: Any, key: Any) -> Any:
-    """Unlike Python, CEL doesn't index text, nor count from a list's end."""
+    """Evaluates `holder[key]`. Unlike Python, CEL doesn't index text, nor count from a list's end."""
     return holder[key] if isinstance(holder, dict) or (isinstance(holder, list) and key >= 0) else None
 
 
 def _text_only(node: ast.expr) -> ast.expr:
+    """Keeps an argument that is a string literal, and makes any other unknown."""
     return node if isinstance(node, ast.Constant) and isinstance(node.value, str) else ast.Constant(None)

@@ -1,4 +1,4 @@
-"""Dynamic Resource Allocation, indexed: the GPUs that drivers publish, and who has claimed them."""
+"""Indexes Dynamic Resource Allocation: the GPUs that drivers publish on each node, and who has claimed them."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -13,196 +13,232 @@ Key = published_devices.Key
 class Index:
     def __init__(self, snapshot: Snapshot) -> None:
         self.classes = device_classes.Classes(snapshot)
+        self._pods, self._nodes = snapshot.pods, {node.metadata.name: node for node in snapshot.nodes}
+        self._taint_rules = [rule.spec for rule in snapshot.taint_rules]
+        self._taint_rules_are_unread = snapshot.gap("devicetaintrules") is not None
+        self._offers: dict[str, node_offer.Offer] = {}
+
+        # These record what the drivers publish.
         self.devices: dict[Key, api_objects.SliceDevice] = {}
         self.on_node: dict[str, list[Key]] = defaultdict(list)
-        # By node: the devices that its pods hold and that no ResourceSlice puts on it, with those pods.
-        self.unpublished_devices: dict[str, dict[Key, list[objects.Pod]]] = defaultdict(dict)
-        self.held_by: dict[str, list[Key]] = defaultdict(list)  # by pod UID
-        self.holders: dict[Key, list[str]] = {}  # every allocated device, also one that no pod uses at present
-        self.admins: set[str] = set()  # monitors, which may see devices that others hold
-        self._offers: dict[str, node_offer.Offer] = {}
-        self._shares: dict[Key, list[node_offer.Share]] = defaultdict(list)
-        self._admin_claims: set[tuple[str, str]] = set()
-        self._pods = snapshot.pods
-        self._rules = [each.spec for each in snapshot.taint_rules]
-        self._rules_are_unknown = snapshot.gap("devicetaintrules") is not None
+        self.unknown_drivers: set[str] = set()  # We don't know these drivers, and their devices look like GPUs.
+        self._unknown_drivers_on: dict[str, set[str]] = defaultdict(set)
         self._counter_sets: dict[Key, api_objects.CounterSet] = {}
-        self._nodes = {node.metadata.name: node for node in snapshot.nodes}
-        self._doubts: dict[str, dict[str, str]] = defaultdict(dict)
-        self._strange_on: dict[str, set[str]] = defaultdict(set)
-        self._strange_holders: set[str] = set()
-        for each in filter(published_devices.has_unknown_gpu_driver, snapshot.resource_slices):
-            for node in self._reached(each.spec):
-                self._strange_on[node].add(each.spec.driver)
-        self.unknown_drivers: set[str] = set().union(*self._strange_on.values())
-        for pool in _current(snapshot.resource_slices):
-            for spec in pool:
-                self._publish(spec, len(pool))
-        self._by_name = {claim.metadata.key: claim for claim in snapshot.claims}
-        self._by_owner: dict[tuple[str, str], list[api_objects.ResourceClaim]] = defaultdict(list)
+        self._why_unknown: dict[str, dict[str, str]] = defaultdict(dict)
+        self._add_slices(snapshot.resource_slices)
+
+        # These record what is claimed. Pods are named by their UIDs.
+        self.held_by: dict[str, list[Key]] = defaultdict(list)
+        self.holders: dict[Key, list[str]] = {}  # It has every allocated device, also one that no pod uses at present.
+        self.admins: set[str] = set()  # These pods are monitors, which may see devices that others hold.
+        self._admin_claims: set[tuple[str, str]] = set()
+        self._shares: dict[Key, list[node_offer.Share]] = defaultdict(list)
+        self._holders_of_unknown_devices: set[str] = set()
+        self._claims_by_name: dict[tuple[str, str], api_objects.ResourceClaim] = {}
+        self._claims_by_owner: dict[tuple[str, str], list[api_objects.ResourceClaim]] = defaultdict(list)
         for claim in snapshot.claims:
-            self._add(claim)
-            if owner := claim.metadata.controller:  # Anyone can name a pod, so only its own namespace counts.
-                self._by_owner[claim.metadata.namespace, owner.uid].append(claim)
-        self._find_strays()
+            self._add_claim(claim)
 
-    def _reached(self, spec: api_objects.SliceSpec) -> set[str]:
-        return {node for part in device_nodes.parts(spec) for node in (self._nodes if part is None else part)}
-
-    def _publish(self, spec: api_objects.SliceSpec, present: int) -> None:
-        pool = spec.driver, spec.pool.name
-        self._counter_sets |= {(*pool, each.name): each for each in spec.shared_counters}
-        unsure: set[str] = set()
-        for device in spec.devices or ():
-            self.devices[(*pool, device.name)] = device
-            reach = device_nodes.nodes(spec, device)
-            if reach and len(reach) == 1:
-                self.on_node[reach[0]].append((*pool, device.name))
-            else:
-                unsure.update(self._nodes if reach is None else reach)
-        self._doubt(unsure, spec.driver, f"the DRA pool {spec.pool.name} offers the same devices to several nodes")
-        if present < (wanted := spec.pool.resource_slice_count):
-            why = f"the DRA pool {spec.pool.name} has only {present} of its {wanted} ResourceSlices"
-            self._doubt(self._reached(spec), spec.driver, why)
-
-    def _doubt(self, names: set[str], driver: str, why: str) -> None:
-        for node in names:
-            self.on_node.setdefault(node, [])
-            self._doubts[node].setdefault(driver, why)
-
-    def _find_strays(self) -> None:
-        for pod in self._pods:
-            node = pod.spec.node_name
-            for key in self.held_by.get(pod.metadata.uid, ()):
-                if not node or not pod.active or key in self.on_node.get(node, ()):
-                    continue
-                # Where the driver has left the node, a pod that asked by an extended resource is shown under that.
-                if vendors.BY_DRA_DRIVER[key[0]] not in {
-                    *map(resources.vendor, resources.gpu_request(pod))
-                } - self.vendors_on(node):
-                    self.unpublished_devices[node].setdefault(key, []).append(pod)
-        for node, held in self.unpublished_devices.items():
-            for driver, count in Counter(key[0] for key in held).items():
-                if self._may_overlap(node, driver, count):
-                    self._doubt({node}, driver, "a pod holds a device that its DRA driver no longer publishes")
-
-    def _may_overlap(self, node: str, driver: str, strays: int) -> bool:
-        """Whether a stray may be the twin or a slice of a published card. Only a count with room for both says no."""
-        own = {key: self.devices[key] for key in self.on_node.get(node, ()) if key[0] == driver}
-        if not own or node not in self._nodes:
-            return False
-        vendor, labelled = vendors.BY_DRA_DRIVER[driver], self._nodes[node]
-        cards = nodes.cloud_cards(labelled).get(vendor) or units.labelled_devices(
-            labelled, vendors.ALL[vendor].resource
-        )
-        needed = len(set(published_devices.cards(own).values())) + strays
-        return any(map(published_devices.is_slice, own.values())) or needed > (cards or 0)
-
-    def _add(self, claim: api_objects.ResourceClaim) -> None:
-        pods = [each.uid for each in claim.status.reserved_for if each.resource == "pods"]
-        if any(each.driver in self.unknown_drivers for each in claim.results):
-            self._strange_holders.update(pods)
-        for result in gpu_results(claim):
-            key = (result.driver, result.pool, result.device)
-            if result.admin_access:
-                self._admin_claims.add(claim.metadata.key)
-                self.admins.update(pods)
-                continue
-            self._shares[key].append(node_offer.Share(result, pods, "/".join(claim.metadata.key)))
-            holders = self.holders.setdefault(key, [])
-            for uid in (uid for uid in pods if uid not in holders):
-                holders.append(uid)
-                self.held_by[uid].append(key)
+        # For each node, it has the devices that its pods hold and that no ResourceSlice puts there, with those pods.
+        self.unpublished_devices: dict[str, dict[Key, list[objects.Pod]]] = defaultdict(dict)
+        self._find_unpublished_devices()
 
     def for_pod(self, pod: objects.Pod) -> list[api_objects.ResourceClaim]:
-        """The claims that it names, and those that were made for it from a template, which it owns."""
+        """Returns the claims that a pod names, and those that were made for it from a template."""
         if not pod.spec.resource_claims:
             return []
         namespace = pod.metadata.namespace
-        named = (self._by_name.get((namespace, entry.resource_claim_name)) for entry in pod.spec.resource_claims)
-        owned = self._by_owner.get((namespace, pod.metadata.uid), [])
+        named = (self._claims_by_name.get((namespace, entry.resource_claim_name)) for entry in pod.spec.resource_claims)
+        owned = self._claims_by_owner.get((namespace, pod.metadata.uid), [])
         return list({claim.metadata.name: claim for claim in (*filter(None, named), *owned)}.values())
 
     def offer(self, node: str) -> node_offer.Offer:
+        """Returns a node's devices, with their allocations and taints."""
         if node not in self._offers:
-            self._offers[node] = self._offer(node)
+            self._offers[node] = self._build_offer(node)
         return self._offers[node]
 
-    def _offer(self, node: str) -> node_offer.Offer:
-        devices = {key: self.devices[key] for key in self.on_node.get(node, ())}
-        shares = {key: self._shares[key] for key in devices if key in self._shares}
-        rules = {key: list(self._rules_on(key)) for key in devices}
-        unread = {key[0]: "the DeviceTaintRules were not read" for key in devices if self._rules_are_unknown}
-        return node_offer.Offer(devices, shares, self._counter_sets, rules, unread | self.why_unknown_on(node))
-
-    def _rules_on(self, key: Key) -> Iterator[tuple[api_objects.Taint, bool]]:
-        """Each taint that a rule may put on a device, and whether it certainly does."""
-        for rule in self._rules:
-            by = rule.device_selector
-            if by and all(each in (None, own) for each, own in zip((by.driver, by.pool, by.device), key, strict=True)):
-                verdict = self.classes.selects(by.device_class_name, by.selectors, key[0], self.devices[key])
-                if verdict is not False:
-                    yield rule.taint, bool(verdict)
-
     def is_shared(self, key: Key) -> bool:
-        """Of an allocated device: several pods have it, or its claim is for a share of it."""
-        return len(self.holders[key]) > 1 or any(each.result.share_id for each in self._shares[key])
+        """Tells whether several pods hold an allocated device, or its claim is for a share of it."""
+        return len(self.holders[key]) > 1 or any(share.result.share_id for share in self._shares[key])
 
     def is_admin(self, namespace: str, claim: str) -> bool:
+        """Tells whether a claim only gives a monitor access to devices."""
         return (namespace, claim) in self._admin_claims
 
     def nodes_using(self, namespace: str, claim: str) -> set[str]:
-        """Those of the pods that name a claim."""
+        """Returns the nodes of the pods that name a claim."""
         return {
             pod.spec.node_name
             for pod in self._pods
             if pod.spec.node_name and pod.metadata.namespace == namespace
-            if any(each.resource_claim_name == claim for each in pod.spec.resource_claims)
+            if any(entry.resource_claim_name == claim for entry in pod.spec.resource_claims)
         }
 
     def vendors_on(self, node: str) -> set[str]:
-        drivers = {key[0] for key in self.on_node.get(node, ())} | self.why_unknown_on(node).keys()
-        return {vendors.BY_DRA_DRIVER[each] for each in drivers}
+        """Returns the vendors whose DRA driver offers devices to a node."""
+        drivers = {driver for driver, _, _ in self.on_node.get(node, ())} | self.why_unknown_on(node).keys()
+        return {vendors.BY_DRA_DRIVER[driver] for driver in drivers}
 
     def why_unknown_on(self, node: str) -> dict[str, str]:
-        """By driver, why what it publishes tells neither how many cards the node has nor which are free."""
-        return self._doubts.get(node, {})
+        """Returns, for each driver, why its slices tell neither how many cards the node has nor which are free."""
+        return self._why_unknown.get(node, {})
 
     def why_uncounted(self, node: str, vendor: str) -> list[str]:
+        """Returns the reasons of `why_unknown_on` for one vendor's drivers."""
         return [why for driver, why in self.why_unknown_on(node).items() if vendors.BY_DRA_DRIVER[driver] == vendor]
 
     def cards_on(self, node: str) -> dict[str, int]:
-        """Physical cards by vendor. A vendor is left out if one of its devices doesn't say which card it is on."""
-        return self._count_cards(node, self.on_node.get(node, []))
-
-    def held_cards_on(self, node: str) -> dict[str, int]:
-        """Those of `cards_on` with any allocation."""
-        return self._count_cards(node, [key for key in self.on_node.get(node, ()) if key in self.holders])
+        """Counts a node's physical cards by vendor. A vendor is left out if its slices don't tell the count."""
+        if node not in self.on_node:
+            return {}
+        cards_by_driver: dict[str, set[str | None]] = defaultdict(set)
+        for (driver, _, _), card in self.offer(node).cards.items():
+            cards_by_driver[driver].add(card)
+        uncounted = {driver for driver, _, _ in self.unpublished_devices.get(node, ())} | self.why_unknown_on(
+            node
+        ).keys()
+        return {
+            vendors.BY_DRA_DRIVER[driver]: len(cards)
+            for driver, cards in cards_by_driver.items()
+            if driver not in uncounted and None not in cards
+        }
 
     def unknown_drivers_on(self, node: str) -> set[str]:
-        """Drivers that we don't know, and whose devices look like GPUs."""
-        return self._strange_on.get(node, set())
+        return self._unknown_drivers_on.get(node, set())
 
     def holds_unknown_device(self, pod_uid: str) -> bool:
-        return pod_uid in self._strange_holders
+        """Tells whether a pod holds a device of one of the `unknown_drivers`."""
+        return pod_uid in self._holders_of_unknown_devices
 
-    def _count_cards(self, node: str, keys: list[Key]) -> dict[str, int]:
-        cards = self.offer(node).cards if node in self.on_node else {}
-        unknown = {key[0] for key, card in cards.items() if card is None}
-        unknown |= {key[0] for key in self.unpublished_devices.get(node, ())} | self.why_unknown_on(node).keys()
-        counts = Counter(driver for driver, _ in {(key[0], cards[key]) for key in keys})
-        return {vendors.BY_DRA_DRIVER[key[0]]: counts[key[0]] for key in cards if key[0] not in unknown}
+    def _add_slices(self, slices: list[api_objects.ResourceSlice]) -> None:
+        for published in filter(published_devices.has_unknown_gpu_driver, slices):
+            for node in self._nodes_served_by(published.spec):
+                self._unknown_drivers_on[node].add(published.spec.driver)
+                self.unknown_drivers.add(published.spec.driver)
+        for pool in _current_pools(slices):
+            for spec in pool:
+                self._add_slice(spec, slices_in_pool=len(pool))
+
+    def _add_slice(self, spec: api_objects.SliceSpec, slices_in_pool: int) -> None:
+        driver, pool = spec.driver, spec.pool.name
+        self._counter_sets |= {(driver, pool, counters.name): counters for counters in spec.shared_counters}
+        sharing_nodes: set[str] = set()
+        for device in spec.devices or ():
+            key, served = (driver, pool, device.name), device_nodes.nodes(spec, device)
+            self.devices[key] = device
+            if served and len(served) == 1:
+                self.on_node[served[0]].append(key)
+            else:
+                sharing_nodes.update(self._nodes if served is None else served)
+        self._mark_unknown(sharing_nodes, driver, f"the DRA pool {pool} offers the same devices to several nodes")
+        if slices_in_pool < spec.pool.resource_slice_count:
+            why = (
+                f"the DRA pool {pool} has only {slices_in_pool} of its {spec.pool.resource_slice_count} ResourceSlices"
+            )
+            self._mark_unknown(self._nodes_served_by(spec), driver, why)
+
+    def _nodes_served_by(self, spec: api_objects.SliceSpec) -> set[str]:
+        return {node for part in device_nodes.parts(spec) for node in (self._nodes if part is None else part)}
+
+    def _mark_unknown(self, node_names: set[str], driver: str, why: str) -> None:
+        for node in node_names:
+            self.on_node.setdefault(node, [])
+            self._why_unknown[node].setdefault(driver, why)
+
+    def _add_claim(self, claim: api_objects.ResourceClaim) -> None:
+        self._claims_by_name[claim.metadata.key] = claim
+        if owner := claim.metadata.controller:  # Anyone can name a pod as the owner, so the namespace must match too.
+            self._claims_by_owner[claim.metadata.namespace, owner.uid].append(claim)
+        pod_uids = [consumer.uid for consumer in claim.status.reserved_for if consumer.resource == "pods"]
+        if any(result.driver in self.unknown_drivers for result in claim.results):
+            self._holders_of_unknown_devices.update(pod_uids)
+        for result in gpu_results(claim):
+            if result.admin_access:
+                self._admin_claims.add(claim.metadata.key)
+                self.admins.update(pod_uids)
+            else:
+                self._add_share(node_offer.Share(result, pod_uids, "/".join(claim.metadata.key)))
+
+    def _add_share(self, share: node_offer.Share) -> None:
+        key = (share.result.driver, share.result.pool, share.result.device)
+        self._shares[key].append(share)
+        holders = self.holders.setdefault(key, [])
+        for uid in share.pods:
+            if uid not in holders:
+                holders.append(uid)
+                self.held_by[uid].append(key)
+
+    def _find_unpublished_devices(self) -> None:
+        if not self.held_by:
+            return
+        for pod in self._pods:
+            for key in self.held_by.get(pod.metadata.uid, ()):
+                if (node := pod.spec.node_name) and pod.active and self._is_unpublished(key, pod, node):
+                    self.unpublished_devices[node].setdefault(key, []).append(pod)
+        for node, devices in self.unpublished_devices.items():
+            for driver, count in Counter(driver for driver, _, _ in devices).items():
+                if self._may_overlap_published_cards(node, driver, count):
+                    self._mark_unknown({node}, driver, "a pod holds a device that its DRA driver no longer publishes")
+
+    def _is_unpublished(self, key: Key, pod: objects.Pod, node: str) -> bool:
+        if key in self.on_node.get(node, ()):
+            return False
+        # Where the driver has left the node, a pod that asked by an extended resource is shown under that instead.
+        vendor = vendors.BY_DRA_DRIVER[key[0]]
+        return vendor in self.vendors_on(node) or vendor not in map(resources.vendor, resources.gpu_request(pod))
+
+    def _may_overlap_published_cards(self, node: str, driver: str, unpublished: int) -> bool:
+        """Tells whether an unpublished device may be a slice of a published card, or that card under another name.
+
+        It can't be if the node's labels count enough cards for both.
+        """
+        published = {key: self.devices[key] for key in self.on_node.get(node, ()) if key[0] == driver}
+        if not published or node not in self._nodes:
+            return False
+        if any(map(published_devices.is_slice, published.values())):
+            return True
+        vendor = vendors.BY_DRA_DRIVER[driver]
+        labelled_cards = nodes.cloud_cards(self._nodes[node]).get(vendor) or units.labelled_devices(
+            self._nodes[node], vendors.ALL[vendor].resource
+        )
+        return len(set(published_devices.cards(published).values())) + unpublished > (labelled_cards or 0)
+
+    def _build_offer(self, node: str) -> node_offer.Offer:
+        devices = {key: self.devices[key] for key in self.on_node.get(node, ())}
+        shares = {key: self._shares[key] for key in devices if key in self._shares}
+        rule_taints = {key: list(self._rule_taints(key)) for key in devices}
+        why_unknown = self.why_unknown_on(node)
+        if self._taint_rules_are_unread:
+            why_unknown = {driver: "the DeviceTaintRules were not read" for driver, _, _ in devices} | why_unknown
+        return node_offer.Offer(devices, shares, self._counter_sets, rule_taints, why_unknown)
+
+    def _rule_taints(self, key: Key) -> Iterator[node_offer.RuleTaint]:
+        """Yields each taint that a DeviceTaintRule may put on a device."""
+        for rule in self._taint_rules:
+            selector = rule.device_selector
+            if selector is None:
+                continue
+            wanted = (selector.driver, selector.pool, selector.device)
+            if all(name in (None, actual) for name, actual in zip(wanted, key, strict=True)):
+                verdict = self.classes.selects(
+                    selector.device_class_name, selector.selectors, key[0], self.devices[key]
+                )
+                if verdict is not False:
+                    yield node_offer.RuleTaint(rule.taint, is_certain=bool(verdict))
 
 
 def gpu_results(claim: api_objects.ResourceClaim) -> list[api_objects.AllocatedDevice]:
-    return [each for each in claim.results if each.driver in vendors.BY_DRA_DRIVER]
+    """Returns the GPUs among the devices that were allocated to a claim."""
+    return [result for result in claim.results if result.driver in vendors.BY_DRA_DRIVER]
 
 
-def _current(slices: list[api_objects.ResourceSlice]) -> Iterator[list[api_objects.SliceSpec]]:
-    """Each pool's newest slices. While a driver republishes a pool, those of two generations exist."""
+def _current_pools(slices: list[api_objects.ResourceSlice]) -> Iterator[list[api_objects.SliceSpec]]:
+    """Yields the newest slices of each pool of GPUs. While a driver republishes a pool, two generations exist."""
     pools = defaultdict(list)
-    for spec in (each.spec for each in slices if each.spec.driver in vendors.BY_DRA_DRIVER):
-        pools[spec.driver, spec.pool.name].append(spec)
+    for published in slices:
+        if published.spec.driver in vendors.BY_DRA_DRIVER:
+            pools[published.spec.driver, published.spec.pool.name].append(published.spec)
     for specs in pools.values():
         newest = max(spec.pool.generation for spec in specs)
         yield [spec for spec in specs if spec.pool.generation == newest]

@@ -1,4 +1,4 @@
-"""Which devices a DeviceClass means, and which class serves an extended resource."""
+"""Tells which devices a DeviceClass means, and which class serves an extended resource."""
 
 import functools
 from collections.abc import Iterable
@@ -8,10 +8,11 @@ from kubectl_gpu_top.core.facts.dra import api_objects, cel, published_devices
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
 
 IMPLICIT_PREFIX = "deviceclass.resource.kubernetes.io/"
-# What the drivers' charts install, for where the classes were not read: the driver, and the kind of device.
+# The drivers' charts install these classes, so they are assumed where no class of that name was read.
+# Each has its driver and the kind of device that it selects.
 STOCK = {driver: (driver, "card") for driver in vendors.BY_DRA_DRIVER} | {
     "mig.nvidia.com": ("gpu.nvidia.com", "slice"),
-    "vfio.gpu.nvidia.com": ("gpu.nvidia.com", "twin"),
+    "vfio.gpu.nvidia.com": ("gpu.nvidia.com", "passthrough"),
     "compute-domain-daemon.nvidia.com": ("compute-domain.nvidia.com", "card"),
     "compute-domain-default-channel.nvidia.com": ("compute-domain.nvidia.com", "card"),
 }
@@ -19,17 +20,20 @@ STOCK = {driver: (driver, "card") for driver in vendors.BY_DRA_DRIVER} | {
 
 class Classes:
     def __init__(self, snapshot: Snapshot) -> None:
-        self._by_name = {each.metadata.name: each for each in snapshot.device_classes}
-        self._damaged = {each.name for each in snapshot.unreadable if each.kind == "DeviceClass" and each.matters}
-        by_age = sorted(snapshot.device_classes, key=lambda each: str(each.metadata.creation_timestamp or ""))
-        self._by_resource = {each.spec.extended_resource_name: each.metadata.name for each in by_age}  # the newest
-        self._subjects: dict[int, cel.Subject] = {}  # by the identity of a device, which the snapshot keeps alive
-        self.were_read = bool(snapshot.device_classes)
+        classes = snapshot.device_classes
+        self.were_read = bool(classes)
+        self._by_name = {device_class.metadata.name: device_class for device_class in classes}
+        self._damaged = {item.name for item in snapshot.unreadable if item.kind == "DeviceClass" and item.matters}
+        # If several classes serve one resource, the scheduler takes the newest.
+        oldest_first = sorted(classes, key=lambda device_class: str(device_class.metadata.creation_timestamp or ""))
+        self._by_resource = {item.spec.extended_resource_name: item.metadata.name for item in oldest_first}
+        self._subjects: dict[int, cel.Subject] = {}  # The key is a device's `id`. The snapshot keeps the device alive.
 
     def knows(self, name: str) -> bool:
         return name in self._by_name or name in STOCK
 
     def serving(self, resource: str) -> str | None:
+        """Returns the name of the class that serves an extended resource, if one does."""
         if resource.startswith(IMPLICIT_PREFIX):
             return resource.removeprefix(IMPLICIT_PREFIX)
         return self._by_resource.get(resource)
@@ -41,22 +45,26 @@ class Classes:
         driver: str,
         device: api_objects.SliceDevice | None = None,
     ) -> bool | None:
-        """Of a class and further selectors. Without a device, False means none of that driver's."""
+        """Tells whether a class and further selectors all pick a device. None means that it is unknown.
+
+        Without a device, False means that they pick none of the driver's devices.
+        """
         verdict: bool | None = True
         if name in self._damaged or (name is not None and not self.knows(name)):
             verdict = None
         elif name in self._by_name:
             selectors = [*self._by_name[name].spec.selectors, *selectors]
-        elif name is not None:
-            verdict = STOCK[name] == (driver, _kind(device) if device else STOCK[name][1])
-        expressions = [each.cel.expression for each in selectors]
-        if verdict is False or not expressions:
-            return verdict
+        elif name is not None and not _stock_class_selects(name, driver, device):
+            return False
+        expressions = [selector.cel.expression for selector in selectors]
         if device is None:
-            return cel.every([verdict, *(_selects_driver(each, driver) for each in expressions)])
-        return cel.every([verdict, *(cel.selects(each, self.subject(driver, device)) for each in expressions)])
+            verdicts = [_selects_driver(expression, driver) for expression in expressions]
+        else:
+            verdicts = [cel.selects(expression, self.subject(driver, device)) for expression in expressions]
+        return cel.every([verdict, *verdicts])
 
     def subject(self, driver: str, device: api_objects.SliceDevice) -> cel.Subject:
+        """Returns a device as selectors see it, and converts each device only once."""
         if id(device) not in self._subjects:
             self._subjects[id(device)] = cel.subject(driver, device)
         return self._subjects[id(device)]
@@ -67,11 +75,12 @@ def _selects_driver(expression: str, driver: str) -> bool | None:
     return cel.selects(expression, cel.subject(driver))
 
 
+def _stock_class_selects(name: str, driver: str, device: api_objects.SliceDevice | None) -> bool:
+    class_driver, kind = STOCK[name]
+    return driver == class_driver and (device is None or _kind(device) == kind)
+
+
 def _kind(device: api_objects.SliceDevice) -> str:
-    return (
-        "slice"
-        if published_devices.is_slice(device)
-        else "twin"
-        if published_devices.is_passthrough(device)
-        else "card"
-    )
+    if published_devices.is_slice(device):
+        return "slice"
+    return "passthrough" if published_devices.is_passthrough(device) else "card"

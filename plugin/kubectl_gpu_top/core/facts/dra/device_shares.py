@@ -1,4 +1,4 @@
-"""Consumable capacity: a device that serves several claims, each of which takes a part of what it has."""
+"""Applies DRA's consumable capacity, by which a device serves several claims that each take a part of it."""
 
 from collections.abc import Sequence
 
@@ -7,51 +7,57 @@ from kubectl_gpu_top.core.facts.dra import api_objects
 
 
 def fraction(device: api_objects.SliceDevice, share: api_objects.AllocatedDevice) -> float | None:
-    """The largest part that it takes of any capacity. None if it takes none, as where sharing has no limit."""
-    totals = {name: _number(each.value) for name, each in device.capacities.items()}
+    """Returns the largest part that a share takes of any capacity, or None if it takes none."""
+    totals = {name: _number(capacity.value) for name, capacity in device.capacities.items()}
     parts = (_number(amount) / totals[name] for name, amount in share.consumed_capacity.items() if totals.get(name))
     return min(1.0, max(parts, default=0.0)) or None
 
 
 def has_room(device: api_objects.SliceDevice, shares: Sequence[api_objects.AllocatedDevice]) -> bool:
-    """For the smallest share that its policy allows."""
-    least = {name: 0 if each.request_policy else 1 for name, each in device.capacities.items()}
-    return serves(device, shares, dict(least))
+    """Tells whether the device can serve the smallest share that its policy allows."""
+    smallest: objects.Quantities = {
+        name: 0 if capacity.request_policy else 1 for name, capacity in device.capacities.items()
+    }
+    return serves(device, shares, smallest)
 
 
 def serves(
     device: api_objects.SliceDevice, shares: Sequence[api_objects.AllocatedDevice], asked: objects.Quantities
 ) -> bool:
-    """Whether a request for these capacities can be added to the allocations that the device has."""
+    """Tells whether a request for these capacities can be added to the allocations that the device has."""
     capacities = device.capacities
     if not asked.keys() <= capacities.keys():
         return False
     if not device.body.allow_multiple_allocations:
         return not shares and all(_number(amount) <= _number(capacities[name].value) for name, amount in asked.items())
-    if any(each.share_id is None for each in shares):  # allocated whole, before the driver began to share it
+    if any(share.share_id is None for share in shares):  # It was allocated whole, before the driver began to share it.
         return False
     for name, capacity in capacities.items():
-        left = _number(capacity.value) - sum(_number(each.consumed_capacity.get(name, 0)) for each in shares)
-        taken = _taken(capacity, asked.get(name))
+        left = _number(capacity.value) - sum(_number(share.consumed_capacity.get(name, 0)) for share in shares)
+        taken = _amount_taken(capacity, asked.get(name))
         if taken is None or taken > left:
             return False
     return True
 
 
-def _taken(capacity: api_objects.Capacity, asked: objects.Quantity | None) -> int | None:
-    """The scheduler rounds a request up to what the policy allows. None if it allows nothing that large."""
+def _amount_taken(capacity: api_objects.Capacity, asked: objects.Quantity | None) -> int | None:
+    """Rounds a request up to what the policy allows, as the scheduler does. Returns None if nothing is that large."""
     policy = capacity.request_policy or api_objects.RequestPolicy()
     if asked is None:
         return _number(capacity.value if policy.default is None else policy.default)
     amount = quantities.count(asked)
-    if amount is not None and policy.valid_values:
-        return min((each for each in map(_number, policy.valid_values) if each >= amount), default=None)
-    if amount is not None and (limits := policy.valid_range):
-        least = _number(limits.min)
-        amount = max(amount, least)
-        amount += (least - amount) % (_number(limits.step or 1) or 1)
-        return None if limits.max is not None and amount > _number(limits.max) else amount
-    return amount
+    if amount is None:
+        return None
+    if policy.valid_values:
+        return min((valid for valid in map(_number, policy.valid_values) if valid >= amount), default=None)
+    return _round_into_range(amount, policy.valid_range) if policy.valid_range else amount
+
+
+def _round_into_range(amount: int, valid: api_objects.Range) -> int | None:
+    least, step = _number(valid.min), _number(valid.step or 1) or 1
+    amount = max(amount, least)
+    amount += (least - amount) % step
+    return None if valid.max is not None and amount > _number(valid.max) else amount
 
 
 def _number(quantity: objects.Quantity) -> int:

@@ -1,4 +1,4 @@
-"""What a published device's attributes say: what it is, and which physical card it is on."""
+"""Reads a published device's attributes, which tell what it is and which physical card it is on."""
 
 import re
 from collections.abc import Mapping
@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from kubectl_gpu_top.core.facts import vendors
 from kubectl_gpu_top.core.facts.dra import api_objects
 
-Key = tuple[str, str, str]  # driver, pool, device
+Key = tuple[str, str, str]  # A device is named by its driver, its pool and its name in the pool.
 
 _GPU_DRIVER = re.compile(r"gpu(?!direct)", re.IGNORECASE)
 _GPU_VALUE = re.compile(r"(GPU|MIG)-[0-9a-f]{8}-.*|v?gpu")
@@ -17,7 +17,7 @@ def is_slice(device: api_objects.SliceDevice) -> bool:
 
 
 def is_passthrough(device: api_objects.SliceDevice) -> bool:
-    """NVIDIA's driver publishes a card a second time for passthrough."""
+    """Tells whether this is the second entry that NVIDIA's driver publishes for a card, to pass it to a VM."""
     return device.attribute("type") == "vfio"
 
 
@@ -27,23 +27,29 @@ def model(device: api_objects.SliceDevice) -> str | None:
 
 
 def address(device: api_objects.SliceDevice) -> str | None:
-    found = next(filter(None, map(device.attribute, ("pciBusID", "pciAddr", "pciAddress"))), None)
-    return found and found.lower()[-12:]
+    """Returns the PCI address in the form 0000:3b:00.0. Each vendor has another name for the attribute."""
+    written = next(filter(None, map(device.attribute, ("pciBusID", "pciAddr", "pciAddress"))), None)
+    return written and written.lower()[-12:]
 
 
 def cards(devices: Mapping[Key, api_objects.SliceDevice]) -> dict[Key, str | None]:
-    """A name for the physical card of each of one node's devices."""
-    addresses = {uuid: at for each in devices.values() if (uuid := each.attribute("uuid")) and (at := address(each))}
+    """Returns a name for the physical card of each of one node's devices, or None where the card is unknown."""
+    address_by_uuid = {
+        uuid: pci_address
+        for device in devices.values()
+        if (uuid := device.attribute("uuid")) and (pci_address := address(device))
+    }
+    return {key: _card_name(key, device, address_by_uuid) for key, device in devices.items()}
 
-    def card(key: Key, device: api_objects.SliceDevice) -> str | None:
-        if not is_slice(device):
-            uuid = device.attribute("uuid")
-            return address(device) or addresses.get(uuid or "") or uuid or "/".join(key)
-        if parent := device.attribute("parentUUID"):
-            return addresses.get(parent, parent)
-        return None if device.attribute("type") == "vf" else address(device)  # a function has its own address
 
-    return {key: card(key, device) for key, device in devices.items()}
+def _card_name(key: Key, device: api_objects.SliceDevice, address_by_uuid: dict[str, str]) -> str | None:
+    """Prefers the PCI address, which a card's passthrough entry has too."""
+    if not is_slice(device):
+        uuid = device.attribute("uuid")
+        return address(device) or address_by_uuid.get(uuid or "") or uuid or "/".join(key)
+    if parent := device.attribute("parentUUID"):
+        return address_by_uuid.get(parent, parent)
+    return None if device.attribute("type") == "vf" else address(device)  # A virtual function has its own address.
 
 
 def is_named_for_gpus(driver: str) -> bool:
@@ -51,7 +57,7 @@ def is_named_for_gpus(driver: str) -> bool:
 
 
 def has_unknown_gpu_driver(published: api_objects.ResourceSlice) -> bool:
-    """Whether its driver is unknown, and seems to offer GPUs."""
+    """Tells whether a slice's driver is unknown to us, and seems to offer GPUs."""
     spec = published.spec
     if spec.driver in vendors.BY_DRA_DRIVER:
         return False
