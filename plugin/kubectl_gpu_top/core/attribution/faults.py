@@ -22,14 +22,17 @@ def mark_card(
     for gpu in gpus:
         gpu.health_known = card.health is not None and not card.error and not is_log_unread
     for defect in defects:
-        if not (defect.where is None or (isinstance(defect.where, wire.Device) and defect.where.id == card.id)):
-            continue
-        fault, instance = defect.fault, defect.gpu_instance
-        for gpu, device in zip(gpus, devices, strict=True):
-            if instance is None or (device is not card and device.gpu_instance == instance):
-                _add(gpu, fault)
-        if instance is not None:
-            _add(gpus[0], model.Fault(fault.code, fault.severity, f"{fault.cause} in gi{instance}"))
+        if defect.where is None or (isinstance(defect.where, wire.Device) and defect.where.id == card.id):
+            _spread(defect.fault, defect.gpu_instance, gpus, devices)
+
+
+def _spread(fault: model.Fault, instance: int | None, gpus: list[model.Gpu], devices: list[wire.Device]) -> None:
+    """Adds a fault to a card and its slices. That of one MIG instance is only noted on the card, with its place."""
+    on_card = fault if instance is None else model.Fault(fault.code, fault.severity, f"{fault.cause} in gi{instance}")
+    _add(gpus[0], on_card)
+    for gpu, device in zip(gpus[1:], devices[1:], strict=True):
+        if instance in (None, device.gpu_instance):
+            _add(gpu, fault)
 
 
 def _add(gpu: model.Gpu, fault: model.Fault) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from gpu_probe import wire
 from kubectl_gpu_top.core.answers.checks.audited import AuditedNode
 from kubectl_gpu_top.core.attribution import faults, model, node_sample, placements, supply
 from kubectl_gpu_top.core.attribution.checks import base
@@ -127,13 +128,15 @@ def _not_offered(sample: node_sample.NodeSample, vendor: str, gpus: list[model.G
         device for device in sample.devices if device.vendor == vendor and not (device.partitioned or device.error)
     ]
     unoffered = {device.id: device for device in usable if not placements.is_offered(sample, device, offers)}
-    if not unoffered:
-        return
-    # Intel's and AMD's processors have graphics of their own, which a plugin may rightly leave out.
+    if unoffered and (vendor == "nvidia" or not _may_be_onboard_graphics(unoffered, usable)):
+        yield f"no device plugin offers GPU {', '.join(gpu.device or '' for gpu in gpus if gpu.id in unoffered)}"
+
+
+def _may_be_onboard_graphics(unoffered: dict[str, wire.Device], usable: list[wire.Device]) -> bool:
+    """Tells whether the devices may be an Intel or AMD processor's own graphics, which a plugin rightly leaves out."""
     offered_models = {device.model for device in usable if device.id not in unoffered}
     is_like_offered = any(device.parent_id or device.model in offered_models for device in unoffered.values())
-    if vendor == "nvidia" or len(unoffered) == len(usable) or is_like_offered:
-        yield f"no device plugin offers GPU {', '.join(gpu.device or '' for gpu in gpus if gpu.id in unoffered)}"
+    return bool(offered_models) and not is_like_offered
 
 
 def _labels_against_driver(sample: node_sample.NodeSample, vendor: str) -> Iterator[str]:

@@ -1,12 +1,13 @@
 """Helps the checks that judge each card by itself to make one result for the node."""
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Sequence
 
 from gpu_probe import wire
 from kubectl_gpu_top.core.attribution import model
 from kubectl_gpu_top.core.attribution.checks import base
-from kubectl_gpu_top.core.attribution.checks.machines import Machine
+from kubectl_gpu_top.core.attribution.checks.machines import Machine, once_per_machine
 
 ONLY_NVIDIA = base.inapplicable("this is read only from NVIDIA's cards")
 PARTLY_REFUSED = "the driver refused some of the readings"
@@ -27,12 +28,18 @@ def judge_nvidia_cards(
     if not cards:
         return without_cards
     results = [judge(card) for card in cards]
+    first = results[0]
+    if not first.defects and first.words and all(result is first for result in results):  # This is the usual case.
+        return first
     defects = [defect for result in results for defect in result.defects]
     skipped = {card.id: result for card, result in zip(cards, results, strict=True) if not result.checked}
 
     def words() -> str:
         reasons = [result.reason for result in skipped.values()]
-        return _sum_up(reasons or [judge(card).reason or describe(card) for card in cards], len(cards))
+        return _sum_up(
+            reasons or [result.reason or describe(card) for card, result in zip(cards, results, strict=True)],
+            len(cards),
+        )
 
     applies = not skipped or any(result.applies for result in skipped.values())
     return base.Result(words, defects, not skipped, applies, skipped if len(skipped) < len(cards) else ())
@@ -50,11 +57,22 @@ def unread(
 ) -> base.Result:
     """Returns the result for a card that lacks a reading, with the best known reason why it does."""
     if card.error or card.driver != "nvidia":
-        return base.unchecked("the driver did not read the card", defects)
+        reason = "the driver did not read the card"
+    else:
+        reason = _why_details_failed(machine) or otherwise
+    return base.unchecked(reason, defects) if defects else _unchecked_without_defects(reason)
+
+
+# Cards that lack a reading for one reason share one result, which spares `judge_nvidia_cards` from combining them.
+_unchecked_without_defects = functools.lru_cache(base.unchecked)
+
+
+@once_per_machine
+def _why_details_failed(machine: Machine) -> str | None:
     for source in machine.report.sources:
         if source.name == wire.NVML_DETAILS and source.status != "ok":
-            return base.unchecked(f"the reading failed: {source.detail}", defects)
-    return base.unchecked(otherwise, defects)
+            return f"the reading failed: {source.detail}"
+    return None
 
 
 def health_rule(

@@ -14,6 +14,7 @@ from kubectl_gpu_top.core.facts import xids
 _WORN_OUT = model.Fault("wear", "critical", "to be replaced")
 _NO_SPARES = model.Fault("wear", "warning", "a bank without spares")
 _REPAIR = model.Fault("wear", "warning", "repair pending")
+_UNREAD = wire.Wear()
 _PLAN_TO_REPLACE = "Plan to replace the card: the next bad row in that bank makes its remapping fail."
 
 
@@ -26,14 +27,14 @@ def _remap_failed(card: wire.Device) -> bool | None:
 
 
 def _judge(machine: Machine, card: wire.Device) -> base.Result:
-    defects = _find_wear(card, card.wear or wire.Wear())
+    defects = _find_wear(card, card.wear or _UNREAD)
     if card.wear is None:
         return by_card.unread(machine, card, defects)
     if card.wear.incomplete:
         return base.unchecked(by_card.PARTLY_REFUSED, defects)
     if card.partitioned and _remap_failed(card) is None:
         return base.inapplicable("the driver doesn't tell remapped rows under MIG", defects)
-    return base.Result(defects=defects)
+    return base.failed(*defects) if defects else base.PASSED
 
 
 def _find_wear(card: wire.Device, wear: wire.Wear) -> list[base.Defect]:
