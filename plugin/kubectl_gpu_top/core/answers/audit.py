@@ -11,7 +11,7 @@ from kubectl_gpu_top.core.answers.checks import drift, expectations
 from kubectl_gpu_top.core.answers.checks.audited import AuditedFleet, AuditedNode
 from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.attribution import join, model
-from kubectl_gpu_top.core.attribution.checks import base
+from kubectl_gpu_top.core.attribution.checks import Checker, base
 from kubectl_gpu_top.core.facts.cluster import Cluster
 
 
@@ -48,10 +48,14 @@ def run(
     ignore: Collection[str] = (),
     expected: Sequence[expectations.Expectation] = (),
 ) -> Audit:
-    view = joined = join.view(cluster)
+    checker = Checker(cluster, keeps_facts=True)
+    view = joined = join.view(cluster, checker=checker)
     fleet = AuditedFleet(cluster, waste.find(cluster, joined, selection, rules, table))
     expectation_checks = [expectations.check(wanted) for wanted in expected]
-    by_node = {name: _check_node(fleet, node, expectation_checks) for name, node in joined.by_node.items()}
+    by_node = {
+        name: _check_node(AuditedNode(fleet, node, checker.facts[name]), expectation_checks)
+        for name, node in joined.by_node.items()
+    }
     traced = [entry for node in by_node.values() for entry in node.traced if entry.finding.code not in ignore]
     cards = [card for node in joined.by_node.values() for card in _inventory(node)]
     if selection.narrows_pods:
@@ -75,16 +79,14 @@ def run(
     )
 
 
-def _check_node(
-    fleet: AuditedFleet, joined: model.JoinedNode, extra_checks: Sequence[base.Check[AuditedNode]]
-) -> checklist.CheckedNode:
+def _check_node(audited: AuditedNode, extra_checks: Sequence[base.Check[AuditedNode]]) -> checklist.CheckedNode:
     """Adds the remaining checks to the results that the join has, and makes findings of all their defects."""
-    audited, checked = AuditedNode(fleet, joined), checklist.CheckedNode(joined, dict(joined.results))
+    checked = checklist.CheckedNode(audited.joined, dict(audited.joined.results))
     for check in (*checks.AFTER_JOIN, *extra_checks):
         checked.results[check.name] = check.run(audited)
     for any_check in (*checks.ALL.values(), *extra_checks):
         for defect in checked.results[any_check.name].defects:
-            if finding := findings.from_defect(any_check, defect, joined):
+            if finding := findings.from_defect(any_check, defect, audited.joined):
                 checked.traced.append(checklist.TracedFinding(finding, any_check, defect))
     return checked
 

@@ -21,12 +21,12 @@ from kubectl_gpu_top.core.facts import objects
 from kubectl_gpu_top.core.facts.cluster import Cluster
 
 
-def view(cluster: Cluster, only_counts: bool = False) -> model.View:
+def view(cluster: Cluster, only_counts: bool = False, checker: checks.Checker | None = None) -> model.View:
     """Checks and joins every node of the cluster.
 
     With `only_counts`, no devices are made from the API, since the supply does not depend on them.
     """
-    checker = checks.Checker(cluster)
+    checker = checker or checks.Checker(cluster)
     if cluster.snapshot.from_pods:
         nodes = [_join_pods(cluster, node, checker) for node in cluster.nodes.values()]
     else:

@@ -8,8 +8,7 @@ from typing import Any, TypeVar
 
 from kubectl_gpu_top.core.answers import waste
 from kubectl_gpu_top.core.attribution import model, node_sample
-from kubectl_gpu_top.core.attribution.checks import base, machines
-from kubectl_gpu_top.core.facts import objects
+from kubectl_gpu_top.core.attribution.checks import base
 from kubectl_gpu_top.core.facts.cluster import Cluster
 
 T = TypeVar("T")
@@ -40,11 +39,12 @@ class AuditedFleet:
 
 
 class AuditedNode:
-    def __init__(self, fleet: AuditedFleet, joined: model.JoinedNode) -> None:
+    """One node after the join, with what the earlier checks were given."""
+
+    def __init__(self, fleet: AuditedFleet, joined: model.JoinedNode, facts: base.NodeFacts) -> None:
         self.fleet, self.cluster, self.joined = fleet, fleet.cluster, joined
-        self.node: objects.Node = self.cluster.nodes[joined.name]
+        self.node, self.machine, self._sample = facts.node, facts.machine, facts.sample
         self.probe = self.cluster.snapshot.probes.get(joined.name)
-        self.machine = machines.from_probe(self.node, self.probe)
         self._answers: dict[Callable[..., Any], Any] = {}
 
     def once(self, work_out: Callable[["AuditedNode"], T]) -> T:
@@ -54,7 +54,7 @@ class AuditedNode:
         answer: T = self._answers[work_out]
         return answer
 
-    @functools.cached_property
+    @property
     def sample(self) -> node_sample.NodeSample | None:
         """Returns the last sample, if a probe saw any sign of a GPU. With --exec there is none."""
         report = self.joined.report
@@ -62,7 +62,7 @@ class AuditedNode:
             report and (report.devices or report.pci or report.xids or report.sxids)
         ):
             return None
-        return node_sample.NodeSample(self.cluster, self.node, report, report.sample)
+        return self._sample
 
     def conclude(self, defects: list[base.Defect], unknowns: list[base.Unknown], if_checked: str) -> base.Result:
         """Makes a check's result. A node on which no card was read passes nothing, though it may have defects."""

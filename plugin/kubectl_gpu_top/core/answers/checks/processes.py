@@ -115,6 +115,8 @@ def _check_memory(node: AuditedNode) -> base.Result:
 
 def _memory_pools(card: model.JoinedCard, devices: dict[str, wire.Device]) -> list[list[model.Gpu]]:
     """Groups a card's devices by the memory that they report. All slices of one GPU instance report the same."""
+    if not card.slices:
+        return [] if card.device.partitioned else [[card.gpu]]
     pools = defaultdict(list)
     for gpu in card.with_slices:
         device = devices[gpu.id or ""]

@@ -55,8 +55,10 @@ ALL: tuple[base.Check[base.NodeFacts], ...] = (
 class Checker:
     """Runs the checks on a cluster's nodes. Nodes that the user did not select still count as peers."""
 
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
+    def __init__(self, cluster: Cluster, keeps_facts: bool = False) -> None:
+        """With `keeps_facts`, what the checks were given stays in `facts`. It costs memory, and spares `audit` work."""
+        self.facts: dict[str, base.NodeFacts] = {}
+        self._cluster, self._keeps_facts = cluster, keeps_facts
         self._machines: dict[str, machines.Machine] = {}
         self._peers: dict[str, Peers] = {}
         snapshot = cluster.unnarrowed
@@ -76,6 +78,8 @@ class Checker:
         facts = base.NodeFacts(self._cluster, node, sample, self._machines.get(name), peers)
         for check in ALL:
             facts.results[check.name] = check.run(facts)
+        if self._keeps_facts:
+            self.facts[name] = facts
         return facts.results
 
 

@@ -47,9 +47,10 @@ class _Figure:
     def who_has(self, link: Link, value: int) -> str:
         siblings, of_model = self._siblings(link).count(value), self._among_peers.get(link.card.model)
         if of_model and of_model.value == value:
-            return who_has(siblings, of_model.votes - siblings)
-        in_slot = self.in_same_slot(link)
-        return who_has(siblings, in_slot.votes if in_slot else 0)
+            peer_cards = of_model.votes - siblings
+        else:
+            peer_cards = in_slot.votes if (in_slot := self.in_same_slot(link)) else 0
+        return f"its {who_has(siblings, peer_cards).removeprefix('its ')}"
 
     def _siblings(self, link: Link) -> list[int | None]:
         return [getattr(other, self._name) for other in self._links if other.card.model == link.card.model]
