@@ -3,7 +3,7 @@
 import pytest
 
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.answers import capacity, demand, selection, vms
+from kubectl_gpu_top.core.answers import capacity, demand, selection
 from kubectl_gpu_top.core.facts import cluster, snapshot
 from kubectl_gpu_top.render import metrics
 from tests.core import build
@@ -122,7 +122,7 @@ def test_without_every_pod_nothing_is_called_free():
 
 def test_the_exporters_five_metrics_keep_their_names_and_labels():
     facts = whole([node(offers={}, labels={H200: "8"})], vmis=[vmi("vms/a", [H200, H200], address=None)])
-    families = metrics.capacity_gauges(capacity.rows(facts), vms.instances(facts, selection.Selection()))
+    families = metrics.capacity_gauges(capacity.rows(facts), capacity.instances(facts, selection.Selection()))
     where = f'gpu_type="{H200}",node="node-1"'
     assert [line for line in metrics.exposition(families).splitlines() if line[0] != "#"] == [
         f"kubevirt_gpu_capacity{{{where}}} 8.0",

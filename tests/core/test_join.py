@@ -4,7 +4,8 @@ import pytest
 
 from gpu_probe import wire
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.facts import nodes, quantities, selectors, snapshot
+from kubectl_gpu_top.core.attribution import refresh
+from kubectl_gpu_top.core.facts import cluster, nodes, quantities, selectors, snapshot
 from kubectl_gpu_top.core.probe_runs import report_reader
 from tests.core import build
 from tests.core.build import GPU, MIB, A, B, card, holders, holding, joined, pod, process, reading, report
@@ -110,3 +111,23 @@ def test_selectors_mean_what_they_mean_to_kubectl(selector, matches):
 def test_a_report_of_another_format_names_both_versions():
     with pytest.raises(errors.GpuTopError, match="format 2, and this client reads format 1"):
         report_reader.Reader().feed(b"GPU-TOP/2 anything\n")
+
+
+def test_a_joined_node_keeps_each_card_with_its_slices_and_follows_a_narrowed_view():
+    devices = [card(partitioned=True), build.mig("MIG-1"), card(B, 1)]
+    view = joined(report(devices, holdings=[holding("ml/a", "MIG-1")]), [TRAIN])
+    node = view.by_node["node-1"]
+    split, whole = node.cards
+    assert (split.device, [gpu.id for gpu in split.slices], split.holders) == (devices[0], ["MIG-1"], ["ml/a"])
+    assert (whole.device, whole.slices, whole.holders) == (devices[2], [], [])
+    assert node.card_of(split.slices[0]) is split.gpu
+    narrowed = view.with_gpus([whole.gpu]).by_node["node-1"]
+    assert (narrowed.cards, narrowed.card_count, len(node.gpus)) == ([whole], 2, 3)
+
+
+def test_a_node_that_left_during_a_window_stays_with_its_failure_and_offers_no_room():
+    facts = build.facts()
+    facts.probes["node-1"] = snapshot.Probe(problem=errors.Problem("the node was deleted"))
+    refresh.bring_up_to_date(facts, snapshot.new(build.NOW, "probes"))
+    [node] = facts.nodes
+    assert cluster.Cluster(facts).why_closed(node) == "node is not Ready"

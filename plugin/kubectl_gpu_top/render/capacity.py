@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from kubectl_gpu_top.core.answers import capacity, demand, vms
+from kubectl_gpu_top.core.answers import capacity, demand
 from kubectl_gpu_top.core.text import some
 from kubectl_gpu_top.render import common_columns as common
 from kubectl_gpu_top.render import listing
@@ -42,7 +42,9 @@ _INSTANCES = (
 )
 
 
-def build(rows: list[capacity.Row], pending: list[demand.Demand], instances: list[vms.Instance]) -> listing.Listing:
+def build(
+    rows: list[capacity.Row], pending: list[demand.Demand], instances: list[capacity.Instance]
+) -> listing.Listing:
     totals = capacity.totals(rows)
     groups = listing.one_row_each(rows, lambda row: {"reason": "warn", "free": "good" if row.free else "dim"})
     extra = {"totals": totals, "pending": pending, "instances": instances}

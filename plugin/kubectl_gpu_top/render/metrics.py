@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import prometheus_client
 from prometheus_client import core
 
-from kubectl_gpu_top.core.answers import capacity, summaries, vms
+from kubectl_gpu_top.core.answers import capacity, summaries
 from kubectl_gpu_top.core.attribution import model
 from kubectl_gpu_top.render import text
 
@@ -42,7 +42,7 @@ def gauge(name: str, description: str, labels: str, series: Iterable[Series]) ->
     return family
 
 
-def capacity_gauges(rows: list[capacity.Row], instances: list[vms.Instance]) -> list[core.Metric]:
+def capacity_gauges(rows: list[capacity.Row], instances: list[capacity.Instance]) -> list[core.Metric]:
     """Returns the five metrics that gpu-capacity-exporter has."""
     types = {(row.node, row.resource): row.gpu_type for row in rows}
     capacities = _capacity_by_type_and_node(rows)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from gpu_probe import wire
-from kubectl_gpu_top.core.answers import unread
+from kubectl_gpu_top.core.answers import summaries
 from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.attribution import join, model, node_status
 from kubectl_gpu_top.core.facts.cluster import Cluster
@@ -89,7 +89,7 @@ class Builder:
             joined,
             selected=self._selection.narrow_view(cluster, joined),
             whole_nodes=whole_nodes,
-            unlisted=unread.process_lists(cluster, whole_nodes),
+            unlisted=summaries.devices_with_unknown_processes(whole_nodes),
             windows=self._windows,
         )
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from kubectl_gpu_top.cli import acquire, command, console, flags, object_names, output, sources
-from kubectl_gpu_top.core.answers import capacity, demand, vms
+from kubectl_gpu_top.core.answers import capacity, demand
 from kubectl_gpu_top.render import capacity as capacity_rows
 
 _SOURCES = (
@@ -34,7 +34,7 @@ class Options:
         "rows": list[capacity.Row],
         "totals": list[capacity.Total],
         "pending": list[demand.Demand],
-        "instances": list[vms.Instance],
+        "instances": list[capacity.Instance],
     },
 )
 def run(options: Options) -> int:
@@ -51,7 +51,7 @@ def run(options: Options) -> int:
     """
     cluster, selection = acquire.cluster(options.source, probes=False)
     rows, nodes = capacity.count(cluster)
-    instances = vms.instances(cluster, selection)
+    instances = capacity.instances(cluster, selection)
     if options.printing.format == "prometheus":
         from kubectl_gpu_top.render import metrics
 

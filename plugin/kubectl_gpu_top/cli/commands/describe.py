@@ -7,7 +7,7 @@ import click
 
 from kubectl_gpu_top.cli import acquire, command, flags, object_names, output, sources, suggestions, waste_flags
 from kubectl_gpu_top.core import shell
-from kubectl_gpu_top.core.answers import checklist, describe, drain, findings, inventory, links, names, summaries
+from kubectl_gpu_top.core.answers import checklist, describe, drain, findings, inventory, names, summaries
 from kubectl_gpu_top.core.attribution import model, node_status
 from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
@@ -56,8 +56,8 @@ def _rows(options: Options) -> output.Rows:
         "pods": list[summaries.PodUse],
         "cards": list[inventory.Card],
         "gpus": list[model.Gpu],
-        "links": list[links.CardLinks],
-        "ports": list[links.Port],
+        "links": list[inventory.CardLinks],
+        "ports": list[inventory.Port],
         "processes": list[summaries.ProcessUse],
         "findings": list[findings.Finding],
         "checks": list[checklist.Check],
@@ -106,7 +106,7 @@ def _pod_page(options: Options, name: str) -> describe.Page:
     except ValueError as error:
         raise click.UsageError(f"{error}.") from error
     cluster, selection = acquire.cluster(source, waste_flags.window(options.waste, source))
-    return describe.of_pods(cluster, selection, options.waste.rules)
+    return describe.pods_page(cluster, selection, options.waste.rules)
 
 
 def _hardware_page(options: Options, kind: describe.Kind, name: str) -> describe.Page:
@@ -123,10 +123,10 @@ def _hardware_page(options: Options, kind: describe.Kind, name: str) -> describe
         cluster, _ = acquire.cluster(source, window, to_probe=lambda real: [_gpu_node(source, real, name, name)])
         pseudonyms = source.redactor.pseudonyms
         shown_name = _gpu_node(source, cluster.snapshot, name, pseudonyms.node(name) if pseudonyms else name)
-        return describe.of_node(cluster, shown_name, options.waste.rules)
+        return describe.node_page(cluster, shown_name, options.waste.rules)
     cluster, selection = acquire.cluster(source, window)
     places = _by_index(cluster, selection.node[0], name, device) if device else _by_identity(source, cluster, name)
-    return describe.of_cards(cluster, places, options.waste.rules)
+    return describe.cards_page(cluster, places, options.waste.rules)
 
 
 def _gpu_node(source: sources.Source, snapshot: Snapshot, typed: str, name: str) -> str:
@@ -140,7 +140,7 @@ def _gpu_node(source: sources.Source, snapshot: Snapshot, typed: str, name: str)
     raise names.NotFoundError(f"no GPU node is named {typed!r}{scope}", remedy)
 
 
-def _by_index(cluster: Cluster, node: str, typed: str, device: str) -> list[describe.Place]:
+def _by_index(cluster: Cluster, node: str, typed: str, device: str) -> list[describe.CardRef]:
     """Finds the device that was typed as NODE/INDEX."""
     devices = describe.devices_on(cluster, node)
     if device not in devices:
@@ -150,7 +150,7 @@ def _by_index(cluster: Cluster, node: str, typed: str, device: str) -> list[desc
     return [devices[device]]
 
 
-def _by_identity(source: sources.Source, cluster: Cluster, typed: str) -> list[describe.Place]:
+def _by_identity(source: sources.Source, cluster: Cluster, typed: str) -> list[describe.CardRef]:
     """Finds cards by a serial or a UUID, which may be cut short as logs and tickets do."""
     known, pseudonyms = describe.identities(cluster.snapshot), source.redactor.pseudonyms
     as_uuid = describe.identity(pseudonyms.reference(typed) if pseudonyms else typed)

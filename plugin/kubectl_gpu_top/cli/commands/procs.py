@@ -2,7 +2,7 @@
 
 from kubectl_gpu_top.cli import command, console, flags, live, object_names, output, sources, suggestions, views
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.answers import summaries, unread
+from kubectl_gpu_top.core.answers import summaries
 from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.attribution import model
 from kubectl_gpu_top.core.facts.cluster import Cluster
@@ -34,7 +34,7 @@ def run(options: views.Options) -> int:
 
 
 def _show(printing: output.Options, selection: Selection, cluster: Cluster, view: model.View) -> int:
-    unknown = unread.process_lists(cluster, view)
+    unknown = summaries.devices_with_unknown_processes(view)
     view = selection.narrow_view(cluster, view)
     if printing.format != "prometheus":
         return views.show(printing, rows.build(summaries.processes(view), unknown), cluster, view)

@@ -10,7 +10,7 @@ import click
 
 from kubectl_gpu_top.cli import command, console, flags, sources
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.answers import capacity, vms
+from kubectl_gpu_top.core.answers import capacity
 from kubectl_gpu_top.core.answers.selection import NoNodesError, Selection
 from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
@@ -93,7 +93,7 @@ class _Exporter:
             families, gaps, problems = [], [], []
             try:
                 cluster = Cluster(self._read())
-                families = metrics.capacity_gauges(capacity.rows(cluster), vms.instances(cluster, Selection()))
+                families = metrics.capacity_gauges(capacity.rows(cluster), capacity.instances(cluster, Selection()))
                 gaps = [gap.resource for gap in cluster.snapshot.gaps]
                 problems = [*(gap.problem for gap in cluster.snapshot.gaps), *cluster.snapshot.notices]
                 up = True

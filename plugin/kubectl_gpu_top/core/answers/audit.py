@@ -57,7 +57,7 @@ def run(
         for name, node in joined.by_node.items()
     }
     traced = [entry for node in by_node.values() for entry in node.traced if entry.finding.code not in ignore]
-    cards = [card for node in joined.by_node.values() for card in _inventory(node)]
+    cards = [card for node in joined.by_node.values() for card in inventory.cards(node)]
     if selection.narrows_pods:
         view = selection.narrow_view(cluster, joined)
         pods = _pods_in(view)
@@ -89,10 +89,6 @@ def _check_node(audited: AuditedNode, extra_checks: Sequence[base.Check[AuditedN
             if finding := findings.from_defect(any_check, defect, audited.joined):
                 checked.traced.append(checklist.TracedFinding(finding, any_check, defect))
     return checked
-
-
-def _inventory(node: model.JoinedNode) -> list[inventory.Card]:
-    return list(inventory.cards(node.name, node.report, node.gpus)) if node.report and not node.status.from_pods else []
 
 
 def _pods_in(view: model.View) -> set[str]:

@@ -4,6 +4,7 @@ from collections import defaultdict
 
 import msgspec
 
+from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.attribution import join, model, supply, usage
 from kubectl_gpu_top.core.facts import resources
 from kubectl_gpu_top.core.facts.cluster import Cluster
@@ -62,3 +63,32 @@ def totals(node_rows: list[Row]) -> list[Total]:
 def _largest_fit(group: list[Row]) -> int | None:
     fits = [row.largest_fit for row in group]
     return None if None in fits else max(filter(None, fits), default=0)
+
+
+class Instance(msgspec.Struct, kw_only=True):
+    """The GPUs of one resource that a virtual machine holds."""
+
+    node: str
+    namespace: str
+    name: str
+    resource: str
+    count: int
+    address: str | None
+
+
+def instances(cluster: Cluster, selection: Selection) -> list[Instance]:
+    """Returns a row for each GPU resource of each selected virtual machine."""
+    return [
+        Instance(
+            node=node,
+            namespace=vmi.metadata.namespace,
+            name=vmi.metadata.name,
+            resource=resource,
+            count=count,
+            address=next((nic.ip_address for nic in vmi.status.interfaces if nic.ip_address), None),
+        )
+        for node in cluster.nodes
+        for vmi in cluster.machines.on_node.get(node, ())
+        if selection.wants_labels(vmi.metadata.namespace, vmi.metadata.labels)
+        for resource, count in sorted(cluster.machines.request(vmi).items())
+    ]

@@ -11,11 +11,9 @@ from kubectl_gpu_top.core.answers import (
     drain,
     findings,
     inventory,
-    links,
     pod_use,
     prices,
     summaries,
-    unread,
     waste,
 )
 from kubectl_gpu_top.core.answers.jobs import rows as job_rows
@@ -26,8 +24,8 @@ from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
 
 Kind = Literal["node", "pod", "gpu"]
-Place = tuple[str, str]  # This is a node's name, and the ID of one of its cards.
-T = TypeVar("T", inventory.Card, links.CardLinks, model.Gpu)
+CardRef = tuple[str, str]  # This is a node's name, and the ID of one of its cards.
+T = TypeVar("T", inventory.Card, inventory.CardLinks, model.Gpu)
 
 
 @dataclass
@@ -37,8 +35,8 @@ class Page:
     view: model.View
     nodes: list[summaries.NodeUse]
     cards: list[inventory.Card]
-    ports: list[links.Port]
-    links: list[links.CardLinks]
+    ports: list[inventory.Port]
+    links: list[inventory.CardLinks]
     pods: list[summaries.PodUse]
     uses: pod_use.Uses
     processes: list[summaries.ProcessUse]
@@ -54,7 +52,7 @@ class Page:
         return ["/".join(pod.metadata.key) for pod in self.named_pods if pod.gone]
 
 
-def of_node(cluster: Cluster, name: str, rules: waste.Rules) -> Page:
+def node_page(cluster: Cluster, name: str, rules: waste.Rules) -> Page:
     """Describes one node, and what draining it would do."""
     page = _page("node", _with_only_nodes(cluster, [name]), Selection(), rules)
     if cluster.snapshot.source != "local":
@@ -64,7 +62,7 @@ def of_node(cluster: Cluster, name: str, rules: waste.Rules) -> Page:
     return page
 
 
-def of_pods(cluster: Cluster, selection: Selection, rules: waste.Rules) -> Page:
+def pods_page(cluster: Cluster, selection: Selection, rules: waste.Rules) -> Page:
     """Describes the selected pods. `cluster` has only their nodes."""
     page = _page("pod", cluster, selection, rules)
     page.named_pods = [
@@ -73,7 +71,7 @@ def of_pods(cluster: Cluster, selection: Selection, rules: waste.Rules) -> Page:
     return page
 
 
-def of_cards(cluster: Cluster, cards: Collection[Place], rules: waste.Rules) -> Page:
+def cards_page(cluster: Cluster, cards: Collection[CardRef], rules: waste.Rules) -> Page:
     """Describes these cards with their slices. Findings about their nodes as a whole are kept too."""
     page = _page("gpu", _with_only_nodes(cluster, [node for node, _ in cards]), Selection(), rules)
     gpus = [gpu for gpu in page.view.gpus if (gpu.node, gpu.parent_id or gpu.id) in cards]
@@ -98,9 +96,9 @@ def _about(devices: set[tuple[str, str | None]], rows: list[T]) -> list[T]:
     return [row for row in rows if (row.node, row.device) in devices]
 
 
-def identities(snapshot: Snapshot) -> dict[str, list[Place]]:
+def identities(snapshot: Snapshot) -> dict[str, list[CardRef]]:
     """Maps each UUID and serial to the cards that have it. A slice's UUID stands for its card."""
-    cards: dict[str, list[Place]] = {}
+    cards: dict[str, list[CardRef]] = {}
     reports = {name: probe.report for name, probe in snapshot.probes.items() if probe.report}
     for name, report in reports.items():
         for device in report.devices:
@@ -114,7 +112,7 @@ def identity(text: str) -> str:
     return text.lower().removeprefix("gpu-").removeprefix("mig-")
 
 
-def devices_on(cluster: Cluster, name: str) -> dict[str, Place]:
+def devices_on(cluster: Cluster, name: str) -> dict[str, CardRef]:
     """Maps the name that tables give each device of one node to its card."""
     gpus = join.view(_with_only_nodes(cluster, [name])).gpus
     return {gpu.device: (name, gpu.parent_id or gpu.id) for gpu in gpus if gpu.id and gpu.device}
@@ -133,12 +131,12 @@ def _page(kind: Kind, cluster: Cluster, selection: Selection, rules: waste.Rules
         view=view,
         nodes=summaries.nodes(cluster, result.joined),
         cards=result.inventory,
-        links=[link for node in view.by_node.values() for link in links.of_cards(cluster, node.name, node.gpus)],
-        ports=[port for name in cluster.nodes for port in links.ports(cluster, name)],
+        links=[link for node in view.by_node.values() for link in inventory.card_links(cluster, node)],
+        ports=[port for node in view.by_node.values() for port in inventory.ports(node)],
         pods=summaries.pods(cluster, view),
         uses=pod_use.judge_pods(cluster, result.joined, rules, prices.Table()),
         processes=summaries.processes(view),
-        unread=unread.process_lists(cluster, result.joined),
+        unread=summaries.devices_with_unknown_processes(result.joined),
         findings=result.findings,
         checks=result.checks,
     )

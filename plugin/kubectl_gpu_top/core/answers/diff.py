@@ -70,7 +70,9 @@ class _Side:
         """Says why this snapshot does not know the node in full, or returns None if it does."""
         if status := self.statuses.get(node):
             reason = (
-                status.reason if status.status != "ok" else unreadable.doubt(self.cluster, self.cluster.nodes[node])
+                status.reason
+                if status.status != "ok"
+                else unreadable.why_unknown(self.cluster, self.cluster.nodes[node])
             )
             return reason and f"in {self.label}, {reason}"
         if self.snapshot.source == "local":

@@ -203,6 +203,21 @@ def processes(view: model.View) -> list[ProcessUse]:
     ]
 
 
+def devices_with_unknown_processes(view: model.View) -> list[model.Gpu]:
+    """Returns the devices that a list of processes says nothing about.
+
+    `view` must have all of each node's devices, since a pod may be using one that it doesn't hold.
+    """
+    unknown = []
+    for node in view.by_node.values():
+        for card in node.cards:
+            for gpu in card.slices or [card.gpu]:  # A partitioned card's work runs on its slices.
+                belongs_to_vm = (node.devices[gpu.id or ""].driver or "").startswith("vfio")
+                if not gpu.processes_known and not belongs_to_vm:
+                    unknown.append(gpu)
+    return unknown
+
+
 def nodes(cluster: Cluster, view: model.View) -> list[NodeUse]:
     """Returns a row for each node. `view` must have all of each node's devices."""
     return [_node(cluster, node) for node in view.by_node.values()]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from kubectl_gpu_top.core.attribution import allocators, api_grants, dra_devices, model, supply, usage
+from kubectl_gpu_top.core.attribution import allocators, dra_devices, model, supply, usage
 from kubectl_gpu_top.core.attribution.allocators import base
 from kubectl_gpu_top.core.facts import objects, resources, units, vendors
 from kubectl_gpu_top.core.facts.cluster import Cluster
@@ -41,7 +41,7 @@ def _grants_by_resource(
         for name, count in resources.pod_request(pod).items():
             resource = resource_by_label.get(name, name)
             if cluster.is_gpu(name) and resource in node_supply.meanings:
-                grants[resource].append(api_grants.grant(cluster, pod, name, count))
+                grants[resource].append(model.Grant.from_api(cluster, pod, name, count))
     return grants
 
 
@@ -54,7 +54,7 @@ def _pass_on_reserved_card(cluster: Cluster, entries: list[model.Gpu], reservati
 
 def _grant_shares(cluster: Cluster, gpu: model.Gpu, resource: str, shares: list[base.Share]) -> None:
     """Gives one card to the holders of these shares."""
-    gpu.grants = [api_grants.grant(cluster, share.pod, resource, 1) for share in shares]
+    gpu.grants = [model.Grant.from_api(cluster, share.pod, resource, 1) for share in shares]
     gpu.sole_user, gpu.shared = len(shares) == 1, len(shares) > 1 or shares[0].fraction != 1
     for grant, fraction in zip(gpu.grants, _fractions_within_one_card(shares), strict=True):
         grant.shared, grant.card_fraction = gpu.shared, fraction
@@ -160,7 +160,7 @@ class _ResourceEntries:
                 grant.container = share.container
             yield entry
         for share in ledger.unplaced:
-            grant = api_grants.grant(self._cluster, share.pod, ledger.resource, 1)
+            grant = model.Grant.from_api(self._cluster, share.pod, ledger.resource, 1)
             grant.card_fraction = share.fraction
             entry = self._entry("allocated", [grant], "its scheduler's annotation doesn't say which card")
             entry.kind = "unresolved"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gpu_probe import wire
-from kubectl_gpu_top.core.attribution import api_grants, faults, model, node_sample, unreadable
+from kubectl_gpu_top.core.attribution import faults, model, node_sample, unreadable
 from kubectl_gpu_top.core.attribution.allocators import dra
 from kubectl_gpu_top.core.attribution.checks import dra_taints
 from kubectl_gpu_top.core.facts import objects, resources, vendors
@@ -30,7 +30,7 @@ def published(cluster: Cluster, node: objects.Node, trust_free: bool) -> Iterato
 
 def _unpublished_device(cluster: Cluster, node: str, key: published_devices.Key, pods: list[objects.Pod]) -> model.Gpu:
     driver, pool, device = key
-    grants = [api_grants.grant(cluster, pod, driver, 1) for pod in sorted(pods, key=lambda pod: pod.metadata.key)]
+    grants = [model.Grant.from_api(cluster, pod, driver, 1) for pod in sorted(pods, key=lambda pod: pod.metadata.key)]
     for grant in grants:
         grant.shared = len(grants) > 1
     why = "was not read" if cluster.snapshot.gap("resourceslices") else "no ResourceSlice puts on this node"
@@ -49,7 +49,7 @@ def _unpublished_device(cluster: Cluster, node: str, key: published_devices.Key,
 
 def _published_devices(cluster: Cluster, node: objects.Node, trust_free: bool) -> Iterator[model.Gpu]:
     offer, pods_unknown = cluster.claims.offer(node.metadata.name), not cluster.snapshot.knows_pods(None)
-    claims_unknown = cluster.snapshot.gap("resourceclaims") or unreadable.doubt(cluster, node)
+    claims_unknown = cluster.snapshot.gap("resourceclaims") or unreadable.why_unknown(cluster, node)
     closed, reported = cluster.why_closed(node), dra_taints.by_card(offer)
     for key in offer.layout:
         device, grants = offer.devices[key], list(_grants(cluster, offer, key))
@@ -63,7 +63,7 @@ def _published_devices(cluster: Cluster, node: objects.Node, trust_free: bool) -
             device=device.name,
             holders_known=bool(grants) or not (claims_unknown or (key in offer.shares and pods_unknown)),
             grants=grants,
-            faults=[each.fault for each in reported[offer.card(key)]],
+            faults=[report.fault for report in reported[offer.card(key)]],
             shared=any(grant.shared for grant in grants),
             sole_user=len(grants) == 1,
         )
@@ -113,7 +113,7 @@ def _grants(cluster: Cluster, offer: node_offer.Offer, key: published_devices.Ke
     size = resources.profile_fraction(published_devices.model(device)) if published_devices.is_slice(device) else 1.0
     parts = [stated.get(pod.metadata.uid, 1 / len(pods)) for pod in pods]
     for pod, part in zip(pods, parts, strict=True):
-        grant = api_grants.grant(cluster, pod, key[0], 1)
+        grant = model.Grant.from_api(cluster, pod, key[0], 1)
         grant.shared = len(pods) > 1 or device.body.allow_multiple_allocations
         grant.card_fraction = size and size * part / max(1.0, sum(parts))
         yield grant

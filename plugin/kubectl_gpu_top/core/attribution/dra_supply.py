@@ -3,14 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from kubectl_gpu_top.core.attribution import faults, supply_row
+from kubectl_gpu_top.core.attribution import faults, model
 from kubectl_gpu_top.core.attribution.checks import dra_taints
 from kubectl_gpu_top.core.facts import objects, resources, vendors
 from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.core.facts.dra import node_offer, published_devices
 
 
-def rows(cluster: Cluster, node: objects.Node, closed: str | None) -> list[supply_row.Row]:
+def rows(cluster: Cluster, node: objects.Node, closed: str | None) -> list[model.SupplyRow]:
     """Returns a row for each type of device. `closed` says why the node takes no new pods, if it doesn't."""
     published = list(_published_rows(cluster, node.metadata.name, closed))
     if cluster.snapshot.gap("resourceslices"):
@@ -20,12 +20,12 @@ def rows(cluster: Cluster, node: objects.Node, closed: str | None) -> list[suppl
     return published + [_unpublished_row(cluster, node.metadata.name, driver, closed) for driver in sorted(drivers)]
 
 
-def _unpublished_row(cluster: Cluster, node: str, driver: str, closed: str | None) -> supply_row.Row:
+def _unpublished_row(cluster: Cluster, node: str, driver: str, closed: str | None) -> model.SupplyRow:
     """Returns the row of a driver whose devices are held or expected here, and are in no ResourceSlice."""
     unpublished = cluster.claims.unpublished_devices.get(node, ())
     held = sum(key[0] == driver and node == _reserving_node(cluster, key) for key in unpublished)
     why_unknown = cluster.claims.why_unknown_on(node).get(driver)
-    row = supply_row.Row(
+    row = model.SupplyRow(
         node=node,
         resource=driver,
         gpu_type=driver,
@@ -54,14 +54,14 @@ def _reserving_node(cluster: Cluster, key: published_devices.Key) -> str | None:
     return min(pod.spec.node_name for pod in pods if pod.active and pod.spec.node_name)
 
 
-def _published_rows(cluster: Cluster, node: str, closed: str | None) -> Iterator[supply_row.Row]:
+def _published_rows(cluster: Cluster, node: str, closed: str | None) -> Iterator[model.SupplyRow]:
     if node not in cluster.claims.on_node:
         return
     offer = cluster.claims.offer(node)
     faulty = dra_taints.by_card(offer)
     for (driver, gpu_type, unit), keys in sorted(_group_by_type(offer).items()):
         held = sum(key in offer.shares for key in keys)
-        row = supply_row.Row(
+        row = model.SupplyRow(
             node=node,
             resource=driver,
             gpu_type=gpu_type,
@@ -72,7 +72,7 @@ def _published_rows(cluster: Cluster, node: str, closed: str | None) -> Iterator
             free=None,
             unavailable=None,
             vendor=vendors.BY_DRA_DRIVER[driver],
-            faulty=sum(any(each.fault.is_serious for each in faulty[offer.card(key)]) for key in keys) or None,
+            faulty=sum(any(report.fault.is_serious for report in faulty[offer.card(key)]) for key in keys) or None,
             reason=closed,
         )
         if closed:
@@ -88,13 +88,13 @@ def _group_by_type(offer: node_offer.Offer) -> dict[tuple[str, str, resources.Un
     for key in offer.layout:
         device, driver = offer.devices[key], key[0]
         unit: resources.Unit = "slice" if published_devices.is_slice(device) else "gpu"
-        model = (published_devices.model(device) or driver).replace(" ", "-")
-        groups[driver, model + ("" if "-MIG-" in model else supply_row.UNIT_SUFFIX[unit]), unit].append(key)
+        product = (published_devices.model(device) or driver).replace(" ", "-")
+        groups[driver, product + ("" if "-MIG-" in product else model.UNIT_SUFFIX[unit]), unit].append(key)
     return groups
 
 
 def _count_free(
-    cluster: Cluster, row: supply_row.Row, offer: node_offer.Offer, keys: list[published_devices.Key]
+    cluster: Cluster, row: model.SupplyRow, offer: node_offer.Offer, keys: list[published_devices.Key]
 ) -> None:
     """Sets the free count of an open node's row, and explains whatever is neither free nor reserved."""
     free = list(filter(offer.is_free, keys))

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from gpu_probe import wire
-from kubectl_gpu_top.core.attribution import model, node_sample, supply_row
+from kubectl_gpu_top.core.attribution import model, node_sample
 from kubectl_gpu_top.core.attribution.checks import base, lost
 
 NOTE = "faulty: see audit"
@@ -42,7 +42,7 @@ def _add(gpu: model.Gpu, fault: model.Fault) -> None:
     gpu.faults = [*(other for other in gpu.faults if other.cause != fault.cause), gravest]
 
 
-def mark_unprobed(gpus: list[model.Gpu], rows: list[supply_row.Row], defects: Sequence[base.Defect]) -> None:
+def mark_unprobed(gpus: list[model.Gpu], rows: list[model.SupplyRow], defects: Sequence[base.Defect]) -> None:
     """Gives the faults of a whole node to its cards and its counts, where only the API tells of those."""
     node_faults = [defect.fault for defect in defects if defect.where is None]
     if not node_faults:

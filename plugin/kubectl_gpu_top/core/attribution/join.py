@@ -72,7 +72,7 @@ def _count_with_probe(
 ) -> tuple[list[model.Gpu], supply.Supply, card_count.NodeCount]:
     offers = placements.offers(sample)
     gpus = probed.gpus(sample, offers, defects)
-    node_supply = supply.of_node(sample.cluster, sample.node, reconcile.meanings(sample, offers))
+    node_supply = supply.count_resources(sample.cluster, sample.node, reconcile.meanings(sample, offers))
     reconcile.with_report(sample, gpus, node_supply, offers)
     return gpus, node_supply, card_count.count_cards(sample.cluster, sample.node, node_supply, sample)
 
@@ -80,7 +80,7 @@ def _count_with_probe(
 def _count_with_api(
     cluster: Cluster, node: objects.Node, only_counts: bool
 ) -> tuple[list[model.Gpu], supply.Supply, card_count.NodeCount]:
-    node_supply = supply.of_node(cluster, node)
+    node_supply = supply.count_resources(cluster, node)
     probe_failed = node.metadata.name in cluster.snapshot.probes
     if probe_failed:
         reconcile.without_report(node_supply.rows)

@@ -9,15 +9,17 @@ from typing import TYPE_CHECKING, Literal
 import msgspec
 
 from gpu_probe import wire
+from kubectl_gpu_top.core.facts import machines, objects, resources
+from kubectl_gpu_top.core.facts.cluster import Cluster
 
 if TYPE_CHECKING:
-    from kubectl_gpu_top.core.attribution import supply_row
     from kubectl_gpu_top.core.attribution.checks import base as checks
 
 State = Literal["free", "allocated", "unavailable", "lost", "unknown"]
 Status = Literal["ok", "partial", "failed", "skipped"]
 Relation = Literal["granted", "ungranted", "host", "leftover", "system", "unknown"]
 Severity = Literal["info", "warning", "critical"]
+UNIT_SUFFIX = {"gpu": "", "slice": "-SLICE", "replica": "-SHARED"}  # It ends the name of a type of GPU.
 FOREIGN = ("ungranted", "host", "leftover")
 
 
@@ -50,6 +52,22 @@ class Grant(msgspec.Struct, kw_only=True, gc=False):
     utilization_percent: float | None = None
     video_percent: float | None = None
     memory_used_bytes: int | None = None
+
+    @classmethod
+    def from_api(cls, cluster: Cluster, pod: objects.Pod, resource: str, count: int) -> "Grant":
+        """Returns the grant that a pod's request implies, for a node whose kubelet was not asked."""
+        containers = (*pod.spec.containers, *pod.spec.init_containers)
+        asking = (container.name for container in containers if resource in resources.container_request(container))
+        return cls(
+            namespace=pod.metadata.namespace,
+            pod=pod.metadata.name,
+            container=next(asking, None),
+            resource=resource,
+            count=count,
+            pod_uid=pod.metadata.uid,
+            workload=cluster.workload(pod),
+            vm=machines.vm_name(pod),
+        )
 
     @property
     def holder(self) -> str:
@@ -130,6 +148,32 @@ class Gpu(msgspec.Struct, kw_only=True, gc=False):
         return [fault for fault in self.faults if fault.is_serious]
 
 
+class SupplyRow(msgspec.Struct, kw_only=True, gc=False):
+    """One row of `capacity`: how much of one resource a node has, has reserved and has free."""
+
+    node: str
+    resource: str  # This is an extended resource, a DRA driver, or a label that declares capacity.
+    gpu_type: str
+    unit: resources.Unit
+    capacity: int
+    allocatable: int
+    reserved: int | None  # This is None where not every pod may be listed.
+    free: int | None
+    unavailable: int | None  # These are neither reserved nor free.
+    largest_fit: int | None = None  # This is the most that one request could get.
+    vendor: str | None
+    cards: int | None = None  # All of the node's rows of this vendor share these physical cards.
+    faulty: int | None = None  # This counts cards or slices, in any state.
+    reason: str | None  # This says why some are unavailable.
+
+    def set_free(self, free: int | None) -> None:
+        """Lowers what is free, or makes it unknown, and updates the figures that depend on it."""
+        self.free = free
+        self.largest_fit = None if free is None else min(free, free if self.largest_fit is None else self.largest_fit)
+        known = free is not None and self.reserved is not None
+        self.unavailable = max(0, self.capacity - (self.reserved or 0) - (free or 0)) if known else None
+
+
 class NodeStatus(msgspec.Struct, kw_only=True, gc=False):
     name: str
     status: Status
@@ -170,7 +214,7 @@ class JoinedNode:
     status: NodeStatus
     gpus: list[Gpu]  # Each card is followed by its slices, and placeholders come last.
     card_count: int | None = None  # This counts physical cards, even those that `gpus` does not list.
-    supply: list["supply_row.Row"] = field(default_factory=list)
+    supply: list[SupplyRow] = field(default_factory=list)
     results: dict[str, "checks.Result"] = field(default_factory=dict)  # The keys are the names of checks.
     report: wire.Report | None = field(default=None, compare=False)
 

@@ -70,7 +70,7 @@ def _relation(
     if process.pod_uid is None:
         is_outside_kubernetes = node.cluster.snapshot.source == "local" and node.sample.holdings is None
         return "unknown" if is_outside_kubernetes else "host"
-    if _may_be_unresolved_grant(node, process, held, placed, device) or unreadable.doubt(node.cluster, node.node):
+    if _may_be_unresolved_grant(node, process, held, placed, device) or unreadable.why_unknown(node.cluster, node.node):
         return "unknown"
     return _relation_without_grant(node, pod, held) if pod else _relation_without_pod(node, process)
 

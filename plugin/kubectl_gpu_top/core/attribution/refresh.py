@@ -24,11 +24,12 @@ def bring_up_to_date(snapshot: Snapshot, latest: Snapshot) -> None:
 
 
 def _lost_nodes(snapshot: Snapshot, latest: Snapshot) -> list[objects.Node]:
-    """Returns the nodes that have left and whose probe failed. They stay to say so, without their conditions."""
+    """Returns the nodes that have left and whose probe failed. They stay to say so, and are no longer Ready."""
     failed = {name for name, probe in snapshot.probes.items() if probe.problem}
     lost = failed - {node.metadata.name for node in latest.nodes}
+    not_ready = [objects.Condition("Ready", "Unknown")]
     return [
-        msgspec.structs.replace(node, status=msgspec.structs.replace(node.status, conditions=[]))
+        msgspec.structs.replace(node, status=msgspec.structs.replace(node.status, conditions=not_ready))
         for node in snapshot.nodes
         if node.metadata.name in lost
     ]

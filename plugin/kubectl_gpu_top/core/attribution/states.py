@@ -104,7 +104,7 @@ def _why_holder_is_unknown(
             return f"may be held by {placement.namespace}/{placement.pod_name}"
     if unknown_resources := placements.unknown_resources(node):
         return f"may be held through {', '.join(unknown_resources)}"
-    if why_unreadable := unreadable.doubt(node.cluster, node.node):
+    if why_unreadable := unreadable.why_unknown(node.cluster, node.node):
         return why_unreadable
     if node.cluster.snapshot.gap("resourceclaims") and not any(holding.claims for holding in node.sample.holdings):
         for pod in node.live_pods:

@@ -7,12 +7,12 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from kubectl_gpu_top.core.attribution import allocators, dra_supply, supply_row, unreadable
+from kubectl_gpu_top.core.attribution import allocators, dra_supply, model, unreadable
 from kubectl_gpu_top.core.attribution.allocators import base
 from kubectl_gpu_top.core.facts import advertised, limits, nodes, objects, resources, units, vendors
 from kubectl_gpu_top.core.facts.cluster import Cluster
 
-Row = supply_row.Row
+Row = model.SupplyRow
 
 
 @dataclass
@@ -34,7 +34,7 @@ class Supply:
         return nodes.model(node, label or resource)
 
 
-def of_node(
+def count_resources(
     cluster: Cluster,
     node: objects.Node,
     probed: Mapping[str, units.Meaning] | None = None,
@@ -55,7 +55,7 @@ def of_node(
         _count_free(row, ledger, closed)
         supply.rows.append(row)
     supply.rows += dra_supply.rows(cluster, node, closed)
-    if why := unreadable.doubt(cluster, node):
+    if why := unreadable.why_unknown(cluster, node):
         for row in supply.rows:
             row.reserved, row.reason = None, row.reason or why
             row.set_free(0 if cluster.why_closed(node) else None)
@@ -125,14 +125,14 @@ def _row(node: objects.Node, supply: Supply, resource: str, reserved: int | None
     )
 
 
-def _gpu_type(resource: str, model: str | None, unit: resources.Unit) -> str:
+def _gpu_type(resource: str, product: str | None, unit: resources.Unit) -> str:
     """Names the row's type of GPU. One type never has two units, so that sums by type make sense."""
     kind = resources.classify(resource)
-    if model is None or model == resource.partition("/")[2]:
-        return resource + ("" if kind is None or kind.unit == unit else supply_row.UNIT_SUFFIX[unit])
+    if product is None or product == resource.partition("/")[2]:
+        return resource + ("" if kind is None or kind.unit == unit else model.UNIT_SUFFIX[unit])
     if resource in allocators.MEMORY_UNITS:
-        return f"{model}-MEMORY"
-    return model + ("" if unit == "slice" and "-MIG-" in model else supply_row.UNIT_SUFFIX[unit])
+        return f"{product}-MEMORY"
+    return product + ("" if unit == "slice" and "-MIG-" in product else model.UNIT_SUFFIX[unit])
 
 
 def _count_free(row: Row, ledger: base.Ledger | None, closed: str | None) -> None:

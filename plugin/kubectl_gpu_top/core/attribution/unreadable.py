@@ -5,7 +5,7 @@ from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.core.facts.snapshot import Unreadable
 
 
-def doubt(cluster: Cluster, node: objects.Node) -> str | None:
+def why_unknown(cluster: Cluster, node: objects.Node) -> str | None:
     """Names an unreadable object that may hold one of the node's GPUs, or returns None."""
     for damaged in cluster.snapshot.unreadable:
         if damaged.matters and _concerns(cluster, damaged, node.metadata.name):

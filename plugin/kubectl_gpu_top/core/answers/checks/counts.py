@@ -24,7 +24,7 @@ def _check_unprobed(node: AuditedNode) -> base.Result:
     """Compares the Node object's counts with each other and with its labels, where no probe saw a GPU."""
     if node.sample or node.joined.status.from_pods:
         return base.PASSED
-    offer, defects = supply.of_node(node.cluster, node.node), []
+    offer, defects = supply.count_resources(node.cluster, node.node), []
     for vendor in sorted(nodes.gpu_vendors(node.node)):
         differences = _differences_in_offer(node.node, offer, vendor) or _fewer_than_labelled(node.node, offer, vendor)
         if not differences:

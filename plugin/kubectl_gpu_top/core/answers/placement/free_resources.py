@@ -114,7 +114,7 @@ class FreeResources:
     def _rows_on(self, node: str) -> list[supply.Row]:
         if not self._has_given_rows and node not in self._rows:
             # A cordoned node is counted as open, because a pod may tolerate the cordon.
-            self._rows[node] = supply.of_node(self.cluster, self.cluster.nodes[node], as_if_open=True).rows
+            self._rows[node] = supply.count_resources(self.cluster, self.cluster.nodes[node], as_if_open=True).rows
         return self._rows[node]
 
     def _row(self, node_index: int, resource: str) -> supply.Row | None:
@@ -222,7 +222,7 @@ class FreeResources:
         is_counted = self.cluster.snapshot.knows_pods(None) and (
             has_cpu_and_memory or is_extended or resource == "pods"
         )
-        if total is None or not is_counted or unreadable.doubt(self.cluster, node):
+        if total is None or not is_counted or unreadable.why_unknown(self.cluster, node):
             return _NodeAmount(total or 0, None)
         return _NodeAmount(total, total - requested[resource])
 
