@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpu_probe import wire
+from gpu_probe import framing, wire
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.attribution import refresh
 from kubectl_gpu_top.core.facts import cluster, nodes, quantities, selectors, snapshot
@@ -109,8 +109,8 @@ def test_selectors_mean_what_they_mean_to_kubectl(selector, matches):
 
 
 def test_a_report_of_another_format_names_both_versions():
-    with pytest.raises(errors.GpuTopError, match="format 2, and this client reads format 1"):
-        report_reader.Reader().feed(b"GPU-TOP/2 anything\n")
+    with pytest.raises(errors.GpuTopError, match=f"format 99, and this client reads format {framing.VERSION}"):
+        report_reader.Reader().feed(b"GPU-TOP/99 anything\n")
 
 
 def test_a_joined_node_keeps_each_card_with_its_slices_and_follows_a_narrowed_view():
