@@ -13,7 +13,7 @@ WRAPPED: tuple[Kind, ...] = ("phrase", *SENTENCES)
 LEAST: dict[Kind, int] = {"subject": 16, "node": 12, "name": 9, "phrase": 16, "sentence": 16, "advice": 16}
 # On a terminal that is too narrow even for that, columns shrink to these widths, in this order.
 _FLOORS = ((WRAPPED, 8), (("node", "name"), 7), (("subject",), 12))
-_READABLE_NAME = 20  # This holds a cloud node's address, such as ip-192-168-100-200.
+_READABLE_NAME = 19  # This holds a cloud node without its domain, such as "ip-192-168-100-200…".
 _READABLE_SENTENCE = 44
 _READABLE_NOTE = 28  # A sentence in the last column makes do with less.
 _LONGEST_FIGURE = 48  # A UUID is of no use in pieces, but a longer cell has to wrap.
@@ -70,8 +70,9 @@ class Widths:
         # 1. The row's own name is whole.
         self._grow(("subject",))
         # 2. Other names can be recognised, notes stay beside their row, and the useful columns are shown.
-        self._grow(("node", "name"))
+        self._grow(("node",))
         self._grow(WRAPPED, most=LEAST["sentence"])
+        self._grow(("name",))
         self._admit("useful", _READABLE_NAME)
         self._grow(WRAPPED)
         # 3. Every name is whole.

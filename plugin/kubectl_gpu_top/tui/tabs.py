@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from kubectl_gpu_top.core.answers import audit, prices, summaries
 from kubectl_gpu_top.core.answers.jobs import ranks, rows
@@ -14,8 +15,12 @@ from kubectl_gpu_top.render import common_columns, jobs, listing, nodes, pods, p
 from kubectl_gpu_top.render.listing import Column
 
 UTIL, MEMORY, TREND = common_columns.UTIL.key, common_columns.MEM_USED.key, "trend"
-# Gauges and trends take room, so the live view abbreviates these headers.
-_SHORT_HEADERS = {"device": "DEV", MEMORY: "MEM", "card_fraction": "CARDS"}
+# Gauges and trends take room, so the live view abbreviates some headers. It never leaves the memory gauge out.
+_CHANGES: dict[str, dict[str, Any]] = {
+    "device": {"header": "DEV"},
+    "card_fraction": {"header": "CARDS"},
+    MEMORY: {"header": "MEM", "priority": "always"},
+}
 
 
 @dataclass(frozen=True)
@@ -46,8 +51,9 @@ class Tab:
 
 
 def _pick(table: Sequence[Column], *keys: str) -> tuple[Column, ...]:
+    """Returns the table's columns that have these keys, in the order of the keys."""
     by_key = {column.key: column for column in table} | {TREND: Column("TREND", TREND)}
-    return tuple(dataclasses.replace(by_key[key], header=_SHORT_HEADERS.get(key, by_key[key].header)) for key in keys)
+    return tuple(dataclasses.replace(by_key[key], **_CHANGES.get(key, {})) for key in keys)
 
 
 def _nodes(scene: Scene) -> listing.Listing:
