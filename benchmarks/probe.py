@@ -94,7 +94,7 @@ def _peak_mib(node: Node) -> tuple[float, float]:
             while not select.select([probe.stdout], [], [], 0.005)[0]:
                 samples.append(_memory_kib(probe.pid))
             samples.append(_memory_kib(probe.pid))
-            while not is_last and b"/1 end " not in probe.stdout.readline():
+            while not is_last and not re.match(rb"GPU-TOP/\d+ end ", probe.stdout.readline()):
                 pass
         _finish(probe)
     return max(each[0] for each in samples) / 1024, max(each[1] for each in samples) / 1024
