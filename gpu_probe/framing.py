@@ -37,7 +37,10 @@ class VersionError(FrameError):
 
 def encode(record: Any) -> Iterator[bytes]:
     """Yields the log lines that carry a `wire` record."""
-    document = json.dumps(record, default=_changed_fields, separators=(",", ":"), allow_nan=False).encode()
+    encoder = json.JSONEncoder(default=_changed_fields, separators=(",", ":"), allow_nan=False)
+    document = bytearray()
+    for piece in encoder.iterencode(record):  # `dumps` would need several times its result's memory.
+        document += piece.encode()
     starts = range(0, len(document), CHUNK_BYTES)
     for number, start in enumerate(starts):
         chunk = document[start : start + CHUNK_BYTES]
