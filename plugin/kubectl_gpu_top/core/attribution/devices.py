@@ -20,7 +20,11 @@ MAX_RESERVED_BYTES = 1 << 30
 class Builder:
     """Builds the entries of one sample, given who was granted what."""
 
-    def __init__(self, node: NodeSample, placed: list[Placement], offers: placements.Offers) -> None:
+    def __init__(
+        self, node: NodeSample, placed: list[Placement], offers: placements.Offers, with_use: bool = True
+    ) -> None:
+        """Without `with_use`, the entries list no processes."""
+        self._with_use = with_use
         self._node, self._placed, self._offers = node, placed, offers
         self._indexed_vendors = {device.vendor for device in node.devices if device.index is not None}
         self.placed_on: dict[str | None, list[Placement]] = defaultdict(list)
@@ -43,7 +47,7 @@ class Builder:
         reading = node.readings.get(device.id) or wire.Reading(device.id)
         parent = node.by_id.get(device.parent_id or "")
         grants, shared = self._grants(device)
-        listed = sorted(reading.processes or (), key=lambda process: process.pid)
+        listed = sorted(reading.processes or (), key=lambda process: process.pid) if self._with_use else []
         return model.Gpu(
             node=node.node.metadata.name,
             uuid=device.uuid,

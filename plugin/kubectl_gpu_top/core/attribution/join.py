@@ -24,7 +24,7 @@ from kubectl_gpu_top.core.facts.cluster import Cluster
 def view(cluster: Cluster, only_counts: bool = False, checker: checks.Checker | None = None) -> model.View:
     """Checks and joins every node of the cluster.
 
-    With `only_counts`, no devices are made from the API, since the supply does not depend on them.
+    With `only_counts`, only the supply and the statuses are complete: what they don't depend on is left out.
     """
     checker = checker or checks.Checker(cluster)
     if cluster.snapshot.from_pods:
@@ -56,7 +56,7 @@ def _join_node(cluster: Cluster, node: objects.Node, checker: checks.Checker, on
     results = checker.run(node, sample)
     defects = all_defects(results)
     if sample and sample.devices:
-        gpus, node_supply, count = _count_with_probe(sample, defects)
+        gpus, node_supply, count = _count_with_probe(sample, defects, only_counts)
     else:
         gpus, node_supply, count = _count_with_api(cluster, node, only_counts)
         faults.mark_unprobed(gpus, node_supply.rows, defects)
@@ -68,10 +68,10 @@ def _join_node(cluster: Cluster, node: objects.Node, checker: checks.Checker, on
 
 
 def _count_with_probe(
-    sample: NodeSample, defects: Sequence[Defect]
+    sample: NodeSample, defects: Sequence[Defect], only_counts: bool
 ) -> tuple[list[model.Gpu], supply.Supply, card_count.NodeCount]:
     offers = placements.offers(sample)
-    gpus = probed.gpus(sample, offers, defects)
+    gpus = probed.gpus(sample, offers, defects, only_states=only_counts)
     node_supply = supply.count_resources(sample.cluster, sample.node, reconcile.meanings(sample, offers))
     reconcile.with_report(sample, gpus, node_supply, offers)
     return gpus, node_supply, card_count.count_cards(sample.cluster, sample.node, node_supply, sample)

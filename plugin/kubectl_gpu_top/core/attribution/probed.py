@@ -10,17 +10,25 @@ from kubectl_gpu_top.core.attribution.node_sample import NodeSample
 from kubectl_gpu_top.core.facts import resources
 
 
-def gpus(node: NodeSample, offers: placements.Offers, defects: Sequence[Defect] = ()) -> list[model.Gpu]:
-    """Returns each card followed by its slices, and then the placeholders."""
-    builder = devices.Builder(node, placements.find(node), offers)
+def gpus(
+    node: NodeSample, offers: placements.Offers, defects: Sequence[Defect] = (), only_states: bool = False
+) -> list[model.Gpu]:
+    """Returns each card followed by its slices, and then the placeholders.
+
+    With `only_states`, processes and their load are left out, unless there is no kubelet and they decide the states.
+    """
+    with_use = not only_states or node.sample.holdings is None
+    builder = devices.Builder(node, placements.find(node), offers, with_use)
     listed = []
     for reported in node.cards_with_slices():
         entries = builder.card_with_slices(reported, defects)
         for gpu, device in zip(entries, reported, strict=True):
             sharers = builder.memory_sharers(device)
-            usage.credit(gpu, memory_is_own=not sharers)
+            if with_use:
+                usage.credit(gpu, memory_is_own=not sharers)
             states.judge(node, gpu, device, offers, builder.unresolved)
-            gpu.notes += _notes_on_processes(node, gpu, device) + states.closing_notes(gpu, sharers)
+            if with_use:
+                gpu.notes += _notes_on_processes(node, gpu, device) + states.closing_notes(gpu, sharers)
         if reported[0].partitioned and (len(entries) > 1 or not reported[0].error):
             states.sum_up_slices(entries, reported)
         listed += entries
