@@ -160,6 +160,12 @@ def test_a_large_cluster_builds_only_the_shown_tab_and_a_trend_marks_the_frames_
     assert "▁·█" in map(str.strip, page.lines(namespace="ml")[0].cells)
 
 
+def test_findings_that_stay_on_the_screen_are_in_each_new_frame():
+    builder = frames.Builder(selection.Selection())
+    for busy in (20, 30):
+        assert "ungranted-use" in [line.row["code"] for line in builder.build(facts(busy)).page(tabs.FINDINGS).lines()]
+
+
 def test_search_finds_what_only_the_detail_shows():
     page = frames.Builder(selection.Selection()).build(facts()).page(tabs.GPUS)
     assert [line.cells[3] for line in page.lines(search=A.lower())] == ["train"]

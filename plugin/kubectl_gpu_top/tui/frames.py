@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from gpu_probe import wire
-from kubectl_gpu_top.core.answers import summaries
+from kubectl_gpu_top.core.answers import audit, summaries
 from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.attribution import join, model, node_status
 from kubectl_gpu_top.core.facts.cluster import Cluster
@@ -44,6 +44,7 @@ class Builder:
         self._selection = selection
         self._trends = {tab: pages.Trends() for tab in tabs.TABS}
         self._frame_number = 0
+        self._last_built = tabs.GPUS
         self._scene: tabs.Scene | None = None
         self._windows: dict[str, list[wire.Sample]] = {}
 
@@ -57,6 +58,7 @@ class Builder:
         scene, number, from_pods = self._scene, self._frame_number, snapshot.from_pods
 
         def build_page(tab: tabs.Tab) -> pages.Page:
+            self._last_built = tab
             result = tab.build(scene)
             page = pages.Page(tab, result, self._trends[tab], number)
             page.totals = result.totals() if result.totals and result.groups and not from_pods else ""
@@ -76,7 +78,9 @@ class Builder:
 
     def _join(self, snapshot: Snapshot) -> tabs.Scene:
         cluster = Cluster(snapshot, self._unnarrowed)
-        joined = join.view(cluster)
+        # An audit makes its own join, so while the findings are shown, that one serves the whole frame.
+        audited = audit.run(cluster, self._selection) if self._last_built is tabs.FINDINGS else None
+        joined = audited.joined if audited else join.view(cluster)
         whole_nodes = self._selection.narrow_to_nodes(cluster, joined)
         self._windows = {
             name: _extend_window(self._windows.get(name, []), probe.report.sample)
@@ -91,6 +95,7 @@ class Builder:
             whole_nodes=whole_nodes,
             unlisted=summaries.devices_with_unknown_processes(whole_nodes),
             windows=self._windows,
+            audited=audited,
         )
 
 

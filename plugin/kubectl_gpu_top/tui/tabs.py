@@ -34,6 +34,7 @@ class Scene:
     whole_nodes: model.View  # This has all devices of the selected pods' nodes.
     unlisted: list[model.Gpu]  # The processes of these devices could not be listed.
     windows: ranks.Windows  # These are the last few samples of each node.
+    audited: audit.Audit | None  # This is there if the join was made as part of an audit.
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +111,7 @@ NODES = Tab(
 )
 FINDINGS = Tab(
     "Findings",
-    lambda scene: audit_table.rows(audit.run(scene.cluster, scene.selection)),
+    lambda scene: audit_table.rows(scene.audited or audit.run(scene.cluster, scene.selection)),
     _pick(audit_table.COLUMNS, "severity", "code", "node", "device", "message"),
     sorts=("code", "node"),
     identity=("code", "node", "device", "subject"),
