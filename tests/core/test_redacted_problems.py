@@ -55,3 +55,12 @@ def test_every_problem_that_a_snapshot_may_store_has_a_code_with_a_public_reason
         codes = [*call.args[2:], *(keyword.value for keyword in call.keywords if keyword.arg == "code")]
         assert codes, ast.unparse(call)
         assert not isinstance(codes[0], ast.Constant) or codes[0].value in problems.PUBLIC_REASONS
+
+
+@pytest.mark.parametrize(
+    ("code", "cause"), [("log-rotated", problems.PUBLIC_REASONS["log-rotated"]), (None, "[redacted]")]
+)
+def test_a_short_window_keeps_its_figures_and_nothing_else(code, cause):
+    redacted = problems.redact(errors.Problem("0.5s of the 6s window is missing: ask payroll-7", code=code))
+    assert redacted.reason == f"0.5s of the 6s window is missing: {cause}"
+    assert problems.redact(redacted) == redacted

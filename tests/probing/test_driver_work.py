@@ -86,7 +86,8 @@ def test_a_node_joins_a_window_when_the_work_that_it_began_with_is_over(cluster,
     label(cluster, busy, {UPGRADE: "drain-required"})
     cluster.clock.after(2.9, lambda: label(cluster, busy, {UPGRADE: "upgrade-done"}))
     result = run("audit", "--duration", "6s", "--interval", "1s", "--redact", status=3)
-    assert "3s of the 6s window is missing paused for a driver upgrade | None" in result.outcomes.values()
+    said = "3s of the 6s window is missing: paused for a driver upgrade or a MIG change | None"
+    assert said in result.outcomes.values()
 
 
 @pytest.mark.parametrize("rights", ["all", "jobs only"])

@@ -30,14 +30,18 @@ PUBLIC_REASONS = {
     "hung": "nvidia-smi did not end",
     "too-slow": "the container did not answer in time",
 }
+# `short_windows` puts this before a reason. It holds only figures, and the user must learn what was not sampled.
+_MISSING_TIME = re.compile(r"[0-9.]{1,7}s of the [0-9.]{1,7}s window is missing: ")
 
 
 def public_reason(problem: errors.Problem) -> str:
     """Returns a reason that names nothing. Without a known code, only the driver's and the cluster's phrases stay."""
+    missing_time = _MISSING_TIME.match(problem.reason)
+    opening = missing_time[0] if missing_time else ""
     if problem.code not in PUBLIC_REASONS:
-        return free_text.scrub(problem.reason)
+        return opening + free_text.scrub(problem.reason.removeprefix(opening))
     count = re.search(r"\b\d{1,6} probes?\b", problem.reason)  # The user must learn how many are left behind.
-    return PUBLIC_REASONS[problem.code].format(probes=count[0] if count else "probes")
+    return opening + PUBLIC_REASONS[problem.code].format(probes=count[0] if count else "probes")
 
 
 def redact(problem: errors.Problem) -> errors.Problem:
