@@ -1,6 +1,7 @@
 """Turns the bytes of a user's file into text. No other module chooses an encoding."""
 
 import io
+import json
 import re
 
 from kubectl_gpu_top.core import errors
@@ -22,10 +23,12 @@ def open_text(data: bytes) -> io.TextIOWrapper:
     return io.TextIOWrapper(io.BytesIO(data), encoding, newline="")
 
 
-def settings_text(data: bytes) -> str:
-    """Decodes a kubeconfig, a token or a certificate. Every run waits for these, and chardet takes 0.1 s to load."""
-    is_plain = data.isascii() and b"\0" not in data  # UTF-16 has zeros.
-    return data.decode() if is_plain else open_text(data).read()
+def unicode_text(data: bytes) -> str:
+    """Decodes UTF-8, UTF-16 or UTF-32, the encodings of YAML and JSON. Any other byte becomes an escape, as `\\xfc`.
+
+    This is for kubectl's own files and for certificates, which every run waits for: chardet would take 0.1 s.
+    """
+    return data.decode(json.detect_encoding(data), "backslashreplace")
 
 
 def refuse_colour_codes(data: bytes, path: str) -> None:
@@ -38,7 +41,7 @@ def refuse_colour_codes(data: bytes, path: str) -> None:
 
 def certificates(pem: bytes) -> str:
     """Returns the PEM blocks without the comments between them, as `ssl` takes only ASCII. Raises ValueError."""
-    blocks = _CERTIFICATE.findall(settings_text(pem))
+    blocks = _CERTIFICATE.findall(unicode_text(pem))
     if not blocks:  # Given none, `ssl` would trust the system's authorities instead.
         raise ValueError("the certificate authority has no certificate in PEM form")
     return "\n".join(blocks)
