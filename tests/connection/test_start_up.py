@@ -20,3 +20,4 @@ def test_the_first_request_waits_for_no_slow_library_that_it_does_not_need(api, 
     loaded = subprocess.run(command, env=clean_environment, capture_output=True, text=True, check=True).stdout.split()
     assert "urllib3" in loaded
     assert SLOW_LIBRARIES.isdisjoint(loaded)
+    assert "kubectl_gpu_top.core.attribution.join" not in loaded

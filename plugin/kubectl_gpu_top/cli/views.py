@@ -8,7 +8,7 @@ import click
 
 from kubectl_gpu_top.cli import acquire, console, flags, live, output, sources
 from kubectl_gpu_top.core.answers.selection import Selection
-from kubectl_gpu_top.core.attribution import join, model
+from kubectl_gpu_top.core.attribution import model
 from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.render import listing
 
@@ -30,7 +30,7 @@ def run(options: Options, draw: Draw) -> int:
     source, printing = options.source, options.printing
     if not options.watch:
         cluster, selection = acquire.cluster(source)
-        return draw(printing, selection, cluster, join.view(cluster))
+        return draw(printing, selection, cluster, _view(cluster))
     if source.dry_run:
         raise click.UsageError("--dry-run can't go with --watch.")
 
@@ -41,9 +41,15 @@ def run(options: Options, draw: Draw) -> int:
             console.data(("" if is_first else "\n") + f"{cluster.snapshot.taken_at:%Y-%m-%dT%H:%M:%SZ}\n")
         has_printed_headers = printing.format.startswith(("csv", "custom-columns")) and not is_first
         next_printing = dataclasses.replace(printing, no_headers=True) if has_printed_headers else printing
-        draw(next_printing, selection, cluster, join.view(cluster))
+        draw(next_printing, selection, cluster, _view(cluster))
 
     return live.watch(source, options.interval, draw_next)
+
+
+def _view(cluster: Cluster) -> model.View:
+    from kubectl_gpu_top.core.attribution import join  # The first request need not wait for every check to load.
+
+    return join.view(cluster)
 
 
 def show(printing: output.Options, result: listing.Listing, cluster: Cluster, view: model.View) -> int:
