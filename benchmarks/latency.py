@@ -1,69 +1,60 @@
-"""The whole command against the least that any tool could take: a pod that does nothing, on the same nodes.
+"""Measures the first answer on a few nodes beside the release's, with the built image and with the stock one.
 
-And the stock image against the built one, both already pulled, and the released client with the built image.
-An argument sets the number of runs.
+Each client runs its own probe, and all images are already pulled. An argument sets the number of runs.
 """
 
-import functools
 import os
 import random
 import re
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from pathlib import Path
 
 from benchmarks import meter, released
-from tests.lab import WORKLOAD_IMAGE, Lab, NodeSpec, waiting
+from tests.lab import PROBE_IMAGE, Lab, NodeSpec, builder, waiting
 from tests.sim import nvml
 
 RUNS = 15
-LIMIT = 1.3
-STOCK_LIMIT = 1.3
+MAX_TIME_SHARE = 1.15
 GPU = "nvidia.com/gpu"
 NODES = {"h100-1": ("H100", 4, 2), "a100-1": ("A100", 4, 3), "t4-1": ("T4", 2, 1)}  # model, cards, pods
 
 
 def main(runs: int = RUNS) -> int:
-    earlier = released.command()
-    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed client has its bytecode
+    old, new = released.command(), Path(sys.executable).with_name("kubectl-gpu_top")
+    clients = {
+        ("built", "released"): (old, builder.RELEASED_IMAGE),
+        ("built", "now"): (new, PROBE_IMAGE),
+        ("stock", "released"): (old, None),
+        ("stock", "now"): (new, None),
+    }
+    seconds: dict[tuple[str, str], list[float]] = {name: [] for name in clients}
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed client has its bytecode.
     with Lab(NodeSpec(name) for name in NODES) as lab:
         lab.apply_manifests()
+        archive = lab.build_image(release=released.source())
+        waiting.in_parallel(lambda name: lab.node(name).import_image(archive), NODES)
         waiting.in_parallel(lambda name: _equip(lab, name), NODES)
-
-        def debug_nodes() -> None:
-            flags = ["--image", WORKLOAD_IMAGE, "--profile=general", "--attach", "--quiet", "--", "true"]
-            for each in [lab.popen("kubectl", "debug", f"node/{node.name}", *flags) for node in lab.nodes]:
-                _, stderr = each.communicate(timeout=60)
-                assert each.returncode == 0, stderr
-
-        def gpu_top(**env: str | None) -> None:
-            _check(lab.gpu_top("--ephemeral", env=env, check=True).stdout)
-
-        path = lab.run("printenv", "PATH", check=True).stdout.strip()
-        works = (
-            debug_nodes,
-            gpu_top,
-            functools.partial(gpu_top, GPU_TOP_IMAGE=None),
-            functools.partial(gpu_top, PATH=f"{earlier.parent}:{path}"),
-        )
-        gpu_top()  # fills the bytecode cache
+        for program, image in clients.values():
+            _seconds(lab, program, image)  # This fills the caches.
         phases = random.Random(0)
-        rounds = [[_seconds(work, phases.random()) for work in works] for _ in range(runs)]
-    columns = list(zip(*rounds, strict=True))
-    floor, ours, stock, before = map(statistics.median, columns)
+        for name in [*clients] * runs:
+            # The kubelets first tear down the previous run's pods. They look at their containers once a second, so
+            # after a fixed pause every run would start in step with that.
+            time.sleep(3 + phases.random())
+            seconds[name].append(_seconds(lab, *clients[name]))
     print(f"{len(NODES)} nodes; median (least to most) of {runs} alternating runs")
-    for name, values in zip(("kubectl debug node", "gpu-top", "stock image", "released client"), columns, strict=True):
-        print(f"{name:20}{statistics.median(values):5.2f} s ({min(values):.2f} to {max(values):.2f})")
-    print(f"the released client takes {before / floor:.2f} times as long as kubectl debug node")
-    met = [
-        meter.verdict(f"{ratio:.2f} times as long {what} (at most {limit})", ratio <= limit)
-        for what, ratio, limit in (
-            ("as kubectl debug node", ours / floor, LIMIT),
-            ("with the stock image as with the built one", stock / ours, STOCK_LIMIT),
-        )
-    ]
+    for (kind, version), values in seconds.items():
+        print(f"{kind} image, {version:9}{statistics.median(values):5.2f} s ({min(values):.2f} to {max(values):.2f})")
+    met = [_verdict(kind, seconds[kind, "now"], seconds[kind, "released"]) for kind in ("built", "stock")]
     return int(not all(met))
+
+
+def _verdict(kind: str, now: list[float], before: list[float]) -> bool:
+    share = statistics.median(now) / statistics.median(before)
+    claim = f"{kind} image: {share:.2f} of the release's time (at most {MAX_TIME_SHARE})"
+    return meter.verdict(claim, share <= MAX_TIME_SHARE)
 
 
 def _equip(lab: Lab, name: str) -> None:
@@ -90,12 +81,13 @@ def _check(table: str) -> None:
         raise RuntimeError(f"a wrong answer:\n{table}")
 
 
-def _seconds(work: Callable[[], None], phase_seconds: float) -> float:
-    """A kubelet looks at its containers once a second. After a fixed pause, a run would start in step with that."""
-    time.sleep(3 + phase_seconds)  # the kubelets finish tearing down the previous run's pods
+def _seconds(lab: Lab, program: Path, image: str | None) -> float:
+    """Times one run and checks its answer. Without an image, the client uses the stock one."""
     started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
+    table = lab.run(program, "--ephemeral", env={"GPU_TOP_IMAGE": image}, check=True).stdout
+    seconds = time.perf_counter() - started
+    _check(table)
+    return seconds
 
 
 if __name__ == "__main__":

@@ -12,18 +12,27 @@ COMMIT = "935c623"
 
 
 def command() -> Path:
-    """Its executable. The first call needs the project's git history and a package index."""
-    return cache.entry("released", _install, f"{COMMIT} {sys.version}") / "venv/bin/kubectl-gpu_top"
+    """Returns its executable. The first call needs the project's git history and a package index."""
+    return _installed() / "venv/bin/kubectl-gpu_top"
+
+
+def source() -> Path:
+    """Returns its source tree, from which its probe image is built."""
+    return _installed() / "source"
+
+
+def _installed() -> Path:
+    return cache.entry("released", _install, f"{COMMIT} {sys.version}")
 
 
 def _install(directory: Path) -> None:
-    source, venv = directory / "source", directory / "venv"
-    source.mkdir()
+    tree, venv = directory / "source", directory / "venv"
+    tree.mkdir()
     archive = subprocess.check_output(["git", "archive", COMMIT], cwd=cache.PROJECT)
-    subprocess.run(["tar", "--extract", "--directory", source], input=archive, check=True)
-    _use_todays_format(source / "gpu_probe")
+    subprocess.run(["tar", "--extract", "--directory", tree], input=archive, check=True)
+    _use_todays_format(tree / "gpu_probe")
     subprocess.run([sys.executable, "-m", "venv", venv], check=True)
-    subprocess.run([venv / "bin/pip", "install", "--quiet", "--disable-pip-version-check", source], check=True)
+    subprocess.run([venv / "bin/pip", "install", "--quiet", "--disable-pip-version-check", tree], check=True)
 
 
 def _use_todays_format(probe: Path) -> None:

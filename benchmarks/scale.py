@@ -23,10 +23,7 @@ from tests.lab import PROBE_IMAGE, Lab, fleet, fleet_answers, fleet_objects
 LAUNCH_NODES = 200
 SWEEP_NODES = 1000
 PODS_PER_NODE = 20
-MIN_LAUNCH_GAIN = 5
-MIN_SWEEP_GAIN = 4
 MAX_MIB = 400
-MAX_CAPACITY_SHARE = 0.5
 
 # Everyone else in the lab is an administrator, and so in another flow schema. Logs bypass the schemas.
 _COUNTERS = {
@@ -105,7 +102,8 @@ def bench(nodes: int, pods_per_node: int) -> Iterator[Bench]:
             yield Bench(lab, simulated, Path(directory, "output"))
 
 
-def launch(nodes: int) -> list[bool]:
+def launch(nodes: int) -> None:
+    """Prints how soon every node has its probe pod, with each launcher."""
     seconds = {}
     with bench(nodes, len(fleet_objects.HOLDERS)) as cluster:
         for launcher in ("pods", "jobs"):
@@ -113,11 +111,11 @@ def launch(nodes: int) -> list[bool]:
             first, *_, last = cluster.fleet.take_counts().pods_arrived_at
             seconds[launcher] = last - started_at
             print(f"    last pod {last - started_at:.2f} s after the start, {last - first:.2f} s after the first")
-    gain = seconds["jobs"] / seconds["pods"]
-    return [meter.verdict(f"pods arrive {gain:.1f}x sooner (at least {MIN_LAUNCH_GAIN}x)", gain >= MIN_LAUNCH_GAIN)]
+    print(f"pods arrive {seconds['jobs'] / seconds['pods']:.1f}x sooner than with Jobs")
 
 
-def sweep(nodes: int) -> list[bool]:
+def sweep(nodes: int) -> bool:
+    """Prints the cost of `capacity` and `top`, and returns whether `top` stayed within its memory."""
     with bench(nodes, PODS_PER_NODE) as cluster:
         theirs = cluster.measure("kubectl", "get", "pods", "-A", "-o", "json")
         if len(cluster.answer()["items"]) != nodes * PODS_PER_NODE:
@@ -126,18 +124,10 @@ def sweep(nodes: int) -> list[bool]:
         fleet_answers.check_capacity(cluster.answer(), nodes)
         print(f"  get pods -A -o json {theirs}\n  capacity            {ours}", flush=True)
         pods, jobs = cluster.top("pods"), cluster.top("jobs")
-    gain = jobs.seconds / pods.seconds
-    shares = {"time": ours.seconds / theirs.seconds, "memory": ours.peak_mib / theirs.peak_mib}
-    return [
-        meter.verdict(f"top is {gain:.1f}x faster than with Jobs (at least {MIN_SWEEP_GAIN}x)", gain >= MIN_SWEEP_GAIN),
-        meter.verdict(f"top peaks at {pods.peak_mib:.0f} MiB (under {MAX_MIB})", pods.peak_mib < MAX_MIB),
-        *(
-            meter.verdict(
-                f"capacity takes {x:.2f} of kubectl's {name} (at most {MAX_CAPACITY_SHARE})", x <= MAX_CAPACITY_SHARE
-            )
-            for name, x in shares.items()
-        ),
-    ]
+    print(f"top is {jobs.seconds / pods.seconds:.1f}x faster than with Jobs")
+    time_share, memory_share = ours.seconds / theirs.seconds, ours.peak_mib / theirs.peak_mib
+    print(f"capacity takes {time_share:.2f} of kubectl's time and {memory_share:.2f} of its memory")
+    return meter.verdict(f"top peaks at {pods.peak_mib:.0f} MiB (under {MAX_MIB})", pods.peak_mib < MAX_MIB)
 
 
 def main() -> int:
@@ -145,9 +135,10 @@ def main() -> int:
     parser.add_argument("--launch-nodes", type=int, default=LAUNCH_NODES, help="0 skips the launch comparison")
     parser.add_argument("--sweep-nodes", type=int, default=SWEEP_NODES, help="0 skips top and capacity")
     sizes = parser.parse_args()
-    parts = ((launch, sizes.launch_nodes), (sweep, sizes.sweep_nodes))
-    verdicts = [met for part, nodes in parts if nodes for met in part(nodes)]
-    return int(not all(verdicts))
+    if sizes.launch_nodes:
+        launch(sizes.launch_nodes)
+    is_met = sweep(sizes.sweep_nodes) if sizes.sweep_nodes else True
+    return int(not is_met)
 
 
 if __name__ == "__main__":

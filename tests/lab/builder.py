@@ -9,6 +9,7 @@ from tests.lab import cache, images, namespaces, network, pip_index
 from tests.lab.errors import output_of
 from tests.lab.tools import Tools
 
+RELEASED_IMAGE = "lab.test/gpu-probe:released"
 TAGS = {None: images.PROBE_IMAGE, "cli": images.CLI_IMAGE}
 SOURCES = {
     None: ("Dockerfile", ".dockerignore", "setup.cfg", "gpu_probe"),
@@ -17,9 +18,17 @@ SOURCES = {
 
 
 def build(
-    tools: Tools, inside: namespaces.Entrance, lab_network: Callable[[], AbstractContextManager], target: str | None
+    tools: Tools,
+    inside: namespaces.Entrance,
+    lab_network: Callable[[], AbstractContextManager],
+    target: str | None,
+    release: Path | None = None,
 ) -> Path:
-    """Returns the image's archive, which is built only when its sources have changed."""
+    """Returns the image's archive, which is built only when its sources have changed.
+
+    Given the source of a `release`, it builds that instead of the working tree, as `RELEASED_IMAGE`.
+    """
+    project, tag = (release, RELEASED_IMAGE) if release else (cache.PROJECT, TAGS[target])
     base = images.stock(tools)
     base_key = cache.digest(images.stock_key(tools), Path(__file__))
     # vfs copies the whole image at every step, but it is the only driver that works on top of overlayfs.
@@ -58,12 +67,12 @@ def build(
             f"--build-arg=BASE_IMAGE={images.STOCK_IMAGE}",
             f"--build-arg=PIP_INDEX_URL={pip_index.URL}",
             f"--build-arg=PIP_TRUSTED_HOST={network.LAB_ADDRESS}",
-            f"--tag={TAGS[target]}",
+            f"--tag={tag}",
             *([f"--target={target}"] if target else []),
-            cache.PROJECT,
+            project,
         )
-        buildah(store, "push", TAGS[target], f"docker-archive:{directory}/image.tar:{TAGS[target]}")
+        buildah(store, "push", tag, f"docker-archive:{directory}/image.tar:{tag}")
         buildah(store, "rmi", "--prune")
 
-    key = cache.digest(base_key, *(cache.PROJECT / name for name in SOURCES[target]))
-    return cache.entry(f"image-{target or 'probe'}", make, key) / "image.tar"
+    key = cache.digest(base_key, *(project / name for name in SOURCES[target]))
+    return cache.entry("image-released" if release else f"image-{target or 'probe'}", make, key) / "image.tar"

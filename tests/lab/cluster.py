@@ -152,9 +152,9 @@ class Lab:
         except LabError as error:
             raise LabError(f"{error}\n{self.run('kubectl', 'describe', 'pod', '-n', namespace, name).stdout}") from None
 
-    def build_image(self, target: str | None = None) -> Path:
+    def build_image(self, target: str | None = None, release: Path | None = None) -> Path:
         """Builds the project's Dockerfile, and returns an archive of PROBE_IMAGE or, for target `cli`, CLI_IMAGE."""
-        return builder.build(self.tools, self._inside, self.network, target)
+        return builder.build(self.tools, self._inside, self.network, target, release)
 
     def stop_api_server(self) -> None:
         self._control.stop_api_server()
