@@ -22,7 +22,7 @@ def source() -> Path:
 
 
 def _installed() -> Path:
-    return cache.entry("released", _install, f"{COMMIT} {sys.version}")
+    return cache.entry("released", _install, f"{COMMIT} {framing.VERSION} {sys.version}")
 
 
 def _install(directory: Path) -> None:
