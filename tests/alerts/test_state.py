@@ -87,8 +87,9 @@ def as_released(path):
     path.write_text(re.sub(r'(?<=:")([0-9a-f]{8})[0-9a-f]{8}', lambda match: whole[match[1]], path.read_text()))
 
 
-@pytest.mark.parametrize("is_stored", [False, True])
-@pytest.mark.parametrize("code", BLIND_RUNS)
+@pytest.mark.parametrize(
+    ("code", "is_stored"), [*((code, False) for code in BLIND_RUNS), ("xid", True), ("host-process", True)]
+)
 def test_a_check_that_could_not_run_resolves_no_alert(audit, tmp_path, code, is_stored):
     faulty, blind = BLIND_RUNS[code]
     assert audit(faulty) == [code]
@@ -98,11 +99,15 @@ def test_a_check_that_could_not_run_resolves_no_alert(audit, tmp_path, code, is_
     assert audit(faulty) == [code]
 
 
-@pytest.mark.parametrize("is_stored", [False, True])
-def test_other_cards_and_checks_that_could_not_run_keep_no_alert(audit, tmp_path, is_stored):
+def test_a_stored_entry_gets_its_check_when_its_finding_is_next_seen(audit, tmp_path):
+    faulty, blind = BLIND_RUNS["ecc"]
+    assert audit(faulty) == ["ecc"]
+    as_released(tmp_path / "state.json")
+    assert audit(faulty) == audit(blind) == audit(faulty) == []
+
+
+def test_other_cards_and_checks_that_could_not_run_keep_no_alert(audit):
     assert audit(with_health(BAD, None)) == ["ecc"]
-    if is_stored:
-        as_released(tmp_path / "state.json")
     assert audit(with_health(GOOD, None, kmsg="timeout")) == []
     assert audit(with_health(BAD, None)) == ["ecc"]
 

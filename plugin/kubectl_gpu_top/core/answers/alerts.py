@@ -10,7 +10,7 @@ from typing import Annotated, Generic, TypeVar
 import msgspec
 
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.answers import audit, checklist, findings, old_alerts, waste
+from kubectl_gpu_top.core.answers import audit, checklist, findings, waste
 from kubectl_gpu_top.core.answers.jobs import rows as job_rows
 from kubectl_gpu_top.core.attribution import model, node_status
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
@@ -28,15 +28,13 @@ Reported = dict[Digest, dict[Digest, Digest]]
 _GRADE, _CHECK, _PLACE = slice(0, 8), slice(8, 12), slice(12, 16)
 
 
-class State(msgspec.Struct):
-    format: str
-    version: int
-    scopes: dict[Digest, Reported]
-
-
 class _Header(msgspec.Struct):
     format: str
     version: int
+
+
+class State(_Header):
+    scopes: dict[Digest, Reported]
 
 
 @dataclass(frozen=True)
@@ -134,20 +132,21 @@ def not_looked_for(result: audit.Audit, reported: Reported) -> Reported:
 
 def _entries_not_looked_for(node: checklist.CheckedNode, entries: dict[str, str]) -> dict[str, str]:
     checks = {_tag(name): name for name in node.results}
-    untagged = {digest(severity) for severity in findings.SEVERITIES}
-    guesses = {}
-    if untagged.intersection(entries.values()):
-        guesses = {digest(*identity): (check, device) for identity, check, device in old_alerts.candidates(node.joined)}
+    bare_severities = {digest(severity) for severity in findings.SEVERITIES}
 
-    def was_looked_for(identity: str, level: str) -> bool:
-        if level not in untagged:
-            places = node.unchecked_places(checks[level[_CHECK]]) if level[_CHECK] in checks else set()
-            return places is not None and level[_PLACE] not in map(_tag, places)
-        if identity in guesses:
-            return node.could_find(*guesses[identity])
-        return not old_alerts.may_hide_a_finding(node)
+    def was_looked_for(level: str) -> bool:
+        if level in bare_severities:  # Such a stored entry gets its check when its finding is next seen.
+            return _were_log_and_processes_read(node)
+        places = node.unchecked_places(checks[level[_CHECK]]) if level[_CHECK] in checks else set()
+        return places is not None and level[_PLACE] not in map(_tag, places)
 
-    return {identity: level for identity, level in entries.items() if not was_looked_for(identity, level)}
+    return {identity: level for identity, level in entries.items() if not was_looked_for(level)}
+
+
+def _were_log_and_processes_read(node: checklist.CheckedNode) -> bool:
+    if node.joined.report and node_status.kernel_log_failure(node.joined.report):
+        return False
+    return node.results["host-process"].checked or not node.joined.cards
 
 
 def remembered(items: Sequence[Item[T]], reported: Reported, unresolved: Reported) -> Reported:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from gpu_probe import wire
-from kubectl_gpu_top.core.attribution import model, node_sample
+from kubectl_gpu_top.core.attribution import model, node_sample, node_status
 from kubectl_gpu_top.core.attribution.checks import base, lost
 
 NOTE = "faulty: see audit"
@@ -16,9 +16,7 @@ def mark_card(
 ) -> None:
     """Gives a probed card and its slices their faults. Both lists have the card first, and then its slices."""
     card = devices[0]
-    is_log_unread = card.vendor == "nvidia" and any(
-        source.name == "kmsg" and source.status != "ok" for source in report.sources
-    )
+    is_log_unread = card.vendor == "nvidia" and node_status.kernel_log_failure(report)
     for gpu in gpus:
         gpu.health_known = card.health is not None and not card.error and not is_log_unread
     for defect in defects:

@@ -85,6 +85,10 @@ def faulty_sources(report: wire.Report, node: objects.Node, local: bool = False)
     return [source for source in report.sources if _is_a_fault(source, report, node, local)]
 
 
+def kernel_log_failure(report: wire.Report) -> wire.Source | None:
+    return next((source for source in report.sources if source.name == "kmsg" and source.status != "ok"), None)
+
+
 def explain(source: wire.Source) -> errors.Problem:
     """Turns a failed source into a reason and a remedy."""
     subject, remedy = _SOURCES.get(source.name, (source.name, "Look at the node's kernel log."))

@@ -21,7 +21,7 @@ def _run(node: AuditedNode) -> base.Result:
         return base.failed(_defect("info", message, "", "Run it without --exec."))
     if status.status != "ok":
         return base.failed(_unread_node(status))
-    return base.Result(defects=_unread_kernel_log(node.joined.report) if node.joined.report else [])
+    return _judge_kernel_log(node.joined.report) if node.joined.report else base.PASSED
 
 
 def _unread_node(status: model.NodeStatus) -> base.Defect:
@@ -31,13 +31,13 @@ def _unread_node(status: model.NodeStatus) -> base.Defect:
     return _defect("info" if is_as_asked else "warning", message, status.reason or "", remedy)
 
 
-def _unread_kernel_log(report: wire.Report) -> list[base.Defect]:
-    if not any(device.driver == "nvidia" for device in report.devices):
-        return []
+def _judge_kernel_log(report: wire.Report) -> base.Result:
+    failure = node_status.kernel_log_failure(report)
+    if not (failure and any(device.driver == "nvidia" for device in report.devices)):
+        return base.PASSED
     message = "the kernel log was not read, so Xid errors are unknown"
     remedy = "Run as root, or look for Xid in dmesg on the node."
-    failures = [source for source in report.sources if source.name == "kmsg" and source.status != "ok"]
-    return [_defect("info", message, source.detail or "", remedy, subject="kmsg") for source in failures]
+    return base.failed(_defect("info", message, failure.detail or "", remedy, subject="kmsg"))
 
 
 CHECK = base.Check(
