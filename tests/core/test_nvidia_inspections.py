@@ -61,6 +61,13 @@ def test_a_healthy_rack_passes_every_check():
     assert {each.result for each in result.checks if each.check in (*CHECKS, "gpu-config-drift")} == {"passed"}
 
 
+def test_the_order_of_the_cards_changes_no_reason():
+    facts = plant(plant(rack(cards=2), partitioned=True), cards=[1], nvlinks=None, nvlink_counters=None)
+    in_order = racks.audited(facts).checks
+    racks.report(facts, 0).devices.reverse()
+    assert racks.audited(facts).checks == in_order
+
+
 def test_an_older_probe_passes_none():
     assert {each.result for each in racks.audited(racks.rack()).checks if each.check in CHECKS} == {"unchecked"}
 

@@ -27,7 +27,7 @@ class NodeSample:
         self.node = node
         self.report = report
         self.sample = sample
-        self.devices = sorted(report.devices, key=_order)
+        self.devices = sorted(report.devices, key=device_order)
         self.by_id = {device.id: device for device in self.devices}
         self.readings = {reading.device_id: reading for reading in sample.readings}
         self._children: dict[str | None, list[wire.Device]] = defaultdict(list)
@@ -196,5 +196,5 @@ def _created_at(pod: objects.Pod) -> float:
     return pod.metadata.creation_timestamp.timestamp() if pod.metadata.creation_timestamp else 0.0
 
 
-def _order(device: wire.Device) -> tuple[str, bool, int, str]:
+def device_order(device: wire.Device) -> tuple[str, bool, int, str]:
     return device.vendor, device.index is None, device.index or 0, device.id

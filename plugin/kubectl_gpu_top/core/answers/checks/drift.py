@@ -90,8 +90,8 @@ def _group_by_version(snapshot: Snapshot, software: _Software) -> dict[_Group, d
     groups: dict[_Group, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
     for node in sorted(snapshot.nodes, key=lambda node: natural(node.metadata.name)):
         pool = nodes.pool(node)
-        kinds = dict.fromkeys((card.vendor, card.model, software.version(card)) for card in _cards(snapshot, node))
-        for vendor, card_model, version in kinds:
+        kinds = {(card.vendor, card.model, software.version(card)) for card in _cards(snapshot, node)}
+        for vendor, card_model, version in sorted(kinds, key=str):
             if version:
                 group = _Group(pool, vendor, card_model if software.differs_by_model or not pool else None)
                 groups[group][version].add(node.metadata.name)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from gpu_probe import wire
+from kubectl_gpu_top.core.attribution import node_sample
 from kubectl_gpu_top.core.facts import nodes, objects
 from kubectl_gpu_top.core.facts.snapshot import Probe
 
@@ -27,6 +28,7 @@ def from_probe(node: objects.Node, probe: Probe | None) -> Machine | None:
     if not (probe and probe.report):
         return None
     cards = [device for device in probe.report.devices if device.parent_id is None]
+    cards.sort(key=node_sample.device_order)  # No result may depend on the order in which the probe lists them.
     if len({card.vendor for card in cards}) > 1:
         offered_vendors = nodes.gpu_vendors(node) or {"nvidia"}
         cards = [card for card in cards if card.vendor in offered_vendors] or cards
