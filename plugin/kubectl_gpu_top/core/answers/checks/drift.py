@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gpu_probe import wire
 from kubectl_gpu_top.core.answers.checks.audited import AuditedFleet, AuditedNode
 from kubectl_gpu_top.core.attribution import model
-from kubectl_gpu_top.core.attribution.checks import base, peers
+from kubectl_gpu_top.core.attribution.checks import base, memo, peers
 from kubectl_gpu_top.core.facts import nodes, objects
 from kubectl_gpu_top.core.facts.cluster import Cluster, natural
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
@@ -103,25 +103,27 @@ def _cards(snapshot: Snapshot, node: objects.Node) -> list[wire.Device]:
     return [device for device in probe.report.devices if device.parent_id is None] if probe and probe.report else []
 
 
-def _survey_drivers(cluster: Cluster) -> _Survey:
-    return _Survey(cluster.unnarrowed, _Software("driver", "warning", lambda card: card.driver_version, False))
+@memo.once
+def _survey_drivers(fleet: AuditedFleet) -> _Survey:
+    return _Survey(fleet.cluster.unnarrowed, _Software("driver", "warning", lambda card: card.driver_version, False))
 
 
-def _survey_vbios(cluster: Cluster) -> _Survey:
+@memo.once
+def _survey_vbios(fleet: AuditedFleet) -> _Survey:
     # Replacement cards come with whatever firmware is current, so a difference is only worth knowing.
-    return _Survey(cluster.unnarrowed, _Software("VBIOS", "info", lambda card: card.vbios, True))
+    return _Survey(fleet.cluster.unnarrowed, _Software("VBIOS", "info", lambda card: card.vbios, True))
 
 
 def _lacks_nodes(cluster: Cluster) -> bool:
     return bool(cluster.unnarrowed.node_scope) and cluster.unnarrowed.source == "probes"
 
 
-def _run(node: AuditedNode, survey_nodes: Callable[[Cluster], _Survey]) -> base.Result:
+def _run(node: AuditedNode, survey_nodes: Callable[[AuditedFleet], _Survey]) -> base.Result:
     if node.machine is None:
         return base.NOT_PROBED
     if _lacks_nodes(node.cluster):
         return base.unchecked("only some nodes were probed")
-    survey, name = node.fleet.once(survey_nodes), node.joined.name
+    survey, name = survey_nodes(node.fleet), node.joined.name
     result = survey.results.get(name) or base.unchecked("its driver's version is unknown")
     return base.Result(result.words, survey.defects.get(name, ()), result.checked, result.applies)
 
@@ -130,7 +132,7 @@ def warnings(fleet: AuditedFleet) -> list[str]:
     """Says which pools could not be judged, and why."""
     if _lacks_nodes(fleet.cluster):
         return [f"{CODE} was not checked, since only some nodes were probed ({fleet.cluster.unnarrowed.node_scope})"]
-    return list(dict.fromkeys(fleet.once(_survey_drivers).warnings + fleet.once(_survey_vbios).warnings))
+    return list(dict.fromkeys(_survey_drivers(fleet).warnings + _survey_vbios(fleet).warnings))
 
 
 DRIVER: base.Check[AuditedNode] = base.Check(CODE, CODE, _REMEDY, lambda node: _run(node, _survey_drivers))

@@ -3,11 +3,12 @@
 from kubectl_gpu_top.core.answers import findings, waste
 from kubectl_gpu_top.core.answers.checks.audited import AuditedNode
 from kubectl_gpu_top.core.attribution import model
-from kubectl_gpu_top.core.attribution.checks import base
+from kubectl_gpu_top.core.attribution.checks import base, memo
 
 _SHARED = model.Fault("shared-across-namespaces", "info", "namespaces share a GPU")
 
 
+@memo.once
 def _unknown_holders(node: AuditedNode) -> list[base.Unknown]:
     return [
         base.Unknown("the holders of some devices are unknown", gpu.parent_id or gpu.id)
@@ -25,7 +26,7 @@ def _check_sharing(node: AuditedNode) -> base.Result:
             defects.append(
                 base.Defect(_SHARED, gpu, message, f"held by {', '.join(holders)}", subject="", pods=holders)
             )
-    return node.conclude(defects, node.once(_unknown_holders), "no device is shared by namespaces")
+    return node.conclude(defects, _unknown_holders(node), "no device is shared by namespaces")
 
 
 def _check_idleness(node: AuditedNode) -> base.Result:
@@ -34,7 +35,7 @@ def _check_idleness(node: AuditedNode) -> base.Result:
     unmeasured = [row for _, row in rows if row.reason == "unmeasured"]
     reason = f"use was not measured for {len(unmeasured)} of its holders"
     unknowns = [base.Unknown(reason, findings.card_name(row.device)) for row in unmeasured]
-    return node.conclude(defects, unknowns + node.once(_unknown_holders), "every holder works")
+    return node.conclude(defects, unknowns + _unknown_holders(node), "every holder works")
 
 
 def _idle_holder(row: waste.Row, position: int) -> base.Defect:
@@ -50,10 +51,8 @@ def _idle_holder(row: waste.Row, position: int) -> base.Defect:
         evidence = (
             f"{row.mean_utilization_percent:g}% utilisation over {row.window_seconds:.0f}s, with {memory} of memory"
         )
-    fault, gpu = (
-        model.Fault("idle-grant", "info", f"a pod {what}"),
-        model.Gpu(node=row.node, uuid=row.uuid, device=row.device),
-    )
+    fault = model.Fault("idle-grant", "info", f"a pod {what}")
+    gpu = model.Gpu(node=row.node, uuid=row.uuid, device=row.device)
     return base.Defect(fault, gpu, f"{holder} {what}", evidence, remedy, subject=holder, pods=[holder], rank=position)
 
 

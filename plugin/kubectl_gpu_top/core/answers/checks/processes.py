@@ -8,7 +8,7 @@ from gpu_probe import wire
 from kubectl_gpu_top.core.answers import findings
 from kubectl_gpu_top.core.answers.checks.audited import AuditedNode
 from kubectl_gpu_top.core.attribution import join, model, node_sample, usage
-from kubectl_gpu_top.core.attribution.checks import base
+from kubectl_gpu_top.core.attribution.checks import base, memo
 
 # Each relation of a process to its GPU has a code, and a message about the process's owner.
 _INTRUSIONS = {
@@ -23,6 +23,7 @@ _SLACK_BYTES = 1 << 30
 _COHERENT_MEMORY = re.compile(r"\bG[HB]\d{2,3}\b")
 
 
+@memo.once
 def _unknown_processes(node: AuditedNode) -> list[base.Unknown]:
     """Lists the cards whose processes were not read, and then those with a process whose owner is unknown."""
     unread, untraced = [], []
@@ -34,6 +35,7 @@ def _unknown_processes(node: AuditedNode) -> list[base.Unknown]:
     return unread + untraced
 
 
+@memo.once
 def _find_intruders(node: AuditedNode) -> list[base.Defect]:
     gpus = [*node.joined.gpus, *_gpus_with_earlier_users(node)]
     return [defect for gpu in gpus if gpu.processes for defect in _intruders_on(gpu)]
@@ -101,8 +103,8 @@ def _describe_use(processes: list[model.Process]) -> str:
 
 def _intrusion_check(code: str, if_passed: str, remedy: str, needs_all_pods: bool) -> base.Check[AuditedNode]:
     def run(node: AuditedNode) -> base.Result:
-        defects = [defect for defect in node.once(_find_intruders) if defect.fault.code == code]
-        return node.conclude(defects, node.once(_unknown_processes), if_passed)
+        defects = [defect for defect in _find_intruders(node) if defect.fault.code == code]
+        return node.conclude(defects, _unknown_processes(node), if_passed)
 
     return base.Check(code, code, remedy, run, needs_all_pods=needs_all_pods)
 
@@ -110,7 +112,7 @@ def _intrusion_check(code: str, if_passed: str, remedy: str, needs_all_pods: boo
 def _check_memory(node: AuditedNode) -> base.Result:
     pools = (pool for card in node.joined.cards for pool in _memory_pools(card, node.joined.devices))
     defects = [defect for pool in pools if (defect := _find_unaccounted_memory(pool))]
-    return node.conclude(defects, node.once(_unknown_processes), "the processes account for the memory in use")
+    return node.conclude(defects, _unknown_processes(node), "the processes account for the memory in use")
 
 
 def _memory_pools(card: model.JoinedCard, devices: dict[str, wire.Device]) -> list[list[model.Gpu]]:

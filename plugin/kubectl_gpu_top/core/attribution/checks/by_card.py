@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 
 from gpu_probe import wire
 from kubectl_gpu_top.core.attribution import model
-from kubectl_gpu_top.core.attribution.checks import base
-from kubectl_gpu_top.core.attribution.checks.machines import Machine, once_per_machine
+from kubectl_gpu_top.core.attribution.checks import base, memo
+from kubectl_gpu_top.core.attribution.checks.machines import Machine
 
 ONLY_NVIDIA = base.inapplicable("this is read only from NVIDIA's cards")
 PARTLY_REFUSED = "the driver refused some of the readings"
@@ -67,7 +67,7 @@ def unread(
 _unchecked_without_defects = functools.lru_cache(base.unchecked)
 
 
-@once_per_machine
+@memo.once
 def _why_details_failed(machine: Machine) -> str | None:
     for source in machine.report.sources:
         if source.name == wire.NVML_DETAILS and source.status != "ok":

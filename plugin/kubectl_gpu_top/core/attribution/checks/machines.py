@@ -1,16 +1,12 @@
 """The hardware of one node, as its probe reported it."""
 
-import functools
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
 
 from gpu_probe import wire
 from kubectl_gpu_top.core.attribution import node_sample
+from kubectl_gpu_top.core.attribution.checks import memo
 from kubectl_gpu_top.core.facts import nodes, objects
 from kubectl_gpu_top.core.facts.snapshot import Probe
-
-T = TypeVar("T")
 
 
 @dataclass
@@ -20,7 +16,7 @@ class Machine:
     report: wire.Report
     cards: list[wire.Device]  # This leaves out slices, and the graphics of the node's processor or board.
     nvidia_cards: list[wire.Device]
-    cache: dict[Callable[..., Any], Any] = field(default_factory=dict, compare=False)
+    answers: memo.Answers = field(default_factory=dict, compare=False)
 
 
 def from_probe(node: objects.Node, probe: Probe | None) -> Machine | None:
@@ -33,16 +29,3 @@ def from_probe(node: objects.Node, probe: Probe | None) -> Machine | None:
         offered_vendors = nodes.gpu_vendors(node) or {"nvidia"}
         cards = [card for card in cards if card.vendor in offered_vendors] or cards
     return Machine(probe.report, cards, [card for card in cards if card.vendor == "nvidia"]) if cards else None
-
-
-def once_per_machine(work_out: Callable[[Machine], T]) -> Callable[[Machine], T]:
-    """Makes a function keep its answer for each machine, since several checks and the peers' votes ask for it."""
-
-    @functools.wraps(work_out)
-    def remembered(machine: Machine) -> T:
-        if work_out not in machine.cache:
-            machine.cache[work_out] = work_out(machine)
-        answer: T = machine.cache[work_out]
-        return answer
-
-    return remembered

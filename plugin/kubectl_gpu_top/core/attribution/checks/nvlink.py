@@ -6,8 +6,8 @@ import re
 from gpu_probe import wire
 from kubectl_gpu_top.core import text
 from kubectl_gpu_top.core.attribution import model
-from kubectl_gpu_top.core.attribution.checks import base, by_card, peer_mismatch
-from kubectl_gpu_top.core.attribution.checks.machines import Machine, once_per_machine
+from kubectl_gpu_top.core.attribution.checks import base, by_card, memo, peer_mismatch
+from kubectl_gpu_top.core.attribution.checks.machines import Machine
 from kubectl_gpu_top.core.attribution.checks.peers import CardComparison, Peers
 
 NO_NVIDIA = base.Result("it has no NVIDIA card")
@@ -42,7 +42,7 @@ def _links_by_design(card_model: str | None) -> int | None:
     return next((count for name, count in _ON_BOARDS.items() if name.search(card_model or "")), None)
 
 
-@once_per_machine
+@memo.once
 def has_switches(machine: Machine) -> bool:
     """Looks for any sign of NVSwitches, since Blackwell's are not on the bus and a dead link has no far end."""
     cards, on_bus = machine.nvidia_cards, machine.report.switches

@@ -5,8 +5,8 @@ from collections.abc import Hashable, Iterator
 
 from gpu_probe import wire
 from kubectl_gpu_top.core.attribution import model
-from kubectl_gpu_top.core.attribution.checks import base, pcie_links
-from kubectl_gpu_top.core.attribution.checks.machines import Machine, once_per_machine
+from kubectl_gpu_top.core.attribution.checks import base, memo, pcie_links
+from kubectl_gpu_top.core.attribution.checks.machines import Machine
 from kubectl_gpu_top.core.attribution.checks.pcie_links import Link
 from kubectl_gpu_top.core.attribution.checks.peers import TOO_FEW, Peers, Winner, majority, who_has
 
@@ -115,7 +115,7 @@ def _slow_link(link: Link, evidence: str) -> base.Defect:
     return base.Defect(SLOW, link.card, "the PCIe link is slower than it should be", evidence, _SLOW_REMEDY)
 
 
-@once_per_machine
+@memo.once
 def _links_between_cards_and_adapters(machine: Machine) -> list[wire.PcieLink]:
     """Lists the links on the way from each card to each adapter that is under the same switch."""
     paths = machine.report.pcie or []

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from gpu_probe import wire
-from kubectl_gpu_top.core.attribution.checks.machines import Machine, once_per_machine
+from kubectl_gpu_top.core.attribution.checks import memo
+from kubectl_gpu_top.core.attribution.checks.machines import Machine
 
 _BUSY_PERCENT = 50
 _NO_PATH = wire.PciePath("")
@@ -21,7 +22,7 @@ class Link:
     generation: int | None = None  # This is unknown while an idle card may have lowered it to save power.
 
 
-@once_per_machine
+@memo.once
 def links(machine: Machine) -> list[Link]:
     paths = {path.address: path for path in machine.report.pcie or ()}
     readings = machine.report.sample.readings

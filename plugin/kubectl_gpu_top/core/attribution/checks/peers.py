@@ -7,10 +7,10 @@ from typing import Any, Generic, TypeVar
 
 from gpu_probe import wire
 from kubectl_gpu_top.core import text
+from kubectl_gpu_top.core.attribution.checks import memo
 from kubectl_gpu_top.core.attribution.checks.machines import Machine
 
 T = TypeVar("T", bound=Hashable)
-R = TypeVar("R")
 
 QUORUM = 3
 TOO_FEW = "needs at least 3 nodes of the same type to compare, most of which agree"
@@ -49,14 +49,7 @@ class Peers:
     are_labelled_alike: bool  # Without such a label they share only the model, and may differ on purpose.
     machines: list[Machine] = field(default_factory=list)
     _winners: dict[str, dict[Any, Winner[Any] | None]] = field(default_factory=dict)
-    _answers: dict[Callable[..., Any], Any] = field(default_factory=dict)
-
-    def once(self, work_out: Callable[[list[Machine]], R]) -> R:
-        """Calls a function with all of the machines, and keeps its answer for the next one that asks."""
-        if work_out not in self._answers:
-            self._answers[work_out] = work_out(self.machines)
-        answer: R = self._answers[work_out]
-        return answer
+    answers: memo.Answers = field(default_factory=dict)
 
     def usual(self, key: str, value: Callable[[Machine], T | None]) -> Winner[T] | None:
         """Returns the value that most of the machines have. The vote is held once, and is kept under `key`."""

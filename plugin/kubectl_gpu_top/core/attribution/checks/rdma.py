@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator
 
 from gpu_probe import wire
 from kubectl_gpu_top.core.attribution import model
-from kubectl_gpu_top.core.attribution.checks import base, rdma_ports
+from kubectl_gpu_top.core.attribution.checks import base, memo, rdma_ports
 from kubectl_gpu_top.core.attribution.checks.machines import Machine
 from kubectl_gpu_top.core.attribution.checks.peers import COMMON_SIZES, TOO_FEW, Peers, Winner, majority
 
@@ -62,9 +62,10 @@ def _votes_on_rates(machine: Machine) -> list[tuple[Hashable, float | None]]:
     return [(_position(port), port.rate_gbps) for port in _active_ports(machine) or ()]
 
 
-def _usually_active(machines: list[Machine]) -> dict[tuple[str, int], wire.RdmaPort]:
+@memo.once
+def _usually_active(peers: Peers) -> dict[tuple[str, int], wire.RdmaPort]:
     """Returns a sample port for each position at which most of the machines have an active one."""
-    voters = [ports for ports in map(_active_ports, machines) if ports is not None]
+    voters = [ports for ports in map(_active_ports, peers.machines) if ports is not None]
     votes = Counter(_position(port) for ports in voters for port in ports)
     samples: dict[tuple[str, int], wire.RdmaPort] = {}
     for port in (port for ports in voters for port in ports):
@@ -131,7 +132,7 @@ def _account_for_lacking_ports(
     machine: Machine, peers: Peers, layer: str, ports: list[wire.RdmaPort], lacking: int, evidence: str
 ) -> _Observations:
     """Names the ports that are down or gone on a node that has fewer active ones than its peers."""
-    usually_active, present = peers.once(_usually_active), set(map(_position, ports))
+    usually_active, present = _usually_active(peers), set(map(_position, ports))
     gone = [port for position, port in usually_active.items() if _layer(port) == layer and position not in present]
     down = _down_ports(ports)
     blamed = [port for port in down if _position(port) in usually_active]

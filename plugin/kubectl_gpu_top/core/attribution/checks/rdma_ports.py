@@ -4,8 +4,8 @@ import dataclasses
 from collections import Counter, defaultdict
 
 from gpu_probe import wire
-from kubectl_gpu_top.core.attribution.checks import peers
-from kubectl_gpu_top.core.attribution.checks.machines import Machine, once_per_machine
+from kubectl_gpu_top.core.attribution.checks import memo, peers
+from kubectl_gpu_top.core.attribution.checks.machines import Machine
 
 
 def is_active(port: wire.RdmaPort) -> bool:
@@ -16,7 +16,7 @@ def name(port: wire.RdmaPort) -> str:
     return port.adapter if port.number == 1 else f"{port.adapter}:{port.number}"
 
 
-@once_per_machine
+@memo.once
 def that_count(machine: Machine) -> list[wire.RdmaPort]:
     """Lists the ports to judge. Management ports count only if the node has no others."""
     ports = [port for port in (machine.report.rdma or wire.Rdma()).ports if port.serves != "nvswitch"]
@@ -38,7 +38,7 @@ def _one_per_physical_port(ports: list[wire.RdmaPort]) -> list[wire.RdmaPort]:
     return kept
 
 
-@once_per_machine
+@memo.once
 def fabric(machine: Machine) -> list[wire.RdmaPort]:
     """Lists the ports of the kind of adapter that can carry most, which leaves out those for storage."""
     ports, cards = that_count(machine), len(machine.cards)
