@@ -52,16 +52,12 @@ def digest(*parts: object) -> str:
 
 
 def finding_items(result: audit.Audit, least: findings.Severity) -> list[Item[findings.Finding]]:
-    checks = {id(traced.finding): traced.check.name for node in result.by_node.values() for traced in node.traced}
-    return [
-        Item(
-            finding,
-            digest(finding.node),
-            digest(*finding.identity),
-            digest(finding.severity)[_GRADE] + _tag(checks[id(finding)]) + _tag(findings.card_name(finding.device)),
-        )
-        for finding in findings.at_least(result.findings, least)
-    ]
+    items = []
+    for finding, check, _ in result.traced:
+        if findings.at_least([finding], least):
+            level = digest(finding.severity)[_GRADE] + _tag(check.name) + _tag(findings.card_name(finding.device))
+            items.append(Item(finding, digest(finding.node), digest(*finding.identity), level))
+    return items
 
 
 def _tag(name: str) -> str:

@@ -21,6 +21,7 @@ class Audit:
     joined: model.View  # This is the view as it was before the selection of pods.
     whole_nodes: model.View  # This has all devices of the nodes on which `view` has any.
     findings: list[findings.Finding]  # The worst come first.
+    traced: list[checklist.TracedFinding]  # These are the same findings, each with its check.
     by_node: dict[str, checklist.CheckedNode]  # This has every result, whatever was selected or ignored.
     listed_checks: list[base.Check[Any]]  # These have a row in `checks`.
     inventory: list[inventory.Card]
@@ -63,13 +64,14 @@ def run(
         pods = _pods_in(view)
         traced = _concerning(pods, view, traced)
         cards = [card for card in cards if pods.intersection(card.holders)]
-    traced.sort(key=lambda entry: entry.defect.rank)
+    traced.sort(key=lambda entry: (findings.urgency(entry.finding), entry.defect.rank))
     every_check = (*checks.ALL.values(), *expectation_checks)
     return Audit(
         view=view,
         joined=joined,
         whole_nodes=selection.narrow_to_nodes(cluster, joined),
-        findings=findings.worst_first([entry.finding for entry in traced]),
+        findings=[entry.finding for entry in traced],
+        traced=traced,
         by_node=by_node,
         listed_checks=[check for check in every_check if check.has_row and check.code not in ignore],
         inventory=cards,

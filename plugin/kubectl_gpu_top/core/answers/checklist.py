@@ -62,7 +62,7 @@ class CheckedNode:
 
     def rows(self, checks: Iterable[base.Check[Any]]) -> Iterator[Check]:
         failed, by_row = self._failed_rows(), defaultdict(list)
-        for finding in findings.worst_first([traced.finding for traced in self.traced]):
+        for finding in sorted((traced.finding for traced in self.traced), key=findings.urgency):
             by_row[finding.check or finding.code].append(finding)
         for check in checks:
             result, in_row = self.results[check.name], by_row.get(check.name)

@@ -60,7 +60,7 @@ class _Side:
         self.cards = result.inventory
         self.nodes = result.by_node
         self.findings = {
-            traced.finding.identity: traced for traced in _in_order(result) if traced.finding.code != coverage.CODE
+            traced.finding.identity: traced for traced in result.traced if traced.finding.code != coverage.CODE
         }
         self.statuses = {status.name: status for status in result.view.nodes}
         self.gpus = result.view.gpus
@@ -115,11 +115,6 @@ class _Side:
             for process in gpu.processes:
                 if selection.wants_pod(self.cluster, process.namespace, process.pod_uid):
                     yield process.owner
-
-
-def _in_order(result: audit.Audit) -> list[checklist.TracedFinding]:
-    traced = {id(entry.finding): entry for node in result.by_node.values() for entry in node.traced}
-    return [traced[id(finding)] for finding in result.findings]
 
 
 def compare(

@@ -112,10 +112,9 @@ def card_name(device: str | None) -> str:
     return (device or "").partition("/")[0]
 
 
-def worst_first(findings: list[Finding]) -> list[Finding]:
-    return sorted(
-        findings, key=lambda finding: (-SEVERITIES.index(finding.severity), _URGENCY.get(finding.code, len(_URGENCY)))
-    )
+def urgency(finding: Finding) -> tuple[int, int]:
+    """Returns a key that sorts the worst findings first."""
+    return -SEVERITIES.index(finding.severity), _URGENCY.get(finding.code, len(_URGENCY))
 
 
 def at_least(findings: list[Finding], severity: Severity) -> list[Finding]:
