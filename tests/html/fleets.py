@@ -85,6 +85,6 @@ def chaotic(size, name="node-{}"):
                 )
             checks.append(check)
     result = racks.audited(racks.rack())
-    result = dataclasses.replace(result, findings=findings.worst_first(found), unchecked=["a doubt " * 90] * 20)
+    result = dataclasses.replace(result, findings=sorted(found, key=findings.urgency), unchecked=["a doubt " * 90] * 20)
     result.checks = checks
     return result

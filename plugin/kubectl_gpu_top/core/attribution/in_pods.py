@@ -32,7 +32,8 @@ _UNREAD_CLAIM = errors.Problem(
 
 def grants(cluster: Cluster, pod: objects.Pod) -> list[Exec]:
     """Returns what the API says that each container holds. A container whose entry has a problem can't be asked."""
-    containers = sorted((*pod.spec.containers, *pod.spec.init_containers), key=lambda c: not _is_running(pod, c.name))
+    containers = [*pod.spec.containers, *pod.spec.init_containers]
+    containers.sort(key=lambda container: not _is_running(pod, container.name))
     held = _resource_grants(pod, containers) + _claim_grants(cluster, pod, containers)
     if not held and pod.spec.containers and _is_given_a_part(pod):
         held.append(Exec(pod.metadata.uid, pod.spec.containers[0].name, vendors.ALL["nvidia"].resource, 1))

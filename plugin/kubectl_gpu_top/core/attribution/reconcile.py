@@ -54,14 +54,14 @@ def _mark_withheld_cards(gpus: list[model.Gpu], supply: Supply) -> None:
 
 
 def _reconcile_row(node: NodeSample, row: Row, rows: list[Row], grantable: list[model.Gpu], offers: Offers) -> None:
-    of_vendor = [gpu for gpu in grantable if gpu.vendor == row.vendor]
-    if row.vendor and not of_vendor and not node.was_read(row.vendor):
+    vendor_gpus = [gpu for gpu in grantable if gpu.vendor == row.vendor]
+    if row.vendor and not vendor_gpus and not node.was_read(row.vendor):
         _make_free_unknown(row)
         return
     siblings = [other for other in rows if other is not row and other.vendor == row.vendor and other.capacity]
-    unnamed = _unnamed_devices(row, siblings, of_vendor, offers)
+    unnamed = _unnamed_devices(row, siblings, vendor_gpus, offers)
     if row.resource in vendors.BY_DRA_DRIVER:
-        behind = unnamed or of_vendor
+        behind = unnamed or vendor_gpus
     else:
         behind = _named_devices(row, grantable, offers) + unnamed
         if not unnamed or not _may_have_same_devices(row, siblings):

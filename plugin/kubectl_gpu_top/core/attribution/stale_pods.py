@@ -12,7 +12,8 @@ from kubectl_gpu_top.core.facts.cluster import Cluster
 
 def nodes_out_of_step(cluster: Cluster) -> set[str]:
     """Returns the nodes whose last sample has holders or processes that the pod list does not explain."""
-    return {node.node.metadata.name for node in _last_samples(cluster) if _is_out_of_step(node)}
+    samples = (node_sample.NodeSample.latest(cluster, node) for node in cluster.nodes.values())
+    return {sample.node.metadata.name for sample in samples if sample and _is_out_of_step(sample)}
 
 
 def occupants(sample: wire.Sample) -> object:
@@ -39,18 +40,11 @@ def gpu_users(cluster: Cluster) -> Iterator[objects.Pod]:
             yield from (cluster.pods_by_uid[uid] for uid in uids if uid in cluster.pods_by_uid)
 
 
-def _last_samples(cluster: Cluster) -> Iterator[node_sample.NodeSample]:
-    for name, probe in cluster.snapshot.probes.items():
-        if probe.report:
-            yield node_sample.NodeSample(cluster, cluster.nodes[name], probe.report, probe.report.sample)
-
-
 def _is_out_of_step(node: node_sample.NodeSample) -> bool:
     for process in node_sample.processes_in(node.sample):
         pod = node.pod_with_uid(process.pod_uid)
-        if process.pod_uid and not (
-            pod and any(status.container_id.endswith(process.container_id or "") for status in pod.statuses)
-        ):
+        is_known = pod and any(status.container_id.endswith(process.container_id or "") for status in pod.statuses)
+        if process.pod_uid and not is_known:
             return True
     if node.sample.holdings is None:
         return False

@@ -81,12 +81,12 @@ def _intrusion(gpu: model.Gpu, processes: list[model.Process]) -> base.Defect:
     code, template = _INTRUSIONS[first.relation]
     severity: model.Severity = "critical" if holders and first.relation == "ungranted" else "warning"
     title = template.format("a process" if first.relation == "host" else "a pod")
+    held_by = f"the GPU is held by {', '.join(holders)}" if holders else "no pod holds the GPU"
     return base.Defect(
         model.Fault(code, severity, title),
         gpu,
         template.format(first.owner),
-        _describe_use(processes)
-        + (f"; the GPU is held by {', '.join(holders)}" if holders else "; no pod holds the GPU"),
+        f"{_describe_use(processes)}; {held_by}",
         subject=first.owner if first.pod_uid else first.name or "",
         pods=[first.owner] if first.pod else [],
         bystanders=holders,

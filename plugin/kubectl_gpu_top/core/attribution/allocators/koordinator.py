@@ -47,11 +47,8 @@ def _vendor(node: objects.Node) -> str:
 def _whole_cards_resource(node: objects.Node) -> str | None:
     """Returns the vendor's resource, which Koordinator places too unless a device plugin slices or shares cards."""
     offered = resources.counts(node.status.allocatable)
-    return (
-        vendors.ALL[_vendor(node)].resource
-        if all(units.meaning(node, name).unit == "gpu" for name in offered)
-        else None
-    )
+    are_whole = all(units.meaning(node, name).unit == "gpu" for name in offered)
+    return vendors.ALL[_vendor(node)].resource if are_whole else None
 
 
 def _request(pod: objects.Pod) -> base.CardRequest | None:
@@ -129,13 +126,9 @@ def _place(node: node_sample.NodeSample) -> Iterator[base.Placement]:
         (pod, _bookings(pod, node.node, functools.partial(_probed_card_name, node, pod, vendor)))
         for pod in node.requesting_pods
     ]
-    booked = _percent_booked(booking for _, of_pod in by_pod for booking in of_pod)
-    bookings = [
-        booking for pod, of_pod in by_pod if _outweighs_kubelet(node, pod, of_pod, booked) for booking in of_pod
-    ]
-    running_on: dict[str, set[str]] = {
-        card.id: card_assignment.pods_running_on(node, card) for card in node.cards_of(vendor)
-    }
+    booked = _percent_booked(booking for _, asked in by_pod for booking in asked)
+    bookings = [booking for pod, asked in by_pod if _outweighs_kubelet(node, pod, asked, booked) for booking in asked]
+    running_on = {card.id: card_assignment.pods_running_on(node, card) for card in node.cards_of(vendor)}
     running_on |= {name: set() for name in booked if name not in running_on}
     if running_on:
         card_assignment.assign(bookings, running_on)

@@ -45,9 +45,9 @@ class _Figure:
         return winner.value if winner else None
 
     def who_has(self, link: Link, value: int) -> str:
-        siblings, of_model = self._siblings(link).count(value), self._among_peers.get(link.card.model)
-        if of_model and of_model.value == value:
-            peer_cards = of_model.votes - siblings
+        siblings, same_model = self._siblings(link).count(value), self._among_peers.get(link.card.model)
+        if same_model and same_model.value == value:
+            peer_cards = same_model.votes - siblings
         else:
             peer_cards = in_slot.votes if (in_slot := self.in_same_slot(link)) else 0
         return f"its {who_has(siblings, peer_cards).removeprefix('its ')}"
@@ -179,22 +179,24 @@ def _judge_errors(link: Link) -> Iterator[base.Defect | base.Unknown]:
     counters = _counters(link)
     if not counters:
         yield base.Unknown("no error counter was read: the driver and the firmware show none", link.card.id)
-    if unmeasured := next((entry for entry in counters if entry[2].growth is None), None):
-        kind, address, counter = unmeasured
-        reason = f"the count of {_counter_name(link, kind, address)} was reset" if counter.seconds else base.NO_WINDOW
-        yield base.Unknown(reason, link.card.id)
-    if defect := _find_errors(link, [entry for entry in counters if entry[2].total or entry[2].growth]):
+    for kind, address, counter in counters:
+        if counter.growth is None:
+            was_reset = f"the count of {_counter_name(link, kind, address)} was reset"
+            yield base.Unknown(was_reset if counter.seconds else base.NO_WINDOW, link.card.id)
+            break
+    if defect := _find_errors(link, counters):
         yield defect
 
 
 def _find_errors(link: Link, counters: list[tuple[str, str, wire.Counter]]) -> base.Defect | None:
     grown, earlier = [], []
     for kind, address, counter in counters:
+        if not (counter.total or counter.growth):
+            continue
         name, growth = _counter_name(link, kind, address), counter.growth or 0
         if kind in ("replays", "correctable"):
-            allowed = math.ceil(
-                _REPLAYS_ALLOWED * _GIGATRANSFERS.get(link.max_generation or 0, 32) * (link.width or 16)
-            )
+            gigatransfers = _GIGATRANSFERS.get(link.max_generation or 0, 32)
+            allowed = math.ceil(_REPLAYS_ALLOWED * gigatransfers * (link.width or 16))
             if growth > max(1, allowed * counter.seconds / 60):
                 grown.append(f"{growth} {name} in {counter.seconds:.0f}s, where {allowed} a minute are normal")
         elif growth > (0 if kind == "fatal" else 1):

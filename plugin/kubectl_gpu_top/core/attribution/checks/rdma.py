@@ -95,15 +95,13 @@ def _check_ports(machine: Machine, peers: Peers) -> base.Result:
     return base.conclude(observe(), describe)
 
 
-def _port_defect(
-    fault: model.Fault, port: wire.RdmaPort, message: str, evidence: str, remedy: str | None = None
-) -> base.Defect:
-    return base.Defect(fault, base.Part(rdma_ports.name(port)), message, evidence, remedy)
+def _part(port: wire.RdmaPort) -> base.Part:
+    return base.Part(rdma_ports.name(port))
 
 
 def _port_down(port: wire.RdmaPort, comparison: str, fault: model.Fault = DOWN) -> base.Defect:
     evidence = f"{port.state} ({port.physical_state or '?'}); {comparison}"
-    return _port_defect(fault, port, f"the {_layer(port)} port is down", evidence)
+    return base.Defect(fault, _part(port), f"the {_layer(port)} port is down", evidence)
 
 
 def _is_unconfigured(port: wire.RdmaPort) -> bool:
@@ -115,7 +113,7 @@ def _judge_states(machine: Machine, peers: Peers, layer: str) -> _Observations:
     active, unconfigured = sum(map(rdma_ports.is_active, ports)), list(filter(_is_unconfigured, ports))
     for port in unconfigured:
         evidence = f"{port.state} with the link up; {active} of the node's {len(ports)} {layer} ports are active"
-        yield _port_defect(DOWN, port, "no subnet manager has configured the port", evidence, _MANAGER_REMEDY)
+        yield base.Defect(DOWN, _part(port), "no subnet manager has configured the port", evidence, _MANAGER_REMEDY)
     usual = peers.usual_by_topic("active RDMA ports", _votes_on_counts).get(layer)
     if usual is None:
         yield from _judge_without_peers(machine, _down_ports(ports))
@@ -182,7 +180,7 @@ def _judge_rates(machine: Machine, peers: Peers) -> _Observations:
             continue
         evidence, name = f"{port.rate_gbps:g} Gb/s; its {usual.votes} {who} have {usual.value:g}", rdma_ports.name(port)
         if at_position or len(rdma_ports.fabric(machine)) <= len(machine.cards):
-            yield _port_defect(SLOW, port, "the port is slower than it should be", evidence)
+            yield base.Defect(SLOW, _part(port), "the port is slower than it should be", evidence)
         else:
             yield base.Unknown(f"{name} has {evidence}, but may serve storage: {TOO_FEW}", name)
 
@@ -241,7 +239,7 @@ def _judge_errors(port: wire.RdmaPort) -> _Observations:
         if counter.growth and _grows_too_fast(kind, counter)
     ]
     if grown:
-        yield _port_defect(_GROWING_ERRORS, port, "errors are growing on the port", "; ".join(grown))
+        yield base.Defect(_GROWING_ERRORS, _part(port), "errors are growing on the port", "; ".join(grown))
     if port.state in ("ACTIVE", None) and (reason := _why_growth_is_unknown(port)):
         yield base.Unknown(reason, rdma_ports.name(port))
 

@@ -16,24 +16,18 @@ _REASONS = {
 
 def _run(facts: base.NodeFacts) -> base.Result:
     def find(card: wire.Device, health: wire.Health) -> base.Defect | None:
-        if not health.throttle_reasons:
+        reasons = health.throttle_reasons and [reason for reason in _REASONS if reason in health.throttle_reasons]
+        if not reasons:
             return None
+        fault, why = _REASONS[reasons[0]]
+        evidence = f"clock reasons {', '.join(reasons)}"
         reading = facts.sample.readings.get(card.id) if facts.sample else None
-        return _throttled(card, health.throttle_reasons, reading.temperature_celsius if reading else None)
+        if reading and reading.temperature_celsius is not None:
+            evidence += f" at {reading.temperature_celsius:g} C"
+        return by_card.health_defect(fault, card, f"the GPU is throttled: {why}", evidence)
 
     if_passed = "no card is held back by heat or its power supply"
     return by_card.health_rule(find, lambda health: health.throttle_reasons is not None, if_passed)(facts)
-
-
-def _throttled(card: wire.Device, reported: list[str], celsius: float | None) -> base.Defect | None:
-    reasons = [reason for reason in _REASONS if reason in reported]
-    if not reasons:
-        return None
-    fault, why = _REASONS[reasons[0]]
-    heat = "" if celsius is None else f" at {celsius:g} C"
-    return by_card.health_defect(
-        fault, card, f"the GPU is throttled: {why}", f"clock reasons {', '.join(reasons)}{heat}"
-    )
 
 
 CHECK = base.Check(_CODE, _CODE, "Check the node's cooling and power supply.", _run, is_graded=True)
