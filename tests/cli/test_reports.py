@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from kubectl_gpu_top.cli import main, sources
+from kubectl_gpu_top.cli import acquire, main
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.facts import cluster, snapshot
 from kubectl_gpu_top.core.probe_runs import settings
@@ -136,10 +136,10 @@ def test_audit_fails_also_when_nobody_reads_its_output(gpu_top, saved):
 def test_showback_and_waste_sample_the_same_window_by_default(monkeypatch):
     windows = []
 
-    def acquire(source, window):
+    def note_the_window(source, window):
         windows.append(window)
-        return cluster.Cluster(snapshots.demo())
+        return cluster.Cluster(snapshots.demo()), source.selection
 
-    monkeypatch.setattr(sources, "acquire", acquire)
+    monkeypatch.setattr(acquire, "cluster", note_the_window)
     assert [main.run(words.split()) for words in ("waste", "pods --group-by namespace")] == [0, 0]
     assert windows == [settings.Window(60, 5)] * 2

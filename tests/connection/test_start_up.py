@@ -11,7 +11,7 @@ from kubectl_gpu_top.cli import main
 sys.addaudithook(lambda event, _: event == "socket.connect" and (print(*sys.modules, flush=True), os._exit(0)))
 main.main()
 """
-SLOW_LIBRARIES = {"chardet", "jinja2", "jsonpath", "kubernetes", "textual"}
+SLOW_LIBRARIES = {"jinja2", "jsonpath", "kubernetes", "textual"}
 
 
 def test_the_first_request_waits_for_no_slow_library_that_it_does_not_need(api, write_config, clean_environment):

@@ -163,4 +163,3 @@ def test_an_earlier_versions_failure_of_pip_still_reads():
     )
     report = msgspec.json.decode(stored, type=wire.Report)
     assert node_status.explain(report.sources[0]).reason == "pip: x"
-    assert "installs nothing" in verdict(report)

@@ -92,10 +92,10 @@ def directory(environment: Mapping[str, str]) -> Path:
 
 
 def read_text(path: Path) -> str:
-    """Reads one of kubectl's own files. Raises OSError."""
+    """Reads one of kubectl's own files. Raises OSError or UnicodeError."""
     data = path.read_bytes()
     decoding.refuse_colour_codes(data, str(path))
-    return decoding.unicode_text(data)
+    return decoding.open_text(data).read()
 
 
 def _paths(flags: Connection, environment: Mapping[str, str]) -> list[Path]:
@@ -125,7 +125,7 @@ def _merge(paths: list[Path]) -> tuple[str | None, _Entries]:
             continue
         except OSError as error:
             raise errors.GpuTopError(f"can't read the kubeconfig {path}: {error.strerror}", _CHECK) from error
-        except yaml.reader.ReaderError as error:
+        except (UnicodeError, yaml.reader.ReaderError) as error:
             raise errors.GpuTopError(f"the kubeconfig {path} is not a text file", _CHECK) from error
         except (yaml.YAMLError, AttributeError, KeyError, TypeError) as error:
             mark = getattr(error, "problem_mark", None)  # The error's own text would quote the file's secrets.

@@ -137,6 +137,8 @@ class NodeSample:
 
     def was_read(self, vendor: str) -> bool:
         """Tells whether the probe could ask this vendor's driver."""
+        if vendor not in vendors.ALL:
+            return False
         name = vendors.ALL[vendor].source
         return any(source.name == name and source.status == "ok" for source in self.report.sources)
 

@@ -1,7 +1,6 @@
 """Turns the bytes of a user's file into text. No other module chooses an encoding."""
 
 import io
-import json
 import re
 
 from kubectl_gpu_top.core import errors
@@ -23,14 +22,6 @@ def open_text(data: bytes) -> io.TextIOWrapper:
     return io.TextIOWrapper(io.BytesIO(data), encoding, newline="")
 
 
-def unicode_text(data: bytes) -> str:
-    """Decodes UTF-8, UTF-16 or UTF-32, the encodings of YAML and JSON. Any other byte becomes an escape, as `\\xfc`.
-
-    This is for kubectl's own files and for certificates, which every run waits for: chardet would take 0.1 s.
-    """
-    return data.decode(json.detect_encoding(data), "backslashreplace")
-
-
 def refuse_colour_codes(data: bytes, path: str) -> None:
     """Raises for output that was meant for a terminal, which would else look like a syntax error."""
     if code := _COLOUR_CODE.search(data):
@@ -41,7 +32,7 @@ def refuse_colour_codes(data: bytes, path: str) -> None:
 
 def certificates(pem: bytes) -> str:
     """Returns the PEM blocks without the comments between them, as `ssl` takes only ASCII. Raises ValueError."""
-    blocks = _CERTIFICATE.findall(unicode_text(pem))
+    blocks = _CERTIFICATE.findall(open_text(pem).read())
     if not blocks:  # Given none, `ssl` would trust the system's authorities instead.
         raise ValueError("the certificate authority has no certificate in PEM form")
     return "\n".join(blocks)
