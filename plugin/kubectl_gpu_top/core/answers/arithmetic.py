@@ -23,7 +23,8 @@ def known(values: Iterable[float | None]) -> list[float]:
 def sum_known(values: Iterable[float | None]) -> float | None:
     """Adds up the known values. The sum is None if there are values and none of them is known."""
     parts = list(values)
-    return sum(known(parts)) if known(parts) or not parts else None
+    known_parts = known(parts)
+    return sum(known_parts) if known_parts or not parts else None
 
 
 def rounded(value: float | None, digits: int) -> float | None:

@@ -51,7 +51,7 @@ class GrantUsage:
 
 def on_node(cluster: Cluster, node: model.JoinedNode) -> list[GrantUsage]:
     """Returns the use of every held device of a node."""
-    usages = [GrantUsage(gpu, grants) for gpu in node.gpus for grants in _grants_by_pod(gpu).values()]
+    usages = [GrantUsage(gpu, grants) for gpu in node.gpus for grants in grants_by_pod(gpu).values()]
     probe = cluster.snapshot.probes.get(node.name)
     if not (probe and probe.report and probe.report.devices):
         return usages
@@ -75,14 +75,14 @@ def _points_while_held(key: _Key, samples: list[dict[_Key, Point]]) -> list[Poin
 
 
 def _points(gpus: list[model.Gpu], seconds: float) -> dict[_Key, Point]:
-    return {key: _point(gpu, grants, seconds) for gpu in gpus for key, grants in _grants_by_pod(gpu).items()}
+    return {key: _point(gpu, grants, seconds) for gpu in gpus for key, grants in grants_by_pod(gpu).items()}
 
 
 def _key(gpu: model.Gpu, grant: model.Grant) -> _Key:
     return gpu.id, grant.namespace, grant.pod, grant.pod_uid
 
 
-def _grants_by_pod(gpu: model.Gpu) -> dict[_Key, list[model.Grant]]:
+def grants_by_pod(gpu: model.Gpu) -> dict[_Key, list[model.Grant]]:
     by_pod = defaultdict(list)
     for grant in gpu.grants:
         by_pod[_key(gpu, grant)].append(grant)

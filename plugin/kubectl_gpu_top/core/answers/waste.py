@@ -139,7 +139,7 @@ def _in_jobs(cluster: Cluster, view: model.View) -> dict[tuple[str | None, str |
     in_jobs = {}
     for job in job_rows.judge(cluster, view):
         for peers, judgement in zip(job.group.rank_groups, job.judgements, strict=True):
-            starting = job_rows.starting_ranks(cluster, peers, judgement)
+            starting = job_rows.starting_ranks(peers, judgement)
             for rank in peers.members:
                 if rank.gpu:
                     in_job = _InJob(judgement if rank.activity == "spinning" else None, starting.get(rank))
@@ -285,7 +285,6 @@ def _why_unmeasured(cluster: Cluster, held: grant_usage.GrantUsage) -> str:
 
 
 def total(name: str, rows: list[Row]) -> Total:
-    """Sums up the rows under a name."""
     wasted = [row for row in rows if row.reason != "unmeasured"]
     costs = known(row.hourly_cost for row in wasted)
     hourly_cost, monthly_cost = prices.hourly_and_monthly(sum(costs) if costs or not rows else None)

@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 
+from kubectl_gpu_top.core.answers import summaries
+from kubectl_gpu_top.core.answers.arithmetic import known
 from kubectl_gpu_top.core.answers.jobs import numbering, ranks
 from kubectl_gpu_top.core.attribution import model, node_status, trimming
 from kubectl_gpu_top.core.facts import gangs, objects, resources
@@ -18,10 +20,11 @@ class RankGroup:
     """Holds ranks that wait for each other, and so can be compared."""
 
     members: list[ranks.Rank]
+    age_seconds: float
     missing: list[int] = field(default_factory=list)  # The launcher counted these ranks, and they have no process.
-    why_incomplete: str | None = None  # It is set if the group may have ranks that were not seen.
     has_spare_cards: bool = False  # If so, a device without a process is no rank.
     is_complete: bool = False  # Every rank that the launcher counted is here.
+    why_incomplete: str | None = None  # It is set if the group may have ranks that were not seen.
 
 
 @dataclass
@@ -138,11 +141,12 @@ def _form_rank_groups(cluster: Cluster, group: Group, all_nodes_read: bool) -> N
 
 def _pods_wait_for_each_other(group: Group, ranks_by_pod: list[list[ranks.Rank]]) -> bool:
     """Tells whether the job is a gang. The world size that its launchers set overrules the kind of workload."""
-    sizes = {rank.from_environment.world_size for rank in group.members if rank.process}
-    spans_pods = len(sizes) == 1 and (next(iter(sizes)) or 0) > max(map(len, ranks_by_pod))
-    if len(ranks_by_pod) > 1 and spans_pods and not group.has_replicas:
+    world_size = numbering.agreed_world_size(group.members) or 0
+    spans_pods = len(ranks_by_pod) > 1 and world_size > max(map(len, ranks_by_pod))
+    if spans_pods and not group.has_replicas:
         return group.is_gang or numbering.are_distinct(group.members)
-    if sizes and group.kind != _SLURM and all(map(_runs_a_job_alone, ranks_by_pod)):
+    has_process = any(rank.process for rank in group.members)
+    if has_process and group.kind != _SLURM and all(map(_runs_a_job_alone, ranks_by_pod)):
         return False  # A sweep over parameters looks like this.
     return group.is_gang
 
@@ -150,20 +154,30 @@ def _pods_wait_for_each_other(group: Group, ranks_by_pod: list[list[ranks.Rank]]
 def _runs_a_job_alone(pod_ranks: list[ranks.Rank]) -> bool:
     """Tells whether a pod's processes say that they are all of a job. A pod without any says nothing against it."""
     running = [rank for rank in pod_ranks if rank.process]
-    sizes = {rank.from_environment.world_size for rank in running}
-    return not running or (numbering.are_distinct(running) and sizes == {len(running)})
+    return not running or (numbering.are_distinct(running) and numbering.agreed_world_size(running) == len(running))
 
 
 def _rank_group(cluster: Cluster, group: Group, members: list[ranks.Rank], all_nodes_read: bool) -> RankGroup:
     """Numbers the ranks, and notes which are missing or may not have been seen."""
     world_size, missing = numbering.assign(members)
-    peers = RankGroup(members, missing, is_complete=bool(world_size) and not missing)
-    peers.has_spare_cards = peers.is_complete or group.has_spare_cards
-    if peers.has_spare_cards:  # A pod that has no device is then no rank either.
-        peers.members = [rank for rank in members if rank.gpu or rank.absence == "unread"]
-    if not peers.is_complete:
+    is_complete = bool(world_size) and not missing
+    has_spare_cards = is_complete or group.has_spare_cards
+    if has_spare_cards:  # A pod that has no device is then no rank either.
+        members = [rank for rank in members if rank.gpu or rank.absence == "unread"]
+    peers = RankGroup(members, _age_seconds(cluster, members), missing, has_spare_cards, is_complete)
+    if not is_complete:
         peers.why_incomplete = _why_incomplete(cluster, group, peers, world_size, all_nodes_read)
     return peers
+
+
+def _age_seconds(cluster: Cluster, members: list[ranks.Rank]) -> float:
+    """Returns the age of the oldest process, since a restarted process loads again, however old its pod is.
+
+    Without a process the oldest pod's age counts. An unknown age is infinite, so that it excuses nothing.
+    """
+    process_ages = known(rank.process.age_seconds for rank in members if rank.process)
+    pod_ages = (summaries.age_seconds(rank.pod, cluster.snapshot.taken_at) for rank in members)
+    return max(process_ages or known(pod_ages), default=float("inf"))
 
 
 def _why_incomplete(

@@ -21,7 +21,7 @@ def assign(members: list[ranks.Rank]) -> tuple[int | None, list[int]]:
     for rank in members:
         rank.number = rank.from_environment.rank
     numbers = {rank.number for rank in members if rank.number is not None}
-    world_size = _agreed_world_size(members)
+    world_size = agreed_world_size(members)
     if not world_size or not max(numbers) < world_size <= _MOST_RANKS_PER_MEMBER * len(members):
         return None, []
     missing = sorted(set(range(world_size)) - numbers)
@@ -31,7 +31,7 @@ def assign(members: list[ranks.Rank]) -> tuple[int | None, list[int]]:
     return world_size, missing
 
 
-def _agreed_world_size(members: list[ranks.Rank]) -> int | None:
+def agreed_world_size(members: list[ranks.Rank]) -> int | None:
     sizes = {rank.from_environment.world_size for rank in members if rank.process}
     return sizes.pop() if len(sizes) == 1 else None
 

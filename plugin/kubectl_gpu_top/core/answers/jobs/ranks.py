@@ -1,11 +1,11 @@
 """Makes a rank of each device that a pod holds, with what the device and the pod's processes did."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from gpu_probe import wire
+from kubectl_gpu_top.core.answers import grant_usage
 from kubectl_gpu_top.core.answers.jobs import activity
 from kubectl_gpu_top.core.attribution import model, usage
 from kubectl_gpu_top.core.attribution.checks.xid import is_on
@@ -82,15 +82,16 @@ class _NodeReadings:
     def __init__(self, cluster: Cluster, node: model.JoinedNode, samples: Sequence[wire.Sample]):
         self._cluster, self._node = cluster, node
         self._faults = [fault for gpu in node.gpus if gpu.is_part_of_node for fault in gpu.serious_faults]
-        self._processes = _processes_by_device_and_pid(node.report.sample) if node.report else {}
+        self._processes = {
+            (reading.device_id, process.pid): process
+            for reading in (node.report.sample.readings if node.report else ())
+            for process in reading.processes or ()
+        }
         self._readings = _readings_by_device(samples)
 
     def ranks(self, gpu: model.Gpu) -> Iterator[Rank]:
         users = [process for process in gpu.processes if process.relation != "system"]
-        grants_by_pod = defaultdict(list)
-        for grant in gpu.grants:
-            grants_by_pod[grant.namespace, grant.pod, grant.pod_uid].append(grant)
-        for grants in grants_by_pod.values():
+        for grants in grant_usage.grants_by_pod(gpu).values():
             yield self._holder_rank(gpu, grants, users)
         if not gpu.grants and self._cluster.snapshot.source == "local" and users:
             yield self._local_rank(gpu, users)
@@ -147,12 +148,6 @@ class _NodeReadings:
             rank.others_percent = activity.process_utilization([process.pid for process in other_processes], window)
             its_percent = activity.process_utilization(pids, window)
             _leave_out_other_users(rank.card, credited_percent, its_percent, rank.others_percent)
-
-
-def _processes_by_device_and_pid(sample: wire.Sample) -> dict[tuple[str, int], wire.Process]:
-    return {
-        (reading.device_id, process.pid): process for reading in sample.readings for process in reading.processes or ()
-    }
 
 
 def _readings_by_device(samples: Sequence[wire.Sample]) -> list[tuple[float, dict[str, wire.Reading]]]:

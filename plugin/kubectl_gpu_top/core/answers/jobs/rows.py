@@ -1,11 +1,10 @@
 """Makes a row for each job and each of its ranks. Field names are those of `-o json`."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import msgspec
 
-from kubectl_gpu_top.core.answers import prices, summaries
+from kubectl_gpu_top.core.answers import prices
 from kubectl_gpu_top.core.answers.arithmetic import known, rounded
 from kubectl_gpu_top.core.answers.jobs import activity, grouping, ranks, verdicts
 from kubectl_gpu_top.core.answers.selection import Selection
@@ -80,19 +79,10 @@ def judge(cluster: Cluster, view: model.View, windows: ranks.Windows | None = No
         cluster = Cluster(cluster.unnarrowed)
         view, windows = join.view(cluster), None
     all_ranks = ranks.find(cluster, view, ranks.windows(cluster) if windows is None else windows)
-    return [
-        Judged(group, verdicts.judge_job(group, [_oldest_pod_age(cluster, peers) for peers in group.rank_groups]))
-        for group in grouping.groups(cluster, view, all_ranks)
-    ]
+    return [Judged(group, verdicts.judge_job(group)) for group in grouping.groups(cluster, view, all_ranks)]
 
 
-def _oldest_pod_age(cluster: Cluster, peers: grouping.RankGroup) -> float | None:
-    return max(
-        known(summaries.age_seconds(rank.pod, cluster.snapshot.taken_at) for rank in peers.members), default=None
-    )
-
-
-def starting_ranks(cluster: Cluster, peers: grouping.RankGroup, judgement: verdicts.Judgement) -> dict[ranks.Rank, str]:
+def starting_ranks(peers: grouping.RankGroup, judgement: verdicts.Judgement) -> dict[ranks.Rank, str]:
     """Returns the ranks that have not begun to work, with the evidence.
 
     The job may have another verdict, because some of its cards work already or some of its nodes were not read.
@@ -100,8 +90,7 @@ def starting_ranks(cluster: Cluster, peers: grouping.RankGroup, judgement: verdi
     if judgement.verdict == "starting":
         return dict.fromkeys(peers.members, judgement.evidence)
     resting = [rank for rank in peers.members if rank.activity not in ("working", "spinning")]
-    age = verdicts.age_seconds(peers, _oldest_pod_age(cluster, peers))
-    evidence = verdicts.why_starting([rank.host for rank in resting], age)
+    evidence = verdicts.why_starting([rank.host for rank in resting], peers.age_seconds)
     return dict.fromkeys(resting, evidence) if evidence else {}
 
 
@@ -133,7 +122,6 @@ def _worst_judgement(judged: Judged) -> verdicts.Judgement:
 
 
 def job(judged: Judged, table: prices.Table) -> Job:
-    """Makes the job's row."""
     group, worst = judged.group, _worst_judgement(judged)
     as_bad = [judgement for judgement in judged.judgements if judgement.verdict == worst.verdict]
     holders = [rank for rank in group.members if rank.gpus]
@@ -200,8 +188,7 @@ def _widest_spread(*figures: list[float | None]) -> float | None:
     return rounded(max((max(values) - min(values) for values in complete), default=None), 1)
 
 
-def rank_rows(judged: Judged) -> Iterable[RankRow]:
-    """Makes a row for each of the job's ranks."""
+def rank_rows(judged: Judged) -> list[RankRow]:
     suspects = {rank: why for judgement in judged.judgements for rank, why in judgement.suspects.items()}
     return [_rank_row(judged.group.name, rank, suspects.get(rank)) for rank in judged.group.members]
 

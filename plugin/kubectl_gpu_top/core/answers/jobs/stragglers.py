@@ -89,15 +89,12 @@ def _why_clock_is_low(card: activity.DeviceActivity, limit_watts: float | None, 
             return f"its card {description}: {clocks}"
     if ratio and ratio < _LOWER_CLOCK and "sw_thermal" in card.clock_reasons:
         return f"its card is too warm: {clocks}"
-    if _has_lower_limit(limit_watts, usual) and _is_at_power_limit(card, limit_watts):
+    has_lower_limit = limit_watts and limit_watts < _LOWER_POWER * (usual.limit_watts or 0)
+    if has_lower_limit and _is_at_power_limit(card, limit_watts):
         return f"its power is capped at {limit_watts:.0f} W, its peers' at {usual.limit_watts:.0f}: {clocks}"
     if ratio and ratio < _MUCH_LOWER_CLOCK and _should_match_peers(card, limit_watts, usual):
         return f"its clock is low: {clocks}"
     return None
-
-
-def _has_lower_limit(limit_watts: float | None, usual: _Usual) -> bool:
-    return bool(limit_watts and usual.limit_watts and limit_watts < _LOWER_POWER * usual.limit_watts)
 
 
 def _is_at_power_limit(card: activity.DeviceActivity, limit_watts: float | None) -> bool:

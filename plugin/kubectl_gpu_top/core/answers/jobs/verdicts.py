@@ -29,12 +29,12 @@ class Judgement:
     missing: list[int] = field(default_factory=list)  # These suspected ranks have neither a process nor a pod.
 
 
-def judge_job(group: grouping.Group, pod_ages: list[float | None]) -> list[Judgement]:
-    """Returns a judgement for each of the job's rank groups, given the age of each group's oldest pod."""
+def judge_job(group: grouping.Group) -> list[Judgement]:
+    """Returns a judgement for each of the job's rank groups."""
     busy = [rank for rank in group.members if rank.activity == "working" or symptoms.makes_progress(rank)]
     judgements = []
-    for peers, pod_age in zip(group.rank_groups, pod_ages, strict=True):
-        judgement = _judge(peers, age_seconds(peers, pod_age))
+    for peers in group.rank_groups:
+        judgement = _judge(peers)
         # Pods of one workload may be one job without saying so. One that only spins may then wait for another.
         may_wait = busy and not (judgement.suspects or peers.is_complete or group.has_replicas)
         if judgement.verdict == "stalled" and may_wait:
@@ -42,15 +42,6 @@ def judge_job(group: grouping.Group, pod_ages: list[float | None]) -> list[Judge
             judgement = Judgement("unknown", evidence, _LOOK_LONGER)
         judgements.append(judgement)
     return judgements
-
-
-def age_seconds(peers: grouping.RankGroup, pod_age_seconds: float | None) -> float:
-    """Returns the age of the oldest process, since a restarted process loads again, however old its pod is.
-
-    Without a process the pod's age counts. An unknown age is infinite, so that it excuses nothing.
-    """
-    ages = [rank.process.age_seconds for rank in peers.members if rank.process and rank.process.age_seconds is not None]
-    return max(ages, default=float("inf") if pod_age_seconds is None else pod_age_seconds)
 
 
 def is_coming_up(why_not_running: str, age: float | None) -> bool:
@@ -66,12 +57,12 @@ def why_starting(hosts: list[activity.HostActivity], age: float) -> str | None:
     return f"no GPU work yet, {age:.0f}s after its start" if age < _NEW_SECONDS else None
 
 
-def _judge(peers: grouping.RankGroup, age: float) -> Judgement:
+def _judge(peers: grouping.RankGroup) -> Judgement:
     members = peers.members
     if unreadable := _judge_lack_of_readings(members):
         return unreadable
     if _with_activity(members, "spinning"):
-        return _judge_spinning(peers, age)
+        return _judge_spinning(peers)
     working, unclear = _with_activity(members, "working"), _with_activity(members, "unclear")
     broken = symptoms.broken(members)
     if broken and (working or unclear or any(rank.absence == "lost" for rank in broken)):
@@ -81,7 +72,7 @@ def _judge(peers: grouping.RankGroup, age: float) -> Judgement:
         return Judgement("unknown", peers.why_incomplete, _LOOK_EVERYWHERE)
     if unclear:
         return _judge_unclear(unclear, members)
-    return _judge_working(peers, working) if working else _judge_without_work(members, age)
+    return _judge_working(peers, working) if working else _judge_without_work(members, peers.age_seconds)
 
 
 def _judge_lack_of_readings(members: list[ranks.Rank]) -> Judgement | None:
@@ -132,10 +123,11 @@ def _judge_without_work(members: list[ranks.Rank], age: float) -> Judgement:
     return Judgement("idle", f"no GPU work{halted}", "Confirm it with kubectl gpu-top waste --duration 10m.")
 
 
-def _judge_spinning(peers: grouping.RankGroup, age: float) -> Judgement:
+def _judge_spinning(peers: grouping.RankGroup) -> Judgement:
     """Judges a group in which some ranks spin, by looking for whom they wait."""
     members = [rank for rank in peers.members if rank.process or rank.activity != "idle" or not peers.has_spare_cards]
     spinning = _how_many(_with_activity(members, "spinning"), members, "spin")
+    age = peers.age_seconds
     faulty = symptoms.faulty(members, age)
     if broken := symptoms.broken(members):
         return _stalled(spinning, broken, faulty)
