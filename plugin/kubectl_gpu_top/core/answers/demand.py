@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import msgspec
@@ -60,12 +59,6 @@ class _OpenNodes(NamedTuple):
     with_room: NodeSet  # These also have its CPU, memory and other resources free.
 
 
-@dataclass
-class _PendingRow:
-    amounts: Counter[str] = field(default_factory=Counter)  # The key is a pod's or a VM's namespace/name.
-    counted_claims: set[tuple[str, str]] = field(default_factory=set)
-
-
 def pending(cluster: Cluster, rows: list[capacity.Row], selection: Selection) -> Pending:
     """Lists what waits. A pod that is only nominated for a node holds nothing there, so it still waits."""
 
@@ -92,7 +85,8 @@ class _Table:
         self._placer = Placer(cluster, without=closed_nodes, capacity_rows=rows)
         self._reader, self._claim_supply = self._placer.reader, self._placer.free.claim_supply
         self._cluster, self._classes = cluster, cluster.claims.classes
-        self._rows: dict[_RowKey, _PendingRow] = defaultdict(_PendingRow)
+        self._rows: dict[_RowKey, Counter[str]] = defaultdict(Counter)  # Each has the amounts by namespace/name.
+        self._counted_claims: set[tuple[_RowKey, tuple[str, str] | None]] = set()
         self._open_nodes: dict[str, _OpenNodes] = {}
         self._warnings = unjudged.Warnings()
 
@@ -119,24 +113,21 @@ class _Table:
         demands = [
             Demand(
                 resource=key.name,
-                pods=len(row.amounts),
-                requested=row.amounts.total(),
-                largest_request=max(row.amounts.values()),
-                largest_fit=self._largest_fit(key, row.amounts),
-                waiting=sorted(row.amounts),
+                pods=len(amounts),
+                requested=amounts.total(),
+                largest_request=max(amounts.values()),
+                largest_fit=self._largest_fit(key, amounts),
+                waiting=sorted(amounts),
             )
-            for key, row in self._rows.items()
+            for key, amounts in self._rows.items()
         ]
         return Pending(sorted(demands, key=lambda demand: (demand.resource, demand.waiting)), self._warnings.lines())
 
     def _add(self, title: str, entries: list[_Entry]) -> None:
         """Adds one pod's or VM's requests. The devices of a claim that pods share count for the first pod only."""
         for key, amount, claim in entries:
-            row = self._rows[key]
-            row.amounts[title] += 0 if claim in row.counted_claims else amount
-        for key, _, claim in entries:
-            if claim:
-                self._rows[key].counted_claims.add(claim)
+            self._rows[key][title] += 0 if (key, claim) in self._counted_claims else amount
+        self._counted_claims.update((key, claim) for key, _, claim in entries if claim)
 
     def _add_judged_pod(self, pod: objects.Pod, title: str) -> None:
         self._warn_of_unknown_classes_and_drivers(pod, title)
@@ -208,7 +199,8 @@ class _Table:
             return None
         largest = max(amounts.values())
         titles = [title for title, amount in amounts.items() if amount == largest]
-        fits = {self._fit_among(key.resource, nodes) for nodes in {self._open_nodes[t].with_room for t in titles}}
+        node_sets = {self._open_nodes[title].with_room for title in titles}
+        fits = {self._fit_among(key.resource, nodes) for nodes in node_sets}
         if 0 not in fits:
             return None if None in fits else min(filter(None, fits))
         is_dra = key.resource.kind == "claim" or self._classes.serving(key.name) is not None

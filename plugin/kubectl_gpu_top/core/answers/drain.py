@@ -1,6 +1,5 @@
 """Predicts what draining a node would end. Field names are those of `-o json`."""
 
-from collections.abc import Container
 from typing import NamedTuple
 
 import msgspec
@@ -63,6 +62,7 @@ def predict(
     users = {(user.namespace, user.pod): user for user in gpu_users}
     active = [pod for pod in cluster.pods_on.get(node, ()) if pod.active]
     evicted = [pod for pod in active if not node_sample.is_tied_to_node(pod)]
+    staying = [pod.metadata.key for pod in active if node_sample.is_tied_to_node(pod)]
     jobs = _jobs_across_nodes(evicted, groups)
     listed = [
         pod for pod in evicted if pod.metadata.key in users or trimming.wants_gpu(pod) or pod.metadata.uid in jobs
@@ -76,15 +76,8 @@ def predict(
             _ending(other_nodes, pod, users.get(pod.metadata.key), uses, jobs.get(pod.metadata.uid)) for pod in listed
         ],
         other_pods=len(evicted) - len(listed) if cluster.snapshot.knows_pods(None) else None,
-        stays=_staying(active, users),
+        stays=["/".join(key) for key in staying if key in users],
     )
-
-
-def _staying(pods: list[objects.Pod], gpu_users: Container[tuple[str, str]]) -> list[str]:
-    """Names the GPU users that a drain leaves on the node."""
-    return [
-        "/".join(pod.metadata.key) for pod in pods if node_sample.is_tied_to_node(pod) and pod.metadata.key in gpu_users
-    ]
 
 
 def _ending(

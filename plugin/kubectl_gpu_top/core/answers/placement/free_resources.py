@@ -79,9 +79,9 @@ class _NodeAmount(NamedTuple):
 _Amounts = dict[int, _NodeAmount]  # The key is a node's index.
 
 
-def cpu_and_memory(pod: objects.Pod) -> dict[str, int]:
-    """Returns the pod's requests for Kubernetes' built-in resources. An old snapshot has none."""
-    return pod.needs.requests if pod.needs else {}
+def built_in_requests(pod: objects.Pod) -> dict[str, int]:
+    """Returns the pod's requests for Kubernetes' built-in resources. In an old snapshot, that is only its pod slot."""
+    return {**pod.needs.requests, "pods": 1} if pod.needs else {"pods": 1}
 
 
 class FreeResources:
@@ -229,10 +229,10 @@ class FreeResources:
     def _add_up_requests(self, node_index: int) -> tuple[Counter[str], bool]:
         """Returns what a node's pods request, and whether that includes the CPU and memory of all of them."""
         pods = self.pods_on(node_index)
-        requested = Counter(pods=len(pods))
+        requested: Counter[str] = Counter()
         for pod in pods:
             requested.update(resources.pod_request(pod))
-            requested.update(cpu_and_memory(pod))
+            requested.update(built_in_requests(pod))
         return requested, all(pod.needs for pod in pods)
 
 

@@ -11,7 +11,6 @@ NodeSet = int  # Bit n is set if the node with index n is a member. `&` intersec
 
 
 def node_set(node_indexes: Iterable[int]) -> NodeSet:
-    """Returns the set of the nodes with these indexes."""
     nodes = 0
     for node_index in node_indexes:
         nodes |= 1 << node_index
@@ -58,12 +57,10 @@ class NodeCounts:
         return cls(tuple(digits))
 
     def at(self, node_index: int) -> int:
-        """Returns the count of one node."""
         node = single(node_index)
         return sum(1 << digit for digit, nodes in enumerate(self.digits) if nodes & node)
 
     def sum(self, among: NodeSet) -> int:
-        """Adds up the counts of these nodes."""
         return sum((nodes & among).bit_count() << digit for digit, nodes in enumerate(self.digits))
 
     def largest(self, among: NodeSet) -> int:

@@ -2,17 +2,15 @@
 
 import difflib
 import itertools
-from typing import Literal, NamedTuple
 
 from kubectl_gpu_top.core import shell, text
+from kubectl_gpu_top.core.answers.cause import Cause
 from kubectl_gpu_top.core.answers.placement import node_counts, node_filter, wording
 from kubectl_gpu_top.core.answers.placement.candidate_nodes import Candidates
 from kubectl_gpu_top.core.answers.placement.node_counts import NodeSet
 from kubectl_gpu_top.core.answers.placement.placer import Placer
 from kubectl_gpu_top.core.answers.placement.pod_requests import Request
 from kubectl_gpu_top.core.facts import needs, resources, selectors, vendors
-
-Reason = Literal["no-such-resource", "selector", "taint", "no-free-gpu", "fragmented", "cpu-or-memory", "other"]
 
 _MAX_LISTED = 3
 _MAX_LISTED_RESOURCES = 6
@@ -28,18 +26,8 @@ _STATE_TAINT_PREFIXES = (
 )
 
 
-class Obstacle(NamedTuple):
-    reason: Reason
-    message: str
-    remedy: str  # It never suggests ending other pods: `why` adds that.
-
-    def plus(self, remark: str) -> "Obstacle":
-        """Returns a copy with a remark at the end of its message."""
-        return self._replace(message=f"{self.message}; {remark}")
-
-
-def explain(placer: Placer, candidates: Candidates) -> Obstacle:
-    """Returns the obstacle for a pod whose candidates have no node with room."""
+def explain(placer: Placer, candidates: Candidates) -> Cause:
+    """Returns why none of the candidates has room. It never suggests ending other pods: `why` adds that."""
     explainer = _Explainer(placer, candidates)
     if not candidates.offering:
         obstacle = explainer.resource_not_offered()
@@ -65,32 +53,30 @@ class _Explainer:
         # For a drain, the messages speak of "other nodes".
         self._other = "" if candidates.considered == self._filter.all_nodes else "other "
 
-    def resource_not_offered(self) -> Obstacle:
+    def resource_not_offered(self) -> Cause:
         considered = self._candidates.considered
         missing = next((request for request in self._requests if not self._offering(request) & considered), None)
         if missing is None:
             names = (resource.name for resource, _, _ in self._requests if resource.is_gpu or "/" in resource.name)
-            return Obstacle(
-                "no-such-resource", f"no one node offers {' and '.join(names)}", "Ask for what one node has."
-            )
+            return Cause("no-such-resource", f"no one node offers {' and '.join(names)}", "Ask for what one node has.")
         return self._explain_missing_resource(missing)
 
-    def _explain_missing_resource(self, missing: Request) -> Obstacle:
+    def _explain_missing_resource(self, missing: Request) -> Cause:
         wants = f"wants {wording.request(missing)}"
         if missing.resource.kind == "claim":
             message = f"{wants}, and no {self._other}node publishes a device that the claim selects"
-            return Obstacle("no-such-resource", message, "Check the claim's class and selectors, and the DRA driver.")
+            return Cause("no-such-resource", message, "Check the claim's class and selectors, and the DRA driver.")
         message = f"{wants}, which no {self._other}{'' if missing.resource.is_gpu else 'GPU '}node offers"
         offered = sorted(
             name for name in self._placer.free.nodes_offering.keys() - {missing.resource.name} if "/" in name
         )
         if meant := self._correct_spelling(missing.resource.name, offered):
-            return Obstacle("no-such-resource", f"{message}; the nearest is {meant}", f"Ask for {meant}.")
+            return Cause("no-such-resource", f"{message}; the nearest is {meant}", f"Ask for {meant}.")
         remedy = "Add a node that has it, or check its device plugin"
         if missing.resource.is_gpu and (gpus := list(filter(self._placer.cluster.is_gpu, offered))):
             message += f"; there are {', '.join(gpus[:_MAX_LISTED_RESOURCES])}"
             remedy += ", or ask for one of those"
-        return Obstacle("no-such-resource", message, f"{remedy}.")
+        return Cause("no-such-resource", message, f"{remedy}.")
 
     def _correct_spelling(self, name: str, offered: list[str]) -> str | None:
         """Returns the resource that the pod's author probably meant, if the name looks like a typing mistake."""
@@ -102,21 +88,21 @@ class _Explainer:
         nearest = difflib.get_close_matches(name.lower(), offered or standard_names, 1, _MIN_LIKENESS)
         return nearest[0] if nearest and kind in (None, resources.classify(nearest[0])) else None
 
-    def no_node_selected(self) -> Obstacle:
+    def no_node_selected(self) -> Cause:
         remedy = "Correct its nodeSelector or its node affinity, or label a node."
         selected = self._filter.selected(self._spec)
         matching = selected & self._candidates.considered
         if not selected:
-            return Obstacle("selector", self._describe_mismatch(), remedy)
+            return Cause("selector", self._describe_mismatch(), remedy)
         if not matching:
-            return Obstacle("selector", f"its selector ties it to {self._placer.list_nodes(selected)}", remedy)
+            return Cause("selector", f"its selector ties it to {self._placer.list_nodes(selected)}", remedy)
         # The selector may be right, and name a node whose device plugin is gone.
         lacking = next(request.resource.name for request in self._requests if matching & ~self._offering(request))
         message = f"{self._describe_mismatch()}; it matches {self._placer.list_nodes(matching)}, without {lacking}"
         node = self._placer.first_node_name(matching)
         describe = shell.command("kubectl describe node {}", node)
         remedy = f"Check what {node} offers, and its device plugin ({describe}), or correct the selector."
-        return Obstacle("selector", message, remedy)
+        return Cause("selector", message, remedy)
 
     def _describe_mismatch(self) -> str:
         """Names the term that no node with the pod's GPUs matches, or all terms if no single one is to blame."""
@@ -150,14 +136,14 @@ class _Explainer:
             values.sort(key=lambda value: -len(wanted_letters.intersection(value)))
         return f"; the label's values are {', '.join(values[:_MAX_LISTED])} and others"
 
-    def all_nodes_tainted(self) -> Obstacle:
+    def all_nodes_tainted(self) -> Cause:
         selected = self._candidates.selected
         with_room = self._candidates.may_have_free(self._requests, selected)
         large_enough = self._candidates.may_be_large_enough(self._requests, selected)
         why_closed, remedy = self._describe_taints(with_room or large_enough or selected)
         which = ", which is on" if selected == self._candidates.offering else "; its selector matches"
         nodes = f"{_count_nodes(selected)}, all closed to it" if selected.bit_count() > 1 else "one node"
-        obstacle = Obstacle("taint", f"wants {wording.request(self._requests[0])}{which} {nodes}: {why_closed}", remedy)
+        obstacle = Cause("taint", f"wants {wording.request(self._requests[0])}{which} {nodes}: {why_closed}", remedy)
         if with_room:
             return obstacle
         return obstacle.plus("nor is there room for it now" if large_enough else "nor would it fit an empty one")
@@ -186,7 +172,7 @@ class _Explainer:
         remedy = ", and ".join(steps)
         return f"{node} {' and '.join(states)}", f"{remedy[0].upper()}{remedy[1:]}."
 
-    def too_large_for_any_node(self) -> Obstacle | None:
+    def too_large_for_any_node(self) -> Cause | None:
         """Returns an obstacle if no node has the CPUs or the memory even when empty. Free GPUs would not help then."""
         nodes = self._candidates.may_be_large_enough(self._candidates.wanted.gpus, self._candidates.allowed)
         if not nodes:
@@ -197,10 +183,10 @@ class _Explainer:
                 most = wording.quantity(name, self._candidates.availability[request.resource].total.largest(nodes))
                 message = f"wants {wording.request(request)}; even empty, no node where it may run has more than {most}"
                 remedy = f"Request less than {most} {name}, or add a larger node."
-                return Obstacle("cpu-or-memory", message, remedy).plus("nor are its GPUs free now")
+                return Cause("cpu-or-memory", message, remedy).plus("nor are its GPUs free now")
         return None
 
-    def no_free_gpus(self) -> Obstacle:
+    def no_free_gpus(self) -> Cause:
         allowed = self._candidates.allowed
         request, _ = self._first_unmet_request(allowed)
         availability = self._candidates.availability[request.resource]
@@ -212,9 +198,9 @@ class _Explainer:
         only_a_taint_is_in_the_way = self._candidates.may_have_free(self._requests, self._candidates.selected)
         reason = "taint" if is_short_in_total and only_a_taint_is_in_the_way else obstacle.reason
         remedy = f"Ask for at most {largest} in each pod, or add a larger node."
-        return Obstacle(reason, obstacle.message, remedy).plus(f"even empty, the largest has {largest}")
+        return Cause(reason, obstacle.message, remedy).plus(f"even empty, the largest has {largest}")
 
-    def _describe_gpu_shortage(self, request: Request) -> Obstacle:
+    def _describe_gpu_shortage(self, request: Request) -> Cause:
         allowed, availability = self._candidates.allowed, self._candidates.availability[request.resource]
         total, free = availability.total.sum(allowed), availability.free.sum(allowed)
         most = availability.free.largest(allowed)
@@ -222,23 +208,23 @@ class _Explainer:
         wants = f"wants {wording.request(request)}"
         if request.resource.kind == "card-memory":
             message = f"{wants} on one card; no card{where} has more than {most} left"
-            return Obstacle("no-free-gpu", message, f"Ask for at most {most}." if most else "Add a node.")
+            return Cause("no-free-gpu", message, f"Ask for at most {most}." if most else "Add a node.")
         if request.resource.is_all_or_nothing:
-            return Obstacle("no-free-gpu", f"{wants}; no node{where} has all of them free", "Add a node.")
+            return Cause("no-free-gpu", f"{wants}; no node{where} has all of them free", "Add a node.")
         if request.amount > 1:
             wants += " on one node"
         if not total:
             message = f"{wants}; none is healthy on {self._placer.list_nodes(allowed)}"
-            return Obstacle("no-free-gpu", message, "Check the cards and their device plugin: kubectl gpu-top audit.")
+            return Cause("no-free-gpu", message, "Check the cards and their device plugin: kubectl gpu-top audit.")
         if free >= request.amount:
             message = f"{wants}; {free} are free{where}, but no node has more than {most}"
-            return Obstacle("fragmented", message, f"Ask for at most {most} in each pod.")
+            return Cause("fragmented", message, f"Ask for at most {most} in each pod.")
         message = f"{wants}; {free or 'none'} of {total} {'are' if free > 1 else 'is'} free{where}"
         if request.percent_of_card:
             message += ", and no shared card has that much left"
-        return Obstacle("no-free-gpu", message, "Add a node.")
+        return Cause("no-free-gpu", message, "Add a node.")
 
-    def no_room_beside_gpus(self) -> Obstacle:
+    def no_room_beside_gpus(self) -> Cause:
         """Explains that the nodes with free GPUs lack CPU, memory, a pod slot or another resource."""
         request, nodes = self._first_unmet_request(self._candidates.with_free_gpus)
         name, availability = request.resource.name, self._candidates.availability[request.resource]
@@ -251,19 +237,17 @@ class _Explainer:
         )
         if name == "pods":
             subject = where if is_only_node else f"{where} each is full: {best}"
-            return Obstacle(
-                "cpu-or-memory", f"{subject} runs its limit of {total} pods", "Raise the kubelet's maxPods."
-            )
+            return Cause("cpu-or-memory", f"{subject} runs its limit of {total} pods", "Raise the kubelet's maxPods.")
         has = "has" if is_only_node else f"{best} has the most:"
         left = f"{wording.quantity(name, free)} of {wording.quantity(name, total)} left"
         is_cpu_or_memory = name.startswith(("cpu", "memory", "hugepages-")) and "/" not in name
-        return Obstacle(
+        return Cause(
             "cpu-or-memory" if is_cpu_or_memory else "other",
             f"wants {wording.request(request)}; {where} {has} {left}",
             f"Request at most {wording.quantity(name, free)} {name}." if free else f"Add a node, or request no {name}.",
         )
 
-    def with_room_out_of_reach(self, obstacle: Obstacle) -> Obstacle:
+    def with_room_out_of_reach(self, obstacle: Cause) -> Cause:
         """Adds that there is room on nodes that a taint or the pod's selector keeps it from, if there is."""
         ruled_out = self._candidates.offering & ~self._candidates.allowed
         with_room = self._candidates.may_have_free(self._requests, ruled_out)

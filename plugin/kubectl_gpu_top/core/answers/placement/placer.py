@@ -57,7 +57,7 @@ class Placer:
         self._anti_affinity_nodes = self._find_anti_affinity_nodes()
         self._unreadable_pods = _pods_with_unreadable_spec(cluster)
         self._changed_free: dict[Resource, node_counts.NodeCounts] = {}
-        self._gpus_set_aside_on: dict[Resource, NodeSet] = {}
+        self._gpus_set_aside_on: dict[Resource, NodeSet] = defaultdict(int)
 
     def fit(self, pod: objects.Pod) -> Fit:
         """Judges any pod. A running pod is judged as its replacement would be, while it still holds its resources."""
@@ -99,7 +99,7 @@ class Placer:
     def fork(self) -> "Placer":
         """Returns a copy in which pods can be placed without changing this one."""
         other = copy.copy(self)
-        other._changed_free, other._gpus_set_aside_on = dict(self._changed_free), dict(self._gpus_set_aside_on)
+        other._changed_free, other._gpus_set_aside_on = self._changed_free.copy(), self._gpus_set_aside_on.copy()
         return other
 
     def availability(self, resource: Resource) -> Availability:
@@ -116,9 +116,7 @@ class Placer:
         """Frees an amount of a resource on one node, or sets it aside if the change is negative."""
         self._changed_free[resource] = self.availability(resource).free.plus(node_index, change)
         if resource.is_gpu and change < 0:
-            self._gpus_set_aside_on[resource] = self._gpus_set_aside_on.get(resource, 0) | node_counts.single(
-                node_index
-            )
+            self._gpus_set_aside_on[resource] |= node_counts.single(node_index)
 
     def is_unreadable(self, pod: objects.Pod) -> bool:
         """Tells whether a field that decides the pod's placement could not be decoded."""

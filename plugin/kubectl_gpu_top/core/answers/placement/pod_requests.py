@@ -58,7 +58,7 @@ class RequestReader:
         wanted.why_too_large = self.why_too_large(pod)
         if any(entry.name for entry in pod.spec.resource_claims):
             self._add_claims(pod, wanted)
-        built_in = {**free_resources.cpu_and_memory(pod), "pods": 1}
+        built_in = free_resources.built_in_requests(pod)
         wanted.requests += [Request(Resource("other", name), amount) for name, amount in sorted(built_in.items())]
         wanted.requests.sort(key=lambda request: not request.resource.is_gpu)
         return wanted
@@ -94,7 +94,8 @@ class RequestReader:
         Returns None if the request is not for GPUs.
         """
         alternatives = request.alternatives
-        options = [self._as_request(option) for option in alternatives if self._takes_gpus(option)]
+        for_gpus = (option for option in alternatives if not option.admin_access and self._supply.is_for_gpus(option))
+        options = list(map(self._as_request, for_gpus))
         if not options:
             return None
         if len(alternatives) == 1:
@@ -104,9 +105,6 @@ class RequestReader:
             self._may_do_better(option, chosen) for option in options if option is not chosen
         )
         return ChosenDevices(chosen.resource, chosen.amount, True, another_may_fit)
-
-    def _takes_gpus(self, option: ExactRequest) -> bool:
-        return not option.admin_access and self._supply.is_for_gpus(option)
 
     def _as_request(self, option: ExactRequest) -> Request:
         """Counts a request for all devices as the fewest that it selects on any node, so that no node is ruled out."""

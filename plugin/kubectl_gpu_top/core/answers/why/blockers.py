@@ -4,7 +4,7 @@ import enum
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from kubectl_gpu_top.core.answers import pod_use
@@ -64,8 +64,7 @@ class BlockerFinder:
     def __init__(self, free: free_resources.FreeResources, uses: pod_use.Uses) -> None:
         self._free, self._uses = free, uses
         self._holdings = functools.cache(self._find_holdings)
-        self._free_without_idle_pods = functools.cache(self._count_free_without_idle_pods)
-        self._free_without_largest_holder = functools.cache(self._count_free_without_largest_holder)
+        self._free_without = functools.cache(self._count_free_without)
 
     def holding(self, pods: Sequence[objects.Pod], amount: int) -> Holding:
         """Returns a holding whose eviction cost is that of its costliest pod."""
@@ -110,30 +109,23 @@ class BlockerFinder:
         nominated = self._free.node_indexes.get(candidates.pod.status.nominated_node_name or "")
         if nominated is not None:
             yield among & node_counts.single(nominated)
-        for count_free in (self._free_without_idle_pods, self._free_without_largest_holder):
+        for pick_holdings in (_idle_holdings, _largest_holding):
             nodes = among
             for request in requests:
                 if nodes:
-                    nodes = count_free(request.resource).at_least(request.amount, nodes)
+                    nodes = self._free_without(pick_holdings, request.resource).at_least(request.amount, nodes)
             yield nodes
         for _ in range(_NODES_TRIED):
             emptiest = candidates.availability[requests[0].resource].free.with_largest(among)
             yield emptiest
             among &= ~emptiest
 
-    def _count_free_without_idle_pods(self, resource: Resource) -> NodeCounts:
+    def _count_free_without(self, pick: Callable[[list[Holding]], list[Holding]], resource: Resource) -> NodeCounts:
+        """Counts what each node would have free if the holdings that `pick` chooses there had ended."""
         availability, free = self._free.availability(resource), {}
         for node_index in node_counts.indexes(availability.offered):
-            holdings = self._holdings(node_index, resource)
-            idle = sum(held.amount for held in holdings if held.eviction_cost == EvictionCost.IDLE_OR_TERMINATING)
-            free[node_index] = availability.free.at(node_index) + idle
-        return NodeCounts.from_mapping(free)
-
-    def _count_free_without_largest_holder(self, resource: Resource) -> NodeCounts:
-        availability, free = self._free.availability(resource), {}
-        for node_index in node_counts.indexes(availability.offered):
-            holdings = self._holdings(node_index, resource)
-            free[node_index] = availability.free.at(node_index) + (holdings[0].amount if holdings else 0)
+            ending = pick(self._holdings(node_index, resource))
+            free[node_index] = availability.free.at(node_index) + sum(holding.amount for holding in ending)
         return NodeCounts.from_mapping(free)
 
     def _plan_on(self, node_index: int, candidates: Candidates, ended_uids: Collection[str]) -> Plan | None:
@@ -161,19 +153,19 @@ class BlockerFinder:
         """Picks what must end for one request, on top of the pods that are ending for the pod's other requests."""
         holdings = [held for held in self._holdings(node_index, request.resource) if not held.is_among(ended_uids)]
         if request.resource.is_all_or_nothing:
-            total = self._free.availability(request.resource).total.at(node_index)
-            return holdings if self._frees_every_device(node_index, request.resource, total, holdings) else None
+            return holdings if self._frees_every_device(node_index, request.resource, holdings) else None
         shortfall = request.amount - free - _freed(holdings, ending_uids)
         if shortfall <= 0:
             return []
         return cheapest_holdings([held for held in holdings if not held.is_among(ending_uids)], shortfall)
 
-    def _frees_every_device(self, node_index: int, resource: Resource, total: int, holdings: list[Holding]) -> bool:
-        """Tells whether these holdings are all that keeps a node's `total` matching devices from being free."""
+    def _frees_every_device(self, node_index: int, resource: Resource, holdings: list[Holding]) -> bool:
+        """Tells whether these holdings are all that keeps a node's matching devices from being free."""
         assert resource.device_request
         node = self._free.node_names[node_index]
         offer = self._free.cluster.claims.offer(node)
         matching = self._free.claim_supply.matching(node, resource.device_request).certain
+        total = self._free.availability(resource).total.at(node_index)
         return sum(map(offer.is_free, matching)) + sum(holding.amount for holding in holdings) == total
 
     def _cards_to_empty(self, node_index: int, request: Request) -> list[Holding] | None:
@@ -208,7 +200,7 @@ class BlockerFinder:
 
     def _amount_held(self, node_index: int, resource: Resource, pod: objects.Pod) -> int:
         if not resource.is_gpu and "/" not in resource.name:
-            return 1 if resource.name == "pods" else free_resources.cpu_and_memory(pod).get(resource.name, 0)
+            return free_resources.built_in_requests(pod).get(resource.name, 0)
         if resource.kind == "cards":
             return sum(resources.gpu_request(pod).values())
         claims = self._free.cluster.claims
@@ -218,6 +210,14 @@ class BlockerFinder:
             matching = self._free.claim_supply.matching(self._free.node_names[node_index], request).certain
             return sum(device in matching and not claims.is_shared(device) for device in devices)
         return resources.pod_request(pod).get(resource.name, 0)
+
+
+def _idle_holdings(holdings: list[Holding]) -> list[Holding]:
+    return [holding for holding in holdings if holding.eviction_cost == EvictionCost.IDLE_OR_TERMINATING]
+
+
+def _largest_holding(largest_first: list[Holding]) -> list[Holding]:
+    return largest_first[:1]
 
 
 def _freed(holdings: Sequence[Holding], ending_uids: Collection[str]) -> int:

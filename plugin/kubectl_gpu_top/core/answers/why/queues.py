@@ -1,8 +1,8 @@
 """Explains work that is held back on purpose: in a queue, suspended, or behind a scheduling gate."""
 
 from kubectl_gpu_top.core import shell, text
-from kubectl_gpu_top.core.answers.why import cause
-from kubectl_gpu_top.core.answers.why.cause import Cause
+from kubectl_gpu_top.core.answers import cause
+from kubectl_gpu_top.core.answers.cause import Cause
 from kubectl_gpu_top.core.answers.why.workloads import Workload
 from kubectl_gpu_top.core.facts import backlog, backlog_objects, objects
 

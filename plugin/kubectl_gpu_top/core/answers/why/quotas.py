@@ -7,9 +7,10 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from kubectl_gpu_top.core import shell
+from kubectl_gpu_top.core.answers import cause
+from kubectl_gpu_top.core.answers.cause import Cause
 from kubectl_gpu_top.core.answers.placement import free_resources, wording
-from kubectl_gpu_top.core.answers.why import blockers, cause
-from kubectl_gpu_top.core.answers.why.cause import Cause
+from kubectl_gpu_top.core.answers.why import blockers
 from kubectl_gpu_top.core.facts import backlog, objects, quantities, resources
 from kubectl_gpu_top.core.facts.cluster import Cluster
 
@@ -160,7 +161,7 @@ def _excesses(quota: backlog.Quota, amounts: dict[str, int]) -> list[_Excess]:
 
 def _template_amounts(controller: backlog.Controller) -> dict[str, int]:
     """Returns what one pod of the controller counts as, under every key that a quota may use."""
-    requests = {**resources.pod_request(controller.pod), **free_resources.cpu_and_memory(controller.pod), "pods": 1}
+    requests = resources.pod_request(controller.pod) | free_resources.built_in_requests(controller.pod)
     amounts = {prefix + name: amount for name, amount in requests.items() for prefix in ("requests.", "", "count/")}
     return amounts | {f"limits.{name}": amount for name, amount in controller.limits.items()}
 

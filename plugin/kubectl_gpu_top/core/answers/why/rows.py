@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import msgspec
 
-from kubectl_gpu_top.core.answers import names, pod_use, unjudged
+from kubectl_gpu_top.core.answers import cause, names, pod_use, unjudged
+from kubectl_gpu_top.core.answers.cause import Cause
 from kubectl_gpu_top.core.answers.placement.placer import Placer
 from kubectl_gpu_top.core.answers.selection import Selection
-from kubectl_gpu_top.core.answers.why import cause, scheduling, workload_causes, workloads
-from kubectl_gpu_top.core.answers.why.cause import Cause
+from kubectl_gpu_top.core.answers.why import scheduling, workload_causes, workloads
 from kubectl_gpu_top.core.answers.why.workloads import Workload
 from kubectl_gpu_top.core.attribution import usage
 from kubectl_gpu_top.core.facts import gangs, objects, resources
@@ -95,8 +95,7 @@ class Waiting:
         return row
 
     def _is_named(self, pod: objects.Pod) -> bool:
-        ref = names.ObjectRef(pod.metadata.namespace, "Pod", pod.metadata.name)
-        return any(name.matches(ref) for name in self._named)
+        return names.any_match(self._named, [names.ObjectRef(pod.metadata.namespace, "Pod", pod.metadata.name)])
 
     def _main_cause(self, workload: Workload, causes: list[workload_causes.HeldPods]) -> Cause:
         """Returns the cause of the pod that the user named, or else the first cause with a definite reason."""
@@ -181,7 +180,7 @@ def _bare_row(workload: Workload, main_cause: Cause) -> Row:
 
 
 def _is_selected(workload: Workload, selection: Selection, named: Sequence[names.Name]) -> bool:
-    if named and not any(name.among(workload.known_as) for name in named):
+    if named and not names.any_match(named, workload.known_as):
         return False
     label_sets = [pod.metadata.labels for pod in workload.pods_and_templates] or [{}]
     return any(selection.wants_labels(workload.namespace, labels) for labels in label_sets)

@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from kubectl_gpu_top.core.answers import cause
+from kubectl_gpu_top.core.answers.cause import Cause
 from kubectl_gpu_top.core.answers.placement import obstacles
 from kubectl_gpu_top.core.answers.placement.candidate_nodes import Candidates
 from kubectl_gpu_top.core.answers.placement.node_counts import NodeSet
 from kubectl_gpu_top.core.answers.placement.placer import Fit, Placer
-from kubectl_gpu_top.core.answers.why import blockers, cause
-from kubectl_gpu_top.core.answers.why.cause import Cause
+from kubectl_gpu_top.core.answers.why import blockers
 from kubectl_gpu_top.core.facts import gangs, objects, resources
 
 _LACK_OF_GPUS = ("no-free-gpu", "fragmented")
@@ -130,7 +131,7 @@ class SchedulingRule:
         return self._causes_by_shape[shape]
 
     def _explain_misfit(self, candidates: Candidates) -> Cause:
-        result = Cause(*obstacles.explain(self._placer, candidates))
+        result = obstacles.explain(self._placer, candidates)
         if result.reason in _LACK_OF_ROOM:
             result = self._add_blockers(result, candidates)
         nominated = candidates.pod.status.nominated_node_name

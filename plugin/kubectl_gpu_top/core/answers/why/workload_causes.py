@@ -4,10 +4,10 @@ import dataclasses
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from kubectl_gpu_top.core.answers import pod_use, unjudged
+from kubectl_gpu_top.core.answers import cause, pod_use, unjudged
+from kubectl_gpu_top.core.answers.cause import Cause
 from kubectl_gpu_top.core.answers.placement.placer import Placer
-from kubectl_gpu_top.core.answers.why import blockers, cause, queues, quotas, scheduling
-from kubectl_gpu_top.core.answers.why.cause import Cause
+from kubectl_gpu_top.core.answers.why import blockers, queues, quotas, scheduling
 from kubectl_gpu_top.core.answers.why.workloads import Workload
 from kubectl_gpu_top.core.facts import backlog, objects
 

@@ -1,4 +1,4 @@
-"""Defines the result that each rule of `why` gives, and the phrases that their messages share."""
+"""Defines a cause for which work waits or fits on no node, and the phrases that such messages share."""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
