@@ -49,12 +49,8 @@ class ObjectRef(NamedTuple):
 def means(word: str, kind: str) -> bool:
     """Tells whether kubectl would take the word for that kind: `deploy`, `Deployments`, `deployment.apps`."""
     word, singular = word.lower().partition(".")[0], kind.lower()
-    return _SHORT.get(word) == kind or word in (
-        singular,
-        singular + "s",
-        singular + "es",
-        singular.removesuffix("y") + "ies",
-    )
+    spellings = (singular, singular + "s", singular + "es", singular.removesuffix("y") + "ies")
+    return _SHORT.get(word) == kind or word in spellings
 
 
 def is_a_kind(word: str) -> bool:
@@ -76,22 +72,22 @@ class Name:
     def is_a_node(self) -> bool:
         return bool(self.qualifier or self.default_kind) and self.matches(ObjectRef(None, "Node", self.name))
 
-    def matches(self, thing: ObjectRef) -> bool:
-        if thing.name != self.name or self.namespace not in (None, thing.namespace):
+    def matches(self, ref: ObjectRef) -> bool:
+        if ref.name != self.name or self.namespace not in (None, ref.namespace):
             return False
-        if self.qualifier and means(self.qualifier, thing.kind):
+        if self.qualifier and means(self.qualifier, ref.kind):
             return True
-        is_in_namespace = self.qualifier is None or (self.namespace is None and self.qualifier == thing.namespace)
-        return is_in_namespace and self.default_kind in (None, thing.kind)
+        is_in_namespace = self.qualifier is None or (self.namespace is None and self.qualifier == ref.namespace)
+        return is_in_namespace and self.default_kind in (None, ref.kind)
 
-    def among(self, things: Iterable[ObjectRef]) -> bool:
+    def among(self, refs: Iterable[ObjectRef]) -> bool:
         """Tells whether this name matches any of the objects."""
-        return any(map(self.matches, things))
+        return any(map(self.matches, refs))
 
 
-def any_match(typed: Iterable[Name], things: Sequence[ObjectRef]) -> bool:
+def any_match(typed: Iterable[Name], refs: Sequence[ObjectRef]) -> bool:
     """Tells whether any of the names matches any of the objects."""
-    return any(name.among(things) for name in typed)
+    return any(name.among(refs) for name in typed)
 
 
 def parse(text: str, default_kind: str | None = None) -> Name:
@@ -115,11 +111,11 @@ def pod_refs(cluster: Cluster, pod: objects.Pod) -> list[ObjectRef]:
     return list(dict.fromkeys([*refs, *job_refs(namespace, *cluster.job(pod))]))
 
 
-def nearest(name: Name, things: Iterable[ObjectRef]) -> list[str]:
+def nearest(name: Name, refs: Iterable[ObjectRef]) -> list[str]:
     """Returns what to type instead of a name that matches nothing."""
-    things = list(dict.fromkeys(things))
-    close = _close_names(name.name.lower(), sorted({thing.name for thing in things}, key=natural))[:_MAX_SUGGESTIONS]
-    offers = [_as_typed(name, thing) for close_name in close for thing in things if thing.name == close_name]
+    refs = list(dict.fromkeys(refs))
+    close = _close_names(name.name.lower(), sorted({ref.name for ref in refs}, key=natural))[:_MAX_SUGGESTIONS]
+    offers = [_as_typed(name, ref) for close_name in close for ref in refs if ref.name == close_name]
     return [offer for offer in dict.fromkeys(offers) if offer != name.text][:_MAX_SUGGESTIONS]
 
 
@@ -133,20 +129,19 @@ def _close_names(wanted: str, known: list[str]) -> list[str]:
     )
 
 
-def _as_typed(like: Name, thing: ObjectRef) -> str:
+def _as_typed(like: Name, ref: ObjectRef) -> str:
     """Writes an object's name in the form that the user chose, with a kind or a namespace where it needs one."""
-    if like.qualifier and not like.namespace and means(like.qualifier, thing.kind):
-        return f"{like.qualifier}/{thing.name}"
-    with_namespace = thing.namespace and (like.namespace or like.qualifier == thing.namespace)
-    with_kind = like.default_kind not in (None, thing.kind) or like.namespace or (like.qualifier and not with_namespace)
-    return (
-        (f"{thing.namespace}/" if with_namespace else "") + (f"{thing.kind.lower()}/" if with_kind else "") + thing.name
-    )
+    if like.qualifier and not like.namespace and means(like.qualifier, ref.kind):
+        return f"{like.qualifier}/{ref.name}"
+    with_namespace = ref.namespace and (like.namespace or like.qualifier == ref.namespace)
+    with_kind = like.default_kind not in (None, ref.kind) or like.namespace or (like.qualifier and not with_namespace)
+    parts = (ref.namespace if with_namespace else None, ref.kind.lower() if with_kind else None, ref.name)
+    return "/".join(filter(None, parts))
 
 
-def remedy(wanted: Sequence[Name], things: Iterable[ObjectRef], otherwise: str) -> str:
+def remedy(wanted: Sequence[Name], refs: Iterable[ObjectRef], otherwise: str) -> str:
     """Returns "Did you mean …?" with the nearest names, or else `otherwise`. Under --redact, pass no real names."""
-    known = list(things)
+    known = list(refs)
     near = list(dict.fromkeys(offer for name in wanted for offer in nearest(name, known)))
     return f"Did you mean {' or '.join(near)}?" if near else otherwise
 

@@ -131,17 +131,11 @@ class Selection:
             raise self.no_such_job(known, snapshot)
 
     def no_such_job(self, known: list[names.ObjectRef], snapshot: Snapshot) -> names.NotFoundError:
-        return self.not_found(
-            f"no job that holds a GPU is named {names.quoted(self.job)}", self.job, known, snapshot, "jobs"
-        )
+        reason = f"no job that holds a GPU is named {names.quoted(self.job)}"
+        return self.not_found(reason, self.job, known, snapshot, "jobs")
 
     def not_found(
-        self,
-        reason: str,
-        missing: Sequence[names.Name],
-        known: list[names.ObjectRef],
-        snapshot: Snapshot,
-        lister: str,
+        self, reason: str, missing: Sequence[names.Name], known: list[names.ObjectRef], snapshot: Snapshot, lister: str
     ) -> names.NotFoundError:
         """Returns the error for names that match nothing, with the nearest of the `known` names as its remedy.
 
@@ -200,7 +194,10 @@ class Selection:
             return snapshot
         used = {pod.spec.node_name for pod in self._selected_pods(snapshot)}
         if not self.job:  # A pod that is gone may have left something behind.
-            used |= {node for node in snapshot.probes if self._reports_a_selected_pod(snapshot, node)}
+            for node in snapshot.probes:
+                reported = self._reported(snapshot, node)
+                if reported and (not self.pods or names.any_match(self.pods, reported)):
+                    used.add(node)
         return _only(snapshot, [node for node in snapshot.nodes if node.metadata.name in used])
 
     def _selected_pods(self, snapshot: Snapshot) -> list[objects.Pod]:
@@ -217,10 +214,6 @@ class Selection:
         pods = [pod for pod in pods if self.wants_pod(cluster, pod.metadata.namespace, pod.metadata.uid)]
         in_job = [pod for pod in pods if self.wants_job(pod.metadata.namespace, *cluster.job(pod))]
         return pods if self._may_be_slurm and not in_job else in_job
-
-    def _reports_a_selected_pod(self, snapshot: Snapshot, node: str) -> bool:
-        reported = self._reported(snapshot, node)
-        return names.any_match(self.pods, reported) if self.pods else bool(reported)
 
     def narrow_to_nodes(self, cluster: Cluster, view: model.View) -> model.View:
         """Keeps all of each node on which a selected pod holds or uses a device, and of each unread node."""

@@ -65,12 +65,7 @@ class Bill:
 
 
 def bill(
-    cluster: Cluster,
-    view: model.View,
-    selection: Selection,
-    by: str,
-    rules: waste.Rules,
-    table: prices.Table,
+    cluster: Cluster, view: model.View, selection: Selection, by: str, rules: waste.Rules, table: prices.Table
 ) -> Bill:
     """Sums up the selected pods by group.
 
@@ -157,6 +152,7 @@ def _cards_held(items: Iterable[_Item]) -> float:
 def _sum_up(name: str, items: list[_Item]) -> Group:
     holdings = [item for item in items if item.held != 0]
     hourly, monthly = prices.hourly_and_monthly(sum_known(prices.cost(item.price, item.held) for item in holdings))
+    unmeasured = (item for item in holdings if item.used is None or item.reason == "unmeasured")
     wasted_cards, wasted_cost = _waste(holdings)
     wasted_hourly, wasted_monthly = prices.hourly_and_monthly(wasted_cost)
     return Group(
@@ -169,9 +165,7 @@ def _sum_up(name: str, items: list[_Item]) -> Group:
         monthly_cost=monthly,
         wasted_hourly_cost=wasted_hourly,
         wasted_monthly_cost=wasted_monthly,
-        gpus_unmeasured=round(
-            _cards_held(item for item in holdings if item.used is None or item.reason == "unmeasured"), 4
-        ),
+        gpus_unmeasured=round(_cards_held(unmeasured), 4),
         gpus_unpriced=round(_cards_held(item for item in holdings if not item.price), 4),
         unsized=sum(item.held is None for item in holdings),
     )
@@ -181,9 +175,8 @@ def _waste(holdings: list[_Item]) -> tuple[float | None, float | None]:
     """Returns the wasted cards and their hourly cost."""
     # A card that works wastes nothing, which must not pass for the cost of one that is idle and has no price.
     counted = [item for item in holdings if item.reason not in (None, "unmeasured")] or holdings
-    return sum_known(item.wasted for item in counted), sum_known(
-        prices.cost(item.price, item.wasted) for item in counted
-    )
+    costs = (prices.cost(item.price, item.wasted) for item in counted)
+    return sum_known(item.wasted for item in counted), sum_known(costs)
 
 
 def _uses_for_advice(

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from kubectl_gpu_top.core.answers.arithmetic import known
 from kubectl_gpu_top.core.attribution import faults, in_pods, model, usage
 from kubectl_gpu_top.core.facts import machines, objects, resources
 from kubectl_gpu_top.core.facts.cluster import Cluster
@@ -80,8 +81,8 @@ class _Holdings:
         """Returns the processes whose load is in no grant's figures: those on other devices, and then leftovers."""
         granted = {id(gpu) for gpu, _ in self.grants}
         elsewhere = [(gpu, process) for gpu, process in self.processes if id(gpu) not in granted]
-        leftovers = [(gpu, p) for gpu, p in self.processes if id(gpu) in granted and p.relation == "leftover"]
-        return elsewhere + leftovers
+        leftovers = [(gpu, process) for gpu, process in self.processes if process.relation == "leftover"]
+        return elsewhere + [(gpu, process) for gpu, process in leftovers if id(gpu) in granted]
 
 
 def pods(cluster: Cluster, view: model.View) -> list[PodUse]:
@@ -111,11 +112,10 @@ def _holdings_on(node: model.JoinedNode) -> dict[_PodKey, _Holdings]:
 def _pod(cluster: Cluster, now: datetime, key: _PodKey, held: _Holdings, node_parts: list[model.Gpu]) -> PodUse:
     """Sums up one pod. `node_parts` are its node's faulty switches and adapters, on which every holder depends."""
     pod = cluster.pods_by_uid.get(key.uid)
-    outside = held.processes_outside_grants()
-    uses: list[tuple[model.Gpu, model.Grant | model.Process]] = [*held.grants, *outside]
+    uses: list[tuple[model.Gpu, model.Grant | model.Process]] = [*held.grants, *held.processes_outside_grants()]
     devices = [gpu for gpu, _ in uses]
     at_risk = devices + node_parts if held.grants else devices
-    units = _count_units(held)
+    units, pids = _count_units(held), {process.pid for _, process in held.processes}
     return PodUse(
         namespace=key.namespace,
         pod=key.name,
@@ -133,9 +133,9 @@ def _pod(cluster: Cluster, now: datetime, key: _PodKey, held: _Holdings, node_pa
         card_fraction=usage.total(grant.card_fraction for _, grant in held.grants),
         utilization_percent=_mean_over_devices(uses),
         memory_used_bytes=usage.total(use.memory_used_bytes for _, use in uses),
-        processes=_count_processes(held, devices),
+        processes=len(pids) if all(gpu.processes_known for gpu in devices) else None,
         faults=list(dict.fromkeys(fault for gpu in at_risk for fault in gpu.faults)),
-        notes=_pod_notes(cluster, pod, held, at_risk, outside),
+        notes=_pod_notes(cluster, pod, held, at_risk),
     )
 
 
@@ -148,12 +148,6 @@ def _count_units(held: _Holdings) -> Counter[resources.Unit]:
     return units
 
 
-def _count_processes(held: _Holdings, devices: list[model.Gpu]) -> int | None:
-    if not all(gpu.processes_known for gpu in devices):
-        return None
-    return len({process.pid for _, process in held.processes})
-
-
 def _mean_over_devices(uses: list[tuple[model.Gpu, model.Grant | model.Process]]) -> float | None:
     by_device = defaultdict(list)
     for gpu, use in uses:
@@ -162,27 +156,21 @@ def _mean_over_devices(uses: list[tuple[model.Gpu, model.Grant | model.Process]]
     return None if busy is None else min(100, busy / len(by_device))
 
 
-def _pod_notes(
-    cluster: Cluster,
-    pod: objects.Pod | None,
-    held: _Holdings,
-    at_risk: list[model.Gpu],
-    outside: list[tuple[model.Gpu, model.Process]],
-) -> list[str]:
+def _pod_notes(cluster: Cluster, pod: objects.Pod | None, held: _Holdings, at_risk: list[model.Gpu]) -> list[str]:
     missing = [gpu for gpu, _ in held.grants if gpu.kind == "unresolved" or gpu.state == "lost"]
     notes: list[str | None] = [note for gpu in missing for note in gpu.notes]
     notes += _fault_notes(at_risk)
     if cluster.snapshot.from_pods:  # A placeholder's note already says why a container is not running.
-        notes += [in_pods.why_load_is_unknown(gpu) for gpu, _ in held.grants] + _ungranted_use_notes(outside)
+        notes += [in_pods.why_load_is_unknown(gpu) for gpu, _ in held.grants] + _ungranted_use_notes(held)
     else:
-        notes += _ungranted_use_notes(outside)
+        notes += _ungranted_use_notes(held)
         if pod and held.grants:
             notes.append(pod.why_not_running({grant.container for _, grant in held.grants}))
     return _distinct(notes)
 
 
-def _ungranted_use_notes(outside: list[tuple[model.Gpu, model.Process]]) -> list[str]:
-    notes = []
+def _ungranted_use_notes(held: _Holdings) -> list[str]:
+    notes, outside = [], held.processes_outside_grants()
     for relation, template in (("ungranted", "uses {} without a grant"), ("leftover", "left a process on {}")):
         if devices := _distinct(gpu.device for gpu, process in outside if process.relation == relation):
             notes.append(template.format("device " + ",".join(devices)))
@@ -265,9 +253,9 @@ def _node(cluster: Cluster, node: model.JoinedNode) -> NodeUse:
     is_closed, cordoned = cluster.why_closed(api_node), api_node.spec.unschedulable
     states = _CardStates(node)
     cards, slices = states.cards, [gpu for gpu in node.gpus if gpu.kind == "slice"]
-    busy = _known(card.utilization_percent for card in cards)
-    watts = _known(card.power_watts for card in cards)
-    memory_used_bytes, memory_total_bytes = _sum_memory(cards)
+    busy = known(card.utilization_percent for card in cards)
+    watts = known(card.power_watts for card in cards)
+    with_memory = [card for card in cards if card.memory_used_bytes is not None and card.memory_total_bytes]
     return NodeUse(
         **msgspec.structs.asdict(node.status),
         models=_distinct(gpu.model for gpu in cards or node.gpus),
@@ -281,25 +269,13 @@ def _node(cluster: Cluster, node: model.JoinedNode) -> NodeUse:
         slices=len(slices),
         slices_free=0 if is_closed else _count_in_states(slices, "free"),
         utilization_percent=sum(busy) / len(busy) if busy else None,
-        memory_used_bytes=memory_used_bytes,
-        memory_total_bytes=memory_total_bytes,
-        max_temperature_celsius=max(_known(card.temperature_celsius for card in cards), default=None),
+        memory_used_bytes=usage.total(card.memory_used_bytes for card in with_memory) if with_memory else None,
+        memory_total_bytes=usage.total(card.memory_total_bytes for card in with_memory) if with_memory else None,
+        max_temperature_celsius=max(known(card.temperature_celsius for card in cards), default=None),
         power_watts=round(sum(watts), 3) if watts else None,
         cordoned=cordoned,
         notes=_node_notes(node, cards, cordoned, len(busy)),
     )
-
-
-def _known(values: Iterable[float | None]) -> list[float]:
-    return [value for value in values if value is not None]
-
-
-def _sum_memory(cards: list[model.Gpu]) -> tuple[int | None, int | None]:
-    """Returns the used and the total memory of the cards that report both."""
-    read = [card for card in cards if card.memory_used_bytes is not None and card.memory_total_bytes]
-    if not read:
-        return None, None
-    return usage.total(card.memory_used_bytes for card in read), usage.total(card.memory_total_bytes for card in read)
 
 
 def _node_notes(node: model.JoinedNode, cards: list[model.Gpu], cordoned: bool, cards_with_load: int) -> list[str]:

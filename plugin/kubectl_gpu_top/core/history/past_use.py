@@ -49,7 +49,6 @@ class History:
         return waste.workload_name(self.holder(held))
 
     def selection(self, wanted: Selection) -> list[Holding]:
-        """Returns the holdings that the selection covers."""
         return [
             held
             for held in self.holdings
@@ -90,10 +89,8 @@ def rows(past: History, holdings: list[Holding], by: str, rules: waste.Rules, ta
             row.namespace = members[0].namespace
         if by == "workload":
             has_owners = all(past.owners.knows(held.namespace, held.pod) for held in members)
-            row.workload, row.workload_source = (
-                past.workload(members[0]),
-                "kube-state-metrics" if has_owners else "pod name",
-            )
+            row.workload = past.workload(members[0])
+            row.workload_source = "kube-state-metrics" if has_owners else "pod name"
         group_rows.append(row)
     return sorted(group_rows, key=lambda row: (-(row.wasted_cost or 0), -row.gpu_hours_held))
 

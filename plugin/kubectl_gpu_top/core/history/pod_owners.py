@@ -30,7 +30,7 @@ class PodLabels(Mapping[str, str]):
     """Looks up a pod's labels by their Kubernetes keys, which kube-state-metrics rewrites."""
 
     def __init__(self, series: Mapping[str, str]) -> None:
-        self._labels = {key[6:]: value for key, value in series.items() if key.startswith("label_")}
+        self._labels = {key.removeprefix("label_"): value for key, value in series.items() if key.startswith("label_")}
 
     def __getitem__(self, key: str) -> str:
         return self._labels[re.sub(r"\W", "_", re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", key)).lower()]

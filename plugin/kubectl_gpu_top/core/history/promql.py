@@ -160,9 +160,8 @@ def _values(metric: Metric, function: str, slot: int) -> str:
 
 def _by_holder(merge: str, series: str, slot: int, offset: str = "") -> str:
     """Merges the series of each device and holder with an aggregation such as `max`."""
-    named = _copy_label(
-        _with_holder(series, slot, offset), "holder_ns", "namespace", "pod_namespace", "exported_namespace"
-    )
+    held = _with_holder(series, slot, offset)
+    named = _copy_label(held, "holder_ns", "namespace", "pod_namespace", "exported_namespace")
     return f"{merge} by({_DEVICE},holder_ns,holder)({named})"
 
 
@@ -176,9 +175,8 @@ def _with_holder(series: str, slot: int, offset: str = "") -> str:
     def nobody(expression: str, holders: str = ".*") -> str:  # VictoriaMetrics tells empty labels from none.
         return f'label_replace({expression},"holder","-","holder","{holders}")'
 
-    named = _copy_label(
-        nobody(_copy_label(series, "holder", "pod", "pod_name"), f"({_EXPORTER})?"), "holder", "exported_pod"
-    )
+    without_exporter = nobody(_copy_label(series, "holder", "pod", "pod_name"), f"({_EXPORTER})?")
+    named = _copy_label(without_exporter, "holder", "exported_pod")
     targets = _copy_label(f'last_over_time(up{{pod!=""}}[{slot}s]{offset})', "holder", "pod")
     with_holder = f"{named} unless on(holder) {nobody('vector(1)')}"
     return f"({with_holder}) unless on(job,instance,holder) {targets}"

@@ -84,8 +84,9 @@ def _which_figures_are_shared(held: Holding) -> str | None:
     has_pod_load, has_pod_memory = _slots_with_pod_load(held), _pod_mebibytes(held)
     if not held.is_shared or (has_pod_load and has_pod_memory):
         return None
-    figures = "the load is" if has_pod_memory else "the memory is" if has_pod_load else "the figures are"
-    return f"shared; {figures} the whole device's"
+    if has_pod_memory or has_pod_load:
+        return f"shared; the {'load' if has_pod_memory else 'memory'} is the whole device's"
+    return "shared; the figures are the whole device's"
 
 
 def _why_too_early(judged_slots: Steps, pod_age_seconds: float | None) -> str | None:
