@@ -89,10 +89,7 @@ def device_activity(device: wire.Device, window: Window) -> DeviceActivity:
         memory_percent=mean_over_time((seconds, effort.memory_percent) for seconds, effort in efforts),
         tensor_percent=mean_over_time((seconds, reading.tensor_percent) for seconds, reading in window),
         sm_clock_mhz=mean_over_time((seconds, effort.sm_clock_mhz) for seconds, effort in efforts),
-        link_bytes_per_second=mean_over_time(
-            (seconds, sum_known((effort.nvlink_bytes_per_second, effort.pcie_bytes_per_second)))
-            for seconds, effort in efforts
-        ),
+        link_bytes_per_second=mean_over_time((seconds, _link_traffic(effort)) for seconds, effort in efforts),
         clock_reasons=sorted(reason for reason in set(reasons) if 2 * reasons.count(reason) >= len(window)),
     )
 
@@ -173,6 +170,10 @@ def _power_levels(model: str, limit_watts: float) -> tuple[float, float]:
 
 def _works_on_video(reading: wire.Reading) -> bool:
     return max(reading.encoder_percent or 0, reading.decoder_percent or 0) >= IDLE_PERCENT
+
+
+def _link_traffic(effort: wire.Effort) -> float | None:
+    return sum_known((effort.nvlink_bytes_per_second, effort.pcie_bytes_per_second))
 
 
 def host_activity(pids: Sequence[int], window: Window) -> HostActivity:
