@@ -2,7 +2,7 @@
 
 import pytest
 
-from kubectl_gpu_top.core.answers import mig_advice, prices, selection, showback, summaries, waste
+from kubectl_gpu_top.core.answers import mig_advice, names, prices, selection, showback, summaries, waste
 from kubectl_gpu_top.core.attribution import join
 from kubectl_gpu_top.core.facts import cluster
 from kubectl_gpu_top.files import snapshots
@@ -129,3 +129,13 @@ def test_a_glance_names_a_small_workload_but_no_slice_and_a_window_names_both():
     assert "May fit a MIG slice, but a peak takes --duration 5m or history: ml/Pod/a." in footer(watched((10, 4000)))
     assert "1g.10gb" not in footer(watched((10, 4000)))
     assert "fit a 1g.10gb MIG slice of its H100 80GB HBM3 and save $4,246 a month" in footer(watched(*SMALL))
+
+
+def test_a_named_pod_that_only_the_kubelet_lists_is_billed_and_judged():
+    facts = two_cards(50, 0)
+    facts.pods = []
+    named = (names.parse("b", "Pod"),)
+    assert figures(billed(facts, "namespace", pods=named).total) == (1, 0, 1, H100_HOURLY, H100_HOURLY)
+    whole = cluster.Cluster(facts)
+    rows = waste.find(whole, join.view(whole), selection.Selection(pods=named), waste.Rules(), prices.Table())
+    assert [row.pod for row in rows] == ["b"]

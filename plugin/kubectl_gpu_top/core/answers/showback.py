@@ -73,7 +73,7 @@ def bill(
     """
     holdings = list(waste.judge_all(cluster, view, rules, table))
     all_items = [*(_held_item(holding, table) for holding in holdings), *_items_without_grant(cluster, view)]
-    items = [item for item in all_items if selection.wants_pod(cluster, item.namespace, item.pod_uid)]
+    items = [item for item in all_items if selection.wants_pod(cluster, item.namespace, item.pod_uid, item.pod)]
     return Bill(
         groups=_groups(cluster, items, by),
         total=_sum_up("total", items),
@@ -190,6 +190,7 @@ def _uses_for_advice(
     device_counts = Counter(unit(held.grants[0]) for held, _, _ in holdings)
     for held, card, _ in holdings:
         grant, points = held.grants[0], held.points
+        is_selected = selection.wants_pod(cluster, grant.namespace, grant.pod_uid, grant.pod)
         yield mig_advice.Use(
             namespace=grant.namespace,
             workload=waste.workload_name(grant),
@@ -202,5 +203,5 @@ def _uses_for_advice(
             peak_percent=mig_advice.peak((point.peak_percent for point in points), len(points)),
             peak_memory_bytes=mig_advice.peak((point.memory_used_bytes for point in points), len(points)),
             price=table.find(card.model, card.memory_total_bytes),
-            hours=prices.HOURS_PER_MONTH if selection.wants_pod(cluster, grant.namespace, grant.pod_uid) else 0,
+            hours=prices.HOURS_PER_MONTH if is_selected else 0,
         )

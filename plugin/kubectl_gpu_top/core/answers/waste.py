@@ -119,7 +119,7 @@ class NamesPod(Protocol):
 def find(cluster: Cluster, view: model.View, selection: Selection, rules: Rules, table: prices.Table) -> list[Row]:
     """Returns the selected pods' rows. The view must not be narrowed, since a pod's share depends on all holders."""
     rows = (judged.row for judged in judge_all(cluster, view, rules, table) if judged.row)
-    return dearest_first([row for row in rows if selection.wants_pod(cluster, row.namespace, row.pod_uid)])
+    return dearest_first([row for row in rows if selection.wants_pod(cluster, row.namespace, row.pod_uid, row.pod)])
 
 
 def judge_all(cluster: Cluster, view: model.View, rules: Rules, table: prices.Table) -> Iterator[Judged]:
