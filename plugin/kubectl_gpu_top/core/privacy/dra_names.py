@@ -28,11 +28,8 @@ def driver(names: Pseudonyms, name: str) -> str:
 
 
 def taint_key(names: Pseudonyms, key: str) -> str:
-    return (
-        key
-        if key in _PUBLIC_TAINTS
-        else names.name("unhealthy" if dra_taints.UNHEALTHY_KEY.search(key) else "key", key)
-    )
+    kind = "unhealthy" if dra_taints.UNHEALTHY_KEY.search(key) else "key"
+    return key if key in _PUBLIC_TAINTS else names.name(kind, key)
 
 
 def taint_value(names: Pseudonyms, value: str) -> str:

@@ -106,9 +106,8 @@ class Pseudonyms:
         """Returns a serial number of the same form. Short ones are lengthened, so that two stay different."""
         alphabet = string.digits if value.isdecimal() else "0123456789ABCDEF"
         number, base = int(self.digest("serial", value), 16), len(alphabet)
-        return value and "".join(
-            alphabet[number // base**power % base] for power in range(min(max(len(value), 10), 64))
-        )
+        length = min(max(len(value), 10), 64)
+        return value and "".join(alphabet[number // base**power % base] for power in range(length))
 
     def job_number(self, value: int) -> int:
         return 1 + int(self.digest("job-number", str(value))[:_DIGITS], 16)

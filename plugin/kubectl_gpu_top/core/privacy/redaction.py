@@ -97,12 +97,8 @@ def _keep(names: Pseudonyms, value: Any) -> Any:
     return value
 
 
-def _kept(fields: str) -> dict[str, Rule]:
-    return dict.fromkeys(fields.split(), _keep)
-
-
-def _drop(names: Pseudonyms, value: str) -> str:
-    return ""
+def _pseudonym(kind: str) -> Rule:
+    return lambda names, value: names.name(kind, value)
 
 
 def _one_of(pattern: str, kind: str) -> Rule:
@@ -171,7 +167,7 @@ def _release(names: Pseudonyms, version: str) -> str:
 
 _TEXT_RULES: dict[Any, Rule] = {
     text_kinds.Public: _keep,
-    text_kinds.Dropped: _drop,
+    text_kinds.Dropped: lambda names, value: "",
     text_kinds.Secret: lambda names, value: value and free_text.MARK,
     text_kinds.Message: lambda names, value: free_text.scrub(value),
     text_kinds.NodeName: Pseudonyms.node,
@@ -188,17 +184,16 @@ _TEXT_RULES: dict[Any, Rule] = {
 }
 _REASON = _one_of(free_text.REASONS, "reason")
 _PHASE = _one_of("Pending|Scheduling|Scheduled|WaitingForSync|Running|Succeeded|Failed|Unknown", "phase")
-_AMOUNTS = labels.amounts
 _BODY: dict[str, Rule] = {"attributes": dra_names.attributes, "capacity": _capacities}
 _TAINT: dict[str, Rule] = {
     "key": dra_names.taint_key,
     "value": dra_names.taint_value,
     "effect": _one_of("None|NoSchedule|NoExecute", "effect"),
 }
-_QUOTA, _QUEUE = _one_of("", "quota"), _one_of("", "queue")
+_QUOTA, _QUEUE = _pseudonym("quota"), _pseudonym("queue")
 _NODE_TAINT: dict[str, Rule] = {
     "key": labels.key,
-    "value": lambda names, value: names.name("value", value),
+    "value": _pseudonym("value"),
     "effect": _one_of("|NoSchedule|PreferNoSchedule|NoExecute", "effect"),
 }
 _REQUEST: dict[str, Rule] = {"allocation_mode": _one_of("ExactCount|All", "mode")}
@@ -207,7 +202,7 @@ _REQUEST: dict[str, Rule] = {"allocation_mode": _one_of("ExactCount|All", "mode"
 RULES: dict[type, dict[str, Rule]] = {
     Snapshot: {
         "source": _keep,
-        "context": lambda names, value: names.name("context", value),
+        "context": _pseudonym("context"),
         "unreadable": _for_items(_unreadable),
         "gaps": _for_items(_gap),
         "done_without": _for_items(_gap),
@@ -230,28 +225,31 @@ RULES: dict[type, dict[str, Rule]] = {
     },
     objects.NodeTerm: dict.fromkeys(("match_expressions", "match_fields"), _for_items(labels.requirement)),
     objects.Gate: {"name": _one_of(r"kueue\.x-k8s\.io/(admission|topology)", "gate")},
-    objects.Needs: {"requests": _AMOUNTS, "unjudged": _for_items(_one_of("|".join(needs.UNJUDGED), "constraint"))},
+    objects.Needs: {
+        "requests": labels.amounts,
+        "unjudged": _for_items(_one_of("|".join(needs.UNJUDGED), "constraint")),
+    },
     objects.PodCondition: {
         "type": _one_of(free_text.CONDITIONS, "condition"),
         "status": _one_of("True|False|Unknown", "status"),
         "reason": _one_of(free_text.WAITS, "reason"),
     },
     objects.NodeInfo: {"kubelet_version": _release},
-    objects.NodeStatus: {"capacity": _AMOUNTS, "allocatable": _AMOUNTS},
+    objects.NodeStatus: {"capacity": labels.amounts, "allocatable": labels.amounts},
     objects.Pod: _named(Pseudonyms.pod),
-    objects.Resources: {"requests": _AMOUNTS, "limits": _AMOUNTS},
+    objects.Resources: {"requests": labels.amounts, "limits": labels.amounts},
     objects.Container: {"restart_policy": _one_of("Always|OnFailure|Never", "policy")},
     objects.PodSpec: {
-        "overhead": _AMOUNTS,
+        "overhead": labels.amounts,
         "node_selector": labels.node_selector,
         "scheduler_name": _one_of("volcano|(kai|runai|hami|koord)-scheduler", "scheduler"),
     },
     objects.StateDetail: {"reason": _REASON},
     objects.PodStatus: {"phase": _PHASE, "reason": _REASON},
     backlog.Refusal: {"quota": _QUOTA, "requested": labels.quota_amounts},
-    backlog.Controller: {"queue": _QUEUE, "limits": _AMOUNTS},
+    backlog.Controller: {"queue": _QUEUE, "limits": labels.amounts},
     backlog.Quota: {"name": _QUOTA, "hard": labels.quota_amounts, "used": labels.quota_amounts},
-    backlog.QueueEntry: {"system": _keep, "owners": _for_items(_owner), "queue": _QUEUE, "requests": _AMOUNTS},
+    backlog.QueueEntry: {"system": _keep, "owners": _for_items(_owner), "queue": _QUEUE, "requests": labels.amounts},
     backlog.Event: {
         "about": _owner,
         "autoscaler": _one_of("(Triggered|NotTrigger|Failed)ScaleUp|Nominated|FailedScheduling", "reason"),
@@ -264,11 +262,11 @@ RULES: dict[type, dict[str, Rule]] = {
     api_objects.CapacityRequests: {"requests": _capacities},
     api_objects.ExactRequest: _REQUEST,
     api_objects.DeviceRequest: _REQUEST,
-    api_objects.ResourceSlice: _named(lambda names, value: names.name("slice", value)),
-    api_objects.Amount: _kept("value"),
-    api_objects.Capacity: _kept("value"),
-    api_objects.Range: _kept("min max step"),
-    api_objects.RequestPolicy: _kept("default valid_values"),
+    api_objects.ResourceSlice: _named(_pseudonym("slice")),
+    api_objects.Amount: {"value": _keep},
+    api_objects.Capacity: {"value": _keep},
+    api_objects.Range: {"min": _keep, "max": _keep, "step": _keep},
+    api_objects.RequestPolicy: {"default": _keep, "valid_values": _keep},
     api_objects.CounterSet: {"name": dra_names.amount_name, "counters": _capacities},
     api_objects.Consumption: {"counter_set": dra_names.amount_name, "counters": _capacities},
     api_objects.BasicDevice: _BODY,
