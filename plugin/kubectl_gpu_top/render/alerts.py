@@ -106,9 +106,8 @@ def _clipped(name: str) -> str:
 def document(alert: Alert, snapshot: Snapshot, nodes: Sequence[model.NodeStatus], unchanged: int) -> bytes:
     """Returns the alert as a JSON document. `unchanged` counts the subjects that an earlier alert reported."""
     extra = {alert.key: alert.subjects, "summary": alert.summary, "unchanged": unchanged, **alert.extra}
-    return msgspec.json.encode(
-        formats.document(listing.Listing(alert.kind, alert.key, (), [], "", extra), snapshot, nodes)
-    )
+    result = listing.Listing(alert.kind, alert.key, (), [], "", extra)
+    return msgspec.json.encode(formats.document(result, snapshot, nodes))
 
 
 def slack(alert: Alert, snapshot: Snapshot, nodes: Sequence[model.NodeStatus], unchanged: int) -> bytes:
@@ -161,11 +160,8 @@ def _text_object(*lines: str) -> dict[str, Any]:
 
 def _safe_line(line: str) -> str:
     """Makes a line inert in Slack, and short. A cut never leaves half a character or half an escape."""
-    safe = (
-        _LINK_OR_MENTION.sub(r"[\g<0>]", text.inert(line[: _LINE_BYTES + 1]))
-        .translate(_ESCAPES)
-        .encode(errors="replace")
-    )
+    unlinked = _LINK_OR_MENTION.sub(r"[\g<0>]", text.inert(line[: _LINE_BYTES + 1]))
+    safe = unlinked.translate(_ESCAPES).encode(errors="replace")
     if len(safe) <= _LINE_BYTES:
         return safe.decode()
     return re.sub(r"&\w*$", "", safe[:_LINE_BYTES].decode(errors="ignore")) + "…"

@@ -207,6 +207,5 @@ def _ending(ending: drain.Ending) -> listing.Group:
     if job := ending.job:
         notes = [f"stops {job.kind} {job.name}: {plural(job.gpus, 'GPU')} on {len(job.nodes)} nodes", *notes]
     tones = {"fits": "good" if ending.fits_elsewhere else "warn"}
-    return listing.Group(
-        [msgspec.structs.asdict(ending) | {"fits": fits, "notes": notes, listing.TONES: tones}], [ending]
-    )
+    row = msgspec.structs.asdict(ending) | {"fits": fits, "notes": notes, listing.TONES: tones}
+    return listing.Group([row], [ending])

@@ -135,13 +135,11 @@ def _caveats(snapshot: Snapshot, result: audit.Audit, unread: list[str]) -> Iter
 def _bars(totals: list[waste.Total]) -> list[_Bar]:
     """Returns a bar for each group's wasted cost."""
     longest = max((total.monthly_cost or 0 for total in totals), default=0) or 1
-    return [
-        _Bar(
-            total,
-            round(100 * total.monthly_cost / longest, 1) if total.holdings and total.monthly_cost is not None else None,
-        )
-        for total in totals
-    ]
+    bars = []
+    for total in totals:
+        cost = total.monthly_cost if total.holdings else None
+        bars.append(_Bar(total, None if cost is None else round(100 * cost / longest, 1)))
+    return bars
 
 
 def _as_text(value: object) -> object:

@@ -132,9 +132,9 @@ def _intruder_row(processes: list[model.Process]) -> listing.Row:
         "notes": [_FOREIGN_NOTES[first.relation]],
         listing.TONES: {"notes": "warn"},
     }
-    return row | (
-        {"namespace": first.namespace, "pod": first.pod, "container": first.container} if first.pod_uid else {}
-    )
+    if first.pod_uid:
+        row |= {"namespace": first.namespace, "pod": first.pod, "container": first.container}
+    return row
 
 
 def _trouble(status: model.NodeStatus) -> str:

@@ -47,13 +47,12 @@ def sum_up_nodes(nodes: list["summaries.NodeUse"]) -> str:
     return "; ".join(parts)
 
 
-def _card_counts(states: Mapping[model.State, int] | Mapping[str, int], nodes: int, uncounted: int) -> list[str]:
+def _card_counts(counts: Counter[str], nodes: int, uncounted: int) -> list[str]:
     """Counts the cards by state. `uncounted` is the number of nodes that may have more."""
-    counts = {str(state): count for state, count in states.items()}
-    if uncounted and not sum(counts.values()):
+    if uncounted and not counts.total():
         return [f"an unknown number of cards on {plural(nodes, 'node')}"]
-    head = f"{'at least ' if uncounted else ''}{plural(sum(counts.values()), 'card')} on {plural(nodes, 'node')}"
-    parts = [": ".join([head, *_counts({state: counts.get(state, 0) for state in _STATES})])]
+    head = f"{'at least ' if uncounted else ''}{plural(counts.total(), 'card')} on {plural(nodes, 'node')}"
+    parts = [": ".join([head, *_counts({state: counts[state] for state in _STATES})])]
     return parts + ([f"{plural(uncounted, 'node')} not fully counted"] if uncounted else [])
 
 
@@ -62,9 +61,8 @@ def sum_up_pods(pods: list["summaries.PodUse"]) -> str:
     counts = {noun: sum(getattr(pod, key) for pod in pods) for noun, key in units.items()}
     held = ", ".join(plural(count, noun) for noun, count in counts.items() if count)
     head = f"{plural(len(pods), 'pod')} on {plural(len({pod.node for pod in pods}), 'node')}"
-    return "; ".join(
-        [head + (f", holding {held}" if held else ""), *_memory_used(pod.memory_used_bytes for pod in pods)]
-    )
+    head += f", holding {held}" if held else ""
+    return "; ".join([head, *_memory_used(pod.memory_used_bytes for pod in pods)])
 
 
 def sum_up_processes(processes: list["summaries.ProcessUse"]) -> str:

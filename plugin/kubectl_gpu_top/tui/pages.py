@@ -75,9 +75,8 @@ class Page:
         """Returns everything that is known about each group, in lower case. The first call is slow."""
         if self._searched_texts is None:
             rows, texts = self.result.rows, []
-            cells = map(
-                "\n".join, zip(*(column.cells(rows, missing="") for column in self.result.columns), strict=True)
-            )
+            by_column = [column.cells(rows, missing="") for column in self.result.columns]
+            cells = map("\n".join, zip(*by_column, strict=True))
             for group in self.result.groups:
                 processes = [process for row in group.rows for process in self._processes(group, row)]
                 texts.append("\n".join([*itertools.islice(cells, len(group.rows)), *processes]).lower())
@@ -160,9 +159,8 @@ def _is_about(group: listing.Group, namespace: str) -> bool:
     """Tells whether one of the group's rows is about a pod or a job of this namespace."""
     for row in group.rows:
         pods = row.get("pods")  # A finding lists its pods, where a job only counts them.
-        if row.get("namespace") == namespace or (
-            isinstance(pods, list) and any(pod.startswith(f"{namespace}/") for pod in pods)
-        ):
+        listed = pods if isinstance(pods, list) else []
+        if row.get("namespace") == namespace or any(pod.startswith(f"{namespace}/") for pod in listed):
             return True
     return False
 

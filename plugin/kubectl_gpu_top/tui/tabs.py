@@ -51,10 +51,10 @@ class Tab:
         return any(column.key == TREND for column in self.columns)
 
 
-def _pick(table: Sequence[Column], *keys: str) -> tuple[Column, ...]:
-    """Returns the table's columns that have these keys, in the order of the keys."""
+def _pick(table: Sequence[Column], keys: str) -> tuple[Column, ...]:
+    """Returns the table's columns that have these keys, which are separated by spaces, in that order."""
     by_key = {column.key: column for column in table} | {TREND: Column("TREND", TREND)}
-    return tuple(dataclasses.replace(by_key[key], **_CHANGES.get(key, {})) for key in keys)
+    return tuple(dataclasses.replace(by_key[key], **_CHANGES.get(key, {})) for key in keys.split())
 
 
 def _nodes(scene: Scene) -> listing.Listing:
@@ -69,50 +69,39 @@ def _jobs(scene: Scene) -> listing.Listing:
     return jobs.build([rows.job(job, table) for job in judged], table.currency)
 
 
-_LOAD = (UTIL, TREND, MEMORY)
+_LOAD = f"{UTIL} {TREND} {MEMORY}"
 GPUS = Tab(
     "GPUs",
     lambda scene: top.build(scene.selected),
-    _pick(
-        top.COLUMNS,
-        "node",
-        "device",
-        "namespace",
-        "pod",
-        "model",
-        *_LOAD,
-        "temperature_celsius",
-        "power_watts",
-        "notes",
-    ),
+    _pick(top.COLUMNS, f"node device namespace pod model {_LOAD} temperature_celsius power_watts notes"),
     sorts=(UTIL, MEMORY, "temperature_celsius", "power_watts", "pod"),
     identity=("node", "device", "row", "namespace", "pod", "container"),
 )
 PODS = Tab(
     "Pods",
     lambda scene: pods.build(summaries.pods(scene.cluster, scene.selected)),
-    _pick(pods.COLUMNS, "namespace", "pod", "workload", "node", "models", "card_fraction", *_LOAD, "notes"),
+    _pick(pods.COLUMNS, f"namespace pod workload node models card_fraction {_LOAD} notes"),
     sorts=(UTIL, MEMORY, "card_fraction", "node"),
     identity=("namespace", "pod", "pod_uid"),
 )
 PROCESSES = Tab(
     "Processes",
     lambda scene: procs.build(summaries.processes(scene.selected), scene.unlisted),
-    _pick(procs.COLUMNS, "node", "device", "pid", "name", "namespace", "pod", *_LOAD, "granted"),
+    _pick(procs.COLUMNS, f"node device pid name namespace pod {_LOAD} granted"),
     sorts=(UTIL, MEMORY, "name", "pod"),
     identity=("node", "device", "pid"),
 )
 NODES = Tab(
     "Nodes",
     _nodes,
-    _pick(nodes.COLUMNS, "name", "status", "models", "gpus", "free", *_LOAD, "power_watts", "notes"),
+    _pick(nodes.COLUMNS, f"name status models gpus free {_LOAD} power_watts notes"),
     sorts=(UTIL, MEMORY, "free", "status"),
     identity=("name",),
 )
 FINDINGS = Tab(
     "Findings",
     lambda scene: audit_table.rows(scene.audited or audit.run(scene.cluster, scene.selection)),
-    _pick(audit_table.COLUMNS, "severity", "code", "node", "device", "message"),
+    _pick(audit_table.COLUMNS, "severity code node device message"),
     sorts=("code", "node"),
     identity=("code", "node", "device", "subject"),
     gap=2,
@@ -120,11 +109,7 @@ FINDINGS = Tab(
 JOBS = Tab(
     "Jobs",
     _jobs,
-    _pick(
-        jobs.columns(None),
-        *("namespace", "name", "kind", "gpus", UTIL, "power_percent"),
-        *("verdict", "window_seconds", "suspect", "evidence"),
-    ),
+    _pick(jobs.columns(None), f"namespace name kind gpus {UTIL} power_percent verdict window_seconds suspect evidence"),
     sorts=("gpus", UTIL, "power_percent", "name"),
     identity=("namespace", "kind", "name"),
     gap=2,
