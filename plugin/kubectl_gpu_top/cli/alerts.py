@@ -1,6 +1,7 @@
 """Handles `--webhook` and its state for `waste`, `jobs` and `audit`. Network code is loaded only for a webhook."""
 
 import dataclasses
+import functools
 import os
 import re
 import urllib.parse
@@ -23,6 +24,7 @@ from kubectl_gpu_top.render import alerts as messages
 T = TypeVar("T")
 UNDELIVERED = 5
 _MAX_STATE_BYTES = 1 << 26
+_flag = functools.partial(flags.Flag, "Alerts")
 
 
 @dataclass(frozen=True)
@@ -48,28 +50,21 @@ def _config_map(value: str) -> list[str]:
 
 
 FLAGS = [
-    flags.Flag(
-        "Alerts",
+    _flag(
         "--webhook",
         "Post what was found here; exit with 5 if that fails. Set GPU_TOP_WEBHOOK to keep it off the command line.",
         env=True,
         metavar="URL",
     ),
-    flags.Flag(
-        "Alerts",
+    _flag(
         "--webhook-format",
         "slack, json, or auto (the default): slack for Slack's hosts.",
         type=flags.Parsed("FORMAT", _format),
     ),
-    flags.Flag(
-        "Alerts", "--state", "Remember here what was posted, and don't repeat it.", metavar="FILE", type=click.Path()
-    ),
-    flags.Flag(
-        "Alerts", "--state-configmap", "The same, in a ConfigMap.", type=flags.Parsed("NAMESPACE/NAME", _config_map)
-    ),
+    _flag("--state", "Remember here what was posted, and don't repeat it.", metavar="FILE", type=click.Path()),
+    _flag("--state-configmap", "The same, in a ConfigMap.", type=flags.Parsed("NAMESPACE/NAME", _config_map)),
 ]
-ALERT_ON = flags.Flag(
-    "Alerts",
+ALERT_ON = _flag(
     "--alert-on",
     "Post findings this severe: info, warning (the default) or critical.",
     type=click.Choice(findings.SEVERITIES, case_sensitive=False),
@@ -128,14 +123,6 @@ def jobs_topic(jobs: list[job_rows.Job], selection: Selection, currency: str | N
     return Topic(question, lambda: alerts.job_items(jobs), lambda new: messages.jobs_alert(new, currency))
 
 
-@dataclass(frozen=True)
-class _Scope:
-    """Where the state keeps what one question has told one webhook."""
-
-    key: str
-    former_key: str  # A state may come from a release that told neither webhooks nor --expect apart.
-
-
 class Alerter:
     """Posts to the webhook. Make it before collecting, so that a bad URL or state costs no run."""
 
@@ -163,15 +150,16 @@ class Alerter:
         if self._post is None:
             return 0
         try:
-            scope, state = self._scope(topic, snapshot), self._store.load() if self._store else {}
-            inherits = scope.key not in state and scope.former_key in state
-            reported = state.get(scope.former_key if inherits else scope.key, {})
+            key, former_key = self._state_keys(topic, snapshot)
+            state = self._store.load() if self._store else {}
+            inherits = key not in state and former_key in state
+            reported = state.get(former_key if inherits else key, {})
             items = self._post_news(self._post, topic, reported, snapshot, nodes)
             unsure = {node: reported.get(node, {}) for node in alerts.unsure_nodes(snapshot, nodes)}
             remembered = alerts.remembered(items, reported, topic.not_looked_for(reported) | unsure)
             if self._store and inherits:
-                self._store.save(scope.former_key, {})  # If it stayed, it would silence a finding that returns.
-            if self._store and (inherits or remembered != reported) and not self._store.save(scope.key, remembered):
+                self._store.save(former_key, {})  # If it stayed, it would silence a finding that returns.
+            if self._store and (inherits or remembered != reported) and not self._store.save(key, remembered):
                 remedy = "Give each command and selection a ConfigMap of its own, or use --state."
                 console.warn(errors.Problem("the alert state is full, so some findings will be repeated", remedy))
         except errors.GpuTopError as error:
@@ -179,8 +167,11 @@ class Alerter:
             return UNDELIVERED
         return 0
 
-    def _scope(self, topic: Topic[T], snapshot: Snapshot) -> _Scope:
-        """Keeps runs that ask different questions apart, so that they don't take each other's findings for resolved."""
+    def _state_keys(self, topic: Topic[T], snapshot: Snapshot) -> tuple[str, str]:
+        """Returns this run's key in the state, and its key in a release that told neither webhooks nor --expect apart.
+
+        Runs that ask different questions get different keys, or they would take each other's findings for resolved.
+        """
         selection, rules = self._selection, self._rules
         former_key = alerts.digest(
             topic.question,
@@ -188,7 +179,7 @@ class Alerter:
             (selection.namespace, selection.selector and selection.selector.text),
             (rules.util_threshold, rules.mem_threshold),
         )
-        return _Scope(alerts.digest(former_key, self._receiver, topic.expected, sorted(selection.node)), former_key)
+        return alerts.digest(former_key, self._receiver, topic.expected, sorted(selection.node)), former_key
 
     def _post_news(
         self,
@@ -210,13 +201,6 @@ class Alerter:
         outcome = f"Alert posted: {len(new):,} reported" if new else "No alert posted: nothing to report"
         console.say(outcome + (f", {unchanged:,} unchanged." if unchanged else "."))
         return items
-
-
-def switched_off(options: Options, flag: str) -> Options:
-    """Turns alerts off for a run that only exports data, and may have inherited GPU_TOP_WEBHOOK."""
-    if options.webhook is not None:
-        console.say(f"No alert is posted with {flag}.")
-    return Options()
 
 
 def _check_flags(options: Options, source: sources.Source) -> None:

@@ -14,6 +14,14 @@ Run = Callable[[Any], int]
 DeclaredRows = output.Rows | Callable[[Any], output.Rows] | None
 
 
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """The options of every command that prints rows. One that has more flags adds their fields in a subclass."""
+
+    source: sources.Source
+    printing: output.Options
+
+
 class Command(click.Command):
     """A command whose help groups its flags and shows examples, as kubectl's does."""
 

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, TypeVar
@@ -100,9 +101,18 @@ class Flag(click.Option):
             parser.add_option(obj=self, opts=self.opts, dest=self.name, action="append", nargs=self.nargs)
 
 
-def option(names: str, description: str, **extra: Any) -> Flag:
-    """Returns a flag that the help lists among the command's own options."""
-    return Flag("Options", names, description, **extra)
+# Each of these makes a flag under one heading of the help.
+option = functools.partial(Flag, "Options")
+_selection = functools.partial(Flag, "Selection")
+_source_switch = functools.partial(Flag, "Source", is_flag=True)
+_source_file = functools.partial(Flag, "Source", metavar="FILE", type=click.Path())
+_connection = functools.partial(Flag, "Connection", env=True)
+_probe = functools.partial(Flag, "Probe", env=True)
+
+
+def time_option(name: str, purpose: str, default: str, least_seconds: float = 0) -> Flag:
+    """Returns a flag that takes a duration, and whose help states its default."""
+    return option(name, f"{purpose} (default {default}).", type=duration(least_seconds), default=default)
 
 
 def name_argument(
@@ -152,59 +162,36 @@ def build(kind: type[T], values: Mapping[str, Any]) -> T:
 
 
 NODE_SELECTION = [
-    Flag(
-        "Selection",
-        "--node",
-        "Only this node. Can be repeated.",
-        multiple=True,
-        metavar="NAME",
-        shell_complete=suggestions.nodes,
+    _selection(
+        "--node", "Only this node. Can be repeated.", multiple=True, metavar="NAME", shell_complete=suggestions.nodes
     ),
-    Flag("Selection", "--node-selector", "Only nodes with these labels.", type=_SELECTOR),
+    _selection("--node-selector", "Only nodes with these labels.", type=_SELECTOR),
 ]
 SELECTION = [
-    Flag(
-        "Selection",
+    _selection(
         "-n --namespace",
         "Only pods in this namespace. The default is all.",
         type=NAME,
         shell_complete=suggestions.namespaces,
     ),
-    Flag("Selection", "-A --all-namespaces", "Pods in all namespaces, whatever -n says.", is_flag=True),
-    Flag("Selection", "-l --selector", "Only pods with these labels.", type=_SELECTOR),
+    _selection("-A --all-namespaces", "Pods in all namespaces, whatever -n says.", is_flag=True),
+    _selection("-l --selector", "Only pods with these labels.", type=_SELECTOR),
     *NODE_SELECTION,
 ]
-EPHEMERAL = Flag("Source", "--ephemeral", "Launch a short-lived probe on each GPU node (the default).", is_flag=True)
-API_ONLY = Flag("Source", "--api-only", "Launch nothing, and show only what the API knows.", is_flag=True)
-EXEC = Flag(
-    "Source",
+EPHEMERAL = _source_switch("--ephemeral", "Launch a short-lived probe on each GPU node (the default).")
+API_ONLY = _source_switch("--api-only", "Launch nothing, and show only what the API knows.")
+EXEC = _source_switch(
     "--exec",
     "Launch nothing, and run nvidia-smi in the GPU pods of one namespace: -n's or the context's, or all with -A.",
-    is_flag=True,
 )
-FROM = Flag(
-    "Source",
-    "--from from_file",
-    "Read a snapshot, or a dump or its folder; - is standard input.",
-    metavar="FILE",
-    type=click.Path(),
-)
-LOCAL = Flag("Source", "--local", "Read this machine's GPUs, without a cluster.", is_flag=True)
-DEMO = Flag("Source", "--demo", "Replay sample data, recorded with simulated GPUs.", is_flag=True)
-SAVE = Flag(
-    "Source", "--save", "Also save the snapshot, gzipped if FILE ends in .gz.", metavar="FILE", type=click.Path()
-)
-REDACT = Flag(
-    "Source",
-    "--redact",
-    "Replace names, addresses and serials. Set GPU_TOP_REDACT_KEY to get the same ones in every run.",
-    is_flag=True,
+FROM = _source_file("--from from_file", "Read a snapshot, or a dump or its folder; - is standard input.")
+LOCAL = _source_switch("--local", "Read this machine's GPUs, without a cluster.")
+DEMO = _source_switch("--demo", "Replay sample data, recorded with simulated GPUs.")
+SAVE = _source_file("--save", "Also save the snapshot, gzipped if FILE ends in .gz.")
+REDACT = _source_switch(
+    "--redact", "Replace names, addresses and serials. Set GPU_TOP_REDACT_KEY to get the same ones in every run."
 )
 SOURCE = [EPHEMERAL, API_ONLY, EXEC, FROM, LOCAL, DEMO, SAVE, REDACT]
-
-
-def _connection(names: str, description: str, **extra: Any) -> Flag:
-    return Flag("Connection", names, description, env=True, **extra)
 
 
 CONNECTION = [
@@ -214,10 +201,6 @@ CONNECTION = [
     _connection("--as-group", "A group to impersonate. Can be repeated.", multiple=True, metavar="GROUP"),
     _connection("--request-timeout", "The limit for one API request, with its retries (default 30s).", type=duration()),
 ]
-
-
-def _probe(names: str, description: str, **extra: Any) -> Flag:
-    return Flag("Probe", names, description, env=True, **extra)
 
 
 def probe_settings(ctx: click.Context) -> dict[str, Any]:

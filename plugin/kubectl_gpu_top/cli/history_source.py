@@ -1,5 +1,6 @@
 """Prometheus as a command's source: its flags, and reading and showing a window."""
 
+import functools
 import os
 import re
 import time
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 _SERVICE = re.compile(r"(?:service|svc)/[a-z0-9-]+/(?:https?:)?[a-z0-9-]+:[a-z0-9-]+(?:/[\w-][\w.-]*)*/?", re.ASCII)
 _DEFAULT_SECONDS = 7 * 86400
 _MAX_TOKEN_BYTES = 1 << 20
+_flag = functools.partial(flags.Flag, "Prometheus")
 
 
 @dataclass(frozen=True)
@@ -75,29 +77,26 @@ def _moment(value: str) -> float:
 
 
 def address_flag(description: str, env: bool = False) -> flags.Flag:
-    return flags.Flag("Prometheus", "--prometheus address", description, env, type=flags.Parsed("URL", _address))
+    return _flag("--prometheus address", description, env, type=flags.Parsed("URL", _address))
 
 
 FLAGS = [
-    flags.Flag("Prometheus", "--since", "How far to look back (default 7d).", type=flags.duration(60)),
-    flags.Flag("Prometheus", "--until", "The window's end, in UTC (default now).", type=flags.Parsed("TIME", _moment)),
-    flags.Flag(
-        "Prometheus",
+    _flag("--since", "How far to look back (default 7d).", type=flags.duration(60)),
+    _flag("--until", "The window's end, in UTC (default now).", type=flags.Parsed("TIME", _moment)),
+    _flag(
         "--prometheus-token-file",
         "A file with a bearer token. Or put the token in GPU_TOP_PROMETHEUS_TOKEN.",
         metavar="FILE",
         type=click.Path(),
     ),
-    flags.Flag("Prometheus", "--prometheus-ca", "A private CA's certificate.", metavar="FILE", type=click.Path()),
-    flags.Flag(
-        "Prometheus",
+    _flag("--prometheus-ca", "A private CA's certificate.", metavar="FILE", type=click.Path()),
+    _flag(
         "--prometheus-tenant",
         "The tenant, sent as X-Scope-OrgID, as Mimir wants it. Also as GPU_TOP_PROMETHEUS_TENANT.",
         env=True,
         type=flags.Parsed("ID", _tenant),
     ),
-    flags.Flag(
-        "Prometheus",
+    _flag(
         "--prometheus-match",
         "Read only series with this label, such as cluster=prod where it holds several clusters. Can be repeated.",
         multiple=True,

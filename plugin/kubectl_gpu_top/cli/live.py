@@ -15,9 +15,7 @@ from kubectl_gpu_top.core.facts.snapshot import Snapshot
 if TYPE_CHECKING:
     from kubectl_gpu_top.collect import feeds
 
-INTERVAL = flags.option(
-    "--interval", "The time between refreshes (default 2s).", type=flags.duration(0.5), default="2s"
-)
+INTERVAL = flags.time_option("--interval", "The time between refreshes", "2s", 0.5)
 _SETTLE_SECONDS = 10
 
 

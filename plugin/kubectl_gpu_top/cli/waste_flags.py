@@ -6,16 +6,19 @@ from dataclasses import dataclass
 
 import click
 
-from kubectl_gpu_top.cli import console, flags, sources
+from kubectl_gpu_top.cli import acquire, console, flags, sources
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.answers import names, prices, waste
 from kubectl_gpu_top.core.answers.prices import Table as PriceTable
-from kubectl_gpu_top.core.attribution import model
+from kubectl_gpu_top.core.answers.selection import Selection
+from kubectl_gpu_top.core.attribution import join, model
+from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
 from kubectl_gpu_top.core.history import past_use
 from kubectl_gpu_top.core.probe_runs import settings
 from kubectl_gpu_top.files.prices import price_file
 
+WASTE_WINDOW = "60s"  # `waste` and `pods --group-by` share this default, so that the two give one figure.
 _HOURLY_RATE = "--hourly-rate"
 
 
@@ -50,8 +53,8 @@ PRICES = [
 ]
 
 
-_PERCENT = flags.number("PERCENT", 100)
-UTIL_THRESHOLD = flags.option("--util-threshold", "Mean utilisation below this is no work (default 5).", type=_PERCENT)
+PERCENT = flags.number("PERCENT", 100)
+UTIL_THRESHOLD = flags.option("--util-threshold", "Mean utilisation below this is no work (default 5).", type=PERCENT)
 
 
 def group_by(purpose: str, groupings: Sequence[str]) -> flags.Flag:
@@ -67,26 +70,30 @@ def group_by(purpose: str, groupings: Sequence[str]) -> flags.Flag:
     return flags.option("--group-by", f"{purpose}: {choices}.", type=flags.Parsed("KEY", parse, groupings))
 
 
-def warn_if_no_pod_has_label(source: sources.Source, options: Options, snapshot: Snapshot) -> None:
+def sample(options: Options, source: sources.Source) -> tuple[Cluster, Selection, model.View]:
+    """Samples for the window, joins the result, and checks that --group-by and the prices fit it."""
+    cluster, selection = acquire.cluster(source, window(options, source))
+    _warn_if_no_pod_has_label(source, options, cluster.snapshot)
+    view = join.view(cluster)
+    check_prices_fit(options.price_table, view)
+    return cluster, selection, view
+
+
+def _warn_if_no_pod_has_label(source: sources.Source, options: Options, snapshot: Snapshot) -> None:
     """Warns of a mistyped key in --group-by, which puts the whole bill in one row and looks like an answer."""
     kind, _, key = (source.redactor.grouping(options.group_by) or "").partition(":")
     known_keys = {known_key for pod in snapshot.pods for known_key in pod.metadata.labels}
     if kind == "label" and snapshot.pods and key not in known_keys:
-        remedy = names.suggest(
-            key, "Label", () if source.redact else known_keys, "See kubectl get pods -A --show-labels."
-        )
+        candidates = () if source.redact else known_keys
+        remedy = names.suggest(key, "Label", candidates, "See kubectl get pods -A --show-labels.")
         console.warn(errors.Problem(f"no pod that was read has the label {key!r}", remedy))
 
 
 def sampling(duration: str, interval: str) -> list[flags.Flag]:
     """Returns --duration and --interval, with these defaults."""
     return [
-        flags.option(
-            "--duration", f"How long to sample (default {duration}).", type=flags.duration(), default=duration
-        ),
-        flags.option(
-            "--interval", f"The time between samples (default {interval}).", type=flags.duration(0.2), default=interval
-        ),
+        flags.time_option("--duration", "How long to sample", duration),
+        flags.time_option("--interval", "The time between samples", interval, 0.2),
     ]
 
 
@@ -96,7 +103,7 @@ def all_flags(duration: str, grouping_help: str) -> list[flags.Flag]:
         *sampling(duration, "5s"),
         UTIL_THRESHOLD,
         flags.option(
-            "--mem-threshold", "With mean memory below this too, idle; else compute-idle (default 10).", type=_PERCENT
+            "--mem-threshold", "With mean memory below this too, idle; else compute-idle (default 10).", type=PERCENT
         ),
         *PRICES,
         group_by(grouping_help, waste.GROUPINGS),

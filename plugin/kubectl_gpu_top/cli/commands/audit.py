@@ -32,13 +32,8 @@ def _codes(value: str) -> list[str]:
     return codes
 
 
-_SEVERITY = click.Choice(findings.SEVERITIES, case_sensitive=False)
-
-
 @dataclass(frozen=True)
-class Options:
-    source: sources.Source
-    printing: output.Options
+class Options(command.Options):
     waste: waste_flags.Options
     alerting: alerts.Options
     fail_on: findings.Severity | None = None
@@ -61,7 +56,7 @@ def _rows(options: Options) -> output.Rows:
     flags.option(
         "--fail-on",
         "Exit with 4 on a finding this severe: info, warning or critical.",
-        type=_SEVERITY,
+        type=click.Choice(findings.SEVERITIES, case_sensitive=False),
         metavar="SEVERITY",
     ),
     flags.option(
@@ -111,7 +106,9 @@ def run(options: Options) -> int:
       kubectl gpu-top audit --inventory -o csv
     """
     table = options.waste.price_table
-    alerting = alerts.switched_off(options.alerting, "--inventory") if options.inventory else options.alerting
+    if options.inventory and options.alerting.webhook is not None:  # An export may have inherited GPU_TOP_WEBHOOK.
+        console.say("No alert is posted with --inventory.")
+    alerting = alerts.Options() if options.inventory else options.alerting
     alerter = alerts.Alerter(alerting, options.source, options.waste.rules)
     guard = gate.Gate(options.source, bool(options.fail_on))
     cluster, selection = acquire.cluster(options.source, waste_flags.window(options.waste, options.source))

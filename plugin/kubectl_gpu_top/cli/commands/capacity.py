@@ -1,7 +1,5 @@
 """The command `capacity` counts the GPUs that are free, and the pods that wait for them."""
 
-from dataclasses import dataclass
-
 from kubectl_gpu_top.cli import acquire, command, console, flags, object_names, output, sources
 from kubectl_gpu_top.core.answers import capacity, demand
 from kubectl_gpu_top.render import capacity as capacity_rows
@@ -14,12 +12,6 @@ _SOURCES = (
     flags.REDACT,
     *flags.unlisted(flags.EPHEMERAL, flags.EXEC, *flags.PROBE),
 )
-
-
-@dataclass(frozen=True)
-class Options:
-    source: sources.Source
-    printing: output.Options
 
 
 @command.define(
@@ -37,7 +29,7 @@ class Options:
         "instances": list[capacity.Instance],
     },
 )
-def run(options: Options) -> int:
+def run(options: command.Options) -> int:
     """Capacity, reserved and free per node and type, and what waits. It only reads the API.
 
     -n and -l narrow the pending pods and the VMs. What is free depends on every namespace.

@@ -10,9 +10,7 @@ from kubectl_gpu_top.render import cleanup as cleanup_rows
 
 
 @dataclass(frozen=True)
-class Options:
-    source: sources.Source
-    printing: output.Options
+class Options(command.Options):
     force: bool
     dry_run: bool
 

@@ -36,11 +36,8 @@ def run(options: Options) -> int:
       chmod +x ~/.local/bin/kubectl_complete-gpu_top
     """
     shell = shell_completion.get_completion_class(options.shell)
-    console.data(
-        shell(click.get_current_context().find_root().command, {}, EXECUTABLE, VARIABLE).source() + "\n"
-        if shell
-        else _SHIM
-    )
+    group = click.get_current_context().find_root().command
+    console.data(shell(group, {}, EXECUTABLE, VARIABLE).source() + "\n" if shell else _SHIM)
     return console.COMPLETE
 
 

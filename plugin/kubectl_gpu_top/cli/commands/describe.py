@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import click
 
-from kubectl_gpu_top.cli import acquire, command, flags, object_names, output, sources, suggestions, waste_flags
+from kubectl_gpu_top.cli import acquire, command, flags, object_names, output, sources, suggestions, views, waste_flags
 from kubectl_gpu_top.core import shell
 from kubectl_gpu_top.core.answers import checklist, describe, drain, findings, inventory, names, summaries
 from kubectl_gpu_top.core.attribution import model, node_status
@@ -20,9 +20,7 @@ _MIN_PREFIX = 8  # A UUID may be cut to this length.
 
 
 @dataclasses.dataclass(frozen=True)
-class Options:
-    source: sources.Source
-    printing: output.Options
+class Options(command.Options):
     waste: waste_flags.Options
     words: tuple[str, ...] = ()
 
@@ -84,8 +82,7 @@ def run(options: Options) -> int:
     """
     kind, name = _subject(options.words)
     page = _pod_page(options, name) if kind == "pod" else _hardware_page(options, kind, name)
-    output.show(options.printing, pages.build(page), page.cluster.snapshot, page.view.nodes)
-    return output.conclude(page.cluster.snapshot, page.view.nodes)
+    return views.show(options.printing, pages.build(page), page.cluster, page.view)
 
 
 def _subject(words: tuple[str, ...]) -> tuple[describe.Kind, str]:
@@ -144,9 +141,8 @@ def _by_index(cluster: Cluster, node: str, typed: str, device: str) -> list[desc
     """Finds the device that was typed as NODE/INDEX."""
     devices = describe.devices_on(cluster, node)
     if device not in devices:
-        raise _not_found(
-            cluster, f"no GPU {typed!r} was found", f"The node has {some(list(devices), 16)}." if devices else None
-        )
+        remedy = f"The node has {some(list(devices), 16)}." if devices else None
+        raise _not_found(cluster, f"no GPU {typed!r} was found", remedy)
     return [devices[device]]
 
 

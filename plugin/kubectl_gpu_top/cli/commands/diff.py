@@ -15,9 +15,7 @@ from kubectl_gpu_top.render import diff as diff_rows
 
 
 @dataclass(frozen=True)
-class Options:
-    source: sources.Source
-    printing: output.Options
+class Options(command.Options):
     files: tuple[str, ...]
 
 

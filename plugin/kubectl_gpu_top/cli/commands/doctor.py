@@ -1,18 +1,11 @@
 """The command `doctor` checks whether probes can run in this cluster."""
 
-from dataclasses import dataclass
 from datetime import datetime, timezone
 
 from kubectl_gpu_top.cli import command, console, flags, notices, object_names, output, progress, sources
 from kubectl_gpu_top.core.facts.snapshot import new
 from kubectl_gpu_top.core.probe_runs import doctor_checks
 from kubectl_gpu_top.render import doctor as doctor_rows
-
-
-@dataclass(frozen=True)
-class Options:
-    source: sources.Source
-    printing: output.Options
 
 
 @command.define(
@@ -25,7 +18,7 @@ class Options:
     rows=output.Rows(doctor_rows.COLUMNS, object_names.CHECK),
     json_fields={"checks": list[doctor_checks.Check]},
 )
-def run(options: Options) -> int:
+def run(options: command.Options) -> int:
     """Checks connection, rights, admission, image, driver and socket on one node of each kind.
 
     It says where each setting came from, prints the fix for each failure, and exits with 1 if there is any.

@@ -5,16 +5,14 @@ from typing import Any
 
 import click
 
-from kubectl_gpu_top.cli import command, flags, history_source, object_names, output, sources, waste_flags
+from kubectl_gpu_top.cli import command, flags, history_source, object_names, output, waste_flags
 from kubectl_gpu_top.core.answers import mig_advice
 from kubectl_gpu_top.core.history import bill, past_use, slices
 from kubectl_gpu_top.render import history as history_rows
 
 
 @dataclass(frozen=True)
-class Options:
-    source: sources.Source
-    printing: output.Options
+class Options(command.Options):
     waste: waste_flags.Options
     prometheus: history_source.Options
     unallocated: bool = False
@@ -34,9 +32,7 @@ def _rows(options: Options) -> output.Rows:
     flags.option(
         "--unallocated", "Add rows for the rest of the cluster's time, so that columns add up to it.", is_flag=True
     ),
-    flags.option(
-        "--util-threshold", "An hour with less utilisation is wasted (default 5).", type=flags.number("PERCENT", 100)
-    ),
+    flags.option("--util-threshold", "An hour with less utilisation is wasted (default 5).", type=waste_flags.PERCENT),
     *waste_flags.PRICES,
     *output.table_flags(),
     *(flag for flag in flags.SELECTION if flag.name != "node_selector"),

@@ -15,6 +15,7 @@ from kubectl_gpu_top.cli import (
     output,
     sources,
     suggestions,
+    views,
     waste_flags,
 )
 from kubectl_gpu_top.core.answers import names
@@ -27,9 +28,7 @@ _FAILURES = verdicts.WORST_FIRST[:4]
 
 
 @dataclasses.dataclass(frozen=True)
-class Options:
-    source: sources.Source
-    printing: output.Options
+class Options(command.Options):
     waste: waste_flags.Options
     alerting: alerts.Options
     fail_on: verdicts.Verdict | None = None
@@ -93,11 +92,10 @@ def run(options: Options) -> int:
     else:
         result = job_rows.build(jobs, table.currency)
         result.may_name = (lambda job: job.verdict in failures) if failures else None
-    output.show(options.printing, result, cluster.snapshot, view.nodes)
-    status = guard.status(any(job.verdict in failures for job in jobs), output.conclude(cluster.snapshot, view.nodes))
-    return (
-        alerter.send(alerts.jobs_topic(jobs, source.selection, table.currency), cluster.snapshot, view.nodes) or status
-    )
+    has_failed = any(job.verdict in failures for job in jobs)
+    status = guard.status(has_failed, views.show(options.printing, result, cluster, view))
+    topic = alerts.jobs_topic(jobs, source.selection, table.currency)
+    return alerter.send(topic, cluster.snapshot, view.nodes) or status
 
 
 def _rank_listing(

@@ -4,24 +4,24 @@ from dataclasses import dataclass
 
 import click
 
-from kubectl_gpu_top.cli import (
-    command,
-    flags,
-    object_names,
-    output,
-    showback,
-    sources,
-    suggestions,
-    views,
-    waste_flags,
-)
-from kubectl_gpu_top.core.answers import mig_advice, summaries
+from kubectl_gpu_top.cli import command, flags, object_names, output, sources, suggestions, views, waste_flags
+from kubectl_gpu_top.core.answers import mig_advice, showback, summaries
 from kubectl_gpu_top.core.answers.selection import Selection
-from kubectl_gpu_top.core.answers.showback import Group
 from kubectl_gpu_top.core.attribution import model
 from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.render import pods as rows
 from kubectl_gpu_top.render import showback as group_rows
+
+_ONLY_WITH_GROUPS = [
+    flags.time_option("--duration", "With --group-by: how long to sample", waste_flags.WASTE_WINDOW),
+    flags.option(
+        "--interval",
+        "The time between samples (default 5s), or with --watch between refreshes (default 2s).",
+        type=flags.duration(0.2),
+    ),
+    waste_flags.UTIL_THRESHOLD,
+    *waste_flags.PRICES,
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,9 +31,8 @@ class Options(views.Options):
 
 def _rows(options: Options) -> output.Rows:
     if group_by := options.source.redactor.grouping(options.waste.group_by):
-        return output.Rows(
-            group_rows.columns(options.waste.price_table.currency, group_by), object_names.by_group(group_by)
-        )
+        columns = group_rows.columns(options.waste.price_table.currency, group_by)
+        return output.Rows(columns, object_names.by_group(group_by))
     return output.Rows(rows.COLUMNS, object_names.POD)
 
 
@@ -41,15 +40,16 @@ def _rows(options: Options) -> output.Rows:
     "pods",
     flags.name_argument("named", suggestions.pods, "Pod", many=True),
     views.WATCH,
-    *showback.FLAGS,
+    waste_flags.group_by("Show GPUs held, used and wasted, and their cost, by", showback.GROUPINGS),
+    *_ONLY_WITH_GROUPS,
     *output.table_flags(columns=rows.COLUMNS),
     *flags.COLLECTING,
     needs=sources.Needs(only_selected_pods=True),
     rows=_rows,
     json_fields={
         "pods": list[summaries.PodUse],
-        "groups": (list[Group], []),
-        "total": (Group | None, None),
+        "groups": (list[showback.Group], []),
+        "total": (showback.Group | None, None),
         "group_by": (str, ""),
         "mig_fits": (list[mig_advice.Fit], []),
         "window_seconds": (float, 0),
@@ -82,9 +82,20 @@ def run(options: Options) -> int:
     if options.waste.group_by:
         if options.watch:
             raise click.UsageError("--group-by can't go with --watch.")
-        return showback.run(options.source, options.printing, options.waste)
-    showback.refuse_flags(options.watch)
+        return _show_groups(options.source, options.printing, options.waste)
+    unused = {flag.name for flag in _ONLY_WITH_GROUPS}
+    flags.refuse(unused - {"interval"} if options.watch else unused, "needs --group-by")
     return views.run(options, _show)
+
+
+def _show_groups(source: sources.Source, printing: output.Options, options: waste_flags.Options) -> int:
+    """Samples for a window, and prints what each group holds, uses and wastes."""
+    table, group_by = options.price_table, source.redactor.grouping(options.group_by) or ""
+    cluster, selection, view = waste_flags.sample(options, source)
+    bill = showback.bill(cluster, view, selection, group_by, options.rules, table)
+    view = selection.narrow_view(cluster, view)
+    result = group_rows.build(bill, summaries.pods(cluster, view), group_by, table.currency)
+    return views.show(printing, result, cluster, view)
 
 
 def _show(printing: output.Options, selection: Selection, cluster: Cluster, view: model.View) -> int:

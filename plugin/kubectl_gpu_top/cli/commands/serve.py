@@ -33,9 +33,7 @@ class Options:
         "--address", "Where to listen (default 127.0.0.1; 0.0.0.0 is everywhere).", default="127.0.0.1", metavar="IP"
     ),
     flags.option("--port", "The port (default 9100).", type=click.IntRange(0, 65535), default=9100, metavar="PORT"),
-    flags.option(
-        "--interval", "The time between reads of the API (default 15s).", type=flags.duration(0.5), default="15s"
-    ),
+    flags.time_option("--interval", "The time between reads of the API", "15s", 0.5),
     *flags.NODE_SELECTION,
     *flags.CONNECTION,
     *flags.unlisted(flags.API_ONLY, *flags.PROBE),

@@ -5,17 +5,7 @@ import difflib
 import click
 from click.shell_completion import CompletionItem
 
-from kubectl_gpu_top.cli import (
-    command,
-    console,
-    flags,
-    live,
-    object_names,
-    output,
-    sources,
-    suggestions,
-    views,
-)
+from kubectl_gpu_top.cli import command, console, flags, live, object_names, output, sources, suggestions, views
 from kubectl_gpu_top.core.answers import names
 from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.attribution import model
@@ -29,7 +19,8 @@ def _with_kinds(ctx: click.Context, param: click.Parameter, given: tuple[names.N
     """Reads `deploy chat` as `deploy/chat`, as kubectl get does, and refuses a name that has no kind."""
     if len(given) > 1 and names.is_a_kind(given[0].text):
         given = tuple(name if name.qualifier else names.parse(f"{given[0].text}/{name.text}") for name in given[1:])
-    if (bare := next((name.text for name in given if not name.qualifier), None)) and not ctx.resilient_parsing:
+    bare = next((name.text for name in given if not name.qualifier), None)
+    if bare and not ctx.resilient_parsing:
         forms = f"pod {bare}, node {bare} or KIND/{bare}"
         near = [f"{bare}/NAME"] if names.is_a_kind(bare) else difflib.get_close_matches(bare, _RESOURCES, 1)
         raise click.UsageError(f"top takes pod, node or KIND/NAME, not {bare!r}. Did you mean {(near or [forms])[0]}?")

@@ -3,28 +3,24 @@
 from dataclasses import dataclass
 
 from kubectl_gpu_top.cli import (
-    acquire,
     alerts,
     command,
     flags,
     history_source,
     object_names,
     output,
-    showback,
     sources,
+    views,
     waste_flags,
 )
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.answers import prices, waste, wasted_pods
-from kubectl_gpu_top.core.attribution import join
 from kubectl_gpu_top.core.history import verdicts
 from kubectl_gpu_top.render import waste as waste_rows
 
 
 @dataclass(frozen=True)
-class Options:
-    source: sources.Source
-    printing: output.Options
+class Options(command.Options):
     waste: waste_flags.Options
     prometheus: history_source.Options
     alerting: alerts.Options
@@ -33,10 +29,7 @@ class Options:
 def _from_snapshot(options: Options, table: prices.Table, alerter: alerts.Alerter) -> int:
     flags.refuse([flag.name for flag in history_source.FLAGS], "needs --prometheus")
     group_by = options.source.redactor.grouping(options.waste.group_by)
-    cluster, selection = acquire.cluster(options.source, waste_flags.window(options.waste, options.source))
-    waste_flags.warn_if_no_pod_has_label(options.source, options.waste, cluster.snapshot)
-    view = join.view(cluster)
-    waste_flags.check_prices_fit(table, view)
+    cluster, selection, view = waste_flags.sample(options.waste, options.source)
     rows = waste.find(cluster, view, selection, options.waste.rules, table)
     groups = waste.grouped(cluster, rows, group_by) if group_by else None
     any_held = any(gpu.grants for gpu in view.gpus)
@@ -44,8 +37,7 @@ def _from_snapshot(options: Options, table: prices.Table, alerter: alerts.Alerte
     if options.printing.format == "name":
         grants = [held.grants[0] for held, _, _ in waste.judge_all(cluster, view, options.waste.rules, table)]
         result.may_name = wasted_pods.only_waste(rows, ((grant.namespace, grant.pod) for grant in grants))
-    output.show(options.printing, result, cluster.snapshot, view.nodes)
-    status = output.conclude(cluster.snapshot, view.nodes)
+    status = views.show(options.printing, result, cluster, view)
     return alerter.send(alerts.waste_topic(rows, table.currency), cluster.snapshot, view.nodes) or status
 
 
@@ -79,7 +71,7 @@ def _rows(options: Options) -> output.Rows:
 
 @command.define(
     "waste",
-    *waste_flags.all_flags(showback.WASTE_WINDOW, "Show totals by"),
+    *waste_flags.all_flags(waste_flags.WASTE_WINDOW, "Show totals by"),
     history_source.address_flag("Judge the past instead of probing: a URL, or service/NAMESPACE/NAME:PORT."),
     *history_source.FLAGS,
     *alerts.FLAGS,

@@ -37,9 +37,7 @@ _NO_BACKLOG = errors.Problem(
 
 
 @dataclasses.dataclass(frozen=True)
-class Options:
-    source: sources.Source
-    printing: output.Options
+class Options(command.Options):
     waste: waste_flags.Options
 
 
