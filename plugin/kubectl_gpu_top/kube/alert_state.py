@@ -56,11 +56,11 @@ class ConfigMapState:
     def _get(self) -> dict[str, alerts.Reported] | None:
         """Returns what was reported in each scope, or None if the ConfigMap doesn't exist."""
         try:
-            config_map = self._client.get(self._path, _ConfigMap)
+            config_map = self._client.find(self._path, _ConfigMap)
         except api.ApiError as error:
-            if error.status == 404:
-                return None
             raise self._refused("read", error) from error
+        if config_map is None:
+            return None
         data = dict(config_map.data or {})
         if data or config_map.binary_data:
             alerts.check_format(data.pop("format", None), data.pop("version", None), self._title)

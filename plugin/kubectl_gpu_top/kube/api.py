@@ -144,6 +144,15 @@ class Api:
     def get(self, path: str, kind: type[T], query: Query | None = None, accept: str = "application/json") -> T:
         return self.decode(self.request("GET", path, query, accept=accept), kind)
 
+    def find(self, path: str, kind: type[T]) -> T | None:
+        """Returns the object, or None if it doesn't exist."""
+        try:
+            return self.get(path, kind)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            return None
+
     def create(self, path: str, body: Any, kind: type[T], dry_run: bool = False) -> T:
         return self.decode(self.request("POST", path, {"dryRun": "All" if dry_run else None}, body), kind)
 
@@ -188,7 +197,8 @@ class Api:
                 raise self._refusal_in(response, response.data)
             except (ApiError, UnreachableError, OutOfFilesError) as error:
                 pause = backoff.after(error)
-                if not self._is_transient(error) or self.clock.monotonic() + pause > deadline:
+                is_transient = error.is_busy if isinstance(error, ApiError) else self._has_answered
+                if not is_transient or self.clock.monotonic() + pause > deadline:
                     raise
             self.clock.sleep(pause)
 
@@ -273,9 +283,6 @@ class Api:
             self._clock_offset_seconds = email.utils.mktime_tz(date) - self.clock.now()
         return response
 
-    def _is_transient(self, error: errors.GpuTopError) -> bool:
-        return error.is_busy if isinstance(error, ApiError) else self._has_answered
-
     def _refusal_in(self, response: urllib3.BaseHTTPResponse, body: bytes) -> ApiError:
         error, asked = self.refusal(response.status, body), response.headers.get("Retry-After", "")
         error.retry_after_seconds = int(asked) if asked.isdecimal() else 0
@@ -292,13 +299,13 @@ class Api:
         except _UNDECODABLE:  # These are not the API server's own words, so they could hold secrets.
             answer = f"HTTP {status} {http.client.responses.get(status, '')}".rstrip()
             message, remedy = f"{self._transport.server} answered {answer}", _WRONG_SERVER
-        is_foreign = remedy is not None
-        if ApiError(status, message).lacks_rights:
-            remedy = "Ask for the roles that kubectl gpu-top manifests prints."
+        error = ApiError(status, message, remedy)
+        error.is_foreign = remedy is not None
+        if error.lacks_rights:
+            error.problem = errors.Problem(message, "Ask for the roles that kubectl gpu-top manifests prints.")
         elif status == 429 or status >= 500:
             remedy = "The API server is overloaded or failing: try again later, or raise --request-timeout."
-        error = ApiError(status, message, remedy)
-        error.is_foreign = is_foreign
+            error.problem = errors.Problem(message, remedy)
         return error
 
     def _unreachable(self, error: Exception) -> errors.GpuTopError:
@@ -319,6 +326,21 @@ class Api:
         except _UNDECODABLE as error:
             reason = f"{self._transport.server} did not answer like a Kubernetes API server: {error}"
             raise errors.GpuTopError(reason, _WRONG_SERVER) from error
+
+
+@contextlib.contextmanager
+def if_allowed() -> Iterator[None]:
+    """Skips the rest of the block if the user lacks the right to one of its requests."""
+    try:
+        yield
+    except ApiError as error:
+        if not error.lacks_rights:
+            raise
+
+
+def list_path(plural: str, namespace: str | None, group: str = "/api/v1") -> str:
+    """Returns the path of a kind's objects in one namespace, or in all."""
+    return f"{group}/namespaces/{namespace}/{plural}" if namespace else f"{group}/{plural}"
 
 
 def with_query(path: str, query: Query) -> str:

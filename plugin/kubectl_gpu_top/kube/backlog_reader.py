@@ -13,17 +13,8 @@ from kubectl_gpu_top.kube import api, background, paging
 
 # Most events have these reasons, which are left out.
 # A selector can't say "one of", and each list makes the server go through them all.
-_ROUTINE = (
-    "Scheduled",
-    "Pulling",
-    "Pulled",
-    "Created",
-    "Started",
-    "Killing",
-    "SuccessfulCreate",
-    "Unhealthy",
-    "BackOff",
-)
+_ROUTINE = "Scheduled Pulling Pulled Created Started Killing SuccessfulCreate Unhealthy BackOff"
+_NOT_ROUTINE = ",".join(f"reason!={reason}" for reason in _ROUTINE.split())
 
 
 class _Failure(NamedTuple):
@@ -50,24 +41,21 @@ class Reading:
         try:
             self._list_in(kind, roots, None)
         except api.ApiError as error:
-            return self._list_in_one_namespace(kind, roots, error) if error.lacks_rights else _Failure(error)
+            if not error.lacks_rights:
+                return _Failure(error)
+            try:
+                self._list_in(kind, roots, self._namespace)
+            except api.ApiError as second_error:
+                return _Failure(second_error)
+            return _Failure(error, self._namespace)
         return None
 
-    def _list_in_one_namespace(self, kind: backlog_objects.Kind, roots: list[str], refusal: api.ApiError) -> _Failure:
-        try:
-            self._list_in(kind, roots, self._namespace)
-        except api.ApiError as error:
-            return _Failure(error)
-        return _Failure(refusal, self._namespace)
-
     def _list_in(self, kind: backlog_objects.Kind, roots: list[str], namespace: str | None) -> None:
-        selector = ",".join(f"reason!={reason}" for reason in _ROUTINE) if kind.name == "Event" else None
+        query = {"fieldSelector": _NOT_ROUTINE if kind.name == "Event" else None}
         for root in roots:  # A group's preferred version may lack the kind.
-            path = f"{root}{f'/namespaces/{namespace}' if namespace else ''}/{kind.plural}"
+            path = api.list_path(kind.plural, namespace, root)
             try:
-                for item in paging.items(
-                    self._client, path, kind.type, {"fieldSelector": selector}, self._damaged.append
-                ):
+                for item in paging.items(self._client, path, kind.type, query, self._damaged.append):
                     self._gatherer.add(kind, item)
             except api.ApiError as error:
                 if error.status != 404:

@@ -45,10 +45,6 @@ class TooLongError(GivenUpError):
     pass
 
 
-class StoppedError(GivenUpError):
-    pass
-
-
 @dataclass(frozen=True)
 class Limits:
     seconds: float
@@ -90,7 +86,7 @@ class _LimitedSocket:
 
     def _check_limits(self) -> None:
         if self._limits.stop.is_set():
-            raise StoppedError("sampling was interrupted")
+            raise GivenUpError("sampling was interrupted")
         if time.monotonic() >= self._deadline:
             raise _too_slow(self._limits)
         if self._bytes_left < 0:

@@ -5,23 +5,14 @@ from kubectl_gpu_top.kube import api, paging
 
 
 def has_pod(client: api.Api, namespace: str | None, selector: selectors.Selector | None) -> bool | None:
-    path = f"/api/v1/namespaces/{namespace}/pods" if namespace else "/api/v1/pods"
-    pods = paging.items(client, path, objects.Object, {"labelSelector": selector.text if selector else None})
-    try:
+    query = {"labelSelector": selector.text if selector else None}
+    with api.if_allowed():
+        pods = paging.items(client, api.list_path("pods", namespace), objects.Object, query)
         return any(selector is None or selector.matches(pod.metadata.labels) for pod in pods)
-    except api.ApiError as error:
-        if error.lacks_rights:
-            return None
-        raise
+    return None
 
 
 def has_namespace(client: api.Api, namespace: str) -> bool | None:
-    try:
-        client.get(f"/api/v1/namespaces/{namespace}", objects.Object)
-    except api.ApiError as error:
-        if error.status == 404:
-            return False
-        if error.lacks_rights:
-            return None
-        raise
-    return True
+    with api.if_allowed():
+        return client.find(f"/api/v1/namespaces/{namespace}", objects.Object) is not None
+    return None

@@ -20,6 +20,7 @@ _PAGE_SIZE = 1000
 METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 ONE_METADATA = METADATA_ONLY.replace("List", "")
 _WATCH_SECONDS = 240
+_BREAKS = (api.ApiError, api.UnreachableError, api.OutOfFilesError, msgspec.MsgspecError, UnicodeDecodeError)
 FROM_THE_START = "0"  # A watch from this version begins with what there is, which saves a list.
 
 
@@ -158,13 +159,7 @@ def watch(
                 if event.type == "DELETED":
                     del known[item.metadata.uid]
                 changed(item, event.type == "DELETED")
-        except (
-            api.ApiError,
-            api.UnreachableError,
-            api.OutOfFilesError,
-            msgspec.MsgspecError,
-            UnicodeDecodeError,
-        ) as error:
+        except _BREAKS as error:
             if isinstance(error, api.ApiError) and error.lacks_rights:
                 raise
             failure = error

@@ -56,10 +56,6 @@ class _Resources(objects.Raw):
     resources: list[_Resource] | None = None
 
 
-def _scope(namespace: str | None) -> str:
-    return f"/namespaces/{namespace}" if namespace else ""
-
-
 class Reader:
     """Lists and trims the objects of one cluster, and collects in `gaps` and `unreadable` what it could not read."""
 
@@ -128,20 +124,22 @@ class Reader:
         """Returns the pods on these nodes and, if asked, those that wait for a GPU."""
         if self._pod_namespaces is None:
             try:
-                lists = [self._pods(_PODS, selector) for selector in self._selectors(node_names, with_waiting)]
+                selectors = self._selectors(node_names, with_waiting)
+                lists = [self._items(_PODS, objects.Pod, selector) for selector in selectors]
                 return self._relevant(itertools.chain(*lists), node_names, with_waiting)
             except api.ApiError as error:
                 if not error.lacks_rights:
                     raise
-                self._pod_namespaces = self._note_gap("pods", error, self._readable_namespaces())
+                self._pod_namespaces = self._readable_namespaces()
+                self._note_gap("pods", error, self._pod_namespaces)
             finally:  # A list that was expected in vain would be stale by the next call.
                 self._expected = {key: started for key, started in self._expected.items() if key[0] != _PODS}
-        paths = (f"/api/v1/namespaces/{name}/pods" for name in self._pod_namespaces)
-        return self._relevant((pod for path in paths for pod in self._pods(path, None)), node_names, with_waiting)
+        by_namespace = (self._items(api.list_path("pods", name), objects.Pod) for name in self._pod_namespaces)
+        return self._relevant(itertools.chain.from_iterable(by_namespace), node_names, with_waiting)
 
     def pods_in(self, namespace: str | None) -> Iterator[objects.Pod]:
         """Yields the pods of one namespace, or of all. A refusal is an error."""
-        return map(trimming.trim, self._pods(f"/api/v1{_scope(namespace)}/pods", None))
+        return map(trimming.trim, self._items(api.list_path("pods", namespace), objects.Pod))
 
     def distant_pods(self, snapshot: Snapshot) -> list[objects.Pod] | None:
         """Returns the pods that the snapshot's gangs have outside it, or None if they may not be listed."""
@@ -149,16 +147,10 @@ class Reader:
         known_uids = {pod.metadata.uid for pod in snapshot.pods}
         namespaces = sorted({namespace for namespace, _, _ in gang_keys})
         scopes = namespaces if len(namespaces) <= _FEW else [""]
-        try:
+        with api.if_allowed():
             listed = (pod for scope in scopes for pod in self.pods_in(scope))
             return [pod for pod in listed if pod.metadata.uid not in known_uids and _gang_key(pod) in gang_keys]
-        except api.ApiError as error:
-            if not error.lacks_rights:
-                raise
-            return None
-
-    def _pods(self, path: str, selector: str | None) -> Iterator[objects.Pod]:
-        return self._items(path, objects.Pod, selector)
+        return None
 
     @staticmethod
     def _relevant(pods: Iterable[objects.Pod], node_names: set[str], with_waiting: bool) -> list[objects.Pod]:
@@ -168,23 +160,17 @@ class Reader:
     def _readable_namespaces(self) -> list[str]:
         """Returns the namespaces in which the user may list pods."""
         names = {self._namespace or self._client.target.namespace, self._client.target.namespace}
-        try:
-            names |= {
-                namespace.metadata.name
-                for namespace in paging.items(self._client, "/api/v1/namespaces", objects.Object)
-            }
-        except api.ApiError as error:
-            if not error.lacks_rights:
-                raise
+        with api.if_allowed():
+            listed = paging.items(self._client, "/api/v1/namespaces", objects.Object)
+            names |= {namespace.metadata.name for namespace in listed}
         pool = futures.ThreadPoolExecutor(_REVIEWS_AT_ONCE)
         asked = {name: pool.submit(access.allowed, self._client, "list", "pods", name) for name in sorted(names)}
         return [name for name, verdict in asked.items() if verdict.result()]
 
-    def _note_gap(self, resource: str, error: api.ApiError, namespaces: list[str]) -> list[str]:
+    def _note_gap(self, resource: str, error: api.ApiError, namespaces: list[str]) -> None:
         where = f"outside {', '.join(namespaces)}" if namespaces else "in the cluster"
         reason = f"you may not list {resource} {where}" if error.lacks_rights else f"can't list {resource}: {error}"
         self.gaps[resource] = Gap(resource, errors.Problem(reason, error.problem.remedy), namespaces)
-        return namespaces
 
     def resource_slices(self) -> list[api_objects.ResourceSlice]:
         return self._optional(_DRA, "resourceslices", api_objects.ResourceSlice, _concerning_gpus)
@@ -231,9 +217,7 @@ class Reader:
         for group in groups or ():
             served = (group.preferred_version, *(group.versions or ()))
             versions = dict.fromkeys(version.group_version for version in served)
-            paths[group.name] = [
-                f"/apis/{name_and_version}" for name_and_version in versions if name_and_version not in _OLD_DRA
-            ]
+            paths[group.name] = [f"/apis/{version}" for version in versions if version not in _OLD_DRA]
         return paths
 
     def _optional(
@@ -247,7 +231,7 @@ class Reader:
         """Lists a kind that the cluster may lack, and returns what `keep` makes of it. A refusal becomes a gap."""
         paths = self.groups.get(group)
         try:
-            return keep(self._items(f"{paths[0]}{_scope(namespace)}/{plural}", kind)) if paths else []
+            return keep(self._items(api.list_path(plural, namespace, paths[0]), kind)) if paths else []
         except api.ApiError as error:
             if error.status != 404:
                 self._note_gap(plural, error, [])
@@ -287,7 +271,7 @@ class Reader:
     def _start_owner_lists(self, kind: str, namespaces: Iterable[str | None]) -> list[_OwnerList]:
         group, plural = _OWNED_KINDS[kind]
         return [
-            (kind, namespace, paging.ahead(self._client, f"{group}{_scope(namespace)}/{plural}", objects.Object))
+            (kind, namespace, paging.ahead(self._client, api.list_path(plural, namespace, group), objects.Object))
             for namespace in sorted(namespaces, key=str)
         ]
 

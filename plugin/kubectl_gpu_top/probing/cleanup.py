@@ -29,11 +29,9 @@ def run(
                 _remove(client, leftover)
         except errors.GpuTopError as error:
             action, reason = "not removed", error.problem.reason
-            what = (
-                f"could not remove run {leftover.id} in namespace {leftover.namespace} (probes: {len(leftover.pods)})"
-            )
+            what = f"could not remove run {leftover.id} in namespace {leftover.namespace}"
             remedy = f"The cluster removes it after its deadline. {error.problem.remedy or ''}"
-            problems.append(errors.Problem(f"{what}: {reason}", remedy))
+            problems.append(errors.Problem(f"{what} (probes: {len(leftover.pods)}): {reason}", remedy))
         outcomes.append(
             leftovers.Outcome(
                 namespace=leftover.namespace,
@@ -66,12 +64,10 @@ def _find(client: api.Api, options: settings.Options) -> list[leftovers.Run]:
 
 def _list_ours(client: api.Api, options: settings.Options, group: str, plural: str, kind: type[T]) -> Iterator[T]:
     """Yields the objects with our labels and name: in every namespace, unless one is named or only one may be read."""
-    scopes = (
-        [options.probe_namespace] if options.probe_namespace else [None, preflight.probe_namespace(client, options)]
-    )
-    for namespace in scopes:
+    named = options.probe_namespace
+    for namespace in [named] if named else [None, preflight.probe_namespace(client, options)]:
         try:
-            path = f"{group}/namespaces/{namespace}/{plural}" if namespace else f"{group}/{plural}"
+            path = api.list_path(plural, namespace, group)
             listed = list(paging.items(client, path, kind, {"labelSelector": probe_spec.SELECTOR}))
         except api.ApiError as error:
             if not error.lacks_rights or (namespace and plural != "configmaps"):  # ConfigMaps go with their Job.
@@ -96,9 +92,8 @@ def _remove(client: api.Api, leftover: leftovers.Run) -> None:
         deletions = [pool.submit(client.delete, path) for path in paths]
         for deletion in deletions:
             error = deletion.exception()
-            if error and not (
-                plural != "jobs" and leftover.jobs and isinstance(error, api.ApiError) and error.lacks_rights
-            ):
+            is_forbidden = isinstance(error, api.ApiError) and error.lacks_rights
+            if error and not (is_forbidden and plural != "jobs" and leftover.jobs):
                 for rest in deletions:
                     rest.cancel()
                 raise error

@@ -132,32 +132,26 @@ def cannot_start(pod: objects.Pod, run: probe_spec.Run) -> errors.Problem | None
     detail = current.waiting or current.terminated or objects.StateDetail()
     if detail.reason in _PULL_FAILURES:
         image = run.options.image or run.options.stock_image
-        return errors.Problem(
-            f"can't pull {image} ({detail.reason}): {_short(detail.message)}",
-            _pull_remedy(detail.message, run),
-            code="pull-failed",
-        )
+        reason = f"can't pull {image} ({detail.reason}): {_short(detail.message)}"
+        return errors.Problem(reason, _pull_remedy(detail.message, run), code="pull-failed")
     if detail.reason in _START_FAILURES:
-        return errors.Problem(
-            f"the probe's container can't start: {_short(detail.message)}",
-            _start_remedy(detail.message, run),
-            code="start-failed",
-        )
+        reason = f"the probe's container can't start: {_short(detail.message)}"
+        return errors.Problem(reason, _start_remedy(detail.message, run), code="start-failed")
     if pod.status.phase == "Failed" and (current.terminated is None or detail.reason == "ContainerStatusUnknown"):
-        if pod.status.reason == "OutOfpods":
-            return errors.Problem(
-                "the node has no free pod slot (OutOfpods)",
-                "Remove a pod from it, or raise its maxPods.",
-                code="no-pod-slot",
-            )
-        reason = f"the kubelet refused the probe ({pod.status.reason}): {_short(pod.status.message)}"
-        if pod.status.reason in ("NodeAffinity", "MatchNodeSelector"):  # The probe has no selector of its own.
-            template = "kubectl annotate --overwrite namespace {} openshift.io/node-selector="
-            return errors.Problem(
-                reason, _ADDED_SELECTOR.format(annotate=shell.command(template, run.namespace)), code="start-failed"
-            )
-        return errors.Problem(reason, "See kubectl describe node.", code="start-failed")
+        return _refused_by_kubelet(pod.status, run.namespace)
     return None
+
+
+def _refused_by_kubelet(status: objects.PodStatus, namespace: str) -> errors.Problem:
+    if status.reason == "OutOfpods":
+        remedy = "Remove a pod from it, or raise its maxPods."
+        return errors.Problem("the node has no free pod slot (OutOfpods)", remedy, code="no-pod-slot")
+    remedy = "See kubectl describe node."
+    if status.reason in ("NodeAffinity", "MatchNodeSelector"):  # The probe has no selector of its own.
+        annotate = shell.command("kubectl annotate --overwrite namespace {} openshift.io/node-selector=", namespace)
+        remedy = _ADDED_SELECTOR.format(annotate=annotate)
+    reason = f"the kubelet refused the probe ({status.reason}): {_short(status.message)}"
+    return errors.Problem(reason, remedy, code="start-failed")
 
 
 def _pull_remedy(message: str, run: probe_spec.Run) -> str:
@@ -196,23 +190,19 @@ def unreadable_log(failure: errors.GpuTopError) -> errors.Problem:
 def ended_early(pod: objects.Pod, log: report_reader.Reader) -> errors.Problem:
     """Explains a probe that ended without its final report."""
     detail = state(pod).terminated or objects.StateDetail()
+    status = detail.exit_code
     if detail.reason == "OOMKilled":
-        return errors.Problem(
-            "the probe ran out of memory (OOMKilled)", "Check the node's memory, and try again.", code="out-of-memory"
-        )
-    if (detail.exit_code or 0) > 128:
-        reason = f"the probe was killed by signal {(detail.exit_code or 0) - 128}"
-        return errors.Problem(
-            reason,
-            "Check the node for memory pressure, or a security agent that ends privileged pods.",
-            code="ended-early",
-        )
-    if detail.exit_code == 0 and log.is_cut_off:
+        remedy = "Check the node's memory, and try again."
+        return errors.Problem("the probe ran out of memory (OOMKilled)", remedy, code="out-of-memory")
+    if status and status > 128:
+        reason = f"the probe was killed by signal {status - 128}"
+        remedy = "Check the node for memory pressure, or a security agent that ends privileged pods."
+    elif status == 0 and log.is_cut_off:
+        reason = f"the probe finished, but {log.why_unfinished()}"
         remedy = "Check that kubectl logs gives whole logs on this node, and any proxy in between."
-        return errors.Problem(f"the probe finished, but {log.why_unfinished()}", remedy, code="ended-early")
-    return errors.Problem(
-        f"the probe ended with status {detail.exit_code}, and {log.why_unfinished()}", _CHECK_IMAGE, code="ended-early"
-    )
+    else:
+        reason, remedy = f"the probe ended with status {status}, and {log.why_unfinished()}", _CHECK_IMAGE
+    return errors.Problem(reason, remedy, code="ended-early")
 
 
 def _short(message: str) -> str:

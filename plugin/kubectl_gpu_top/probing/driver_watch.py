@@ -18,7 +18,9 @@ class DriverWatch:
     def __init__(self, client: api.Api, nodes: Iterable[objects.Object], version: str = paging.FROM_THE_START) -> None:
         """With the `version` of the list that `nodes` are from, the server sends only what has changed since."""
         self._version = version
-        self.at_work = _at_work(nodes)  # This is replaced and never changed, so any thread may read it.
+        self.at_work: dict[str, errors.Problem] = {}  # This is replaced and never changed, so any thread may read it.
+        for node in nodes:
+            self._changed(node, deleted=False)
         self._client = client
         self._stop = threading.Event()
         self._streams = api.Streams()
@@ -49,7 +51,3 @@ class DriverWatch:
         if problem != self.at_work.get(name):
             others = {other: work for other, work in self.at_work.items() if other != name}
             self.at_work = others | {name: problem} if problem else others
-
-
-def _at_work(nodes: Iterable[objects.Object]) -> dict[str, errors.Problem]:
-    return {node.metadata.name: work for node in nodes if (work := driver_work.shown_by(node.metadata.labels))}

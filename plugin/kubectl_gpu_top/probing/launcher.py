@@ -42,8 +42,6 @@ class Launcher:
         self.remover = remover.Remover(client, run, self._creations, threads, crashed)
         self._owner_job_uid = probe_spec.NO_UID
         self._no_owner_job: errors.Problem | None = None
-        self._jobs = f"/apis/batch/v1/namespaces/{run.namespace}/jobs"
-        self._core = f"/api/v1/namespaces/{run.namespace}"
 
     def start(self) -> None:
         """Starts creating, and returns at once. On the main thread, a signal could leave a request half done."""
@@ -78,7 +76,7 @@ class Launcher:
     def _create_config_map(self) -> None:
         """Creates the ConfigMap with the code. One that already has its name may be anyone's, and is refused."""
         wanted = probe_spec.config_map(self._run, self._owner_job_uid)
-        created = self._create(f"{self._core}/configmaps", wanted, _ConfigMap)
+        created = self._create(api.list_path("configmaps", self._run.namespace), wanted, _ConfigMap)
         owners = [owner.uid for owner in created.metadata.owner_references]
         if (created.binary_data, created.immutable, owners) != (wanted["binaryData"], True, [self._owner_job_uid]):
             raise errors.GpuTopError(
@@ -88,12 +86,11 @@ class Launcher:
 
     def _send_heartbeats(self) -> None:
         """Keeps noting the time on the owner Job, so that `cleanup` can tell a long run from an abandoned one."""
+        owner_job = f"{self._run.jobs_path}/{self._run.name(0)}"
         while not self._closed.is_set():
             annotations = {leftovers.HEARTBEAT: str(int(self._client.now()))}
             with contextlib.suppress(errors.GpuTopError):
-                self._client.request(
-                    "PATCH", f"{self._jobs}/{self._run.name(0)}", body={"metadata": {"annotations": annotations}}
-                )
+                self._client.request("PATCH", owner_job, body={"metadata": {"annotations": annotations}})
             self._client.clock.wait(self._closed, leftovers.HEARTBEAT_SECONDS)
 
     def add(self, number: int, node: str, seconds: float) -> None:
@@ -113,14 +110,14 @@ class Launcher:
             return
         try:
             if run.direct_pods:
-                self._create(f"{self._core}/pods", probe_spec.pod(run, number, self._owner_job_uid), objects.Object)
+                self._create(run.pods_path, probe_spec.pod(run, number, self._owner_job_uid), objects.Object)
             else:
                 self._create_job(run, number)
         except errors.GpuTopError as error:
             self._failed(number, self._explain(error))
 
     def _create_job(self, run: probe_spec.Run, number: int) -> str:
-        job = self._create(self._jobs, probe_spec.job(run, number), objects.Job)
+        job = self._create(run.jobs_path, probe_spec.job(run, number), objects.Job)
         if job.spec.suspend:
             problem = diagnosis.suspended(self._run.namespace)
             raise errors.GpuTopError(problem.reason, problem.remedy, problem.code)

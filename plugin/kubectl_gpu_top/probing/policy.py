@@ -119,6 +119,7 @@ def _probe_only(pinned: Pinned) -> Manifest:
         "spec": "variables.pod.spec",
         "probe": "variables.spec.containers[0]",
     }
+    validations = [{"expression": " && ".join(tests), "messageExpression": text} for text, tests in _rules().items()]
     return {
         "matchConstraints": {
             "resourceRules": [
@@ -131,7 +132,7 @@ def _probe_only(pinned: Pinned) -> Manifest:
             {"name": "spec-changes", "expression": "oldObject == null || object.spec != oldObject.spec"}
         ],
         "variables": [{"name": name, "expression": expression} for name, expression in variables.items()],
-        "validations": [_validation(message, conditions) for message, conditions in _rules().items()],
+        "validations": validations,
     }
 
 
@@ -215,10 +216,6 @@ def _rules() -> dict[str, list[str]]:
             f" || double(a.split('=')[1]) <= {MAX_SECONDS}.0)",
         ],
     }
-
-
-def _validation(message: str, conditions: list[str]) -> Manifest:
-    return {"expression": " && ".join(conditions), "messageExpression": message}
 
 
 def _at_most(field: str) -> str:

@@ -47,7 +47,7 @@ def _locate(client: api.Api, options: settings.Options) -> tuple[settings.Option
     except api.ApiError as error:
         if error.status not in (403, 404):
             raise
-        if options.probe_namespace or (error.status == 403 and access.allowed(client, "create", "jobs.batch", name)):
+        if options.probe_namespace or (error.status == 403 and access.allowed(client, *_CREATE_JOBS, name)):
             return dataclasses.replace(located, namespace_unread=error.status == 403), {}
         why = "does not exist" if error.status == 404 else "is closed to you"
     if not access.allowed(client, *_CREATE_JOBS, _FALLBACK_NAMESPACE):
@@ -164,9 +164,7 @@ def admits_other_images(client: api.Api, run: probe_spec.Run) -> bool:
 def _try_job(client: api.Api, run: probe_spec.Run) -> errors.Problem | None:
     """Returns why a dry run of the Job is refused or suspended. A suspended Job would never reach its deadline."""
     try:
-        job = client.create(
-            f"/apis/batch/v1/namespaces/{run.namespace}/jobs", probe_spec.job(run, 0), objects.Job, dry_run=True
-        )
+        job = client.create(run.jobs_path, probe_spec.job(run, 0), objects.Job, dry_run=True)
     except api.ApiError as error:
         if error.is_busy:
             raise
@@ -177,8 +175,7 @@ def _try_job(client: api.Api, run: probe_spec.Run) -> errors.Problem | None:
 def _try_pod(client: api.Api, run: probe_spec.Run) -> api.ApiError | None:
     """Returns the refusal of a pod's dry run. Pod Security and quotas accept a Job, and refuse only its pod."""
     try:
-        manifest = probe_spec.pod(run, 0, probe_spec.NO_UID)
-        client.create(f"/api/v1/namespaces/{run.namespace}/pods", manifest, objects.Object, dry_run=True)
+        client.create(run.pods_path, probe_spec.pod(run, 0, probe_spec.NO_UID), objects.Object, dry_run=True)
     except api.ApiError as error:
         if error.is_busy:
             raise

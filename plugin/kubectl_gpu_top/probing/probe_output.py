@@ -37,7 +37,7 @@ def reports(
         "sinceSeconds": since_seconds,
     }
     silence = _silence_seconds(run.window) if follow else client.timeout_seconds
-    for piece in client.stream(f"/api/v1/namespaces/{run.namespace}/pods/{pod}/log", query, silence, streams):
+    for piece in client.stream(f"{run.pods_path}/{pod}/log", query, silence, streams):
         for report in reader.feed(piece):
             yield report
             if report.final and follow:
@@ -60,9 +60,7 @@ def warnings(client: api.Api, namespace: str) -> list[tuple[str, Event]]:
     """Returns each warning with its object's name, or none if they can't be read. A refused pod shows only here."""
     events: list[Event] = []
     with contextlib.suppress(errors.GpuTopError):
-        events += paging.items(
-            client, f"/api/v1/namespaces/{namespace}/events", Event, {"fieldSelector": "type=Warning"}
-        )
+        events += paging.items(client, api.list_path("events", namespace), Event, {"fieldSelector": "type=Warning"})
     return [
         (event.involved_object.name, event)
         for event in events

@@ -112,7 +112,6 @@ class ProbeRun:
             client, run, self._pools, lambda number, why: self._post(self._fail, self._nodes[number], why), self.crashed
         )
         self._remover = self._launcher.remover
-        self._namespace = f"/api/v1/namespaces/{run.namespace}"
         self._window_ends_at = self._clock.monotonic() + run.window.duration_seconds
         # With too many logs to follow, a window's are read once it is over.
         is_read_late = run.window.duration_seconds and not (self._pools.follows or run.window.stream)
@@ -186,9 +185,7 @@ class ProbeRun:
             self._clock.wait(self._stop, after_seconds)
         query, changed = {"labelSelector": self._run.selector}, functools.partial(self._post, self._pod_changed)
         try:
-            paging.watch(
-                self._client, f"{self._namespace}/pods", objects.Pod, query, changed, self._stop, self._pod_watch
-            )
+            paging.watch(self._client, self._run.pods_path, objects.Pod, query, changed, self._stop, self._pod_watch)
         except errors.GpuTopError as error:
             self._post(self._watch_failed, error.problem)
 
@@ -249,16 +246,13 @@ class ProbeRun:
     def _blame_a_silent_kubelet(self, node: _Node, pod_name: str, patience: float) -> None:
         """Fails the node if its pod has still not started. It reads the pod afresh, as the watch can miss changes."""
         try:
-            pod = self._client.get(f"{self._namespace}/pods/{pod_name}", objects.Pod)
+            pod = self._client.get(f"{self._run.pods_path}/{pod_name}", objects.Pod)
         except errors.GpuTopError:
             return  # The watch reports an outage or a deletion, and the next tick tries again.
         if pod.status.start_time is None:
             reason = f"the node's kubelet did not take up the probe within {patience:.0f}s"
-            self._post(
-                self._fail,
-                node,
-                errors.Problem(reason, "Check that the node still exists and its kubelet runs.", code="timed-out"),
-            )
+            remedy = "Check that the node still exists and its kubelet runs."
+            self._post(self._fail, node, errors.Problem(reason, remedy, code="timed-out"))
 
     def _pause_or_resume(self, now: float) -> None:
         """Ends the probes on nodes whose driver is being worked on, and resumes those where that is over."""
@@ -287,9 +281,8 @@ class ProbeRun:
         """Returns the node whose number is in the name of one of this run's Jobs or pods."""
         before, _, rest = object_name.partition(f"{self._run.prefix}-")
         number = rest.partition("-")[0]
-        return (
-            self._nodes[int(number)] if not before and number.isdecimal() and int(number) < len(self._nodes) else None
-        )
+        is_ours = not before and number.isdecimal() and int(number) < len(self._nodes)
+        return self._nodes[int(number)] if is_ours else None
 
     def _is_unfinished(self, node: _Node) -> bool:
         return self._unfinished.get(node.name) is node
@@ -318,10 +311,9 @@ class ProbeRun:
         if problem := diagnosis.cannot_start(pod, self._run):
             self._fail(node, problem)
         elif deleted or pod.metadata.deletion_timestamp:
+            reason = "the probe's pod was deleted before it had finished"
             remedy = "Something drained or removed the node, or deleted the pod. Try again."
-            self._fail(
-                node, errors.Problem("the probe's pod was deleted before it had finished", remedy, code="ended-early")
-            )
+            self._fail(node, errors.Problem(reason, remedy, code="ended-early"))
         elif state.running or state.terminated:  # The pod's phase lags a second behind.
             if node.read_at is None or state.terminated:
                 node.read_at = max(now + (self._unread_seconds if state.running else 0), node.asked_to_wait_until)
@@ -340,12 +332,10 @@ class ProbeRun:
         follow, now = self._pools.follows and not diagnosis.state(pod).terminated, self._clock.monotonic()
         is_poll = self._run.window.stream and not self._pools.follows and not node.failing_since
         since = math.ceil(now - node.polled_at) + _OVERLAP_SECONDS if is_poll and node.polled_at else None
-        reader, failure = report_reader.Reader(lossy=True), None
+        name, reader, failure = pod.metadata.name, report_reader.Reader(lossy=True), None
         try:
             if not self._stop.is_set():
-                for report in probe_output.reports(
-                    self._client, self._run, pod.metadata.name, reader, follow, self._streams, since
-                ):
+                for report in probe_output.reports(self._client, self._run, name, reader, follow, self._streams, since):
                     self._post(self._reported, node, report)
                     node.polled_at = now
         except errors.GpuTopError as error:

@@ -44,6 +44,14 @@ class Run:
     def prefix(self) -> str:
         return f"gpu-top-{self.id}"
 
+    @property
+    def jobs_path(self) -> str:
+        return f"/apis/batch/v1/namespaces/{self.namespace}/jobs"
+
+    @property
+    def pods_path(self) -> str:
+        return f"/api/v1/namespaces/{self.namespace}/pods"
+
     def name(self, number: int) -> str:
         """Returns the name of a node's Job or pod. Node names can be too long for that, so nodes are numbered."""
         return f"{self.prefix}-{number}"

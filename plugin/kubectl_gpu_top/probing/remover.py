@@ -37,8 +37,6 @@ class Remover:
         self._with_owner_job: set[int] = set()  # We may not delete these pods, so they go with the owner Job.
         self._closed = threading.Event()
         self._giving_up = threading.Event()
-        self._jobs = f"/apis/batch/v1/namespaces/{run.namespace}/jobs"
-        self._pods = f"/api/v1/namespaces/{run.namespace}/pods"
 
     def release(self, number: int) -> None:
         """Deletes one node's probe, in a large run at the next `flush`. The owner Job stays until the end."""
@@ -73,7 +71,7 @@ class Remover:
         if (creation := self._creations.get(number)) is None or creation.cancel():
             return
         futures.wait([creation])
-        job = f"{self._jobs}/{self._run.name(number)}"
+        job = f"{self._run.jobs_path}/{self._run.name(number)}"
         if self._is_pod(number):
             pod, stopped = self._run.name(number), False
         elif number:
@@ -81,9 +79,9 @@ class Remover:
         else:  # The Job stays for what it owns, and makes no other pod.
             stopped = self._insist(lambda: self._client.request("PATCH", job, body={"spec": {"parallelism": 0}}))
         if pod:
-            stopped |= self._insist(lambda: self._client.delete(f"{self._pods}/{pod}"))
+            stopped |= self._insist(lambda: self._client.delete(f"{self._run.pods_path}/{pod}"))
         if not stopped and (pod or number):  # Without a pod, we are called again when the owner Job's pod appears.
-            self._insist(lambda: self._client.delete(f"{self._jobs}/{self._run.name(0)}"))
+            self._insist(lambda: self._client.delete(f"{self._run.jobs_path}/{self._run.name(0)}"))
 
     def _insist(self, request: Callable[[], object]) -> bool:
         """Repeats a request while the server is busy or away. Returns False if it refuses."""
@@ -114,13 +112,12 @@ class Remover:
         selector = f"{self._run.selector},{probe_spec.NUMBER_LABEL} in ({','.join(map(str, numbers))})"
         with contextlib.suppress(errors.GpuTopError):
             query: api.Query = {"labelSelector": selector, "resourceVersion": 0}
-            deleted = paging.names(
-                self._client, self._client.delete(self._pods, self._patience_seconds, query, paging.METADATA_ONLY)
-            )
+            reply = self._client.delete(self._run.pods_path, self._patience_seconds, query, paging.METADATA_ONLY)
+            deleted = paging.names(self._client, reply)
             self.gone.update(number for number in numbers if self._run.name(number) in deleted)
 
     def _delete_one(self, number: int) -> None:
-        path = self._pods if self._is_pod(number) else self._jobs
+        path = self._run.pods_path if self._is_pod(number) else self._run.jobs_path
         try:
             if not (number and self._giving_up.is_set()):
                 self._client.delete(f"{path}/{self._run.name(number)}", self._patience_seconds)
@@ -137,13 +134,8 @@ class Remover:
         done = threading.Event()
         background.start(self._delete_all, self._crashed).add_done_callback(lambda _: done.set())
         if not self._client.clock.wait(done, _QUIET_SECONDS) and (count := self._count_left()):
-            slow(
-                errors.Problem(
-                    f"still removing {text.plural(count, 'probe')}",
-                    "Please wait, or they are left to the cluster.",
-                    code="still-removing",
-                )
-            )
+            reason = f"still removing {text.plural(count, 'probe')}"
+            slow(errors.Problem(reason, "Please wait, or they are left to the cluster.", code="still-removing"))
         done.wait()
 
     def _delete_all(self) -> None:

@@ -2,14 +2,11 @@
 
 import json
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from kubectl_gpu_top.core import errors, shell
 from kubectl_gpu_top.core.facts import objects
 from kubectl_gpu_top.kube import api, paging
 from kubectl_gpu_top.probing import install, policy
-
-T = TypeVar("T")
 
 _NEW_NAME_REMEDY = f"Choose a new name with --probe-namespace, such as {install.NAMESPACE}."
 
@@ -66,12 +63,12 @@ def new(namespace: str) -> Site:
 def read(client: api.Api, namespace: str | None) -> Site:
     """Returns what is installed in the namespace. Unless one is named, it is the one that was installed before."""
     site = new(namespace or _installed_namespace(client))
-    home = _get(client, f"/api/v1/namespaces/{site.namespace}", objects.Object)
+    home = client.find(f"/api/v1/namespaces/{site.namespace}", objects.Object)
     if home is None:
         return site
     _check_it_is_ours(client, home.metadata)
     path = f"/apis/{policy.API_VERSION}/validatingadmissionpolicies/{site.namespace}-{policy.PROBE_ONLY}"
-    installed = _get(client, path, _Policy)
+    installed = client.find(path, _Policy)
     variables = {variable.name: variable.expression for variable in installed.spec.variables} if installed else {}
     try:
         driver_root = str(json.loads(variables.get("driverRoot", '""')))
@@ -95,7 +92,7 @@ def check_policy_is_supported(client: api.Api) -> None:
 
 def _installed_namespace(client: api.Api) -> str:
     """Returns the namespace of the earlier install, which is the only name in the reader role's rules."""
-    role = _get(client, f"/apis/rbac.authorization.k8s.io/v1/clusterroles/{install.READER}", _Role) or _Role()
+    role = client.find(f"/apis/rbac.authorization.k8s.io/v1/clusterroles/{install.READER}", _Role) or _Role()
     names = [name for rule in role.rules or () for name in rule.resource_names]
     return names[0] if names else install.NAMESPACE
 
@@ -114,12 +111,3 @@ def _check_it_is_ours(client: api.Api, home: objects.Metadata) -> None:
             f"namespace {home.name} holds pods that are not probes, such as {pod.metadata.name}",
             "Move them out, or choose a new name with --probe-namespace.",
         )
-
-
-def _get(client: api.Api, path: str, kind: type[T]) -> T | None:
-    try:
-        return client.get(path, kind)
-    except api.ApiError as error:
-        if error.status == 404:
-            return None
-        raise
