@@ -34,7 +34,7 @@ class SmiRunner:
 
     def ask(self, pod: objects.Pod, container: str, limits: exec.Limits) -> Answer:
         """Returns the container's GPUs with their readings, or the reason why there are none."""
-        clock, name = self._client.clock, _container_key(pod, container)
+        clock, name = self._client.clock, f"{pod.metadata.uid}/{container}/{_container_id(pod, container)}"
         if (backoff := self._backoffs.get(name)) and clock.monotonic() < backoff[0]:
             return backoff[1]
         record = hung_commands.Record(f"{self._client.target.server} {name}")
@@ -79,10 +79,9 @@ class SmiRunner:
         return result
 
 
-def _container_key(pod: objects.Pod, container: str) -> str:
-    """Returns a name for the container that changes when it restarts."""
-    container_id = next(status.container_id for status in pod.statuses if status.name == container)
-    return f"{pod.metadata.uid}/{container}/{container_id}"
+def _container_id(pod: objects.Pod, container: str) -> str:
+    """Returns the runtime's name for the container, which changes when it restarts."""
+    return next(status.container_id for status in pod.statuses if status.name == container)
 
 
 def _only_the_xml(output: bytes) -> bytes:
@@ -105,13 +104,12 @@ def _explain(error: errors.GpuTopError) -> errors.Problem:
 
 def _parsed(output: bytes, pod: objects.Pod, container: str) -> Answer:
     """Parses nvidia-smi's output, and credits the processes that it could name to this container."""
+    tag = hashlib.sha256(f"{pod.metadata.uid}/{container}".encode()).hexdigest()[:16]
     try:
-        devices = smi.parse(
-            _only_the_xml(output), hashlib.sha256(f"{pod.metadata.uid}/{container}".encode()).hexdigest()[:16]
-        )
+        devices = smi.parse(_only_the_xml(output), tag)
     except ValueError as error:
         return errors.Problem(f"nvidia-smi's output is not usable: {error}", _TRY_IT, code="smi-failed")
-    container_id = next(status.container_id for status in pod.statuses if status.name == container).rpartition("/")[2]
+    container_id = _container_id(pod, container).rpartition("/")[2]
     for process in (process for _, reading in devices for process in reading.processes or ()):
         if pod.spec.host_pid:  # The process may be anyone's.
             process.name = None

@@ -23,21 +23,15 @@ def examine(
     except errors.GpuTopError as error:
         checks.append(doctor_checks.failed(_failed_check(error, checks), error.problem))
     done = {check.check for check in checks}
-    skipped = (
-        doctor_checks.Check(check=name, status="skipped", detail="needs the above")
-        for name in doctor_checks.CHECKS
-        if name not in done
-    )
-    return sorted([*checks, *skipped], key=lambda check: doctor_checks.CHECKS.index(check.check))
+    for name in set(doctor_checks.CHECKS) - done:
+        checks.append(doctor_checks.Check(check=name, status="skipped", detail="needs the above"))
+    return sorted(checks, key=lambda check: doctor_checks.CHECKS.index(check.check))
 
 
 def _failed_check(error: errors.GpuTopError, checks: list[doctor_checks.Check]) -> str:
     """Returns the name of the check that an error belongs to, given those that were made before it."""
-    if (
-        not checks
-        or isinstance(error, api.UnreachableError)
-        or (isinstance(error, api.ApiError) and error.status == 401)
-    ):
+    is_unknown_user = isinstance(error, api.ApiError) and error.status == 401
+    if not checks or is_unknown_user or isinstance(error, api.UnreachableError):
         return "connection"
     if isinstance(error, namespace_defaults.AnnotationError):
         return "settings"
@@ -54,17 +48,15 @@ def _steps(
     version = client.get("/version", site.Version)
     yield doctor_checks.passed("connection", f"context {client.target.name}, Kubernetes {version.git_version}")
     if version.is_before(_OLDEST_MINOR):
-        problem = errors.Problem(
-            "this version keeps finished Jobs", "After a client was killed, run kubectl gpu-top cleanup."
-        )
+        remedy = "After a client was killed, run kubectl gpu-top cleanup."
+        problem = errors.Problem("this version keeps finished Jobs", remedy)
         yield doctor_checks.failed("connection", problem, fatal=False)
     options = preflight.settled(client, options)
     yield from doctor_checks.check_settings(options)
     collector = once.Collector(client, selection)
     snapshot = collector.from_api(with_owners=False)
-    yield from (
-        doctor_checks.failed("rights", gap.problem, fatal=False) for gap in snapshot.gaps + snapshot.done_without
-    )
+    for gap in snapshot.gaps + snapshot.done_without:
+        yield doctor_checks.failed("rights", gap.problem, fatal=False)
     yield from _choose_nodes(snapshot)
     if not snapshot.nodes:
         return
@@ -78,9 +70,8 @@ def _steps(
     yield doctor_checks.passed("rights", f"you may launch probes in namespace {run.namespace}")
     observer.planned(run)
     once.launch(client, run, snapshot, observer)
-    refusals = {
-        probe.problem for probe in snapshot.probes.values() if probe.problem and probe.problem.code == diagnosis.REFUSED
-    }
+    problems = {probe.problem for probe in snapshot.probes.values() if probe.problem}
+    refusals = {problem for problem in problems if problem.code == diagnosis.REFUSED}
     yield from (doctor_checks.failed("admission", problem) for problem in refusals)
     if not refusals:
         yield doctor_checks.passed("admission", "the cluster admits the probe")
@@ -96,9 +87,8 @@ def _no_policy(namespace: str, version: site.Version) -> errors.Problem:
     reason = f"namespace {namespace} has no admission policy, so whoever may launch probes there is root on every node"
     if version.is_before(policy.OLDEST_MINOR):
         return errors.Problem(reason, f"It needs Kubernetes 1.{policy.OLDEST_MINOR}. Until then, keep operators few.")
-    return errors.Problem(
-        reason, f"Have an administrator run {install.APPLY}, and probe in the namespace that it makes."
-    )
+    remedy = f"Have an administrator run {install.APPLY}, and probe in the namespace that it makes."
+    return errors.Problem(reason, remedy)
 
 
 def _choose_nodes(snapshot: Snapshot) -> Iterator[doctor_checks.Check]:

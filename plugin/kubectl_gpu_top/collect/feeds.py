@@ -102,16 +102,12 @@ class NodeState:
         silence = now - self.report_at
         if self.report and silence <= 3 * interval_seconds + 5:
             return Probe(self.report)
-        if self.problem or not self.report:
-            return Probe(
-                problem=self.problem or errors.Problem("its probe is starting", code="starting"),
-                skipped=not self.problem,
-            )
-        return Probe(
-            problem=errors.Problem(
-                f"stale: no report for {silence:.0f}s", "Check the node and the connection.", code="stale"
-            )
-        )
+        if self.problem:
+            return Probe(problem=self.problem)
+        if not self.report:
+            return Probe(problem=errors.Problem("its probe is starting", code="starting"), skipped=True)
+        reason = f"stale: no report for {silence:.0f}s"
+        return Probe(problem=errors.Problem(reason, "Check the node and the connection.", code="stale"))
 
 
 class Local(Feed):
@@ -139,11 +135,7 @@ class Local(Feed):
 
     def latest(self) -> Snapshot:
         self._raise_any_bug()
-        snapshot = local.empty_snapshot()
-        snapshot.probes = {
-            snapshot.nodes[0].metadata.name: self._state.probe(time.time(), self._window.interval_seconds)
-        }
-        return snapshot
+        return local.snapshot_of(self._state.probe(time.time(), self._window.interval_seconds))
 
     def close(self, slow: Callable[[errors.Problem], None] = lambda _: None) -> list[errors.Problem]:
         self._closed.set()

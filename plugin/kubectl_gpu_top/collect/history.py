@@ -101,9 +101,8 @@ def _read_final_shares(
 ) -> set[_Key]:
     """Notes who held each device when it last reported, and returns the devices that still report."""
     slot = final_slots.slot_seconds
-    last_steps = {
-        _device_key(labels): step for labels, step in _last_steps(client.over(promql.devices(slot), final_slots))
-    }
+    survey = client.over(promql.devices(slot), final_slots)
+    last_steps = {_device_key(labels): step for labels, step in _last_steps(survey)}
     for labels, shares in client.over(promql.shares(slot), final_slots):
         if holding := by_key.get(_holding_key(labels)):
             holding.final_share = shares.get(last_steps.get(_device_key(labels), -1))
@@ -166,9 +165,8 @@ def _label_steps(
     """Returns the pods' series of `kube_pod_labels`, with the steps in which each was there."""
     selectors = _selectors(["kube_pod_labels"], sorted({name for _, name in pods}), "pod")
     queries = (promql.latest(selector, grid.step_seconds) for selector in selectors)
-    return [
-        pair for pair in _read_pod_series(client, queries, grid, device_labels) if pod_owners.pod_key(pair[0]) in pods
-    ]
+    series = _read_pod_series(client, queries, grid, device_labels)
+    return [(labels, steps) for labels, steps in series if pod_owners.pod_key(labels) in pods]
 
 
 def _split_by_labels(holding: holdings.Holding, owners: pod_owners.Owners, keys: list[str]) -> list[holdings.Holding]:

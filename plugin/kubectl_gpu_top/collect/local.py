@@ -10,9 +10,10 @@ from kubectl_gpu_top.core.probe_runs import settings
 from kubectl_gpu_top.probing import local_probe
 
 
-def empty_snapshot() -> Snapshot:
-    snapshot = new(datetime.now(timezone.utc), "local")
-    snapshot.nodes = [objects.Node(objects.Metadata(name=socket.gethostname()))]
+def snapshot_of(probe: Probe, interrupted: bool = False) -> Snapshot:
+    snapshot, name = new(datetime.now(timezone.utc), "local"), socket.gethostname()
+    snapshot.nodes = [objects.Node(objects.Metadata(name=name))]
+    snapshot.probes, snapshot.interrupted = {name: probe}, interrupted
     return snapshot
 
 
@@ -20,7 +21,7 @@ def collect(
     options: settings.Options, window: settings.Window, progress: Callable[[settings.Progress], None]
 ) -> Snapshot:
     """Samples this machine. If a window is interrupted, the result has what was gathered until then."""
-    probe, interrupted = Probe(), False
+    probe = Probe()
     try:
         for report in local_probe.reports(options, window):
             probe.add(report)
@@ -28,7 +29,5 @@ def collect(
     except KeyboardInterrupt:
         if not probe.earlier:
             raise
-        interrupted = True
-    snapshot = empty_snapshot()
-    snapshot.probes, snapshot.interrupted = {snapshot.nodes[0].metadata.name: probe}, interrupted
-    return snapshot
+        return snapshot_of(probe, interrupted=True)
+    return snapshot_of(probe)

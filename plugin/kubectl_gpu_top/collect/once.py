@@ -300,9 +300,8 @@ def launch(
     """Runs the probes, and records what comes of each in the snapshot. The run may cover only the rest of `asked`."""
     recorder, window = _Recorder(snapshot.probes, len(run.nodes), observer), asked or run.window
     paused = recorder.pauses.keys() - set(run.nodes)
-    drivers = driver_watch.DriverWatch(
-        client, (node for node in snapshot.nodes if _name(node) in paused), nodes_version
-    )
+    paused_nodes = [node for node in snapshot.nodes if _name(node) in paused]
+    drivers = driver_watch.DriverWatch(client, paused_nodes, nodes_version)
     running = probe_run.ProbeRun(client, run, recorder, drivers, paused)
     # The labels have just been read, and most single samples are over before they need reading again.
     drivers.start(running.crashed, 0 if window.duration_seconds else driver_watch.RETRY_SECONDS)

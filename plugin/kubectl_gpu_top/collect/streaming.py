@@ -56,15 +56,14 @@ class _Generation(probe_run.Listener):
             self._feed.due_at[node] = now + _RETRY_SECONDS
 
     def problem(self, node: str, problem: errors.Problem) -> None:
-        state = self._feed.states[node]
-        # The readings of a probe that has died are over. If its successor failed to start, they go on for now.
-        self._feed.states[node] = (
-            dataclasses.replace(state, problem=problem) if node in self._silent else feeds.NodeState(problem=problem)
-        )
-        if node in self._silent or self._feed.due_at[node] != float("inf"):
-            self._feed.due_at[node] = self._feed.clock.now() + (
-                _RETRY_SECONDS if node in self._silent else _CATCH_UP_SECONDS
-            )
+        feed = self._feed
+        if node in self._silent:  # This probe failed to start, so the readings of the one before it go on for now.
+            feed.states[node] = dataclasses.replace(feed.states[node], problem=problem)
+            feed.due_at[node] = feed.clock.now() + _RETRY_SECONDS
+        else:
+            feed.states[node] = feeds.NodeState(problem=problem)
+            if feed.due_at[node] != math.inf:  # Else its successor is on the way already.
+                feed.due_at[node] = feed.clock.now() + _CATCH_UP_SECONDS
 
     def paused(self, node: str, problem: errors.Problem) -> None:
         self._feed.states[node], self._feed.due_at[node] = feeds.NodeState(), 0.0
@@ -111,7 +110,7 @@ class Streaming(feeds.Feed):
         self.first_run = run or preflight.prepare(client, (), self._options, self._window)  # Nodes may come later.
         self._drivers = driver_watch.DriverWatch(client, self._snapshot.nodes)
         self._drivers.start(self._crashed)
-        self._start(self._keep_running)
+        background.start(self._keep_running, self._crashed)
 
     @property
     def _follows(self) -> bool:
@@ -170,9 +169,6 @@ class Streaming(feeds.Feed):
         for launch in self._launches:
             launch.run.stop()
         futures.wait([launch.ended for launch in self._launches], _CLOSE_SECONDS)
-
-    def _start(self, task: Callable[[], None]) -> futures.Future[None]:
-        return background.start(task, self._crashed)
 
     def _wanted(self) -> list[str]:
         """Returns the nodes that should have a probe now."""
@@ -253,7 +249,7 @@ class Streaming(feeds.Feed):
             for name in names:
                 generation.problem(name, error.problem)
             return
-        self.due_at.update(dict.fromkeys(names, float("inf")))  # A node is not due until its probe reports or fails.
+        self.due_at.update(dict.fromkeys(names, math.inf))  # A node is not due until its probe reports or fails.
         running = probe_run.ProbeRun(
             self._client, run, generation, self._drivers, threads=None if self._follows else self._pollers
         )
@@ -265,4 +261,5 @@ class Streaming(feeds.Feed):
                     for launch in self._launches
                     if not launch.ended.done() or (launch.launched_at > expired and launch.run.leftovers())
                 ]
-                self._launches = [*live, _Launch(running, self._start(running.run), generation.launched_at)]
+                ended = background.start(running.run, self._crashed)
+                self._launches = [*live, _Launch(running, ended, generation.launched_at)]
