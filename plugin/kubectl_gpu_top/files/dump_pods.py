@@ -58,14 +58,8 @@ class Evidence:
 
     def __init__(self) -> None:
         self._workloads: dict[str, _Workload] = {}
-        self._pod_lists: list[set[str]] = []  # Each list is kept as its pods' namespaces.
-        self._listed_namespaces: set[str] = set()
-
-    def add_pod_list(self, namespaces: set[str]) -> None:
-        self._pod_lists.append(namespaces)
-
-    def add_namespace(self, name: str) -> None:
-        self._listed_namespaces.add(name)
+        self.pod_lists: list[set[str]] = []  # Each list is kept as its pods' namespaces.
+        self.listed_namespaces: set[str] = set()
 
     def add_controller(self, kind: str, document: documents.Json) -> None:
         with contextlib.suppress(msgspec.ValidationError):  # One that can't be read shows nothing.
@@ -102,12 +96,12 @@ class Evidence:
 
     def _is_by_namespace(self) -> bool:
         """Tells whether the pods were listed one namespace at a time."""
-        return len(self._pod_lists) > 1 and all(len(namespaces) < 2 for namespaces in self._pod_lists)
+        return len(self.pod_lists) > 1 and all(len(namespaces) < 2 for namespaces in self.pod_lists)
 
     def _covers_every_namespace(self, with_pods: set[str]) -> bool:
         """Tells whether each known namespace has a list. Empty lists name none, so they are only counted."""
-        expected = self._listed_namespaces | _PODLESS_NAMESPACES
-        return "kube-system" in with_pods and self._pod_lists.count(set()) >= len(expected - with_pods)
+        expected = self.listed_namespaces | _PODLESS_NAMESPACES
+        return "kube-system" in with_pods and self.pod_lists.count(set()) >= len(expected - with_pods)
 
 
 def _asks_for_gpus(controller: _Controller) -> bool:

@@ -96,7 +96,8 @@ class Dump:
         if (group, kind) in dump_pods.CONTROLLERS:
             self._evidence.add_controller(kind, document)
         if (group, kind) == ("", "Namespace"):
-            self._evidence.add_namespace(lenient_decode.decode(document, objects.Object, loose=True)[0].metadata.name)
+            namespace, _ = lenient_decode.decode(document, objects.Object, loose=True)
+            self._evidence.listed_namespaces.add(namespace.metadata.name)
         if self._backlog and (backlog_kind := _BACKLOG_KINDS.get((group, kind))):
             decoded, damage = lenient_decode.decode(document, backlog_kind.type, loose=True)
             self._backlog_plurals.add(backlog_kind.plural)
@@ -115,7 +116,7 @@ class Dump:
             self._add(item, head, namespaces)
         # A list without metadata was put together by a script, and says nothing of what the API was asked.
         if head.metadata is not None and (namespaces or head.kind == "PodList"):
-            self._evidence.add_pod_list(namespaces)
+            self._evidence.pod_lists.append(namespaces)
 
     def _keep(self, kind: str, document: documents.Json) -> objects.Object:
         """Decodes an object, stores it trimmed, and returns it."""
@@ -123,9 +124,8 @@ class Dump:
         if damage or self._unreadable:
             self._unreadable[kind, decoded.metadata.key] = damage and msgspec.structs.replace(damage, kind=kind)
         if decoded.metadata.name:
-            self._newest = max(
-                [self._newest, *(time for time in _times(decoded, document) if time and time.year < 9999)]
-            )
+            times = (time for time in _times(decoded, document) if time and time.year < 9999)
+            self._newest = max([self._newest, *times])
             self._objects[kind][decoded.metadata.key] = trimming.trim(decoded)
         return decoded
 
@@ -138,9 +138,8 @@ class Dump:
         snapshot.unreadable = list(filter(None, self._unreadable.values()))
         self._fill_in_nodes(snapshot)
         self._fill_in_pods(snapshot)
-        self._fill_in_owners(snapshot)
         snapshot.gaps = [*self._gaps(snapshot), *self._missing_nodes()]
-        snapshot.done_without = list(self._unexplained_node(snapshot))
+        snapshot.done_without = self._unexplained_node(snapshot)
         if self._backlog:
             self._backlog.finish(snapshot)
             snapshot.done_without += self._missing_backlog()
@@ -163,15 +162,13 @@ class Dump:
             )
 
     def _fill_in_pods(self, snapshot: Snapshot) -> None:
-        """Adds the pods that matter, and DRA's objects if anything uses DRA."""
+        """Adds the pods that matter, their owners, and DRA's objects if anything uses DRA."""
         pods = (pod for pod in self._all("Pod") if not trimming.is_probe(pod))
         snapshot.pods = list(trimming.relevant_pods(pods, {node.metadata.name for node in snapshot.nodes}))
         if snapshot.resource_slices or any(pod.spec.resource_claims for pod in snapshot.pods):
             snapshot.claims = trimming.gpu_claims(self._all("ResourceClaim"), snapshot)
         if snapshot.resource_slices or snapshot.claims:
             snapshot.device_classes, snapshot.taint_rules = self._all("DeviceClass"), self._all("DeviceTaintRule")
-
-    def _fill_in_owners(self, snapshot: Snapshot) -> None:
         uids = {owner.uid for pod in snapshot.pods if trimming.wants_gpu(pod) and (owner := pod.metadata.controller)}
         controllers = (controller for kind in ("ReplicaSet", "StatefulSet", "Job") for controller in self._all(kind))
         snapshot.owners = [controller for controller in controllers if controller.metadata.uid in uids]
@@ -213,24 +210,20 @@ class Dump:
             reason = f"{self._name} lacks the node {names}, so {len(hosts):,} of its GPU pods can't be counted"
             yield Gap("nodes", errors.Problem(reason, f"For all nodes, give {HOW}"))
 
-    def _unexplained_node(self, snapshot: Snapshot) -> Iterator[Gap]:
-        """Yields a gap if DRA's kinds may have been left out, and a node's GPUs may depend on them."""
-        if not snapshot.gap("resourceslices") and (node := self._maybe_served_by_dra(snapshot)):
-            reason = (
-                f"{self._name} has no resourceslices, and no device plugin offers the GPUs of {node}: "
-                "either DRA allocates them, or the plugin has not started"
-            )
-            yield Gap(DRA_KINDS, errors.Problem(reason, f"To tell which, give {HOW}"))
-
-    def _maybe_served_by_dra(self, snapshot: Snapshot) -> str | None:
-        """Returns a node that no device plugin ever served, unless DRA's kinds were asked for."""
-        if "ResourceSlice" in self._listed_kinds or self._objects["ResourceSlice"] or self._objects["DeviceClass"]:
-            return None
+    def _unexplained_node(self, snapshot: Snapshot) -> list[Gap]:
+        """Returns a gap if DRA's kinds may have been left out, and a node has GPUs that no device plugin offers."""
+        has_dra_objects = self._objects["ResourceSlice"] or self._objects["DeviceClass"]
+        if has_dra_objects or "ResourceSlice" in self._listed_kinds or snapshot.gap("resourceslices"):
+            return []
         for node in snapshot.nodes:
             is_offered = nodes.declared_capacity(node) or any(map(resources.classify, node.status.capacity))
             if "nvidia" in nodes.gpu_vendors(node) and not is_offered:
-                return node.metadata.name
-        return None
+                reason = (
+                    f"{self._name} has no resourceslices, and no device plugin offers the GPUs of "
+                    f"{node.metadata.name}: either DRA allocates them, or the plugin has not started"
+                )
+                return [Gap(DRA_KINDS, errors.Problem(reason, f"To tell which, give {HOW}"))]
+        return []
 
 
 def _times(api_object: objects.Object, document: documents.Json) -> Iterator[datetime | None]:

@@ -41,9 +41,9 @@ def _add_declared(advertised: dict[str, Advertised], cluster: Cluster, node: obj
     for label, count in declared.items():
         if label in advertised:
             continue
-        same_vendor = _with_same_vendor(label, offered) or _with_same_vendor(
-            label, _requested_on(cluster, node) - declared.keys()
-        )
+        same_vendor = _with_same_vendor(label, offered)
+        if not same_vendor:
+            same_vendor = _with_same_vendor(label, _requested_on(cluster, node) - declared.keys())
         is_one_to_one = len(_with_same_vendor(label, declared)) == len(same_vendor) == 1
         if is_one_to_one and units.meaning(node, same_vendor[0]).unit == "gpu":
             same_cards = advertised.setdefault(same_vendor[0], Advertised())

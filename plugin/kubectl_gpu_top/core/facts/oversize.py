@@ -74,9 +74,8 @@ def _refused_waiting_pods(pods: Iterable[objects.Pod]) -> dict[Key, str]:
     refused = {}
     for pod in sorted((pod for pod in pods if pod.active and not pod.spec.node_name), key=_created_at):
         names = admitted[pod.metadata.namespace].union(resources.pod_request(pod))
-        if why := _first_excess(
-            "its namespace waits for", (len(names), limits.NAMESPACE_RESOURCES, "different extended resources")
-        ):
+        size = len(names), limits.NAMESPACE_RESOURCES, "different extended resources"
+        if why := _first_excess("its namespace waits for", size):
             refused[pod.metadata.key] = why
         else:
             admitted[pod.metadata.namespace] = names

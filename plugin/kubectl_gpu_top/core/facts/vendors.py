@@ -1,4 +1,4 @@
-"""Lists vendor maker of GPUs, with its names in the API and in a probe's report."""
+"""Lists each maker of GPUs, with its names in the API and in a probe's report."""
 
 import re
 from dataclasses import dataclass

@@ -24,9 +24,8 @@ def candidates(names: tuple[str, ...]) -> tuple[list[int], list[int]]:
     by_index = {index: labels.words(name) for index, name in enumerate(names) if not _is_something_else(name)}
     priced = [index for index in by_index if _may_be_price(names[index])]
     for model_words in _MODEL_WORDS:
-        if models := [
-            index for index, name_words in by_index.items() if name_words & model_words and index not in priced
-        ]:
+        models = [index for index, name_words in by_index.items() if name_words & model_words and index not in priced]
+        if models:
             return models, priced
     return [], priced
 

@@ -106,9 +106,8 @@ def _is_record(names: tuple[str, ...]) -> bool:
 
 
 def _holds_prices(key: Any, value: Any) -> bool:
-    return not isinstance(value, yaml.ScalarNode) and bool(
-        labels.words(_text(key)) & (labels.PRICE | labels.HOUR | _LIST_NAMES)
-    )
+    names_prices = bool(labels.words(_text(key)) & (labels.PRICE | labels.HOUR | _LIST_NAMES))
+    return names_prices and not isinstance(value, yaml.ScalarNode)
 
 
 def _keys(node: Any) -> tuple[str, ...]:

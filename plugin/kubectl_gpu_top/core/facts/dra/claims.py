@@ -95,9 +95,7 @@ class Index:
         cards_by_driver: dict[str, set[str | None]] = defaultdict(set)
         for (driver, _, _), card in self.offer(node).cards.items():
             cards_by_driver[driver].add(card)
-        uncounted = {driver for driver, _, _ in self.unpublished_devices.get(node, ())} | self.why_unknown_on(
-            node
-        ).keys()
+        uncounted = {driver for driver, _, _ in self.unpublished_devices.get(node, ())}.union(self.why_unknown_on(node))
         return {
             vendors.BY_DRA_DRIVER[driver]: len(cards)
             for driver, cards in cards_by_driver.items()
@@ -132,10 +130,9 @@ class Index:
             else:
                 sharing_nodes.update(self._nodes if served is None else served)
         self._mark_unknown(sharing_nodes, driver, f"the DRA pool {pool} offers the same devices to several nodes")
-        if slices_in_pool < spec.pool.resource_slice_count:
-            why = (
-                f"the DRA pool {pool} has only {slices_in_pool} of its {spec.pool.resource_slice_count} ResourceSlices"
-            )
+        wanted = spec.pool.resource_slice_count
+        if slices_in_pool < wanted:
+            why = f"the DRA pool {pool} has only {slices_in_pool} of its {wanted} ResourceSlices"
             self._mark_unknown(self._nodes_served_by(spec), driver, why)
 
     def _nodes_served_by(self, spec: api_objects.SliceSpec) -> set[str]:
@@ -198,10 +195,9 @@ class Index:
             return False
         if any(map(published_devices.is_slice, published.values())):
             return True
-        vendor = vendors.BY_DRA_DRIVER[driver]
-        labelled_cards = nodes.cloud_cards(self._nodes[node]).get(vendor) or units.labelled_devices(
-            self._nodes[node], vendors.ALL[vendor].resource
-        )
+        vendor, host = vendors.BY_DRA_DRIVER[driver], self._nodes[node]
+        resource = vendors.ALL[vendor].resource
+        labelled_cards = nodes.cloud_cards(host).get(vendor) or units.labelled_devices(host, resource)
         return len(set(published_devices.cards(published).values())) + unpublished > (labelled_cards or 0)
 
     def _build_offer(self, node: str) -> node_offer.Offer:
