@@ -6,6 +6,7 @@ A child's peak memory starts at its parent's, so the command is started from a s
 import dataclasses
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -25,7 +26,7 @@ class Cost:
 
 
 def measure(run: Callable[[list[str]], str], output: Path, *command: object) -> Cost:
-    """`run` executes an argument list and returns its standard output. The command's own goes to `output`."""
+    """`run` executes an argument list and returns its standard output. The command's own is piped to `output`."""
     return Cost(**json.loads(run([sys.executable, "-I", "-S", __file__, str(output), *map(str, command)])))
 
 
@@ -37,7 +38,9 @@ def verdict(claim: str, met: bool) -> bool:
 def _main(output: str, *command: str) -> int:
     with open(output, "wb") as file:
         started_at, started = time.time(), time.perf_counter()
-        child = subprocess.Popen(command, stdout=file)
+        child = subprocess.Popen(command, stdout=subprocess.PIPE)
+        assert child.stdout
+        shutil.copyfileobj(child.stdout, file)
         _, status, usage = os.wait4(child.pid, 0)
     cost = Cost(started_at, time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
     print(json.dumps(dataclasses.asdict(cost)))

@@ -24,7 +24,7 @@ def main() -> int:
     # The release was compiled when it was installed, and a working tree may not be.
     compileall.compile_dir(Path(kubectl_gpu_top.__file__).parent, quiet=1)
     programs = [[str(released.command())], list(audit.OURS)]
-    print(f"--from a snapshot of {NODES:,} nodes, not to a terminal; the median CPU of {RUNS} alternating runs")
+    print(f"--from a snapshot of {NODES:,} nodes, to a pipe; the median CPU of {RUNS} alternating runs")
     with tempfile.TemporaryDirectory() as directory:
         snapshot = Path(directory, "fleet.json")
         snapshots.save(audit.fleet(NODES), str(snapshot))
