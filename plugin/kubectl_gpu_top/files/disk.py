@@ -68,9 +68,13 @@ def _content(file: IO[bytes], path: str, limit_bytes: int, remedy: str) -> bytes
     if status.st_size > limit_bytes:
         raise TooLargeError(path, limit_bytes, remedy)
     source = _Source(file)
+    if stat.S_ISREG(status.st_mode) and status.st_size and not source.is_gzip:  # Files in /proc tell no size.
+        start = source.read(_PIECE_BYTES)
+        _refuse_other_formats(start, path, remedy)
+        file.seek(-len(start), os.SEEK_CUR)
+        return file.read()
     pieces = _unzipped(source, path, remedy) if source.is_gzip else iter(lambda: source.read(_PIECE_BYTES), b"")
-    fits = stat.S_ISREG(status.st_mode) and not source.is_gzip
-    with io.BytesIO() if fits else tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as spool:
+    with tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as spool:
         for piece in pieces:
             if not spool.tell():
                 _refuse_other_formats(piece, path, remedy)

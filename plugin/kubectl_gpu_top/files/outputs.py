@@ -9,8 +9,9 @@ _START = re.compile(rb"\n==== START (logs for container \S+ of pod \S+) ====")
 _END = re.compile(rb"==== END (logs for container \S+ of pod \S+) ====")
 # Windows starts each of the joined outputs with a byte-order mark. One inside a value is left alone.
 _MARK = re.compile(rb'\xef\xbb\xbf(?:(?<=\n...)|(?=\{\s*"\w))')
-_REMARKS = (b"Warning: ", b"No resources found", b"Cluster info dumped to ")
-_REMARK = re.compile(rb"^(?:%b).*" % b"|".join(_REMARKS), re.MULTILINE)
+_REMARKS = rb"(?:Warning: |No resources found|Cluster info dumped to ).*"
+# A pattern that starts with a line break is found much faster than one that starts with `^`.
+_FIRST_REMARK, _LATER_REMARK = re.compile(_REMARKS), re.compile(b"\n" + _REMARKS)
 _FAILURE = re.compile(rb"\n(?:Error from server|error: |Unable to connect to the server)")
 
 
@@ -20,7 +21,9 @@ def documents_only(text: bytes) -> bytes:
     if failure := _FAILURE.match(b"\n" + text[:100]) or _FAILURE.search(text):
         line = text.count(b"\n", 0, failure.end() - 1) + 1
         raise documents.MalformedError(f"line {line}: kubectl reported an error there, so objects are missing")
-    return _REMARK.sub(b"", text) if any(remark in text for remark in _REMARKS) else text
+    if remark := _FIRST_REMARK.match(text):
+        text = text[remark.end() :]
+    return _LATER_REMARK.sub(b"\n", text)
 
 
 def without_logs(data: bytes) -> bytes:
