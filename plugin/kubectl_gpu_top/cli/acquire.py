@@ -5,6 +5,7 @@ Collectors are imported where they are needed, so that a run loads only its own 
 
 import dataclasses
 import functools
+import gc
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, NoReturn
 
@@ -40,6 +41,8 @@ def cluster(
 
     `to_probe` picks the only nodes that a live run probes, from what the API says and in the real names.
     """
+    if source.from_file is not None:
+        _collect_garbage_rarely()
     unnarrowed, real = _collect(source, window or settings.Window(), probes, to_probe)
     check_names(source.selection, real)
     shown = source.redactor.snapshot(real)
@@ -52,6 +55,12 @@ def cluster(
         console.fail_at_the_end(error.problem)
     warn_if_no_pod_matches(selection, shown)
     return Cluster(without_unused_nodes(source, selection, shown), shown_unnarrowed), selection
+
+
+def _collect_garbage_rarely() -> None:
+    """Raises the garbage collector's threshold until the command ends. Nearly all that a replay makes stays alive."""
+    click.get_current_context().call_on_close(functools.partial(gc.set_threshold, *gc.get_threshold()))
+    gc.set_threshold(1_000_000)
 
 
 def _collect(
