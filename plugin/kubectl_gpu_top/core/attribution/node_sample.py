@@ -80,9 +80,18 @@ class NodeSample:
         ]
 
     @functools.cached_property
+    def requests(self) -> list[tuple[objects.Pod, dict[str, int]]]:
+        """Lists the live pods that ask for extended resources, each with its request. Most pods ask for none."""
+        return [(pod, request) for pod in self.live_pods if (request := resources.pod_request(pod))]
+
+    @functools.cached_property
     def requesting_pods(self) -> list[objects.Pod]:
-        """Lists the live pods that ask for any extended resource. Most of a node's pods ask for none."""
-        return [pod for pod in self.live_pods if resources.pod_request(pod)]
+        return [pod for pod, _ in self.requests]
+
+    @functools.cached_property
+    def unknown_resources(self) -> list[str]:
+        """Returns `Cluster.unknown_resources`, which is worked out once for all of the node's devices."""
+        return self.cluster.unknown_resources(self.node)
 
     def had_finished(self, pod: objects.Pod) -> bool:
         """Tells whether the pod had already finished when the sample was taken."""

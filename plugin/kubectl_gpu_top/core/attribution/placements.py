@@ -41,9 +41,9 @@ def find(node: NodeSample) -> list[Placement]:
     ]
     placed = [grant for grant in placed if not _has_passed_to_a_live_pod(grant, placed)]
     _adopt_lost_card(node, placed)
-    for pod in node.requesting_pods:
-        for resource, requested in sorted(resources.gpu_request(pod).items()):
-            if (pod.metadata.key, resource) not in replaced:
+    for pod, request in node.requests:
+        for resource, requested in sorted(request.items()):
+            if resources.classify(resource) and (pod.metadata.key, resource) not in replaced:
                 placed += _unlisted(node, pod, resource, requested, placed)
     return _merge(placed)
 
@@ -66,7 +66,7 @@ def offers(node: NodeSample) -> Offers:
 
 def unknown_resources(node: NodeSample) -> list[str]:
     """Returns the node's resources that look like GPUs and that we don't understand, even with the kubelet's IDs."""
-    unknown = node.cluster.unknown_resources(node.node)
+    unknown = list(node.unknown_resources)
     for offer in node.report.allocatable or ():
         if offer.resource in unknown and _ids_tell_what_it_is(node, offer.resource, list(offer.ids)):
             unknown.remove(offer.resource)

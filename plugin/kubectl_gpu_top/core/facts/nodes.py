@@ -15,6 +15,7 @@ POOL_LABELS = (
     "nodepool",
     "pool",
 )
+_MODEL_LABEL = re.compile(r"[a-z.]+/[^.]*[A-Z][^.]*")
 INSTANCE_TYPE_LABELS = ("node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type")
 NO_INSTANCE_TYPES = ("k3s", "rke2", "k0s")
 CLOUD_COUNT_LABELS = (
@@ -57,7 +58,7 @@ def declared_capacity(node: objects.Node) -> dict[str, int]:
     return {
         key: int(value)
         for key, value in node.metadata.labels.items()
-        if value.isdecimal() and re.fullmatch(r"[a-z.]+/[^.]*[A-Z][^.]*", key) and resources.classify(key)
+        if value.isdecimal() and resources.classify(key) and _MODEL_LABEL.fullmatch(key)
     }
 
 

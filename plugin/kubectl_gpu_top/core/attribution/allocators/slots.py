@@ -21,6 +21,7 @@ from kubectl_gpu_top.core.attribution.allocators.card_assignment import Booking
 from kubectl_gpu_top.core.facts import objects, quantities, resources
 
 _UUID_LENGTH = 40  # An ID's counter is cut off by length, because a UUID's last group can be all digits too.
+_COUNTER = re.compile(r"-(_-)?\d+")
 _USABLE_PART_OF_A_SLICE = 0.85  # A MIG slice has a little less memory than its profile's name says.
 _Amount = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
 
@@ -89,16 +90,15 @@ class _ContainerCard:
 
 def match_counter(node: node_sample.NodeSample, resource: str, device_id: str) -> base.Match | None:
     """Matches an ID that is a card's UUID with a slot's number after it. Aliyun's IDs look the same."""
-    device = node.by_id.get(device_id[:_UUID_LENGTH])
-    is_counter = re.fullmatch(r"-(_-)?\d+", device_id[_UUID_LENGTH:])
-    return base.Match(device, shared=True, counter=True) if device and is_counter else None
+    device = node.by_id.get(device_id[:_UUID_LENGTH]) if _COUNTER.fullmatch(device_id, _UUID_LENGTH) else None
+    return base.Match(device, shared=True, counter=True) if device else None
 
 
 def place(
     scheme: Scheme, node: node_sample.NodeSample, mig_slices: Callable[[objects.Pod], dict[Position, str]]
 ) -> Iterator[base.Placement]:
     """Yields the pods' shares of the node's cards. `mig_slices` returns the UUIDs of a pod's slices."""
-    pods = [pod for pod in node.requesting_pods if scheme.resource in resources.pod_request(pod)]
+    pods = [pod for pod, request in node.requests if scheme.resource in request]
     cards = _managed_cards(scheme, node) if pods else {}
     if not cards:
         return
@@ -243,7 +243,7 @@ def _with_default_memory(entry: _ContainerCard) -> _ContainerCard:
 
 def _managed_cards(scheme: Scheme, node: node_sample.NodeSample) -> dict[str, RegisteredCard]:
     """Returns the cards that this scheduler hands out on the node, by their IDs. There are none if it isn't in use."""
-    cards = _parse_register(node.node.metadata.annotations.get(scheme.register, ""))
+    cards = _parse_register(node.node.metadata.annotations.get(scheme.register, "[]"))
     if not cards and _runs_without_register(scheme, node):
         cards = _cards_from_probe(scheme, node)
     return {card.id: card for card in cards}

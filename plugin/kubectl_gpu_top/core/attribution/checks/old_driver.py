@@ -33,7 +33,7 @@ def _run(facts: base.NodeFacts) -> base.Result:
     branch, table = version.partition(".")[0], f"the table of {_TABLE_DATE}"
     if (last_month := _LAST_MONTH.get(branch)) is None:
         return base.unchecked(f"branch R{branch} is not in {table}")
-    if f"{facts.cluster.snapshot.taken_at:%Y-%m}" <= last_month:
+    if facts.cluster.snapshot.taken_at.isoformat()[:7] <= last_month:
         return base.Result(lambda: f"R{branch} is supported through {last_month}, by {table}")
     evidence = f"{version}: support for R{branch} ended in {last_month}, by {table}"
     return base.failed(base.Defect(_OLD, base.Part("driver"), "the driver's branch gets no more fixes", evidence))
