@@ -134,7 +134,7 @@ class _Table:
         entries = list(self._judged_entries(pod))
         if not entries:
             return
-        candidates, allowed = self._placer.fit(pod).candidates, self._placer.allowed_nodes(pod)
+        candidates, allowed = self._placer.candidates(pod), self._placer.allowed_nodes(pod)
         other_requests = [request for request in candidates.wanted.requests if not request.resource.is_gpu]
         self._open_nodes[title] = _OpenNodes(allowed, candidates.may_have_free(other_requests, allowed))
         self._add(title, entries)

@@ -59,11 +59,16 @@ class Placer:
         self._changed_free: dict[Resource, node_counts.NodeCounts] = {}
         self._gpus_set_aside_on: dict[Resource, NodeSet] = defaultdict(int)
 
+    def candidates(self, pod: objects.Pod) -> Candidates:
+        """Returns the pod's requests with what is available of them, before any node is ruled out."""
+        wanted = self.reader.read(pod)
+        availability = {request.resource: self.availability(request.resource) for request in wanted.requests}
+        return Candidates(pod, wanted, availability, self.usable_nodes)
+
     def fit(self, pod: objects.Pod) -> Fit:
         """Judges any pod. A running pod is judged as its replacement would be, while it still holds its resources."""
-        wanted, rules = self.reader.read(pod), self._read_node_rules(pod)
-        availability = {request.resource: self.availability(request.resource) for request in wanted.requests}
-        candidates = Candidates(pod, wanted, availability, self.usable_nodes)
+        candidates, rules = self.candidates(pod), self._read_node_rules(pod)
+        wanted = candidates.wanted
         candidates.narrow(rules.selected, rules.tolerated)
         if why_unknown := self._why_nothing_is_known(pod, wanted):
             return Fit(None, candidates.with_room, candidates, why_unknown)
