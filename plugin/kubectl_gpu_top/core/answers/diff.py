@@ -69,15 +69,16 @@ class _Side:
     def why_unread(self, node: str) -> str | None:
         """Says why this snapshot does not know the node in full, or returns None if it does."""
         if status := self.statuses.get(node):
-            reason = (
-                status.reason
-                if status.status != "ok"
-                else unreadable.why_unknown(self.cluster, self.cluster.nodes[node])
-            )
+            reason = status.reason
+            if status.status == "ok":
+                reason = unreadable.why_unknown(self.cluster, self.cluster.nodes[node])
             return reason and f"in {self.label}, {reason}"
         if self.snapshot.source == "local":
             return f"{self.label} is of one other machine"
         return f"outside the scope of {self.label} ({self.snapshot.node_scope})" if self.snapshot.node_scope else None
+
+    def why_no_holders(self) -> str | None:
+        return f"holders: in {self.label}, {self.gaps[0].problem.reason}" if self.gaps else None
 
     def knows_holders(self, card: inventory.Card) -> bool:
         report = self.snapshot.probes[card.node].report
@@ -130,9 +131,7 @@ def compare(
     if selection.narrows_pods:
         pods = {*a.selected_pods(selection), *b.selected_pods(selection)}
         changes = [change for change in changes if pods.intersection(change.pods)]
-    why_no_holders = next(
-        (f"holders: in {side.label}, {side.gaps[0].problem.reason}" for side in (a, b) if side.gaps), None
-    )
+    why_no_holders = a.why_no_holders() or b.why_no_holders()
     nodes = [_status(a, b, name, unread.get(name, why_no_holders)) for name in sorted(wanted)]
     skipped = [NotCompared(node.name, node.reason) for node in nodes if node.reason]
     return Diff(changes, nodes, skipped, list(_warnings(earlier, later)))

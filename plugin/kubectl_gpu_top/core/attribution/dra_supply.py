@@ -20,12 +20,8 @@ def rows(cluster: Cluster, node: objects.Node, closed: str | None) -> list[model
     return published + [_unpublished_row(cluster, node.metadata.name, driver, closed) for driver in sorted(drivers)]
 
 
-def _unpublished_row(cluster: Cluster, node: str, driver: str, closed: str | None) -> model.SupplyRow:
-    """Returns the row of a driver whose devices are held or expected here, and are in no ResourceSlice."""
-    unpublished = cluster.claims.unpublished_devices.get(node, ())
-    held = sum(key[0] == driver and node == _reserving_node(cluster, key) for key in unpublished)
-    why_unknown = cluster.claims.why_unknown_on(node).get(driver)
-    row = model.SupplyRow(
+def _empty_row(cluster: Cluster, node: str, driver: str, held: int) -> model.SupplyRow:
+    return model.SupplyRow(
         node=node,
         resource=driver,
         gpu_type=driver,
@@ -36,8 +32,17 @@ def _unpublished_row(cluster: Cluster, node: str, driver: str, closed: str | Non
         free=None,
         unavailable=None,
         vendor=vendors.BY_DRA_DRIVER[driver],
-        reason=closed or why_unknown or "held, and no longer published by its DRA driver",
+        reason=None,
     )
+
+
+def _unpublished_row(cluster: Cluster, node: str, driver: str, closed: str | None) -> model.SupplyRow:
+    """Returns the row of a driver whose devices are held or expected here, and are in no ResourceSlice."""
+    unpublished = cluster.claims.unpublished_devices.get(node, ())
+    held = sum(key[0] == driver and node == _reserving_node(cluster, key) for key in unpublished)
+    why_unknown = cluster.claims.why_unknown_on(node).get(driver)
+    row = _empty_row(cluster, node, driver, held)
+    row.reason = closed or why_unknown or "held, and no longer published by its DRA driver"
     row.set_free(None if why_unknown and not closed else 0)
     return row
 
@@ -61,20 +66,10 @@ def _published_rows(cluster: Cluster, node: str, closed: str | None) -> Iterator
     faulty = dra_taints.by_card(offer)
     for (driver, gpu_type, unit), keys in sorted(_group_by_type(offer).items()):
         held = sum(key in offer.shares for key in keys)
-        row = model.SupplyRow(
-            node=node,
-            resource=driver,
-            gpu_type=gpu_type,
-            unit=unit,
-            capacity=len(keys),
-            allocatable=held + sum(map(offer.is_free, keys)),
-            reserved=None if cluster.snapshot.gap("resourceclaims") else held,
-            free=None,
-            unavailable=None,
-            vendor=vendors.BY_DRA_DRIVER[driver],
-            faulty=sum(any(report.fault.is_serious for report in faulty[offer.card(key)]) for key in keys) or None,
-            reason=closed,
-        )
+        row = _empty_row(cluster, node, driver, held)
+        row.gpu_type, row.unit, row.reason = gpu_type, unit, closed
+        row.capacity, row.allocatable = len(keys), held + sum(map(offer.is_free, keys))
+        row.faulty = sum(any(report.fault.is_serious for report in faulty[offer.card(key)]) for key in keys) or None
         if closed:
             row.set_free(0)
         else:

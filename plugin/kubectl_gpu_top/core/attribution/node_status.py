@@ -51,17 +51,15 @@ def status(snapshot: Snapshot, node: objects.Node) -> model.NodeStatus:
         return model.NodeStatus(name=name, status="ok")
     if probe.skipped:
         return _with_problems(name, "skipped", problems)
-    return _with_problems(name, "partial" if probe.report and _read_any_device(probe.report) else "failed", problems)
-
-
-def _read_any_device(report: wire.Report) -> bool:
-    return bool(report.sample.readings) or any(not device.error for device in report.devices)
+    report = probe.report
+    read_any_device = report and (report.sample.readings or any(not device.error for device in report.devices))
+    return _with_problems(name, "partial" if read_any_device else "failed", problems)
 
 
 def after_exec(node: objects.Node, problems: list[errors.Problem], gpus: list[model.Gpu]) -> model.NodeStatus:
     """Returns a node's status under --exec, where it is read in full once the pods that were asked for are."""
-    state: model.Status = "ok" if not problems else "partial" if any(gpu.id for gpu in gpus) else "failed"
-    node_status = _with_problems(node.metadata.name, state, problems)
+    if_troubled: model.Status = "partial" if any(gpu.id for gpu in gpus) else "failed"
+    node_status = _with_problems(node.metadata.name, if_troubled if problems else "ok", problems)
     node_status.code = "exec"
     return node_status
 

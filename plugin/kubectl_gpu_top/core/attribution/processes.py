@@ -14,6 +14,7 @@ DAEMON = re.compile(
     r"|gpu-feature-dis.*|gpuagent|amd-(metrics.*|smi)|rocm-smi|rdcd|xpu-smi|xpumd|intel_gpu_.*"
     r"|X|Xorg|Xwayland|gnome-shell|systemd(-logind)?"
 )
+_IS_GRANTED = {"granted": True} | dict.fromkeys(model.FOREIGN, False)
 _MPS_SERVER_IDLE_BYTES = 64 << 20
 _DAEMON_BYTES, _DAEMON_PERCENT = 1 << 30, 5  # A daemon's context takes some hundred MiB.
 # A younger process whose pod is missing from the API more likely belongs to a pod that came and went during the run.
@@ -35,7 +36,7 @@ def identify(
         container=_container_name(pod, process.container_id) if pod and process.container_id else None,
         memory_used_bytes=process.memory_used_bytes,
         utilization_percent=process.utilization_percent,
-        granted=True if relation == "granted" else False if relation in model.FOREIGN else None,
+        granted=_IS_GRANTED.get(relation),
         relation=relation,
         pod_uid=pod.metadata.uid if pod else process.pod_uid,
         video_percent=process.video_percent,

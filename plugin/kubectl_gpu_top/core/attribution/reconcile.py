@@ -64,7 +64,8 @@ def _reconcile_row(node: NodeSample, row: Row, rows: list[Row], grantable: list[
         behind = unnamed or vendor_gpus
     else:
         behind = _named_devices(row, grantable, offers) + unnamed
-        if not unnamed or not _may_have_same_devices(row, siblings):
+        may_share_devices = unnamed and any(sibling.unit in (row.unit, "replica") for sibling in siblings)
+        if not may_share_devices:
             _limit_free_devices(row, behind)
     if behind or row.vendor:
         _limit_free_count(node, row, behind, offers)
@@ -82,10 +83,6 @@ def _unnamed_devices(row: Row, siblings: list[Row], gpus: list[model.Gpu], offer
     if siblings and row.unit != "replica":
         return [gpu for gpu in unnamed if (gpu.kind == "slice") == (row.unit == "slice")]
     return unnamed
-
-
-def _may_have_same_devices(row: Row, siblings: list[Row]) -> bool:
-    return any(sibling.unit in (row.unit, "replica") for sibling in siblings)
 
 
 def _limit_free_devices(row: Row, gpus: list[model.Gpu]) -> None:

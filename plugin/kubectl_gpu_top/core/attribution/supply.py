@@ -86,14 +86,10 @@ def _reserved(cluster: Cluster, node: objects.Node, supply: Supply) -> tuple[Cou
             worth_a_row.update(unlisted[: limits.UNLISTED_RESOURCES])
     for resource, amount in supply.offered.items():
         reserved[resource] += reserved.pop(amount.label or "", 0)
-    served = _vendors_served_without_plugin(cluster, node, supply)
+    served = {ledger.vendor for ledger in supply.ledgers.values() if ledger.unit == "gpu"}
+    served |= cluster.claims.vendors_on(node.metadata.name)
     unserved = {name for name in +reserved if cluster.is_gpu(name) and resources.vendor(name) not in served}
     return reserved, unserved & worth_a_row
-
-
-def _vendors_served_without_plugin(cluster: Cluster, node: objects.Node, supply: Supply) -> set[str]:
-    by_scheduler = {ledger.vendor for ledger in supply.ledgers.values() if ledger.unit == "gpu"}
-    return cluster.claims.vendors_on(node.metadata.name) | by_scheduler
 
 
 def _meaning(

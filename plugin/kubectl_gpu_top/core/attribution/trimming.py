@@ -102,9 +102,8 @@ def concerns_gpus(item: objects.Object) -> bool:
     """Tells whether a ResourceSlice or a VMI has anything to do with GPUs."""
     if isinstance(item, api_objects.ResourceSlice):
         return item.spec.driver in vendors.BY_DRA_DRIVER or published_devices.has_unknown_gpu_driver(item)
-    return isinstance(item, objects.Vmi) and bool(
-        item.spec.domain.devices.gpus or item.spec.domain.devices.host_devices
-    )
+    devices = item.spec.domain.devices if isinstance(item, objects.Vmi) else None
+    return bool(devices and (devices.gpus or devices.host_devices))
 
 
 def asks_by_annotation(pod: objects.Pod) -> bool:

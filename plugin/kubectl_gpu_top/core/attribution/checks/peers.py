@@ -105,7 +105,7 @@ class CardComparison(Generic[T]):
         return [winner.value for winner in (among_peers, self._among_siblings[card.model]) if winner]
 
     def who_has(self, card: wire.Device, value: T) -> str:
-        """Says which other cards have the value, as `who_has` does."""
+        """Says in words how many of the card's siblings and of its peers' cards have the value."""
         on_node = self._values_on_node(card).count(value)
         winner = self._among_peers.get(card.model)
         elsewhere = winner.votes - on_node if winner and winner.value == value else 0

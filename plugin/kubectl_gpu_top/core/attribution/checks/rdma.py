@@ -24,6 +24,7 @@ _MISSING_REMEDY = "Look for the adapter with lspci, and for its driver's errors 
 _MODULE_REMEDY = "Load nvidia_peermem, unless NCCL uses DMA-BUF here (the open driver, on Linux 5.12 or later)."
 _NO_PORTS = "the node has no RDMA port"
 _LAYERS = ("InfiniBand", "RDMA", "RoCE")
+_LAYER_NAMES: dict[str | None, str] = {"InfiniBand": "InfiniBand", "Ethernet": "RoCE"}
 # One event of these kinds is too many.
 _GRAVE = ("link_downed", "local_link_integrity_errors", "excessive_buffer_overrun_errors", "rnr_nak_retry_err")
 # Other kinds take two events, and more than this many an hour, which InfiniBand's bit error rate allows.
@@ -40,7 +41,7 @@ def _position(port: wire.RdmaPort) -> tuple[str, int]:
 
 
 def _layer(port: wire.RdmaPort) -> str:
-    return "InfiniBand" if port.link_layer == "InfiniBand" else "RoCE" if port.link_layer == "Ethernet" else "RDMA"
+    return _LAYER_NAMES.get(port.link_layer, "RDMA")
 
 
 def _active_ports(machine: Machine) -> list[wire.RdmaPort] | None:
