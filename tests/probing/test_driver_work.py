@@ -38,7 +38,7 @@ def probed(cluster):
     ],
 )
 def test_only_the_labels_of_work_in_progress_pause_a_node(labels, work):
-    problem = driver_work.shown_by(labels)
+    problem = driver_work.reason_to_pause(labels)
     assert (problem and problem.reason) == (work and f"paused for {work}")
 
 

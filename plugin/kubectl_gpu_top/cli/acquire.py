@@ -72,7 +72,7 @@ def _collect(
     refuse_exec(source, source.exec)
     if name in ("--from", "--demo", "--local"):
         snapshot = _from_this_machine(source.probing, window) if source.local else sources.load(source)
-        refuse_exec(source, snapshot.from_pods)
+        refuse_exec(source, snapshot.read_by_exec)
         return snapshot, source.selection.narrow_snapshot(snapshot)
     snapshot = _from_pods(source, window) if source.exec else _from_cluster(source, window, probes, to_probe)
     return snapshot, snapshot
@@ -98,7 +98,7 @@ def announce(*snapshots: Snapshot) -> None:
     if any(snapshot.redaction for snapshot in snapshots):
         console.say(_REDACTED)
     for snapshot in snapshots:
-        if snapshot.from_pods:
+        if snapshot.read_by_exec:
             console.say(f"Read inside the GPU pods of {snapshot.pod_scope}. Other pods and free cards are not seen.")
 
 

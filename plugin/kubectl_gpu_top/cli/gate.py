@@ -31,7 +31,7 @@ class Gate:
         if self._flags and self._source.name not in _LIVE_SOURCES:
             self._check_selection_in_snapshot(cluster, selection, view)
         snapshot = cluster.snapshot
-        is_narrowed = self._source.needs.only_selected_pods and (bool(self._flags) or snapshot.from_pods)
+        is_narrowed = self._source.needs.only_selected_pods and (bool(self._flags) or snapshot.read_by_exec)
         has_no_gpu_work = is_narrowed and not snapshot.nodes
         if not (has_no_gpu_work or _has_read_a_card(snapshot)):
             remedy = "Run it with probes, or on a snapshot that was saved with them."

@@ -69,7 +69,7 @@ def _wait_until_settled(feed: "feeds.Feed") -> None:
 
 def _check_first(shown: ShownFeed, snapshot: Snapshot) -> None:
     """Checks the names in the first snapshot only, since a pod that ends later is no error."""
-    acquire.refuse_exec(shown.source, snapshot.from_pods)
+    acquire.refuse_exec(shown.source, snapshot.read_by_exec)
     if shown.source.named:
         acquire.check_names(shown.source.selection, shown.feed.latest())
     acquire.announce(snapshot)

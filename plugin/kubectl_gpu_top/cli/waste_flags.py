@@ -72,7 +72,7 @@ def group_by(purpose: str, groupings: Sequence[str]) -> flags.Flag:
 
 def sample(options: Options, source: sources.Source) -> tuple[Cluster, Selection, model.View]:
     """Samples for the window, joins the result, and checks that --group-by and the prices fit it."""
-    cluster, selection = acquire.cluster(source, window(options, source))
+    cluster, selection = acquire.cluster(source, sampling_window(options, source))
     _warn_if_no_pod_has_label(source, options, cluster.snapshot)
     view = join.view(cluster)
     check_prices_fit(options.price_table, view)
@@ -135,7 +135,7 @@ def _refuse_unused_file(table: PriceTable, cards: Iterable[tuple[str | None, pri
         )
 
 
-def window(options: Options, source: sources.Source) -> settings.Window:
+def sampling_window(options: Options, source: sources.Source) -> settings.Window:
     """Returns the sampling window, and warns if the source samples nothing."""
     if flags.was_typed("duration") and source.name in ("--from", "--demo", "--api-only"):
         console.warn(errors.Problem(f"--duration has no effect with {source.name}, which samples nothing"))

@@ -98,7 +98,7 @@ def _explain(error: errors.GpuTopError) -> errors.Problem:
     if isinstance(error, api.ApiError) and error.lacks_rights:
         return errors.Problem("you may not exec into it", _ASK_FOR_EXEC, "refused")
     if isinstance(error, api.ApiError) and error.status != 401:
-        return errors.Problem(f"exec was refused: {error}", _TRY_IT, None if error.is_busy else "refused")
+        return errors.Problem(f"exec was refused: {error}", _TRY_IT, None if error.is_retryable else "refused")
     return error.problem
 
 

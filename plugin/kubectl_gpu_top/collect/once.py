@@ -323,7 +323,7 @@ def _mark_interrupted(snapshot: Snapshot) -> None:
 
 def why_not_probed(node: objects.Node) -> errors.Problem | None:
     """Returns why a node gets no probe now, or None if it gets one."""
-    return driver_work.shown_by(node.metadata.labels) or why_unfit(node)
+    return driver_work.reason_to_pause(node.metadata.labels) or why_unfit(node)
 
 
 def _is_paused(probe: Probe) -> bool:

@@ -46,7 +46,7 @@ class ApiError(errors.GpuTopError):
         self.body = b""  # This may hold secrets. It is for a caller that knows what a proxied server says.
 
     @property
-    def is_busy(self) -> bool:
+    def is_retryable(self) -> bool:
         """Tells whether a retry may help. It does when creations race for a quota, but not with a broken webhook."""
         racing = self.status == 409 and "resourcequotas" in self.message
         return (
@@ -105,7 +105,7 @@ class Backoff:
     def __init__(self) -> None:
         self._seconds = 0.1
 
-    def after(self, error: Exception | None) -> float:
+    def next_pause_seconds(self, error: Exception | None) -> float:
         pause, self._seconds = self._seconds * random.uniform(0.5, 1.5), min(self._seconds * 2, _MAX_BACKOFF_SECONDS)
         return pause + (error.retry_after_seconds if isinstance(error, ApiError) else 0)
 
@@ -194,10 +194,10 @@ class Api:
                 response = self._send(method, path, query, headers, patience or self.timeout_seconds, body=data)
                 if response.status < 300:
                     return response.data
-                raise self._refusal_in(response, response.data)
+                raise self._refusal_with_retry_after(response, response.data)
             except (ApiError, UnreachableError, OutOfFilesError) as error:
-                pause = backoff.after(error)
-                is_transient = error.is_busy if isinstance(error, ApiError) else self._has_answered
+                pause = backoff.next_pause_seconds(error)
+                is_transient = error.is_retryable if isinstance(error, ApiError) else self._has_answered
                 if not is_transient or self.clock.monotonic() + pause > deadline:
                     raise
             self.clock.sleep(pause)
@@ -216,7 +216,7 @@ class Api:
             response.close()
         if response.status < 300:
             return body
-        refusal = self._refusal_in(response, body)
+        refusal = self._refusal_with_retry_after(response, body)
         refusal.body = body
         raise refusal
 
@@ -228,7 +228,7 @@ class Api:
         streams = streams or Streams()
         try:
             if response.status >= 300:
-                raise self._refusal_in(response, response.data)
+                raise self._refusal_with_retry_after(response, response.data)
             with streams.holding(response):
                 while not streams.closed:
                     piece = response.read1(1 << 16)
@@ -283,7 +283,7 @@ class Api:
             self._clock_offset_seconds = email.utils.mktime_tz(date) - self.clock.now()
         return response
 
-    def _refusal_in(self, response: urllib3.BaseHTTPResponse, body: bytes) -> ApiError:
+    def _refusal_with_retry_after(self, response: urllib3.BaseHTTPResponse, body: bytes) -> ApiError:
         error, asked = self.refusal(response.status, body), response.headers.get("Retry-After", "")
         error.retry_after_seconds = int(asked) if asked.isdecimal() else 0
         return error
@@ -350,4 +350,5 @@ def with_query(path: str, query: Query) -> str:
 
 
 def connect(flags: kubeconfig.Connection, clock: clocks.Clock = clocks.SYSTEM) -> Api:
+    """Builds a client, and sends nothing yet. A request timeout of 0 means an hour."""
     return Api(kubeconfig.choose(flags, os.environ), flags.request_timeout or 3600.0, os.environ, clock)

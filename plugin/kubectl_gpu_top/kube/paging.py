@@ -164,7 +164,7 @@ def watch(
                 raise
             failure = error
         version = ""
-        client.clock.wait(stop, backoff.after(failure))
+        client.clock.wait(stop, backoff.next_pause_seconds(failure))
 
 
 def _list_changes(

@@ -47,7 +47,7 @@ class DriverWatch:
                 version = paging.FROM_THE_START
 
     def _changed(self, node: objects.Object, deleted: bool) -> None:
-        name, problem = node.metadata.name, None if deleted else driver_work.shown_by(node.metadata.labels)
+        name, problem = node.metadata.name, None if deleted else driver_work.reason_to_pause(node.metadata.labels)
         if problem != self.at_work.get(name):
             others = {other: work for other, work in self.at_work.items() if other != name}
             self.at_work = others | {name: problem} if problem else others

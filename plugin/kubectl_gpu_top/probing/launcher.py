@@ -136,7 +136,9 @@ class Launcher:
         return self._client.get(f"{path}/{manifest['metadata']['name']}", kind)
 
     def _explain(self, error: errors.GpuTopError) -> errors.Problem:
-        refused = isinstance(error, api.ApiError) and not (error.is_busy or error.lacks_rights or error.status == 401)
+        refused = isinstance(error, api.ApiError) and not (
+            error.is_retryable or error.lacks_rights or error.status == 401
+        )
         return diagnosis.refusal(error.problem.reason, self._run.namespace) if refused else error.problem
 
     def close(self, slow: Callable[[errors.Problem], None]) -> None:

@@ -166,7 +166,7 @@ def _try_job(client: api.Api, run: probe_spec.Run) -> errors.Problem | None:
     try:
         job = client.create(run.jobs_path, probe_spec.job(run, 0), objects.Job, dry_run=True)
     except api.ApiError as error:
-        if error.is_busy:
+        if error.is_retryable:
             raise
         return None if "does not support dry run" in error.message else diagnosis.refusal(error.message, run.namespace)
     return diagnosis.suspended(run.namespace) if job.spec.suspend else None
@@ -177,7 +177,7 @@ def _try_pod(client: api.Api, run: probe_spec.Run) -> api.ApiError | None:
     try:
         client.create(run.pods_path, probe_spec.pod(run, 0, probe_spec.NO_UID), objects.Object, dry_run=True)
     except api.ApiError as error:
-        if error.is_busy:
+        if error.is_retryable:
             raise
         return error
     return None

@@ -373,7 +373,7 @@ class ProbeRun:
             node.failing_since = now
 
     def _seconds_to_next_read(self, node: _Node, failure: errors.GpuTopError | None) -> float:
-        backoff_seconds = node.backoff.after(failure)
+        backoff_seconds = node.backoff.next_pause_seconds(failure)
         if failure or self._pools.follows or (node.pod and diagnosis.state(node.pod).terminated):
             return backoff_seconds
         return self._run.window.interval_seconds if self._run.window.stream and node.polled_at else _REREAD_SECONDS

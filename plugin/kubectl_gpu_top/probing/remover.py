@@ -90,7 +90,7 @@ class Remover:
                 request()
                 return True
             except errors.GpuTopError as error:
-                if isinstance(error, api.ApiError) and not (error.is_busy or error.status == 401):
+                if isinstance(error, api.ApiError) and not (error.is_retryable or error.status == 401):
                     return False
             if self._client.clock.wait(self._closed, 1):
                 return True
@@ -123,7 +123,7 @@ class Remover:
                 self._client.delete(f"{path}/{self._run.name(number)}", self._patience_seconds)
                 self.gone.add(number)
         except errors.GpuTopError as error:
-            if not isinstance(error, api.ApiError) or error.is_busy:
+            if not isinstance(error, api.ApiError) or error.is_retryable:
                 self._giving_up.set()  # Waiting as long for each of the others would take hours.
             elif self._is_pod(number) and error.lacks_rights:
                 self._with_owner_job.add(number)

@@ -96,7 +96,7 @@ def _notes(gpu: model.Gpu, status: model.NodeStatus, has_intruders: bool) -> lis
         notes = [states.UNGRANTED_USE if note.startswith(states.UNGRANTED_USE) else note for note in notes]
     elif gpu.state == "free":
         notes.insert(0, "free")
-    if gpu.id is None and not gpu.faults and not node_status.is_complete(status) and not status.from_pods:
+    if gpu.id is None and not gpu.faults and not node_status.is_complete(status) and not status.read_by_exec:
         return [_trouble(status), *(notes if gpu.kind == "unresolved" else ())]
     return notes
 

@@ -32,7 +32,7 @@ def _may_have_more_cards(node: model.JoinedNode) -> bool:
     if not any(gpu.kind == "card" for gpu in node.gpus):
         return bool(node.gpus) or not node_status.is_complete(node.status)
     # Without a probe, slices and replicas don't tell how many cards are behind them.
-    return node.status.from_pods or any(gpu.kind != "card" and gpu.resource and gpu.id is None for gpu in node.gpus)
+    return node.status.read_by_exec or any(gpu.kind != "card" and gpu.resource and gpu.id is None for gpu in node.gpus)
 
 
 def sum_up_nodes(nodes: list["summaries.NodeUse"]) -> str:

@@ -55,16 +55,16 @@ class Builder:
         if not self._scene or (self._scene.cluster.snapshot, self._scene.selection) != (snapshot, self._selection):
             self._scene = self._join(snapshot)
         self._frame_number += 1
-        scene, number, from_pods = self._scene, self._frame_number, snapshot.from_pods
+        scene, number, read_by_exec = self._scene, self._frame_number, snapshot.read_by_exec
 
         def build_page(tab: tabs.Tab) -> pages.Page:
             self._last_built = tab
             result = tab.build(scene)
             page = pages.Page(tab, result, self._trends[tab], number)
-            page.totals = result.totals() if result.totals and result.groups and not from_pods else ""
+            page.totals = result.totals() if result.totals and result.groups and not read_by_exec else ""
             return page
 
-        summary = f"only the GPU pods of {snapshot.pod_scope}" if from_pods else totals.sum_up_cards(scene.selected)
+        summary = f"only the GPU pods of {snapshot.pod_scope}" if read_by_exec else totals.sum_up_cards(scene.selected)
         frame = Frame(
             build_page,
             _namespaces(scene.selected),

@@ -58,7 +58,7 @@ def _pick(table: Sequence[Column], keys: str) -> tuple[Column, ...]:
 
 
 def _nodes(scene: Scene) -> listing.Listing:
-    if scene.cluster.snapshot.from_pods:
+    if scene.cluster.snapshot.read_by_exec:
         return dataclasses.replace(nodes.build([]), empty="A node's totals can't be seen with --exec.")
     return nodes.build(summaries.nodes(scene.cluster, scene.whole_nodes))
 

@@ -111,7 +111,7 @@ def run(options: Options) -> int:
     alerting = alerts.Options() if options.inventory else options.alerting
     alerter = alerts.Alerter(alerting, options.source, options.waste.rules)
     guard = gate.Gate(options.source, bool(options.fail_on))
-    cluster, selection = acquire.cluster(options.source, waste_flags.window(options.waste, options.source))
+    cluster, selection = acquire.cluster(options.source, waste_flags.sampling_window(options.waste, options.source))
     ignored = {code for codes in options.ignore for code in codes}
     result = audit.run(cluster, selection, options.waste.rules, table, ignored, list(dict.fromkeys(options.expect)))
     guard.check_run(cluster, selection, result.joined)

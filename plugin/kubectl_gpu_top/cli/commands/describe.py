@@ -31,11 +31,13 @@ def _complete(ctx: click.Context, param: click.Parameter, incomplete: str) -> li
             return [kind for kind in _KINDS if kind.startswith(incomplete)]
         case [kind]:
             offer = suggestions.pods if names.means(kind, "Pod") else suggestions.nodes
-            return [name + "/" * names.means(kind, "Gpu") for name in offer(ctx, param, incomplete)]
+            suffix = "/" if names.means(kind, "Gpu") else ""
+            return [name + suffix for name in offer(ctx, param, incomplete)]
     return []
 
 
 def _rows(options: Options) -> output.Rows:
+    """Says how `-o name` names the subject. A page has no columns to sort by."""
     kind, _ = _subject(options.words)
     return output.Rows((), {"node": object_names.NODE, "pod": object_names.POD, "gpu": object_names.GPU}[kind])
 
@@ -102,7 +104,7 @@ def _pod_page(options: Options, name: str) -> describe.Page:
         source = dataclasses.replace(options.source, named=(names.parse(name, "Pod"),))
     except ValueError as error:
         raise click.UsageError(f"{error}.") from error
-    cluster, selection = acquire.cluster(source, waste_flags.window(options.waste, source))
+    cluster, selection = acquire.cluster(source, waste_flags.sampling_window(options.waste, source))
     return describe.pods_page(cluster, selection, options.waste.rules)
 
 
@@ -115,18 +117,20 @@ def _hardware_page(options: Options, kind: describe.Kind, name: str) -> describe
     source = dataclasses.replace(options.source, filters=filters)
     if source.exec:
         raise click.UsageError(f"describe {kind} needs whole nodes, and --exec sees only some pods' GPUs.")
-    window = waste_flags.window(options.waste, source)
+    window = waste_flags.sampling_window(options.waste, source)
     if kind == "node":
-        cluster, _ = acquire.cluster(source, window, to_probe=lambda real: [_gpu_node(source, real, name, name)])
+        cluster, _ = acquire.cluster(
+            source, window, to_probe=lambda real: [_require_gpu_node(source, real, name, name)]
+        )
         pseudonyms = source.redactor.pseudonyms
-        shown_name = _gpu_node(source, cluster.snapshot, name, pseudonyms.node(name) if pseudonyms else name)
+        shown_name = _require_gpu_node(source, cluster.snapshot, name, pseudonyms.node(name) if pseudonyms else name)
         return describe.node_page(cluster, shown_name, options.waste.rules)
     cluster, selection = acquire.cluster(source, window)
     places = _by_index(cluster, selection.node[0], name, device) if device else _by_identity(source, cluster, name)
     return describe.cards_page(cluster, places, options.waste.rules)
 
 
-def _gpu_node(source: sources.Source, snapshot: Snapshot, typed: str, name: str) -> str:
+def _require_gpu_node(source: sources.Source, snapshot: Snapshot, typed: str, name: str) -> str:
     """Returns `name` if the snapshot has such a node. The error quotes `typed`, which differs under --redact."""
     known = [node.metadata.name for node in snapshot.nodes]
     if name in known:
@@ -149,11 +153,12 @@ def _by_index(cluster: Cluster, node: str, typed: str, device: str) -> list[desc
 def _by_identity(source: sources.Source, cluster: Cluster, typed: str) -> list[describe.CardRef]:
     """Finds cards by a serial or a UUID, which may be cut short as logs and tickets do."""
     known, pseudonyms = describe.identities(cluster.snapshot), source.redactor.pseudonyms
-    as_uuid = describe.identity(pseudonyms.reference(typed) if pseudonyms else typed)
+    as_uuid = describe.identity(pseudonyms.device_name(typed) if pseudonyms else typed)
     as_serial = describe.identity(pseudonyms.serial(typed) if pseudonyms else typed)
     matches = [identity for identity in (as_uuid, as_serial) if identity in known]
     if not matches and len(as_uuid) >= _MIN_PREFIX:
-        matches = [identity for identity in known if "-" in identity and identity.startswith(as_uuid)]
+        uuids = [identity for identity in known if "-" in identity]
+        matches = [uuid for uuid in uuids if uuid.startswith(as_uuid)]
     if not matches:
         remedy = _suggest_identity(names.Name(typed, as_uuid), () if source.redact else known)
         raise _not_found(cluster, f"no GPU has the UUID or serial {typed!r}", remedy)
@@ -170,7 +175,7 @@ def _suggest_identity(typed: names.Name, known: Iterable[str]) -> str:
 def _not_found(cluster: Cluster, reason: str, remedy: str | None) -> names.NotFoundError:
     """Returns the error for a missing card, naming the unread nodes on which it may well be."""
     statuses = [node_status.status(cluster.snapshot, node) for node in cluster.nodes.values()]
-    output.conclude(cluster.snapshot, statuses)
+    output.conclude(cluster.snapshot, statuses)  # It warns of each node that was not read.
     if unread := [node.name for node in statuses if node.status != "ok"]:
         reason += f", but {some(unread)} could not be searched"
     return names.NotFoundError(

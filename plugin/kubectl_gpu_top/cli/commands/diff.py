@@ -43,7 +43,7 @@ def run(options: Options) -> int:
       kubectl gpu-top diff before.json.gz after.json.gz
     """
     source, real = options.source, _load(options)
-    acquire.refuse_exec(source, any(snapshot.from_pods for snapshot in real))
+    acquire.refuse_exec(source, any(snapshot.read_by_exec for snapshot in real))
     source.selection.pick_nodes([node for snapshot in real for node in snapshot.nodes])
     earlier, later = shown = [_redacted_once(source, snapshot) for snapshot in real]
     acquire.announce(earlier, later)

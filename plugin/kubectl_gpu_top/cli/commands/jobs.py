@@ -74,7 +74,7 @@ def run(options: Options) -> int:
     source, table = options.source, options.waste.price_table
     alerter = alerts.Alerter(options.alerting, source, options.waste.rules)
     guard = gate.Gate(source, bool(options.fail_on))
-    cluster, selection = acquire.cluster(source, waste_flags.window(options.waste, source))
+    cluster, selection = acquire.cluster(source, waste_flags.sampling_window(options.waste, source))
     view = join.view(cluster)
     guard.check_run(cluster, selection, view)
     waste_flags.check_prices_fit(table, view)

@@ -106,7 +106,9 @@ def _read(options: Options) -> tuple[Cluster, Selection]:
     def nodes_to_probe(real: Snapshot) -> set[str]:
         return rows.Waiting(Cluster(real), source.selection, source.selection.work).nodes_with_blockers
 
-    cluster, selection = acquire.cluster(source, waste_flags.window(options.waste, source), probes, nodes_to_probe)
+    cluster, selection = acquire.cluster(
+        source, waste_flags.sampling_window(options.waste, source), probes, nodes_to_probe
+    )
     snapshot = cluster.snapshot
     if snapshot.source in ("exec", "local"):
         reason = f"the snapshot was taken with --{snapshot.source}, and has no pods that wait"

@@ -54,7 +54,7 @@ class Port(msgspec.Struct, kw_only=True, gc=False):
 
 def cards(node: model.JoinedNode) -> list[Card]:
     """Returns the cards that the node's drivers list, and then those that only the PCI bus knows."""
-    if node.report is None or node.status.from_pods:
+    if node.report is None or node.status.read_by_exec:
         return []
     on_bus = {pci.address: pci for pci in node.report.pci}
     listed = [_listed_card(card, on_bus.pop(card.device.pci_address or "", None)) for card in node.cards]

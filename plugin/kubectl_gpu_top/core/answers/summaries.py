@@ -160,7 +160,7 @@ def _pod_notes(cluster: Cluster, pod: objects.Pod | None, held: _Holdings, at_ri
     missing = [gpu for gpu, _ in held.grants if gpu.kind == "unresolved" or gpu.state == "lost"]
     notes: list[str | None] = [note for gpu in missing for note in gpu.notes]
     notes += _fault_notes(at_risk)
-    if cluster.snapshot.from_pods:  # A placeholder's note already says why a container is not running.
+    if cluster.snapshot.read_by_exec:  # A placeholder's note already says why a container is not running.
         notes += [in_pods.why_load_is_unknown(gpu) for gpu, _ in held.grants] + _ungranted_use_notes(held)
     else:
         notes += _ungranted_use_notes(held)

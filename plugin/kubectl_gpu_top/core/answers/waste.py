@@ -191,7 +191,7 @@ def _judge(
     by_load = verdict(rules, load.utilization_percent, load.video_percent, load.memory_percent)
     if by_load is None and not in_job.spinning:
         return None
-    if cluster.snapshot.from_pods and _may_have_worked(rules, held):
+    if cluster.snapshot.read_by_exec and _may_have_worked(rules, held):
         by_load, load.utilization_percent = "unmeasured", None
     pod = cluster.pods_by_uid.get(grant.pod_uid or "")
     subject = Subject(
@@ -247,7 +247,7 @@ def _reason_and_detail(
 def _may_be_shared_unseen(cluster: Cluster, held: grant_usage.GrantUsage) -> bool:
     """Tells whether a priced device could be shared without our knowing, as with --exec on a node that wasn't read."""
     grant = held.grants[0]
-    if not cluster.snapshot.from_pods or not grant.card_fraction:
+    if not cluster.snapshot.read_by_exec or not grant.card_fraction:
         return False
     return grant.resource not in cluster.nodes[held.gpu.node].status.capacity
 
@@ -267,7 +267,7 @@ def _may_have_worked(rules: Rules, held: grant_usage.GrantUsage) -> bool:
 
 def _why_unmeasured(cluster: Cluster, held: grant_usage.GrantUsage) -> str:
     gpu = held.gpu
-    if cluster.snapshot.from_pods:
+    if cluster.snapshot.read_by_exec:
         if gpu.id is None:
             return gpu.notes[0]
         if any(point.device_percent for point in held.points):

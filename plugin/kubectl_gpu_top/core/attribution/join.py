@@ -27,7 +27,7 @@ def view(cluster: Cluster, only_counts: bool = False, checker: checks.Checker | 
     With `only_counts`, only the supply and the statuses are complete: what they don't depend on is left out.
     """
     checker = checker or checks.Checker(cluster)
-    if cluster.snapshot.from_pods:
+    if cluster.snapshot.read_by_exec:
         nodes = [_join_pods(cluster, node, checker) for node in cluster.nodes.values()]
     else:
         nodes = [_join_node(cluster, node, checker, only_counts) for node in cluster.nodes.values()]
@@ -36,7 +36,7 @@ def view(cluster: Cluster, only_counts: bool = False, checker: checks.Checker | 
 
 def gpus_in(sample: NodeSample) -> list[model.Gpu]:
     """Joins the devices of an earlier sample of a window. The view has only the last one."""
-    if sample.cluster.snapshot.from_pods:
+    if sample.cluster.snapshot.read_by_exec:
         return in_pods.gpus(sample)
     return probed.gpus(sample, placements.offers(sample))
 

@@ -184,7 +184,7 @@ class NodeStatus(msgspec.Struct, kw_only=True, gc=False):
     warnings: list[str] = []  # These say why a figure is unknown though the node was read.
 
     @property
-    def from_pods(self) -> bool:
+    def read_by_exec(self) -> bool:
         """Tells whether only some of the node's pods were read, with --exec."""
         return self.code == "exec"
 

@@ -158,7 +158,7 @@ class Snapshot(msgspec.Struct, kw_only=True, omit_defaults=True):
         return [gap for gap in self.gaps if needs_vmis or gap.resource != "virtualmachineinstances"]
 
     @property
-    def from_pods(self) -> bool:
+    def read_by_exec(self) -> bool:
         """Tells whether it was read with --exec, which sees only the devices inside the pods that it enters."""
         return self.source == "exec"
 

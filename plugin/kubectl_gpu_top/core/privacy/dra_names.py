@@ -46,7 +46,7 @@ def attributes(names: Pseudonyms, given: dict[str, dict[str, Any]]) -> dict[str,
     """Keeps the attributes that name a model, redacts those that identify a card, and drops the rest."""
     device = api_objects.SliceDevice(attributes=given)
     return {
-        name: {"string": value if name in _PUBLIC_ATTRIBUTES else names.reference(value)}
+        name: {"string": value if name in _PUBLIC_ATTRIBUTES else names.device_name(value)}
         for name in (*_PUBLIC_ATTRIBUTES, *_REFERENCE_ATTRIBUTES)
         if (value := device.attribute(name)) is not None
     }

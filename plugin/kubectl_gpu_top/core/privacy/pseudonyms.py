@@ -66,7 +66,7 @@ class Pseudonyms:
         """Redacts the name of a workload, or of a VM, which is the workload of its launcher pod."""
         return self.name("workload", value)
 
-    def generated(self, value: str) -> str:
+    def generated_name(self, value: str) -> str:
         """Redacts a name that a controller made from its owner's and a suffix."""
         owner, _, suffix = value.rpartition("-")
         return f"{self.workload(owner)}-{self.suffix(suffix)}" if owner else self.workload(value)
@@ -77,7 +77,7 @@ class Pseudonyms:
 
     def pod(self, value: str) -> str:
         if value.startswith("virt-launcher-"):
-            return "virt-launcher-" + self.generated(value.removeprefix("virt-launcher-"))
+            return "virt-launcher-" + self.generated_name(value.removeprefix("virt-launcher-"))
         return self.name("pod", value)
 
     def process(self, value: str) -> str:
@@ -119,7 +119,7 @@ class Pseudonyms:
             return str(ipaddress.IPv6Address(0x20010DB8 << 96 | number % (1 << 96)))
         return value and str(ipaddress.IPv4Address(0xF << 28 | number % (1 << 28)))
 
-    def reference(self, value: str) -> str:
+    def device_name(self, value: str) -> str:
         """Redacts a device's name part by part, so that a name that contained a UUID still does."""
 
         def replace(part: re.Match[str]) -> str:

@@ -32,12 +32,12 @@ _KERNEL_ADAPTERS = r"(mlx[45]|efa|hfi1|bnxt_re|irdma|ionic)_?(bond_|ib)?\d+|(ib|
 
 def redact(snapshot: Snapshot, names: Pseudonyms) -> Snapshot:
     """Returns a redacted copy of the snapshot, in which every list keeps its order."""
-    names.on_nodes = node_terms.collect(snapshot)
+    names.on_nodes = node_terms.collect(snapshot)  # A word in a pod's selector is kept only if a node has it too.
     result: Snapshot = _walk(names, snapshot)
-    if snapshot.from_pods:
+    if snapshot.read_by_exec:
         _replace_printed_models(names, result)
     dra_names.replace_selectors(names, snapshot, result)
-    result.redaction = names.fingerprint(snapshot.redaction)
+    result.redaction = names.fingerprint(snapshot.redaction)  # It tells `diff` whether two files share a key.
     return result
 
 
@@ -49,7 +49,10 @@ def _replace_printed_models(names: Pseudonyms, snapshot: Snapshot) -> None:
 
 
 def _walk(names: Pseudonyms, value: Any, text_rule: Rule | None = None) -> Any:
-    """Copies a value, and redacts each record in it by its fields' rules. Other text gets `text_rule`."""
+    """Copies a value, and redacts each record in it by its fields' rules. Other text gets `text_rule`.
+
+    In a dict, that rule is for the keys alone.
+    """
     if isinstance(value, str):
         return text_rule(names, value) if text_rule else names.name("text", value)
     if isinstance(value, list):
@@ -110,39 +113,39 @@ def _for_items(rule: Rule) -> Rule:
     return lambda names, values: [rule(names, value) for value in values]
 
 
-def _named(rule: Rule) -> dict[str, Rule]:
+def _metadata_rules(rule: Rule) -> dict[str, Rule]:
     """Returns the rules for an object whose name gets `rule`, so that it matches the mentions elsewhere."""
     return {"metadata": lambda names, old: msgspec.structs.replace(_walk(names, old), name=rule(names, old.name))}
 
 
-def _node(names: Pseudonyms, old: objects.Metadata) -> objects.Metadata:
+def _redact_node(names: Pseudonyms, old: objects.Metadata) -> objects.Metadata:
     """Redacts a node's metadata. Unlike any other object's, its labels describe hardware, and some are kept."""
     new: objects.Metadata = _walk(names, msgspec.structs.replace(old, labels={}))
     new.name, new.labels = names.node(old.name), labels.node_labels(names, old.labels)
     return new
 
 
-def _controller(names: Pseudonyms, old: objects.Metadata) -> objects.Metadata:
+def _redact_controller(names: Pseudonyms, old: objects.Metadata) -> objects.Metadata:
     """Redacts a controller's metadata. A ReplicaSet's name must still start with its Deployment's."""
     is_a_revision = old.name.endswith(f"-{old.labels.get('pod-template-hash')}")
     new: objects.Metadata = _walk(names, old)
-    new.name = names.generated(old.name) if is_a_revision else names.workload(old.name)
+    new.name = names.generated_name(old.name) if is_a_revision else names.workload(old.name)
     return new
 
 
-def _owner(names: Pseudonyms, old: objects.OwnerReference) -> objects.OwnerReference:
-    by_kind = {"ReplicaSet": names.generated, "Node": names.node, "Pod": names.pod}
+def _redact_owner(names: Pseudonyms, old: objects.OwnerReference) -> objects.OwnerReference:
+    by_kind = {"ReplicaSet": names.generated_name, "Node": names.node, "Pod": names.pod}
     new: objects.OwnerReference = _walk(names, old)
     new.name = by_kind.get(old.kind, names.workload)(old.name)
     return new
 
 
-def _capacities(names: Pseudonyms, given: dict[str, Any]) -> dict[str, Any]:
+def _redact_capacities(names: Pseudonyms, given: dict[str, Any]) -> dict[str, Any]:
     """Redacts the names of capacities, and keeps their quantities."""
     return {dra_names.amount_name(names, name): quantity for name, quantity in given.items()}
 
 
-def _unreadable(names: Pseudonyms, old: Unreadable) -> Unreadable:
+def _redact_unreadable(names: Pseudonyms, old: Unreadable) -> Unreadable:
     by_kind = {
         "Pod": Pseudonyms.pod,
         "Node": Pseudonyms.node,
@@ -154,13 +157,14 @@ def _unreadable(names: Pseudonyms, old: Unreadable) -> Unreadable:
     return new
 
 
-def _gap(names: Pseudonyms, old: Gap) -> Gap:
+def _redact_gap(names: Pseudonyms, old: Gap) -> Gap:
+    """Redacts the record of a kind of object that could not be listed."""
     new: Gap = _walk(names, old)
     new.problem = problems.redact_gap(old)
     return new
 
 
-def _release(names: Pseudonyms, version: str) -> str:
+def _without_build_suffix(names: Pseudonyms, version: str) -> str:
     """Cuts the build's suffix off a version, as that may be the site's."""
     return re.split(r"[-+]", version)[0]
 
@@ -178,13 +182,13 @@ _TEXT_RULES: dict[Any, Rule] = {
     text_kinds.ContainerId: Pseudonyms.container_id,
     text_kinds.Uid: Pseudonyms.uid,
     text_kinds.ClaimName: Pseudonyms.claim,
-    text_kinds.DeviceName: Pseudonyms.reference,
+    text_kinds.DeviceName: Pseudonyms.device_name,
     text_kinds.DriverName: dra_names.driver,
     text_kinds.ResourceName: labels.resource,
 }
 _REASON = _one_of(free_text.REASONS, "reason")
 _PHASE = _one_of("Pending|Scheduling|Scheduled|WaitingForSync|Running|Succeeded|Failed|Unknown", "phase")
-_BODY: dict[str, Rule] = {"attributes": dra_names.attributes, "capacity": _capacities}
+_BODY: dict[str, Rule] = {"attributes": dra_names.attributes, "capacity": _redact_capacities}
 _TAINT: dict[str, Rule] = {
     "key": dra_names.taint_key,
     "value": dra_names.taint_value,
@@ -203,19 +207,19 @@ RULES: dict[type, dict[str, Rule]] = {
     Snapshot: {
         "source": _keep,
         "context": _pseudonym("context"),
-        "unreadable": _for_items(_unreadable),
-        "gaps": _for_items(_gap),
-        "done_without": _for_items(_gap),
+        "unreadable": _for_items(_redact_unreadable),
+        "gaps": _for_items(_redact_gap),
+        "done_without": _for_items(_redact_gap),  # Snapshots of version 0.1 keep some of their gaps here.
     },
     Exec: {"resource": lambda names, value: (labels.resource if "/" in value else dra_names.driver)(names, value)},
     objects.Metadata: {
         "labels": labels.tenant_labels,
         "annotations": labels.annotations,
-        "owner_references": _for_items(_owner),
+        "owner_references": _for_items(_redact_owner),
     },
     objects.OwnerReference: {"kind": _one_of(_KINDS, "Kind")},
-    objects.Object: {"metadata": _controller},
-    objects.Node: {"metadata": _node},
+    objects.Object: {"metadata": _redact_controller},
+    objects.Node: {"metadata": _redact_node},
     objects.Condition: {"type": _one_of("Ready", "condition")},
     objects.Taint: _NODE_TAINT,
     objects.Toleration: {
@@ -234,9 +238,9 @@ RULES: dict[type, dict[str, Rule]] = {
         "status": _one_of("True|False|Unknown", "status"),
         "reason": _one_of(free_text.WAITS, "reason"),
     },
-    objects.NodeInfo: {"kubelet_version": _release},
+    objects.NodeInfo: {"kubelet_version": _without_build_suffix},
     objects.NodeStatus: {"capacity": labels.amounts, "allocatable": labels.amounts},
-    objects.Pod: _named(Pseudonyms.pod),
+    objects.Pod: _metadata_rules(Pseudonyms.pod),
     objects.Resources: {"requests": labels.amounts, "limits": labels.amounts},
     objects.Container: {"restart_policy": _one_of("Always|OnFailure|Never", "policy")},
     objects.PodSpec: {
@@ -249,33 +253,38 @@ RULES: dict[type, dict[str, Rule]] = {
     backlog.Refusal: {"quota": _QUOTA, "requested": labels.quota_amounts},
     backlog.Controller: {"queue": _QUEUE, "limits": labels.amounts},
     backlog.Quota: {"name": _QUOTA, "hard": labels.quota_amounts, "used": labels.quota_amounts},
-    backlog.QueueEntry: {"system": _keep, "owners": _for_items(_owner), "queue": _QUEUE, "requests": labels.amounts},
+    backlog.QueueEntry: {
+        "system": _keep,
+        "owners": _for_items(_redact_owner),
+        "queue": _QUEUE,
+        "requests": labels.amounts,
+    },
     backlog.Event: {
-        "about": _owner,
+        "about": _redact_owner,
         "autoscaler": _one_of("(Triggered|NotTrigger|Failed)ScaleUp|Nominated|FailedScheduling", "reason"),
     },
-    api_objects.ResourceClaim: _named(Pseudonyms.claim),
-    api_objects.AllocatedDevice: {"consumed_capacity": _capacities},
+    api_objects.ResourceClaim: _metadata_rules(Pseudonyms.claim),
+    api_objects.AllocatedDevice: {"consumed_capacity": _redact_capacities},
     api_objects.Consumer: {"resource": _one_of("pods", "resource")},
     api_objects.Taint: _TAINT,
     api_objects.Toleration: {**_TAINT, "operator": _one_of("Equal|Exists", "operator")},
-    api_objects.CapacityRequests: {"requests": _capacities},
+    api_objects.CapacityRequests: {"requests": _redact_capacities},
     api_objects.ExactRequest: _REQUEST,
     api_objects.DeviceRequest: _REQUEST,
-    api_objects.ResourceSlice: _named(_pseudonym("slice")),
+    api_objects.ResourceSlice: _metadata_rules(_pseudonym("slice")),
     api_objects.Amount: {"value": _keep},
     api_objects.Capacity: {"value": _keep},
     api_objects.Range: {"min": _keep, "max": _keep, "step": _keep},
     api_objects.RequestPolicy: {"default": _keep, "valid_values": _keep},
-    api_objects.CounterSet: {"name": dra_names.amount_name, "counters": _capacities},
-    api_objects.Consumption: {"counter_set": dra_names.amount_name, "counters": _capacities},
+    api_objects.CounterSet: {"name": dra_names.amount_name, "counters": _redact_capacities},
+    api_objects.Consumption: {"counter_set": dra_names.amount_name, "counters": _redact_capacities},
     api_objects.BasicDevice: _BODY,
     api_objects.SliceDevice: _BODY,
-    api_objects.DeviceClass: _named(dra_names.driver),
-    objects.Vmi: _named(Pseudonyms.workload),
+    api_objects.DeviceClass: _metadata_rules(dra_names.driver),
+    objects.Vmi: _metadata_rules(Pseudonyms.workload),
     objects.VmInterface: {"ip_address": Pseudonyms.address},
     objects.VmiStatus: {"phase": _PHASE},
-    wire.Report: {"probe_version": _release},
+    wire.Report: {"probe_version": _without_build_suffix},
     wire.Device: {"serial": Pseudonyms.serial},
     wire.Process: {"name": Pseudonyms.process},
     wire.Rank: {"slurm_job": Pseudonyms.job_number},

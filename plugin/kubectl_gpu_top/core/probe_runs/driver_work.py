@@ -1,4 +1,4 @@
-"""Reads the node labels by which NVIDIA's operator announces work that an open driver would block.
+"""Reads the labels by which NVIDIA's operator announces work that a probe would block by holding the driver open.
 
 https://github.com/NVIDIA/k8s-driver-manager and https://github.com/NVIDIA/mig-parted
 """
@@ -18,7 +18,7 @@ _STATES = {
 }
 
 
-def shown_by(labels: Mapping[str, str]) -> errors.Problem | None:
+def reason_to_pause(labels: Mapping[str, str]) -> errors.Problem | None:
     """Returns the reason to pause probes, if a node's labels show a driver upgrade or a MIG change."""
     signs = [(key, work) for key, (work, values) in _STATES.items() if labels.get(key) in values]
     signs += sorted(

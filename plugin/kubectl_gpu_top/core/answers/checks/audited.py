@@ -37,7 +37,7 @@ class AuditedNode:
         self.answers: memo.Answers = {}
         report = joined.report
         saw_a_gpu = report and (report.devices or report.pci or report.xids or report.sxids)
-        self.sample = facts.sample if saw_a_gpu and not joined.status.from_pods else None
+        self.sample = facts.sample if saw_a_gpu and not joined.status.read_by_exec else None
 
     def conclude(self, defects: list[base.Defect], unknowns: list[base.Unknown], if_checked: str) -> base.Result:
         """Makes a check's result. A node on which no card was read passes nothing, though it may have defects."""

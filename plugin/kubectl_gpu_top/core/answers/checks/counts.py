@@ -22,7 +22,7 @@ def _defect(severity: model.Severity, vendor: str, message: str, evidence: str, 
 
 def _check_unprobed(node: AuditedNode) -> base.Result:
     """Compares the Node object's counts with each other and with its labels, where no probe saw a GPU."""
-    if node.sample or node.joined.status.from_pods:
+    if node.sample or node.joined.status.read_by_exec:
         return base.PASSED
     offer, defects = supply.count_resources(node.cluster, node.node), []
     for vendor in sorted(nodes.gpu_vendors(node.node)):

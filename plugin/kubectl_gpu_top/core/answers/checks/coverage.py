@@ -16,7 +16,7 @@ def _defect(
 
 def _run(node: AuditedNode) -> base.Result:
     status = node.joined.status
-    if status.from_pods:
+    if status.read_by_exec:
         message = "only pods were read, so free cards, intruders and Xid errors are unknown"
         return base.failed(_defect("info", message, "", "Run it without --exec."))
     if status.status != "ok":

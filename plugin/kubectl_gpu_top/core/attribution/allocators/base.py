@@ -115,7 +115,7 @@ class CardScheduler:
 class Names(Protocol):
     """Gives the pseudonyms of --redact."""
 
-    def reference(self, value: str) -> str: ...
+    def device_name(self, value: str) -> str: ...
 
     def container(self, value: str) -> str: ...
 
@@ -157,7 +157,7 @@ def as_number(names: Names, value: str) -> str:
 
 def as_reference(names: Names, value: str) -> str:
     """Redacts an annotation that names devices."""
-    return names.reference(value)
+    return names.device_name(value)
 
 
 def asks_for_a_gpu(pod: objects.Pod) -> bool:

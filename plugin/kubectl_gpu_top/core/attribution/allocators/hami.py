@@ -70,7 +70,7 @@ def _decode(text: str) -> list[_MigAllocation]:
 
 
 def _redact_slices(names: base.Names, value: str) -> str:
-    redacted = [msgspec.structs.replace(mig, uuid=names.reference(mig.uuid)) for mig in _decode(value)]
+    redacted = [msgspec.structs.replace(mig, uuid=names.device_name(mig.uuid)) for mig in _decode(value)]
     return msgspec.json.encode(redacted).decode()
 
 

@@ -227,7 +227,7 @@ def _shared_cards(node: objects.Node, pods: list[objects.Pod]) -> base.SharedCar
 
 def _redact(names: base.Names, annotation: str) -> str:
     cards = [
-        _AnnotatedCard(card.minor, names.reference(card.id), {_RESOURCE: _percent(card.resources)})
+        _AnnotatedCard(card.minor, names.device_name(card.id), {_RESOURCE: _percent(card.resources)})
         for card in _decode(annotation)
     ]
     return msgspec.json.encode(_Annotation(cards)).decode()

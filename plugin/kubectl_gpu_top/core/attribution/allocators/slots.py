@@ -137,7 +137,7 @@ def ledger(scheme: Scheme, node: objects.Node, pods: list[objects.Pod]) -> base.
 
 def redact_register(names: base.Names, annotation: str) -> str:
     cards = [
-        RegisteredCard(names.reference(card.id), card.count, card.devmem, card.devcore, "", card.is_healthy)
+        RegisteredCard(names.device_name(card.id), card.count, card.devmem, card.devcore, "", card.is_healthy)
         for card in _parse_register(annotation)
     ]
     return msgspec.json.encode(cards).decode()
@@ -146,7 +146,7 @@ def redact_register(names: base.Names, annotation: str) -> str:
 def redact_allocated(names: base.Names, annotation: str) -> str:
     def redact_entry(entry: re.Match[str]) -> str:
         name, memory, cores = _split_entry(entry[0])
-        return f"{names.reference(name)},,{base.as_number(names, memory)},{base.as_number(names, cores)}"
+        return f"{names.device_name(name)},,{base.as_number(names, memory)},{base.as_number(names, cores)}"
 
     return re.sub(r"[^:;]+", redact_entry, annotation)
 

@@ -74,7 +74,7 @@ class Checker:
     def run(self, node: objects.Node, sample: node_sample.NodeSample | None) -> dict[str, base.Result]:
         """Returns the result of every check on one node, by the check's name."""
         name = node.metadata.name
-        peers = None if self._cluster.snapshot.from_pods else self._peers.get(name)
+        peers = None if self._cluster.snapshot.read_by_exec else self._peers.get(name)
         facts = base.NodeFacts(self._cluster, node, sample, self._machines.get(name), peers)
         for check in ALL:
             facts.results[check.name] = check.run(facts)
