@@ -30,7 +30,7 @@ def links(machine: Machine) -> list[Link]:
     return [_link(card, paths.get(card.pci_address or "", _NO_PATH), card.id in busy) for card in machine.cards]
 
 
-def _link(card: wire.Device, path: wire.PciePath, is_retryable: bool) -> Link:
+def _link(card: wire.Device, path: wire.PciePath, is_busy: bool) -> Link:
     at_card, *bridges = path.links or [wire.PcieLink("")]
     if bridges and (at_card.max_width, at_card.max_generation) == (1, 1):
         at_card, *bridges = bridges  # Intel's cards report that from behind a switch of their own.
@@ -41,7 +41,7 @@ def _link(card: wire.Device, path: wire.PciePath, is_retryable: bool) -> Link:
     link.generation = driver.generation or at_card.generation
     for bridge in bridges:
         _limit_to(bridge, link)
-    if not is_retryable and link.generation != link.max_generation:
+    if not is_busy and link.generation != link.max_generation:
         link.generation = None
     return link
 
