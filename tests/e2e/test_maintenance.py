@@ -38,7 +38,7 @@ def test_doctor_tries_one_node_of_each_kind_and_gives_each_fix(lab):
     found = steps.document(lab, "doctor", "--kubelet-root", "/var/lib/nowhere", status=1)["checks"]
     assert [each["check"] for each in found if each["node"]] == ["image", "driver", "socket"]
     remedies = {each["check"]: each["remedy"] for each in found if each["status"] != "ok"}
-    assert remedies.keys() == {"driver", "socket"}
+    assert remedies.keys() == {"admission", "driver", "socket"}  # This lab has no policy.
     assert "reboot" in remedies["driver"]
     assert "--kubelet-root" in remedies["socket"]
     steps.assert_nothing_is_left(lab)
