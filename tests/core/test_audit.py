@@ -143,6 +143,6 @@ def test_findings_come_worst_first_and_can_be_ignored_or_narrowed():
     assert [each[0] for each in found(reported, selection=selection.Selection(namespace="ml"))] == ["ecc"]
 
 
-def test_every_code_has_a_paragraph_in_the_docs():
-    page = (Path(__file__).parents[2] / "docs/findings.md").read_text()
-    assert sorted(re.findall(r"^### `(.+)`", page, re.MULTILINE)) == CODES
+def test_every_code_has_a_row_in_the_docs():
+    table = (Path(__file__).parents[2] / "docs/audit.md").read_text().split("## Findings")[1].split("##")[0]
+    assert sorted(re.findall(r"^\| `(.+?)`", table, re.MULTILINE)) == CODES

@@ -92,11 +92,11 @@ def test_an_xid_gets_the_catalogues_action_also_once_redacted(text, severity, re
 
 
 def test_the_manual_and_the_probe_agree_with_the_table():
-    manual = (Path(__file__).parents[2] / "docs/findings.md").read_text().split("### `xid`")[1].split("###")[0]
+    manual = (Path(__file__).parents[2] / "docs/audit.md").read_text().split("## Xid errors")[1].split("##")[0]
     listed = {}
-    for severity, codes in re.findall(r"^\| (?:`(\w+)`|by the line) \|.*\| (.*) \|$", manual, re.MULTILINE):
+    for severity, codes in re.findall(r"^\| `(\w+)` \|.*\| (.*) \|$", manual, re.MULTILINE):
         for first, last in re.findall(r"(\d+)(?: to (\d+))?", codes):
-            listed |= dict.fromkeys(range(int(first), int(last or first) + 1), severity or "warning")
+            listed |= dict.fromkeys(range(int(first), int(last or first) + 1), severity)
     assert listed == {code: xid.fault_for(wire.Xid(ADDRESS, code)).severity for code in xids.CODES}
     assert {code for code, severity in listed.items() if severity == "critical"} == kmsg.KEPT_LONGEST
 

@@ -1,4 +1,4 @@
-"""Limits how much of a tenant's work is judged. Real workloads stay far below; docs/limits.md lists the limits.
+"""Limits how much of a tenant's work is judged. Real workloads stay far below; docs/capacity.md lists the limits.
 
 No limit touches what a pod holds of its node's resources, which is always counted and billed in full.
 """

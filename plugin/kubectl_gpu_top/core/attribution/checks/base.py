@@ -128,7 +128,7 @@ def conclude(observations: Iterable[Defect | Unknown], if_checked: str | Callabl
 
 @dataclass(frozen=True)
 class Check(Generic[N]):
-    """One rule, which is run on every node. Its code has a paragraph in docs/findings.md."""
+    """One rule, which is run on every node. Its code has a row in docs/audit.md."""
 
     name: str  # This is its code, with a suffix if several checks have that code.
     code: str
