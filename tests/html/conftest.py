@@ -64,9 +64,10 @@ def open_page(browser, tmp_path):
 
 @pytest.fixture
 def open_report(open_page):
-    def open_report(facts, group_by="namespace", unfolded=True, result=None, **options):
+    def open_report(facts, group_by="namespace", unfolded=True, result=None, is_acceptance_test=False, **options):
         whole = cluster.Cluster(facts)
-        opened = open_page(html.report(whole, result or audit.run(whole), group_by, "USD"), **options)
+        page = html.report(whole, result or audit.run(whole), group_by, "USD", is_acceptance_test=is_acceptance_test)
+        opened = open_page(page, **options)
         if unfolded:
             opened.page.locator(".fold").evaluate_all("folds => folds.forEach(fold => fold.open = true)")
         return opened

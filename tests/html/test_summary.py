@@ -19,7 +19,9 @@ def verdict(facts, **options):
 
 def test_only_a_rack_that_passed_every_check_is_accepted(open_report):
     facts = racks.rack()
-    opened = open_report(facts, unfolded=False, result=racks.audited(facts, ignore=ALL_BUT_THE_COUNT))
+    result = racks.audited(facts, ignore=ALL_BUT_THE_COUNT)
+    assert open_report(facts, result=result).text("#verdict h2") == "No faults. Every check passed on 4 nodes."
+    opened = open_report(facts, unfolded=False, result=result, is_acceptance_test=True)
     assert opened.text("#verdict h2") == "Accept. Every check passed on 4 nodes."
     assert "narrowed by --ignore" in opened.text("#verdict")
     assert verdict(facts) == "incomplete"
@@ -41,7 +43,7 @@ def test_it_opens_with_the_verdict_and_the_criticals_and_folds_the_rest(open_rep
     opened = open_report(fleets.troubled(60), unfolded=False)
     parts = opened.page.locator("main > [id]").evaluate_all("parts => parts.map(part => part.id)")
     assert parts[:3] == ["verdict", "worst", "grid"]
-    assert opened.text("#verdict h2").startswith("Reject. 26 of 60 nodes")
+    assert opened.text("#verdict h2").startswith("Needs attention. 26 of 60 nodes")
     assert opened.texts("#worst .badge") == ["critical"] * 2 + ["warning"] * 3
     assert "driver differs on 15 nodes" in opened.text("#worst")
     assert opened.page.locator("details[open]").count() == 0
@@ -76,7 +78,7 @@ def test_the_summary_of_a_thousand_nodes_prints_on_two_pages(open_report, paper)
     result = fleets.chaotic(1000, "gke-production-europe-west4-a3-megagpu-8g-0a1b2c3d-{}")
     page = open_report(racks.rack(), unfolded=False, result=result).page
     first, second = (each.extract_text() for each in pypdf.PdfReader(io.BytesIO(page.pdf(format=paper))).pages)
-    assert "Reject" in first
+    assert "Needs attention" in first
     assert "more critical rows" in " ".join(first.split())
     assert "outliers" in second
     assert "0a1b2c3d-" in second

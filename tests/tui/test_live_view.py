@@ -68,7 +68,7 @@ def test_the_first_screen_has_the_pods_their_bars_and_the_keys():
 
 @pytest.mark.parametrize(
     ("key", "word"),
-    [("2", "CARDS"), ("3", "GRANTED"), ("4", "STATUS"), ("5", "ungranted-use"), ("tab", "CARDS"), ("?", "sort by")],
+    [("2", "CARDS"), ("3", "GRANTED"), ("4", "PROBE"), ("5", "ungranted-use"), ("tab", "CARDS"), ("?", "sort by")],
 )
 def test_each_view_and_the_help_has_its_key(key, word):
     assert word in screen_after(key)

@@ -53,7 +53,10 @@ def _environment(currency: str | None) -> jinja2.Environment:
     return environment
 
 
-def report(cluster: Cluster, result: audit.Audit, group_by: str, currency: str | None) -> str:
+def report(
+    cluster: Cluster, result: audit.Audit, group_by: str, currency: str | None, *, is_acceptance_test: bool = False
+) -> str:
+    """Returns the page. Only the report of an acceptance test says "Accept" or "Reject"."""
     snapshot, fleet = cluster.snapshot, html_fleet.build(result)
     unread = [node.name for node in result.view.nodes if node.status in ("failed", "skipped")]
     template = _environment(currency).get_template("report.html")
@@ -64,6 +67,7 @@ def report(cluster: Cluster, result: audit.Audit, group_by: str, currency: str |
         result=result,
         fleet=fleet,
         verdict=html_checks.verdict(snapshot, result),
+        is_acceptance_test=is_acceptance_test,
         rejected=html_checks.rejected(result),
         grid=html_checks.build(result.checks),
         looks=html_checks.LOOKS,

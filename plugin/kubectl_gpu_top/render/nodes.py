@@ -10,7 +10,7 @@ from kubectl_gpu_top.render.listing import Column
 
 COLUMNS = (
     replace(common.NODE, key="name"),
-    Column("STATUS", "status", priority="always"),
+    Column("PROBE", "status", priority="always"),
     common.MODELS,
     common.GPUS,
     Column("ALLOCATED", "allocated", priority="always"),

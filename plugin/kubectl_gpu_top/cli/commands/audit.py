@@ -123,7 +123,8 @@ def run(options: Options) -> int:
         from kubectl_gpu_top.render import html
 
         group_by = options.source.redactor.grouping(options.waste.group_by) or "namespace"
-        console.data(html.report(cluster, result, group_by, table.currency))
+        is_acceptance_test = options.checks or bool(options.expect)
+        console.data(html.report(cluster, result, group_by, table.currency, is_acceptance_test=is_acceptance_test))
         for warning in result.unchecked:
             console.warn(errors.Problem(warning))
     else:

@@ -10,6 +10,7 @@ import msgspec
 from kubectl_gpu_top.core.answers import findings
 from kubectl_gpu_top.core.attribution import model
 from kubectl_gpu_top.core.attribution.checks import base
+from kubectl_gpu_top.core.text import plural
 
 Verdict = Literal["passed", "failed", "unchecked"]
 
@@ -65,13 +66,13 @@ class CheckedNode:
         for finding in sorted((traced.finding for traced in self.traced), key=findings.urgency):
             by_row[finding.check or finding.code].append(finding)
         for check in checks:
-            result, in_row = self.results[check.name], by_row.get(check.name)
+            result, in_row = self.results[check.name], by_row[check.name]
             verdict = _verdict(result, check.name in failed)
             yield Check(
                 node=self.joined.name,
                 check=check.name,
                 result=verdict,
-                reason=_sum_up(in_row) if in_row and verdict != "unchecked" else self._reason(result),
+                reason=self._reason(result, verdict, in_row),
                 code=check.code,
                 severity=in_row[0].severity if in_row else None,
                 applies=result.applies,
@@ -85,7 +86,11 @@ class CheckedNode:
             if defect.fault.is_serious and not defect.only_says_unchecked
         }
 
-    def _reason(self, result: base.Result) -> str:
+    def _reason(self, result: base.Result, verdict: Verdict, worst_first: list[findings.Finding]) -> str:
+        if verdict == "failed":
+            return _sum_up(worst_first)
+        if verdict == "passed" and worst_first:
+            return f"no warning or critical finding; audit lists {plural(len(worst_first), 'info finding')}"
         return result.reason or self.joined.status.reason or "no card was read on the node"
 
 
@@ -97,4 +102,5 @@ def _verdict(result: base.Result, has_failed: bool) -> Verdict:
 
 def _sum_up(worst_first: list[findings.Finding]) -> str:
     worst, *others = worst_first
-    return f"{worst.message}: {worst.evidence}" + (f"; {len(others)} more" if others else "")
+    words = worst.message if worst.evidence in worst.message else f"{worst.message}: {worst.evidence}"
+    return words + (f"; and {plural(len(others), 'more finding')}" if others else "")
