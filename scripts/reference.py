@@ -1,75 +1,77 @@
-"""The command reference, from the commands' own help."""
+"""The command reference, from the commands' own help. It lists each flag once."""
 
-from collections.abc import Iterable
+from collections import defaultdict
 
 import click
 
-from kubectl_gpu_top.cli import command, flags, main
+from kubectl_gpu_top.cli import flags, main
 
-_Sections = dict[str, dict[str, flags.Flag]]
-_SHARED = ("Output", "Selection", "Source", "Connection", "Probe")
+_SECTIONS = {
+    "Selection": "Choosing pods and nodes",
+    "Source": "Sources",
+    "Output": "Output",
+    "Options": "Flags of single commands",
+    "Prometheus": "Prometheus",
+    "Alerts": "Alerts",
+    "Connection": "Connection",
+    "Probe": "Probe",
+}
+# The help of these flags differs between commands, so they need words that hold for all.
+_IN_GENERAL = {
+    "--output": "table, wide, json, yaml, csv, markdown, name, jsonpath=TEMPLATE or custom-columns=HEADER:PATH. "
+    "`audit` also has html; `top`, `procs` and `capacity` have prometheus.",
+    "--sort-by": "A column's header, such as mem-used.",
+    "--ephemeral": "Launch a short-lived probe on each GPU node. It is the default, except in `why`.",
+    "--demo": "Replay sample data, recorded with simulated GPUs.",
+    "--dry-run": "Print what would be created or removed, and change nothing.",
+    "--duration": "How long to sample.",
+    "--interval": "The time between samples or refreshes.",
+    "--group-by": "Add up by namespace, workload, node, model or label:KEY.",
+    "--util-threshold": "A lower mean utilisation is waste (default 5).",
+    "--fail-on": "Exit with 4 on a finding or a verdict that is this bad, or worse.",
+    "--prometheus": "A URL, or service/NAMESPACE/NAME:PORT. `history` also reads GPU_TOP_PROMETHEUS.",
+}
 _HEAD = """\
 # Commands
 
 <!-- Written by `make generated`. Edit the commands' help instead. -->
 
-`kubectl gpu-top [COMMAND] [FLAGS]`. Flags may stand before or after the command, and the default command is `top`.
-Durations are written like `90s`, `5m`, `1h30m` or `7d`. Flags that several commands take are listed
-[at the end](#shared-flags).
+Run `kubectl gpu-top [COMMAND] [NAME]... [FLAGS]`. The default command is `top`, and flags may stand before or after
+the command. `kubectl gpu-top COMMAND --help` shows a command's examples, the flags that it takes, and their defaults.
+
+A name is written as for kubectl, such as `deploy/coder` or `node/h100-1`. Durations are written like `90s`, `1h30m` or
+`7d`, and times like `2026-03-01` or `2026-03-01T12:00:00Z`. Each connection and probe flag can also be set by a
+variable: `GPU_TOP_PROBE_NAMESPACE` sets `--probe-namespace`. So can `--prometheus-tenant`.
 """
+_Uses = dict[str, flags.Flag]  # This is one flag as each command has it, by the command's name.
 
 
 def page() -> str:
     """Returns the text of docs/commands.md."""
-    commands = [main.load(name) for name in main.COMMANDS]
-    shared = _shared_flags(commands)
-    parts = [_HEAD, *(part for cli_command in commands for part in _command_parts(cli_command, shared))]
-    parts.append("## Shared flags\n")
-    for section, members in shared.items():
-        parts += [f"### {section}\n", _table(members.values())]
-    return "\n".join(filter(None, parts))
+    parts = [_HEAD]
+    for purpose, members in main.COMMANDS_BY_PURPOSE.items():
+        parts += [f"## {purpose}\n", "".join(f"- `{name}`: {main.load(name).short_help}\n" for name in members)]
+    lines = defaultdict(list)
+    for uses in _uses_by_flag().values():
+        lines[next(iter(uses.values())).section].append(_flag_line(uses))
+    for section in sorted(lines, key=list(_SECTIONS).index):
+        parts += [f"## {_SECTIONS[section]}\n", "".join(lines[section])]
+    return "\n".join(parts)
 
 
-def _listed_flags(cli_command: command.Command) -> list[flags.Flag]:
-    return [param for param in cli_command.params if isinstance(param, flags.Flag) and not param.hidden]
+def _uses_by_flag() -> dict[str, _Uses]:
+    by_flag: dict[str, _Uses] = defaultdict(dict)
+    for name in main.COMMANDS:
+        for flag in main.load(name).listed_flags:
+            by_flag[flag.opts[-1]][name] = flag
+    return by_flag
 
 
-def _shared_flags(commands: list[command.Command]) -> _Sections:
-    """Returns the flags that are listed once, at the end. -o is not among them, as its formats vary."""
-    shared: _Sections = {section: {} for section in _SHARED}
-    for flag in (flag for cli_command in commands for flag in _listed_flags(cli_command)):
-        if flag.section in shared and flag.name != "format":
-            shared[flag.section].setdefault(flag.opts[-1], flag)
-    return shared
-
-
-def _command_parts(cli_command: command.Command, shared: _Sections) -> list[str]:
-    """Returns a command's help with its examples, its own flags, and links to the shared ones."""
-    listed = _listed_flags(cli_command)
-    links = list(filter(None, (_group(section, members, listed) for section, members in shared.items())))
-    examples = "\n".join(line.removeprefix("  ") for line in cli_command.examples.splitlines())
-    return [
-        f"## {cli_command.name}\n\n{cli_command.help}\n\n```sh\n{examples}\n```\n",
-        _table(flag for flag in listed if flag.opts[-1] not in shared.get(flag.section, ())),
-        f"Shared flags: {'; '.join(links)}.\n" if links else "",
-    ]
-
-
-def _group(section: str, members: dict[str, flags.Flag], listed: list[flags.Flag]) -> str:
-    """Returns a link to a group, with the flags that the command takes or lacks, whichever are fewer."""
-    taken = {flag.opts[-1] for flag in listed if flag.section == section}
-    has, lacks = ([f"`{name}`" for name in members if (name in taken) == wanted] for wanted in (True, False))
-    link = f"[{section}](#{section.lower()})"
-    if not has or not lacks:
-        return link if has else ""
-    return f"{link}, without {', '.join(lacks)}" if len(lacks) < len(has) else f"{link}, only {', '.join(has)}"
-
-
-def _table(listed: Iterable[flags.Flag]) -> str:
-    rows = []
-    for flag in listed:
-        names, description = flag.get_help_record(click.Context(main.group)) or ("", "")
-        variable = f" Variable: `{flag.envvar}`." if flag.envvar and str(flag.envvar) not in description else ""
-        cells = (cell.replace("|", "\\|") for cell in (f"`{names}`", description + variable))
-        rows.append(f"| {' | '.join(cells)} |\n")
-    return "| Flag | Meaning |\n|---|---|\n" + "".join(rows) if rows else ""
+def _flag_line(uses: _Uses) -> str:
+    """Returns a flag's entry, which names the commands that take it unless it is in a shared section."""
+    flag = next(iter(uses.values()))
+    spelling, description = flag.get_help_record(click.Context(main.group)) or ("", "")
+    if len({use.help for use in uses.values()}) > 1:
+        description = _IN_GENERAL[flag.opts[-1]]
+    commands = f" ({', '.join(uses)})" if flag.section == "Options" else ""
+    return f"- `{spelling}`{commands}: {description}\n"

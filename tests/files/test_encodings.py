@@ -48,4 +48,4 @@ def test_colour_codes_are_named_as_the_cause(read, pack, plain_lines):
 def test_colour_codes_in_a_kubeconfig_are_named_as_the_cause(tmp_path):
     (tmp_path / "config").write_bytes(b"\x1b[96mapiVersion\x1b[0m: v1\n")
     with pytest.raises(errors.GpuTopError, match="colour codes"):
-        kubeconfig.contexts(kubeconfig.Connection(str(tmp_path / "config")), {})
+        kubeconfig.names(kubeconfig.Connection(str(tmp_path / "config")), {}, "contexts")

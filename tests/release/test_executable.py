@@ -90,7 +90,7 @@ def test_it_has_the_tables_of_encodings_and_currencies(run, tmp_path):
 
 
 def test_the_help_names_the_default_image(run):
-    assert PROBE_IMAGE in "".join(run("top", "--help").split())
+    assert PROBE_IMAGE in "".join(run("options").split())
 
 
 def test_the_live_view_draws_and_quits(start):

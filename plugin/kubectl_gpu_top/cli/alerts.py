@@ -52,21 +52,21 @@ def _config_map(value: str) -> list[str]:
 FLAGS = [
     _flag(
         "--webhook",
-        "Post what was found here; exit with 5 if that fails. Set GPU_TOP_WEBHOOK to keep it off the command line.",
+        "Post alerts here (or GPU_TOP_WEBHOOK).",
         env=True,
         metavar="URL",
     ),
     _flag(
         "--webhook-format",
-        "slack, json, or auto (the default): slack for Slack's hosts.",
+        "slack, json or auto (default: by the host).",
         type=flags.Parsed("FORMAT", _format),
     ),
-    _flag("--state", "Remember here what was posted, and don't repeat it.", metavar="FILE", type=click.Path()),
-    _flag("--state-configmap", "The same, in a ConfigMap.", type=flags.Parsed("NAMESPACE/NAME", _config_map)),
+    _flag("--state", "Remember alerts here, to post each once.", metavar="FILE", type=click.Path()),
+    _flag("--state-configmap", "Remember them in this ConfigMap instead.", type=flags.Parsed("NS/NAME", _config_map)),
 ]
 ALERT_ON = _flag(
     "--alert-on",
-    "Post findings this severe: info, warning (the default) or critical.",
+    "Post findings this severe (default warning).",
     type=click.Choice(findings.SEVERITIES, case_sensitive=False),
     metavar="SEVERITY",
 )
@@ -178,6 +178,7 @@ class Alerter:
             (snapshot.context, snapshot.source, snapshot.sample_data, snapshot.redaction, snapshot.node_scope),
             (selection.namespace, selection.selector and selection.selector.text),
             (rules.util_threshold, rules.mem_threshold),
+            *sorted({name.text for name in selection.pods}),
         )
         return alerts.digest(former_key, self._receiver, topic.expected, sorted(selection.node)), former_key
 

@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import click
@@ -36,7 +36,7 @@ class Command(click.Command):
     ) -> None:
         description, _, self.examples = (inspect.getdoc(run) or "").partition("\n\nExamples:\n")
         super().__init__(name, callback=self._call, params=list(params), help=description)
-        self.short_help = description.partition("\n\n")[0]  # Click would cut it off at the end of the line.
+        self.short_help = description.partition("\n\n")[0]  # The list of commands has one line for it.
         self.options = run.__annotations__["options"]
         self.run, self.needs, self.rows, self.json_fields = run, needs, rows, json_fields
 
@@ -61,14 +61,25 @@ class Command(click.Command):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Examples"):
             formatter.write(self.examples + "\n")
-        sections = defaultdict(list)
-        for param in self.params:
-            if isinstance(param, flags.Flag) and (record := param.get_help_record(ctx)):
-                sections[param.section].append(record)
-        for section, records in sections.items():
-            from_environment = section in ("Connection", "Probe")
-            with formatter.section(f"{section} (also as GPU_TOP_* variables)" if from_environment else section):
-                formatter.write_dl(records)
+        own_flags = [flag for flag in self.listed_flags if flag.section not in flags.SHARED_SECTIONS]
+        write_flags(own_flags, ctx, formatter)
+        if own_flags != self.listed_flags:
+            formatter.write('\nUse "kubectl gpu-top options" for the connection and probe flags.\n')
+
+    @property
+    def listed_flags(self) -> list[flags.Flag]:
+        return [param for param in self.params if isinstance(param, flags.Flag) and not param.hidden]
+
+
+def write_flags(listed: Iterable[flags.Flag], ctx: click.Context, formatter: click.HelpFormatter) -> None:
+    """Writes the flags' help under their headings."""
+    sections = defaultdict(list)
+    for flag in listed:
+        if record := flag.get_help_record(ctx):
+            sections[flag.section].append(record)
+    for section, records in sections.items():
+        with formatter.section(section):
+            formatter.write_dl(records)
 
 
 def define(

@@ -19,6 +19,7 @@ from kubectl_gpu_top.core.probe_runs import namespace_defaults, settings
 T = TypeVar("T")
 
 _COMMAND_LINE = click.core.ParameterSource.COMMANDLINE
+SHARED_SECTIONS = ("Connection", "Probe")  # `kubectl gpu-top options` lists these, and a command's help doesn't.
 _CLUSTER_SETTINGS = ("image", "stock_image", "image_pull_secret", "runtime_class", "probe_namespace")
 
 
@@ -138,6 +139,14 @@ def unlisted(*accepted: Flag) -> list[Flag]:
     return copies
 
 
+def as_options(*shared: Flag) -> list[Flag]:
+    """Lists shared flags among a command's own, for a command that is about them."""
+    copies = [copy.copy(flag) for flag in shared]
+    for flag in copies:
+        flag.section = "Options"
+    return copies
+
+
 def was_typed(name: str | None) -> bool:
     """Tells whether a flag was on the command line. A GPU_TOP_* variable doesn't count: it serves all commands."""
     return click.get_current_context().get_parameter_source(name or "") is _COMMAND_LINE
@@ -180,23 +189,24 @@ SELECTION = [
 ]
 EPHEMERAL = _source_switch("--ephemeral", "Launch a short-lived probe on each GPU node (the default).")
 API_ONLY = _source_switch("--api-only", "Launch nothing, and show only what the API knows.")
-EXEC = _source_switch(
-    "--exec",
-    "Launch nothing, and run nvidia-smi in the GPU pods of one namespace: -n's or the context's, or all with -A.",
-)
+EXEC = _source_switch("--exec", "Run nvidia-smi in one namespace's GPU pods, or in all with -A.")
 FROM = _source_file("--from from_file", "Read a snapshot, or a dump or its folder; - is standard input.")
 LOCAL = _source_switch("--local", "Read this machine's GPUs, without a cluster.")
 DEMO = _source_switch("--demo", "Replay sample data, recorded with simulated GPUs.")
 SAVE = _source_file("--save", "Also save the snapshot, gzipped if FILE ends in .gz.")
-REDACT = _source_switch(
-    "--redact", "Replace names, addresses and serials. Set GPU_TOP_REDACT_KEY to get the same ones in every run."
-)
+REDACT = _source_switch("--redact", "Use pseudonyms. GPU_TOP_REDACT_KEY keeps them from run to run.")
 SOURCE = [EPHEMERAL, API_ONLY, EXEC, FROM, LOCAL, DEMO, SAVE, REDACT]
+
+
+def _kubeconfig_entry(kind: str, description: str) -> Flag:
+    return _connection(f"--{kind}", description, metavar="NAME", shell_complete=suggestions.in_kubeconfig(f"{kind}s"))
 
 
 CONNECTION = [
     _connection("--kubeconfig", "The kubeconfig file, in place of KUBECONFIG.", metavar="FILE", type=click.Path()),
-    _connection("--context", "The kubeconfig's context.", metavar="NAME", shell_complete=suggestions.contexts),
+    _kubeconfig_entry("context", "The kubeconfig's context."),
+    _kubeconfig_entry("cluster", "The kubeconfig's cluster, in place of the context's."),
+    _kubeconfig_entry("user", "The kubeconfig's user, in place of the context's."),
     _connection("--as as_user", "A user to impersonate.", metavar="USER"),
     _connection("--as-group", "A group to impersonate. Can be repeated.", multiple=True, metavar="GROUP"),
     _connection("--request-timeout", "The limit for one API request, with its retries (default 30s).", type=duration()),
@@ -239,7 +249,7 @@ PROBE = [
     ),
     _probe(
         "--stock-image",
-        f"That stock image: any with Python 3.10 or later and glibc (default {settings.STOCK_IMAGE}).",
+        f"The stock image: any with Python 3.10 or later and glibc (default {settings.STOCK_IMAGE}).",
         metavar="IMAGE",
     ),
     _probe("--image-pull-secret", "A pull secret in the probe's namespace. Can be repeated.", multiple=True, type=NAME),
@@ -261,7 +271,7 @@ PROBE = [
     _probe("--timeout", "How long to wait for the probes (default 90s, and more for many nodes).", type=duration(1)),
     _probe(
         "--launcher",
-        "jobs: a Job per node. pods: one Job that owns the other pods. auto: pods above 12 nodes.",
+        "jobs (a Job per node), pods (one Job owns all pods), or auto: pods above 12 nodes.",
         type=click.Choice(["auto", "jobs", "pods"]),
         metavar="KIND",
     ),
@@ -271,7 +281,7 @@ PROBE = [
         is_flag=True,
     ),
 ]
-DRY_RUN = Flag("Probe", "--dry-run", "Print what would be created, and create nothing.", is_flag=True)
+DRY_RUN = _source_switch("--dry-run", "Print the probes' Jobs, and create nothing.")
 COLLECTING = [*SELECTION, *SOURCE, *CONNECTION, *PROBE, DRY_RUN]
 # A command that needs whole nodes takes --exec only to say why it can't be used.
 COLLECTING_WHOLE_NODES = [*(flag for flag in COLLECTING if flag is not EXEC), *unlisted(EXEC)]

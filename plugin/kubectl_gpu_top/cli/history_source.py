@@ -14,9 +14,10 @@ import click
 from kubectl_gpu_top.cli import console, flags, output, sources
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.answers import names
+from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.facts import selectors
 from kubectl_gpu_top.core.facts.snapshot import Snapshot, new
-from kubectl_gpu_top.core.history import past_use, promql
+from kubectl_gpu_top.core.history import grids, past_use, promql
 from kubectl_gpu_top.files import disk
 from kubectl_gpu_top.render import history as history_rows
 from kubectl_gpu_top.render import listing
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 _SERVICE = re.compile(r"(?:service|svc)/[a-z0-9-]+/(?:https?:)?[a-z0-9-]+:[a-z0-9-]+(?:/[\w-][\w.-]*)*/?", re.ASCII)
 _DEFAULT_SECONDS = 7 * 86400
+_LEAST_SECONDS = 60
 _MAX_TOKEN_BYTES = 1 << 20
 _flag = functools.partial(flags.Flag, "Prometheus")
 
@@ -33,8 +35,8 @@ _flag = functools.partial(flags.Flag, "Prometheus")
 @dataclass(frozen=True)
 class Options:
     address: str | None = None
-    since: float | None = None
-    until: float | None = None
+    since: float | datetime | None = None  # It is a length in seconds, or the start.
+    until: datetime | None = None
     prometheus_token_file: str | None = None
     prometheus_ca: str | None = None
     prometheus_tenant: str | None = None
@@ -67,13 +69,24 @@ def _match(value: str) -> tuple[str, str]:
     return parts[1], parts[3]
 
 
-def _moment(value: str) -> float:
-    """Parses a date or a time to seconds since 1970. Without a zone, it is in UTC."""
+def _moment(value: str) -> datetime:
+    """Parses a date or a time. Without a zone, it is in UTC."""
     try:
         moment = datetime.fromisoformat(value.replace("Z", "+00:00"))
     except ValueError:
         raise ValueError(f"{value!r} is not a time; write it like 2026-03-01 or 2026-03-01T12:00:00Z") from None
-    return moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp()
+    return moment.replace(tzinfo=moment.tzinfo or timezone.utc)
+
+
+def _length_or_start(value: str) -> float | datetime:
+    """Parses a duration to seconds, or else a date or a time."""
+    if re.match(r"\d+[-/]", value):
+        return _moment(value)
+    try:
+        seconds: float = flags.duration(_LEAST_SECONDS)(value)
+    except click.BadParameter as error:
+        raise ValueError(f"{error.message}. A date, such as 2026-03-01, serves too") from None
+    return seconds
 
 
 def address_flag(description: str, env: bool = False) -> flags.Flag:
@@ -81,24 +94,24 @@ def address_flag(description: str, env: bool = False) -> flags.Flag:
 
 
 FLAGS = [
-    _flag("--since", "How far to look back (default 7d).", type=flags.duration(60)),
-    _flag("--until", "The window's end, in UTC (default now).", type=flags.Parsed("TIME", _moment)),
+    _flag("--since", "A duration or a UTC date (default 7d).", type=flags.Parsed("START", _length_or_start)),
+    _flag("--until", "A UTC date or time, excluded (default now).", type=flags.Parsed("END", _moment)),
     _flag(
         "--prometheus-token-file",
-        "A file with a bearer token. Or put the token in GPU_TOP_PROMETHEUS_TOKEN.",
+        "A file with a bearer token (or set GPU_TOP_PROMETHEUS_TOKEN).",
         metavar="FILE",
         type=click.Path(),
     ),
     _flag("--prometheus-ca", "A private CA's certificate.", metavar="FILE", type=click.Path()),
     _flag(
         "--prometheus-tenant",
-        "The tenant, sent as X-Scope-OrgID, as Mimir wants it. Also as GPU_TOP_PROMETHEUS_TENANT.",
+        "Mimir's tenant, sent as X-Scope-OrgID.",
         env=True,
         type=flags.Parsed("ID", _tenant),
     ),
     _flag(
         "--prometheus-match",
-        "Read only series with this label, such as cluster=prod where it holds several clusters. Can be repeated.",
+        "Only series with this label. Can be repeated.",
         multiple=True,
         type=flags.Parsed("LABEL=VALUE", _match),
     ),
@@ -121,9 +134,7 @@ def read(options: Options, source: sources.Source, group_by: str | None, with_bi
     from kubectl_gpu_top.collect import history
 
     selection = source.selection
-    end, seconds = min(options.until or time.time(), time.time()), options.since or _DEFAULT_SECONDS
-    if seconds > end:
-        raise click.UsageError("The window that --since and --until give starts before 1970.")
+    end, seconds = _window(options, with_bill)
     client = _connect(options, source)
     label_keys = _label_keys(selection.selector, group_by)
     try:
@@ -134,8 +145,37 @@ def read(options: Options, source: sources.Source, group_by: str | None, with_bi
     _check_labels(past, label_keys)
     if missing := sorted(set(selection.node) - {node.name for node in past.nodes}):
         raise errors.GpuTopError(f"no DCGM series is from a node named {missing[0]!r}", "-o json lists the nodes.")
+    _check_names(past, selection)
     past.nodes = [node for node in past.nodes if not selection.node or node.name in selection.node]
     return past
+
+
+def _window(options: Options, with_bill: bool) -> tuple[float, float]:
+    """Returns the window's end and its length, in seconds."""
+    now = time.time()
+    end = min(options.until.timestamp(), now) if options.until else now
+    since = options.since or _DEFAULT_SECONDS
+    seconds = end - since.timestamp() if isinstance(since, datetime) else since
+    if seconds > end:
+        raise click.UsageError("The window that --since and --until give starts before 1970.")
+    if seconds < _LEAST_SECONDS:
+        raise click.UsageError("--since must be at least a minute before --until, and before now.")
+    if with_bill and isinstance(since, datetime):
+        # Steps are counted back from the end, so an unfinished one would bill time from before the date.
+        unfinished = seconds % grids.plan(end, seconds).step_seconds
+        return round(end - unfinished), round(seconds - unfinished)
+    return end, seconds
+
+
+def _check_names(past: past_use.History, selection: Selection) -> None:
+    """Raises if a name matches no selected pod, since a typo would else read as no cost and no waste."""
+    if not selection.pods:
+        return
+    selected = {ref for held in past.selection(selection) for ref in past.refs(held)}
+    if missing := [name for name in selection.pods if not name.among(selected)]:
+        known = [ref for held in past.holdings for ref in past.refs(held)]
+        reason = f"no pod or workload that held a GPU in this window is named {names.quoted(missing)}"
+        raise selection.not_found(reason, missing, known, envelope(past), "history")
 
 
 def _connect(options: Options, source: sources.Source) -> "prometheus.Client":
@@ -151,7 +191,8 @@ def _connect(options: Options, source: sources.Source) -> "prometheus.Client":
         )
         return history.behind_service(sources.connect(source.connection), address, tenant, match)
     flags.refuse(
-        ["context", "as_user", "as_group"], "has no effect on a URL; it applies to service/NAMESPACE/NAME:PORT"
+        ["context", "cluster", "user", "as_user", "as_group"],
+        "has no effect on a URL; it applies to service/NAMESPACE/NAME:PORT",
     )
     token, timeout_seconds = _token(options.prometheus_token_file), source.connection.request_timeout or 3600.0
     return history.at_url(address, token, options.prometheus_ca, timeout_seconds, tenant, match)

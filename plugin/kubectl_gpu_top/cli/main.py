@@ -24,11 +24,32 @@ from kubectl_gpu_top.kube import open_files
 from kubectl_gpu_top.probing import interrupts
 
 PROGRAM = "kubectl gpu-top"
-# They are in the order of the help. Each is a module of `commands`, loaded when it is asked for.
-COMMANDS = (
-    *("top", "pods", "procs", "nodes", "waste", "jobs", "why", "capacity", "audit"),
-    *("describe", "diff", "tui", "history", "serve", "doctor", "cleanup", "manifests", "completion"),
-)
+# The help lists the commands in this order. Each is a module of `commands`, loaded when it is asked for.
+COMMANDS_BY_PURPOSE = {
+    "Usage commands": ("top", "pods", "procs", "nodes", "tui"),
+    "Cost commands": ("waste", "history"),
+    "Troubleshooting commands": ("why", "jobs", "audit", "describe", "diff"),
+    "Capacity commands": ("capacity", "serve"),
+    "Setup commands": ("manifests", "doctor", "cleanup", "completion", "options"),
+}
+COMMANDS = tuple(name for members in COMMANDS_BY_PURPOSE.values() for name in members)
+_EXAMPLES = """\
+  # Try it on sample data, without a cluster
+  kubectl gpu-top --demo
+
+  # Show one team's pods
+  kubectl gpu-top pods -n research
+
+  # Show the GPUs of one workload
+  kubectl gpu-top deploy/coder
+"""
+_EPILOG = """\
+Exit status: 0 complete, 1 no result, 2 usage error, 3 partial result, 4 failed by --fail-on, 5 alert not delivered.
+
+\b
+Use "kubectl gpu-top COMMAND --help" for a command's flags and examples.
+Use "kubectl gpu-top options" for the connection and probe flags.
+"""
 
 
 def load(name: str) -> command.Command:
@@ -45,6 +66,17 @@ class _Group(click.Group):
         if cmd_name not in COMMANDS:
             self.commands = {name: load(name) for name in COMMANDS}  # Click suggests the nearest of these.
         return load(cmd_name) if cmd_name in COMMANDS else None
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Examples"):
+            formatter.write(_EXAMPLES)
+        super().format_options(ctx, formatter)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, COMMANDS))
+        for purpose, members in COMMANDS_BY_PURPOSE.items():
+            with formatter.section(purpose):
+                formatter.write_dl([(name.ljust(width), load(name).short_help or "") for name in members])
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         ctx.meta["says_top"] = "top" in args  # Completion reads this.
@@ -114,23 +146,16 @@ def _last_flag(word: str, take_a_value: set[str]) -> str:
 
 @click.group(
     cls=_Group,
+    epilog=_EPILOG,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(gpu_probe.__version__, message=f"{PROGRAM} %(version)s")
 def group() -> None:
-    """Shows who holds each GPU in a cluster and who really uses it. Nothing is installed, and nothing is left behind.
+    """Show who holds each GPU in a cluster, and who really uses it.
 
-    Without a command it runs top, whose flags are listed by kubectl gpu-top top --help.
-
-    \b
-    Examples:
-      kubectl gpu-top --demo        # sample data; needs no cluster
-      kubectl gpu-top               # every GPU, by a short-lived probe on each node
-      kubectl gpu-top pods -n ml    # one team's pods
-      kubectl gpu-top deploy/chat   # one workload's GPUs
-
-    Exit status: 0 complete, 1 no result, 2 usage, 3 partial result, 4 findings that --fail-on names,
-    5 alert not delivered.
+    Most commands start a short-lived privileged pod, the probe, on each GPU node, and remove it afterwards. An
+    administrator first applies the namespace and roles that "kubectl gpu-top manifests" prints. Without a command,
+    top is run.
     """
 
 

@@ -69,12 +69,14 @@ def format_flag(choices: Sequence[str]) -> flags.Flag:
     )
 
 
-def table_flags(choices: Sequence[str] = FORMATS, columns: Iterable[listing.Column] = ()) -> list[flags.Flag]:
-    """Returns -o, --sort-by and --no-headers. Tab completion offers `columns` for --sort-by."""
+def table_flags(choices: Sequence[str] = FORMATS, columns: Sequence[listing.Column] = ()) -> list[flags.Flag]:
+    """Returns -o, --sort-by and --no-headers. The help and Tab completion offer `columns` for --sort-by."""
     column_name = flags.Parsed("COLUMN", str, (column.name for column in columns))
+    usual = ", ".join(column.name for column in columns if column.shown == "always")
+    sort_help = f"One of {usual}, or another column." if usual else "A column's header, with - for a space."
     return [
         format_flag(choices),
-        flags.Flag("Output", "--sort-by", "A column's name, such as util, mem-used or pod.", type=column_name),
+        flags.Flag("Output", "--sort-by", sort_help, type=column_name),
         flags.Flag("Output", "--no-headers", "Leave out the header line.", is_flag=True),
     ]
 

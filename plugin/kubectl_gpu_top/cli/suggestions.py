@@ -67,16 +67,21 @@ def _source(typed: Typed) -> "lookup.Source":
         raise LookupError("there is nothing to ask")
     if typed.get("demo") or typed.get("from_file"):
         return lookup.Stored(snapshots.demo() if typed.get("demo") else snapshots.load(typed["from_file"]))
-    given = {name: typed[name] for name in ("kubeconfig", "context", "as_user", "as_group") if typed.get(name)}
+    connection_flags = ("kubeconfig", "context", "cluster", "user", "as_user", "as_group")
+    given = {name: typed[name] for name in connection_flags if typed.get(name)}
     connection = kubeconfig.Connection(**given, request_timeout=DEADLINE_SECONDS)
     return lookup.Live(connection, own_namespace=bool(typed.get("exec") and not typed.get("all_namespaces")))
 
 
-@_callback
-def contexts(typed: Typed, start: str) -> Iterable[str]:
-    from kubectl_gpu_top.kube import kubeconfig
+def in_kubeconfig(section: str) -> Callback:
+    """Returns a callback that offers the kubeconfig's `contexts`, `clusters` or `users`."""
 
-    return kubeconfig.contexts(kubeconfig.Connection(typed.get("kubeconfig")), os.environ)
+    def find(typed: Typed, start: str) -> Iterable[str]:
+        from kubectl_gpu_top.kube import kubeconfig
+
+        return kubeconfig.names(kubeconfig.Connection(typed.get("kubeconfig")), os.environ, section)
+
+    return _callback(find)
 
 
 @_callback
@@ -118,3 +123,8 @@ def _pods_and_workloads(offer_bare: Callable[[names.ObjectRef, bool], bool], wai
 pods = _pods_and_workloads(lambda ref, is_a_job: ref.kind == "Pod")
 jobs = _pods_and_workloads(lambda ref, is_a_job: is_a_job)
 waiting = _pods_and_workloads(lambda ref, is_a_job: is_a_job or ref.kind == "Pod", waiting_only=True)
+
+
+def nodes_or_workloads(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[str]:
+    """Offers nodes, or after a kind and a slash the objects of that kind."""
+    return (pods if "/" in incomplete else nodes)(ctx, param, incomplete)

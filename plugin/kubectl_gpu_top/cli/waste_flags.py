@@ -1,7 +1,7 @@
 """The flags that say what waste is and what it costs, which `waste`, `audit`, `pods` and `history` share."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import click
@@ -44,30 +44,28 @@ class Options:
 PRICES = [
     flags.option(
         "--hourly-rate",
-        "US dollars per card and hour. With --prices, for the models that it lacks, in its currency.",
+        "US dollars per card and hour. With --prices, it prices the other models, in the file's currency.",
         type=flags.number("PRICE", 1e9),
     ),
-    flags.option(
-        "--prices", "Prices per card and hour by model, as CSV, YAML or JSON.", metavar="FILE", type=click.Path()
-    ),
+    flags.option("--prices", "Hourly prices by model, as CSV, YAML or JSON.", metavar="FILE", type=click.Path()),
 ]
 
 
 PERCENT = flags.number("PERCENT", 100)
-UTIL_THRESHOLD = flags.option("--util-threshold", "Mean utilisation below this is no work (default 5).", type=PERCENT)
+UTIL_THRESHOLD = flags.option("--util-threshold", "A lower mean utilisation is waste (default 5).", type=PERCENT)
 
 
-def group_by(purpose: str, groupings: Sequence[str]) -> flags.Flag:
-    """Returns the flag --group-by, which takes one of `groupings` or a label's key."""
-    choices = f"{', '.join(groupings)} or label:KEY"
+def group_by(purpose: str) -> flags.Flag:
+    """Returns the flag --group-by, which takes the same keys in every command."""
+    choices = f"{', '.join(waste.GROUPINGS)} or label:KEY"
 
     def parse(value: str) -> str:
-        if value not in groupings and not (value.startswith("label:") and value != "label:"):
+        if value not in waste.GROUPINGS and not (value.startswith("label:") and value != "label:"):
             hint = f"; for a label of the pods, write label:{value}" if value and ":" not in value else ""
             raise ValueError(f"{value!r} is not one of {choices}{hint}")
         return value
 
-    return flags.option("--group-by", f"{purpose}: {choices}.", type=flags.Parsed("KEY", parse, groupings))
+    return flags.option("--group-by", f"{purpose}: {choices}.", type=flags.Parsed("KEY", parse, waste.GROUPINGS))
 
 
 def sample(options: Options, source: sources.Source) -> tuple[Cluster, Selection, model.View]:
@@ -103,10 +101,12 @@ def all_flags(duration: str, grouping_help: str) -> list[flags.Flag]:
         *sampling(duration, "5s"),
         UTIL_THRESHOLD,
         flags.option(
-            "--mem-threshold", "With mean memory below this too, idle; else compute-idle (default 10).", type=PERCENT
+            "--mem-threshold",
+            "Waste with less memory in use is idle, and with more compute-idle (default 10).",
+            type=PERCENT,
         ),
         *PRICES,
-        group_by(grouping_help, waste.GROUPINGS),
+        group_by(grouping_help),
     ]
 
 

@@ -31,6 +31,8 @@ class Connection:
     as_user: str | None = None
     as_group: tuple[str, ...] = ()
     request_timeout: float = 30.0
+    cluster: str | None = None  # This and `user` name entries of the kubeconfig, which replace the context's.
+    user: str | None = None
 
 
 @dataclass
@@ -57,12 +59,12 @@ def choose(flags: Connection, environment: Mapping[str, str], service_account: P
     paths = _paths(flags, environment)
     current, entries = _merge(paths)
     name = flags.context or current
-    if name:
-        target = _from_context(name, entries)
+    if name or flags.cluster or flags.user:
+        target = _from_context(name or "", flags, entries)
     elif "KUBERNETES_SERVICE_HOST" in environment and (service_account / "token").exists():
         target = _in_cluster(environment, service_account)
     elif entries["contexts"]:
-        raise errors.GpuTopError("the kubeconfig has no current context", _advise_a_context(entries))
+        raise errors.GpuTopError("the kubeconfig has no current context", _advise("contexts", entries))
     else:
         existing = next(filter(Path.is_file, paths), None)
         looked_at = ", ".join(map(str, paths))
@@ -81,9 +83,9 @@ def choose(flags: Connection, environment: Mapping[str, str], service_account: P
     return target
 
 
-def contexts(flags: Connection, environment: Mapping[str, str]) -> list[str]:
-    """Returns the names of all contexts."""
-    return list(_merge(_paths(flags, environment))[1]["contexts"])
+def names(flags: Connection, environment: Mapping[str, str], section: str) -> list[str]:
+    """Returns the names of all `contexts`, `clusters` or `users`."""
+    return list(_merge(_paths(flags, environment))[1][section])
 
 
 def directory(environment: Mapping[str, str]) -> Path:
@@ -154,14 +156,24 @@ def _with_absolute_paths(entry: dict[str, Any], directory: Path) -> dict[str, An
     return entry
 
 
-def _from_context(name: str, entries: _Entries) -> Target:
-    context = entries["contexts"].get(name)
-    if context is None:
-        raise errors.GpuTopError(f"the kubeconfig has no context {name!r}", _advise_a_context(entries))
-    cluster = entries["clusters"].get(context.get("cluster", ""), {})
+def _from_context(name: str, flags: Connection, entries: _Entries) -> Target:
+    """Returns the context's cluster and user, unless the flags name others. With --cluster no context is needed."""
+    for section, wanted in (("contexts", name), ("clusters", flags.cluster), ("users", flags.user)):
+        if wanted and wanted not in entries[section]:
+            raise errors.GpuTopError(
+                f"the kubeconfig has no {_SECTIONS[section]} {wanted!r}", _advise(section, entries)
+            )
+    if not (name or flags.cluster):
+        raise errors.GpuTopError("the kubeconfig has no current context", _advise("contexts", entries))
+    context = entries["contexts"].get(name, {})
+    if flags.cluster and flags.cluster != context.get("cluster"):
+        # Reports and the scopes of alerts go by this name, so it must not pass for the context's own cluster.
+        name = f"{name} --cluster {flags.cluster}".lstrip()
+    cluster = entries["clusters"].get(flags.cluster or context.get("cluster", ""), {})
     if not isinstance(cluster.get("server"), str):
         raise errors.GpuTopError(f"context {name!r} names no cluster with a server", _CHECK)
-    return Target(name, context.get("namespace", "default"), cluster, entries["users"].get(context.get("user", ""), {}))
+    user = entries["users"].get(flags.user or context.get("user", ""), {})
+    return Target(name, context.get("namespace", "default"), cluster, user)
 
 
 def _in_cluster(environment: Mapping[str, str], directory: Path) -> Target:
@@ -178,6 +190,7 @@ def _in_cluster(environment: Mapping[str, str], directory: Path) -> Target:
     )
 
 
-def _advise_a_context(entries: _Entries) -> str:
-    names = ", ".join(sorted(map(str, entries["contexts"]))[:10])
-    return f"Name one of its contexts with --context: {names}." if names else "It has none: check KUBECONFIG."
+def _advise(section: str, entries: _Entries) -> str:
+    if listed := ", ".join(sorted(map(str, entries[section]))[:10]):
+        return f"Name one of its {section} with --{_SECTIONS[section]}: {listed}."
+    return "It has none: check KUBECONFIG."

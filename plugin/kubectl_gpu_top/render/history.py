@@ -21,7 +21,7 @@ def columns(currency: str | None, group_by: str, any_unpriced: bool = False) -> 
     by_workload = group_by == "workload"
     namespace = common.NAMESPACE if by_workload else replace(common.NAMESPACE, kind="subject")
     return (
-        namespace if group_by in past_use.GROUPINGS else common.group_name(group_by),
+        namespace if group_by in past_use.NAMESPACED_GROUPINGS else common.group_name(group_by),
         *([Column("WORKLOAD", "workload", kind="subject", priority="always")] if by_workload else []),
         Column("PODS", "pods", priority="spare"),
         Column("USE", "sparkline", priority="useful" if by_workload else "spare"),
@@ -31,7 +31,7 @@ def columns(currency: str | None, group_by: str, any_unpriced: bool = False) -> 
         Column("MEASURED", "gpu_hours_measured", _hours),
         Column("USED", "gpu_hours_used", _hours),
         common.cost("COST", "cost", currency),
-        common.cost("WASTED", "wasted_cost", currency),
+        common.cost("WASTED COST", "wasted_cost", currency),
         Column("UNPRICED", "gpu_hours_unpriced", _hours, "always" if any_unpriced else "wide"),
         replace(common.MODELS, shown="wide"),
         *([Column("NAMED BY", "workload_source", shown="wide")] if by_workload else []),
@@ -105,7 +105,7 @@ def _parts_without_rows(rest: bill.Bill) -> list[tuple[str, bill.Part]]:
 
 def rest_of_the_bill(rest: bill.Bill, used_jointly: float, group_by: str) -> list[listing.Group]:
     """Returns rows for the parts of the bill that no group has. They have no entries: JSON has fields for them."""
-    key = "namespace" if group_by in past_use.GROUPINGS else "name"
+    key = "namespace" if group_by in past_use.NAMESPACED_GROUPINGS else "name"
     joint = [("used jointly", {"gpu_hours": 0.0, "cost": 0.0, "gpu_hours_used": used_jointly})]
     figures = (joint if used_jointly else []) + [
         (name, msgspec.structs.asdict(part)) for name, part in _parts_without_rows(rest)

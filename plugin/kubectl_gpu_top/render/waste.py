@@ -10,14 +10,13 @@ from kubectl_gpu_top.render.listing import Column
 
 
 def columns(currency: str | None, group_by: str | None) -> tuple[Column, ...]:
-    monthly, hourly = common.estimated_monthly_cost(currency), common.hourly_cost(currency)
     if group_by:
         return (
             common.group_name(group_by),
             Column("PODS", "pods"),
-            Column("CARDS", "cards", text.number, priority="always"),
-            monthly,
-            hourly,
+            Column("WASTED", "cards", text.number, priority="always"),
+            common.cost("WASTED/MO", "monthly_cost", currency),
+            common.hourly_cost(currency, label="WASTED"),
             Column("UNPRICED", "unpriced"),
             Column("UNMEASURED", "unmeasured"),
         )
@@ -28,14 +27,14 @@ def columns(currency: str | None, group_by: str | None) -> tuple[Column, ...]:
         replace(common.MODEL, priority="spare"),
         common.AVG_UTIL,
         Column("AVG MEM", "mean_memory_percent", text.percent),
-        monthly,
+        common.estimated_monthly_cost(currency),
         common.REASON,
         common.PEAK_UTIL,
         common.WINDOW,
         replace(common.AGE, key="pod_age_seconds", priority="spare"),
         common.DEVICE,
         Column("SHARE", "card_fraction", text.number, priority="spare"),
-        hourly,
+        common.hourly_cost(currency),
         Column("AVG VIDEO", "mean_video_percent", text.percent, "wide"),
         replace(common.WORKLOAD, shown="wide"),
         common.UUID,

@@ -16,6 +16,7 @@ from kubectl_gpu_top.cli import (
     object_names,
     output,
     sources,
+    suggestions,
     waste_flags,
 )
 from kubectl_gpu_top.core import errors
@@ -53,6 +54,7 @@ def _rows(options: Options) -> output.Rows:
 
 @command.define(
     "audit",
+    flags.name_argument("named", suggestions.nodes_or_workloads, "Node", many=True),
     flags.option(
         "--fail-on",
         "Exit with 4 on a finding this severe: info, warning or critical.",
@@ -61,19 +63,19 @@ def _rows(options: Options) -> output.Rows:
     ),
     flags.option(
         "--ignore",
-        "Leave out findings with this code. Can be repeated.",
+        "Leave out this finding. Can be repeated.",
         type=flags.Parsed("CODE", _codes, checks.CODES),
         multiple=True,
     ),
-    flags.option("--inventory", "Print only the inventory: a row for each card.", is_flag=True),
-    flags.option("--checks", "Print every check on every node: passed, failed or unchecked.", is_flag=True),
+    flags.option("--inventory", "Print a row for each card instead.", is_flag=True),
+    flags.option("--checks", "Print every check of every node instead.", is_flag=True),
     flags.option(
         "--expect",
         f"What every node must have, else it is a critical finding: {', '.join(expectations.KEYS)}. Can be repeated.",
         type=flags.Parsed("KEY=VALUE", expectations.parse, (f"{key}=" for key in expectations.KEYS)),
         multiple=True,
     ),
-    *waste_flags.all_flags("0s", "What a team is in the HTML report (default namespace)"),
+    *waste_flags.all_flags("0s", "Group the HTML report's waste by"),
     *alerts.FLAGS,
     alerts.ALERT_ON,
     *output.table_flags((*output.FORMATS, "html"), audit_rows.COLUMNS),
@@ -87,22 +89,18 @@ def _rows(options: Options) -> output.Rows:
     },
 )
 def run(options: Options) -> int:
-    """What is wrong, worst first, and an inventory of every card.
+    """Find faulty cards, bad links and misuse, worst first.
+
+    A NAME is a node's, or KIND/NAME for what concerns a pod or a workload.
 
     Examples:
-      # A report to send on, with a minute's evidence of waste
+      # Write a report to send on, with a minute's evidence of waste
       kubectl gpu-top audit --duration 60s -o html > audit.html
 
-      # Accept or reject a rack
-      kubectl gpu-top audit --checks --duration 60s --expect gpus=8 --fail-on warning
+      # Accept or reject two new nodes
+      kubectl gpu-top audit h100-1 h100-2 --checks --expect gpus=8 --fail-on warning
 
-      # In CI
-      kubectl gpu-top audit --fail-on warning --ignore version-drift
-
-      # Tell the channel in GPU_TOP_WEBHOOK what is new
-      kubectl gpu-top audit --state alerts.json
-
-      # The asset list
+      # Export the list of cards
       kubectl gpu-top audit --inventory -o csv
     """
     table = options.waste.price_table

@@ -16,7 +16,7 @@ _SOURCES = (
 
 @command.define(
     "capacity",
-    *output.table_flags(output.WITH_METRICS),
+    *output.table_flags(output.WITH_METRICS, capacity_rows.COLUMNS),
     *flags.SELECTION,
     *_SOURCES,
     *flags.CONNECTION,
@@ -30,15 +30,15 @@ _SOURCES = (
     },
 )
 def run(options: command.Options) -> int:
-    """Capacity, reserved and free per node and type, and what waits. It only reads the API.
+    """Count the free and reserved GPUs, and the pods that wait.
 
-    -n and -l narrow the pending pods and the VMs. What is free depends on every namespace.
+    It only reads the API. -n and -l narrow the pending pods and the VMs. What is free depends on every namespace.
 
     Examples:
-      # Will a pod with 8 GPUs fit anywhere?
+      # See whether a pod with 8 GPUs would fit anywhere
       kubectl gpu-top capacity
 
-      # For node_exporter's textfile collector
+      # Print metrics for node_exporter's textfile collector
       kubectl gpu-top capacity -o prometheus
     """
     cluster, selection = acquire.cluster(options.source, probes=False)

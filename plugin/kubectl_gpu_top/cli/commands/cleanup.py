@@ -21,15 +21,15 @@ class Options(command.Options):
     flags.option("--dry-run", "Only say what would be removed.", is_flag=True),
     *output.table_flags(),
     *flags.CONNECTION,
-    flags.PROBE_NAMESPACE,
+    *flags.as_options(flags.PROBE_NAMESPACE),
     *flags.unlisted(*(flag for flag in flags.PROBE if flag is not flags.PROBE_NAMESPACE)),
     rows=output.Rows(cleanup_rows.COLUMNS, object_names.by_field("run", "run")),
     json_fields={"runs": list[leftovers.Outcome]},
 )
 def run(options: Options) -> int:
-    """Removes the probes that killed clients have left, and spares live runs.
+    """Remove the probes that killed clients have left.
 
-    The cluster removes them by itself within minutes; this is for when you won't wait.
+    Live runs are spared. The cluster removes leftovers by itself within minutes; this is for when you won't wait.
 
     Examples:
       # See what there is, then remove it

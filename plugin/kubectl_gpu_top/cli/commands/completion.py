@@ -23,15 +23,15 @@ class Options:
 
 @command.define("completion", click.Argument(["shell"], type=click.Choice(["bash", "zsh", "fish", "kubectl"])))
 def run(options: Options) -> int:
-    """Prints a completion script.
+    """Print a script for shell completion.
 
     kubectl's own completion covers this plugin through kubectl_complete-gpu_top, which pip and pipx install.
 
     Examples:
-      # For the executable's own name
+      # Complete the executable's own name
       source <(kubectl gpu-top completion bash)
 
-      # For kubectl gpu-top, if you have the single-file executable
+      # Complete kubectl gpu-top, if you have the single-file executable
       kubectl gpu-top completion kubectl > ~/.local/bin/kubectl_complete-gpu_top
       chmod +x ~/.local/bin/kubectl_complete-gpu_top
     """

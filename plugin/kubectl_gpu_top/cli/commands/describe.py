@@ -66,21 +66,21 @@ def _rows(options: Options) -> output.Rows:
     },
 )
 def run(options: Options) -> int:
-    """One page about a node, a pod or a GPU: cards, links, holders, processes and findings.
+    """Show the details of one node, pod or GPU.
 
     It probes only the node concerned; for a UUID or a serial, it searches them all. A node's page says what a drain
     would end, and whether that fits elsewhere.
 
     Examples:
-      # Before a drain
-      kubectl gpu-top describe node gpu-7 --duration 60s
+      # Check a node before draining it
+      kubectl gpu-top describe node h100-1 --duration 60s
 
-      # One pod's GPUs
-      kubectl gpu-top describe pod -n ml notebook-0
+      # Show one pod's GPUs
+      kubectl gpu-top describe pod -n notebooks jupyter-0
 
-      # A card by its place, or by the UUID or serial in a log or a ticket
-      kubectl gpu-top describe gpu gpu-7/3
-      kubectl gpu-top describe gpu 1654922007117
+      # Find a card by its place, or by the UUID or serial in a log or a ticket
+      kubectl gpu-top describe gpu h100-1/1
+      kubectl gpu-top describe gpu 1658998955778
     """
     kind, name = _subject(options.words)
     page = _pod_page(options, name) if kind == "pod" else _hardware_page(options, kind, name)

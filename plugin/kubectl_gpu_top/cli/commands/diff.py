@@ -22,7 +22,7 @@ class Options(command.Options):
 @command.define(
     "diff",
     click.Argument(["files"], nargs=-1, metavar="A B", type=click.Path()),
-    *output.table_flags(),
+    *output.table_flags(columns=diff_rows.COLUMNS),
     *flags.SELECTION,
     flags.Flag("Source", "--demo", "Take the sample data as A, and as B too if no file is given.", is_flag=True),
     flags.REDACT,
@@ -32,12 +32,12 @@ class Options(command.Options):
     json_fields={"changes": list[diff.Change], "not_compared": list[diff.NotCompared], "compared_with": dict[str, Any]},
 )
 def run(options: Options) -> int:
-    """What changed between two snapshots: cards, holders, drivers and findings. A is the earlier one.
+    """Compare two snapshots: cards, holders, drivers and findings.
 
-    A node that either snapshot did not read in full is listed as not compared, and the exit status is 3.
+    A is the earlier one. A node that either did not read in full is listed as not compared, and the exit status is 3.
 
     Examples:
-      # Before and after maintenance
+      # See what maintenance changed
       kubectl gpu-top --save before.json.gz
       kubectl gpu-top --save after.json.gz
       kubectl gpu-top diff before.json.gz after.json.gz

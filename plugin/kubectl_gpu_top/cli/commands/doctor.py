@@ -19,12 +19,16 @@ from kubectl_gpu_top.render import doctor as doctor_rows
     json_fields={"checks": list[doctor_checks.Check]},
 )
 def run(options: command.Options) -> int:
-    """Checks connection, rights, admission, image, driver and socket on one node of each kind.
+    """Check that probes can run in this cluster.
 
-    It says where each setting came from, prints the fix for each failure, and exits with 1 if there is any.
+    It tries the connection, rights, admission, image, driver and kubelet's socket on one node of each kind. It says
+    where each setting came from, prints the fix for each failure, and exits with 1 if there is any.
 
     Examples:
-      # Will it work here, with this image?
+      # Check with the recorded settings
+      kubectl gpu-top doctor
+
+      # Check another image
       kubectl gpu-top doctor --image registry.example.com/gpu-probe:1
     """
     from kubectl_gpu_top.collect import doctor, once

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from kubectl_gpu_top.cli import command, flags, history_source, object_names, output, waste_flags
+from kubectl_gpu_top.cli import command, flags, history_source, object_names, output, suggestions, waste_flags
 from kubectl_gpu_top.core.answers import mig_advice
 from kubectl_gpu_top.core.history import bill, past_use, slices
 from kubectl_gpu_top.render import history as history_rows
@@ -26,15 +26,16 @@ def _rows(options: Options) -> output.Rows:
 
 @command.define(
     "history",
+    flags.name_argument("named", suggestions.jobs, many=True),
     history_source.address_flag("A URL, or service/NAMESPACE/NAME:PORT. Also as GPU_TOP_PROMETHEUS.", env=True),
     *history_source.FLAGS,
-    waste_flags.group_by("What a row is (default workload)", past_use.GROUPINGS),
+    waste_flags.group_by("What a row is (default workload)"),
     flags.option(
         "--unallocated", "Add rows for the rest of the cluster's time, so that columns add up to it.", is_flag=True
     ),
     flags.option("--util-threshold", "An hour with less utilisation is wasted (default 5).", type=waste_flags.PERCENT),
     *waste_flags.PRICES,
-    *output.table_flags(),
+    *output.table_flags(columns=history_rows.columns("USD", "workload")),
     *(flag for flag in flags.SELECTION if flag.name != "node_selector"),
     *flags.CONNECTION,
     rows=_rows,
@@ -51,20 +52,22 @@ def _rows(options: Options) -> output.Rows:
     },
 )
 def run(options: Options) -> int:
-    """Past use and cost per workload, from a Prometheus that scrapes dcgm-exporter. Launches nothing.
+    """Report past use and cost from Prometheus.
+
+    It needs dcgm-exporter's metrics, and starts no probe. A NAME is a workload's or a pod's, also as KIND/NAME.
 
     Examples:
-      # The last week
-      kubectl gpu-top history --prometheus https://prometheus.example.com
+      # Report the last week, by workload
+      kubectl gpu-top history --prometheus https://prom.example.com
 
-      # A month per namespace, from a Service in the cluster
-      kubectl gpu-top history --prometheus service/monitoring/prometheus-operated:9090 --since 30d --group-by namespace
+      # Report on one workload, through a Service in the cluster
+      kubectl gpu-top history deploy/coder --prometheus service/monitoring/prometheus-operated:9090
 
-      # One cluster of several that Thanos or Mimir holds
+      # Choose one of the clusters that Thanos or Mimir holds
       kubectl gpu-top history --prometheus https://thanos.example.com --prometheus-match cluster=prod
 
-      # A bill per team that adds up to the cluster's
-      kubectl gpu-top history --prometheus https://prometheus.example.com --group-by label:team --unallocated -o csv
+      # Bill each team for March, with rows that add up to the cluster's cost
+      kubectl gpu-top history --since 2026-03-01 --until 2026-04-01 --group-by label:team --unallocated -o csv
     """
     if options.prometheus.address is None:
         raise click.UsageError("history needs --prometheus URL, or GPU_TOP_PROMETHEUS.")

@@ -59,16 +59,18 @@ def _rows(options: Options) -> output.Rows:
     json_fields={"jobs": list[rows.Job], "currency": str | None, "ranks": (list[rows.RankRow], [])},
 )
 def run(options: Options) -> int:
-    """Which training job is stalled or slow, and which rank is to blame. With a name, a row for each of its ranks.
+    """Find stalled and slow training jobs, and the rank to blame.
+
+    With a job's NAME, it prints a row for each of its ranks.
 
     Examples:
-      # Every job, worst first
+      # List every job, worst first
       kubectl gpu-top jobs
 
-      # One job's ranks, with better evidence
-      kubectl gpu-top jobs -n research pretrain --duration 5m
+      # Watch one job's ranks for five minutes
+      kubectl gpu-top jobs -n research distill --duration 5m
 
-      # In a script
+      # Exit with 4 if a job is stalled
       kubectl gpu-top jobs --fail-on stalled
     """
     source, table = options.source, options.waste.price_table

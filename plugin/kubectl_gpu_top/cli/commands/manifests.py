@@ -46,24 +46,25 @@ class Options:
         default=True,
     ),
     flags.option("--offline", "Don't read the cluster. Applying the result removes what no flag sets.", is_flag=True),
-    *(flag for flag in flags.PROBE if flag.name in _USED),
+    *flags.as_options(*(flag for flag in flags.PROBE if flag.name in _USED)),
     *flags.CONNECTION,
     *flags.unlisted(*(flag for flag in flags.PROBE if flag.name not in _USED)),
 )
 def run(options: Options) -> int:
-    """Prints the namespace and the roles that probes need, and a policy that admits nothing but the probe there.
+    """Print the namespace, roles and policy that probes need.
 
-    The namespace records the image or stock image, pull secrets and runtime class, as everyone's defaults. The command
-    reads the cluster, and keeps each setting that no flag changes. It creates nothing itself.
+    The policy admits nothing but the probe to that namespace. The namespace records the image or stock image, pull
+    secrets and runtime class, as everyone's defaults. The command reads the cluster, and keeps each setting that no
+    flag changes. It creates nothing itself.
 
     Examples:
-      # As an administrator: once per cluster, and after upgrading the client
+      # Install as an administrator, and again after upgrading the client
       kubectl gpu-top manifests | kubectl apply -f -
 
-      # Where nodes pull only from a mirror
+      # Install where nodes pull only from a mirror
       kubectl gpu-top manifests --stock-image mirror.example.com/python:3.12-slim | kubectl apply -f -
 
-      # In another context, which both commands must be told
+      # Install in another context, which both commands must be told
       kubectl gpu-top manifests --context prod | kubectl apply --context prod -f -
     """
     installed = _installed(options)

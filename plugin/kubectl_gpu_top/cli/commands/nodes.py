@@ -10,7 +10,7 @@ from kubectl_gpu_top.render import nodes as rows
 
 @command.define(
     "nodes",
-    flags.name_argument("named", suggestions.nodes, "Node", many=True),
+    flags.name_argument("named", suggestions.nodes_or_workloads, "Node", many=True),
     views.WATCH,
     live.INTERVAL,
     *output.table_flags(columns=rows.COLUMNS),
@@ -20,19 +20,19 @@ from kubectl_gpu_top.render import nodes as rows
     json_fields={"nodes": list[summaries.NodeUse]},
 )
 def run(options: views.Options) -> int:
-    """Each GPU node's totals, and how its probe went.
+    """Show each GPU node's totals, and how its probe went.
 
     -n, -l and KIND/NAME choose the nodes on which those pods hold or use a GPU. The totals are still the whole node's.
 
     Examples:
-      # Two nodes; no other is probed
-      kubectl gpu-top nodes gpu-7 gpu-8
+      # Probe only two nodes
+      kubectl gpu-top nodes h100-1 h100-2
 
-      # Where a job runs, for kubectl
-      kubectl gpu-top nodes job/finetune -o name
+      # List the nodes on which a job runs, for kubectl
+      kubectl gpu-top nodes job/distill -o name
 
-      # One node pool
-      kubectl gpu-top nodes --node-selector pool=training
+      # Show the nodes that have a label
+      kubectl gpu-top nodes --node-selector nvidia.com/gpu.product=Tesla-T4
     """
     return views.run(options, _show)
 

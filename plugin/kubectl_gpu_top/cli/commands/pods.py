@@ -40,7 +40,7 @@ def _rows(options: Options) -> output.Rows:
     "pods",
     flags.name_argument("named", suggestions.pods, "Pod", many=True),
     views.WATCH,
-    waste_flags.group_by("Show GPUs held, used and wasted, and their cost, by", showback.GROUPINGS),
+    waste_flags.group_by("Show GPUs held, used and wasted, and their cost, by"),
     *_ONLY_WITH_GROUPS,
     *output.table_flags(columns=rows.COLUMNS),
     *flags.COLLECTING,
@@ -59,24 +59,21 @@ def _rows(options: Options) -> output.Rows:
     },
 )
 def run(options: Options) -> int:
-    """Each pod that holds or uses a GPU, with its workload.
+    """Show each pod that holds or uses a GPU, or totals by team.
 
     A NAME is a pod's, or KIND/NAME for all the pods of a workload. Only their nodes are probed.
 
     Examples:
-      # The largest users of GPU memory
+      # Show the largest users of GPU memory first
       kubectl gpu-top pods --sort-by mem-used
 
-      # Two workloads, again and again
-      kubectl gpu-top pods deploy/chat job/finetune --watch
+      # Keep watching two workloads
+      kubectl gpu-top pods sts/chat job/finetune --watch
 
-      # Columns of your own
+      # Choose the columns
       kubectl gpu-top pods -o custom-columns=POD:.pod,GPUS:.gpus,UTIL:.utilization_percent
 
-      # Who holds what, without starting a probe
-      kubectl gpu-top pods --api-only
-
-      # What each team holds, uses and wastes, and what it costs, over a minute
+      # Show what each team holds, uses and wastes over a minute, and the cost
       kubectl gpu-top pods --group-by label:team
     """
     if options.waste.group_by:

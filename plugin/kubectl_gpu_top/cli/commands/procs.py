@@ -21,14 +21,14 @@ from kubectl_gpu_top.render import procs as rows
     json_fields={"processes": list[summaries.ProcessUse]},
 )
 def run(options: views.Options) -> int:
-    """Each process on a GPU, and whether its pod was granted that GPU.
+    """Show each process on a GPU, and whether its pod holds the GPU.
 
     Examples:
-      # What runs on one node, with command lines
-      kubectl gpu-top procs --node gpu-7 --cmdline -o wide
+      # Show what runs on one node, with command lines
+      kubectl gpu-top procs --node a100-1 --cmdline -o wide
 
-      # What runs in one workload
-      kubectl gpu-top procs deploy/chat
+      # Show what runs in one workload
+      kubectl gpu-top procs deploy/coder
     """
     return views.run(options, _show)
 

@@ -39,10 +39,12 @@ class Options:
     *flags.unlisted(flags.API_ONLY, *flags.PROBE),
 )
 def run(options: Options) -> int:
-    """Serves capacity as Prometheus metrics on /metrics, with /healthz. It only reads the API.
+    """Serve capacity as Prometheus metrics.
+
+    It answers on /metrics and /healthz, and only reads the API.
 
     Examples:
-      # In a pod, in place of gpu-capacity-exporter
+      # Listen on every address, as in a pod
       kubectl gpu-top serve --address 0.0.0.0
     """
     from kubectl_gpu_top.collect import once

@@ -56,24 +56,24 @@ def _complete(ctx: click.Context, param: click.Parameter, incomplete: str) -> li
     json_fields={"gpus": list[model.Gpu]},
 )
 def run(options: views.Options) -> int:
-    """Every GPU, with its readings and the pod that holds it.
+    """Show every GPU, its readings and the pod that holds it.
 
-    top pod and top node are the commands pods and nodes.
+    "top pod" and "top node" are the commands pods and nodes.
 
     Examples:
-      # Probe every GPU node
-      kubectl gpu-top --ephemeral
+      # Show the GPUs of every node
+      kubectl gpu-top
 
-      # One team's GPUs, busiest first
-      kubectl gpu-top -n ml --sort-by util
+      # Show one team's GPUs, busiest first
+      kubectl gpu-top -n research --sort-by util
 
-      # The GPUs of one workload
-      kubectl gpu-top top deploy/chat
+      # Show the GPUs of one workload
+      kubectl gpu-top top deploy/coder
 
-      # The free ones, for a script
-      kubectl gpu-top -o jsonpath='{range .gpus[?(@.state=="free")]}{.node} {.index}{"\\n"}{end}'
+      # List the free GPUs and MIG slices for a script
+      kubectl gpu-top -o jsonpath='{range .gpus[?(@.state=="free")]}{.node} {.device}{"\\n"}{end}'
 
-      # Keep the facts, and look at them again later
+      # Save a snapshot, and look at it again later
       kubectl gpu-top --save today.json.gz
       kubectl gpu-top --from today.json.gz -o wide
     """

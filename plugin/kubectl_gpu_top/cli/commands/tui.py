@@ -24,12 +24,15 @@ class Options:
     needs=sources.Needs(slow_readings=True),
 )
 def run(options: Options) -> int:
-    """A live view of GPUs, pods, processes, nodes and findings. Press ? for its keys.
+    """Browse a live view of GPUs, pods, nodes and findings.
 
-    Probes stream while it is open, and are removed when it closes. --save keeps what it showed last.
+    Press ? for its keys. Probes run while it is open, and are removed when it closes. --save keeps the last view.
 
     Examples:
+      # Watch the whole cluster
       kubectl gpu-top tui
+
+      # Try it on sample data
       kubectl gpu-top tui --demo
     """
     if not (sys.stdin.isatty() and sys.stdout.isatty()):

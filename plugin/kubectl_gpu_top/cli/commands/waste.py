@@ -10,6 +10,7 @@ from kubectl_gpu_top.cli import (
     object_names,
     output,
     sources,
+    suggestions,
     views,
     waste_flags,
 )
@@ -71,11 +72,12 @@ def _rows(options: Options) -> output.Rows:
 
 @command.define(
     "waste",
+    flags.name_argument("named", suggestions.pods, "Pod", many=True),
     *waste_flags.all_flags(waste_flags.WASTE_WINDOW, "Show totals by"),
-    history_source.address_flag("Judge the past instead of probing: a URL, or service/NAMESPACE/NAME:PORT."),
+    history_source.address_flag("Judge the past: a URL, or service/NAMESPACE/NAME:PORT."),
     *history_source.FLAGS,
     *alerts.FLAGS,
-    *output.table_flags(),
+    *output.table_flags(columns=waste_rows.columns("USD", None)),
     *flags.COLLECTING,
     needs=sources.Needs(only_selected_pods=True),
     rows=_rows,
@@ -90,17 +92,16 @@ def _rows(options: Options) -> output.Rows:
     },
 )
 def run(options: Options) -> int:
-    """Held GPUs that do no work, and what they cost. Ctrl-C reports what was gathered until then.
+    """Find the held GPUs that do no work, and what they cost.
+
+    A NAME is a pod's, or KIND/NAME. Ctrl-C reports what was sampled so far.
 
     Examples:
-      # Watch for a minute
-      kubectl gpu-top waste
+      # Sample for half an hour, and add up the waste of each team
+      kubectl gpu-top waste --duration 30m --group-by label:team
 
-      # Better evidence, your own prices, and a total per team
-      kubectl gpu-top waste --duration 30m --prices prices.csv --group-by label:team
-
-      # A week's evidence, from a Prometheus that scrapes dcgm-exporter
-      kubectl gpu-top waste --prometheus https://prometheus.example.com --since 7d
+      # Judge one workload by the last week, from dcgm-exporter's metrics
+      kubectl gpu-top waste sts/jupyter --prometheus https://prom.example.com
     """
     table = options.waste.price_table
     report = _from_prometheus if options.prometheus.address else _from_snapshot

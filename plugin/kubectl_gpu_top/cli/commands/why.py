@@ -59,16 +59,16 @@ class Options(command.Options):
     json_fields={"waiting": list[rows.Row], "currency": str | None},
 )
 def run(options: Options) -> int:
-    """Why GPU work waits, and what would unblock it. It only reads the API, unless you pass --ephemeral.
+    """Explain why GPU work waits, and what would unblock it.
 
-    NAME is a pod's or a workload's, also as job/NAME, deploy/NAME or pod/NAME.
+    It only reads the API, unless you pass --ephemeral. NAME is a pod's or a workload's, also as KIND/NAME.
 
     Examples:
-      # Everything that waits
+      # Explain everything that waits
       kubectl gpu-top why
 
-      # One job, and whether the pods in its way are idle
-      kubectl gpu-top why -n research job/pretrain --ephemeral
+      # Explain one job, and check whether the pods in its way are idle
+      kubectl gpu-top why -n research pretrain --ephemeral
     """
     table = options.waste.price_table
     cluster, selection = _read(options)

@@ -26,7 +26,7 @@ class Audit:
     listed_checks: list[base.Check[Any]]  # These have a row in `checks`.
     inventory: list[inventory.Card]
     waste: list[waste.Row]
-    scope: str  # These are the flags that left pods or findings out.
+    scope: str  # These are the names and flags that left pods or findings out.
     unchecked: list[str]  # These warnings say which pools could not be judged, and why.
 
     @functools.cached_property
@@ -65,6 +65,7 @@ def run(
         traced = _concerning(pods, view, traced)
         cards = [card for card in cards if pods.intersection(card.holders)]
     traced.sort(key=lambda entry: (findings.urgency(entry.finding), entry.defect.rank))
+    named = dict.fromkeys(name.name for name in selection.pods)  # The typed text is real even under --redact.
     every_check = (*checks.ALL.values(), *expectation_checks)
     return Audit(
         view=view,
@@ -76,7 +77,7 @@ def run(
         listed_checks=[check for check in every_check if check.has_row and check.code not in ignore],
         inventory=cards,
         waste=fleet.waste_rows,
-        scope=" ".join([*selection.pod_flags, *(f"--ignore {code}" for code in sorted(ignore))]),
+        scope=" ".join([*named, *selection.pod_flags, *(f"--ignore {code}" for code in sorted(ignore))]),
         unchecked=[] if drift.CODE in ignore else drift.warnings(fleet),
     )
 

@@ -13,7 +13,6 @@ from kubectl_gpu_top.core.attribution import model, usage
 from kubectl_gpu_top.core.facts import resources
 from kubectl_gpu_top.core.facts.cluster import Cluster
 
-GROUPINGS = ("namespace", "workload")
 NOT_READ = "<unknown>"  # Pods whose labels were not read are in this group.
 
 
@@ -42,6 +41,8 @@ class _Item:
     pod: str
     pod_uid: str | None
     workload: str | None
+    node: str
+    model: str | None  # For a slice, this is its card's model.
     held: float | None
     used: float | None
     reason: waste.Reason | None
@@ -117,6 +118,8 @@ def _held_item(holding: waste.Judged, table: prices.Table) -> _Item:
         pod=grant.pod,
         pod_uid=grant.pod_uid,
         workload=grant.workload,
+        node=card.node,
+        model=card.model,
         held=held.card_fraction,
         used=_cards_used(size, held.grants),
         reason=row.reason if row else None,
@@ -130,9 +133,12 @@ def _items_without_grant(cluster: Cluster, view: model.View) -> Iterator[_Item]:
         for gpu in node.gpus:
             for (namespace, name, uid), processes in _processes_without_grant(gpu).items():
                 pod = cluster.pods_by_uid.get(uid or "")
-                used = _cards_used(_size_in_cards(gpu, node.card_of(gpu)), processes)
+                card = node.card_of(gpu)
+                used = _cards_used(_size_in_cards(gpu, card), processes)
                 workload = cluster.workload(pod) if pod else None
-                yield _Item(namespace, name, uid, workload, held=0, used=used, reason=None, price=None)
+                yield _Item(
+                    namespace, name, uid, workload, card.node, card.model, held=0, used=used, reason=None, price=None
+                )
 
 
 def _processes_without_grant(gpu: model.Gpu) -> dict[tuple[str, str, str | None], list[model.Process]]:

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import msgspec
 
-from kubectl_gpu_top.core.answers import prices, waste
+from kubectl_gpu_top.core.answers import names, prices, waste
 from kubectl_gpu_top.core.answers.arithmetic import known
 from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.attribution import model
 from kubectl_gpu_top.core.history import extent, grids, pod_owners
 from kubectl_gpu_top.core.history.holdings import OWN_SHARE, CardHistory, Device, Holding, Steps
 
-GROUPINGS = ("workload", "namespace")
+NAMESPACED_GROUPINGS = ("workload", "namespace")  # A row of these groupings is in one namespace.
 
 
 @dataclass
@@ -20,6 +20,8 @@ class Holder:
     namespace: str
     pod: str
     workload: str | None
+    node: str
+    model: str | None
 
 
 @dataclass
@@ -39,7 +41,11 @@ class History:
     cards: list[CardHistory]
 
     def holder(self, held: Holding) -> Holder:
-        return Holder(held.namespace, held.pod, self.owners.workload(held.namespace, held.pod))
+        workload = self.owners.workload(held.namespace, held.pod)
+        return Holder(held.namespace, held.pod, workload, held.device.node, held.device.model)
+
+    def refs(self, held: Holding) -> list[names.ObjectRef]:
+        return self.owners.refs(held.namespace, held.pod)
 
     def labels(self, held: Holding) -> pod_owners.PodLabels:
         """Returns the labels that the pod had when the holding ended."""
@@ -54,6 +60,7 @@ class History:
             for held in self.holdings
             if wanted.wants_labels(held.namespace, self.labels(held))
             and (not wanted.node or held.device.node in wanted.node)
+            and (not wanted.pods or names.any_match(wanted.pods, self.refs(held)))
         ]
 
 
@@ -85,7 +92,7 @@ def rows(past: History, holdings: list[Holding], by: str, rules: waste.Rules, ta
     for name, members in sorted(groups.items(), key=lambda group: group[0].split("/", 1)):
         row = total(past.grid, members, rules, table)
         row.name = name
-        if by in GROUPINGS:
+        if by in NAMESPACED_GROUPINGS:
             row.namespace = members[0].namespace
         if by == "workload":
             has_owners = all(past.owners.knows(held.namespace, held.pod) for held in members)

@@ -6,6 +6,8 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
+from kubectl_gpu_top.core.answers import names
+
 _KIND_AND_LABEL_BY_METRIC = {
     "kube_pod_owner": ("Pod", "pod"),
     "kube_replicaset_owner": ("ReplicaSet", "replicaset"),
@@ -19,6 +21,7 @@ _WORKLOAD_BY_POD_NAME = (
     (re.compile(rf"(.+?)(-\d+)?-{_RANDOM}{{5}}"), "{}-*"),
     (re.compile(r"(.+)-\d+"), "{}-*"),
 )
+_KINDS_WITH_LIKE_POD_NAMES = ("StatefulSet", "Job", "DaemonSet")  # A workload that is shown as `name-*` may be any.
 
 
 def exporter_label(labels: Mapping[str, str], name: str) -> str:
@@ -91,6 +94,14 @@ class Owners:
             begun = bisect.bisect_right(timeline, step, key=lambda change: change[0])
             return timeline[max(0, begun - 1)][1]
         return self._labels.get((namespace, pod), [PodLabels({})])[-1]
+
+    def refs(self, namespace: str, pod: str) -> list[names.ObjectRef]:
+        """Returns the names that a pod answers to: its own, its controller's and its workload's."""
+        chain = [("Pod", pod), self._owners.get((namespace, "Pod", pod))]
+        if workload := self.workload(namespace, pod):
+            kind, _, name = workload.removesuffix("-*").rpartition("/")
+            chain += [(kind, name)] if kind else [(guess, name) for guess in _KINDS_WITH_LIKE_POD_NAMES]
+        return [names.ObjectRef(namespace, *link) for link in chain if link]
 
     def workload(self, namespace: str, pod: str) -> str | None:
         """Returns `Kind/name`, `name-*` where a pod's name doesn't tell the kind, or None for a bare pod."""
