@@ -76,8 +76,8 @@ def assemble(root: Path, image_archive: Path, target: bundle_wheels.Target) -> N
 
 
 def instructions(image: bundle_image.Image, target: bundle_wheels.Target) -> str:
-    """Returns INSTALL.md, whose steps come from docs/air-gap.md."""
-    _, section = (PROJECT / "docs/air-gap.md").read_text(encoding="utf-8").split(INSTRUCTIONS_HEADING)
+    """Returns INSTALL.md, whose steps come from docs/install.md."""
+    _, section = (PROJECT / "docs/install.md").read_text(encoding="utf-8").split(INSTRUCTIONS_HEADING)
     steps = section.partition("\n## ")[0].replace("\n### ", "\n## ")
     return (
         f"# kubectl gpu-top {gpu_probe.__version__} without internet access\n\n"

@@ -161,7 +161,7 @@ def _pull_remedy(message: str, run: probe_spec.Run) -> str:
     elif run.options.image:
         remedy = "Check --image, and pass --image-pull-secret for a private registry."
     else:
-        remedy = "Name a mirror with --stock-image, or build the probe image (docs/air-gap.md) and pass --image."
+        remedy = "Name a mirror with --stock-image, or build the probe image (docs/probes.md) and pass --image."
     if run.options.origins.get(field) == "namespace":
         remedy += (
             f" This image is from the annotation {namespace_defaults.ANNOTATIONS[field]} of namespace {run.namespace}."
