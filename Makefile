@@ -41,6 +41,7 @@ generated: $(VENV)/.dev
 	$(BIN)/python -m grpc_tools.protoc --proto_path=gpu_probe/kubelet \
 		--descriptor_set_out=gpu_probe/kubelet/podresources.binpb podresources.proto
 	$(BIN)/python -m scripts.generate
+	$(BIN)/python -m scripts.pictures
 
 dist: $(VENV)/.dev
 	$(BIN)/python -m scripts.dist $(DIST_ARGS)

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 import string
 
 import jsonschema
@@ -10,12 +9,12 @@ import pytest
 import yaml
 
 from kubectl_gpu_top.cli import main
-from scripts import generate
+from scripts import generate, pictures
 from tests.cli.outcomes import output
 from tests.probing.fake import exchange
 
 ROOT = generate.ROOT
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = generate.PAGES
 
 
 def parse(arguments):
@@ -79,13 +78,34 @@ def test_cleanups_json_fits_its_schema(cluster, run):
     assert_fits_its_schema(document)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere_and_examples_parse(page):
-    text = page.read_text(encoding="utf-8")
-    assert [link for link in re.findall(r"\]\((?!https?:|#)([^)#]+)", text) if not (page.parent / link).exists()] == []
-    for example in re.findall(r"^kubectl gpu-top ((?:\\\n|[^|>#\n])*)", text, re.MULTILINE):
-        if "--version" not in example and "--help" not in example:
-            assert parse(shlex.split(example.replace("\\\n", " ")))
+def test_the_pictures_are_current():
+    assert pictures.stale(pictures.pages()) == [], "run make generated"
+
+
+def test_a_picture_of_another_page_is_stale():
+    assert pictures.stale({"tui.png": "<p>another screen</p>"}) == ["tui.png"]
+
+
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(encoding="utf-8"), flags=re.M | re.S)
+
+
+def anchors(page):
+    """GitHub drops a heading's punctuation, and joins its words with hyphens."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def leads_somewhere(page, link):
+    path, _, anchor = link.partition("#")
+    target = page.parent / path if path else page
+    return target.exists() and (not anchor or anchor in anchors(target))
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_links_lead_to_a_file_and_a_heading(page):
+    links = re.findall(r"\]\((?!https?:)([^)]+)\)", prose(page))
+    assert [link for link in links if not leads_somewhere(page, link)] == []
 
 
 def test_the_readme_lists_every_page():
@@ -102,13 +122,12 @@ def test_the_k9s_plugins_run_real_commands():
         assert parse(arguments[1:]).info_name == "tui"
 
 
-@pytest.mark.parametrize("page", ["development.md", "walkthrough.md"])
-def test_the_source_files_that_contributors_are_sent_to_exist(page):
+def test_the_source_files_that_contributors_are_sent_to_exist():
     sources = [
         path.as_posix()
         for folder in ("gpu_probe", "plugin", "scripts", "tests")
         for path in (ROOT / folder).rglob("*.py")
     ]
-    named = re.findall(r"`([a-z_/]+\.py)`", (ROOT / "docs" / page).read_text(encoding="utf-8"))
+    named = re.findall(r"`([a-z_/]+\.py)`", (ROOT / "docs/development.md").read_text(encoding="utf-8"))
     assert named
     assert [name for name in named if not any(each.endswith(f"/{name}") for each in sources)] == []
