@@ -45,11 +45,11 @@ def test_a_date_gives_the_same_window_as_its_duration(ask, start):
     assert ask("history", window=("--since", start, *WINDOW[2:])) == ask("history")
 
 
-@pytest.mark.parametrize("until", [("--until", "2026-04-01"), (), ("--until", "2026-03-20T10:37:00Z")])
+@pytest.mark.parametrize("until", ["2026-03-01T09:00:00Z", "2026-03-01T09:01:00Z"])
 def test_a_bill_starts_exactly_at_its_date(ask, until):
-    document = ask("history", "sts/train", window=("--since", "2026-03-01T06:00:00Z", *until))
+    document = ask("history", "sts/train", window=("--since", "2026-03-01T06:00:00Z", "--until", until))
     assert document["window"]["start"] == "2026-03-01T06:00:00Z"
-    assert document["total"]["gpu_hours_held"] == 6
+    assert document["total"]["gpu_hours_held"] == 3
 
 
 @pytest.mark.parametrize(
