@@ -52,6 +52,12 @@ def test_a_bill_starts_exactly_at_its_date(ask, until):
     assert document["total"]["gpu_hours_held"] == 3
 
 
+def test_a_bill_whose_data_begin_after_its_date_is_partial(gpu_top, url):
+    result = gpu_top("history", "--prometheus", url, "--since", "2026-02-27", *WINDOW[2:])
+    assert result.returncode == 3
+    assert "the data begin at 2026-03-01" in result.stderr
+
+
 @pytest.mark.parametrize(
     ("since", "message"),
     [

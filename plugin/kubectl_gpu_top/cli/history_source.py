@@ -143,6 +143,7 @@ def read(options: Options, source: sources.Source, group_by: str | None, with_bi
         for warning in sorted(client.warnings):
             console.warn(errors.Problem(f"{client.name}: {warning}", "The result may be incomplete."))
     _check_labels(past, label_keys)
+    past.misses_its_date = isinstance(options.since, datetime) and past.extent.data_start > past.extent.requested_start
     if missing := sorted(set(selection.node) - {node.name for node in past.nodes}):
         raise errors.GpuTopError(f"no DCGM series is from a node named {missing[0]!r}", "-o json lists the nodes.")
     _check_names(past, selection)
@@ -237,4 +238,4 @@ def show(printing: output.Options, result: listing.Listing, past: past_use.Histo
     """Prints a result with its window and source, and returns the exit status."""
     history_rows.describe(result, past)
     output.show(printing, result, envelope(past), past.nodes)
-    return console.PARTIAL if past.warnings else console.COMPLETE
+    return console.PARTIAL if past.warnings or past.misses_its_date else console.COMPLETE
