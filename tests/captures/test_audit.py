@@ -47,7 +47,7 @@ def test_an_a100_board_is_healthy_until_one_card_has_no_active_link(tmp_path):
     [cards[6].nvlinks] = dead.values()
     node.install(*cards)
     assert [(each.code, each.device, each.evidence) for each in warnings(node.probe())] == [
-        ("nvlink", "6", "0 links; its 7 siblings have 12")
+        ("nvlink", "6", "0 links; 7 cards on this node have 12")
     ]
 
 

@@ -192,7 +192,10 @@ def test_a_real_terminal_tells_its_width(gpu_top):
 def test_totals_count_a_shared_card_once():
     whole = cluster.Cluster(fleet())
     view = join.view(whole)
-    assert totals.sum_up_cards(view) == "4 cards on 2 nodes: 1 allocated, 3 free; mean use 40% of the 2 measured"
+    assert (
+        totals.sum_up_cards(view)
+        == "4 cards on 2 nodes: 1 allocated, 3 free; mean utilisation 40% on the 2 cards measured"
+    )
     assert totals.sum_up_pods(summaries.pods(whole, view)) == "2 pods on 1 node, holding 2 replicas; 2.0 GiB used"
 
 
@@ -201,7 +204,7 @@ def test_totals_count_a_shared_card_once():
     [
         (
             build.facts(report([card(A), card(B, 1)], holdings=None), [pod("ml/a", {GPU: "1"})]),
-            "2 cards on 1 node: 2 unknown; mean use 0%",
+            "2 cards on 1 node: 2 unknown; mean utilisation 0%",
             "2 cards on 1 node: 2 unknown",
         ),
         (

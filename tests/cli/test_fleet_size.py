@@ -32,17 +32,17 @@ def test_sixty_nodes_fit_on_a_screen_with_the_criticals_first(gpu_top, fleet):
     lines = output(done).splitlines()
     assert len(lines + done.stderr.splitlines()) <= 30
     assert lines[1].startswith("critical")
-    [drift] = [line for line in lines if "driver differs on 15 nodes" in line]
+    [drift] = [line for line in lines if "driver differs (on 15 nodes)" in line]
     assert "node-1, node-5 and 13 more" in drift
-    assert "node-1: 535.1 on 15, " in drift
-    assert "uncorrected errors, on 3 nodes; 3 pods at risk" in done.stdout
+    assert "node-1: 535.1 on 15 nodes, " in drift
+    assert "uncorrected errors (on 3 nodes); 3 pods at risk" in done.stdout
     assert "-o wide lists all" in done.stderr
     assert "--inventory lists the 479 cards" in done.stderr
 
 
 def test_markdown_is_grouped_and_keeps_the_inventory(gpu_top, fleet):
     printed = output(gpu_top("audit", "--from", fleet, "-o", "markdown"))
-    assert "driver differs on 15 nodes" in printed
+    assert "driver differs (on 15 nodes)" in printed
     assert "### Inventory" in printed
 
 
@@ -67,8 +67,8 @@ def test_findings_with_different_causes_are_not_grouped():
         for card in racks.report(facts, node).devices[:2]:
             card.health = wire.Health(throttle_reasons=[reason])
     _, printed = table(facts)
-    assert "overheating, 10 times on 5 nodes; 5 pods at risk" in printed
-    assert "brake, 14 times on 7 nodes; 7 pods at risk" in printed
+    assert "overheating (10 cases on 5 nodes); 5 pods at risk" in printed
+    assert "brake (14 cases on 7 nodes); 7 pods at risk" in printed
 
 
 def test_what_two_remedies_share_is_said_once():

@@ -75,7 +75,7 @@ def test_a_tie_between_drivers_blames_nobody(run):
     _, lines = run("audit -o json", build.facts(reports, nodes=map(build.node, versions)))
     document = json.loads("".join(lines))
     assert "version-drift" not in [finding["code"] for finding in document["findings"]]
-    assert "580.95.05 on 1, 580.105.08 on 1" in str(document["warnings"])
+    assert "580.95.05 on 1 node, 580.105.08 on 1 node" in str(document["warnings"])
 
 
 @pytest.mark.parametrize("command", ["pods", "procs", "waste", "jobs", "why", "pods -n research -A", "describe pod/a"])

@@ -32,7 +32,10 @@ def test_a_node_with_seven_of_eight_cards_is_faulty_in_every_command():
     racks.remove_cards(facts, 1, 1)
     result, whole = racks.audited(facts), cluster.Cluster(facts)
     assert racks.serious(result) == [("peer-mismatch", "critical", "node-1", "node")]
-    assert (result.findings[0].evidence, result.findings[0].pods) == ("7 cards; its 3 peers have 8", ["ml/train-1"])
+    assert (result.findings[0].evidence, result.findings[0].pods) == (
+        "7 cards; 3 nodes of its type have 8",
+        ["ml/train-1"],
+    )
     assert racks.results(result, "peer-mismatch") == ["passed", "failed", "passed", "passed"]
     assert {row["node"] for row in top.build(result.view).rows if "faulty" in str(row["notes"])} == {"node-1"}
     assert [each.name for each in summaries.nodes(whole, result.view) if each.faulty] == ["node-1"]

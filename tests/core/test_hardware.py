@@ -105,7 +105,7 @@ def test_the_manual_and_the_probe_agree_with_the_table():
 def test_a_fatal_line_outranks_milder_ones_and_keeps_its_own_age(texts, age):
     [finding] = found(held(one_card(*map(gpu_line, texts))))
     assert (finding.severity, finding.subject) == ("critical", "146")
-    assert finding.evidence.startswith(f"1 in the kernel log, last {age} ago")
+    assert finding.evidence.startswith(f"1 time in the kernel log, most recently {age} ago")
 
 
 def test_a_flood_of_mild_errors_pushes_out_no_grave_one():

@@ -122,7 +122,7 @@ def test_one_card_in_a_healthy_rack(fields, check, expected):
 
 def test_a_down_link_names_its_like_and_the_pod_at_risk():
     [finding] = racks.audited(plant(rack(), nvlinks=ONE_DOWN)).findings
-    assert finding.evidence == "17 links; its 7 siblings and 24 peer cards have 18 (down: 5)"
+    assert finding.evidence == "17 links; 7 cards on this node and 24 cards on similar nodes have 18 (down: 5)"
     assert finding.pods == ["ml/train-0"]
 
 
@@ -226,7 +226,7 @@ def test_a_driver_is_old_by_the_date_of_the_snapshot(version, day, expected):
     facts = rack(1, driver_version=version)
     facts.taken_at = datetime(*day, tzinfo=timezone.utc)
     assert verdict(facts, "old-driver") == expected
-    assert all("the table of 20" in each.reason for each in racks.audited(facts).checks if each.check == "old-driver")
+    assert all("list of 20" in each.reason for each in racks.audited(facts).checks if each.check == "old-driver")
 
 
 def test_expected_links_count_those_asleep_and_are_unknown_under_mig():

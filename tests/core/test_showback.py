@@ -126,7 +126,7 @@ def test_a_glance_names_a_small_workload_but_no_slice_and_a_window_names_both():
     def footer(facts):
         return "\n".join(rendering.build(billed(facts), [], "label:team", "USD").footer)
 
-    assert "May fit a MIG slice, but a peak takes --duration 5m or history: ml/Pod/a." in footer(watched((10, 4000)))
+    assert "May fit a MIG slice: ml/Pod/a. To be sure of the peak, use --duration 5m" in footer(watched((10, 4000)))
     assert "1g.10gb" not in footer(watched((10, 4000)))
     assert "fit a 1g.10gb MIG slice of its H100 80GB HBM3 and save $4,246 a month" in footer(watched(*SMALL))
 

@@ -45,7 +45,7 @@ def test_it_opens_with_the_verdict_and_the_criticals_and_folds_the_rest(open_rep
     assert parts[:3] == ["verdict", "worst", "grid"]
     assert opened.text("#verdict h2").startswith("Needs attention. 26 of 60 nodes")
     assert opened.texts("#worst .badge") == ["critical"] * 2 + ["warning"] * 3
-    assert "driver differs on 15 nodes" in opened.text("#worst")
+    assert "driver differs (on 15 nodes)" in opened.text("#worst")
     assert opened.page.locator("details[open]").count() == 0
     opened.page.locator("#verdict a").click()
     assert "the kernel log was not read" in opened.text("#checks")

@@ -13,6 +13,8 @@ from tests.probe.node import source
 from tests.probe.sysfs_racks import cards, files, rack, read, verdict
 from tests.sim import sysfs
 
+EVERY_OTHER_CARD = "7 cards on this node and 24 cards on similar nodes"
+
 
 @pytest.fixture(scope="module")
 def healthy():
@@ -24,15 +26,15 @@ def switched(acs=False, n=2):
     return functools.reduce(lambda tree, card: sysfs.behind_switch(tree, card, acs), range(n), tree)
 
 
-@pytest.mark.parametrize(("nodes", "others"), [(4, "7 siblings and 24 peer cards"), (1, "7 siblings")])
+@pytest.mark.parametrize(("nodes", "others"), [(4, EVERY_OTHER_CARD), (1, "7 cards on this node")])
 def test_a_narrow_link_is_found_by_its_siblings_and_peers(healthy, nodes, others):
     facts = rack(healthy, read(cards(changes={2: {"width": 4}})), nodes)
-    assert verdict(facts, "pcie") == ("failed", [("warning", "2", f"x4; its {others} have x16")])
+    assert verdict(facts, "pcie") == ("failed", [("warning", "2", f"x4; {others} have x16")])
 
 
 def test_a_node_whose_cards_are_all_narrow_is_found_by_its_peers(healthy):
     result, found = verdict(rack(healthy, read(cards(width=8))), "pcie")
-    assert (result, [evidence for *_, evidence in found]) == ("failed", ["x8; its 24 peer cards have x16"] * 8)
+    assert (result, [evidence for *_, evidence in found]) == ("failed", ["x8; 24 cards on similar nodes have x16"] * 8)
 
 
 @pytest.mark.parametrize(
@@ -52,8 +54,11 @@ def test_a_link_with_no_reading_or_nothing_to_compare_is_unchecked(link):
 @pytest.mark.parametrize(
     ("link", "evidence"),
     [
-        ({"generation": 1}, "generation 1 under load; its 7 siblings and 24 peer cards have 5"),
-        ({"generation": 3, "best": (16, 3)}, "generation 3 at most; its 7 siblings and 24 peer cards have 5"),
+        ({"generation": 1}, f"generation 1 under load; {EVERY_OTHER_CARD} have 5"),
+        (
+            {"generation": 3, "best": (16, 3)},
+            f"generation 3 at most; {EVERY_OTHER_CARD} have 5",
+        ),
     ],
 )
 def test_a_slow_link_is_found_under_load_or_by_its_maximum(healthy, link, evidence):
@@ -65,7 +70,7 @@ def test_a_narrow_bridge_bounds_its_card_and_an_emulated_one_does_not():
         tree = sysfs.merge(switched(), sysfs.pcie_link(sysfs.switch_directory(1), **link))
         return verdict(rack(read(switched()), read(tree), cards=2), "pcie")[1]
 
-    evidence = "x4 at the bridge 0000:26:00.0 above it; its 1 sibling and 6 peer cards have x16"
+    evidence = "x4 at the bridge 0000:26:00.0 above it; 1 card on this node and 6 cards on similar nodes have x16"
     assert below(width=4) == [("warning", "1", evidence)]
     assert below(width=1, generation=1, best=(1, 1)) == []
 
@@ -74,7 +79,7 @@ def test_the_drivers_figures_serve_where_the_bus_has_none():
     facts = racks.rack(1)
     for card in racks.report(facts).devices:
         card.pcie = wire.DriverPcie(4 if card.index == 5 else 16, 16, 5, 5, 5, wire.Counter(150, 0, 60))
-    assert verdict(facts, "pcie")[1] == [("warning", "5", "x4; its 7 siblings have x16")]
+    assert verdict(facts, "pcie")[1] == [("warning", "5", "x4; 7 cards on this node have x16")]
     for growth, result in ((31, "passed"), (32, "failed"), (None, "unchecked")):
         racks.report(facts).devices[0].pcie.replays.growth = growth
         assert verdict(facts, "pcie-errors")[0] == result

@@ -28,10 +28,10 @@ def healthy():
     [
         (
             ports(adapter(3, "DOWN")),
-            ("critical", "mlx5_3", "DOWN (Disabled); 7 active InfiniBand ports; its 3 peers have 8"),
+            ("critical", "mlx5_3", "DOWN (Disabled); 7 active InfiniBand ports; 3 nodes of its type have 8"),
         ),
-        (ports(n=7), ("critical", "mlx5_7", "7 active InfiniBand ports; its 3 peers have 8")),
-        (ports(adapter(3, rate=200)), ("warning", "mlx5_3", "200 Gb/s; its 3 peers have 400")),
+        (ports(n=7), ("critical", "mlx5_7", "7 active InfiniBand ports; 3 nodes of its type have 8")),
+        (ports(adapter(3, rate=200)), ("warning", "mlx5_3", "200 Gb/s; 3 nodes of its type have 400")),
         (
             ports(adapter(3, "INIT")),
             ("critical", "mlx5_3", "INIT with the link up; 7 of the node's 8 InfiniBand ports are active"),
@@ -52,8 +52,10 @@ def test_without_peers_only_a_port_among_one_for_each_card_is_blamed():
     def alone(*changes):
         return verdict(rack(read(ports(*changes)), nodes=1), "rdma")
 
-    assert alone(adapter(3, "DOWN"))[1] == [("warning", "mlx5_3", "DOWN (Disabled); its 7 siblings are active")]
-    assert alone(adapter(3, rate=100))[1] == [("warning", "mlx5_3", "100 Gb/s; its 7 siblings have 400")]
+    assert alone(adapter(3, "DOWN"))[1] == [
+        ("warning", "mlx5_3", "DOWN (Disabled); the node's other 7 ports are active")
+    ]
+    assert alone(adapter(3, rate=100))[1] == [("warning", "mlx5_3", "100 Gb/s; 7 ports of this node have 400")]
     assert alone(adapter(8, "DOWN")) == alone(adapter(8, rate=200)) == ("unchecked", [])
 
 

@@ -120,7 +120,8 @@ def test_pods_placed_one_after_another_do_not_count_the_same_card():
         (False, []),
     ]
     assert (
-        obstacles.explain(trial, placed[2].candidates).message == "wants 2 nvidia.com/gpu on one node; 1 of 5 is free"
+        obstacles.explain(trial, placed[2].candidates).message
+        == "wants 2 nvidia.com/gpu on one node; only 1 of 5 is free"
     )
     assert left.node_names(left.fit(running[2]).nodes) == ["node-2", "node-3"]
 

@@ -43,14 +43,14 @@ def kai(fraction):
 
 
 CASES = {
-    "full": ([node(), held("a", 3), held("b", 1), pod()], "no-free-gpu", "b", "none of 4 is free"),
+    "full": ([node(), held("a", 3), held("b", 1), pod()], "no-free-gpu", "b", "all 4 are taken"),
     "scattered": (
         [node(), node("acme-2"), held("a", 1), held("b", 1), held("c", 2, "acme-2"), pod(gpus=4)],
         "fragmented",
         "c",
-        "4 are free, but no node has more than 2; acme-2 would fit once acme/acme-c ends",
+        "4 are free, but no node has more than 2; it would fit on acme-2 once acme/acme-c ends",
     ),
-    "too large": ([node(), pod(gpus=8)], "no-free-gpu", "", "even empty, the largest has 4"),
+    "too large": ([node(), pod(gpus=8)], "no-free-gpu", "", "the largest node has only 4 in all"),
     "only a tainted node is large enough": (
         [node(), node("acme-2", 8, taints=TAINT), pod(gpus=8)],
         "taint",
@@ -186,7 +186,7 @@ CASES = {
         ],
         "no-free-gpu",
         "a",
-        "wants 2 gpu.nvidia.com on one node; 1 of 2 is free",
+        "wants 2 gpu.nvidia.com on one node; only 1 of 2 is free",
     ),
     "quota": (
         [node(), held("a", 2), quota(), controller(*SET, status=condition("ReplicaFailure", "True", api.REFUSED))],
@@ -279,7 +279,7 @@ CASES = {
         [node(), node("acme-2"), node("acme-3"), held("a", 1), held("b", 2, "acme-2"), *gang(api.VOLCANO, 3, 4, {})],
         "no-free-gpu",
         "ab",
-        "3 pods must start together, with 12 nvidia.com/gpu; 9 free where they may run, and room for 1",
+        "3 pods must start together, with 12 nvidia.com/gpu; the nodes that they may use have 9 free, and room for 1",
     ),
     "kai's queue": (
         [node(), *gang(api.KAI, 2, 1, {"schedulingConditions": [{"reasons": [{"reason": "OverLimit"}]}]})],
@@ -324,7 +324,7 @@ def test_pseudonyms_of_resources_are_not_taken_for_slips_of_each_other():
     waiting = pod(limits={"acme.com/licence": 1}), pod("no-gpu", 0, limits={"acme.com/licence": 1})
     facts = api.facts(node(offers={"acme.com/scratch": "1"}), *waiting)
     for found in (why(facts), *under_many_keys(facts)):
-        assert [row.remedy for row in found] == ["Add a node that has it, or check its device plugin."]
+        assert [row.remedy for row in found] == ["Add a node that offers this resource, or check its device plugin."]
 
 
 def test_what_does_not_wait_for_a_gpu_is_left_out():
@@ -352,7 +352,7 @@ def test_room_that_a_preemption_makes_is_promised_to_no_other_pod():
     preemptor = pod("acme-first", 4, status={"nominatedNodeName": "acme-1"})
     first, other = why(api.facts(node(), held("a", 4, deletionTimestamp=NOON), preemptor, pod(gpus=4)))
     assert ([each.pod for each in first.blockers], other.blockers) == (["acme-a"], [])
-    assert other.message.endswith("has first call on acme-1")
+    assert other.message.endswith("the room on acme-1 goes to a pod that preempts others")
 
 
 def test_a_pod_that_kueue_has_admitted_waits_for_a_reason_of_its_own():
@@ -370,7 +370,7 @@ def test_a_pod_that_kueue_has_admitted_waits_for_a_reason_of_its_own():
             [node(taints=[{"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}]), pod()],
             "See kubectl describe node acme-1.",
         ),
-        ([node(), pod(limits={"rdma/ib": 1})], "Add a node that has it, or check its device plugin."),
+        ([node(), pod(limits={"rdma/ib": 1})], "Add a node that offers this resource, or check its device plugin."),
     ],
 )
 def test_a_remedy_is_one_that_would_help(items, remedy):

@@ -33,13 +33,11 @@ class Group:
         first, count = self.first, len(self.members)
         if count == 1:
             return first.message
-        # Without a comma, a long title would run on, as in "until the GPU is reset on 5 nodes".
-        pause = "," if len(first.title.split()) > 4 else ""
-        times = f", {count:,} times" if count > len(self.nodes) else pause
-        message = f"{first.title}{times} on {plural(len(self.nodes), 'node')}"
+        cases = f"{count:,} cases " if count > len(self.nodes) else ""
+        message = f"{first.title} ({cases}on {plural(len(self.nodes), 'node')})"
         pods = {pod for finding in self.members for pod in finding.pods}
         at_risk = first.severity != "info" and first.code not in _NAME_THE_CULPRIT
-        return message + (f"; {plural(len(pods), 'pod')}{' at risk' if at_risk else ''}" if pods else "")
+        return message + (f"; {plural(len(pods), 'pod')}{' at risk' if at_risk else ' involved'}" if pods else "")
 
     @property
     def evidence(self) -> str:

@@ -134,9 +134,9 @@ def _summary(total: past_use.Row, currency: str | None) -> str:
         parts.append(f"{_hours(total.gpu_hours_used)} used")
     at_least = "at least " if total.gpu_hours_unpriced else ""
     if total.cost is not None:
-        parts.append(f"at {at_least}{text.money(total.cost, currency)}")
+        parts.append(f"costing {at_least}{text.money(total.cost, currency)}")
     if total.wasted_cost is not None:
-        parts.append(f"of which {at_least}{text.money(total.wasted_cost, currency)} without working")
+        parts.append(showback.wasted_share(total.wasted_cost, currency, bool(total.gpu_hours_unpriced)))
     return ", ".join(parts) + "."
 
 

@@ -44,7 +44,7 @@ def _footer(bill: showback.Bill, fits: list[mig_advice.Fit], currency: str | Non
     if total.gpus_unmeasured:
         lines.append(f"Not measured, and left out of WASTED: {_gpus(total.gpus_unmeasured)}.")
     if bill.gpus_spinning:
-        lines.append(f"Busy only with waiting for a stalled job, so both used and wasted: {_gpus(bill.gpus_spinning)}.")
+        lines.append(f"In both USED and WASTED: {_gpus(bill.gpus_spinning)}, which a stalled job keeps busy waiting.")
     if total.gpus_unpriced:
         lines.append(f"No price for {_gpus(total.gpus_unpriced)}: pass --prices FILE or --hourly-rate.")
     if total.unsized:
@@ -58,7 +58,7 @@ def _footer(bill: showback.Bill, fits: list[mig_advice.Fit], currency: str | Non
     lines += advice(fits, currency, "a month")
     if brief := list(dict.fromkeys(f"{fit.namespace}/{fit.workload}" for fit in bill.fits if fit not in fits)):
         least = text.duration(mig_advice.LEAST_SECONDS)
-        lines.append(f"May fit a MIG slice, but a peak takes --duration {least} or history: {some(brief)}.")
+        lines.append(f"May fit a MIG slice: {some(brief)}. To be sure of the peak, use --duration {least} or history.")
     if bill.price_sources:
         lines.append(f"Prices: {'; '.join(bill.price_sources)}. A month is {prices.HOURS_PER_MONTH} hours.")
     return lines
@@ -76,9 +76,16 @@ def _summary(total: showback.Group, currency: str | None) -> str:
         at_least = "at least " if total.gpus_unpriced or total.unsized else ""
         parts.append(f"costing {at_least}{text.money(total.monthly_cost, currency)} a month")
     if total.wasted_monthly_cost is not None:
-        at_least = "at least " if total.gpus_unpriced or total.unsized or total.gpus_unmeasured else ""
-        parts.append(f"of which {at_least}{text.money(total.wasted_monthly_cost, currency)} without working")
+        is_partial = total.gpus_unpriced or total.unsized or total.gpus_unmeasured
+        parts.append(wasted_share(total.wasted_monthly_cost, currency, bool(is_partial)))
     return f"Total: {', '.join(parts)}."
+
+
+def wasted_share(cost: float, currency: str | None, is_partial: bool) -> str:
+    """Returns the clause on waste that follows a total cost. `is_partial` means that some waste may be uncounted."""
+    if is_partial and not cost:
+        return "with no waste in what could be measured and priced"
+    return f"of which {'at least ' if is_partial else ''}{text.money(cost, currency)} is waste"
 
 
 def advice(fits: list[mig_advice.Fit], currency: str | None, period: str) -> list[str]:

@@ -22,8 +22,8 @@ def sum_up_cards(view: model.View) -> str:
     parts = _card_counts(Counter(card.state for card in cards), len(nodes), len(uncounted))
     parts += _counts({"faulty": sum(bool(card.serious_faults) for card in cards)})
     if busy := [card.utilization_percent for card in cards if card.utilization_percent is not None]:
-        scope = f" of the {len(busy):,} measured" if len(busy) < len(cards) else ""
-        parts.append(f"mean use {text.percent(fmean(busy))}{scope}")
+        scope = f" on the {plural(len(busy), 'card')} measured" if len(busy) < len(cards) else ""
+        parts.append(f"mean utilisation {text.percent(fmean(busy))}{scope}")
     return "; ".join(parts)
 
 

@@ -12,6 +12,7 @@ from kubectl_gpu_top.core.answers.arithmetic import known
 from kubectl_gpu_top.core.attribution import faults, in_pods, model, usage
 from kubectl_gpu_top.core.facts import machines, objects, resources
 from kubectl_gpu_top.core.facts.cluster import Cluster
+from kubectl_gpu_top.core.text import plural
 
 
 class PodUse(msgspec.Struct, kw_only=True):
@@ -281,9 +282,9 @@ def _node(cluster: Cluster, node: model.JoinedNode) -> NodeUse:
 def _node_notes(node: model.JoinedNode, cards: list[model.Gpu], cordoned: bool, cards_with_load: int) -> list[str]:
     notes = [*filter(None, ["cordoned" if cordoned else None, node.status.reason]), *node.warnings]
     if 0 < cards_with_load < len(cards):
-        notes.append(f"utilisation is of {cards_with_load} of {len(cards)} cards")
+        notes.append(f"UTIL covers only {cards_with_load} of {len(cards)} cards")
     if intruded := sum(any(process.relation in model.FOREIGN for process in gpu.processes) for gpu in node.gpus):
-        notes.append(f"{intruded} used without a grant")
+        notes.append(f"{plural(intruded, 'GPU')} used without a grant")
     for state in ("lost", "unknown"):
         if number := sum(card.state == state for card in cards):
             notes.append(f"{number} {state}")

@@ -19,7 +19,7 @@ from kubectl_gpu_top.core.facts.cluster import Cluster
 Reason = Literal["idle", "compute-idle", "spinning", "not-running", "unmeasured"]
 GROUPINGS = ("namespace", "workload", "node", "model")
 NO_VALUE = "<none>"
-ONE_READING = "one reading can't tell"
+ONE_READING = "one reading can't show waste"
 
 
 @dataclass(frozen=True)
@@ -281,7 +281,7 @@ def _why_unmeasured(cluster: Cluster, held: grant_usage.GrantUsage) -> str:
         return "granted too recently"
     if held.grants[0].vm:
         return "inside a VM"
-    return "no utilisation per holder" if gpu.utilization_percent is not None else "no utilisation reading"
+    return "utilisation is not known for each pod" if gpu.utilization_percent is not None else "no utilisation reading"
 
 
 def total(name: str, rows: list[Row]) -> Total:

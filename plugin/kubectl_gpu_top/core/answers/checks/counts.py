@@ -164,7 +164,7 @@ def _list_counts(sample: node_sample.NodeSample, vendor: str) -> str:
     if report.allocatable is not None:
         kubelet = listed({offer.resource: offer.count for offer in report.allocatable})
     node = listed(resources.counts(sample.node.status.capacity))
-    return f"PCI {bus}, driver {len(sample.cards_of(vendor))}, kubelet {kubelet}, node {node}"
+    return f"PCI bus: {bus}; driver: {len(sample.cards_of(vendor))}; kubelet: {kubelet}; node capacity: {node}"
 
 
 PROBED = base.Check(_CODE, _CODE, _REMEDY, _check_probed)

@@ -11,6 +11,7 @@ from kubectl_gpu_top.core.attribution.checks import base, memo, peers
 from kubectl_gpu_top.core.facts import nodes, objects
 from kubectl_gpu_top.core.facts.cluster import Cluster, natural
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
+from kubectl_gpu_top.core.text import plural
 
 CODE = "version-drift"
 _REMEDY = "Bring the pool's nodes to one version."
@@ -55,13 +56,13 @@ class _Survey:
     def _compare(self, group: _Group, versions: dict[str, set[str]], unread: int) -> base.Result:
         """Blames the nodes that have an unusual version, and says whether all nodes of the group could be judged."""
         if len(set().union(*versions.values())) == 1 and len(versions) == 1:
-            return base.inapplicable("it has no peer")
+            return base.inapplicable("its pool has no other node to compare with")
         in_order = sorted(versions, key=natural)
-        evidence = ", ".join(f"{version} on {len(versions[version])}" for version in in_order) + " nodes"
+        evidence = ", ".join(f"{version} on {plural(len(versions[version]), 'node')}" for version in in_order)
         usual = peers.commonest(version for version, names in versions.items() for _ in names)
         if usual is None:
             return self._blame_nobody(group, evidence, _TIED)
-        result = base.Result(f"its {self._software.name} is its pool's")
+        result = base.Result(f"its {self._software.name} version is the usual one in its pool")
         for version in in_order:
             if version == usual.value:
                 continue

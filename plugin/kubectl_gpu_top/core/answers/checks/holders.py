@@ -33,9 +33,9 @@ def _check_idleness(node: AuditedNode) -> base.Result:
     rows = node.fleet.waste_by_node[node.joined.name]
     defects = [_idle_holder(row, position) for position, row in rows if row.reason != "unmeasured"]
     unmeasured = [row for _, row in rows if row.reason == "unmeasured"]
-    reason = f"use was not measured for {len(unmeasured)} of its holders"
+    reason = f"use was not measured on {len(unmeasured)} of the held devices"
     unknowns = [base.Unknown(reason, findings.card_name(row.device)) for row in unmeasured]
-    return node.conclude(defects, unknowns + _unknown_holders(node), "every holder works")
+    return node.conclude(defects, unknowns + _unknown_holders(node), "every pod that holds a GPU works on it")
 
 
 def _idle_holder(row: waste.Row, position: int) -> base.Defect:

@@ -145,8 +145,8 @@ def _unaccounted_memory(pool: list[model.Gpu], used: int, charged: int) -> base.
         severity = "info"  # Other drivers keep buffers for the display and the kernel that they charge to no process.
     elif any(process.relation in ("granted", "unknown") for gpu in pool for process in gpu.processes):
         # NVML charges managed memory to the card alone. https://github.com/gpuopenanalytics/pynvml/issues/63
-        severity, message = "info", f"{missing} are charged to no process, as CUDA managed memory is"
-        remedy = "Nothing, if the workload uses managed memory. Else look again once it has ended."
+        severity, message = "info", f"{missing} belong to no process, which is normal for CUDA managed memory"
+        remedy = "If the workload uses managed memory, do nothing. Otherwise look again once it has ended."
     fault = model.Fault("unaccounted-memory", severity, "memory belongs to no process")
     evidence = f"{findings.mebibytes(used)} in use, of which processes have {findings.mebibytes(charged)}"
     return base.Defect(fault, pool[0], message, evidence, remedy, subject="", pods=[])

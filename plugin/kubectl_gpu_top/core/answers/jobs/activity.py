@@ -153,7 +153,7 @@ def _why_not_surely_spinning(device: wire.Device, reading: wire.Reading, spinnin
         return "it is busy at low power, and has no reading of link traffic"
     is_quiet = effort.memory_percent <= _QUIET_MEMORY_PERCENT and reading.power_watts <= spinning_watts
     if (reading.utilization_percent or 0) < SPINNING_PERCENT or not is_quiet:
-        return "its readings lie between spinning and light work"
+        return "its readings fit both light work and spinning (busy waiting)"
     return None
 
 

@@ -147,10 +147,11 @@ def job(judged: Judged, table: prices.Table) -> Job:
 
 
 def _how_many_replicas(group: grouping.Group, count: int) -> str:
-    """Returns a prefix such as `2 of 3 pods: ` for a job whose pods are judged one by one."""
+    """Returns a prefix such as `in 2 of 3 pods: ` for a job whose pods are judged one by one."""
     if len(group.rank_groups) == 1:
         return ""
-    return f"{count} of {len(group.rank_groups)} {'processes' if group.kind == 'Process' else 'pods'}: "
+    share = "each" if count == len(group.rank_groups) else count
+    return f"in {share} of {len(group.rank_groups)} {'processes' if group.kind == 'Process' else 'pods'}: "
 
 
 def _suspects(judgements: list[verdicts.Judgement], missing: list[int]) -> list[Suspect]:

@@ -53,7 +53,7 @@ def why_starting(hosts: list[activity.HostActivity], age: float) -> str | None:
     """Returns why processes that give their GPUs no work may not have begun, or None if they should have by now."""
     busy = next((host for host in hosts if host.progress or host.burns_cpu), None)
     if busy and age < symptoms.YOUNG_SECONDS:
-        return f"no GPU work yet; {' and '.join(busy.progress) or 'computing'}"
+        return f"no GPU work yet; its process is {' and '.join(busy.progress) or 'computing'}"
     return f"no GPU work yet, {age:.0f}s after its start" if age < _NEW_SECONDS else None
 
 
@@ -81,7 +81,7 @@ def _judge_lack_of_readings(members: list[ranks.Rank]) -> Judgement | None:
         nodes = ", ".join(sorted({rank.node or "?" for rank in unread})[:3])
         return Judgement("unknown", f"{_names(unread)} on {nodes}: {unread[0].why_absent}")
     if any(rank.card and not rank.absence and not rank.card.seconds for rank in members):
-        return Judgement("unknown", "a single reading can't tell", "Sample a window: jobs --duration 15s.")
+        return Judgement("unknown", "one reading can't show a stall", "Run kubectl gpu-top jobs --duration 15s.")
     return None
 
 
@@ -215,7 +215,7 @@ def _doing(rank: ranks.Rank) -> str:
 def _how_many(subset: list[ranks.Rank], members: list[ranks.Rank], verb: str) -> str:
     """Returns a clause such as `7 of 8 GPUs spin`."""
     if len(members) == 1:
-        return f"its GPU {verb}s"
+        return f"the GPU {verb}s"
     if len(subset) == len(members) == 2:
         return f"both GPUs {verb}"
     return f"{'all' if len(subset) == len(members) else f'{len(subset):,} of'} {len(members):,} GPUs {verb}"
@@ -227,4 +227,5 @@ def _prefix(subset: list[ranks.Rank], members: list[ranks.Rank]) -> str:
 
 
 def _names(subset: list[ranks.Rank]) -> str:
-    return text.some([subset[0].title], total=len(subset))
+    """Names the first rank and counts the others. The devices of a pod that was not read share one title."""
+    return text.some(list(dict.fromkeys(rank.title for rank in subset)), 1)

@@ -72,7 +72,7 @@ class _Explainer:
         )
         if meant := self._correct_spelling(missing.resource.name, offered):
             return Cause("no-such-resource", f"{message}; the nearest is {meant}", f"Ask for {meant}.")
-        remedy = "Add a node that has it, or check its device plugin"
+        remedy = "Add a node that offers this resource, or check its device plugin"
         if missing.resource.is_gpu and (gpus := list(filter(self._placer.cluster.is_gpu, offered))):
             message += f"; there are {', '.join(gpus[:_MAX_LISTED_RESOURCES])}"
             remedy += ", or ask for one of those"
@@ -181,7 +181,7 @@ class _Explainer:
             name = request.resource.name
             if name in ("cpu", "memory") and not self._candidates.may_be_large_enough([request], nodes):
                 most = wording.quantity(name, self._candidates.availability[request.resource].total.largest(nodes))
-                message = f"wants {wording.request(request)}; even empty, no node where it may run has more than {most}"
+                message = f"wants {wording.request(request)}; no node that it may use has more than {most} in all"
                 remedy = f"Request less than {most} {name}, or add a larger node."
                 return Cause("cpu-or-memory", message, remedy).plus("nor are its GPUs free now")
         return None
@@ -198,19 +198,20 @@ class _Explainer:
         only_a_taint_is_in_the_way = self._candidates.may_have_free(self._requests, self._candidates.selected)
         reason = "taint" if is_short_in_total and only_a_taint_is_in_the_way else obstacle.reason
         remedy = f"Ask for at most {largest} in each pod, or add a larger node."
-        return Cause(reason, obstacle.message, remedy).plus(f"even empty, the largest has {largest}")
+        return Cause(reason, obstacle.message, remedy).plus(f"the largest node has only {largest} in all")
 
     def _describe_gpu_shortage(self, request: Request) -> Cause:
         allowed, availability = self._candidates.allowed, self._candidates.availability[request.resource]
         total, free = availability.total.sum(allowed), availability.free.sum(allowed)
         most = availability.free.largest(allowed)
-        where = "" if allowed == self._candidates.offering else " where it may run"
+        where = "" if allowed == self._candidates.offering else " on the nodes that it may use"
         wants = f"wants {wording.request(request)}"
         if request.resource.kind == "card-memory":
             message = f"{wants} on one card; no card{where} has more than {most} left"
             return Cause("no-free-gpu", message, f"Ask for at most {most}." if most else "Add a node.")
         if request.resource.is_all_or_nothing:
-            return Cause("no-free-gpu", f"{wants}; no node{where} has all of them free", "Add a node.")
+            nodes = "no node that it may use" if where else "no node"
+            return Cause("no-free-gpu", f"{wants}; {nodes} has all of them free", "Add a node.")
         if request.amount > 1:
             wants += " on one node"
         if not total:
@@ -219,7 +220,7 @@ class _Explainer:
         if free >= request.amount:
             message = f"{wants}; {free} are free{where}, but no node has more than {most}"
             return Cause("fragmented", message, f"Ask for at most {most} in each pod.")
-        message = f"{wants}; {free or 'none'} of {total} {'are' if free > 1 else 'is'} free{where}"
+        message = f"{wants}; {_count_free(free, total)}{where}"
         if request.percent_of_card:
             message += ", and no shared card has that much left"
         return Cause("no-free-gpu", message, "Add a node.")
@@ -267,6 +268,13 @@ class _Explainer:
 
     def _offering(self, request: Request) -> NodeSet:
         return self._candidates.availability[request.resource].offered
+
+
+def _count_free(free: int, total: int) -> str:
+    """Returns a clause such as `only 1 of 8 is free`, or `all 8 are taken`."""
+    if not free:
+        return "the only one is taken" if total == 1 else f"all {total} are taken"
+    return f"only {free} of {total} {'are' if free > 1 else 'is'} free"
 
 
 def _count_nodes(nodes: NodeSet) -> str:

@@ -77,7 +77,7 @@ class QuotaRule:
         can_name_blockers = "/" in resource and not quota.scoped and requested <= allowed
         pods = self._blockers(quota.namespace, resource, used + requested - allowed) if can_name_blockers else ()
         if pods:
-            message += f"; it would be let in {cause.once_they_end(pods)}"
+            message += f"; it would be admitted {cause.once_they_end(pods)}"
         enough = rounded_up(used + missing_pods * requested)
         if missing_pods > 1:
             enough += f" for all {missing_pods} pods"

@@ -78,7 +78,8 @@ class SchedulingRule:
         requests = (request for pod in needed for request in self._placer.reader.read(pod).requests)
         wanted = sum(request.amount for request in requests if request.resource == resource)
         message = f"{len(needed)} pods must start together, with {wanted} {resource.name}"
-        message += f"; {free} free where they may run, and room for {trial.pods_with_room or 'none'} of the pods"
+        message += f"; the nodes that they may use have {free} free"
+        message += f", and room for {trial.pods_with_room or 'none'} of the pods"
         reason = obstacle.reason
         if reason in _LACK_OF_GPUS:
             reason = "fragmented" if free >= wanted else "no-free-gpu"
@@ -143,12 +144,12 @@ class SchedulingRule:
         promised = 0 if pod.status.nominated_node_name else nodes & self._placer.promised_nodes
         plan, _ = self._finder.plan(candidates, nodes & ~promised)
         if plan:
-            remark = f"{self._placer.free.node_names[plan.node_index]} would fit {cause.once_they_end(plan.pods)}"
+            remark = f"it would fit on {self._placer.free.node_names[plan.node_index]} {cause.once_they_end(plan.pods)}"
             if pod.needs and pod.needs.unjudged:
                 remark += f", if its {' and '.join(pod.needs.unjudged)} allow"
             return result.plus(remark)._replace(blockers=plan.pods)
         if promised:
-            return result.plus(f"a pod that preempts others has first call on {self._placer.list_nodes(promised)}")
+            return result.plus(f"the room on {self._placer.list_nodes(promised)} goes to a pod that preempts others")
         return result
 
     def _explain_pod_from_old_snapshot(self, pod: objects.Pod) -> Cause:
@@ -166,7 +167,7 @@ class SchedulingRule:
         """Explains a pod that fits, or may fit, by our rule. It gives the scheduler's view, and then ours."""
         remedy = cause.see("kubectl describe pod {} -n {}", pod.metadata.name, pod.metadata.namespace)
         if nominated := pod.status.nominated_node_name:
-            return Cause("other", f"it is promised {nominated}, once the pods that it preempts have ended", remedy)
+            return Cause("other", f"it will run on {nominated} once the pods that it preempts have ended", remedy)
         fit = self._placer.fit(pod)
         our_view = fit.why_unknown or f"{self._placer.list_nodes(fit.nodes)} would have room"
         if self._placer.cluster.snapshot.node_scope and not fit.candidates.with_room:

@@ -15,8 +15,8 @@ from kubectl_gpu_top.core.facts.cluster import Cluster
 N = TypeVar("N")
 
 SEVERITIES: tuple[model.Severity, ...] = ("info", "warning", "critical")
-NOT_READ = "this was not read"
-NO_WINDOW = "counters are judged by their growth: pass --duration"
+NOT_READ = "the probe has no reading for this check"
+NO_WINDOW = "one reading can't show whether errors are growing: pass --duration"
 
 
 @dataclass(frozen=True)

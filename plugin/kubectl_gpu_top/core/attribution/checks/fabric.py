@@ -57,7 +57,7 @@ def _judge_unregistered(card: wire.Device, fabric: wire.Fabric, machine: Machine
     states = CardComparison(machine, peers if peers.are_labelled_alike else None, "fabric state", _state)
     state, who_has = f"state: {fabric.state.replace('_', ' ')}", states.who_has(card, "completed")
     if not (who_has or nvlink.has_switches(machine)):
-        return base.unchecked(f"{state}, but no switch is known that it should join")
+        return base.unchecked(f"{state}, but no NVSwitch was found, so the card may need no fabric")
     if _is_booting(machine):
         return _BOOTING
     evidence = f"{state}; {who_has} completed" if who_has else state
@@ -85,7 +85,7 @@ def _find_other_domain(card: wire.Device, domains: CardComparison[_Domain]) -> b
     if domain is None or usual is None or usual == domain:
         return None
     evidence = f"clique {domain[1]} of {domain[0]}; {domains.who_has(card, usual)} {usual[1]} of {usual[0]}"
-    return base.Defect(_APART, card, "the card is not in its siblings' NVLink domain", evidence)
+    return base.Defect(_APART, card, "the card is in another NVLink domain than the node's other cards", evidence)
 
 
 def _check_manager(machine: Machine, peers: Peers) -> base.Result:

@@ -12,8 +12,8 @@ from kubectl_gpu_top.core.attribution.checks.peers import TOO_FEW, CardCompariso
 _CODE = "gpu-config"
 _UNREAD = wire.Settings()
 _TOLERANCE = 0.98
-_REMEDY = "Unless it is meant, set the card up as the others are."
-_CLOCK_REMEDY = "Unless it is meant, restore the default (nvidia-smi -rac, -rgc and -rmc)."
+_REMEDY = "Unless this is intended, set the card up as the others are."
+_CLOCK_REMEDY = "Unless this is intended, restore the default (nvidia-smi -rac, -rgc and -rmc)."
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,8 @@ _LIMITS = (
         "W",
         lambda card: card.power_limit_watts,
         lambda settings: settings.power_default_watts,
-        "Unless it is meant, restore the default (nvidia-smi -pl). If that is set already, look for a cap in the BMC.",
+        "Unless this is intended, restore the default (nvidia-smi -pl). "
+        "If that is set already, look for a cap in the BMC.",
     ),
     _clock_limit("application clock", 0),
     _clock_limit("memory clock", 1),
@@ -70,7 +71,7 @@ def _judge_settings(card: wire.Device, machine: Machine, peers: Peers) -> base.R
             comparison = CardComparison(machine, peers, limit.name, limit.read)
             defects.append(_lowered_limit(card, limit, value, default, comparison))
             if comparison.usual_among_peers(card) is None and not defects[-1].fault.is_serious:
-                why_unknown = why_unknown or f"its {limit.name} is below the default, which may be meant: {TOO_FEW}"
+                why_unknown = why_unknown or f"its {limit.name} is below the default, which may be intended: {TOO_FEW}"
     if held_clock := _find_held_clock(card, settings):
         defects.append(held_clock)
     return base.unchecked(why_unknown, defects) if why_unknown else base.Result(defects=defects)
@@ -149,7 +150,11 @@ def _check_inforom(machine: Machine, peers: Peers) -> base.Result:
         return base.failed(base.Defect(fault, card, "the card's InfoROM is corrupt", evidence))
 
     def describe(card: wire.Device) -> str:
-        return "its checksum is right" if card.inforom and card.inforom.state == "valid" else "no InfoROM to check"
+        return (
+            "the InfoROM's checksum is right"
+            if card.inforom and card.inforom.state == "valid"
+            else "no InfoROM to check"
+        )
 
     return by_card.judge_nvidia_cards(machine, judge, describe)
 
@@ -195,7 +200,9 @@ def _check_drift(machine: Machine, peers: Peers) -> base.Result:
         ]
         return base.Result(defects=defects) if pairs else base.without_majority(peers)
 
-    return by_card.judge_nvidia_cards(machine, judge, lambda card: f"as usual: {', '.join(comparable_traits(card))}")
+    return by_card.judge_nvidia_cards(
+        machine, judge, lambda card: f"same as the other cards: {', '.join(comparable_traits(card))}"
+    )
 
 
 def _differing_trait(card: wire.Device, name: str, evidence: str) -> base.Defect:

@@ -11,7 +11,7 @@ from kubectl_gpu_top.core.attribution.checks.machines import Machine
 from kubectl_gpu_top.core.attribution.checks.peers import CardComparison, Peers
 
 NO_NVIDIA = base.Result("it has no NVIDIA card")
-_UNDER_MIG = base.inapplicable("the driver tells nothing of NVLink under MIG")
+_UNDER_MIG = base.inapplicable("the driver doesn't report NVLink under MIG")
 DOWN = model.Fault("nvlink", "critical", "NVLink down")
 _GRAVE_ERRORS = model.Fault("nvlink", "critical", "NVLink errors")
 _GROWING_ERRORS = model.Fault("nvlink", "warning", "NVLink errors")
@@ -100,7 +100,7 @@ def _judge_link_count(
     if working >= max(expected, default=listed):
         return base.PASSED
     if not expected:
-        return base.unchecked(f"{working} of {listed} links work, and the rest may lead nowhere by design")
+        return base.unchecked(f"{working} of {listed} links work, and the rest may be unconnected by design")
     if not has_switches(machine) and any(other.partitioned for other in machine.nvidia_cards):
         return base.inapplicable("its links to a card under MIG are down by design")
     return base.failed(_links_down(card, links, max(expected), comparison))
@@ -180,7 +180,7 @@ def _describe_traffic(machine: Machine) -> str:
     sent = [counter.growth for counter in counters if counter and counter.growth is not None]
     if not sent:
         return ""
-    return f", with {sum(sent) / 2**30:.3g} GiB sent" if any(sent) else ", but the links were idle"
+    return f", with {sum(sent) / 2**30:,.2f} GiB sent" if any(sent) else ", but the links were idle"
 
 
 def _list_counts(counts: dict[str, int]) -> str:

@@ -30,12 +30,12 @@ def _run(facts: base.NodeFacts) -> base.Result:
     version = next((card.driver_version for card in cards if card.driver_version), None)
     if version is None:
         return base.unchecked("its driver's version is unknown") if cards else by_card.ONLY_NVIDIA
-    branch, table = version.partition(".")[0], f"the table of {_TABLE_DATE}"
+    branch, table = version.partition(".")[0], f"gpu-top's list of {_TABLE_DATE}"
     if (last_month := _LAST_MONTH.get(branch)) is None:
         return base.unchecked(f"branch R{branch} is not in {table}")
     if facts.cluster.snapshot.taken_at.isoformat()[:7] <= last_month:
-        return base.Result(lambda: f"R{branch} is supported through {last_month}, by {table}")
-    evidence = f"{version}: support for R{branch} ended in {last_month}, by {table}"
+        return base.Result(lambda: f"R{branch} is supported through {last_month}, according to {table}")
+    evidence = f"version {version}: NVIDIA's support for R{branch} ended in {last_month}, according to {table}"
     return base.failed(base.Defect(_OLD, base.Part("driver"), "the driver's branch gets no more fixes", evidence))
 
 

@@ -50,7 +50,7 @@ class _Figure:
             peer_cards = same_model.votes - siblings
         else:
             peer_cards = in_slot.votes if (in_slot := self.in_same_slot(link)) else 0
-        return f"its {who_has(siblings, peer_cards).removeprefix('its ')}"
+        return who_has(siblings, peer_cards)
 
     def _siblings(self, link: Link) -> list[int | None]:
         return [getattr(other, self._name) for other in self._links if other.card.model == link.card.model]

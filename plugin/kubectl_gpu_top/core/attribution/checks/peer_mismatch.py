@@ -4,6 +4,7 @@ from kubectl_gpu_top.core.attribution import model
 from kubectl_gpu_top.core.attribution.checks import base
 from kubectl_gpu_top.core.attribution.checks.machines import Machine
 from kubectl_gpu_top.core.attribution.checks.peers import COMMON_SIZES, Peers, Winner
+from kubectl_gpu_top.core.text import plural
 
 _FEWER = model.Fault("peer-mismatch", "critical", "fewer cards than its peers")
 
@@ -17,8 +18,8 @@ def _run(machine: Machine, peers: Peers) -> base.Result:
     if usual is None:
         return base.without_majority(peers)
     if count >= usual.value:
-        return base.Result(lambda: f"{count} cards; {usual.votes} like nodes have {usual.value}")
-    evidence = f"{count} cards; its {usual.votes} peers have {usual.value}"
+        return base.Result(lambda: f"{plural(count, 'card')}; {usual.votes} nodes of its type have {usual.value}")
+    evidence = f"{plural(count, 'card')}; {usual.votes} nodes of its type have {usual.value}"
     if count in COMMON_SIZES and not peers.are_labelled_alike:
         return base.unchecked(f"{evidence}, but no instance type or pool label says that they should be alike")
     return base.failed(base.Defect(_FEWER, base.Part("node"), f"the node has {count} of {usual.value} cards", evidence))

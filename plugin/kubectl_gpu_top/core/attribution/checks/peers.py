@@ -13,7 +13,7 @@ from kubectl_gpu_top.core.attribution.checks.machines import Machine
 T = TypeVar("T", bound=Hashable)
 
 QUORUM = 3
-TOO_FEW = "needs at least 3 nodes of the same type to compare, most of which agree"
+TOO_FEW = "nothing to compare with (that takes 3 or more nodes of one type, most of them alike)"
 # Servers are sold with these numbers of cards or ports, so such a number is no sign that one is missing.
 COMMON_SIZES = (1, 2, 4, 8, 16)
 
@@ -116,8 +116,9 @@ class CardComparison(Generic[T]):
 
 
 def who_has(siblings: int, peer_cards: int) -> str:
-    """Returns a phrase such as "its 7 siblings and 24 peer cards have", or nothing if there are no such cards."""
-    groups = [text.plural(count, noun) for count, noun in ((siblings, "sibling"), (peer_cards, "peer card")) if count]
+    """Returns a phrase such as "7 cards on this node and 24 cards on similar nodes have", or nothing."""
+    places = ((siblings, "this node"), (peer_cards, "similar nodes"))
+    groups = [f"{text.plural(count, 'card')} on {place}" for count, place in places if count]
     if not groups:
         return ""
-    return f"{'its ' if siblings else ''}{' and '.join(groups)} {'has' if siblings + peer_cards == 1 else 'have'}"
+    return f"{' and '.join(groups)} {'has' if siblings + peer_cards == 1 else 'have'}"

@@ -119,7 +119,7 @@ def _judge_states(machine: Machine, peers: Peers, layer: str) -> _Observations:
     if usual is None:
         yield from _judge_without_peers(machine, _down_ports(ports))
     elif (lacking := usual.value - active - len(unconfigured)) > 0:
-        evidence = f"{active} active {layer} ports; its {usual.votes} peers have {usual.value}"
+        evidence = f"{active} active {layer} ports; {usual.votes} nodes of its type have {usual.value}"
         yield from _account_for_lacking_ports(machine, peers, layer, ports, lacking, evidence)
 
 
@@ -167,7 +167,7 @@ def _judge_without_peers(machine: Machine, down: list[wire.RdmaPort]) -> _Observ
         fabric, name = rdma_ports.fabric(machine), rdma_ports.name(port)
         active = sum(map(rdma_ports.is_active, fabric))
         if port in fabric and len(fabric) == len(machine.cards) < 2 * active:
-            yield _port_down(port, f"its {active} siblings are active", _PERHAPS_DOWN)
+            yield _port_down(port, f"the node's other {active} ports are active", _PERHAPS_DOWN)
         else:
             yield base.Unknown(f"{name} is down, and may be uncabled on purpose: {TOO_FEW}", name)
 
@@ -176,10 +176,10 @@ def _judge_rates(machine: Machine, peers: Peers) -> _Observations:
     by_position = peers.usual_by_topic("RDMA rates", _votes_on_rates)
     for port in rdma_ports.that_count(machine):
         at_position = by_position.get(_position(port))
-        usual, who = (at_position, "peers") if at_position else _usual_rate_in_fabric(port, machine, peers)
+        usual, who = (at_position, "nodes of its type") if at_position else _usual_rate_in_fabric(port, machine, peers)
         if not (port.rate_gbps and usual and port.rate_gbps < usual.value):
             continue
-        evidence, name = f"{port.rate_gbps:g} Gb/s; its {usual.votes} {who} have {usual.value:g}", rdma_ports.name(port)
+        evidence, name = f"{port.rate_gbps:g} Gb/s; {usual.votes} {who} have {usual.value:g}", rdma_ports.name(port)
         if at_position or len(rdma_ports.fabric(machine)) <= len(machine.cards):
             yield base.Defect(SLOW, _part(port), "the port is slower than it should be", evidence)
         else:
@@ -187,13 +187,13 @@ def _judge_rates(machine: Machine, peers: Peers) -> _Observations:
 
 
 def _usual_rate_in_fabric(port: wire.RdmaPort, machine: Machine, peers: Peers) -> tuple[Winner[float] | None, str]:
-    """Returns the rate that a port of the GPUs' fabric should have, and whether peers or siblings say so."""
+    """Returns the rate that a port of the GPUs' fabric should have, and words for those that have it."""
     fabric = rdma_ports.fabric(machine)
     if port not in fabric:
         return None, ""
     if among_peers := peers.usual("RDMA fabric rate", _fabric_rate):
-        return among_peers, "peers"
-    return majority(sibling.rate_gbps for sibling in fabric), "siblings"
+        return among_peers, "nodes of its type"
+    return majority(sibling.rate_gbps for sibling in fabric), "ports of this node"
 
 
 def _fabric_rate(machine: Machine) -> float | None:
@@ -207,7 +207,7 @@ def _has_peer_memory(machine: Machine) -> bool | None:
 
 def _judge_gpudirect(machine: Machine, peers: Peers) -> _Observations:
     if _has_peer_memory(machine) is False and (usual := peers.usual("peermem", _has_peer_memory)) and usual.value:
-        evidence = f"nvidia_peermem is not loaded; its {usual.votes} peers have it"
+        evidence = f"nvidia_peermem is not loaded; {usual.votes} nodes of its type have it"
         yield base.Defect(_NO_GPUDIRECT, base.Part("gpudirect"), "GPUDirect RDMA may be off", evidence, _MODULE_REMEDY)
 
 

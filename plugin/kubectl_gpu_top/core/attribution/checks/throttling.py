@@ -20,7 +20,7 @@ def _run(facts: base.NodeFacts) -> base.Result:
         if not reasons:
             return None
         fault, why = _REASONS[reasons[0]]
-        evidence = f"clock reasons {', '.join(reasons)}"
+        evidence = f"the driver slows the clocks for: {', '.join(reasons)}"
         reading = facts.sample.readings.get(card.id) if facts.sample else None
         if reading and reading.temperature_celsius is not None:
             evidence += f" at {reading.temperature_celsius:g} C"

@@ -33,7 +33,7 @@ def _judge(machine: Machine, card: wire.Device) -> base.Result:
     if card.wear.incomplete:
         return base.unchecked(by_card.PARTLY_REFUSED, defects)
     if card.partitioned and _remap_failed(card) is None:
-        return base.inapplicable("the driver doesn't tell remapped rows under MIG", defects)
+        return base.inapplicable("the driver doesn't report remapped rows under MIG", defects)
     return base.failed(*defects) if defects else base.PASSED
 
 

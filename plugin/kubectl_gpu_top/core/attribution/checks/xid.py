@@ -7,6 +7,7 @@ from gpu_probe import wire
 from kubectl_gpu_top.core.attribution import model, node_sample
 from kubectl_gpu_top.core.attribution.checks import base
 from kubectl_gpu_top.core.facts import xids
+from kubectl_gpu_top.core.text import plural
 
 _OLD_SECONDS = 7 * 86400  # The log keeps an error after the reset that cured it, so an old one is only a warning.
 _SWITCHES = base.Part("nvswitch", "nvidia", is_named_in_finding=False)
@@ -35,8 +36,8 @@ def _gravity(error: wire.Xid, entry: xids.Entry) -> tuple[int, bool, bool, float
 
 
 def _defect(error: wire.Xid, entry: xids.Entry, fault: model.Fault, where: base.Place, subject: str) -> base.Defect:
-    age = "" if error.age_seconds is None else f", last {error.age_seconds / 3600:.1f} h ago"
-    evidence = f"{error.count} in the kernel log{age}: {error.text}"
+    age = "" if error.age_seconds is None else f", most recently {error.age_seconds / 3600:.1f} h ago"
+    evidence = f"{plural(error.count, 'time')} in the kernel log{age}: {error.text}"
     message = f"{fault.cause}: {entry.meaning}"
     # An `info` names no pod: none is at risk, and the present holder may not be the one that failed.
     pods: list[str] | None = None if fault.is_serious else []
