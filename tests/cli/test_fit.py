@@ -177,16 +177,25 @@ def test_wide_leaves_nothing_out_and_the_sorted_column_stays(shown):
     assert all(word in shown(100, "top", "-o", "wide") for word in ("POWER", GKE.format("a"), "Total: "))
 
 
-def test_a_real_terminal_tells_its_width(gpu_top):
+def on_a_terminal(gpu_top, columns, *words):
     reader, terminal = pty.openpty()
-    fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 40, 104, 0, 0))
-    gpu_top("nodes", "--demo", stdout=terminal, stderr=terminal)
+    fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 40, columns, 0, 0))
+    gpu_top(*words, stdout=terminal, stderr=terminal)
     os.close(terminal)
     printed = b""
     with open(reader, "rb", buffering=0) as end, contextlib.suppress(OSError):  # Linux ends a terminal with EIO
         while piece := end.read(4096):
             printed += piece
-    assert (widest(printed.decode()) <= 104, b"To fit 104 columns" in printed) == (True, True)
+    return printed.decode()
+
+
+def test_a_real_terminal_tells_its_width(gpu_top):
+    printed = on_a_terminal(gpu_top, 104, "nodes", "--demo")
+    assert (widest(printed) <= 104, "To fit 104 columns" in printed) == (True, True)
+
+
+def test_waste_keeps_the_columns_by_which_a_row_is_judged(gpu_top):
+    assert re.search("REASON +PEAK +AGE", on_a_terminal(gpu_top, 120, "waste", "--demo"))
 
 
 def test_totals_count_a_shared_card_once():

@@ -19,6 +19,14 @@ def outcome(facts, chosen=None):
     return found.verdict, [each.rank for each in found.suspects]
 
 
+def test_an_unread_pod_is_named_once_however_many_cards_it_has():
+    facts = job([SPIN] * 2, per_pod=2)
+    facts.probes.clear()
+    [row] = judged(facts)
+    assert row.evidence.endswith("its node was not read")
+    assert "more" not in row.evidence
+
+
 def untold(*_):
     return None
 

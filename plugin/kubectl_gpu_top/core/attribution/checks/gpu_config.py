@@ -150,11 +150,7 @@ def _check_inforom(machine: Machine, peers: Peers) -> base.Result:
         return base.failed(base.Defect(fault, card, "the card's InfoROM is corrupt", evidence))
 
     def describe(card: wire.Device) -> str:
-        return (
-            "the InfoROM's checksum is right"
-            if card.inforom and card.inforom.state == "valid"
-            else "no InfoROM to check"
-        )
+        return "the InfoROM is intact" if card.inforom and card.inforom.state == "valid" else "no InfoROM to check"
 
     return by_card.judge_nvidia_cards(machine, judge, describe)
 
