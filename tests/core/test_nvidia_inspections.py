@@ -226,7 +226,10 @@ def test_a_driver_is_old_by_the_date_of_the_snapshot(version, day, expected):
     facts = rack(1, driver_version=version)
     facts.taken_at = datetime(*day, tzinfo=timezone.utc)
     assert verdict(facts, "old-driver") == expected
-    assert all("list of 20" in each.reason for each in racks.audited(facts).checks if each.check == "old-driver")
+    result = racks.audited(facts)
+    said = [finding.evidence for finding in result.findings if finding.code == "old-driver"]
+    said = said or [check.reason for check in result.checks if check.check == "old-driver"]
+    assert "gpu-top's list of 20" in said[0]
 
 
 def test_expected_links_count_those_asleep_and_are_unknown_under_mig():
