@@ -15,7 +15,7 @@ def announce(run: "probe_spec.Run", redact: bool = False) -> None:
     if run.namespace != install.NAMESPACE:
         where = f"{'a namespace' if redact else f'namespace {run.namespace},'} outside {install.NAMESPACE}"
         if run.options.origins.get("probe_namespace") == "fallback":
-            remedy = f"That one is missing or closed to you. An administrator makes it with {install.APPLY}"
+            remedy = f"Namespace {install.NAMESPACE} is missing, or you may not use it. To make it: {install.APPLY}"
             console.warn(errors.Problem(f"probes run in {where}", remedy))
         else:
             console.say(f"Probes run in {where}.")

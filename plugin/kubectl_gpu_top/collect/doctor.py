@@ -99,4 +99,4 @@ def _choose_nodes(snapshot: Snapshot) -> Iterator[doctor_checks.Check]:
             yield doctor_checks.failed("nodes", problem, node.metadata.name, fatal=not usable)
     total, snapshot.nodes = len(snapshot.nodes), doctor_checks.one_of_each_kind(usable)
     if usable:
-        yield doctor_checks.passed("nodes", f"GPU nodes: {total}; kinds to try: {len(snapshot.nodes)}")
+        yield doctor_checks.passed("nodes", f"testing {len(snapshot.nodes)} of {total} GPU nodes, one of each kind")

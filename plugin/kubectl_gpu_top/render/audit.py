@@ -147,4 +147,6 @@ def summary(result: audit.Audit) -> str:
     by_severity = ", ".join(f"{counts[severity]} {severity}" for severity in reversed(findings.SEVERITIES))
     unchecked = result.verdicts["unchecked"]
     ran = plural(result.verdicts.total() - unchecked, "check")
-    return f"{scope}: {by_severity}. {ran} ran, and {unchecked:,} could not; --checks says why."
+    if not unchecked:
+        return f"{scope}: {by_severity}. {ran} ran."
+    return f"{scope}: {by_severity}. {ran} ran, and {unchecked:,} could not; --checks says why. Some need --duration."

@@ -78,6 +78,10 @@ def _footer(rows: list[waste.Row], total: waste.Total, currency: str | None, pri
         lines.append(f"{plural(total.unmeasured, 'held device')} could not be measured, and may be busy.")
     if any(row.detail == waste.ONE_READING for row in rows):
         lines.append("A single reading can't show waste. Look over a longer window.")
+    if any(row.reason == "spinning" for row in rows):
+        lines.append("A spinning GPU waits in a stalled job. To find the cause: kubectl gpu-top jobs.")
+    if any(row.reason in ("idle", "compute-idle") for row in rows):
+        lines.append("Before you end an idle pod, ask its owner, or watch for longer with --duration.")
     if price_sources:
         lines.append(f"Prices: {'; '.join(price_sources)}. A month is {prices.HOURS_PER_MONTH} hours.")
     return lines

@@ -85,7 +85,7 @@ def _ending(
 ) -> Ending:
     comes_back = pod.metadata.controller is not None
     move = _move(other_nodes, pod, comes_back)
-    notes = [] if comes_back else ["no controller makes it again"]
+    notes = [] if comes_back else ["it has no controller, so it will not be recreated"]
     if machines.vm_name(pod):
         notes.append("a VM with a GPU can't migrate")
     if pod.metadata.deletion_timestamp is not None:

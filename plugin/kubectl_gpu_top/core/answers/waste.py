@@ -108,6 +108,7 @@ class _InJob(NamedTuple):
 
     spinning: verdicts.Judgement | None = None  # If the device spins, this is the judgement of its job.
     why_starting: str | None = None
+    is_stalled: bool = False
 
 
 class NamesPod(Protocol):
@@ -142,7 +143,8 @@ def _in_jobs(cluster: Cluster, view: model.View) -> dict[tuple[str | None, str |
             starting = job_rows.starting_ranks(peers, judgement)
             for rank in peers.members:
                 if rank.gpu:
-                    in_job = _InJob(judgement if rank.activity == "spinning" else None, starting.get(rank))
+                    spinning = judgement if rank.activity == "spinning" else None
+                    in_job = _InJob(spinning, starting.get(rank), judgement.verdict == "stalled")
                     in_jobs[rank.node, rank.gpu.id, f"{rank.namespace}/{rank.pod_name}"] = in_job
     return in_jobs
 
@@ -241,6 +243,8 @@ def _reason_and_detail(
         return "unmeasured", ONE_READING
     if in_job.why_starting:
         return "unmeasured", f"starting: {in_job.why_starting}"
+    if in_job.is_stalled:
+        return by_load, "its job is stalled"
     return by_load, "priced as if not shared" if _may_be_shared_unseen(cluster, held) else None
 
 

@@ -194,7 +194,10 @@ def _stalled(spinning: str, strongest: dict[ranks.Rank, str], weaker: dict[ranks
     for rank, why in weaker.items():
         suspects[rank] = f"{suspects[rank]}; {why}" if rank in suspects else why
     rank, why = next(iter(suspects.items()))
-    look = f"Look at {rank.title} on {rank.node}: its log, and a stack trace (py-spy dump)."
+    look = f"Take a stack trace of {rank.title} on {rank.node} (py-spy dump), and read its log"
+    if rank.pod_name:
+        look += ": " + shell.command("kubectl logs {} -n {}", rank.pod_name, rank.namespace)
+    look += "."
     remedy = f"{_LOOK_LONGER} {'See kubectl describe pod.' if rank.absence == 'not-running' else look}"
     return Judgement("stalled", f"{spinning}; {rank.title}: {why}", remedy, suspects)
 

@@ -60,8 +60,17 @@ def pods_running_on(node: node_sample.NodeSample, device: wire.Device | None) ->
 def assign(bookings: Sequence[Booking], running_on: dict[str, set[str]]) -> None:
     """Gives each booking a card. `running_on` has every card, with the UIDs of the pods that a probe saw on it."""
     cards, doubtful = _Cards(running_on), []
-    # Annotations that a process confirms come first, so that a false one can't take their room.
-    for booking in sorted(bookings, key=lambda booking: not cards.runs_on(booking, booking.annotated_card or "")):
+    card_numbers = {card: number for number, card in enumerate(running_on)}
+
+    def precedence(booking: Booking) -> tuple[bool, int]:
+        """Puts first the annotations that a process confirms, so that a false one can't take their room.
+
+        The rest go by their card, and not by their pods' names, which --redact changes.
+        """
+        card = booking.annotated_card or ""
+        return not cards.runs_on(booking, card), card_numbers.get(card, len(card_numbers))
+
+    for booking in sorted(bookings, key=precedence):
         card = booking.annotated_card
         if card in running_on and (cards.runs_on(booking, card) or cards.has_room(booking, card)):
             cards.book(booking, card)
