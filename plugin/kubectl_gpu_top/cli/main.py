@@ -1,5 +1,6 @@
 """The entry point: finds the command, and turns every way of ending into a message and an exit status."""
 
+import ctypes
 import gc
 import importlib
 import io
@@ -24,6 +25,7 @@ from kubectl_gpu_top.kube import open_files
 from kubectl_gpu_top.probing import interrupts
 
 PROGRAM = "kubectl gpu-top"
+_M_ARENA_MAX = -8
 # The help lists the commands in this order. Each is a module of `commands`, loaded when it is asked for.
 COMMANDS_BY_PURPOSE = {
     "Usage commands": ("top", "pods", "procs", "nodes", "tui"),
@@ -211,7 +213,14 @@ def main() -> NoReturn:
         sys.stdout.reconfigure(encoding=sys.stdout.encoding if sys.stdout.isatty() else "utf-8", errors="replace")
     open_files.raise_limit()
     gc.set_threshold(50_000)  # A large cluster is millions of objects that all stay alive.
+    _share_one_heap()
     _run_and_exit(sys.argv[1:])
+
+
+def _share_one_heap() -> None:
+    """Stops glibc from giving threads heaps of their own, which on 5,000 nodes would keep about 200 MiB more."""
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):  # musl has one heap anyway.
+        libc.mallopt(_M_ARENA_MAX, 1)
 
 
 def _run_and_exit(arguments: Sequence[str]) -> NoReturn:
