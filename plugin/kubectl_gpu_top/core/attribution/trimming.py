@@ -1,8 +1,11 @@
 """Cuts API objects down to what is used, so that a large cluster fits in memory and a snapshot holds no secrets."""
 
 import itertools
+import re
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
+
+import msgspec
 
 from kubectl_gpu_top.core.attribution import allocators, node_sample
 from kubectl_gpu_top.core.attribution.allocators import base
@@ -14,6 +17,9 @@ T = TypeVar("T", bound=objects.Object)
 
 _ALLOCATOR_ANNOTATIONS = frozenset(key for allocator in allocators.ALL for key in allocator.annotations)
 _ANNOTATIONS = _ALLOCATOR_ANNOTATIONS.union(node_sample.STATIC_POD_ANNOTATIONS, gangs.ANNOTATIONS)
+_GPU_CONDITION = re.compile(r"gpu|xid|nvidia|nvlink|nvswitch|accelerat|dcgm|fabric", re.IGNORECASE)
+_GOOD_IF_TRUE = re.compile(r"(?<!Not)(Ready|Healthy)$")
+_LONGEST_MESSAGE = 500
 
 
 def trim(item: T, pool: interning.Pool | None = None) -> T:
@@ -26,11 +32,21 @@ def trim(item: T, pool: interning.Pool | None = None) -> T:
         else:
             _trim_spec(item)
     elif isinstance(item, objects.Node):
-        ready = [condition for condition in item.status.conditions if condition.type == "Ready"]
-        item.status.conditions = [objects.Condition(condition.type, condition.status) for condition in ready]
+        item.status.conditions = list(_node_conditions(item))
     elif isinstance(item, api_objects.ResourceClaim) and item.status.allocation:
         _trim_allocated_claim(item)
     return item
+
+
+def _node_conditions(node: objects.Node) -> Iterator[objects.Condition]:
+    """Yields the node's readiness and its conditions about GPUs. Those that report no trouble lose their details."""
+    for condition in node.status.conditions:
+        if condition.type != "Ready" and not _GPU_CONDITION.search(condition.type):
+            continue
+        if condition.status == ("True" if _GOOD_IF_TRUE.search(condition.type) else "False"):
+            yield objects.Condition(condition.type, condition.status)
+        else:
+            yield msgspec.structs.replace(condition, message=condition.message[:_LONGEST_MESSAGE])
 
 
 def _trim_annotations(metadata: objects.Metadata) -> None:
@@ -47,7 +63,8 @@ def _trim_allocated_claim(claim: api_objects.ResourceClaim) -> None:
 
 def _trim_status(pod: objects.Pod) -> None:
     status = pod.status
-    status.message = ""  # Messages are free text, and a container's may be the tail of its log.
+    # Messages are free text, and a container's may be the tail of its log. Only the kubelet's refusal is kept.
+    status.message = status.message[:_LONGEST_MESSAGE] if status.reason == "UnexpectedAdmissionError" else ""
     for container in pod.statuses:
         if detail := container.state.waiting or container.state.terminated:
             detail.message = ""

@@ -69,9 +69,10 @@ class Object(Raw):
 class Condition(Raw):
     type: str = ""
     status: Public = ""
-    reason: Dropped = ""
-    message: Dropped = ""
+    reason: Message = ""
+    message: Message = ""
     last_transition_time: Time | None = None
+    last_heartbeat_time: Time | None = None
 
 
 class Taint(Raw):
@@ -245,7 +246,7 @@ class ContainerStatus(Raw):
 class PodStatus(Raw):
     phase: str = ""
     reason: str = ""
-    message: Dropped = ""
+    message: Message = ""  # trimming keeps it only if the kubelet refused the pod
     start_time: Time | None = None
     conditions: list[PodCondition] | None = None  # trimming keeps the scheduler's refusal alone
     nominated_node_name: NodeName | None = None
