@@ -62,7 +62,7 @@ def test_a_hardware_fault_names_the_pod_at_risk(device, code, severity):
 
 def test_failed_remapping_also_qualifies_the_card_for_replacement():
     device = {"health": wire.Health(remap_failed=True)}
-    assert found(healthy(device)) == [("row-remap", "critical", "a"), ("wear", "critical", "a")]
+    assert found(healthy(device)) == [("wear", "critical", "a"), ("row-remap", "critical", "a")]
 
 
 @pytest.mark.parametrize(

@@ -117,7 +117,7 @@ def test_a_flood_of_mild_errors_pushes_out_no_grave_one():
 @pytest.mark.parametrize("later", [[gpu_line(MILD)], []])
 def test_a_window_keeps_an_error_that_its_later_reports_lack(later):
     probe = build.window(one_card(gpu_line(FATAL), switch_line("20034, Fatal, Link 1")), one_card(*later), seconds=3600)
-    assert [(each.code, each.severity) for each in found(held(probe))] == [("xid", "critical"), ("sxid", "critical")]
+    assert [(each.code, each.severity) for each in found(held(probe))] == [("sxid", "critical"), ("xid", "critical")]
     assert "most recently 3.0 h ago" in found(held(probe))[0].evidence
 
 

@@ -9,12 +9,12 @@ from typing import Any
 import msgspec
 
 from kubectl_gpu_top.core import shell
-from kubectl_gpu_top.core.answers import findings, waste
+from kubectl_gpu_top.core.answers import findings, incidents, waste
 from kubectl_gpu_top.core.answers.jobs import rows as judged
 from kubectl_gpu_top.core.attribution import model
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
 from kubectl_gpu_top.core.text import plural
-from kubectl_gpu_top.render import formats, listing, text
+from kubectl_gpu_top.render import finding_groups, formats, listing, text
 from kubectl_gpu_top.render import jobs as job_rows
 from kubectl_gpu_top.render import waste as waste_rows
 
@@ -38,24 +38,36 @@ class Alert:
     key: str
     subjects: Sequence[Any]
     summary: str  # It has counts and costs, and no text that a tenant chose.
-    entries: Iterable[list[str]]  # Each subject has a list of lines.
+    entries: Iterable[list[str]]  # Each entry is a list of lines.
     extra: dict[str, Any]
+    sizes: Sequence[int] | None = None  # This counts the subjects that each entry stands for. The default is one.
+
+    def subjects_in(self, entries: int) -> int:
+        return entries if self.sizes is None else sum(self.sizes[:entries])
 
 
 def findings_alert(reported: list[findings.Finding]) -> Alert:
     counts = Counter(finding.severity for finding in reported)
     parts = [f"{counts[severity]} {severity}" for severity in reversed(findings.SEVERITIES) if counts[severity]]
     summary = f"{plural(len(reported), 'finding')}: {', '.join(parts)}."
-    entries = (
-        [
-            f"{finding.severity.upper()} {finding.code} on {_location(finding.node, finding.device)}",
-            finding.message,
-            finding.evidence,
-            f"What to do: {finding.remedy}",
-        ]
-        for finding in reported
-    )
-    return Alert("audit", "findings", reported, summary, entries, {})
+    gathered = incidents.gather(reported)
+    sizes = [len(incident.members) for incident in gathered]
+    return Alert("audit", "findings", reported, summary, map(_incident_lines, gathered), {}, sizes)
+
+
+def _incident_lines(incident: incidents.Incident) -> list[str]:
+    lead = incident.lead
+    effects = [
+        f"{group.first.severity} {group.first.code}: {group.message}"
+        for group in finding_groups.alike(incident.effects)
+    ]
+    return [
+        f"{incident.severity.upper()} {lead.code} on {_location(lead.node, lead.device)}",
+        finding_groups.Group([lead]).with_cause,
+        lead.evidence,
+        f"Effects: {' | '.join(effects)}" if effects else "",
+        f"What to do: {lead.remedy}",
+    ]
 
 
 def waste_alert(rows: list[waste.Row], currency: str | None) -> Alert:
@@ -114,7 +126,7 @@ def slack(alert: Alert, snapshot: Snapshot, nodes: Sequence[model.NodeStatus], u
     """Returns the alert as a Slack message. `unchanged` counts the subjects that an earlier alert reported."""
     title = f"GPU {alert.kind}" + (" (sample data)" if snapshot.sample_data else "")
     sections = _sections_that_fit(alert)
-    if more := len(alert.subjects) - len(sections):
+    if more := len(alert.subjects) - alert.subjects_in(len(sections)):
         command = shell.command("kubectl gpu-top {}", alert.kind)
         rest = f"… and {more:,} more. Run {command} to see them all."
         sections.append({"type": "section", "text": _text_object(rest)})
@@ -150,7 +162,7 @@ def _sections_that_fit(alert: Alert) -> list[dict[str, Any]]:
 
 def shown_in_slack(alert: Alert) -> int:
     """Counts the subjects that the Slack message spells out. Of the rest, it gives only their number."""
-    return len(_sections_that_fit(alert))
+    return alert.subjects_in(len(_sections_that_fit(alert)))
 
 
 def _text_object(*lines: str) -> dict[str, Any]:

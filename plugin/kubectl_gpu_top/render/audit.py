@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import msgspec
 
-from kubectl_gpu_top.core.answers import audit, findings
+from kubectl_gpu_top.core.answers import audit, findings, incidents
 from kubectl_gpu_top.core.text import plural, some
 from kubectl_gpu_top.render import common_columns as common
 from kubectl_gpu_top.render import finding_groups, listing, text, totals
@@ -24,6 +24,7 @@ COLUMNS = (
     Column("FINDING", "message", kind="sentence", priority="always"),
     Column("EVIDENCE", "evidence", kind="phrase", priority="below"),
     replace(common.REMEDY, shown="csv"),
+    Column("CAUSED BY", "caused_by", shown="wide", none=text.NONE),
 )
 INVENTORY_COLUMNS = (
     common.NODE,
@@ -63,7 +64,7 @@ def rows(result: audit.Audit) -> listing.Listing:
 
 def build(result: audit.Audit, *, grouped: bool, whole_inventory: bool) -> listing.Listing:
     """Returns the findings, followed by what to do about them and by the inventory."""
-    listed = [_as_row(group) for group in finding_groups.group(result.findings)] if grouped else result.findings
+    listed = _grouped(result.findings) if grouped else result.findings
     unchecked = result.verdicts["unchecked"]
     empty = f"No findings, but {plural(unchecked, 'check')} could not run." if unchecked else "No findings."
     shown = listing.Listing("audit", "findings", COLUMNS, finding_rows(listed), empty, {"inventory": result.inventory})
@@ -80,21 +81,33 @@ def build(result: audit.Audit, *, grouped: bool, whole_inventory: bool) -> listi
 
 
 def what_to_do(reported: list[findings.Finding]) -> listing.Section:
-    """Returns the table of remedies for these findings."""
-    return listing.Section("What to do", _REMEDIES, _remedies(reported))
+    """Returns the table of remedies for these findings. An effect has none of its own."""
+    return listing.Section("What to do", _REMEDIES, _remedies([each.lead for each in incidents.gather(reported)]))
 
 
 def finding_rows(reported: list[findings.Finding]) -> list[listing.Group]:
-    """Returns a row for each finding, coloured by its severity."""
-    return listing.one_row_each(reported, lambda finding: {"severity": _TONES[finding.severity]})
+    """Returns a row for each finding, coloured by its severity. A cause is followed by its effects."""
+    return listing.one_row_each(incidents.in_order(reported), lambda finding: {"severity": _TONES[finding.severity]})
+
+
+def rows_with_causes(reported: list[findings.Finding]) -> list[listing.Group]:
+    """Returns a row for each finding, in which an effect says what caused it."""
+    return finding_rows([_as_row(finding_groups.Group([finding])) for finding in reported])
+
+
+def _grouped(reported: list[findings.Finding]) -> list[findings.Finding]:
+    """Returns the table's rows in their final order, for which they need no tie to an incident any more."""
+    groups = (each for group in finding_groups.group(reported) for each in (group, *group.effects))
+    return [msgspec.structs.replace(_as_row(group), incident=None) for group in groups]
 
 
 def _as_row(group: finding_groups.Group) -> findings.Finding:
     """Returns one finding that stands for a whole group in the table."""
     if len(group.members) == 1:
-        return group.first
+        return msgspec.structs.replace(group.first, message=group.with_cause)
     node = some(group.nodes, 2 if len("".join(group.nodes[:2])) <= _SHORT_NAMES else 1)
-    return msgspec.structs.replace(group.first, node=node, device=None, message=group.message, evidence=group.evidence)
+    message, evidence = group.with_cause, group.evidence
+    return msgspec.structs.replace(group.first, node=node, device=None, message=message, evidence=evidence)
 
 
 def _remedies(reported: list[findings.Finding]) -> list[listing.Group]:

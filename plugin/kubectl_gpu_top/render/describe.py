@@ -116,7 +116,7 @@ def _sections(page: describe.Page) -> list[listing.Section]:
         _section("RDMA ports", _PORTS, listing.one_row_each(page.ports), omitted),
         _section("Holders", (*pods.COLUMNS[:-1], _USE, pods.COLUMNS[-1]), holders, {*omitted, "models"}),
         _section("Processes", procs.COLUMNS, procs.build(page.processes, []).groups, omitted),
-        _section("Findings", audit.COLUMNS, audit.finding_rows(page.findings), omitted),
+        _section("Findings", audit.COLUMNS, audit.rows_with_causes(page.findings), omitted),
         audit.what_to_do(page.findings),
     ]
     if page.drain:

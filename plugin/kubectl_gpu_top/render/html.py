@@ -94,8 +94,8 @@ def _asset_variables() -> dict[str, markupsafe.Markup]:
 def _finding_variables(reported: list[findings.Finding]) -> dict[str, object]:
     """Returns what the templates need for the findings."""
     groups = finding_groups.group(reported)
-    serious = [group for group in groups if group.first.severity != "info"]
-    criticals = sum(group.first.severity == "critical" for group in serious)
+    serious = [group for group in groups if group.severity != "info"]
+    criticals = sum(group.severity == "critical" for group in serious)
     counts = Counter(finding.severity for finding in reported)
     return {
         "groups": groups,

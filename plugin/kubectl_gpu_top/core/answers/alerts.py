@@ -10,7 +10,7 @@ from typing import Annotated, Generic, TypeVar
 import msgspec
 
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.answers import audit, checklist, findings, waste
+from kubectl_gpu_top.core.answers import audit, checklist, findings, incidents, waste
 from kubectl_gpu_top.core.answers.jobs import rows as job_rows
 from kubectl_gpu_top.core.attribution import model, node_status
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
@@ -52,11 +52,13 @@ def digest(*parts: object) -> str:
 
 
 def finding_items(result: audit.Audit, least: findings.Severity) -> list[Item[findings.Finding]]:
+    """Returns an item for each finding that is severe enough. An effect is one too, and follows its cause."""
+    check_names = {id(entry.finding): entry.check.name for entry in result.traced}
     items = []
-    for finding, check, _ in result.traced:
-        if findings.at_least([finding], least):
-            level = digest(finding.severity)[_GRADE] + _tag(check.name) + _tag(findings.card_name(finding.device))
-            items.append(Item(finding, digest(finding.node), digest(*finding.identity), level))
+    for finding in incidents.in_order(findings.at_least(result.findings, least)):
+        check, card = check_names[id(finding)], findings.card_name(finding.device)
+        level = digest(finding.severity)[_GRADE] + _tag(check) + _tag(card)
+        items.append(Item(finding, digest(finding.node), digest(*finding.identity), level))
     return items
 
 

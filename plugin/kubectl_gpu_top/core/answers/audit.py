@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kubectl_gpu_top.core.answers import checklist, checks, findings, inventory, prices, waste
+from kubectl_gpu_top.core.answers import checklist, checks, findings, incidents, inventory, prices, waste
 from kubectl_gpu_top.core.answers.checks import drift, expectations
 from kubectl_gpu_top.core.answers.checks.audited import AuditedFleet, AuditedNode
 from kubectl_gpu_top.core.answers.selection import Selection
@@ -57,14 +57,14 @@ def run(
         name: _check_node(AuditedNode(fleet, node, checker.facts[name]), expectation_checks)
         for name, node in joined.by_node.items()
     }
-    traced = [entry for node in by_node.values() for entry in node.traced if entry.finding.code not in ignore]
+    traced = _without(ignore, [entry for node in by_node.values() for entry in node.traced])
     cards = [card for node in joined.by_node.values() for card in inventory.cards(node)]
     if selection.narrows_pods:
         view = selection.narrow_view(cluster, joined)
         pods = _pods_in(view)
         traced = _concerning(pods, view, traced)
         cards = [card for card in cards if pods.intersection(card.holders)]
-    traced.sort(key=lambda entry: (findings.urgency(entry.finding), entry.defect.rank))
+    _sort(traced)
     named = dict.fromkeys(name.name for name in selection.pods)  # The typed text is real even under --redact.
     every_check = (*checks.ALL.values(), *expectation_checks)
     return Audit(
@@ -91,7 +91,25 @@ def _check_node(audited: AuditedNode, extra_checks: Sequence[base.Check[AuditedN
         for defect in checked.results[any_check.name].defects:
             if finding := findings.from_defect(any_check, defect, audited.joined):
                 checked.traced.append(checklist.TracedFinding(finding, any_check, defect))
+    incidents.link(checked.traced, audited.joined.report)
     return checked
+
+
+def _without(codes: Collection[str], traced: list[checklist.TracedFinding]) -> list[checklist.TracedFinding]:
+    kept = [entry for entry in traced if entry.finding.code not in codes]
+    ignored = (entry.finding for entry in traced if entry.finding.code in codes)
+    incidents.detach_from_ignored(ignored, (entry.finding for entry in kept))
+    return kept
+
+
+def _sort(traced: list[checklist.TracedFinding]) -> None:
+    """Puts the worst findings first. Within a severity, effects come after all that could be their causes."""
+
+    def key(entry: checklist.TracedFinding) -> tuple[int, bool, int, int]:
+        by_severity, by_code = findings.urgency(entry.finding)
+        return by_severity, entry.finding.caused_by is not None, by_code, entry.defect.rank
+
+    traced.sort(key=key)
 
 
 def _pods_in(view: model.View) -> set[str]:
@@ -102,10 +120,21 @@ def _pods_in(view: model.View) -> set[str]:
 def _concerning(
     pods: set[str], view: model.View, traced: list[checklist.TracedFinding]
 ) -> list[checklist.TracedFinding]:
-    """Keeps the findings that name one of the pods. One that names no pod stays if it is on a device that they hold."""
+    """Keeps the findings that name one of the pods, and their causes.
+
+    One that names no pod stays if it is on a device that they hold.
+    """
     held = {(gpu.node, gpu.device) for gpu in view.gpus if gpu.device and gpu.grants}
 
-    def is_relevant(finding: findings.Finding) -> bool:
+    def is_relevant(entry: checklist.TracedFinding) -> bool:
+        if entry.check.is_always_shown:
+            return True
+        finding = entry.finding
         return not pods.isdisjoint(finding.pods) if finding.pods else (finding.node, finding.device) in held
 
-    return [entry for entry in traced if entry.check.is_always_shown or is_relevant(entry.finding)]
+    involved = {entry.finding.incident for entry in traced if entry.finding.incident and is_relevant(entry)}
+    return [
+        entry
+        for entry in traced
+        if is_relevant(entry) or (entry.finding.incident in involved and not entry.finding.caused_by)
+    ]

@@ -36,6 +36,8 @@ class Finding(msgspec.Struct, kw_only=True, gc=False):
     subject: str = ""  # This tells findings of one code on one device apart, and stays the same from run to run.
     check: str | None = None  # This is its row in `audit --checks`, where that is not named for its code.
     title: str = ""  # This is what like findings have in common: the message without its names and figures.
+    caused_by: str | None = None  # This is the code of the finding that explains it, and whose remedy it then has.
+    incident: str | None = None  # A cause and all its effects share this ID.
 
     @property
     def identity(self) -> tuple[str, str, str, str]:

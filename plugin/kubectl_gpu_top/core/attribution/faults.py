@@ -8,7 +8,6 @@ from kubectl_gpu_top.core.attribution import model, node_sample, node_status
 from kubectl_gpu_top.core.attribution.checks import base, lost
 
 NOTE = "faulty: see audit"
-_UNLISTED = model.Fault("count-mismatch", "critical", "not listed by the driver")
 
 
 def mark_card(
@@ -59,7 +58,7 @@ def placeholders(node: str, sample: node_sample.NodeSample | None, defects: Sequ
     faults: dict[base.MissingCard | base.Part, list[model.Fault]] = defaultdict(list)
     if sample:
         for card in _unlisted_cards(sample):
-            faults[card].append(_UNLISTED)
+            faults[card].append(lost.UNLISTED)
     for defect in defects:
         if isinstance(defect.where, base.MissingCard):
             faults[base.MissingCard(defect.where.vendor, defect.where.pci_address)].append(defect.fault)

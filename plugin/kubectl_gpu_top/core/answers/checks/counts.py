@@ -5,19 +5,20 @@ from collections.abc import Iterator
 from gpu_probe import wire
 from kubectl_gpu_top.core.answers.checks.audited import AuditedNode
 from kubectl_gpu_top.core.attribution import faults, model, node_sample, placements, supply
-from kubectl_gpu_top.core.attribution.checks import base
+from kubectl_gpu_top.core.attribution.checks import base, lost
 from kubectl_gpu_top.core.facts import nodes, objects, resources, units, vendors
 from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.core.facts.snapshot import DRA_KINDS
 
 _CODE = "count-mismatch"
 _REMEDY = "Read the device plugin's log and restart it. A card that the driver lacks needs a reboot."
+_TITLE = "the counts of cards disagree"
 _STARTING_SECONDS = 600  # A new node installs its driver before its device plugin can register.
 
 
 def _defect(severity: model.Severity, vendor: str, message: str, evidence: str, pods: list[str]) -> base.Defect:
-    fault = model.Fault(_CODE, severity, "the counts of cards disagree")
-    return base.Defect(fault, None, message, evidence, subject=vendor, pods=pods)
+    fault = model.Fault(_CODE, severity, _TITLE)
+    return base.Defect(fault, None, message, evidence, subject=vendor, title=_TITLE, pods=pods)
 
 
 def _check_unprobed(node: AuditedNode) -> base.Result:
@@ -100,7 +101,14 @@ def _compare(sample: node_sample.NodeSample, vendor: str, gpus: list[model.Gpu])
     if not differences:
         return None
     at_risk = sorted({grant.holder for gpu in vanished for grant in gpu.grants})
-    return _defect(severity, vendor, "; ".join(differences), _list_counts(sample, vendor), at_risk)
+    defect = _defect(severity, vendor, "; ".join(differences), _list_counts(sample, vendor), at_risk)
+    if set(absent) - _with_known_fault(gpus):  # No other finding tells of that card, so this one is no mere effect.
+        defect.fault, defect.remedy = lost.UNLISTED, lost.LOST_CARDS.remedy
+    return defect
+
+
+def _with_known_fault(gpus: list[model.Gpu]) -> set[str | None]:
+    return {gpu.pci_address for gpu in gpus if any(fault != lost.UNLISTED for fault in gpu.serious_faults)}
 
 
 def _held_but_vanished(sample: node_sample.NodeSample, vendor: str, gpus: list[model.Gpu]) -> list[model.Gpu]:

@@ -8,9 +8,10 @@ from kubectl_gpu_top.core.facts import xids
 _UNCORRECTED = model.Fault("ecc", "critical", "ECC errors")
 _CORRECTED = model.Fault("ecc", "info", "corrected ECC errors")
 _DEFERRED = model.Fault("ecc", "info", "deferred ECC errors")
-_REMAP_FAILED = model.Fault("row-remap", "critical", "out of spare rows")
+REMAP_FAILED = model.Fault("row-remap", "critical", "out of spare rows")
 _REMAP_PENDING = model.Fault("row-remap", "warning", "bad memory in use")
 _MANY_CORRECTED = 1000
+_REPLACE = "Drain the node, and have the card replaced."
 
 
 def _find_errors(card: wire.Device, health: wire.Health) -> base.Defect | None:
@@ -30,7 +31,7 @@ def _find_errors(card: wire.Device, health: wire.Health) -> base.Defect | None:
 def _find_bad_rows(card: wire.Device, health: wire.Health) -> base.Defect | None:
     if health.remap_failed:
         message = "the GPU has run out of spare memory rows"
-        return by_card.health_defect(_REMAP_FAILED, card, message, "row remapping has failed")
+        return by_card.health_defect(REMAP_FAILED, card, message, "row remapping has failed", _REPLACE)
     if health.remap_pending or health.retirement_pending:
         message = "faulty memory stays in use until the GPU is reset"
         repair = "row remapping" if health.remap_pending else "page retirement"
@@ -53,7 +54,7 @@ ERRORS = base.Check(
 ROW_REMAP = base.Check(
     "row-remap",
     "row-remap",
-    f"{xids.DRAIN_AND_RESET} Replace the card only if its remapping has failed.",
+    xids.DRAIN_AND_RESET,
     by_card.health_rule(
         _find_bad_rows,
         lambda health: health.remap_pending is not None or health.retirement_pending is not None,

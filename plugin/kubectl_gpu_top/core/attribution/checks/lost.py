@@ -7,6 +7,7 @@ from kubectl_gpu_top.core.facts import xids
 
 LOST = model.Fault("gpu-lost", "critical", "lost")
 LOST_UNTIL_RESET = model.Fault("reset-required", "critical", "lost until reset")
+UNLISTED = model.Fault("count-mismatch", "critical", "not listed by the driver")
 _NEEDS_RESET = model.Fault("reset-required", "critical", "needs a reset")
 
 

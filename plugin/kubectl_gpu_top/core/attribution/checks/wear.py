@@ -11,7 +11,7 @@ from kubectl_gpu_top.core.attribution.checks.machines import Machine
 from kubectl_gpu_top.core.attribution.checks.peers import Peers
 from kubectl_gpu_top.core.facts import xids
 
-_WORN_OUT = model.Fault("wear", "critical", "to be replaced")
+WORN_OUT = model.Fault("wear", "critical", "to be replaced")
 _NO_SPARES = model.Fault("wear", "warning", "a bank without spares")
 _REPAIR = model.Fault("wear", "warning", "repair pending")
 _UNREAD = wire.Wear()
@@ -46,7 +46,7 @@ def _find_wear(card: wire.Device, wear: wire.Wear) -> list[base.Defect]:
     defects = []
     if any(criteria.values()):
         evidence = _evidence_for_supplier(card, wear, [criterion for criterion, is_met in criteria.items() if is_met])
-        defects.append(base.Defect(_WORN_OUT, card, "the card meets NVIDIA's criteria for replacement", evidence))
+        defects.append(base.Defect(WORN_OUT, card, "the card meets NVIDIA's criteria for replacement", evidence))
     elif exhausted := (wear.spare_banks or [0])[-1]:
         evidence = _evidence_for_supplier(card, wear, [f"no spare row in {text.plural(exhausted, 'bank')}"])
         defects.append(base.Defect(_NO_SPARES, card, "a memory bank has no spare row left", evidence, _PLAN_TO_REPLACE))
