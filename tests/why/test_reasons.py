@@ -95,7 +95,7 @@ CASES = {
     ),
     "plugin down": (
         [node() | {"status": node(gpus=0)["status"] | {"capacity": {GPU: "4"}}}, pod()],
-        "no-free-gpu",
+        "broken-node",
         "",
         "none is healthy on acme-1",
     ),

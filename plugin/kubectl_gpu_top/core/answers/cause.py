@@ -13,6 +13,7 @@ Reason = Literal[
     "selector",
     "cpu-or-memory",
     "no-such-resource",
+    "broken-node",
     "quota",
     "queued",
     "gated",

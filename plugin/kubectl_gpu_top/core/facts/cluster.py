@@ -8,7 +8,7 @@ import operator
 import re
 from collections import defaultdict
 
-from kubectl_gpu_top.core.facts import gangs, machines, nodes, objects, quantities, resources
+from kubectl_gpu_top.core.facts import admission, gangs, machines, nodes, objects, quantities, resources
 from kubectl_gpu_top.core.facts.dra import claims
 from kubectl_gpu_top.core.facts.snapshot import Exec, Snapshot
 
@@ -50,6 +50,17 @@ class Cluster:
         unknown = {name for name in offered if resources.looks_like_a_gpu(name) and not self.is_gpu(name)}
         return sorted(unknown | self.claims.unknown_drivers_on(node.metadata.name))
 
+    @functools.cached_property
+    def refused_on(self) -> dict[str, list[objects.Pod]]:
+        """Has the refused pods of each node whose kubelet refuses GPU pods. An unseen pod may have started since."""
+        if not self.snapshot.knows_pods(None):
+            return {}
+        return {
+            name: refused
+            for name, node in self.nodes.items()
+            if (refused := admission.standing_refusals(node, self.pods_on.get(name, ()), self.snapshot.taken_at))
+        }
+
     def why_closed(self, node: objects.Node) -> str | None:
         """Returns why no new pod can get a GPU on the node, or None if one can."""
         if node.metadata.labels.get("gpu-workload") == "false":
@@ -61,6 +72,8 @@ class Cluster:
         for taint in node.spec.taints:
             if taint.effect != "PreferNoSchedule" and _OUT_OF_SERVICE.fullmatch(taint.key):
                 return f"node has the taint {taint.key}"
+        if node.metadata.name in self.refused_on:
+            return "node refuses GPU pods"
         slots = quantities.count(node.status.allocatable.get("pods", ""))
         pods = self.pods_on.get(node.metadata.name, ())
         full = slots is not None and len(pods) >= slots and sum(pod.active for pod in pods) >= slots

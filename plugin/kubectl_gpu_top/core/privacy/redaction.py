@@ -15,7 +15,7 @@ import msgspec
 
 from gpu_probe import text_kinds, wire
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.facts import backlog, needs, objects
+from kubectl_gpu_top.core.facts import admission, backlog, needs, objects
 from kubectl_gpu_top.core.facts.dra import api_objects
 from kubectl_gpu_top.core.facts.snapshot import Exec, Gap, Snapshot, Unreadable
 from kubectl_gpu_top.core.privacy import dra_names, free_text, labels, node_terms, problems
@@ -249,7 +249,7 @@ RULES: dict[type, dict[str, Rule]] = {
         "scheduler_name": _one_of("volcano|(kai|runai|hami|koord)-scheduler", "scheduler"),
     },
     objects.StateDetail: {"reason": _REASON},
-    objects.PodStatus: {"phase": _PHASE, "reason": _REASON},
+    objects.PodStatus: {"phase": _PHASE, "reason": _REASON, "message": lambda _, old: admission.sign_of_fault(old)},
     backlog.Refusal: {"quota": _QUOTA, "requested": labels.quota_amounts},
     backlog.Controller: {"queue": _QUEUE, "limits": labels.amounts},
     backlog.Quota: {"name": _QUOTA, "hard": labels.quota_amounts, "used": labels.quota_amounts},

@@ -17,7 +17,7 @@ _MAX_LISTED_RESOURCES = 6
 _MAX_COMPARED = 50  # A label may have a value for each node, so only this many are searched for the nearest.
 _MIN_LIKENESS = 0.8
 # These taints report a node's state, so tolerating one is no remedy.
-_STATE_TAINT_PREFIXES = (
+STATE_TAINT_PREFIXES = (
     "node.kubernetes.io/",
     "node.cloudprovider.kubernetes.io/",
     "node.cilium.io/",
@@ -167,7 +167,7 @@ class _Explainer:
         if others:
             listed = wording.taints(others)
             states.append(f"has the {text.noun_for(len(others), 'taint')} {listed}, which it doesn't tolerate")
-            reports_state = all(taint.key.startswith(_STATE_TAINT_PREFIXES) for taint in others)
+            reports_state = all(taint.key.startswith(STATE_TAINT_PREFIXES) for taint in others)
             steps.append(f"see {describe}" if reports_state else f"add a toleration for {listed}, or remove the taint")
         remedy = ", and ".join(steps)
         return f"{node} {' and '.join(states)}", f"{remedy[0].upper()}{remedy[1:]}."

@@ -54,6 +54,7 @@ class Placer:
         self._opted_out_nodes = self._nodes_named(
             name for name, node in cluster.nodes.items() if node.metadata.labels.get("gpu-workload") == "false"
         )
+        self.refusing_nodes = self._nodes_named(cluster.refused_on)
         self._anti_affinity_nodes = self._find_anti_affinity_nodes()
         self._unreadable_pods = _pods_with_unreadable_spec(cluster)
         self._changed_free: dict[Resource, node_counts.NodeCounts] = {}
@@ -179,7 +180,7 @@ class Placer:
 
     def _without_contested_nodes(self, pod: objects.Pod, nodes: NodeSet) -> tuple[NodeSet, str | None]:
         """Drops the nodes whose free GPUs the pod may not get, and gives the first reason that applied."""
-        available = nodes & ~self.promised_nodes & ~self._opted_out_nodes
+        available = nodes & ~self.promised_nodes & ~self._opted_out_nodes & ~self.refusing_nodes
         barred = self._anti_affinity_nodes.get(None, 0) | self._anti_affinity_nodes.get(pod.metadata.namespace, 0)
         why = None
         if available & barred:
@@ -188,6 +189,8 @@ class Placer:
             why = "the free GPUs are on a node that is promised to a pod that preempts others"
         elif nodes & self._opted_out_nodes:
             why = "the free GPUs are on a node that is labelled gpu-workload=false"
+        elif nodes & self.refusing_nodes:
+            why = "the free GPUs are on a node whose kubelet refuses GPU pods"
         return available & ~barred, why
 
     def _find_anti_affinity_nodes(self) -> dict[str | None, NodeSet]:

@@ -11,7 +11,7 @@ from kubectl_gpu_top.core.answers.placement import obstacles
 from kubectl_gpu_top.core.answers.placement.candidate_nodes import Candidates
 from kubectl_gpu_top.core.answers.placement.node_counts import NodeSet
 from kubectl_gpu_top.core.answers.placement.placer import Fit, Placer
-from kubectl_gpu_top.core.answers.why import blockers
+from kubectl_gpu_top.core.answers.why import blockers, broken_nodes
 from kubectl_gpu_top.core.facts import gangs, objects, resources
 
 _LACK_OF_GPUS = ("no-free-gpu", "fragmented")
@@ -39,8 +39,8 @@ class _GangTrial:
 
 
 class SchedulingRule:
-    def __init__(self, placer: Placer, finder: blockers.BlockerFinder) -> None:
-        self._placer, self._finder = placer, finder
+    def __init__(self, placer: Placer, finder: blockers.BlockerFinder, broken: broken_nodes.BrokenNodeRule) -> None:
+        self._placer, self._finder, self._broken = placer, finder, broken
         self._causes_by_shape: dict[bytes, Cause | None] = {}
         self.nodes_with_blockers: NodeSet = 0  # Pods on these nodes are in the way of some waiting pod.
         bound_pods = (pod for pod in placer.cluster.snapshot.pods if pod.active and pod.spec.node_name)
@@ -70,6 +70,8 @@ class SchedulingRule:
         if trial.first_misfit is None:
             return None
         candidates = trial.first_misfit.candidates
+        if broken := self._broken.explain_misfit(candidates, len(needed) - trial.pods_with_room):
+            return broken.plus(f"{len(needed)} pods must start together")
         obstacle = obstacles.explain(self._placer, candidates)
         if obstacle.reason not in _LACK_OF_ROOM:
             return None
@@ -127,12 +129,17 @@ class SchedulingRule:
         """Returns why the pod fits nowhere, if that is certain. Replicas share one answer."""
         shape = _shape(pod)
         if shape not in self._causes_by_shape:
-            fit = self._placer.fit(pod)
-            self._causes_by_shape[shape] = self._explain_misfit(fit.candidates) if fit.fits is False else None
+            self._causes_by_shape[shape] = self._find_obstacle(self._placer.fit(pod))
         return self._causes_by_shape[shape]
 
+    def _find_obstacle(self, fit: Fit) -> Cause | None:
+        if fit.fits is False:
+            return self._explain_misfit(fit.candidates)
+        would_be_refused = fit.nodes and not fit.nodes & ~self._placer.refusing_nodes
+        return self._broken.explain_misfit(fit.candidates) if would_be_refused else None
+
     def _explain_misfit(self, candidates: Candidates) -> Cause:
-        result = obstacles.explain(self._placer, candidates)
+        result = self._broken.explain_misfit(candidates) or obstacles.explain(self._placer, candidates)
         if result.reason in _LACK_OF_ROOM:
             result = self._add_blockers(result, candidates)
         nominated = candidates.pod.status.nominated_node_name

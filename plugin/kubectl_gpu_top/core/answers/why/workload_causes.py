@@ -7,7 +7,7 @@ from typing import NamedTuple
 from kubectl_gpu_top.core.answers import cause, pod_use, unjudged
 from kubectl_gpu_top.core.answers.cause import Cause
 from kubectl_gpu_top.core.answers.placement.placer import Placer
-from kubectl_gpu_top.core.answers.why import blockers, queues, quotas, scheduling
+from kubectl_gpu_top.core.answers.why import blockers, broken_nodes, queues, quotas, scheduling
 from kubectl_gpu_top.core.answers.why.workloads import Workload
 from kubectl_gpu_top.core.facts import backlog, objects
 
@@ -23,7 +23,8 @@ class CauseFinder:
     def __init__(self, placer: Placer, uses: pod_use.Uses) -> None:
         self._placer = placer
         blocker_finder = blockers.BlockerFinder(placer.free, uses)
-        self._scheduling = scheduling.SchedulingRule(placer, blocker_finder)
+        self._broken = broken_nodes.BrokenNodeRule(placer)
+        self._scheduling = scheduling.SchedulingRule(placer, blocker_finder, self._broken)
         self._quotas = quotas.QuotaRule(placer.cluster, blocker_finder)
         self.warnings = unjudged.Warnings()
 
@@ -51,6 +52,8 @@ class CauseFinder:
                 schedulable.append(pod)
         yield from self._scheduling_causes(workload, schedulable)
         yield from self._creation_causes(workload, refusals)
+        if workload.refused_pod:
+            yield HeldPods(self._broken.explain_refusal(workload.refused_pod), 0)
 
     def cause_for_pod(self, workload: Workload, pod: objects.Pod) -> Cause:
         """Returns why one pod that the user named waits. Its siblings may have another reason."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from kubectl_gpu_top.core.answers import names
 from kubectl_gpu_top.core.answers.names import ObjectRef
 from kubectl_gpu_top.core.answers.placement.placer import Placer
-from kubectl_gpu_top.core.facts import backlog, gangs, objects, resources, vendors
+from kubectl_gpu_top.core.facts import admission, backlog, gangs, objects, resources, vendors
 
 _MIN_LIKENESS = 0.85  # nvidia.com/gup is this near to nvidia.com/gpu, and nvidia.com/rdma is not.
 
@@ -20,6 +20,7 @@ class Workload:
     ref: ObjectRef
     pods: list[objects.Pod] = field(default_factory=list)  # These have no node yet.
     controllers: list[backlog.Controller] = field(default_factory=list)  # These have not created all their pods.
+    refused_pod: objects.Pod | None = None  # This is the latest that a broken node has refused.
     queue_entries: list[backlog.QueueEntry] = field(default_factory=list)
     events: list[backlog.Event] = field(default_factory=list)
     known_as: list[ObjectRef] = field(default_factory=list)  # A user may name any of these objects to mean it.
@@ -30,7 +31,8 @@ class Workload:
 
     @property
     def pods_and_templates(self) -> list[objects.Pod]:
-        return [*self.pods, *(controller.pod for controller in self.controllers)]
+        templates = [controller.pod for controller in self.controllers]
+        return [*self.pods, *templates] or ([self.refused_pod] if self.refused_pod else [])
 
     @property
     def pod_group_messages(self) -> list[str]:
@@ -63,6 +65,7 @@ def find(placer: Placer, means_a_gpu: Callable[[str], bool]) -> list[Workload]:
         grouper.add_pod(pod)
     for controller in held_back.controllers:
         grouper.add_controller(controller)
+    grouper.add_refused_pods()
     for entry in held_back.queue_entries:
         grouper.add_queue_entry(entry)
     for event in held_back.events:
@@ -91,6 +94,28 @@ class _Grouper:
             owner = template.metadata.owner_references[0]
             known = self._by_object.get(ObjectRef(template.metadata.namespace, owner.kind, owner.name))
             (known or self._workload_for_pod(template)).controllers.append(controller)
+
+    def add_refused_pods(self) -> None:
+        """Adds the pods that broken nodes have refused, if their controllers are still trying to replace them."""
+        refused = [pod for pods in self._cluster.refused_on.values() for pod in pods]
+        settled = self._settled_controllers() if refused else set()
+        for pod in refused:
+            if owner := pod.metadata.controller:
+                workload = self._by_object.get(ObjectRef(pod.metadata.namespace, owner.kind, owner.name))
+                if workload or owner.uid not in settled:
+                    self._workload_for_pod(pod).refused_pod = pod
+
+    def _settled_controllers(self) -> set[str]:
+        """Returns the UIDs of the controllers that were read or have a live pod, unless one is yet to be admitted."""
+        snapshot = self._cluster.snapshot
+        known = {owner.metadata.uid for owner in snapshot.owners}
+        trying = set()
+        for pod in snapshot.pods:
+            if pod.active and (owner := pod.metadata.controller):
+                known.add(owner.uid)
+                if not admission.was_admitted(pod):
+                    trying.add(owner.uid)
+        return known - trying
 
     def add_queue_entry(self, entry: backlog.QueueEntry) -> None:
         is_pod_group = entry.system != "Kueue"

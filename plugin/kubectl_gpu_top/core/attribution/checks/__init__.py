@@ -20,6 +20,7 @@ from kubectl_gpu_top.core.attribution.checks import (
     pcie,
     peer_mismatch,
     rdma,
+    refusals,
     throttling,
     wear,
     xid,
@@ -49,6 +50,7 @@ ALL: tuple[base.Check[base.NodeFacts], ...] = (
     old_driver.CHECK,
     *KERNEL_LOG,
     dra_taints.CHECK,
+    refusals.CHECK,
 )
 
 

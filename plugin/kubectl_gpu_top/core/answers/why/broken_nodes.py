@@ -1,0 +1,122 @@
+"""Explains work that would run if a node were repaired. What is wrong, and the remedy, are the audit's."""
+
+import functools
+
+import msgspec
+
+from kubectl_gpu_top.core import text
+from kubectl_gpu_top.core.answers import audit, checklist, findings
+from kubectl_gpu_top.core.answers.cause import Cause
+from kubectl_gpu_top.core.answers.placement import node_counts, node_filter, obstacles, wording
+from kubectl_gpu_top.core.answers.placement.candidate_nodes import Candidates
+from kubectl_gpu_top.core.answers.placement.free_resources import Resource
+from kubectl_gpu_top.core.answers.placement.node_counts import NodeCounts
+from kubectl_gpu_top.core.answers.placement.placer import Placer
+from kubectl_gpu_top.core.answers.selection import Selection
+from kubectl_gpu_top.core.attribution import checks
+from kubectl_gpu_top.core.facts import nodes, objects, resources, units, vendors
+from kubectl_gpu_top.core.facts.cluster import Cluster
+
+_USUAL_CARDS = 8  # A node whose driver is down may not say how many cards it has.
+
+
+class BrokenNodeRule:
+    def __init__(self, placer: Placer) -> None:
+        self._placer, self._cluster = placer, placer.cluster
+        self._room_once_repaired = functools.cache(self._count_room_once_repaired)
+
+    def explain_misfit(self, candidates: Candidates, pods: int = 1) -> Cause | None:
+        """Returns a cause if the broken nodes would have room for this many of such pods."""
+        spec, wanted = candidates.pod.spec, candidates.wanted
+        if not (wanted.gpus and self._faults):
+            return None
+        fitting = self._repaired_filter.selected(spec) & self._repaired_filter.tolerated(spec)
+        fitting = candidates.may_have_free((part for part in wanted.requests if not part.resource.is_gpu), fitting)
+        for request in wanted.gpus:
+            fitting = self._room_once_repaired(request.resource).at_least(max(1, request.amount), fitting)
+        first = wanted.gpus[0]
+        if not fitting or self._room_once_repaired(first.resource).sum(fitting) < pods * first.amount:
+            return None
+        node = self._placer.first_node_name(fitting)
+        result = self._cause(node, f"wants {wording.request(first)}; {node} would have room, but is broken")
+        others = fitting.bit_count() - 1
+        return result.plus(f"audit has {text.plural(others, 'more broken node')} with room") if others else result
+
+    def explain_refusal(self, pod: objects.Pod) -> Cause:
+        """Explains a controller that replaces this pod in vain."""
+        node = pod.spec.node_name or ""
+        return self._cause(node, f"its pods go to {node}, which refuses them")
+
+    def _cause(self, node: str, lead: str) -> Cause:
+        finding = self._faults[node]
+        evidence = f" ({finding.evidence})" if finding.evidence not in finding.message else ""
+        return Cause("broken-node", f"{lead}: {finding.message}{evidence}", finding.remedy)
+
+    @functools.cached_property
+    def _faults(self) -> dict[str, findings.Finding]:
+        """Has each broken node's leading finding. Only the nodes that hold GPUs back are audited, to save time."""
+        cluster = self._cluster
+        suspects = tuple(name for name, node in cluster.nodes.items() if self._holds_gpus_back(node))
+        if not suspects:
+            return {}
+        narrowed = Cluster(Selection(node=suspects).narrow_snapshot(cluster.snapshot), cluster.unnarrowed)
+        faults: dict[str, findings.Finding] = {}
+        for entry in audit.run(narrowed).traced:
+            if _breaks_node(entry, cluster.nodes[entry.finding.node]):
+                faults.setdefault(entry.finding.node, entry.finding)
+        return faults
+
+    def _holds_gpus_back(self, node: objects.Node) -> bool:
+        capacity, allocatable = self._gpus_in(node.status.capacity), self._gpus_in(node.status.allocatable)
+        is_closed = self._cluster.why_closed(node) is not None
+        return is_closed or allocatable < capacity or self._offers_nothing(node)
+
+    def _gpus_in(self, amounts: objects.Quantities) -> int:
+        return sum(count for name, count in resources.counts(amounts).items() if self._cluster.is_gpu(name))
+
+    def _offers_nothing(self, node: objects.Node) -> bool:
+        return not (self._gpus_in(node.status.capacity) or self._cluster.claims.vendors_on(node.metadata.name))
+
+    @functools.cached_property
+    def _repaired_filter(self) -> node_filter.NodeFilter:
+        return node_filter.NodeFilter(list(map(_back_in_service, self._placer.free.nodes)))
+
+    def _count_room_once_repaired(self, resource: Resource) -> NodeCounts:
+        """Counts what each broken node would have free. The other nodes count as 0."""
+        indexes = map(self._placer.free.node_indexes.__getitem__, self._faults)
+        return NodeCounts.from_mapping({index: self._room_on(index, resource) for index in indexes})
+
+    def _room_on(self, node_index: int, resource: Resource) -> int:
+        node, availability = self._placer.free.nodes[node_index], self._placer.free.availability(resource)
+        capacity = resources.counts(node.status.capacity).get(resource.name, 0)
+        if self._offers_nothing(node):
+            capacity = _expected_capacity(node, resource.name)
+        elif not capacity or availability.shared & node_counts.single(node_index):
+            return availability.free.at(node_index)
+        pods = self._placer.free.pods_on(node_index)
+        return capacity - sum(resources.pod_request(pod).get(resource.name, 0) for pod in pods)
+
+
+def _breaks_node(entry: checklist.TracedFinding, node: objects.Node) -> bool:
+    """Tells whether a finding is a reason for GPUs to be out of reach, unlike a slow link or a tenant's misuse."""
+    finding = entry.finding
+    if finding.severity == "critical":
+        return entry.check in checks.ALL or entry.defect.where is None
+    if finding.code == "count-mismatch":  # A node that is cordoned for an upgrade has no device plugin either.
+        return finding.severity == "warning" and not node.spec.unschedulable
+    return finding.severity == "warning" and entry.check in checks.ALL and entry.defect.where is None
+
+
+def _expected_capacity(node: objects.Node, resource: str) -> int:
+    """Returns how much of a resource or a DeviceClass a node that offers nothing should have, by its labels."""
+    for name in nodes.gpu_vendors(node) & vendors.ALL.keys():
+        vendor = vendors.ALL[name]
+        if resource in (vendor.resource, vendor.dra_driver, *node.status.capacity):
+            return nodes.cloud_cards(node).get(name) or units.labelled_devices(node, resource) or _USUAL_CARDS
+    return 0
+
+
+def _back_in_service(node: objects.Node) -> objects.Node:
+    """Returns the node as it would be if it were Ready, not cordoned, and without the taints that report a state."""
+    taints = [taint for taint in node.spec.taints if not taint.key.startswith(obstacles.STATE_TAINT_PREFIXES)]
+    return msgspec.structs.replace(node, spec=objects.NodeSpec(taints=taints), status=objects.NodeStatus())
