@@ -97,7 +97,7 @@ CASES = {
         [node() | {"status": node(gpus=0)["status"] | {"capacity": {GPU: "4"}}}, pod()],
         "broken-node",
         "",
-        "none is healthy on acme-1",
+        "acme-1 would have room, but is broken: only 0 of 4",
     ),
     "taint": ([node(taints=TAINT), pod()], "taint", "", "acme.com/team=acme:NoSchedule"),
     "cordon": ([node(unschedulable=True), pod()], "taint", "", "acme-1 is cordoned"),

@@ -5,7 +5,7 @@ import functools
 import msgspec
 
 from kubectl_gpu_top.core import text
-from kubectl_gpu_top.core.answers import audit, checklist, findings
+from kubectl_gpu_top.core.answers import audit, checklist, findings, incidents
 from kubectl_gpu_top.core.answers.cause import Cause
 from kubectl_gpu_top.core.answers.placement import node_counts, node_filter, obstacles, wording
 from kubectl_gpu_top.core.answers.placement.candidate_nodes import Candidates
@@ -60,16 +60,22 @@ class BrokenNodeRule:
         if not suspects:
             return {}
         narrowed = Cluster(Selection(node=suspects).narrow_snapshot(cluster.snapshot), cluster.unnarrowed)
+        result = audit.run(narrowed)
+        breaking = {entry.finding.identity for entry in result.traced if _breaks_node(entry, cluster)}
         faults: dict[str, findings.Finding] = {}
-        for entry in audit.run(narrowed).traced:
-            if _breaks_node(entry, cluster.nodes[entry.finding.node]):
-                faults.setdefault(entry.finding.node, entry.finding)
+        for incident in incidents.gather(result.findings):
+            if any(finding.identity in breaking for finding in incident.members):
+                faults.setdefault(incident.lead.node, incident.lead)
         return faults
 
     def _holds_gpus_back(self, node: objects.Node) -> bool:
         capacity, allocatable = self._gpus_in(node.status.capacity), self._gpus_in(node.status.allocatable)
         is_closed = self._cluster.why_closed(node) is not None
-        return is_closed or allocatable < capacity or self._offers_nothing(node)
+        return is_closed or allocatable < capacity or self._offers_nothing(node) or self._lacks_cards(node)
+
+    def _lacks_cards(self, node: objects.Node) -> bool:
+        labelled = sum(_labelled_cards(node, vendor) for vendor in nodes.gpu_vendors(node) & vendors.ALL.keys())
+        return self._gpus_in(node.status.capacity) < labelled
 
     def _gpus_in(self, amounts: objects.Quantities) -> int:
         return sum(count for name, count in resources.counts(amounts).items() if self._cluster.is_gpu(name))
@@ -89,7 +95,7 @@ class BrokenNodeRule:
     def _room_on(self, node_index: int, resource: Resource) -> int:
         node, availability = self._placer.free.nodes[node_index], self._placer.free.availability(resource)
         capacity = resources.counts(node.status.capacity).get(resource.name, 0)
-        if self._offers_nothing(node):
+        if self._offers_nothing(node) or (capacity and self._lacks_cards(node)):
             capacity = _expected_capacity(node, resource.name)
         elif not capacity or availability.shared & node_counts.single(node_index):
             return availability.free.at(node_index)
@@ -97,23 +103,27 @@ class BrokenNodeRule:
         return capacity - sum(resources.pod_request(pod).get(resource.name, 0) for pod in pods)
 
 
-def _breaks_node(entry: checklist.TracedFinding, node: objects.Node) -> bool:
+def _breaks_node(entry: checklist.TracedFinding, cluster: Cluster) -> bool:
     """Tells whether a finding is a reason for GPUs to be out of reach, unlike a slow link or a tenant's misuse."""
     finding = entry.finding
     if finding.severity == "critical":
         return entry.check in checks.ALL or entry.defect.where is None
     if finding.code == "count-mismatch":  # A node that is cordoned for an upgrade has no device plugin either.
-        return finding.severity == "warning" and not node.spec.unschedulable
+        return finding.severity == "warning" and not cluster.nodes[finding.node].spec.unschedulable
     return finding.severity == "warning" and entry.check in checks.ALL and entry.defect.where is None
 
 
 def _expected_capacity(node: objects.Node, resource: str) -> int:
-    """Returns how much of a resource or a DeviceClass a node that offers nothing should have, by its labels."""
+    """Returns how much of a resource or a DeviceClass the node should have, by its labels."""
     for name in nodes.gpu_vendors(node) & vendors.ALL.keys():
         vendor = vendors.ALL[name]
         if resource in (vendor.resource, vendor.dra_driver, *node.status.capacity):
-            return nodes.cloud_cards(node).get(name) or units.labelled_devices(node, resource) or _USUAL_CARDS
+            return _labelled_cards(node, name) or _USUAL_CARDS
     return 0
+
+
+def _labelled_cards(node: objects.Node, vendor: str) -> int:
+    return nodes.cloud_cards(node).get(vendor) or units.labelled_devices(node, vendors.ALL[vendor].resource) or 0
 
 
 def _back_in_service(node: objects.Node) -> objects.Node:
