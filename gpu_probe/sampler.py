@@ -65,7 +65,11 @@ class Sampler:
         # A source's time runs from now, and not from when it has been imported.
         worker.sample(self._device_workers, self._options.timeout, time.monotonic(), self._optional, _OPTIONAL_SECONDS)
         readings = self._facts(wire.Reading)
+        devices = self._devices()
         self._identify([process for reading in readings for process in reading.processes or ()])
+        # NVIDIA's files say nothing about other cards, and what a stuck source read earlier may no longer be true.
+        has_nvidia = any(device.driver == "nvidia" for device in devices)
+        of_files = self._procs.facts if has_nvidia and not self._procs.is_stale else {}
         sources = [status for reader in (*self._device_workers, *self._process_workers) for status in reader.statuses]
         sources += [wire.Source(name, "absent", "no card is bound to its driver") for name in self._unstarted]
         named = {
@@ -75,7 +79,7 @@ class Sampler:
             probe_version=gpu_probe.__version__,
             sample=wire.Sample(round(taken_at, 3), readings=readings, holdings=named.get("holdings")),
             sources=sources,
-            devices=self._devices(),
+            devices=devices,
             allocatable=named.get("allocatable"),
             pci=self._facts(wire.PciDevice),
             pcie=named.get("pcie"),
@@ -83,6 +87,8 @@ class Sampler:
             xids=named.get("xids", []),
             sxids=named.get("sxids"),
             switches=named.get("switches"),
+            access=of_files.get("access"),
+            openers=of_files.get("openers"),
         )
 
     def _devices(self) -> list[wire.Device]:
@@ -106,8 +112,8 @@ class Sampler:
         by_pid = defaultdict(list)
         for process in processes:
             by_pid[process.pid].append(process)
-        for fact in self._procs.facts.values():
-            for pid, fields in fact.items():
+        for by_process in (fact for fact in self._procs.facts.values() if isinstance(fact, dict)):
+            for pid, fields in by_process.items():
                 for process, (name, value) in itertools.product(by_pid[pid], fields.items()):
                     setattr(process, name, value)
         # Who a process is stays true while its source is stuck. What it was doing doesn't.

@@ -27,6 +27,7 @@ from gpu_probe.text_kinds import (
 NVML_DETAILS = "nvml-details"
 # The sources of `Effort`, and that of `Progress` and `Rank`. Without them, only those are unknown.
 NVML_EFFORT, AMD_EFFORT, PROGRESS = "nvml-effort", "amdgpu-effort", "progress"
+CONTROL_MINOR = 255  # The minor number of /dev/nvidiactl, without which no NVIDIA card can be used.
 # The words by which an Xid's line says how grave it is. Whatever shortens or redacts the line keeps them.
 XID_MARKS = re.compile(r"(?i:(?<![a-z])(?:non[-_ ]?)?fatal(?![a-z]))|\bRST: Yes")
 
@@ -397,6 +398,39 @@ class Xid:
 
 
 @dataclass(slots=True)
+class ContainerAccess:
+    """A container that has NVIDIA device files."""
+
+    pod_uid: Uid
+    container_id: ContainerId
+    denied_minors: list[int] | None = None  # of those files, the ones that its cgroup doesn't let it open
+
+
+@dataclass(slots=True)
+class Access:
+    """What decides whether containers can open NVIDIA's device files."""
+
+    lists_rules: bool = False  # the node has cgroup v1, where the rules can be read
+    under_systemd: bool = False  # systemd manages the containers' cgroups
+    unlinked_minors: list[int] = field(default_factory=list)  # of the files that have no link in /dev/char
+    containers: list[ContainerAccess] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Opener:
+    """A process that has cards' files open, whether the driver lists it or not."""
+
+    process: Process
+    minors: list[int] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Openers:
+    processes: list[Opener] = field(default_factory=list)
+    is_complete: bool = True  # every open file of every process was seen
+
+
+@dataclass(slots=True)
 class Report:
     """One framed document. A run prints one or more, each whole in itself, and the last has `final` set."""
 
@@ -414,3 +448,5 @@ class Report:
     sxids: list[Xid] | None = None  # of NVSwitches, whose codes mean other things
     switches: Switches | None = None
     sequence: int | None = None  # counts a probe's reports from 0
+    access: Access | None = None
+    openers: Openers | None = None

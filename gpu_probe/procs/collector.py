@@ -1,4 +1,4 @@
-"""Finds each PID's name, age, pod and container."""
+"""Finds each PID's name, age, pod and container, and who can open or has opened the cards' files."""
 
 import contextlib
 import functools
@@ -6,8 +6,8 @@ import os
 import time
 from typing import Any
 
-from gpu_probe import host, options, source
-from gpu_probe.procs import cgroups
+from gpu_probe import host, options, source, wire
+from gpu_probe.procs import access, cgroups, openers
 from gpu_probe.progress import stat
 
 _MAX_NAME = 64
@@ -20,9 +20,13 @@ class Collector:
     def __init__(self, node: host.Host, flags: options.Options) -> None:
         self._node = node
         self._with_cmdline = flags.cmdline
+        self._with_openers = flags.slow_readings
 
     def collect(self, emit: source.Emit, request: list[int]) -> None:
-        """Emits maps from PIDs to values for the fields of `wire.Process`. A later one adds to an earlier one."""
+        """Emits maps from PIDs to values for the fields of `wire.Process`. A later one adds to an earlier one.
+
+        It also emits `wire.Access` and `wire.Openers`, since a source of their own would cost a process's memory.
+        """
         # The kubelet names each pod's log directory NAMESPACE_POD_UID.
         logs = (path.name.split("_") for path in host.list_directory(self._node.path("/var/log/pods")))
         names = {parts[2]: (parts[0], parts[1]) for parts in logs if len(parts) == 3}
@@ -35,11 +39,22 @@ class Collector:
                     batch[pid] = self._describe(pid, names)
             emit(start, batch)
             described.update(batch)
+        emit("access", access.read(self._node))
+        if self._with_openers:
+            emit("openers", self._openers(names))
         # These come last: they read the process's memory, and so block while it is stuck in a driver.
         for pid, fields in described.items():
             if self._with_cmdline or len(fields["name"].encode()) >= _KERNEL_NAME_BYTES:
                 with contextlib.suppress(OSError):
                     emit(("command", pid), {pid: self._command(pid, fields["name"])})
+
+    def _openers(self, names: dict[str, tuple[str, str]]) -> wire.Openers:
+        minors_by_pid, is_complete = openers.find(self._node.proc, probe_pid=os.getppid())
+        found = wire.Openers(is_complete=is_complete)
+        for pid, minors in minors_by_pid.items():
+            with contextlib.suppress(OSError):
+                found.processes.append(wire.Opener(wire.Process(pid, **self._describe(pid, names)), minors))
+        return found
 
     def _describe(self, pid: int, names: dict[str, tuple[str, str]]) -> dict[str, Any]:
         # psutil would read stat twice and the node's /proc/stat once for each PID, at three times the cost.

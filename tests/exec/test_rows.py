@@ -120,6 +120,7 @@ def test_a_pod_that_names_anothers_card_changes_nothing_in_that_pods_row(ml, rea
         ({"script": log()}, "sees 0 devices"),
         ({"script": server.fails('exec: "nvidia-smi": executable file not found in $PATH')}, "no nvidia-smi"),
         ({"script": server.fails("exit code 255", "Failed to initialize NVML\n")}, "Failed to initialize NVML"),
+        ({"script": server.fails("exit code 255", "Failed to initialize NVML: Unknown Error\r\n")}, "can't open its"),
         ({"script": server.forbidden("get", "pods/exec")}, "you may not exec"),
         ({"script": http.refusal(400, "admission webhook denied the request")}, "admission webhook denied"),
         ({"script": http.Reply(b"", 302, {"Location": "/elsewhere"})}, "HTTP 302"),

@@ -5,6 +5,7 @@ import math
 import re
 
 from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.attribution.checks import device_access
 from kubectl_gpu_top.core.facts import objects, smi
 from kubectl_gpu_top.files import hung_commands
 from kubectl_gpu_top.kube import api, exec
@@ -61,6 +62,8 @@ class SmiRunner:
             if result.failure is None:
                 return _parsed(result.stdout, pod, container)
             printed = (result.stderr or result.stdout)[:1000].decode(errors="replace")
+            if device_access.NVML_ERROR in printed:
+                return device_access.PROBLEM
             if not re.search(r"executable file.* not found|nvidia-smi.*[Nn]o such file", f"{result.failure} {printed}"):
                 why = result.failure if printed.startswith("<?xml") else printed or result.failure
                 return errors.Problem(f"nvidia-smi failed: {' '.join(why.split())[:160]}", _TRY_IT, code="smi-failed")

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import msgspec
 
-from kubectl_gpu_top.core.answers import describe, drain, pod_use, summaries
+from kubectl_gpu_top.core.answers import describe, drain, openers, pod_use, summaries
 from kubectl_gpu_top.core.facts import nodes as node_facts
 from kubectl_gpu_top.core.facts import objects
 from kubectl_gpu_top.core.text import plural, some
@@ -77,6 +77,15 @@ _PORTS = (
     Column("LINK LAYER", "link_layer"),
     Column("RATE", "rate_gbps", "{:g} Gb/s".format),
 )
+_OPENERS = (
+    common.NODE,
+    Column("DEVICES", "devices", text.commas, kind="phrase"),
+    Column("PID", "pid", priority="always"),
+    Column("PROCESS", "name", priority="always"),
+    replace(common.NAMESPACE, none=text.NONE),
+    replace(common.POD, none=text.NONE),
+    Column("AFTER A DRAIN", "survives_drain", lambda survives: "stays" if survives else "ends"),
+)
 _ENDINGS = (
     common.NAMESPACE,
     common.POD,
@@ -92,11 +101,12 @@ def build(page: describe.Page) -> listing.Listing:
     summary = {"summary": _summary(page)}
     rows = [row | summary for row in {"node": _nodes, "pod": _pods, "gpu": _cards}[page.kind](page)]
     extra = {"describes": page.kind, "gpus": page.view.gpus} | {name: getattr(page, name) for name in _IN_JSON}
+    extra["openers"] = page.openers
     key = {"node": "nodes", "pod": "pods", "gpu": "cards"}[page.kind]
     columns = (*_FIELDS[page.kind], _NOTES, _SUMMARY)
     groups = [listing.Group(rows, getattr(page, key))]
     shown = listing.Listing("describe", key, columns, groups, "", extra, as_fields=True)
-    shown.warnings = procs.warnings(page.unread)
+    shown.warnings = procs.warnings(page.unread) + (openers.warnings(page.view) if page.kind != "pod" else [])
     shown.sections = _sections(page)
     probes = page.cluster.snapshot.probes.values()
     if page.uses and any(probe.report for probe in probes) and not any(probe.earlier for probe in probes):
@@ -116,6 +126,7 @@ def _sections(page: describe.Page) -> list[listing.Section]:
         _section("RDMA ports", _PORTS, listing.one_row_each(page.ports), omitted),
         _section("Holders", (*pods.COLUMNS[:-1], _USE, pods.COLUMNS[-1]), holders, {*omitted, "models"}),
         _section("Processes", procs.COLUMNS, procs.build(page.processes, []).groups, omitted),
+        _section("Also open in", _OPENERS, listing.one_row_each(page.openers), omitted),
         _section("Findings", audit.COLUMNS, audit.rows_with_causes(page.findings), omitted),
         audit.what_to_do(page.findings),
     ]

@@ -7,7 +7,7 @@ import click
 
 from kubectl_gpu_top.cli import acquire, command, flags, object_names, output, sources, suggestions, views, waste_flags
 from kubectl_gpu_top.core import shell
-from kubectl_gpu_top.core.answers import checklist, describe, drain, findings, inventory, names, summaries
+from kubectl_gpu_top.core.answers import checklist, describe, drain, findings, inventory, names, openers, summaries
 from kubectl_gpu_top.core.attribution import model, node_status
 from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
@@ -59,6 +59,7 @@ def _rows(options: Options) -> output.Rows:
         "links": list[inventory.CardLinks],
         "ports": list[inventory.Port],
         "processes": list[summaries.ProcessUse],
+        "openers": list[openers.Opener],
         "findings": list[findings.Finding],
         "checks": list[checklist.Check],
         "drain": drain.Drain | None,

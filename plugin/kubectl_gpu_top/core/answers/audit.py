@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kubectl_gpu_top.core.answers import checklist, checks, findings, incidents, inventory, prices, waste
+from kubectl_gpu_top.core.answers import checklist, checks, findings, incidents, inventory, openers, prices, waste
 from kubectl_gpu_top.core.answers.checks import drift, expectations
 from kubectl_gpu_top.core.answers.checks.audited import AuditedFleet, AuditedNode
 from kubectl_gpu_top.core.answers.selection import Selection
@@ -90,6 +90,7 @@ def _check_node(audited: AuditedNode, extra_checks: Sequence[base.Check[AuditedN
     for any_check in (*checks.ALL.values(), *extra_checks):
         for defect in checked.results[any_check.name].defects:
             if finding := findings.from_defect(any_check, defect, audited.joined):
+                openers.add_to_remedy(audited.cluster, audited.joined, finding)
                 checked.traced.append(checklist.TracedFinding(finding, any_check, defect))
     incidents.link(checked.traced, audited.joined.report)
     return checked

@@ -11,6 +11,7 @@ from kubectl_gpu_top.core.answers import (
     drain,
     findings,
     inventory,
+    openers,
     pod_use,
     prices,
     summaries,
@@ -44,6 +45,7 @@ class Page:
     findings: list[findings.Finding]
     checks: list[checklist.Check]
     drain: "drain.Drain | None" = None
+    openers: "list[openers.Opener]" = field(default_factory=list)
     named_pods: list[objects.Pod] = field(default_factory=list)
 
     @property
@@ -55,6 +57,7 @@ class Page:
 def node_page(cluster: Cluster, name: str, rules: waste.Rules) -> Page:
     """Describes one node, and what draining it would do."""
     page = _page("node", _with_only_nodes(cluster, [name]), Selection(), rules)
+    page.openers = openers.on_node(page.cluster, page.view.by_node[name])
     if cluster.snapshot.source != "local":
         everywhere = Cluster(cluster.unnarrowed)
         groups = [job.group for job in job_rows.judge(everywhere, join.view(everywhere))]
@@ -88,6 +91,7 @@ def cards_page(cluster: Cluster, cards: Collection[CardRef], rules: waste.Rules)
         uses=pod_use.judge_pods(page.cluster, page.view, rules, prices.Table(), {(gpu.node, gpu.id) for gpu in gpus}),
         processes=summaries.processes(view),
         unread=_about(devices, page.unread),
+        openers=[opener for node in view.by_node.values() for opener in openers.on_node(page.cluster, node)],
         findings=[finding for finding in page.findings if (finding.node, finding.device) not in other_devices],
     )
 

@@ -14,6 +14,7 @@ SEVERITIES = base.SEVERITIES
 # Findings of one severity are shown in this order. A code that is not listed here comes last.
 _MOST_URGENT_FIRST = (
     *("expectation", "gpu-lost", "reset-required", "ecc", "row-remap", "xid", "sxid", "count-mismatch"),
+    "device-access",
     *("peer-mismatch", "wear", "nvlink", "fabric", "gpu-config", "pcie", "rdma", "throttled"),
     *("ungranted-use", "host-process", "leftover-process", "unaccounted-memory"),
     *("version-drift", "old-driver", "node-not-probed", "shared-across-namespaces", "idle-grant"),

@@ -194,7 +194,9 @@ def _uses_for_advice(
         return grant.namespace, mig_advice.cooperating_unit(waste.workload_name(grant), grant.pod)
 
     device_counts = Counter(unit(held.grants[0]) for held, _, _ in holdings)
-    for held, card, _ in holdings:
+    for held, card, row in holdings:
+        if row and row.detail == waste.CUT_OFF:  # Its load says nothing about what it needs.
+            continue
         grant, points = held.grants[0], held.points
         is_selected = selection.wants_pod(cluster, grant.namespace, grant.pod_uid, grant.pod)
         yield mig_advice.Use(

@@ -13,6 +13,7 @@ from kubectl_gpu_top.core.answers.jobs import rows as job_rows
 from kubectl_gpu_top.core.answers.jobs import verdicts
 from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.attribution import model
+from kubectl_gpu_top.core.attribution.checks import device_access
 from kubectl_gpu_top.core.facts import objects
 from kubectl_gpu_top.core.facts.cluster import Cluster
 
@@ -20,6 +21,7 @@ Reason = Literal["idle", "compute-idle", "spinning", "not-running", "unmeasured"
 GROUPINGS = ("namespace", "workload", "node", "model")
 NO_VALUE = "<none>"
 ONE_READING = "one reading can't show waste"
+CUT_OFF = "the node has cut it off from its GPU: see audit"
 
 
 @dataclass(frozen=True)
@@ -127,10 +129,12 @@ def judge_all(cluster: Cluster, view: model.View, rules: Rules, table: prices.Ta
     """Judges every holding, including those that work."""
     in_jobs = _in_jobs(cluster, view)
     for node in view.by_node.values():
+        cut_off = device_access.cut_off_pods(node)
         for held in grant_usage.on_node(cluster, node):
             card = node.card_of(held.gpu)
             in_job = in_jobs.get((node.name, held.gpu.id, held.grants[0].holder), _InJob())
-            yield Judged(held, card, _judge(cluster, held, card, rules, table, in_job))
+            is_cut_off = held.grants[0].holder in cut_off
+            yield Judged(held, card, _judge(cluster, held, card, rules, table, in_job, is_cut_off))
 
 
 def _in_jobs(cluster: Cluster, view: model.View) -> dict[tuple[str | None, str | None, str], _InJob]:
@@ -186,9 +190,15 @@ def make_row(subject: Subject, load: Load, reason: Reason, detail: str | None, p
 
 
 def _judge(
-    cluster: Cluster, held: grant_usage.GrantUsage, card: model.Gpu, rules: Rules, table: prices.Table, in_job: _InJob
+    cluster: Cluster,
+    held: grant_usage.GrantUsage,
+    card: model.Gpu,
+    rules: Rules,
+    table: prices.Table,
+    in_job: _InJob,
+    is_cut_off: bool,
 ) -> Row | None:
-    """Returns the holding's row, or None if it works."""
+    """Returns the holding's row, or None if it works. A pod that is cut off from its card wastes nothing itself."""
     gpu, grant, load = held.gpu, held.grants[0], _load(held)
     by_load = verdict(rules, load.utilization_percent, load.video_percent, load.memory_percent)
     if by_load is None and not in_job.spinning:
@@ -210,6 +220,8 @@ def _judge(
         pod_age_seconds=summaries.age_seconds(pod, cluster.snapshot.taken_at),
     )
     reason, detail = _reason_and_detail(cluster, held, pod, by_load, in_job)
+    if is_cut_off:
+        reason, detail = "unmeasured", CUT_OFF
     return make_row(subject, load, reason, detail, table.find(card.model, card.memory_total_bytes))
 
 

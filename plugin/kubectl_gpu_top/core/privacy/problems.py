@@ -27,6 +27,7 @@ PUBLIC_REASONS = {
     "not-removed": "could not delete {probes}",
     "no-smi": "no nvidia-smi in the container",
     "smi-failed": "nvidia-smi failed",
+    "device-access": "its container can't open its GPU",
     "hung": "nvidia-smi did not end",
     "too-slow": "the container did not answer in time",
 }

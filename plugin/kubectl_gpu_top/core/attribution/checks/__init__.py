@@ -9,6 +9,7 @@ from collections import Counter
 from kubectl_gpu_top.core.attribution import node_sample
 from kubectl_gpu_top.core.attribution.checks import (
     base,
+    device_access,
     dra_taints,
     ecc,
     fabric,
@@ -51,6 +52,7 @@ ALL: tuple[base.Check[base.NodeFacts], ...] = (
     *KERNEL_LOG,
     dra_taints.CHECK,
     refusals.CHECK,
+    device_access.CHECK,
 )
 
 
