@@ -86,6 +86,7 @@ class Sampler:
             rdma=named.get("rdma"),
             xids=named.get("xids", []),
             sxids=named.get("sxids"),
+            driver_errors=named.get("driver_errors"),
             switches=named.get("switches"),
             access=of_files.get("access"),
             openers=of_files.get("openers"),

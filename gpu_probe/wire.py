@@ -29,7 +29,8 @@ NVML_DETAILS = "nvml-details"
 NVML_EFFORT, AMD_EFFORT, PROGRESS = "nvml-effort", "amdgpu-effort", "progress"
 CONTROL_MINOR = 255  # The minor number of /dev/nvidiactl, without which no NVIDIA card can be used.
 # The words by which an Xid's line says how grave it is. Whatever shortens or redacts the line keeps them.
-XID_MARKS = re.compile(r"(?i:(?<![a-z])(?:non[-_ ]?)?fatal(?![a-z]))|\bRST: Yes")
+XID_RECOVERY = r"\bto 0x[0-9a-f]\b"  # Xid 154 gives the number of the recovery action that now holds.
+XID_MARKS = re.compile(rf"(?i:(?<![a-z])(?:non[-_ ]?)?fatal(?![a-z]))|\bRST: Yes|{XID_RECOVERY}")
 
 
 @dataclass(slots=True)
@@ -51,6 +52,7 @@ class Health:
     throttle_reasons: list[Public] | None = None
     recovery_action: Public | None = None  # the driver's own verdict; "none" when it asks for nothing
     ecc_deferred: int | None = None  # AMD: uncorrectable, in data that nothing had used yet
+    vgpu_license: Public | None = None  # licensed, unlicensed, grace (unlicensed, and not yet slowed) or not_needed
 
 
 @dataclass(slots=True)
@@ -360,6 +362,7 @@ class RdmaPort:
     parent_address: Public | None = None  # of the physical function, if this is a virtual one
     serves: Public | None = None  # a sign of another job: nvswitch, default-route, or other-socket (one with no GPU)
     errors: dict[Public, Counter] = field(default_factory=dict)  # by the kernel's name
+    is_switched_off: bool = False  # RoCE: its interface is set down, which looks the same as having no cable
 
 
 @dataclass(slots=True)
@@ -384,7 +387,7 @@ class Xid:
     @property
     def is_fatal(self) -> bool | None:
         """Tells whether the line calls the error fatal. It returns None if the line says nothing either way."""
-        marks = [mark.lower() for mark in XID_MARKS.findall(self.text) if "RST" not in mark]
+        marks = [mark.lower() for mark in XID_MARKS.findall(self.text) if "fatal" in mark.lower()]
         return "fatal" in marks if marks else None
 
     @property
@@ -430,6 +433,20 @@ class Openers:
     is_complete: bool = True  # every open file of every process was seen
 
 
+class DriverError:
+    """Counts the kernel log's lines about one kind of error that has no Xid."""
+
+    pci_address: Public
+    kind: Public  # init-failed (NVIDIA) or uncorrectable (AMD)
+    count: int = 1
+    age_seconds: float | None = None  # of the latest
+    text: Message = ""
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.pci_address, self.kind
+
+
 @dataclass(slots=True)
 class Report:
     """One framed document. A run prints one or more, each whole in itself, and the last has `final` set."""
@@ -446,6 +463,7 @@ class Report:
     rdma: Rdma | None = None
     xids: list[Xid] = field(default_factory=list)
     sxids: list[Xid] | None = None  # of NVSwitches, whose codes mean other things
+    driver_errors: list[DriverError] | None = None
     switches: Switches | None = None
     sequence: int | None = None  # counts a probe's reports from 0
     access: Access | None = None

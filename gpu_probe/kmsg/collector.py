@@ -1,6 +1,7 @@
 """Reads /dev/kmsg: all that the ring holds at first, then what is new."""
 
 import os
+import re
 from collections.abc import Iterator
 
 from gpu_probe import host, options, source
@@ -8,6 +9,7 @@ from gpu_probe.kmsg import xids
 
 _READ_BYTES = 64 * 1024  # The device gives one record for each read, and refuses a buffer that is too small for it.
 _MAX_READS = 500_000  # A log that is flooded has no end.
+_MAY_MATTER = re.compile(rb"NVRM: |SXid|uncorrectable hardware error")
 
 
 class Collector:
@@ -22,12 +24,13 @@ class Collector:
             raise source.SourceError(f"/dev/kmsg: {error.strerror}") from error
 
     def collect(self, emit: source.Emit, request: float) -> None:
-        lines = (line.decode(errors="replace") for line in self._lines() if b"NVRM: " in line or b"SXid" in line)
+        lines = (line.decode(errors="replace") for line in self._lines() if _MAY_MATTER.search(line))
         self._tally = xids.tally(lines, self._tally)
         uptime = host.read_text(self._node.path("/proc/uptime")) or host.read_text(self._node.proc / "uptime")
         seconds = float(uptime.split()[0]) if uptime else None
         emit("xids", self._tally.report(seconds))
         emit("sxids", self._tally.report_switches(seconds))
+        emit("driver_errors", self._tally.report_driver_errors(seconds))
 
     def _lines(self) -> Iterator[bytes]:
         """Yields the lines that were logged since the previous call."""

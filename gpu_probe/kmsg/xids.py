@@ -1,4 +1,4 @@
-"""Finds NVIDIA's Xid and SXid errors in kernel log lines: /dev/kmsg records, or the output of dmesg."""
+"""Finds the GPU drivers' errors, most of them Xids, in kernel log lines: /dev/kmsg records, or dmesg's output."""
 
 import dataclasses
 import re
@@ -10,19 +10,27 @@ from gpu_probe import wire
 MAX_XIDS = 256
 MAX_TEXT = 200
 # Codes that are grave whatever their line says, and so outlast the others in a flood.
-KEPT_LONGEST = frozenset((46, 48, 62, 64, 79, 95, 109, 110, 119, 120, 136, 140, 143, 151, 155, 156, 158))
+KEPT_LONGEST = frozenset((46, 48, 62, 64, 79, 95, 109, 110, 119, 120, 136, 140, 143, 151, 155, 156, 158, 167, 173, 175))
 
-_OFF_THE_BUS = 79
+_OFF_THE_BUS, _RECOVERY_ADVICE = 79, 154
 _SAME_EVENT_SECONDS = 60
 _ADDRESS = r"(?:PCI:)?([0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2})(?:\.\d)?"
 _RECORD = re.compile(r"(\d{1,9}),\d+,(\d{1,20}),[^;]*;(.*)")
 _UPTIME = re.compile(r"\[ *(\d+\.\d+)\]")
-_DRIVER = re.compile(r"NVRM: |nvidia-nvswitch\d*: ")
+_DRIVER = re.compile(r"NVRM: |nvidia-nvswitch\d*: |amdgpu [0-9a-f]{4,8}:")
 _XID = re.compile(rf"NVRM: Xid \({_ADDRESS}(?: GPU-I:(\d{{1,4}}))?[^)]*\): (\d{{1,6}}),? ?(.*)")
 # Lines that begin with Severity or Data only add detail to the one before.
 _SXID = re.compile(rf"nvidia-nvswitch\d*: SXid \({_ADDRESS}\): (\d{{1,6}}), (?!Severity |Data \{{)(.*)")
 _IDENTITY = re.compile(rf"NVRM: GPU at {_ADDRESS}: (GPU-[0-9a-f-]{{36}})")
 _FALLEN = re.compile(rf"NVRM: (?:The NVIDIA )?GPU (?:at )?{_ADDRESS}.*fallen off the bus")
+# These errors have no Xid. Each pattern holds from the line's start, since other lines quote a process's name.
+_DRIVER_ERRORS = {
+    "init-failed": re.compile(rf"NVRM: GPU {_ADDRESS}: (RmInitAdapter failed.*)"),
+    "uncorrectable": re.compile(
+        rf"amdgpu {_ADDRESS}: (?:amdgpu: )?(?:\{{\d+\}} ?)?"
+        r"((?:(?:socket|die): \d+,? )*(?:[1-9]\d* (?:new )?)?uncorrectable hardware error.*)"
+    ),
+}
 # A process chooses its name, of up to 15 bytes, and may put commas in it. /dev/kmsg writes some bytes as \xNN.
 _PROCESS = re.compile(r"^pid=[^,]*, (?:name=(?:\\x[0-9a-f]{2}|.){0,15}, )?")
 
@@ -37,12 +45,17 @@ class Tally:
     xids: _Counts = field(default_factory=dict)
     sxids: _Counts = field(default_factory=dict)
     uuids: dict[str, str] = field(default_factory=dict)
+    driver_errors: dict[tuple[str, str], tuple[wire.DriverError, float | None]] = field(default_factory=dict)
 
     def report(self, uptime_seconds: float | None) -> list[wire.Xid]:
         return self._aged(self.xids, uptime_seconds)
 
     def report_switches(self, uptime_seconds: float | None) -> list[wire.Xid]:
         return self._aged(self.sxids, uptime_seconds)
+
+    def report_driver_errors(self, uptime_seconds: float | None) -> list[wire.DriverError]:
+        errors = self.driver_errors.values()
+        return [dataclasses.replace(error, age_seconds=_age(at, uptime_seconds)) for error, at in errors]
 
     def _aged(self, counts: _Counts, uptime_seconds: float | None) -> list[wire.Xid]:
         """Returns the errors with their age and their card's UUID, sorted by card and code."""
@@ -55,7 +68,7 @@ class Tally:
 
 def tally(lines: Iterable[str], earlier: Tally | None = None) -> Tally:
     """Returns the earlier tally with these lines' errors added."""
-    result = Tally(dict(earlier.xids), dict(earlier.sxids), dict(earlier.uuids)) if earlier else Tally()
+    result = Tally(**{name: dict(part) for name, part in vars(earlier or Tally()).items()})
     for line in lines:
         text, at = _message(line)
         if named := _IDENTITY.match(text):
@@ -71,7 +84,19 @@ def tally(lines: Iterable[str], earlier: Tally | None = None) -> Tally:
             # The driver usually says this right after the Xid.
             if before is None or (at is not None and before[1] is not None and at - before[1] > _SAME_EVENT_SECONDS):
                 _count(result.xids, xid, at)
+        else:
+            _count_driver_error(result, text, at)
     return result
+
+
+def _count_driver_error(result: Tally, text: str, at: float | None) -> None:
+    for kind, pattern in _DRIVER_ERRORS.items():
+        if line := pattern.match(text):
+            error = wire.DriverError(_address(line[1]), kind, text=_shorten(line[2]))
+            if before := result.driver_errors.get(error.key):
+                error.count += before[0].count
+            if before or len(result.driver_errors) < MAX_XIDS:
+                result.driver_errors[error.key] = error, at
 
 
 def _message(line: str) -> tuple[str, float | None]:
@@ -105,7 +130,7 @@ def _count(counts: _Counts, xid: wire.Xid, at: float | None) -> None:
 
 def _is_grave(key: _Key) -> bool:
     _, code, _, is_fatal, asks_for_reset = key
-    return code in KEPT_LONGEST or bool(is_fatal) or asks_for_reset
+    return code in KEPT_LONGEST or code == _RECOVERY_ADVICE or bool(is_fatal) or asks_for_reset
 
 
 def _address(text: str) -> str:

@@ -24,6 +24,7 @@ _ERRORS = {
     "hw_counters/rdma_read_wr_err": None,
     "hw_counters/rdma_write_wr_err": None,
 }
+_IFF_UP = 0x1
 # Where NCCL looks for GPUDirect's module.
 _PEER_MEMORY = ("module/nvidia_peermem", "kernel/mm/memory_peers/nv_mem", "kernel/mm/memory_peers/nv_mem_nc")
 
@@ -63,6 +64,7 @@ class Collector:
         port.model = host.read_text(adapter / "hca_type") or host.read_text(device / "device") or None
         port.board = host.read_text(adapter / "board_id") or None
         port.pci_address, port.parent_address = _address(device), host.link_name(device / "physfn")
+        port.is_switched_off = port.link_layer == "Ethernet" and port.state == "DOWN" and _is_set_down(device)
         port.serves = self._roles.role(device, port)
         return port
 
@@ -72,6 +74,12 @@ class Collector:
             for name, ceiling in _ERRORS.items()
         }
         return {name: counter for name, counter in seen.items() if counter}
+
+
+def _is_set_down(device: Path) -> bool:
+    """Tells whether all of an adapter's interfaces are set down, as the host-device CNI plugin leaves them."""
+    flags = [host.read_text(interface / "flags") or "" for interface in host.list_directory(device / "net")]
+    return bool(flags) and all(re.fullmatch("0x[0-9a-f]+", text) and not int(text, 16) & _IFF_UP for text in flags)
 
 
 def _address(device: Path) -> str | None:

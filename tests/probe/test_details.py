@@ -111,3 +111,14 @@ def test_fabric_manager_is_looked_for_where_switches_are_on_the_bus(node, spawn)
     assert node.probe().switches == wire.Switches(1, False, 1234)
     spawn("nv-fabricmanager")
     assert node.probe().switches.manager_runs
+
+
+def test_a_disconnected_global_fabric_manager_is_named(node):
+    node.install(*cards("B200", {"fabric_mask": 2 << 14}, {"fabric_mask": 1 << 14}))
+    assert [each.fabric.troubles for each in node.probe().devices] == [["global_manager_disconnected"], []]
+
+
+def test_only_a_vgpu_is_asked_for_its_licence(node):
+    guests = [{"virtualization": 2, "licensed": licensed} for licensed in (True, False, None)]
+    node.install(*cards("H100", *guests, {"virtualization": 1, "licensed": False}))
+    assert [each.health.vgpu_license for each in node.probe().devices] == ["licensed", "unlicensed", None, "not_needed"]

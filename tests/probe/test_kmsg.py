@@ -75,3 +75,14 @@ def test_the_probe_keeps_slices_fatal_lines_and_switches_apart(node):
     assert [(x.pci_address, x.code, x.count, x.text) for x in report.sxids] == [
         ("0000:c1:00.0", 24007, 1, "Fatal, Link 9")
     ]
+
+
+def test_the_probe_reports_the_errors_that_have_no_xid(node):
+    lines = [
+        f"4,1,1,-;NVRM: GPU {CARD}: RmInitAdapter failed! (0x23:0x65:1426)",
+        f"4,2,2,-;NVRM: GPU {CARD}: rm_init_adapter failed, device minor number 0",
+        "[ 3.0] amdgpu 0000:05:00.0: amdgpu: 1 uncorrectable hardware errors detected in umc block",
+    ]
+    node.write("dev/kmsg", "\n".join(lines))
+    errors = [(error.pci_address, error.kind, error.count) for error in node.probe().driver_errors]
+    assert errors == [(CARD, "init-failed", 1), ("0000:05:00.0", "uncorrectable", 1)]

@@ -2,6 +2,7 @@
 
 import pytest
 
+from gpu_probe import wire
 from kubectl_gpu_top.core.answers.checks import expectations
 from kubectl_gpu_top.core.privacy import pseudonyms, redaction
 from tests.core import racks
@@ -152,3 +153,35 @@ def test_efa_is_judged_by_its_own_counters():
 def test_expectations_count_the_fabric_and_not_the_storage_ports(tree, count, rate):
     facts, wanted = rack(read(tree), nodes=1), [expectations.parse(e) for e in ("rdma-ports=8", "rdma-rate=400")]
     assert [verdict(facts, f"expectation {each}", expected=wanted)[0] for each in wanted] == [count, rate]
+
+
+def roce(down=(), flags="0x1003", has_routes=False, n=8):
+    """Rails whose interfaces have these flags while their port is down, and perhaps a default route while it is up."""
+    trees, routes = [], ["Iface Destination Gateway Flags RefCnt Use Metric Mask"]
+    for number in range(n):
+        trees.append(adapter(number, "DOWN" if number in down else "ACTIVE", layer="Ethernet"))
+        interface = f"{sysfs.adapter_directory(number)}/net/eth{number}"
+        trees.append(files(interface, flags=flags if number in down else "0x1003"))
+        if has_routes and number not in down:
+            routes.append(f"eth{number} 00000000 0100000A 0003 0 0 0 00000000")
+    return read(sysfs.merge(*trees, files("../proc/1/net", route="\n".join(routes))))
+
+
+@pytest.mark.parametrize(("flags", "result", "blamed"), [("0x1002", "unchecked", []), ("0x1003", "failed", ["mlx5_3"])])
+def test_a_roce_port_is_blamed_unless_it_is_switched_off(flags, result, blamed):
+    outcome, findings = verdict(rack(roce(), roce([3], flags)), "rdma")
+    assert (outcome, [device for _, device, _ in findings]) == (result, blamed)
+
+
+@pytest.mark.parametrize(("rails", "down"), [(8, []), (8, [0]), (8, [0, 1, 2, 3, 4, 5]), (2, [1])])
+def test_where_each_rail_has_a_default_route_only_those_that_are_down_are_blamed(rails, down):
+    facts = rack(roce(has_routes=True, n=rails), roce(down, has_routes=True, n=rails))
+    assert [device for _, device, _ in verdict(facts, "rdma")[1]] == [f"mlx5_{number}" for number in down]
+
+
+@pytest.mark.parametrize(("growth", "findings"), [(1, 0), (60, 0), (5000, 1)])
+def test_only_many_retries_for_an_unready_peer_are_noted_and_the_cable_is_not_blamed(healthy, growth, findings):
+    facts = rack(healthy)
+    racks.report(facts).rdma.ports[0].errors["rnr_nak_retry_err"] = wire.Counter(9000, growth, 60)
+    remedies = [each.remedy for each in racks.audited(facts).findings if each.code == "rdma"]
+    assert ["stalled rank" in remedy for remedy in remedies] == [True] * findings

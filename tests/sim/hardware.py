@@ -54,6 +54,7 @@ class Card:
     pci_device_id: int = 0x2330
     persistence: bool | None = True
     virtualization: int | None = 0
+    licensed: bool | None = None
 
     memory_total_mib: float | None = 81559
     memory_reserved_mib: float = 480

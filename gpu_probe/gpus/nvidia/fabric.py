@@ -16,6 +16,7 @@ _TROUBLES = {
     "route_unhealthy": (4, 1),
     "access_timeout_recovery": (6, 1),
     "no_partition": (12, 2),
+    "global_manager_disconnected": (14, 2),
 }
 _MISCONFIGURED = {
     2: "wrong_system_guid",

@@ -1,4 +1,4 @@
-"""Reads a card's memory errors and throttling, and the driver's own verdict on it."""
+"""Reads a card's memory errors, throttling and licence, and the driver's own verdict on it."""
 
 from typing import Any
 
@@ -38,6 +38,7 @@ def read(handle: Any) -> wire.Health:
         ecc_corrected=_ecc_errors(handle, pynvml.NVML_MEMORY_ERROR_TYPE_CORRECTED),
         throttle_reasons=_throttle_reasons(handle),
         recovery_action=_recovery_action(handle),
+        vgpu_license=_vgpu_license(handle),
     )
     if rows := calls.query(pynvml.nvmlDeviceGetRemappedRows, handle):
         health.remap_pending, health.remap_failed = bool(rows[2]), bool(rows[3])
@@ -56,6 +57,19 @@ def _throttle_reasons(handle: Any) -> list[str] | None:
     if bits is None:  # Drivers before 535 have another name for the call.
         bits = calls.query(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons, handle)
     return None if bits is None else [name for bit, name in enumerate(_REASONS) if bits >> bit & 1]
+
+
+def _vgpu_license(handle: Any) -> str | None:
+    mode, code = calls.attempt(pynvml.nvmlDeviceGetVirtualizationMode, handle)
+    if mode != pynvml.NVML_GPU_VIRTUALIZATION_MODE_VGPU:
+        return "not_needed" if code in (None, pynvml.NVML_ERROR_NOT_SUPPORTED) else None
+    if (offer := calls.query(pynvml.nvmlDeviceGetGridLicensableFeatures, handle)) is None:
+        return None
+    if not offer.isGridLicenseSupported:
+        return "not_needed"
+    if not (features := offer.gridLicensableFeatures[: offer.licensableFeaturesCount]):
+        return None
+    return "licensed" if any(feature.featureState for feature in features) else "unlicensed"
 
 
 def _recovery_action(handle: Any) -> str | None:

@@ -7,6 +7,8 @@
 #define MEMORY_CLOCK 2
 
 struct sram { unsigned version; uint64_t parity, secded, others[9]; unsigned exceeded; };
+struct feature { unsigned code, state; char info[128], product[128]; unsigned enabled, expiry[4]; };
+struct features { int supported; unsigned count; struct feature each[3]; };
 
 static int copy_items(const struct device *device, const char *key, unsigned count, unsigned *out) {
     if (!text(device, key)) return NOT_SUPPORTED;
@@ -55,6 +57,12 @@ int nvmlDeviceGetGspFirmwareMode(handle target, unsigned *enabled, unsigned *by_
     ENTER(target);
     *by_default = 1;
     return copy_number(device, "gsp", enabled);
+}
+
+int nvmlDeviceGetGridLicensableFeatures_v4(handle target, struct features *out) {
+    ENTER(target);
+    *out = (struct features){.supported = 1, .count = 2};
+    return copy_number(device, "licensed", &out->each[1].state);
 }
 
 int nvmlDeviceValidateInforom(handle target) {

@@ -286,6 +286,8 @@ def _why_unmeasured(cluster: Cluster, held: grant_usage.GrantUsage) -> str:
     if cluster.snapshot.read_by_exec:
         if gpu.id is None:
             return gpu.notes[0]
+        if gpu.serious_faults:
+            return f"its device is faulty: {gpu.serious_faults[0].cause}"
         if any(point.device_percent for point in held.points):
             return f"its device works, and {'is' if gpu.shared else 'may be'} shared"
     if gpu.id is None:

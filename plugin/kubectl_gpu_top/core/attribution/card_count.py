@@ -89,7 +89,8 @@ class _CardCounter:
     def _count_from_devices(self, vendor: str) -> VendorCount | None:
         """Counts the cards that a probe, an allocator or a DRA driver lists one by one."""
         if self._sample and (probed := self._sample.cards_of(vendor)):
-            return VendorCount(len(probed), "its probe", includes_passthrough=True, from_probe=True)
+            cards = sum(not vendors.is_for_display(card) for card in probed)
+            return VendorCount(cards, "its probe", includes_passthrough=True, from_probe=True)
         ledgers = [ledger for ledger in self._supply.ledgers.values() if ledger.vendor == vendor]
         registered = max((len(ledger.cards or ()) for ledger in ledgers), default=0)
         published = self._published.get(vendor, 0)

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from gpu_probe import wire
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.attribution import devices, model, placements, states, trimming, usage
+from kubectl_gpu_top.core.attribution import devices, faults, model, placements, states, trimming, usage
 from kubectl_gpu_top.core.attribution.allocators.base import Placement
 from kubectl_gpu_top.core.attribution.checks.base import Defect
 from kubectl_gpu_top.core.attribution.node_sample import NodeSample
@@ -18,6 +18,7 @@ from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.core.facts.snapshot import Exec
 
 USE_PROBES = "Probes can read it: run without --exec, or ask someone who may."
+_FAULTY = "faulty: tell the cluster's administrator"  # The usual note points to audit, which needs probes.
 # Beyond its processes' memory, a device shows a few MiB. One more process would take some hundred.
 _SLACK_BYTES = 256 << 20
 # Two containers read a device at slightly different moments, so their readings may differ by this much.
@@ -155,6 +156,7 @@ def _card_with_slices(
         else:
             usage.credit(gpu, memory_is_own=not sharers)
         states.judge(node, gpu, device, offers, builder.unresolved)
+        gpu.notes = [_FAULTY if note == faults.NOTE else note for note in gpu.notes]
         if gpu.grants and not gpu.shared and not gpu.sole_user and device.id in node.readings:
             gpu.notes.append("may be shared")
         gpu.notes += states.closing_notes(gpu, sharers)

@@ -20,6 +20,26 @@ _THROTTLING = {
     "hw_thermal_slowdown": "hw_thermal",
     "hw_power_brake_slowdown": "hw_power_brake",
 }
+# These give nvidia-smi's words, in lower case, the names and numbers that the probe has for them.
+_RECOVERY_ACTIONS = {
+    "none": "none",
+    "reset": "reset_gpu",
+    "gpu requires reset": "reset_gpu",
+    "reboot": "reboot_node",
+    "drain p2p": "drain_p2p",
+    "drain and reset": "drain_and_reset",
+}
+_FABRIC_STATES = {"not started": "not_started", "in progress": "in_progress", "completed": "completed"}
+_FABRIC_STATUSES = {"": None, "not supported": None, "success": 0, "nvml_success": 0, "insufficient resources": 23}
+_UNKNOWN_ERROR = 999
+_FABRIC_HEALTHS = {"healthy": "healthy", "unhealthy": "unhealthy", "limited capacity": "limited"}
+_FABRIC_TROUBLES = {
+    "degraded_bandwidth": ("bandwidth", "degraded"),
+    "route_recovery": ("route_recovery_in_progress", "true"),
+    "route_unhealthy": ("route_unhealthy", "true"),
+    "access_timeout_recovery": ("access_timeout_recovery", "true"),
+    "no_partition": ("partition_assigned", "false"),
+}
 
 DeviceReading = tuple[wire.Device, wire.Reading]
 _Instance = tuple[int | None, int | None]  # A MIG slice's two numbers. A whole card has neither.
@@ -33,7 +53,7 @@ def parse(output: bytes, tag: str) -> list[DeviceReading]:
     devices = []
     for gpu in _at_most(_MAX_CARDS, root, "gpu"):
         card, reading = _card(gpu, tag)
-        card.driver_version = _matching(r"[0-9.]{1,20}", root, "driver_version")
+        card.driver_version = _driver_version(root)
         slices = [_slice(element, card) for element in _at_most(_MAX_SLICES, gpu, "mig_devices/mig_device")]
         _add_processes(gpu, slices if card.partitioned else [(card, reading)])
         devices += [(card, reading), *slices]
@@ -75,6 +95,12 @@ def _tree(output: bytes) -> Element:
     return builder.close()
 
 
+def _driver_version(root: Element) -> str | None:
+    """Driver 610 has a new tag for its version, and may follow the old one's with a note that it is deprecated."""
+    version = (_text(root, "kmd_version", "driver_version") or "").partition(" ")[0]
+    return version if re.fullmatch(r"[0-9.]{1,20}", version) else None
+
+
 def _card(gpu: Element, tag: str) -> DeviceReading:
     uuid = _matching(r"GPU-[0-9a-f-]{1,36}", gpu, "uuid")
     address = _matching(r"[0-9A-Fa-f]{4,8}(:[0-9A-Fa-f]{2}){2}\.[0-7]", gpu, "pci/pci_bus_id")
@@ -96,6 +122,8 @@ def _card(gpu: Element, tag: str) -> DeviceReading:
         power_limit_watts=watts("current_power_limit", "enforced_power_limit", "power_limit"),
         partitioned=_text(gpu, "mig_mode/current_mig") == "Enabled" or gpu.find("mig_devices/mig_device") is not None,
         health=_health(gpu),
+        fabric=_fabric(gpu),
+        wear=_wear(gpu),
     )
     reading = _memory(gpu, card)
     reading.utilization_percent = _number(100, gpu, "utilization/gpu_util")
@@ -157,9 +185,6 @@ def _health(gpu: Element) -> wire.Health:
         counts = [_integer(1 << 48, gpu, f"ecc_errors/volatile/{path}") for path in (*paths, f"{old_tag}/total")]
         return sum(filter(None, counts)) if any(count is not None for count in counts) else None
 
-    def is_set(*paths: str) -> bool | None:
-        return {"Yes": True, "No": False}.get(_text(gpu, *paths) or "")
-
     def throttles(word: str) -> bool:
         paths = (f"clocks_{part}_reasons/clocks_{part}_reason_{word}" for part in ("event", "throttle"))
         return _text(gpu, *paths) == "Active"
@@ -167,10 +192,49 @@ def _health(gpu: Element) -> wire.Health:
     return wire.Health(
         ecc_uncorrected=errors("[sd]ram_uncorrectable(_parity|_secded)?", "double_bit"),
         ecc_corrected=errors("[sd]ram_correctable", "single_bit"),
-        remap_pending=is_set("remapped_rows/remapped_row_pending"),
-        remap_failed=is_set("remapped_rows/remapped_row_failure"),
-        retirement_pending=is_set("retired_pages/pending_retirement", "retired_pages/pending_blacklist"),
+        remap_pending=_is_set(gpu, "remapped_rows/remapped_row_pending"),
+        remap_failed=_is_set(gpu, "remapped_rows/remapped_row_failure"),
+        retirement_pending=_is_set(gpu, "retired_pages/pending_retirement", "retired_pages/pending_blacklist"),
         throttle_reasons=[reason for word, reason in _THROTTLING.items() if throttles(word)],
+        recovery_action=_RECOVERY_ACTIONS.get(_words(gpu, "gpu_recovery_action")),
+        vgpu_license=_vgpu_license(gpu),
+    )
+
+
+def _vgpu_license(gpu: Element) -> str | None:
+    if _words(gpu, "gpu_virtualization_mode/virtualization_mode") != "vgpu":
+        return None
+    statuses = [_words(product, "license_status") for product in gpu.iterfind("vgpu_software_licensed_product")]
+    if any(status.startswith("licensed") for status in statuses):  # Its expiry may follow.
+        return "licensed"
+    if "unlicensed (unrestricted)" in statuses:
+        return "grace"
+    return "unlicensed" if any(status.startswith("unlicensed") for status in statuses) else None
+
+
+def _fabric(gpu: Element) -> wire.Fabric | None:
+    if (state := _FABRIC_STATES.get(_words(gpu, "fabric/state"))) is None:
+        return None
+    fabric = wire.Fabric(state)
+    if state == "completed":
+        fabric.status = _FABRIC_STATUSES.get(_words(gpu, "fabric/status"), _UNKNOWN_ERROR)
+        fabric.health = _FABRIC_HEALTHS.get(_words(gpu, "fabric/health/summary"))
+        fabric.troubles = [
+            name for name, (tag, bad) in _FABRIC_TROUBLES.items() if _words(gpu, f"fabric/health/{tag}") == bad
+        ]
+        if _words(gpu, "fabric/health/incorrect_configuration") not in ("", "none", "not supported"):
+            fabric.troubles.append("misconfigured")
+    return fabric
+
+
+def _wear(gpu: Element) -> wire.Wear:
+    """Reads the driver's own verdicts on the memory. The counts behind them are left out."""
+    repairs = [_is_set(gpu, f"ecc_errors/{part}_repair_pending") for part in ("channel", "tpc")]
+    return wire.Wear(
+        sram_exceeded=_is_set(gpu, "ecc_errors/aggregate/sram_threshold_exceeded"),
+        repair_pending=None if repairs == [None, None] else any(repairs),
+        unrepairable=_is_set(gpu, "ecc_errors/unrepairable_memory"),
+        incomplete=True,
     )
 
 
@@ -189,6 +253,14 @@ def _text(element: Element, *paths: str) -> str | None:
     """Returns the text at the first of the paths that has a value."""
     texts = ((element.findtext(path) or "").strip() for path in paths)
     return next((text for text in texts if text not in ("", "N/A")), None)
+
+
+def _words(element: Element, path: str) -> str:
+    return (_text(element, path) or "").lower()
+
+
+def _is_set(element: Element, *paths: str) -> bool | None:
+    return {"Yes": True, "No": False}.get(_text(element, *paths) or "")
 
 
 def _matching(pattern: str, element: Element, path: str) -> str | None:

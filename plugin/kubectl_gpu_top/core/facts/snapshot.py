@@ -5,7 +5,7 @@ A saved file must open in every later release. Add fields with defaults; for any
 
 import dataclasses
 from datetime import datetime
-from typing import Literal
+from typing import Literal, TypeVar
 
 import msgspec
 
@@ -40,6 +40,8 @@ class Probe(msgspec.Struct, omit_defaults=True):
             report.xids = _keep_errors(self.report.xids, report.xids, seconds)
             if self.report.sxids:
                 report.sxids = _keep_errors(self.report.sxids, report.sxids or [], seconds)
+            if self.report.driver_errors:
+                report.driver_errors = _keep_errors(self.report.driver_errors, report.driver_errors or [], seconds)
         if report.skipped:
             self.earlier.append(report.skipped)
         report.skipped = None
@@ -55,7 +57,10 @@ def _keep_throttling(before: wire.Report, now: wire.Report) -> None:
             device.health = dataclasses.replace(device.health, throttle_reasons=both)  # Other cards may share it.
 
 
-def _keep_errors(before: list[wire.Xid], now: list[wire.Xid], seconds: float) -> list[wire.Xid]:
+_Error = TypeVar("_Error", wire.Xid, wire.DriverError)
+
+
+def _keep_errors(before: list[_Error], now: list[_Error], seconds: float) -> list[_Error]:
     """Keeps the errors that only the earlier report has, since a later read of the log may fail."""
     keys = {error.key for error in now}
     lost = [error for error in before if error.key not in keys]

@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass
 
+from gpu_probe import wire
+
 
 @dataclass(frozen=True)
 class Vendor:
@@ -56,3 +58,8 @@ ALL = {
 }
 BY_SOURCE = {vendor.source: name for name, vendor in ALL.items()}
 BY_DRA_DRIVER = {vendor.dra_driver: name for name, vendor in ALL.items()}
+
+
+def is_for_display(card: wire.Device) -> bool:
+    """Recognises the card that drives a DGX Station's screen. NVIDIA's plugins leave it out, by this name."""
+    return (card.model or "").endswith("DGX Display")

@@ -18,6 +18,8 @@ _PHRASES = (
     "(?:Driver/library )?version mismatch",
     wire.XID_MARKS.pattern,
     "GPU is lost",
+    "RmInitAdapter failed",
+    "uncorrectable hardware errors?",
     "(?:GPU has )?fallen off the bus",
     "NVML is unavailable",
     "Driver Not Loaded",

@@ -135,6 +135,7 @@ def _not_offered(sample: node_sample.NodeSample, vendor: str, gpus: list[model.G
     usable = [
         device for device in sample.devices if device.vendor == vendor and not (device.partitioned or device.error)
     ]
+    usable = [device for device in usable if not vendors.is_for_display(device)]
     unoffered = {device.id: device for device in usable if not placements.is_offered(sample, device, offers)}
     if unoffered and (vendor == "nvidia" or not _may_be_onboard_graphics(unoffered, usable)):
         yield f"no device plugin offers GPU {', '.join(gpu.device or '' for gpu in gpus if gpu.id in unoffered)}"

@@ -11,6 +11,7 @@ from kubectl_gpu_top.core.attribution.checks import (
     base,
     device_access,
     dra_taints,
+    driver_errors,
     ecc,
     fabric,
     gpu_config,
@@ -23,6 +24,7 @@ from kubectl_gpu_top.core.attribution.checks import (
     rdma,
     refusals,
     throttling,
+    vgpu_license,
     wear,
     xid,
 )
@@ -31,7 +33,7 @@ from kubectl_gpu_top.core.facts import nodes, objects
 from kubectl_gpu_top.core.facts.cluster import Cluster
 
 HEALTH_READINGS = (lost.LOST_CARDS, lost.RESET_REQUIRED, ecc.ERRORS, ecc.ROW_REMAP, throttling.CHECK)
-KERNEL_LOG = (xid.GPUS, xid.SWITCHES)
+KERNEL_LOG = (xid.GPUS, xid.SWITCHES, driver_errors.CHECK)
 # The checks run in this order, which is also that of a card's faults.
 ALL: tuple[base.Check[base.NodeFacts], ...] = (
     *HEALTH_READINGS,
@@ -48,6 +50,7 @@ ALL: tuple[base.Check[base.NodeFacts], ...] = (
     gpu_config.INFOROM,
     gpu_config.DRIFT,
     wear.CHECK,
+    vgpu_license.CHECK,
     old_driver.CHECK,
     *KERNEL_LOG,
     dra_taints.CHECK,

@@ -2,7 +2,7 @@
 
 from gpu_probe import wire
 from kubectl_gpu_top.core.attribution import model
-from kubectl_gpu_top.core.attribution.checks import base, by_card, nvlink
+from kubectl_gpu_top.core.attribution.checks import base, by_card, by_container, nvlink
 from kubectl_gpu_top.core.attribution.checks.machines import Machine
 from kubectl_gpu_top.core.attribution.checks.peers import CardComparison, Peers
 
@@ -11,17 +11,12 @@ _UNHEALTHY = model.Fault("fabric", "critical", "fabric unhealthy")
 _DEGRADED = model.Fault("fabric", "warning", "fabric degraded")
 _APART = model.Fault("fabric", "warning", "in another clique")
 _NO_MANAGER = model.Fault("fabric", "critical", "no Fabric Manager")
-_MILD_TROUBLES = {"degraded_bandwidth", "route_recovery", "access_timeout_recovery"}
+_MILD_TROUBLES = {"degraded_bandwidth", "route_recovery", "access_timeout_recovery", "global_manager_disconnected"}
 _BOOT_SECONDS = 300
 _BOOTING = base.unchecked("the node started under five minutes ago, and its fabric is not up yet")
 _NO_FABRIC = base.Result("the card reports no fabric")
 
 _Domain = tuple[str, int | None]  # This is a cluster's UUID and a clique in it.
-
-
-def _is_booting(machine: Machine) -> bool:
-    uptime = machine.report.switches.uptime_seconds if machine.report.switches else None
-    return uptime is not None and uptime < _BOOT_SECONDS
 
 
 def _state(card: wire.Device) -> str | None:
@@ -58,7 +53,7 @@ def _judge_unregistered(card: wire.Device, fabric: wire.Fabric, machine: Machine
     state, who_has = f"state: {fabric.state.replace('_', ' ')}", states.who_has(card, "completed")
     if not (who_has or nvlink.has_switches(machine)):
         return base.unchecked(f"{state}, but no NVSwitch was found, so the card may need no fabric")
-    if _is_booting(machine):
+    if machine.started_within(_BOOT_SECONDS):
         return _BOOTING
     evidence = f"{state}; {who_has} completed" if who_has else state
     return base.failed(base.Defect(NOT_JOINED, card, "the card has not joined the fabric", evidence))
@@ -100,7 +95,7 @@ def _check_manager(machine: Machine, peers: Peers) -> base.Result:
         return base.Result(f"it runs, for {switches.count} switches")
     if switches.manager_runs is None:
         return base.unchecked("the probe does not see the node's processes")
-    if _is_booting(machine):
+    if machine.started_within(_BOOT_SECONDS):
         return _BOOTING
     if _is_vm_with_working_links(cards):
         return base.unchecked("it doesn't run in this VM, whose links are up: the hypervisor may run it")
@@ -118,7 +113,7 @@ REGISTRATION = base.Check(
     "fabric",
     "fabric",
     "Read Fabric Manager's log, or the switch trays'. Then drain the node, and restart it or reboot.",
-    base.with_peers(_check_registration),
+    by_container.also_with_exec(_check_registration),
 )
 MANAGER = base.Check(
     "fabric-manager",

@@ -22,7 +22,7 @@ _NO_COUNTERS = "link counters were not read: only audit and --save take them"
 # These models are linked only through a bridge, which is optional.
 _BRIDGED = re.compile(r"PCIE|NVL\b|RTX|GTX|Quadro|TITAN|\bA[34]0\b", re.IGNORECASE)
 # These models are built onto boards with switches, and have this many links.
-_ON_BOARDS = {re.compile(r"\bA100-SXM"): 12, re.compile(r"\b(H100 80GB HBM3|H200|G?B[23]00)$"): 18}
+_ON_BOARDS = {re.compile(r"\bA100-SXM"): 12, re.compile(r"\b(H100 80GB HBM3|H200)$|\bG?B[23]00\b"): 18}
 _CARDS_ON_A_BOARD = 8
 _GRAVE_CRC_PER_SECOND = 100  # This is DCGM's limit.
 

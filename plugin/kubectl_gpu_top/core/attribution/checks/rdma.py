@@ -18,6 +18,8 @@ MISSING = model.Fault("rdma", "critical", "RDMA port missing")
 SLOW = model.Fault("rdma", "warning", "slow RDMA port")
 _NO_GPUDIRECT = model.Fault("rdma", "info", "no GPUDirect module")
 _GROWING_ERRORS = model.Fault("rdma", "warning", "RDMA errors")
+_RETRIES = model.Fault("rdma", "warning", "RDMA retries")
+_RETRIES_REMEDY = "Look for a slow or stalled rank among this node's peers. The link itself is not at fault."
 _REMEDY = "Check the port's cable, its transceivers and the switch's port."
 _MANAGER_REMEDY = "Check that the subnet manager runs, and that it admits this port."
 _MISSING_REMEDY = "Look for the adapter with lspci, and for its driver's errors in the kernel log."
@@ -26,11 +28,12 @@ _NO_PORTS = "the node has no RDMA port"
 _LAYERS = ("InfiniBand", "RDMA", "RoCE")
 _LAYER_NAMES: dict[str | None, str] = {"InfiniBand": "InfiniBand", "Ethernet": "RoCE"}
 # One event of these kinds is too many.
-_GRAVE = ("link_downed", "local_link_integrity_errors", "excessive_buffer_overrun_errors", "rnr_nak_retry_err")
+_GRAVE = ("link_downed", "local_link_integrity_errors", "excessive_buffer_overrun_errors")
 # Other kinds take two events, and more than this many an hour, which InfiniBand's bit error rate allows.
 _ERRORS_AN_HOUR = 120
+_NOT_READY = "rnr_nak_retry_err"  # A send was retried, because the peer's program had posted no buffer for it.
 # A busy or distant peer also causes timeouts, so more of those are allowed.
-_TIMEOUTS_AN_HOUR = {"local_ack_timeout_err": 3600, "retrans_timeout_events": 3600}
+_TIMEOUTS_AN_HOUR = {"local_ack_timeout_err": 3600, "retrans_timeout_events": 3600, _NOT_READY: 3600}
 
 _Observations = Iterator[base.Defect | base.Unknown]
 
@@ -100,7 +103,10 @@ def _part(port: wire.RdmaPort) -> base.Part:
     return base.Part(rdma_ports.name(port))
 
 
-def _port_down(port: wire.RdmaPort, comparison: str, fault: model.Fault = DOWN) -> base.Defect:
+def _port_down(port: wire.RdmaPort, comparison: str, fault: model.Fault = DOWN) -> base.Defect | base.Unknown:
+    if port.is_switched_off:
+        name = rdma_ports.name(port)
+        return base.Unknown(f"{name} is switched off (ip link), so whether its link works is unknown", name)
     evidence = f"{port.state} ({port.physical_state or '?'}); {comparison}"
     return base.Defect(fault, _part(port), f"the {_layer(port)} port is down", evidence)
 
@@ -109,8 +115,17 @@ def _is_unconfigured(port: wire.RdmaPort) -> bool:
     return port.state in ("INIT", "ARMED") and port.physical_state == "LinkUp"
 
 
+def _ports_to_compare(machine: Machine, peers: Peers) -> list[wire.RdmaPort]:
+    """Adds the active ports that seem to have another job here, but count on the peers. They are not missing."""
+    counted = rdma_ports.that_count(machine)
+    others = (port for port in rdma_ports.listed(machine) if port.serves and port not in counted)
+    return counted + [
+        port for port in others if rdma_ports.is_active(port) and _position(port) in _usually_active(peers)
+    ]
+
+
 def _judge_states(machine: Machine, peers: Peers, layer: str) -> _Observations:
-    ports = [port for port in rdma_ports.that_count(machine) if _layer(port) == layer]
+    ports = [port for port in _ports_to_compare(machine, peers) if _layer(port) == layer]
     active, unconfigured = sum(map(rdma_ports.is_active, ports)), list(filter(_is_unconfigured, ports))
     for port in unconfigured:
         evidence = f"{port.state} with the link up; {active} of the node's {len(ports)} {layer} ports are active"
@@ -234,13 +249,16 @@ def _grows_too_fast(kind: str, counter: wire.Counter) -> bool:
 
 
 def _judge_errors(port: wire.RdmaPort) -> _Observations:
-    grown = [
-        f"{kind} +{counter.growth} in {counter.seconds:.0f}s"
+    grown = {
+        kind: f"{kind} +{counter.growth} in {counter.seconds:.0f}s"
         for kind, counter in port.errors.items()
         if counter.growth and _grows_too_fast(kind, counter)
-    ]
-    if grown:
-        yield base.Defect(_GROWING_ERRORS, _part(port), "errors are growing on the port", "; ".join(grown))
+    }
+    if grown.keys() == {_NOT_READY}:
+        message = "the application at the other end is often not ready to receive"
+        yield base.Defect(_RETRIES, _part(port), message, grown[_NOT_READY], _RETRIES_REMEDY)
+    elif grown:
+        yield base.Defect(_GROWING_ERRORS, _part(port), "errors are growing on the port", "; ".join(grown.values()))
     if port.state in ("ACTIVE", None) and (reason := _why_growth_is_unknown(port)):
         yield base.Unknown(reason, rdma_ports.name(port))
 

@@ -7,6 +7,8 @@ from gpu_probe import wire
 from kubectl_gpu_top.core.attribution.checks import memo, peers
 from kubectl_gpu_top.core.attribution.checks.machines import Machine
 
+_BONDED_PORTS = 2  # A node is managed through one port, or through a bond of this many.
+
 
 def is_active(port: wire.RdmaPort) -> bool:
     return port.state == "ACTIVE"
@@ -17,19 +19,31 @@ def name(port: wire.RdmaPort) -> str:
 
 
 @memo.once
+def listed(machine: Machine) -> list[wire.RdmaPort]:
+    """Lists the ports that lead out of the node, whatever they serve."""
+    ports = (machine.report.rdma or wire.Rdma()).ports
+    return _one_per_physical_port([port for port in ports if port.serves != "nvswitch"])
+
+
+@memo.once
 def that_count(machine: Machine) -> list[wire.RdmaPort]:
     """Lists the ports to judge. Management ports count only if the node has no others."""
-    ports = [port for port in (machine.report.rdma or wire.Rdma()).ports if port.serves != "nvswitch"]
-    ports = _one_per_physical_port(ports)
-    return [port for port in ports if not port.serves] or ports
+    ports = listed(machine)
+    routed = Counter(port.model for port in ports if port.serves == "default-route")
+
+    def is_routed_rail(port: wire.RdmaPort) -> bool:
+        """Some fabrics give every rail a default route, which then is no sign of management."""
+        return port.serves == "default-route" and routed[port.model] > max(_BONDED_PORTS, len(machine.cards) // 2)
+
+    return [port for port in ports if not port.serves or is_routed_rail(port)] or ports
 
 
 def _one_per_physical_port(ports: list[wire.RdmaPort]) -> list[wire.RdmaPort]:
     """Lets an active virtual function stand for its adapter, if that adapter is unlisted or is not active itself."""
     virtual = [port for port in ports if port.parent_address and is_active(port)]
     by_parent = {port.parent_address: port for port in virtual}
-    listed = {port.pci_address for port in ports}
-    kept = [port for port in virtual if port.parent_address not in listed]
+    addresses = {port.pci_address for port in ports}
+    kept = [port for port in virtual if port.parent_address not in addresses]
     for port in ports:
         if port.parent_address:
             continue

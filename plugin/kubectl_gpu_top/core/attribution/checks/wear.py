@@ -6,7 +6,7 @@ The criteria are in https://docs.nvidia.com/deploy/a100-gpu-mem-error-mgmt/
 from gpu_probe import wire
 from kubectl_gpu_top.core import text
 from kubectl_gpu_top.core.attribution import model
-from kubectl_gpu_top.core.attribution.checks import base, by_card
+from kubectl_gpu_top.core.attribution.checks import base, by_card, by_container
 from kubectl_gpu_top.core.attribution.checks.machines import Machine
 from kubectl_gpu_top.core.attribution.checks.peers import Peers
 from kubectl_gpu_top.core.facts import xids
@@ -86,5 +86,5 @@ CHECK = base.Check(
     "wear",
     "wear",
     "Drain the node, and send the evidence to the supplier. NVIDIA's field diagnostic must confirm it.",
-    base.with_peers(_run),
+    by_container.also_with_exec(_run),
 )

@@ -19,13 +19,21 @@ def is_on(error: wire.Xid, device: wire.Device) -> bool:
     return is_same and device.parent_id is None
 
 
-def fault_for(error: wire.Xid) -> model.Fault:
-    return model.Fault("xid", _severity(error, xids.for_gpu(error)), f"Xid {error.code}")
+def fault_for(error: wire.Xid, health: wire.Health | None = None) -> model.Fault:
+    return model.Fault("xid", _severity(error, xids.for_gpu(error, health)), f"Xid {error.code}")
+
+
+def is_old(error: wire.Xid | wire.DriverError) -> bool:
+    return (error.age_seconds or 0) >= _OLD_SECONDS
+
+
+def quote(error: wire.Xid | wire.DriverError) -> str:
+    age = "" if error.age_seconds is None else f", most recently {error.age_seconds / 3600:.1f} h ago"
+    return f"{plural(error.count, 'time')} in the kernel log{age}: {error.text}"
 
 
 def _severity(error: wire.Xid, entry: xids.Entry) -> model.Severity:
-    is_old = (error.age_seconds or 0) >= _OLD_SECONDS
-    return "warning" if is_old and entry.action.severity == "critical" else entry.action.severity
+    return "warning" if is_old(error) and entry.action.severity == "critical" else entry.action.severity
 
 
 def _gravity(error: wire.Xid, entry: xids.Entry) -> tuple[int, bool, bool, float]:
@@ -36,19 +44,18 @@ def _gravity(error: wire.Xid, entry: xids.Entry) -> tuple[int, bool, bool, float
 
 
 def _defect(error: wire.Xid, entry: xids.Entry, fault: model.Fault, where: base.Place, subject: str) -> base.Defect:
-    age = "" if error.age_seconds is None else f", most recently {error.age_seconds / 3600:.1f} h ago"
-    evidence = f"{plural(error.count, 'time')} in the kernel log{age}: {error.text}"
     message = f"{fault.cause}: {entry.meaning}"
     # An `info` names no pod: none is at risk, and the present holder may not be the one that failed.
     pods: list[str] | None = None if fault.is_serious else []
-    return base.Defect(fault, where, message, evidence, entry.action.remedy, subject, message, pods)
+    return base.Defect(fault, where, message, quote(error), entry.action.remedy, subject, message, pods)
 
 
 def _gravest_as_defect(errors: list[wire.Xid], card: wire.Device | None) -> tuple[wire.Xid, base.Defect]:
     """Picks the gravest of several lines with one code. `card` is None if the driver does not list it."""
     error = max(errors, key=lambda line: _gravity(line, xids.for_gpu(line)))
     where = card or base.MissingCard("nvidia", error.pci_address, error.uuid)
-    return error, _defect(error, xids.for_gpu(error), fault_for(error), where, str(error.code))
+    health = card.health if card else None
+    return error, _defect(error, xids.for_gpu(error, health), fault_for(error, health), where, str(error.code))
 
 
 def _on_card(sample: node_sample.NodeSample, card: wire.Device) -> Iterator[base.Defect]:
@@ -61,7 +68,7 @@ def _on_card(sample: node_sample.NodeSample, card: wire.Device) -> Iterator[base
     for (_, instance), lines in alike.items():
         error, defect = _gravest_as_defect(lines, card)
         # An error in an instance that no longer exists harms the other instances only if the card needs a reset.
-        if instance is not None or (instances and xids.for_gpu(error).action.severity != "critical"):
+        if instance is not None or (instances and xids.for_gpu(error, card.health).action.severity != "critical"):
             defect.gpu_instance = error.gpu_instance
         yield defect
 
