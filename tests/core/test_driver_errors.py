@@ -39,6 +39,7 @@ def test_a_card_that_the_driver_cannot_start_is_critical_with_its_line():
     assert finding.evidence.startswith("2 times")
     assert finding.evidence.endswith("RmInitAdapter failed! (0x23:0x65:1426)")
     assert "power-cycle" in finding.remedy
+    assert {each.remedy for each in racks.audited(facts).findings if each.severity == "critical"} == {finding.remedy}
 
 
 def test_a_card_that_has_started_since_is_not_faulty():

@@ -16,8 +16,8 @@ from kubectl_gpu_top.core.facts import xids
 _NO_CURE, _RESET, _REBOOT, _REPLACE = range(4)
 _REBOOT_WORDS = "Drain and reboot the node."
 # Of a card's faults with one cure and severity, the first of these leads. The others tell less about what broke.
-_MOST_TELLING = ("wear", "gpu-lost", "ecc", "row-remap", "xid", "reset-required")
-_AFTERMATH_XIDS = {"45", "63", "92", "94", "154"}  # These come with a graver error of the same card.
+_MOST_TELLING = ("wear", "driver-error", "gpu-lost", "ecc", "row-remap", "xid", "reset-required")
+_AFTERMATH_XIDS = {"45", "63", "92", "94", "154", "171", "172"}  # These come with a graver error of the same card.
 _POWER_XID = "54"  # A loose cable can be why a card was lost, and no reboot cures it.
 _LINK_XIDS = {str(code) for code, entry in xids.CODES.items() if entry.action == xids.CHECK_LINK}
 # These say that a node's cards can't all be used, and not why.
@@ -125,7 +125,7 @@ def _xid(each: Advised) -> str | None:
 
 def _is_history(each: Advised) -> bool:
     """Tells whether this is a logged error that may have been cured since. That of a card that is gone was not."""
-    is_logged = each.fault.code in ("xid", "sxid")
+    is_logged = each.fault.code in ("xid", "sxid", "driver-error")
     return is_logged and each.fault.severity != "critical" and not isinstance(each.defect.where, base.MissingCard)
 
 

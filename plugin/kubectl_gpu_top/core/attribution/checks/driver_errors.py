@@ -7,13 +7,12 @@ from kubectl_gpu_top.core.attribution.checks import base, xid
 CODE = "driver-error"
 WONT_START = model.Fault(CODE, "critical", "failed to start")
 _ONCE_FAILED = model.Fault(CODE, "info", "once failed to start")
-_POWER_CYCLE = (
-    "Drain the node and power-cycle it. If the card fails again, check that the driver supports it and that the BIOS "
-    "or the VM gives it enough address space, then have it reseated or replaced."
+_START_REMEDY = (
+    "Drain and reboot the node. If the card fails again, power-cycle it, check that the driver supports it and that "
+    "the BIOS or the VM gives it enough address space, and then have it reseated or replaced."
 )
 _AMD_REMEDY = (
-    "Drain the node and reboot, and distrust results since the error. If it returns, send the kernel log to the "
-    "supplier."
+    "Drain and reboot the node. Distrust results since the error. If it returns, send the kernel log to the supplier."
 )
 _FRESH_SECONDS = 600  # Each program that opens such a card makes the driver try again, and log again.
 
@@ -58,4 +57,4 @@ def _run(facts: base.NodeFacts) -> base.Result:
     return base.Result("no such error is in what the kernel log still holds", defects)
 
 
-CHECK = base.Check(CODE, CODE, _POWER_CYCLE, _run, is_graded=True)
+CHECK = base.Check(CODE, CODE, _START_REMEDY, _run, is_graded=True)
