@@ -346,6 +346,8 @@ class PciePath:
     links: list[PcieLink] = field(default_factory=list)
     is_adapter: bool = False
     is_asleep: bool = False  # so it was not read
+    iommu: Public | None = None  # the kernel's type of its group, such as DMA, DMA-FQ or identity; off if it has none
+    in_vm: bool = False  # so the host's ACS and IOMMU can't be seen
 
 
 @dataclass(slots=True)

@@ -28,6 +28,8 @@ class Collector:
         self._adapters = [
             device for device in host.list_directory(node.path("/sys/bus/pci/devices")) if _is_adapter(device)
         ]
+        has_two_ends = len(self._cards) + len(self._adapters) > 1
+        self._reads_acs = (flags.slow_readings or flags.ranks) and has_two_ends and not self._is_virtual
 
     def collect(self, emit: source.Emit, request: float) -> None:
         paths = [self._path(card, is_adapter=False) for card in self._cards]
@@ -35,7 +37,8 @@ class Collector:
 
     def _path(self, device: Path, is_adapter: bool) -> wire.PciePath:
         """Returns the links from a device up to the processor."""
-        path = wire.PciePath(device.name, is_adapter=is_adapter)
+        path = wire.PciePath(device.name, is_adapter=is_adapter, in_vm=self._is_virtual)
+        path.iommu = _iommu_mode(device)
         path.is_asleep = host.read_text(device / "power/runtime_status") in ("suspended", "suspending")
         if path.is_asleep:  # Reading its link would wake it.
             return path
@@ -44,7 +47,7 @@ class Collector:
         # A switch shows as two bridges, with no link between them.
         for lower, port in zip(above[::2], [*above[1::2], None], strict=False):
             link = wire.PcieLink(lower.name) if is_adapter else self._link(lower, port)
-            if port and self._slow_readings and self._adapters and len(above) > 2 and not self._is_virtual:
+            if port and self._reads_acs:
                 link.redirects = self._redirects(port)
             path.links.append(link)
         return path
@@ -71,6 +74,11 @@ def _is_adapter(device: Path) -> bool:
     """Tells whether a PCI device is a physical RDMA adapter."""
     is_rdma = (device / "infiniband").is_dir() or (host.read_text(device / "class") or "").startswith(_INFINIBAND_CLASS)
     return is_rdma and not (device / "physfn").is_symlink()
+
+
+def _iommu_mode(device: Path) -> str | None:
+    """Returns how the IOMMU treats a device's addresses."""
+    return host.read_text(device / "iommu_group/type") if bus.iommu_group(device) else "off"
 
 
 def _width(path: Path) -> int | None:

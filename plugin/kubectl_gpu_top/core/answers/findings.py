@@ -15,8 +15,8 @@ SEVERITIES = base.SEVERITIES
 _MOST_URGENT_FIRST = (
     *("expectation", "gpu-lost", "reset-required", "ecc", "row-remap", "xid", "sxid", "count-mismatch"),
     "device-access",
-    *("peer-mismatch", "wear", "nvlink", "fabric", "gpu-config", "pcie", "rdma", "throttled"),
-    *("ungranted-use", "host-process", "leftover-process", "unaccounted-memory"),
+    *("peer-mismatch", "wedged", "wear", "nvlink", "fabric", "gpu-config", "pcie", "rdma", "throttled"),
+    *("ungranted-use", "host-process", "leftover-process", "unaccounted-memory", "memory-full"),
     *("version-drift", "old-driver", "node-not-probed", "shared-across-namespaces", "idle-grant"),
 )
 _URGENCY = {code: position for position, code in enumerate(_MOST_URGENT_FIRST)}

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from gpu_probe import wire
-from kubectl_gpu_top.core.attribution import devices, model, placements, states, usage
+from kubectl_gpu_top.core.attribution import crowding, devices, model, placements, states, usage
 from kubectl_gpu_top.core.attribution.allocators.base import Placement
+from kubectl_gpu_top.core.attribution.checks import wedged
 from kubectl_gpu_top.core.attribution.checks.base import Defect
 from kubectl_gpu_top.core.attribution.node_sample import NodeSample
 from kubectl_gpu_top.core.facts import resources
@@ -29,6 +30,8 @@ def gpus(
             states.judge(node, gpu, device, offers, builder.unresolved)
             if with_use:
                 gpu.notes += _notes_on_processes(node, gpu, device) + states.closing_notes(gpu, sharers)
+                if crowding.sharers(node, gpu):
+                    gpu.notes.append(crowding.NOTE)
         if reported[0].partitioned and (len(entries) > 1 or not reported[0].error):
             states.sum_up_slices(entries, reported)
         listed += entries
@@ -40,11 +43,14 @@ def gpus(
 
 
 def _notes_on_processes(node: NodeSample, gpu: model.Gpu, device: wire.Device) -> list[str]:
-    """Says why a device lists no processes, if it can't."""
+    """Says why a device lists no processes, if it can't or if it is busy all the same."""
     if device.driver and device.driver.startswith("vfio"):
         return ["vGPU" if device.parent_id else "passthrough"]
     if not gpu.processes_known and device.id in node.readings and not device.partitioned and not device.error:
         return ["process list unavailable"]
+    reading = node.readings.get(device.id)
+    if reading and wedged.is_busy_without_process(reading) and not node.slices_of(device):
+        return [wedged.SYMPTOM]
     return []
 
 

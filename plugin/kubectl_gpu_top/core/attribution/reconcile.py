@@ -3,6 +3,7 @@
 import math
 
 from kubectl_gpu_top.core.attribution import faults, model, states
+from kubectl_gpu_top.core.attribution.checks import wedged
 from kubectl_gpu_top.core.attribution.node_sample import NodeSample
 from kubectl_gpu_top.core.attribution.placements import Offers
 from kubectl_gpu_top.core.attribution.supply import Row, Supply
@@ -113,7 +114,7 @@ def _room_on_devices(row: Row, gpus: list[model.Gpu], offers: Offers) -> int:
     for gpu in gpus:
         if row.unit != "replica" and not gpu.shared:
             room += gpu.state in ("free", "unknown")
-        elif gpu.state in ("free", "unknown", "allocated"):
+        elif gpu.state in ("free", "unknown", "allocated") and wedged.FAULT not in gpu.faults:
             replicas = offers.replicas[gpu.id or ""] or math.ceil(row.capacity / len(gpus))
             room += max(0, replicas - sum(grant.count for grant in gpu.grants))
     return room

@@ -4,6 +4,7 @@ from gpu_probe import wire
 from kubectl_gpu_top.core import text
 from kubectl_gpu_top.core.attribution import allocators, dra_devices, faults, model, placements, unreadable, usage
 from kubectl_gpu_top.core.attribution.allocators.base import Placement
+from kubectl_gpu_top.core.attribution.checks import wedged
 from kubectl_gpu_top.core.attribution.node_sample import NodeSample
 
 UNGRANTED_USE = "used without a grant"
@@ -82,6 +83,8 @@ def _state(
         return "unknown", None
     if why_unknown:
         return "unknown", why_unknown
+    if wedged.FAULT in gpu.faults:
+        return "unavailable", None
     if node.sample.holdings is None:  # This machine has no kubelet, so whoever uses a device holds it.
         return "allocated" if any(process.relation != "system" for process in gpu.processes) else "free", None
     if withheld := dra_devices.withheld(node, device):

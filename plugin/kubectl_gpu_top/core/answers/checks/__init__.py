@@ -6,7 +6,7 @@ To add one that only `audit` and its users show, write a file here with its rule
 
 from typing import Any
 
-from kubectl_gpu_top.core.answers.checks import counts, coverage, drift, expectations, holders, processes
+from kubectl_gpu_top.core.answers.checks import counts, coverage, drift, expectations, holders, memory, processes
 from kubectl_gpu_top.core.answers.checks.audited import AuditedNode
 from kubectl_gpu_top.core.attribution import checks as before_join
 from kubectl_gpu_top.core.attribution.checks import base, lost
@@ -21,6 +21,7 @@ AFTER_JOIN: tuple[base.Check[AuditedNode], ...] = (
     processes.HOST_PROCESS,
     processes.LEFTOVER_PROCESS,
     processes.UNACCOUNTED_MEMORY,
+    memory.CHECK,
     holders.SHARED,
     holders.IDLE,
 )

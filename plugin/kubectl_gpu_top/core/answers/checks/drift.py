@@ -55,8 +55,11 @@ class _Survey:
 
     def _compare(self, group: _Group, versions: dict[str, set[str]], unread: int) -> base.Result:
         """Blames the nodes that have an unusual version, and says whether all nodes of the group could be judged."""
-        if len(set().union(*versions.values())) == 1 and len(versions) == 1:
+        everyone = set().union(*versions.values())
+        if len(everyone) == 1:
             return base.inapplicable("its pool has no other node to compare with")
+        if len(versions) > 1 and all(names == everyone for names in versions.values()):  # A K80's two chips differ.
+            return base.Result(f"every node in its pool has the same {self._software.name} versions")
         in_order = sorted(versions, key=natural)
         evidence = ", ".join(f"{version} on {plural(len(versions[version]), 'node')}" for version in in_order)
         usual = peers.commonest(version for version, names in versions.items() for _ in names)

@@ -1,6 +1,7 @@
 """Finds GPUs that several namespaces share, and pods that hold a GPU without working on it."""
 
 from kubectl_gpu_top.core.answers import findings, waste
+from kubectl_gpu_top.core.answers.checks import memory
 from kubectl_gpu_top.core.answers.checks.audited import AuditedNode
 from kubectl_gpu_top.core.attribution import model
 from kubectl_gpu_top.core.attribution.checks import base, memo
@@ -31,25 +32,27 @@ def _check_sharing(node: AuditedNode) -> base.Result:
 
 def _check_idleness(node: AuditedNode) -> base.Result:
     rows = node.fleet.waste_by_node[node.joined.name]
-    defects = [_idle_holder(row, position) for position, row in rows if row.reason != "unmeasured"]
+    defects = [_idle_holder(node, row, position) for position, row in rows if row.reason != "unmeasured"]
     unmeasured = [row for _, row in rows if row.reason == "unmeasured"]
     reason = f"use was not measured on {len(unmeasured)} of the held devices"
     unknowns = [base.Unknown(reason, findings.card_name(row.device)) for row in unmeasured]
     return node.conclude(defects, unknowns + _unknown_holders(node), "every pod that holds a GPU works on it")
 
 
-def _idle_holder(row: waste.Row, position: int) -> base.Defect:
+def _idle_holder(node: AuditedNode, row: waste.Row, position: int) -> base.Defect:
     holder, remedy = f"{row.namespace}/{row.pod}", None
     if row.reason == "not-running":
         what, evidence = "holds a GPU and is not running", row.detail or ""
         remedy = "See why with kubectl describe pod, then have the owner fix or delete it."
+        if holder in memory.victims(node):
+            remedy = f"Its GPU is nearly out of memory: see the finding {memory.CODE}."
     elif row.reason == "spinning":
         what, evidence = "holds a GPU that only spins", f"over {row.window_seconds:.0f}s, {row.detail}"
         remedy = "Its job waits for a rank or for the network: see kubectl gpu-top jobs --duration 5m."
     else:
-        what, memory = "holds a GPU and does no work on it", findings.mebibytes(row.mean_memory_used_bytes)
+        what, used = "holds a GPU and does no work on it", findings.mebibytes(row.mean_memory_used_bytes)
         evidence = (
-            f"{row.mean_utilization_percent:g}% utilisation over {row.window_seconds:.0f}s, with {memory} of memory"
+            f"{row.mean_utilization_percent:g}% utilisation over {row.window_seconds:.0f}s, with {used} of memory"
         )
     fault = model.Fault("idle-grant", "info", f"a pod {what}")
     gpu = model.Gpu(node=row.node, uuid=row.uuid, device=row.device)

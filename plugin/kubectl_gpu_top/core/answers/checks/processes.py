@@ -8,7 +8,7 @@ from gpu_probe import wire
 from kubectl_gpu_top.core.answers import findings
 from kubectl_gpu_top.core.answers.checks.audited import AuditedNode
 from kubectl_gpu_top.core.attribution import join, model, node_sample, usage
-from kubectl_gpu_top.core.attribution.checks import base, memo
+from kubectl_gpu_top.core.attribution.checks import base, memo, wedged
 
 # Each relation of a process to its GPU has a code, and a message about the process's owner.
 _INTRUSIONS = {
@@ -129,6 +129,8 @@ def _memory_pools(card: model.JoinedCard, devices: dict[str, wire.Device]) -> li
 
 def _find_unaccounted_memory(pool: list[model.Gpu]) -> base.Defect | None:
     used = pool[0].memory_used_bytes
+    if wedged.FAULT in pool[0].faults:  # That finding explains the memory too.
+        return None
     if used is None or used <= _SLACK_BYTES or not all(gpu.processes_known for gpu in pool):
         return None
     charged = usage.total(process.memory_used_bytes for gpu in pool for process in gpu.processes)

@@ -1,10 +1,10 @@
 """Says what speaks for or against single ranks of a job that may be stalled."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from gpu_probe import wire
 from kubectl_gpu_top.core.answers.jobs import ranks
-from kubectl_gpu_top.core.attribution.checks import fabric, nvlink, rdma
+from kubectl_gpu_top.core.attribution.checks import fabric, nvlink, peer_to_peer, rdma
 from kubectl_gpu_top.core.facts import xids
 
 YOUNG_SECONDS = 600  # A process this young may still be loading or compiling.
@@ -56,6 +56,17 @@ def _may_have_stalled_the_job(xid: wire.Xid, job_age: float) -> bool:
         return False
     is_in_job_time = xid.age_seconds <= max(job_age, YOUNG_SECONDS)
     return is_in_job_time and (action.severity == "critical" or xid.age_seconds <= _FRESH_XID_SECONDS)
+
+
+def between_cards(members: list[ranks.Rank]) -> str | None:
+    """Names what may block the traffic between the ranks' cards on one node, such as ACS, or returns None."""
+    cards = {(rank.node, rank.gpu.id): rank.gpu for rank in members if rank.gpu}.values()
+    on_node = Counter(card.node for card in cards)
+    for card in cards:
+        for fault in card.faults:
+            if fault.code == peer_to_peer.CODE and on_node[card.node] > 1:
+                return f"on {card.node}, traffic between its GPUs passes {fault.cause}"
+    return None
 
 
 def makes_progress(rank: ranks.Rank) -> bool:

@@ -5,6 +5,7 @@ from typing import Literal, get_args
 
 from kubectl_gpu_top.core import shell, text
 from kubectl_gpu_top.core.answers.jobs import activity, grouping, ranks, stragglers, symptoms
+from kubectl_gpu_top.core.attribution.checks import peer_to_peer
 
 Verdict = Literal["stalled", "straggler", "idle", "unknown", "starting", "working"]
 WORST_FIRST: tuple[Verdict, ...] = get_args(Verdict)
@@ -87,7 +88,8 @@ def _judge_lack_of_readings(members: list[ranks.Rank]) -> Judgement | None:
 
 def _judge_unclear(unclear: list[ranks.Rank], members: list[ranks.Rank]) -> Judgement:
     assert unclear[0].card
-    return Judgement("unknown", f"{_prefix(unclear, members)}{unclear[0].card.why_unclear}", _LOOK_LONGER)
+    judgement = Judgement("unknown", f"{_prefix(unclear, members)}{unclear[0].card.why_unclear}", _LOOK_LONGER)
+    return judgement if _with_activity(members, "working") else _cite_obstacle(judgement, members)
 
 
 def _judge_working(peers: grouping.RankGroup, working: list[ranks.Rank]) -> Judgement:
@@ -185,7 +187,16 @@ def _judge_without_suspect(members: list[ranks.Rank], still: list[ranks.Rank], s
     if not _most_spin(members):
         return Judgement("unknown", f"{spinning}; most do nothing", _LOOK_LONGER)
     caveat = "" if all(map(symptoms.is_measured, members)) else "; its processes' I/O was not read"
-    return Judgement("stalled", f"{spinning}, and no one rank stands out{caveat}", f"{_LOOK_LONGER} {_LOOK_INSIDE}")
+    evidence = f"{spinning}, and no one rank stands out{caveat}"
+    return _cite_obstacle(Judgement("stalled", evidence, f"{_LOOK_LONGER} {_LOOK_INSIDE}"), members)
+
+
+def _cite_obstacle(judgement: Judgement, members: list[ranks.Rank]) -> Judgement:
+    """Adds what stands between the ranks' cards, if anything does, and then advises testing that first."""
+    if obstacle := symptoms.between_cards(members):
+        remedy = f"{_LOOK_LONGER} If it hangs, {peer_to_peer.TRIAL}, and see {peer_to_peer.CODE} in audit."
+        return Judgement(judgement.verdict, f"{judgement.evidence}; {obstacle}", remedy)
+    return judgement
 
 
 def _stalled(spinning: str, strongest: dict[ranks.Rank, str], weaker: dict[ranks.Rank, str]) -> Judgement:

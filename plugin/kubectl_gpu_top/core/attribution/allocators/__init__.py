@@ -65,3 +65,8 @@ def reservations(live_pods: list[objects.Pod]) -> list[base.Reservation]:
 def needs_no_device_plugin(node: objects.Node) -> bool:
     """Tells whether a scheduler hands out the node's cards even if no device plugin lists them."""
     return any(allocator.needs_no_device_plugin(node) for allocator in ALL if allocator.needs_no_device_plugin)
+
+
+def limits_memory(name: str | None, node: objects.Node) -> bool:
+    """Tells whether the allocator of this name keeps each pod on the node to its part of a card's memory."""
+    return any(allocator.limits_memory(node) for allocator in ALL if allocator.name == name and allocator.limits_memory)

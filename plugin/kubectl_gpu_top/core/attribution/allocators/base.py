@@ -137,6 +137,8 @@ class Allocator:
     card_scheduler: CardScheduler | None = None
     reservations: Callable[[list[objects.Pod]], list[Reservation]] | None = None
     needs_no_device_plugin: Callable[[objects.Node], bool] | None = None
+    # It tells whether pods that share a card on this node are kept to their part of its memory.
+    limits_memory: Callable[[objects.Node], bool] | None = None
     # It maps each resource that asks for memory on one card to the resource that counts those cards.
     card_memory: Mapping[str, str] = field(default_factory=dict)
     # These GPU resources count units of memory, and not devices.

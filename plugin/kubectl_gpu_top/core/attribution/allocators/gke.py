@@ -18,4 +18,8 @@ def _match(node: node_sample.NodeSample, resource: str, device_id: str) -> base.
     return base.Match(device, shared=bool(replica)) if device else None
 
 
-ALLOCATOR = base.Allocator("gke", match=_match)
+ALLOCATOR = base.Allocator(
+    "gke",
+    match=_match,
+    limits_memory=lambda node: node.metadata.labels.get("cloud.google.com/gke-gpu-sharing-strategy") == "mps",
+)

@@ -76,6 +76,7 @@ def _redact_slices(names: base.Names, value: str) -> str:
 
 ALLOCATOR = base.Allocator(
     "hami",
+    limits_memory=lambda node: True,
     match=slots.match_counter,
     place=_place,
     ledger=_ledger,

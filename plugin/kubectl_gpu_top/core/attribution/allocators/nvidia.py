@@ -19,4 +19,8 @@ def _match(node: node_sample.NodeSample, resource: str, device_id: str) -> base.
     return base.Match(device, shared=bool(replica)) if device else None
 
 
-ALLOCATOR = base.Allocator("nvidia", match=_match)
+ALLOCATOR = base.Allocator(
+    "nvidia",
+    match=_match,
+    limits_memory=lambda node: node.metadata.labels.get("nvidia.com/gpu.sharing-strategy") == "mps",
+)

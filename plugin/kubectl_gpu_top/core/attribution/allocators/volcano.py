@@ -31,6 +31,7 @@ def _ledger(node: objects.Node, pods: list[objects.Pod]) -> list[base.Ledger]:
 
 ALLOCATOR = base.Allocator(
     "volcano",
+    limits_memory=lambda node: True,
     place=lambda node: slots.place(_SCHEME, node, lambda _: {}),
     ledger=_ledger,
     card_memory={_SCHEME.memory: _RESOURCE},
