@@ -73,13 +73,16 @@ def test_the_holder_of_a_wedged_card_is_at_risk_and_no_replica_of_it_is_free():
         *("brief processes", "bursts", "an MPS server", "an unidentified process"),
     ],
 )
-def test_a_card_that_only_looks_wedged_stays_free(readings, result):
-    assert outcome(watched(*readings)) == (result, "free", 2)
+def test_a_card_that_only_looks_wedged_is_not_faulty(readings, result):
+    audited = racks.audited(watched(*readings))
+    assert (racks.results(audited, "wedged"), audited.view.gpus[0].faults) == ([result], [])
 
 
-def test_one_reading_notes_the_symptom_and_blames_nothing():
+def test_one_reading_does_not_call_the_card_free_and_blames_nothing():
     [card, _] = racks.audited(watched(stuck())).view.gpus
-    assert (card.notes, card.faults) == (["busy with no process"], [])
+    assert (card.notes, card.faults) == (["busy with no process: see audit --duration 15s"], [])
+    assert outcome(watched(stuck())) == ("unchecked", "unavailable", 1)
+    assert outcome(watched(stuck(busy=40))) == ("passed", "free", 2)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from gpu_probe import wire
 from kubectl_gpu_top.core.attribution import crowding, devices, model, placements, states, usage
 from kubectl_gpu_top.core.attribution.allocators.base import Placement
-from kubectl_gpu_top.core.attribution.checks import wedged
 from kubectl_gpu_top.core.attribution.checks.base import Defect
 from kubectl_gpu_top.core.attribution.node_sample import NodeSample
 from kubectl_gpu_top.core.facts import resources
@@ -43,14 +42,11 @@ def gpus(
 
 
 def _notes_on_processes(node: NodeSample, gpu: model.Gpu, device: wire.Device) -> list[str]:
-    """Says why a device lists no processes, if it can't or if it is busy all the same."""
+    """Says why a device lists no processes, if it can't."""
     if device.driver and device.driver.startswith("vfio"):
         return ["vGPU" if device.parent_id else "passthrough"]
     if not gpu.processes_known and device.id in node.readings and not device.partitioned and not device.error:
         return ["process list unavailable"]
-    reading = node.readings.get(device.id)
-    if reading and wedged.is_busy_without_process(reading) and not node.slices_of(device):
-        return [wedged.SYMPTOM]
     return []
 
 

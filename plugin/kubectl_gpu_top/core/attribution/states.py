@@ -85,6 +85,8 @@ def _state(
         return "unknown", why_unknown
     if wedged.FAULT in gpu.faults:
         return "unavailable", None
+    if wedged.has_symptom(node, device):
+        return "unavailable", f"{wedged.SYMPTOM}: see audit --duration 15s"
     if node.sample.holdings is None:  # This machine has no kubelet, so whoever uses a device holds it.
         return "allocated" if any(process.relation != "system" for process in gpu.processes) else "free", None
     if withheld := dra_devices.withheld(node, device):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from gpu_probe import wire
 from kubectl_gpu_top.core.attribution import model, node_sample, placements, processes
 from kubectl_gpu_top.core.attribution.checks import base
+from kubectl_gpu_top.core.facts import xids
 
 FAULT = model.Fault("wedged", "warning", "wedged")
 SYMPTOM = "busy with no process"
@@ -16,8 +17,18 @@ _MEMORY_JITTER_BYTES = 16 << 20
 _WORKLOAD_BYTES = 1 << 30  # More memory than this is not just the context of a process that has ended.
 
 
-def is_busy_without_process(reading: wire.Reading) -> bool:
-    """Tells whether one reading has the symptom. Only a window can tell whether the card is wedged."""
+def has_symptom(node: node_sample.NodeSample, device: wire.Device) -> bool:
+    """Tells whether a card is busy with no process now. It is then not free, but only a window can call it wedged."""
+    reading = node.readings.get(device.id)
+    return reading is not None and _is_busy_without_process(reading) and _lists_its_users(node, device)
+
+
+def _lists_its_users(node: node_sample.NodeSample, device: wire.Device) -> bool:
+    """Tells whether this is a plain card. With slices or VMs, the load comes from processes that it does not list."""
+    return not (device.parent_id or device.partitioned or node.slices_of(device) or device.driver == "vfio-pci")
+
+
+def _is_busy_without_process(reading: wire.Reading) -> bool:
     if (reading.utilization_percent or 0) < _BUSY_PERCENT or reading.processes is None:
         return False
     return all(map(_is_resting_daemon, reading.processes))
@@ -32,12 +43,7 @@ def _check(facts: base.NodeFacts) -> base.Result:
     if facts.cluster.snapshot.read_by_exec or not (facts.machine and facts.sample):
         return base.NOT_PROBED  # A pod is not shown the processes of others.
     node = facts.sample
-    # The load of a card with slices or VMs comes from processes that are not listed on it.
-    cards = [
-        card
-        for card in facts.machine.cards
-        if not (card.partitioned or node.slices_of(card) or card.driver == "vfio-pci")
-    ]
+    cards = [card for card in facts.machine.cards if _lists_its_users(node, card)]
     if not cards:
         return base.inapplicable("every card is partitioned, or is given to a VM")
     return base.conclude((found for card in cards for found in _judge(node, card)), f"no card is {SYMPTOM}")
@@ -47,7 +53,7 @@ def _judge(node: node_sample.NodeSample, card: wire.Device) -> Iterator[base.Def
     last = node.readings.get(card.id)
     if last is None or not (last.processes or (last.processes == [] and last.utilization_percent is not None)):
         yield base.Unknown("the load or the processes of some cards were not read", card.id)
-    elif is_busy_without_process(last):
+    elif _is_busy_without_process(last):
         yield from _judge_window(node, card)
 
 
@@ -73,7 +79,7 @@ def _latest_stretch(node: node_sample.NodeSample, card: wire.Device) -> tuple[li
     spans = []
     for sample in reversed([*node.cluster.snapshot.probes[node.node.metadata.name].earlier, node.sample]):
         reading = next((reading for reading in sample.readings if reading.device_id == card.id), None)
-        if reading is None or not is_busy_without_process(reading):
+        if reading is None or not _is_busy_without_process(reading):
             break
         readings.append(reading)
         spans.append(sample.span_seconds)
@@ -97,6 +103,6 @@ def _may_have_hidden_holder(node: node_sample.NodeSample, card: wire.Device) -> 
 CHECK = base.Check(
     FAULT.code,
     FAULT.code,
-    "If the card is still busy a minute later, drain the node and reset the GPU (nvidia-smi -r, or amd-smi reset -G).",
+    f"Confirm it with --duration 60s. {xids.DRAIN_AND_RESET}",
     _check,
 )
