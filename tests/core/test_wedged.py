@@ -5,6 +5,9 @@ import dataclasses
 import pytest
 
 from gpu_probe import wire
+from kubectl_gpu_top.core.answers import selection
+from kubectl_gpu_top.core.answers.why import rows
+from kubectl_gpu_top.core.facts import cluster
 from tests.core import build, racks
 from tests.core.build import GPU, A, B, X
 
@@ -100,3 +103,12 @@ def test_a_card_whose_users_cannot_be_listed_is_not_wedged(facts):
     result = racks.audited(facts)
     assert "wedged" not in [finding.code for finding in result.findings]
     assert not result.joined.by_node["node-1"].results["wedged"].checked
+
+
+@pytest.mark.parametrize(("busy", "is_doubted"), [(100, True), (0, False)])
+def test_why_does_not_offer_a_wedged_card_as_plain_room(busy, is_doubted):
+    facts = watched(*[stuck(busy=busy)] * 3)
+    facts.pods.append(build.pod("ml/next", {GPU: "2"}, node=None, phase="Pending"))
+    everything = selection.Selection()
+    [row] = rows.Waiting(cluster.Cluster(facts), everything, everything.work).rows
+    assert ("node-1 would have room" in row.message, "wedged" in row.message) == (True, is_doubted)

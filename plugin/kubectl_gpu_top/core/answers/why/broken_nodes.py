@@ -13,7 +13,8 @@ from kubectl_gpu_top.core.answers.placement.free_resources import Resource
 from kubectl_gpu_top.core.answers.placement.node_counts import NodeCounts
 from kubectl_gpu_top.core.answers.placement.placer import Placer
 from kubectl_gpu_top.core.answers.selection import Selection
-from kubectl_gpu_top.core.attribution import checks
+from kubectl_gpu_top.core.attribution import checks, node_sample
+from kubectl_gpu_top.core.attribution.checks import wedged
 from kubectl_gpu_top.core.facts import nodes, objects, resources, units, vendors
 from kubectl_gpu_top.core.facts.cluster import Cluster
 
@@ -46,6 +47,21 @@ class BrokenNodeRule:
         """Explains a controller that replaces this pod in vain."""
         node = pod.spec.node_name or ""
         return self._cause(node, f"its pods go to {node}, which refuses them")
+
+    def doubt_room(self, with_room: node_counts.NodeSet) -> str:
+        """Returns a remark on those of these nodes where the scheduler counts a card that may be wedged, if any."""
+        if doubted := with_room & self._nodes_with_stuck_cards:
+            return f", but a GPU on {self._placer.list_nodes(doubted)} is {wedged.SYMPTOM}, and may be wedged"
+        return ""
+
+    @functools.cached_property
+    def _nodes_with_stuck_cards(self) -> node_counts.NodeSet:
+        samples = (node_sample.NodeSample.latest(self._cluster, node) for node in self._placer.free.nodes)
+        return node_counts.node_set(
+            index
+            for index, sample in enumerate(samples)
+            if sample and any(wedged.has_symptom(sample, device) for device in sample.devices)
+        )
 
     def _cause(self, node: str, lead: str) -> Cause:
         finding = self._faults[node]

@@ -177,6 +177,7 @@ class SchedulingRule:
             return Cause("other", f"it will run on {nominated} once the pods that it preempts have ended", remedy)
         fit = self._placer.fit(pod)
         our_view = fit.why_unknown or f"{self._placer.list_nodes(fit.nodes)} would have room"
+        our_view += self._broken.doubt_room(fit.nodes)
         if self._placer.cluster.snapshot.node_scope and not fit.candidates.with_room:
             our_view += f": {obstacles.explain(self._placer, fit.candidates).message}"
         if message := scheduler_message(pod):
