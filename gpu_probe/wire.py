@@ -435,6 +435,7 @@ class Openers:
     is_complete: bool = True  # every open file of every process was seen
 
 
+@dataclass(slots=True)
 class DriverError:
     """Counts the kernel log's lines about one kind of error that has no Xid."""
 
