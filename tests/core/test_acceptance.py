@@ -75,12 +75,14 @@ def test_a_finding_is_not_resolved_by_the_loss_of_its_peers():
     assert diff.compare(earlier, later).changes == []
 
 
-def test_every_finding_has_a_check_and_an_unread_node_passes_none():
+def test_every_finding_has_a_check_and_an_unread_node_passes_none_of_its_cards():
     facts = racks.rack(2)
     facts.probes["node-1"] = FAILED
     checks = racks.audited(facts).checks
     assert {each.code for each in checks} == set(CODES) - {"node-not-probed", "expectation"}
-    assert {(each.result, each.reason) for each in checks if each.node == "node-1"} == {("unchecked", "timed out")}
+    from_api = ("node-down", "node-condition", "refuses-pods", "gpu-stack")
+    of_cards = [each for each in checks if each.node == "node-1" and each.code not in from_api]
+    assert {(each.result, each.reason) for each in of_cards} == {("unchecked", "timed out")}
 
 
 @pytest.mark.parametrize(

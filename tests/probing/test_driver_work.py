@@ -6,7 +6,7 @@ import pytest
 
 from kubectl_gpu_top.collect import streaming
 from kubectl_gpu_top.core.answers import selection
-from kubectl_gpu_top.core.probe_runs import driver_work
+from kubectl_gpu_top.core.facts import driver_work
 from tests.probing import steps
 
 UPGRADE = "nvidia.com/gpu-driver-upgrade-state"

@@ -9,11 +9,11 @@ from gpu_probe import wire
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.answers.selection import NoNodesError, Selection
 from kubectl_gpu_top.core.attribution import refresh, stale_pods, trimming
-from kubectl_gpu_top.core.facts import gpu_nodes, nodes, objects
+from kubectl_gpu_top.core.facts import driver_work, gpu_nodes, nodes, objects
 from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.core.facts.dra import device_nodes
 from kubectl_gpu_top.core.facts.snapshot import Gap, Probe, Snapshot, new
-from kubectl_gpu_top.core.probe_runs import driver_work, settings, short_windows
+from kubectl_gpu_top.core.probe_runs import settings, short_windows
 from kubectl_gpu_top.kube import api, background, backlog_reader, paging, reader
 from kubectl_gpu_top.probing import driver_watch, preflight, probe_run, probe_spec
 

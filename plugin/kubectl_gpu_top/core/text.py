@@ -21,3 +21,13 @@ def some(names: Sequence[str], most: int = 3, total: int | None = None) -> str:
     listed = names[:most]
     left_out = (len(names) if total is None else total) - len(listed)
     return ", ".join(listed) + (f" and {left_out:,} more" if left_out > 0 else "")
+
+
+def duration(seconds: float) -> str:
+    """Writes a duration in its two largest units, like kubectl's ages."""
+    seconds = round(seconds)
+    for size, unit, smaller, smaller_unit in ((86400, "d", 3600, "h"), (3600, "h", 60, "m"), (60, "m", 1, "s")):
+        if seconds >= 2 * size or (seconds >= size and seconds % size == 0):
+            rest = seconds % size // smaller
+            return f"{seconds // size}{unit}" + (f"{rest}{smaller_unit}" if rest and seconds < 10 * size else "")
+    return f"{seconds}s"

@@ -4,8 +4,7 @@ import threading
 from collections.abc import Callable, Iterable
 
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.facts import objects
-from kubectl_gpu_top.core.probe_runs import driver_work
+from kubectl_gpu_top.core.facts import driver_work, objects
 from kubectl_gpu_top.kube import api, background, paging
 
 RETRY_SECONDS = 2.0

@@ -154,8 +154,7 @@ def _nodes(page: describe.Page) -> list[listing.Row]:
     node, row = page.cluster.nodes[use.name], nodes.build([use]).rows[0]
     counts = {name: row[name] for name in ("allocated", "free", "unavailable", "unknown", "faulty")}
     named = [f"{_count_text(count)} {name}" for name, count in counts.items() if count or name in ("allocated", "free")]
-    closed = page.cluster.why_closed(node)
-    row |= {"counts": f"{_count_text(use.gpus)}: {', '.join(named)}", "open": f"no: {closed}" if closed else "yes"}
+    row |= {"counts": f"{_count_text(use.gpus)}: {', '.join(named)}", "open": describe.takes_new_pods(page)}
     if page.drain:
         row["drain"] = _drain(page.drain)
     return [row | {"instance_type": node_facts.instance_type(node) or "", "pool": node_facts.pool(node) or ""}]

@@ -2,6 +2,8 @@
 
 import re
 
+from kubectl_gpu_top.core.text import duration as duration
+
 UNKNOWN = "?"
 NONE = "-"
 # This matches control characters, line separators, and the marks that reorder text.
@@ -34,16 +36,6 @@ def watts(value: float) -> str:
 
 def number(value: float) -> str:
     return f"{round(value, 2):g}"
-
-
-def duration(seconds: float) -> str:
-    """Writes a duration in its two largest units, like kubectl's ages."""
-    seconds = round(seconds)
-    for size, unit, smaller, smaller_unit in ((86400, "d", 3600, "h"), (3600, "h", 60, "m"), (60, "m", 1, "s")):
-        if seconds >= 2 * size or (seconds >= size and seconds % size == 0):
-            rest = seconds % size // smaller
-            return f"{seconds // size}{unit}" + (f"{rest}{smaller_unit}" if rest and seconds < 10 * size else "")
-    return f"{seconds}s"
 
 
 def model(name: str) -> str:

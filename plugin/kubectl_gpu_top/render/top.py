@@ -7,7 +7,7 @@ and each holder and each intruder follows with its own.
 from collections import defaultdict
 from dataclasses import replace
 
-from kubectl_gpu_top.core.attribution import model, node_status, states, usage
+from kubectl_gpu_top.core.attribution import faults, model, node_status, states, usage
 from kubectl_gpu_top.render import common_columns as common
 from kubectl_gpu_top.render import listing, text, totals
 from kubectl_gpu_top.render.listing import Column
@@ -96,8 +96,8 @@ def _notes(gpu: model.Gpu, status: model.NodeStatus, has_intruders: bool) -> lis
         notes = [states.UNGRANTED_USE if note.startswith(states.UNGRANTED_USE) else note for note in notes]
     elif gpu.state == "free":
         notes.insert(0, "free")
-    if gpu.id is None and not gpu.faults and not node_status.is_complete(status) and not status.read_by_exec:
-        return [_trouble(status), *(notes if gpu.kind == "unresolved" else ())]
+    if gpu.id is None and not node_status.is_complete(status) and not status.read_by_exec:
+        return [_trouble(status), *(notes if gpu.kind == "unresolved" else faults.notes(gpu))]
     return notes
 
 

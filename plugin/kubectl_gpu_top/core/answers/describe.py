@@ -19,7 +19,8 @@ from kubectl_gpu_top.core.answers import (
 )
 from kubectl_gpu_top.core.answers.jobs import rows as job_rows
 from kubectl_gpu_top.core.answers.selection import Selection
-from kubectl_gpu_top.core.attribution import join, model
+from kubectl_gpu_top.core.attribution import faults, join, model
+from kubectl_gpu_top.core.attribution.checks.base import all_defects
 from kubectl_gpu_top.core.facts import objects
 from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
@@ -63,6 +64,16 @@ def node_page(cluster: Cluster, name: str, rules: waste.Rules) -> Page:
         groups = [job.group for job in job_rows.judge(everywhere, join.view(everywhere))]
         page.drain = drain.predict(everywhere, name, page.pods, page.uses, groups)
     return page
+
+
+def takes_new_pods(page: Page) -> str:
+    """Says whether a GPU pod can start on the page's node, and if not, why."""
+    [node] = page.view.by_node.values()
+    defects = all_defects(node.results)
+    if closed := page.cluster.why_closed(page.cluster.nodes[node.name]) or faults.why_no_pod_starts(defects):
+        return f"no: {closed}"
+    causes = [fault.cause for fault in faults.of_node(defects)]
+    return f"at a risk: {', '.join(causes)}" if causes else "yes"
 
 
 def pods_page(cluster: Cluster, selection: Selection, rules: waste.Rules) -> Page:

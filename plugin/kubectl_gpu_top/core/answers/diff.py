@@ -11,6 +11,7 @@ from kubectl_gpu_top.core.answers import audit, checklist, checks, findings, inv
 from kubectl_gpu_top.core.answers.checks import coverage, drift
 from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.attribution import model, unreadable
+from kubectl_gpu_top.core.attribution.checks import WHOLE_NODE
 from kubectl_gpu_top.core.facts import xids
 from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
@@ -97,7 +98,8 @@ class _Side:
     def could_find(self, traced: checklist.TracedFinding, counterparts: _Counterparts) -> bool:
         """Tells whether this snapshot ran the check that made a finding of the other snapshot."""
         finding, check, _ = traced
-        if self.why_unread(finding.node) or (self.gaps and check.needs_all_pods):
+        needs_no_card = check in WHOLE_NODE and finding.node in self.nodes
+        if (self.why_unread(finding.node) and not needs_no_card) or (self.gaps and check.needs_all_pods):
             return False
         if (node := self.nodes.get(finding.node)) is None:  # A node that is not in the cluster has no findings.
             return True
@@ -310,7 +312,7 @@ def _finding_changes(a: _Side, b: _Side, pairs: list[Pair], unread: dict[str, st
         if is_certain(finding):
             yield _finding_change("finding-new", finding, None, finding.message)
     for finding in _findings_only_in(a, b, pairs, is_later=False):
-        if is_certain(finding) and finding.node not in unread:
+        if is_certain(finding) and (finding.node not in unread or a.findings[finding.identity].check in WHOLE_NODE):
             yield _finding_change("finding-resolved", finding, finding.message, None)
 
 

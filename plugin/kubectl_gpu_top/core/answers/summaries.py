@@ -297,7 +297,11 @@ def _fault_notes(gpus: Iterable[model.Gpu]) -> list[str]:
     for gpu in gpus:
         if causes := faults.causes(gpu):
             devices["" if gpu.is_part_of_node else "device ", ", ".join(causes)].append(gpu.device)
-    return [f"{kind}{','.join(_distinct(names))} faulty: {causes}" for (kind, causes), names in devices.items()]
+    notes = []
+    for (kind, named_causes), names in devices.items():
+        named = ",".join(_distinct(names))  # Cards that only the API tells of have no names.
+        notes.append(f"{kind}{named} faulty: {named_causes}" if named else f"faulty: {named_causes}")
+    return notes
 
 
 def _distinct(values: Iterable[str | None]) -> list[str]:

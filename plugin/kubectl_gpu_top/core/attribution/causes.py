@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from gpu_probe import wire
 from kubectl_gpu_top.core.attribution import checks, model
-from kubectl_gpu_top.core.attribution.checks import base, ecc, fabric, lost, nvlink, wear
+from kubectl_gpu_top.core.attribution.checks import base, ecc, fabric, lost, node_down, nvlink, wear
 from kubectl_gpu_top.core.facts import xids
 
 # These are the cures for a card. Each also does the work of those before it.
@@ -66,7 +66,7 @@ def root_causes(found: Sequence[Advised], report: wire.Report | None) -> list[in
     """Returns, for each defect of one node, the index of the one that explains it in the end, or None if none does."""
     candidates = [index for index, each in enumerate(found) if _may_explain(each)]
     candidates.sort(key=lambda index: _precedence(found[index]))
-    rules = (_same_cure, _lost_card, _failing_stack, _switches, _registration(report))
+    rules = (_same_cure, _lost_card, _confirmed, _node_down, _failing_stack, _switches, _registration(report))
     causes: dict[int, int] = {}
 
     def root(index: int) -> int:
@@ -162,6 +162,20 @@ def _may_share_vendor(cause: Advised, effect: Advised) -> bool:
     place, counted = cause.defect.where, effect.defect.subject
     vendor = place.vendor if isinstance(place, wire.Device | base.MissingCard | base.Part) else None
     return effect.fault.code != "count-mismatch" or not (vendor and counted) or vendor == counted
+
+
+def _confirmed(cause: Advised, effect: Advised) -> bool:
+    """The probe's own finding tells more than a Node's condition that reports the same fault."""
+    return effect.defect.confirmed_by is cause.fault
+
+
+def _node_down(cause: Advised, effect: Advised) -> bool:
+    """A node that is down can't be read or counted, and its pods fail. Only a missing driver may be a pod's doing."""
+    if effect.fault.code == "gpu-stack":
+        return cause.fault in (node_down.NOT_READY, node_down.MISMATCH)
+    if effect.fault == node_down.NO_DRIVER:
+        return cause.fault.code == "gpu-stack"
+    return cause.fault.code == node_down.CODE and effect.fault.code in (*_SYMPTOMS, "node-not-probed")
 
 
 def _failing_stack(cause: Advised, effect: Advised) -> bool:

@@ -8,6 +8,7 @@ from kubectl_gpu_top.core.attribution import model, node_sample, node_status
 from kubectl_gpu_top.core.attribution.checks import base, lost
 
 NOTE = "faulty: see audit"
+_STOP_PODS = ("node-down", "gpu-stack", "refuses-pods")
 
 
 def mark_card(
@@ -39,18 +40,48 @@ def _add(gpu: model.Gpu, fault: model.Fault) -> None:
     gpu.faults = [*(other for other in gpu.faults if other.cause != fault.cause), gravest]
 
 
-def mark_unprobed(gpus: list[model.Gpu], rows: list[model.SupplyRow], defects: Sequence[base.Defect]) -> None:
-    """Gives the faults of a whole node to its cards and its counts, where only the API tells of those."""
+def of_node(defects: Sequence[base.Defect]) -> list[model.Fault]:
+    """Lists the serious faults of the node as a whole."""
+    return [defect.fault for defect in defects if defect.where is None and defect.fault.is_serious]
+
+
+def why_no_pod_starts(defects: Sequence[base.Defect]) -> str | None:
+    """Names the faults for which no new GPU pod can start on the node, whatever the scheduler thinks."""
+    critical = (fault for fault in of_node(defects) if fault.severity == "critical")
+    return ", ".join(fault.cause for fault in critical if fault.code in _STOP_PODS) or None
+
+
+def mark_unprobed(gpus: list[model.Gpu], defects: Sequence[base.Defect]) -> None:
+    """Gives the faults of a whole node to its cards, where only the API tells of those."""
     node_faults = [defect.fault for defect in defects if defect.where is None]
     if not node_faults:
         return
     for gpu in gpus:
-        other_notes = [note for note in gpu.notes if note not in notes(gpu)]
         gpu.faults = [*gpu.faults, *node_faults]
-        gpu.notes = other_notes + notes(gpu)
-    if any(fault.is_serious for fault in node_faults):
+        gpu.notes = [note for note in gpu.notes if note not in notes(gpu)] + notes(gpu)
+
+
+def mark_supply(gpus: list[model.Gpu], rows: list[model.SupplyRow], defects: Sequence[base.Defect]) -> None:
+    """Names the faults of a whole node beside its counts. Where no GPU pod can start, nothing is free."""
+    node_faults = of_node(defects)
+    if not node_faults:
+        return
+    for row in rows:
+        row.faulty = row.faulty or (row.capacity if row.unit != "replica" else None) or row.cards
+        reasons = [*(row.reason or "").split("; "), *(fault.cause for fault in node_faults)]
+        reasons = [reason for reason in dict.fromkeys(reasons) if reason and not reason.endswith(NOTE)]
+        row.reason = "; ".join([*reasons, f"{row.faulty} {NOTE}" if row.faulty else NOTE])
+    if why_no_pod_starts(defects):
         for row in rows:
-            row.faulty, row.reason = row.capacity, row.reason or f"{row.capacity} {NOTE}"
+            row.set_free(row.free and 0)
+        for gpu in gpus:
+            gpu.state = "unavailable" if gpu.state == "free" else gpu.state
+
+
+def node_placeholder(node: str, gpus: list[model.Gpu], defects: Sequence[base.Defect]) -> list[model.Gpu]:
+    """Makes an entry for a faulty node that lists no device to carry its faults."""
+    node_faults = of_node(defects)
+    return [_placeholder(node, base.Part("node"), node_faults)] if node_faults and not gpus else []
 
 
 def placeholders(node: str, sample: node_sample.NodeSample | None, defects: Sequence[base.Defect]) -> list[model.Gpu]:

@@ -59,8 +59,10 @@ def _join_node(cluster: Cluster, node: objects.Node, checker: checks.Checker, on
         gpus, node_supply, count = _count_with_probe(sample, defects, only_counts)
     else:
         gpus, node_supply, count = _count_with_api(cluster, node, only_counts)
-        faults.mark_unprobed(gpus, node_supply.rows, defects)
+        faults.mark_unprobed(gpus, defects)
+    faults.mark_supply(gpus, node_supply.rows, defects)
     physical_cards = card_count.total(count, gpus)
+    gpus += faults.node_placeholder(node.metadata.name, gpus, defects)
     gpus += faults.placeholders(node.metadata.name, sample, defects)
     status = node_status.status(cluster.snapshot, node)
     status.warnings = count.warnings

@@ -9,6 +9,7 @@ from kubectl_gpu_top.core.facts.snapshot import Snapshot
 NO_GPU = errors.Problem("no GPU was found on the node", "Check its driver, or remove its GPU labels if it has no GPUs.")
 # These sources say why the probe never ran.
 NEVER_RAN = ("image", "code")
+REBOOT_AFTER_UPGRADE = "The driver was upgraded under a loaded module: reboot the node."
 _HUNG_DRIVER = "Look for Xid errors in the node's kernel log; a hung driver usually needs a reboot."
 _CHECK_CARD = "Check the card with its vendor's tool on the node, and look at the kernel log."
 _SOURCES = {
@@ -95,7 +96,7 @@ def explain(source: wire.Source) -> errors.Problem:
             f"{subject}: timed out, {source.detail}", _HUNG_DRIVER if source.name == "nvml" else remedy
         )
     if "version mismatch" in (source.detail or ""):
-        remedy = "The driver was upgraded under a loaded module: reboot the node."
+        remedy = REBOOT_AFTER_UPGRADE
     return errors.Problem(f"{subject}: {source.detail}", remedy)
 
 

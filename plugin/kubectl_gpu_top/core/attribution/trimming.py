@@ -1,7 +1,6 @@
 """Cuts API objects down to what is used, so that a large cluster fits in memory and a snapshot holds no secrets."""
 
 import itertools
-import re
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
@@ -9,7 +8,17 @@ import msgspec
 
 from kubectl_gpu_top.core.attribution import allocators, node_sample
 from kubectl_gpu_top.core.attribution.allocators import base
-from kubectl_gpu_top.core.facts import gangs, interning, machines, needs, objects, resources, valid_names, vendors
+from kubectl_gpu_top.core.facts import (
+    gangs,
+    interning,
+    machines,
+    needs,
+    node_conditions,
+    objects,
+    resources,
+    valid_names,
+    vendors,
+)
 from kubectl_gpu_top.core.facts.dra import api_objects, published_devices
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
 
@@ -17,8 +26,6 @@ T = TypeVar("T", bound=objects.Object)
 
 _ALLOCATOR_ANNOTATIONS = frozenset(key for allocator in allocators.ALL for key in allocator.annotations)
 _ANNOTATIONS = _ALLOCATOR_ANNOTATIONS.union(node_sample.STATIC_POD_ANNOTATIONS, gangs.ANNOTATIONS)
-_GPU_CONDITION = re.compile(r"gpu|xid|nvidia|nvlink|nvswitch|accelerat|dcgm|fabric", re.IGNORECASE)
-_GOOD_IF_TRUE = re.compile(r"(?<!Not)(Ready|Healthy)$")
 _LONGEST_MESSAGE = 500
 
 
@@ -41,12 +48,12 @@ def trim(item: T, pool: interning.Pool | None = None) -> T:
 def _node_conditions(node: objects.Node) -> Iterator[objects.Condition]:
     """Yields the node's readiness and its conditions about GPUs. Those that report no trouble lose their details."""
     for condition in node.status.conditions:
-        if condition.type != "Ready" and not _GPU_CONDITION.search(condition.type):
+        if condition.type != "Ready" and not node_conditions.is_about_gpus(condition):
             continue
-        if condition.status == ("True" if _GOOD_IF_TRUE.search(condition.type) else "False"):
-            yield objects.Condition(condition.type, condition.status)
-        else:
+        if node_conditions.reports_trouble(condition) or condition.status == "Unknown":
             yield msgspec.structs.replace(condition, message=condition.message[:_LONGEST_MESSAGE])
+        else:
+            yield msgspec.structs.replace(condition, reason="", message="", last_heartbeat_time=None)
 
 
 def _trim_annotations(metadata: objects.Metadata) -> None:

@@ -3,6 +3,7 @@
 import re
 
 from gpu_probe import wire
+from kubectl_gpu_top.core.facts import node_conditions
 
 MARK = "[redacted]"
 REASONS = (
@@ -23,6 +24,8 @@ _PHRASES = (
     "(?:GPU has )?fallen off the bus",
     "NVML is unavailable",
     "Driver Not Loaded",
+    "the kernel module is not loaded",
+    node_conditions.XID_MENTION.pattern,
     "Insufficient Permissions",
     "Unknown Error",
     "Permission denied",

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 
 from kubectl_gpu_top.core.attribution import allocators, node_sample
-from kubectl_gpu_top.core.facts import gangs, instance_types, nodes, objects, resources, selectors
+from kubectl_gpu_top.core.facts import gangs, instance_types, lifecycle, nodes, objects, resources, selectors
 from kubectl_gpu_top.core.facts.dra import device_classes
 from kubectl_gpu_top.core.privacy import dra_names
 from kubectl_gpu_top.core.privacy.pseudonyms import Pseudonyms
@@ -27,6 +27,8 @@ _PUBLIC_LABEL = re.compile(
     r"|(karpenter\.k8s\.aws|eks\.amazonaws\.com)/instance-gpu-name|karpenter\.azure\.com/sku-gpu-name"
     r"|(k8s\.amazonaws\.com|kubernetes\.azure\.com)/accelerator|(beta\.)?kubernetes\.io/(arch|os)"
     r"|node\.koordinator\.sh/gpu-model"
+    r"|nvidia\.com/(gpu-driver-upgrade-state|mig\.config\.state|gpu\.deploy\.[a-z-]+)"
+    r"|dcm\.amd\.com/gpu-config-profile-state"
 )
 # Everyone uses these keys, but their values are the site's.
 _PUBLIC_KEY = re.compile(
@@ -94,6 +96,8 @@ def quota_amounts(names: Pseudonyms, given: objects.Quantities) -> objects.Quant
 def key(names: Pseudonyms, name: str) -> str:
     """Redacts the key of a node's label or taint. A label that declares capacity is treated like its resource."""
     if _PUBLIC_KEY.fullmatch(name) or _PUBLIC_LABEL.fullmatch(name) or name in nodes.CLOUD_COUNT_LABELS:
+        return name
+    if lifecycle.LEAVING_TAINT.fullmatch(name):
         return name
     if name.replace("-manufacturer", "-count") in nodes.CLOUD_COUNT_LABELS:
         return name

@@ -15,7 +15,7 @@ import msgspec
 
 from gpu_probe import text_kinds, wire
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.facts import admission, backlog, needs, objects
+from kubectl_gpu_top.core.facts import admission, backlog, needs, node_conditions, objects
 from kubectl_gpu_top.core.facts.dra import api_objects
 from kubectl_gpu_top.core.facts.snapshot import Exec, Gap, Snapshot, Unreadable
 from kubectl_gpu_top.core.privacy import dra_names, free_text, labels, node_terms, problems
@@ -220,7 +220,7 @@ RULES: dict[type, dict[str, Rule]] = {
     objects.OwnerReference: {"kind": _one_of(_KINDS, "Kind")},
     objects.Object: {"metadata": _redact_controller},
     objects.Node: {"metadata": _redact_node},
-    objects.Condition: {"type": _one_of("Ready", "condition")},
+    objects.Condition: {"type": lambda names, old: node_conditions.redacted_type(old, names.name("condition", old))},
     objects.Taint: _NODE_TAINT,
     objects.Toleration: {
         **_NODE_TAINT,

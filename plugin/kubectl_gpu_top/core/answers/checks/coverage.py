@@ -4,6 +4,7 @@ from gpu_probe import wire
 from kubectl_gpu_top.core.answers.checks.audited import AuditedNode
 from kubectl_gpu_top.core.attribution import model, node_status
 from kubectl_gpu_top.core.attribution.checks import base
+from kubectl_gpu_top.core.facts import lifecycle
 
 CODE = "node-not-probed"
 
@@ -20,13 +21,17 @@ def _run(node: AuditedNode) -> base.Result:
         message = "only pods were read, so free cards, intruders and Xid errors are unknown"
         return base.failed(_defect("info", message, "", "Run it without --exec."))
     if status.status != "ok":
-        return base.failed(_unread_node(status))
+        return base.failed(_unread_node(node))
     return _judge_kernel_log(node.joined.report) if node.joined.report else base.PASSED
 
 
-def _unread_node(status: model.NodeStatus) -> base.Defect:
+def _unread_node(node: AuditedNode) -> base.Defect:
+    status = node.joined.status
     is_as_asked = node_status.is_complete(status)
     message = "the node was read only in part" if status.status == "partial" else "the node's GPUs were not read"
+    change = lifecycle.planned_change(node.node, node.cluster.snapshot.taken_at)
+    if change and status.status != "partial" and not is_as_asked:
+        return _defect("info", message, f"{change}: {status.reason}", status.remedy)
     remedy = status.remedy or ("Run it without --api-only." if is_as_asked else None)
     return _defect("info" if is_as_asked else "warning", message, status.reason or "", remedy)
 

@@ -17,6 +17,8 @@ from kubectl_gpu_top.core.attribution.checks import (
     gpu_config,
     lost,
     machines,
+    node_conditions,
+    node_down,
     nvlink,
     old_driver,
     pcie,
@@ -36,6 +38,8 @@ from kubectl_gpu_top.core.facts.cluster import Cluster
 
 HEALTH_READINGS = (lost.LOST_CARDS, lost.RESET_REQUIRED, ecc.ERRORS, ecc.ROW_REMAP, throttling.CHECK)
 KERNEL_LOG = (xid.GPUS, xid.SWITCHES, driver_errors.CHECK)
+# These judge the node as a whole, even where no card was read. Their results say themselves whether they could.
+WHOLE_NODE = (node_down.READINESS, node_down.DRIVER, refusals.CHECK, node_conditions.CHECK)
 # The checks run in this order, which is also that of a card's faults.
 ALL: tuple[base.Check[base.NodeFacts], ...] = (
     *HEALTH_READINGS,
@@ -58,8 +62,8 @@ ALL: tuple[base.Check[base.NodeFacts], ...] = (
     old_driver.CHECK,
     *KERNEL_LOG,
     dra_taints.CHECK,
-    refusals.CHECK,
     device_access.CHECK,
+    *WHOLE_NODE,
 )
 
 

@@ -63,6 +63,7 @@ class Defect:
     pods: list[str] | None = None  # The default is the holders of the place, which the message then calls at risk.
     bystanders: Sequence[str] = ()  # These pods are concerned too, but the finding does not put them first.
     gpu_instance: int | None = None  # If this is set, only that MIG instance of the card is affected.
+    confirmed_by: model.Fault | None = None  # This is our own finding of the fault that another monitor reports.
     rank: int = 0  # Of the findings with one code and severity, those with the lowest rank are shown first.
     only_says_unchecked: bool = False  # The finding is that the check could not run, and so does not fail the check.
 
