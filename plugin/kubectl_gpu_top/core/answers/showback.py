@@ -195,7 +195,7 @@ def _uses_for_advice(
 
     device_counts = Counter(unit(held.grants[0]) for held, _, _ in holdings)
     for held, card, row in holdings:
-        if row and row.detail == waste.CUT_OFF:  # Its load says nothing about what it needs.
+        if row and row.detail in (waste.CUT_OFF, waste.BROKEN_NODE):  # Its load says nothing about what it needs.
             continue
         grant, points = held.grants[0], held.points
         is_selected = selection.wants_pod(cluster, grant.namespace, grant.pod_uid, grant.pod)

@@ -12,7 +12,7 @@ from kubectl_gpu_top.core.answers.arithmetic import known, rounded
 from kubectl_gpu_top.core.answers.jobs import rows as job_rows
 from kubectl_gpu_top.core.answers.jobs import verdicts
 from kubectl_gpu_top.core.answers.selection import Selection
-from kubectl_gpu_top.core.attribution import model
+from kubectl_gpu_top.core.attribution import faults, model
 from kubectl_gpu_top.core.attribution.checks import device_access
 from kubectl_gpu_top.core.facts import objects
 from kubectl_gpu_top.core.facts.cluster import Cluster
@@ -21,6 +21,7 @@ Reason = Literal["idle", "compute-idle", "spinning", "not-running", "unmeasured"
 GROUPINGS = ("namespace", "workload", "node", "model")
 NO_VALUE = "<none>"
 ONE_READING = "one reading can't show waste"
+BROKEN_NODE = "its node is broken: see audit"
 CUT_OFF = "the node has cut it off from its GPU: see audit"
 
 
@@ -222,6 +223,8 @@ def _judge(
     reason, detail = _reason_and_detail(cluster, held, pod, by_load, in_job)
     if is_cut_off:
         reason, detail = "unmeasured", CUT_OFF
+    elif reason != "unmeasured" and faults.may_hold_up_pod(gpu, is_running=reason != "not-running"):
+        reason, detail = "unmeasured", BROKEN_NODE
     return make_row(subject, load, reason, detail, table.find(card.model, card.memory_total_bytes))
 
 

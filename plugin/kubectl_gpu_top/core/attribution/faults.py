@@ -51,6 +51,12 @@ def why_no_pod_starts(defects: Sequence[base.Defect]) -> str | None:
     return ", ".join(fault.cause for fault in critical if fault.code in _STOP_PODS) or None
 
 
+def may_hold_up_pod(gpu: model.Gpu, is_running: bool) -> bool:
+    """Tells whether the node may be why the device's holder does no work. A mere warning spares a pod that runs."""
+    node_faults = (fault for fault in gpu.serious_faults if fault.code in _STOP_PODS)
+    return any(fault.severity == "critical" or not is_running for fault in node_faults)
+
+
 def mark_unprobed(gpus: list[model.Gpu], defects: Sequence[base.Defect]) -> None:
     """Gives the faults of a whole node to its cards, where only the API tells of those."""
     node_faults = [defect.fault for defect in defects if defect.where is None]
