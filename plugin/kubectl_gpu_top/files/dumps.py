@@ -238,3 +238,5 @@ def _times(api_object: objects.Object, document: documents.Json) -> Iterator[dat
         for status in api_object.statuses:
             if detail := status.state.running or status.state.terminated:
                 yield from (detail.started_at, detail.finished_at)
+            if status.last_state and status.last_state.terminated:
+                yield status.last_state.terminated.finished_at

@@ -16,6 +16,7 @@ from kubectl_gpu_top.core.facts import (
     node_conditions,
     objects,
     resources,
+    stacks,
     valid_names,
     vendors,
 )
@@ -33,7 +34,9 @@ def trim(item: T, pool: interning.Pool | None = None) -> T:
     """Trims an object in place, and returns it. With a pool, pods that have equal parts share one copy of them."""
     _trim_annotations(item.metadata)
     if isinstance(item, objects.Pod):
+        item.stack = stacks.place_by_names(item) if _is_privileged_or_mounts_host(item.spec) else None
         _trim_status(item)
+        _trim_containers(item)
         if pool:
             pool.pod(item, _trim_spec, _asks_outside_spec(item))
         else:
@@ -70,11 +73,8 @@ def _trim_allocated_claim(claim: api_objects.ResourceClaim) -> None:
 
 def _trim_status(pod: objects.Pod) -> None:
     status = pod.status
-    # Messages are free text, and a container's may be the tail of its log. Only the kubelet's refusal is kept.
+    # Messages are free text, so only the kubelet's refusal is kept.
     status.message = status.message[:_LONGEST_MESSAGE] if status.reason == "UnexpectedAdmissionError" else ""
-    for container in pod.statuses:
-        if detail := container.state.waiting or container.state.terminated:
-            detail.message = ""
     if generated_claim := status.extended_resource_claim_status:
         pod.spec.resource_claims.append(generated_claim)
         status.extended_resource_claim_status = None
@@ -85,10 +85,23 @@ def _trim_status(pod: objects.Pod) -> None:
         status.conditions = refusals or None
 
 
+def _trim_containers(pod: objects.Pod) -> None:
+    """Drops the containers' messages, which may be the tails of their logs, and their past unless it is the stack's."""
+    for container in pod.statuses:
+        if detail := container.state.waiting or container.state.terminated:
+            detail.message = ""
+        if not pod.stack:
+            container.last_state = container.ready = None
+        elif container.last_state and container.last_state.terminated:
+            container.last_state.terminated.message = ""
+        else:
+            container.last_state = None
+
+
 def _trim_spec(pod: objects.Pod) -> None:
     spec, affinity = pod.spec, pod.spec.affinity and pod.spec.affinity.node_affinity
     pod.needs = pod.needs or needs.from_spec(spec)
-    spec.privileged_or_mounts_host |= _is_privileged_or_mounts_host(spec)
+    spec.privileged_or_mounts_host = _is_privileged_or_mounts_host(spec)
     for container in (*spec.containers, *spec.init_containers):
         limits: objects.Quantities = dict(resources.container_request(container))
         container.resources = objects.Resources(limits=limits, claims=container.resources.claims)
@@ -108,7 +121,8 @@ def _trim_spec(pod: objects.Pod) -> None:
 def _is_privileged_or_mounts_host(spec: objects.PodSpec) -> bool:
     contexts = (container.security_context for container in (*spec.containers, *spec.init_containers))
     is_privileged = any(context and context.privileged for context in contexts)
-    return is_privileged or any(volume.host_path is not None for volume in spec.volumes or ())
+    mounts_host = any(volume.host_path is not None for volume in spec.volumes or ())
+    return is_privileged or mounts_host or spec.privileged_or_mounts_host  # The spec may have been trimmed before.
 
 
 def _asks_outside_spec(pod: objects.Pod) -> bool:

@@ -53,6 +53,10 @@ class Pool:
         self._labels(pod.metadata)
         self._fields(pod.metadata, _METADATA_FIELDS)
         self._fields(pod.status, _STATUS_FIELDS)
+        if pod.stack:
+            self._fields(pod, ("stack",))
+        for container in pod.status.container_statuses:
+            container.name = self._texts.setdefault(container.name, container.name)
         self._stay_small()
 
     def report(self, report: wire.Report) -> wire.Report:

@@ -18,9 +18,14 @@ def ready_condition(node: objects.Node) -> objects.Condition | None:
     return next((condition for condition in node.status.conditions if condition.type == "Ready"), None)
 
 
+def is_leaving(node: objects.Node) -> bool:
+    is_tainted = any(LEAVING_TAINT.fullmatch(taint.key) for taint in node.spec.taints)
+    return is_tainted or node.metadata.deletion_timestamp is not None
+
+
 def planned_change(node: objects.Node, now: datetime) -> str | None:
     """Says what is being done to the node that keeps its GPUs from working for now, or returns None."""
-    if node.metadata.deletion_timestamp or any(LEAVING_TAINT.fullmatch(taint.key) for taint in node.spec.taints):
+    if is_leaving(node):
         return "the node is being removed"
     ready = ready_condition(node) or objects.Condition(status="True")
     is_ready, changed_at = ready.status == "True", ready.last_transition_time

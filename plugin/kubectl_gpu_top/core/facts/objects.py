@@ -241,6 +241,9 @@ class ContainerStatus(Raw):
     container_id: ContainerId = field(default="", name="containerID")
     restart_count: int = 0
     state: ContainerState = field(default_factory=ContainerState)
+    # These are kept only for the pods of a GPU stack.
+    last_state: ContainerState | None = None
+    ready: bool | None = None
 
 
 class PodStatus(Raw):
@@ -256,11 +259,20 @@ class PodStatus(Raw):
     extended_resource_claim_status: PodClaim | None = None  # trimming moves it to the spec's claims
 
 
+class StackPlace(Raw):
+    """Says what a pod does in a GPU stack, in the words of `stacks.py`. Trimming makes it."""
+
+    vendor: Public = ""
+    part: Public = ""
+    container_parts: dict[str, str] = {}  # of those containers that do another job than their pod
+
+
 class Pod(Object):
     spec: PodSpec = field(default_factory=PodSpec)
     status: PodStatus = field(default_factory=PodStatus)
     gone: bool = False  # not an API field: the pod was listed when the run began, and no longer when it ended
     needs: Needs | None = None  # None in the snapshots of releases that kept nothing of where a pod may run
+    stack: StackPlace | None = None  # not an API field
 
     @property
     def finished(self) -> bool:

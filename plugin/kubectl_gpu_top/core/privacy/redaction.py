@@ -248,6 +248,9 @@ RULES: dict[type, dict[str, Rule]] = {
         "node_selector": labels.node_selector,
         "scheduler_name": _one_of("volcano|(kai|runai|hami|koord)-scheduler", "scheduler"),
     },
+    objects.StackPlace: {
+        "container_parts": lambda names, parts: {names.container(name): part for name, part in parts.items()}
+    },
     objects.StateDetail: {"reason": _REASON},
     objects.PodStatus: {"phase": _PHASE, "reason": _REASON, "message": lambda _, old: admission.sign_of_fault(old)},
     backlog.Refusal: {"quota": _QUOTA, "requested": labels.quota_amounts},
