@@ -130,6 +130,7 @@ def bare(age=86400):
     return found
 
 
+LEAVING = {"key": "ToBeDeletedByClusterAutoscaler", "effect": "NoSchedule"}
 WAITS = {
     "a card is withheld": ([withholding(3), pod(gpus=4)], "broken-node"),
     "a card is gone": ([node(gpus=3, labels={"nvidia.com/gpu.count": "4"}), pod(gpus=4)], "broken-node"),
@@ -142,6 +143,7 @@ WAITS = {
     "not selected": ([withholding(0), pod(spec={"nodeSelector": {"pool": "acme"}})], "selector"),
     "kept for others": ([withholding(0, taints=[{"key": "acme", "effect": "NoSchedule"}]), pod()], "taint"),
     "cordoned for an upgrade": ([withholding(0, unschedulable=True), pod()], "taint"),
+    "scaling down": ([withholding(0, ready="Unknown", taints=[LEAVING]), pod()], "taint"),
     "still starting": ([bare(60), pod()], "no-such-resource"),
     "another vendor": ([bare(), pod(gpus=0, limits={"amd.com/gpu": 1})], "no-such-resource"),
 }

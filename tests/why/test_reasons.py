@@ -101,7 +101,7 @@ CASES = {
     ),
     "taint": ([node(taints=TAINT), pod()], "taint", "", "acme.com/team=acme:NoSchedule"),
     "cordon": ([node(unschedulable=True), pod()], "taint", "", "acme-1 is cordoned"),
-    "down": ([node(ready="Unknown"), pod()], "taint", "", "acme-1 is not Ready"),
+    "down": ([node(ready="Unknown"), pod()], "broken-node", "", "the node is not Ready"),
     "selector": (
         [node(labels={"pool": "acme-a"}, taints=TAINT), pod(spec={"nodeSelector": {"pool": "acme-b"}})],
         "selector",

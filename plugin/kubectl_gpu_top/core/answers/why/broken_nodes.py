@@ -15,7 +15,7 @@ from kubectl_gpu_top.core.answers.placement.placer import Placer
 from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.attribution import checks, node_sample
 from kubectl_gpu_top.core.attribution.checks import wedged
-from kubectl_gpu_top.core.facts import nodes, objects, resources, units, vendors
+from kubectl_gpu_top.core.facts import lifecycle, nodes, objects, resources, units, vendors
 from kubectl_gpu_top.core.facts.cluster import Cluster
 
 _USUAL_CARDS = 8  # A node whose driver is down may not say how many cards it has.
@@ -124,8 +124,10 @@ def _breaks_node(entry: checklist.TracedFinding, cluster: Cluster) -> bool:
     finding = entry.finding
     if finding.severity == "critical":
         return entry.check in checks.ALL or entry.defect.where is None
-    if finding.code == "count-mismatch":  # A node that is cordoned for an upgrade has no device plugin either.
-        return finding.severity == "warning" and not cluster.nodes[finding.node].spec.unschedulable
+    if finding.code == "count-mismatch":  # A node that is being upgraded or removed has no device plugin either.
+        node = cluster.nodes[finding.node]
+        is_planned = node.spec.unschedulable or lifecycle.planned_change(node, cluster.snapshot.taken_at)
+        return finding.severity == "warning" and not is_planned
     return finding.severity == "warning" and entry.check in checks.ALL and entry.defect.where is None
 
 
