@@ -11,7 +11,7 @@ from gpu_probe.progress import stat
 
 _CARD_FILE = re.compile(r"/dev/nvidia(\d{1,3})(?: \(deleted\))?$")
 # Descriptors are listed from the lowest, and programs open their cards early.
-_MAX_PER_PROCESS = 1024
+_MAX_PER_PROCESS = 4096
 _MAX_DESCRIPTORS = 50_000
 _MAX_OPENERS = 256
 

@@ -4,6 +4,7 @@ import pytest
 
 from gpu_probe import wire
 from kubectl_gpu_top.core.answers import audit, describe, prices, showback, waste
+from kubectl_gpu_top.core.answers.jobs import rows as job_rows
 from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.attribution.checks import device_access
 from kubectl_gpu_top.core.facts.cluster import Cluster
@@ -47,6 +48,14 @@ def test_a_holder_that_is_cut_off_wastes_nothing():
     bill = showback.bill(cluster, result.view, Selection(), "namespace", waste.Rules(), prices.Table())
     assert (bill.total.gpus_wasted, bill.total.wasted_hourly_cost, bill.fits) == (None, None, [])
     assert [bool(gpu.serious_faults) for gpu in result.view.gpus] == [True, False]
+
+
+def test_a_job_that_is_cut_off_is_not_called_idle():
+    cluster = Cluster(held(denying(0, 255)))
+    [job] = job_rows.judge(cluster, audit.run(cluster).view)
+    assert [(each.verdict, each.evidence) for each in job.judgements] == [
+        ("unknown", "its node has cut it off from its GPU")
+    ]
 
 
 def test_a_holder_whose_processes_go_on_is_first_told_to_save_its_work():

@@ -89,7 +89,7 @@ def test_the_probes_own_workers_are_no_openers(node):
 
 
 def test_a_process_with_very_many_files_is_read_in_part_and_hides_no_other(node):
-    for descriptor in range(1100):
+    for descriptor in range(4200):
         node.link(f"proc/1/fd/{descriptor}", "socket:[1]")
     node.link("proc/2/fd/3", "/run/nvidia/driver/dev/nvidia1 (deleted)")
     node.write("proc/2/stat", "2 (dcgm) S" + " 0" * 30)

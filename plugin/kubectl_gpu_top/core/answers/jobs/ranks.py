@@ -8,6 +8,7 @@ from gpu_probe import wire
 from kubectl_gpu_top.core.answers import grant_usage
 from kubectl_gpu_top.core.answers.jobs import activity
 from kubectl_gpu_top.core.attribution import model, usage
+from kubectl_gpu_top.core.attribution.checks import device_access
 from kubectl_gpu_top.core.attribution.checks.xid import is_on
 from kubectl_gpu_top.core.facts import objects
 from kubectl_gpu_top.core.facts.cluster import Cluster
@@ -38,6 +39,7 @@ class Rank:
     others_percent: float | None = 0
     xids: list[wire.Xid] = field(default_factory=list)
     node_faults: Sequence[model.Fault] = ()
+    is_cut_off: bool = False  # Its container can no longer open its card.
 
     @property
     def activity(self) -> activity.Activity | None:
@@ -82,6 +84,7 @@ class _NodeReadings:
     def __init__(self, cluster: Cluster, node: model.JoinedNode, samples: Sequence[wire.Sample]):
         self._cluster, self._node = cluster, node
         self._faults = [fault for gpu in node.gpus if gpu.is_part_of_node for fault in gpu.serious_faults]
+        self._cut_off = device_access.cut_off_pods(node)
         self._processes = {
             (reading.device_id, process.pid): process
             for reading in (node.report.sample.readings if node.report else ())
@@ -128,6 +131,7 @@ class _NodeReadings:
     ) -> None:
         """Fills in what the rank's device and processes did, or why that is unknown."""
         rank.gpu, rank.node_faults = gpu, self._faults
+        rank.is_cut_off = f"{rank.namespace}/{rank.pod_name}" in self._cut_off
         rank.card_model = self._node.card_of(gpu).model
         device = self._node.devices.get(gpu.id or "")
         if device is None or self._node.report is None:

@@ -117,6 +117,9 @@ def _judge_without_work(members: list[ranks.Rank], age: float) -> Judgement:
         evidence = f"{_prefix(absent, members)}not running ({absent[0].why_absent})"
         is_starting = all(is_coming_up(rank.why_absent, age) for rank in absent)
         return Judgement("starting" if is_starting else "idle", evidence, "See kubectl describe pod.")
+    if cut_off := [rank for rank in members if rank.is_cut_off]:
+        audit = shell.command("kubectl gpu-top audit --node {}", cut_off[0].node)
+        return Judgement("unknown", f"{_prefix(cut_off, members)}its node has cut it off from its GPU", f"See {audit}.")
     if evidence_of_start := why_starting([rank.host for rank in members], age):
         return Judgement("starting", evidence_of_start, _LOOK_LONGER)
     if busy := [rank for rank in members if rank.host.progress]:
