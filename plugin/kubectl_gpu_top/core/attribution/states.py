@@ -6,6 +6,7 @@ from kubectl_gpu_top.core.attribution import allocators, dra_devices, faults, mo
 from kubectl_gpu_top.core.attribution.allocators.base import Placement
 from kubectl_gpu_top.core.attribution.checks import wedged
 from kubectl_gpu_top.core.attribution.node_sample import NodeSample
+from kubectl_gpu_top.core.facts import vendors
 
 UNGRANTED_USE = "used without a grant"
 _FOREIGN_NOTES = {
@@ -94,7 +95,7 @@ def _state(
     if closed := node.why_closed:
         return "unavailable", closed
     if node.cluster.snapshot.source != "local" and not placements.is_offered(node, device, offers):
-        return "unavailable", "no device plugin offers it"
+        return "unavailable", "display card" if vendors.is_for_display(device) else "no device plugin offers it"
     return "free", None
 
 

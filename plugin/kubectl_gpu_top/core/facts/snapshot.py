@@ -57,7 +57,7 @@ def _keep_throttling(before: wire.Report, now: wire.Report) -> None:
             device.health = dataclasses.replace(device.health, throttle_reasons=both)  # Other cards may share it.
 
 
-_Error = TypeVar("_Error", wire.Xid, wire.DriverError)
+_Error = TypeVar("_Error", bound=wire.Xid | wire.DriverError)
 
 
 def _keep_errors(before: list[_Error], now: list[_Error], seconds: float) -> list[_Error]:
