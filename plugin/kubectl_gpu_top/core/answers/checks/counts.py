@@ -13,6 +13,7 @@ from kubectl_gpu_top.core.facts.snapshot import DRA_KINDS
 _CODE = "count-mismatch"
 _REMEDY = "Read the device plugin's log and restart it. A card that the driver lacks needs a reboot."
 _TITLE = "the counts of cards disagree"
+_WITHDRAWING = ("xid", "ecc", "row-remap", "reset-required", "driver-error")
 _STARTING_SECONDS = 600  # A new node installs its driver before its device plugin can register.
 
 
@@ -104,7 +105,22 @@ def _compare(sample: node_sample.NodeSample, vendor: str, gpus: list[model.Gpu])
     defect = _defect(severity, vendor, "; ".join(differences), _list_counts(sample, vendor), at_risk)
     if set(absent) - _with_known_fault(gpus):  # No other finding tells of that card, so this one is no mere effect.
         defect.fault, defect.remedy = lost.UNLISTED, lost.LOST_CARDS.remedy
+    elif severity == "warning" and _are_only_faulty_cards_withheld(sample, vendor, gpus):
+        defect.fault = lost.WITHDRAWN
     return defect
+
+
+def _are_only_faulty_cards_withheld(sample: node_sample.NodeSample, vendor: str, gpus: list[model.Gpu]) -> bool:
+    """Tells whether the node's shortfall is no more than its cards with errors, which a device plugin withdraws."""
+
+    def total(amounts: objects.Quantities) -> int:
+        return sum(count for name, count in resources.counts(amounts).items() if resources.vendor(name) == vendor)
+
+    devices = [gpu for gpu in gpus if gpu.id and gpu.vendor == vendor and not sample.by_id[gpu.id].partitioned]
+    faulty = sum(any(fault.code in _WITHDRAWING for fault in gpu.serious_faults) for gpu in devices)
+    capacity = total(sample.node.status.capacity)
+    withheld = capacity - total(sample.node.status.allocatable)
+    return withheld > 0 and withheld * len(devices) <= faulty * capacity
 
 
 def _with_known_fault(gpus: list[model.Gpu]) -> set[str | None]:

@@ -8,6 +8,7 @@ from kubectl_gpu_top.core.facts import xids
 LOST = model.Fault("gpu-lost", "critical", "lost")
 LOST_UNTIL_RESET = model.Fault("reset-required", "critical", "lost until reset")
 UNLISTED = model.Fault("count-mismatch", "critical", "not listed by the driver")
+WITHDRAWN = model.Fault("count-mismatch", "warning", "faulty cards are not offered")
 _NEEDS_RESET = model.Fault("reset-required", "critical", "needs a reset")
 
 
