@@ -180,3 +180,11 @@ def test_the_leading_fault_is_that_of_the_node_or_of_the_card_asked_for(card, co
     node = audited(facts).joined.by_node["node-0"]
     lead = causes.leading(node, None if card is None else node.gpus[card])
     assert (lead and lead.fault.code) == code
+
+
+@pytest.mark.parametrize(("allocatable", "cause"), [("7", "xid"), ("0", None)])
+def test_a_card_s_error_explains_its_withdrawal_and_no_greater_shortfall(allocatable, cause):
+    facts = rack(1)
+    log(facts, 3, 119)
+    facts.nodes[0].status.allocatable[build.GPU] = allocatable
+    assert {each.code: each.caused_by for each in audited(facts).findings} == {"xid": None, "count-mismatch": cause}

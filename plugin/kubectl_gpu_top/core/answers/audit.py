@@ -92,7 +92,7 @@ def _check_node(audited: AuditedNode, extra_checks: Sequence[base.Check[AuditedN
             if finding := findings.from_defect(any_check, defect, audited.joined):
                 openers.add_to_remedy(audited.cluster, audited.joined, finding)
                 checked.traced.append(checklist.TracedFinding(finding, any_check, defect))
-    incidents.link(checked.traced, audited.joined.report)
+    incidents.link(checked.traced, audited.probe)
     return checked
 
 

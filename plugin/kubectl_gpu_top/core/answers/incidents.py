@@ -1,12 +1,12 @@
-"""Puts each finding that explains others together with its effects. `attribution/causes.py` has the rules."""
+"""Puts each finding that explains others together with its effects. `attribution/cause_rules.py` has the rules."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from gpu_probe import wire
 from kubectl_gpu_top.core.answers import checklist, findings
-from kubectl_gpu_top.core.attribution import causes
+from kubectl_gpu_top.core.attribution import cause_rules, causes
+from kubectl_gpu_top.core.facts.snapshot import Probe
 
 
 class Incident(NamedTuple):
@@ -25,11 +25,11 @@ class Incident(NamedTuple):
         return min(self.members, key=findings.urgency).severity
 
 
-def link(traced: Sequence[checklist.TracedFinding], report: wire.Report | None) -> None:
+def link(traced: Sequence[checklist.TracedFinding], probe: Probe | None) -> None:
     """Marks the effects among all findings of one node, and gives each the remedy of its cause."""
     if len(traced) < 2:
         return
-    roots = causes.root_causes([causes.Advised(entry.defect, entry.finding.remedy) for entry in traced], report)
+    roots = causes.root_causes([cause_rules.Advised(entry.defect, entry.finding.remedy) for entry in traced], probe)
     for entry, root in zip(traced, roots, strict=True):
         if root is not None:
             effect, cause = entry.finding, traced[root].finding
