@@ -5,13 +5,15 @@ import json
 import pytest
 
 from gpu_probe import wire
+from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.answers import alerts, diff, findings, incidents, selection
 from kubectl_gpu_top.core.attribution import causes
-from kubectl_gpu_top.core.facts import cluster
+from kubectl_gpu_top.core.facts import cluster, snapshot
 from kubectl_gpu_top.render import alerts as messages
 from kubectl_gpu_top.render import audit as tables
 from kubectl_gpu_top.render import html
 from tests.core import build
+from tests.core import test_gpu_stack as stack
 from tests.core.racks import audited, rack, report
 
 DAY = 86400
@@ -188,3 +190,26 @@ def test_a_card_s_error_explains_its_withdrawal_and_no_greater_shortfall(allocat
     log(facts, 3, 119)
     facts.nodes[0].status.allocatable[build.GPU] = allocatable
     assert {each.code: each.caused_by for each in audited(facts).findings} == {"xid": None, "count-mismatch": cause}
+
+
+@pytest.mark.parametrize(
+    ("daemon_set", "problem", "cause"),
+    [
+        (stack.TOOLKIT, "start-failed", "gpu-stack"),
+        (stack.TOOLKIT, "refused", None),
+        (stack.PLUGIN, "start-failed", None),
+    ],
+)
+def test_a_failing_stack_explains_the_counts_and_only_a_probe_that_needs_it(daemon_set, problem, cause):
+    probe = snapshot.Probe(problem=errors.Problem("it did not run", code=problem))
+    node = build.node(offers={build.GPU: "0"}, capacity={build.GPU: "8"})
+    result = audited(build.facts(probe, [stack.member(daemon_set, stack.LOOPING)], [node]))
+    expected = {"gpu-stack": None, "count-mismatch": "gpu-stack", "node-not-probed": cause}
+    assert {each.code: each.caused_by for each in result.findings} == expected
+
+
+def test_fabric_manager_s_failing_pod_explains_the_whole_fabric():
+    facts = without_fabric()
+    facts.pods = [stack.member("kube-system/nvidia-fabricmanager", stack.LOOPING), *facts.pods]
+    facts.pods[0].spec.node_name = "node-0"
+    assert stories(audited(facts)) == [("gpu-stack", {"fabric", "nvlink"})]

@@ -118,7 +118,7 @@ def test_a_flood_of_mild_errors_pushes_out_no_grave_one():
 def test_a_window_keeps_an_error_that_its_later_reports_lack(later):
     probe = build.window(one_card(gpu_line(FATAL), switch_line("20034, Fatal, Link 1")), one_card(*later), seconds=3600)
     assert [(each.code, each.severity) for each in found(held(probe))] == [("sxid", "critical"), ("xid", "critical")]
-    assert "most recently 3.0 h ago" in found(held(probe))[0].evidence
+    assert "most recently 3.0 h ago" in found(held(probe))[1].evidence
 
 
 def test_a_fatal_line_after_a_mild_one_is_news_and_the_reverse_is_not():

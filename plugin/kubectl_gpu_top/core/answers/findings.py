@@ -13,9 +13,9 @@ Severity = model.Severity
 SEVERITIES = base.SEVERITIES
 # Findings of one severity are shown in this order. A code that is not listed here comes last.
 _MOST_URGENT_FIRST = (
-    *("expectation", "gpu-lost", "reset-required", "ecc", "row-remap", "xid", "sxid", "node-down", "count-mismatch"),
-    *("device-access", "node-condition"),
-    *("peer-mismatch", "wedged", "wear", "nvlink", "fabric", "gpu-config", "pcie", "rdma", "throttled"),
+    *("expectation", "node-down", "gpu-lost", "driver-error", "reset-required", "ecc", "row-remap", "xid", "sxid"),
+    *("gpu-stack", "refuses-pods", "count-mismatch", "device-access", "vgpu-license", "node-condition"),
+    *("peer-mismatch", "wedged", "wear", "nvlink", "fabric", "gpu-config", "pcie", "peer-to-peer", "rdma", "throttled"),
     *("ungranted-use", "host-process", "leftover-process", "unaccounted-memory", "memory-full"),
     *("version-drift", "old-driver", "node-not-probed", "shared-across-namespaces", "idle-grant"),
 )

@@ -102,9 +102,13 @@ def _node_down(cause: Advised, effect: Advised) -> bool:
 
 
 def _failing_stack(cause: Advised, effect: Advised) -> bool:
-    """A failing part that the cards need explains why the node offers too few of them, or refuses pods."""
+    """A failing part that the cards need explains why the node offers too few of them, or refuses pods.
+
+    A failed change, which has no subject, or an optional part does so only if it is critical.
+    """
     part = _failing_part(cause)
-    if part is None or (part in (stacks.MIG_MANAGER, stacks.HELPER) and cause.fault.severity != "critical"):
+    is_optional = part in (stacks.MIG_MANAGER, stacks.HELPER) or cause.defect.subject is None
+    if part is None or (is_optional and cause.fault.severity != "critical"):
         return False
     if part in (stacks.DRIVER, stacks.FABRIC_MANAGER) and _is_manager_missing(effect):  # It may run in either pod.
         return True
@@ -198,7 +202,7 @@ def _may_share_vendor(cause: Advised, effect: Advised) -> bool:
 
 
 def _failing_part(each: Advised) -> str | None:
-    """Names the part of the GPU stack that a defect is about. A failed change counts as one of its MIG manager's."""
+    """Names the part of the GPU stack that a defect is about. A failed change of partitions is the MIG manager's."""
     if each.fault.code != "gpu-stack":
         return None
     return next((part for part in stacks.ORDER if each.fault.cause.startswith(part)), stacks.MIG_MANAGER)
