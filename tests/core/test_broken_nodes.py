@@ -12,6 +12,7 @@ from kubectl_gpu_top.core.privacy import pseudonyms, redaction
 from kubectl_gpu_top.render import top
 from tests.core import build
 from tests.core.build import GPU, A, B
+from tests.core.test_gpu_stack import DRIVER, LOOPING, member, running
 
 DAY = 86400
 MISMATCH = "libnvidia-ml.so.1: driver/library version mismatch (kernel module 570.148.08)"
@@ -69,6 +70,7 @@ def refused_pods():
 FAULTS = {
     "node-condition": lambda: ([EKS_79], []),
     "node-down": lambda: ([AWAY], []),
+    "gpu-stack": lambda: ([], [member(DRIVER, LOOPING)]),
     "refuses-pods": lambda: ([], refused_pods()),
 }
 READS = {
@@ -223,6 +225,27 @@ def test_a_node_that_starts_leaves_or_is_upgraded_raises_no_alarm(change):
 def test_a_node_that_has_just_rebooted_has_time_to_build_its_driver():
     rebooted = node(condition("Ready", "True", since=-120), offers=0)
     assert alarms(build.facts(without_nvml("failed", NOT_LOADED), nodes=[rebooted])) == []
+
+
+def test_a_missing_driver_is_no_alarm_while_its_pod_builds_it_and_an_effect_if_that_pod_fails():
+    def facts(driver_pod):
+        return build.facts(without_nvml("failed", NOT_LOADED), [driver_pod], [node(offers=0)])
+
+    assert not found(facts(member(DRIVER, running(-120, ready=False), created=-120)), "node-down")
+    [finding] = found(facts(member(DRIVER, LOOPING)), "node-down")
+    assert finding.caused_by == "gpu-stack"
+
+
+def test_dumps_show_a_condition_and_when_it_came(gpu_top, tmp_path):
+    before, after = tmp_path / "before.json", tmp_path / "after.json"
+    for path, api_object in ((before, node()), (after, node(EKS_79))):
+        items = [{"kind": "Node"} | msgspec.to_builtins(api_object)]
+        items.append({"kind": "Pod"} | msgspec.to_builtins(build.pod("web/shop")))
+        path.write_bytes(msgspec.json.encode({"apiVersion": "v1", "kind": "List", "items": items}))
+    commands = [[name, "--from", str(after)] for name in ("top", "nodes", "capacity", "audit")]
+    commands += [["describe", "node", "node-1", "--from", str(after)], ["diff", str(before), str(after)]]
+    for arguments in commands:
+        assert "AcceleratedHardwareReady" in gpu_top(*arguments).stdout, arguments
 
 
 @pytest.mark.parametrize("change", [{"spec": {"unschedulable": True}}, {"labels": UPGRADING}])

@@ -40,7 +40,7 @@ from kubectl_gpu_top.core.facts.cluster import Cluster
 HEALTH_READINGS = (lost.LOST_CARDS, lost.RESET_REQUIRED, ecc.ERRORS, ecc.ROW_REMAP, throttling.CHECK)
 KERNEL_LOG = (xid.GPUS, xid.SWITCHES, driver_errors.CHECK)
 # These judge the node as a whole, even where no card was read. Their results say themselves whether they could.
-WHOLE_NODE = (node_down.READINESS, node_down.DRIVER, gpu_stack.CHECK, refusals.CHECK, node_conditions.CHECK)
+WHOLE_NODE = (node_down.READINESS, gpu_stack.CHECK, node_down.DRIVER, refusals.CHECK, node_conditions.CHECK)
 # The checks run in this order, which is also that of a card's faults.
 ALL: tuple[base.Check[base.NodeFacts], ...] = (
     *HEALTH_READINGS,

@@ -5,8 +5,8 @@ import re
 from gpu_probe import wire
 from kubectl_gpu_top.core import shell
 from kubectl_gpu_top.core.attribution import model, node_sample, node_status
-from kubectl_gpu_top.core.attribution.checks import base, node_conditions
-from kubectl_gpu_top.core.facts import lifecycle, nodes, vendors
+from kubectl_gpu_top.core.attribution.checks import base, gpu_stack, node_conditions
+from kubectl_gpu_top.core.facts import lifecycle, nodes, stack_containers, stacks, vendors
 
 CODE = "node-down"
 NOT_READY = model.Fault(CODE, "critical", "node is not Ready")
@@ -14,6 +14,7 @@ MISMATCH = model.Fault(CODE, "critical", "driver/library mismatch")
 NO_DRIVER = model.Fault(CODE, "critical", "no driver is loaded")
 _CHECK_KUBELET = "Check that the machine runs, and read its kubelet's log."
 _LOAD_DRIVER = "Look in the kernel log and in the driver installer's log for why the module did not load."
+_INSTALLING = "the driver is being installed"
 _NOT_LOADED = re.compile("the kernel module is not loaded|Driver Not Loaded")
 _UNFIT_DRIVERS = (None, "nouveau")
 
@@ -45,8 +46,16 @@ def _check_driver(facts: base.NodeFacts) -> base.Result:
     failures = [source for source in node_status.faulty_sources(sample.report, facts.node) if _vendor(source)]
     for source in failures:
         if defect := _driver_defect(sample, source):
-            return _unless_planned(facts, defect)
+            return base.unchecked(_INSTALLING) if _is_installing_driver(facts) else _unless_planned(facts, defect)
     return base.NOT_PROBED if failures else base.PASSED
+
+
+def _is_installing_driver(facts: base.NodeFacts) -> bool:
+    """Tells whether a driver's pod is not up yet, and the check of the GPU stack still gives it time."""
+    if any(defect.fault.is_serious for defect in facts.results[gpu_stack.CHECK.name].defects):
+        return False
+    containers = stack_containers.in_order(facts.cluster.pods_on.get(facts.node.metadata.name, ()))
+    return any(container.part == stacks.DRIVER and not container.is_up for container in containers)
 
 
 def _vendor(source: wire.Source) -> str | None:
