@@ -262,8 +262,8 @@ class PodStatus(Raw):
 class StackPlace(Raw):
     """Says what a pod does in a GPU stack, in the words of `stacks.py`. Trimming makes it."""
 
-    vendor: Public = ""
-    part: Public = ""
+    vendor: str = ""
+    part: str = ""
     container_parts: dict[str, str] = {}  # of those containers that do another job than their pod
 
 

@@ -15,7 +15,7 @@ import msgspec
 
 from gpu_probe import text_kinds, wire
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.facts import admission, backlog, needs, node_conditions, objects
+from kubectl_gpu_top.core.facts import admission, backlog, needs, node_conditions, objects, stacks, vendors
 from kubectl_gpu_top.core.facts.dra import api_objects
 from kubectl_gpu_top.core.facts.snapshot import Exec, Gap, Snapshot, Unreadable
 from kubectl_gpu_top.core.privacy import dra_names, free_text, labels, node_terms, problems
@@ -188,6 +188,7 @@ _TEXT_RULES: dict[Any, Rule] = {
 }
 _REASON = _one_of(free_text.REASONS, "reason")
 _PHASE = _one_of("Pending|Scheduling|Scheduled|WaitingForSync|Running|Succeeded|Failed|Unknown", "phase")
+_PART = _one_of("|".join(stacks.ORDER), "part")
 _BODY: dict[str, Rule] = {"attributes": dra_names.attributes, "capacity": _redact_capacities}
 _TAINT: dict[str, Rule] = {
     "key": dra_names.taint_key,
@@ -249,7 +250,9 @@ RULES: dict[type, dict[str, Rule]] = {
         "scheduler_name": _one_of("volcano|(kai|runai|hami|koord)-scheduler", "scheduler"),
     },
     objects.StackPlace: {
-        "container_parts": lambda names, parts: {names.container(name): part for name, part in parts.items()}
+        "vendor": _one_of("|".join(vendors.ALL), "vendor"),
+        "part": _PART,
+        "container_parts": lambda names, old: {names.container(name): _PART(names, old[name]) for name in old},
     },
     objects.StateDetail: {"reason": _REASON},
     objects.PodStatus: {"phase": _PHASE, "reason": _REASON, "message": lambda _, old: admission.sign_of_fault(old)},
