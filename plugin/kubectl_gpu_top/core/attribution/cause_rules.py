@@ -22,6 +22,7 @@ _MOST_TELLING = ("wear", driver_errors.CODE, "gpu-lost", "ecc", "row-remap", "xi
 _AFTERMATH_XIDS = {"45", "63", "92", "94", "154"}  # These come with a graver error of the same card.
 _POWER_XID = "54"  # A loose cable can be why a card was lost, and no reboot cures it.
 _LINK_XIDS = {str(code) for code, entry in xids.CODES.items() if entry.action == xids.CHECK_LINK}
+_MILD_CAUSES = ("gpu-stack", "node-condition")  # These can explain other faults even as warnings.
 _SYMPTOMS = ("count-mismatch", "refuses-pods")  # These say that a node's cards can't all be used, and not why.
 _USE_OF_A_CARD = ("idle-grant", "unaccounted-memory")  # A card that can't work is not its holder's fault.
 
@@ -54,8 +55,10 @@ def for_node(probe: Probe | None) -> list[Callable[[Advised, Advised], bool]]:
 
 
 def may_explain(each: Advised) -> bool:
-    """What a pod does explains nothing. A tenant can make any number of such findings, and they stay cheap."""
-    return each.fault.is_serious and not isinstance(each.defect.where, model.Gpu) and not _is_history(each)
+    """Picks the few defects that the rules are tried on, so that a tenant's or a fleet's many findings stay cheap."""
+    is_of_a_kind = _cure(each) != _NO_CURE or each.fault.code in _MILD_CAUSES or each.fault.severity == "critical"
+    is_about_use = isinstance(each.defect.where, model.Gpu)
+    return each.fault.is_serious and is_of_a_kind and not is_about_use and not _is_history(each)
 
 
 def precedence(each: Advised) -> tuple[int, int, bool, int]:
