@@ -11,6 +11,7 @@ import re
 import stat
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from gpu_probe import host, wire
 from gpu_probe.procs import cgroups
@@ -24,15 +25,24 @@ _MAX_CGROUPS = 10_000
 _MAX_FILES = 2048
 
 
+class _File(NamedTuple):
+    """A device file. One that is mounted into a container is equal to the node's."""
+
+    minor: int
+    filesystem: int
+    inode: int
+
+
 def read(node: host.Host) -> wire.Access:
     version_1 = node.path("/sys/fs/cgroup/devices")
     access = wire.Access(lists_rules=os.path.exists(version_1 / "devices.list"))
-    minors = {minor for directory in _DEVICE_DIRECTORIES for minor in _minors_in(node.path(directory))}
+    own_files = {file for directory in _DEVICE_DIRECTORIES for file in _files_in(node.path(directory))}
+    minors = {file.minor for file in own_files}
     for cgroup, pod_uid, container_id in _containers(version_1 if access.lists_rules else node.path("/sys/fs/cgroup")):
         access.under_systemd |= cgroup.name.endswith(".scope")
-        if given := _minors_given(node, cgroup):
-            minors |= given
-            denied = _denied(given, host.read_text(cgroup / "devices.list"))
+        if given := _files_given(node, cgroup):
+            minors |= {file.minor for file in given}
+            denied = _denied(given, own_files, host.read_text(cgroup / "devices.list"))
             access.containers.append(wire.ContainerAccess(pod_uid, container_id, denied))
     links = node.path("/dev/char")
     access.unlinked_minors = sorted(minor for minor in minors if not host.read_link(links / f"{_NVIDIA_MAJOR}:{minor}"))
@@ -50,15 +60,15 @@ def _containers(root: Path) -> Iterator[tuple[Path, str, str]]:
             children.clear()
 
 
-def _minors_given(node: host.Host, cgroup: Path) -> set[int]:
-    """Returns the minor numbers of the NVIDIA files in a container's /dev. crun keeps its processes one level down."""
+def _files_given(node: host.Host, cgroup: Path) -> set[_File]:
+    """Returns the NVIDIA files in a container's /dev. crun keeps its processes one level down."""
     pids = host.read_text(cgroup / "cgroup.procs") or host.read_text(cgroup / "container/cgroup.procs")
-    return _minors_in(node.proc / pids.partition("\n")[0] / "root/dev") if pids else set()
+    return _files_in(node.proc / pids.partition("\n")[0] / "root/dev") if pids else set()
 
 
-def _minors_in(directory: Path) -> set[int]:
-    """Returns the minor numbers of a directory's NVIDIA files. A tenant can make files, so names prove nothing."""
-    minors = set()
+def _files_in(directory: Path) -> set[_File]:
+    """Returns a directory's NVIDIA files. A tenant can make files, so names prove nothing."""
+    files = set()
     with contextlib.suppress(OSError), contextlib.ExitStack() as opened:
         descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
         opened.callback(os.close, descriptor)
@@ -67,13 +77,19 @@ def _minors_in(directory: Path) -> set[int]:
                 file = entry.stat(follow_symlinks=False)
                 is_nvidia = stat.S_ISCHR(file.st_mode) and os.major(file.st_rdev) == _NVIDIA_MAJOR
                 if is_nvidia and os.minor(file.st_rdev) <= wire.CONTROL_MINOR:
-                    minors.add(os.minor(file.st_rdev))
-    return minors
+                    files.add(_File(os.minor(file.st_rdev), file.st_dev, file.st_ino))
+    return files
 
 
-def _denied(minors: set[int], rules: str | None) -> list[int] | None:
-    """Returns the minor numbers that no rule of a `devices.list` opens for reading and writing."""
+def _denied(given: set[_File], own_files: set[_File], rules: str | None) -> list[int] | None:
+    """Returns the minor numbers that no rule of a `devices.list` opens for reading and writing.
+
+    A tenant can decline its card and make a file that no rule opens, but it can't mount the node's own.
+    So only those prove a loss, and a denial of any other is unknown.
+    """
     if rules is None:
         return None
     allowed = {minor for major, minor in _RULE.findall(rules) if major in ("*", str(_NVIDIA_MAJOR))}
-    return [] if "*" in allowed else sorted(minor for minor in minors if str(minor) not in allowed)
+    denied = {file for file in given if allowed.isdisjoint(("*", str(file.minor)))}
+    proven = sorted({file.minor for file in denied & own_files})
+    return None if denied and not proven else proven

@@ -263,3 +263,20 @@ def test_a_pod_that_cannot_start_on_a_node_that_is_down_is_no_waste():
 
     assert reasons(None) == ["not-running"]
     assert reasons(without_nvml("failed", MISMATCH, "nvidia")) == ["unmeasured"]
+
+
+@pytest.mark.parametrize(
+    ("conditions", "others"), [([EKS_79], []), ([], refused_pods())], ids=["condition", "refusals"]
+)
+def test_a_fault_that_spares_running_pods_hides_no_waste(conditions, others):
+    report = healthy_report(readings=[build.reading(A, busy=0)], holdings=[build.holding("ml/idle", A)])
+    facts = build.facts(build.steady(report), [build.pod("ml/idle", {GPU: "1"}), *others], [node(*conditions)])
+    assert alarms(facts)
+    assert [row.reason for row in audit.run(cluster.Cluster(facts)).waste] == ["idle"]
+
+
+def test_a_node_that_is_being_removed_may_offer_no_gpu():
+    leaving = {"taints": [{"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}]}
+    for spec, severity in ((None, "warning"), (leaving, "info")):
+        [finding] = found(build.facts(None, [], [node(offers=None, spec=spec)]), "count-mismatch")
+        assert finding.severity == severity

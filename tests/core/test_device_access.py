@@ -128,3 +128,9 @@ def test_describe_lists_the_openers_that_the_driver_does_not():
 def test_a_remedy_that_needs_a_reset_names_who_has_that_card_open():
     [finding] = [finding for finding in audit.run(opened()).findings if finding.code == "row-remap"]
     assert finding.remedy.endswith("the device: exporter (pid 7 in ops/agent, which a drain leaves running).")
+
+
+def test_a_loss_that_is_not_proven_is_unchecked_and_hides_no_waste():
+    access = wire.Access(True, containers=[wire.ContainerAccess(f"uid-{HOLDER}", f"{HOLDER}.main")])
+    row, found = outcome(held(access))
+    assert (row.result, [finding.code for finding in found]) == ("unchecked", ["idle-grant"])

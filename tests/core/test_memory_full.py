@@ -43,7 +43,7 @@ def test_a_full_card_shows_each_holders_use_against_its_share():
 def test_the_victims_owner_is_not_told_to_fix_or_delete_it():
     [crowded_out] = found(shared(15000, 0, CRASHING), "idle-grant")
     [broken] = found(shared(3000, 0, CRASHING), "idle-grant")
-    assert "memory-full" in crowded_out.remedy
+    assert (crowded_out.caused_by, broken.caused_by) == ("memory-full", None)
     assert ["delete" in finding.remedy for finding in (crowded_out, broken)] == [False, True]
 
 

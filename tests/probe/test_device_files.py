@@ -18,7 +18,7 @@ DEFAULT_RULES = "c *:* m\nb *:* m\nc 1:3 rwm\nc 136:* rwm\n"
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can make device files")
 
 
-def container(node, cgroup, rules=None, files=(("nvidia3", 195, 3), ("nvidiactl", 195, 255))):
+def container(node, cgroup, rules=None, files=(("nvidia3", 195, 3), ("nvidiactl", 195, 255)), mounted=True):
     """Makes a container's cgroup and /dev, and returns the node to read. Without `rules`, it has cgroup v2."""
     tree = "sys/fs/cgroup" if rules is None else "sys/fs/cgroup/devices"
     node.write(f"{tree}/{cgroup}/cgroup.procs", "40\n41\n")
@@ -28,6 +28,9 @@ def container(node, cgroup, rules=None, files=(("nvidia3", 195, 3), ("nvidiactl"
     node.write("proc/40/root/dev/nvidia7", "a plain file")
     for name, major, minor in files:
         os.mknod(node.root / "proc/40/root/dev" / name, stat.S_IFCHR, os.makedev(major, minor))
+        if mounted:  # A hard link has the same inode, as a bind mount does.
+            (node.root / "dev").mkdir(exist_ok=True)
+            os.link(node.root / "proc/40/root/dev" / name, node.root / "dev" / name)
     return host.Host(node.root, node.root / "proc")
 
 
@@ -58,6 +61,13 @@ def test_cgroup_v2_shows_only_which_links_are_missing(node):
 @needs_root
 def test_a_file_that_only_has_the_name_of_a_card_is_none(node):
     assert access.read(container(node, CGROUPFS, DEFAULT_RULES, [("nvidia0", 1, 3)])) == wire.Access(lists_rules=True)
+
+
+@needs_root
+@pytest.mark.parametrize(("rules", "denied"), [(DEFAULT_RULES, None), ("c 195:3 rw\nc 195:255 rw", [])])
+def test_a_file_that_a_tenant_could_have_made_proves_no_loss(node, rules, denied):
+    read = access.read(container(node, SYSTEMD, rules, mounted=False))
+    assert read.containers == [wire.ContainerAccess(UID, CID, denied)]
 
 
 def test_a_container_without_device_files_is_not_listed(node):

@@ -22,7 +22,8 @@ _MOST_TELLING = ("wear", driver_errors.CODE, "gpu-lost", "ecc", "row-remap", "xi
 _AFTERMATH_XIDS = {"45", "63", "92", "94", "154"}  # These come with a graver error of the same card.
 _POWER_XID = "54"  # A loose cable can be why a card was lost, and no reboot cures it.
 _LINK_XIDS = {str(code) for code, entry in xids.CODES.items() if entry.action == xids.CHECK_LINK}
-_MILD_CAUSES = ("gpu-stack", "node-condition")  # These can explain other faults even as warnings.
+_MEMORY_FULL = "memory-full"
+_MILD_CAUSES = (_MEMORY_FULL, "gpu-stack", "node-condition")  # These can explain other faults even as warnings.
 _SYMPTOMS = ("count-mismatch", "refuses-pods")  # These say that a node's cards can't all be used, and not why.
 _USE_OF_A_CARD = ("idle-grant", "unaccounted-memory")  # A card that can't work is not its holder's fault.
 
@@ -51,13 +52,15 @@ def for_node(probe: Probe | None) -> list[Callable[[Advised, Advised], bool]]:
         functools.partial(_unread_driver, _has_failed_on_driver(probe)),
         _switches,
         functools.partial(_registration, _has_any_card_joined(probe)),
+        _refusing_kubelet,
+        _full_memory,
     ]
 
 
 def may_explain(each: Advised) -> bool:
     """Picks the few defects that the rules are tried on, so that a tenant's or a fleet's many findings stay cheap."""
     is_of_a_kind = _cure(each) != _NO_CURE or each.fault.code in _MILD_CAUSES or each.fault.severity == "critical"
-    is_about_use = isinstance(each.defect.where, model.Gpu)
+    is_about_use = isinstance(each.defect.where, model.Gpu) and each.fault.code != _MEMORY_FULL
     return each.fault.is_serious and is_of_a_kind and not is_about_use and not _is_history(each)
 
 
@@ -144,6 +147,22 @@ def _registration(has_any_card_joined: bool, cause: Advised, effect: Advised) ->
     if has_any_card_joined:
         return cause.fault == nvlink.DOWN and effect.fault.code == "fabric" and _on_one_card(cause, effect)
     return cause.fault == fabric.NOT_JOINED and _has_no_link(effect) and _on_one_card(cause, effect)
+
+
+def _refusing_kubelet(cause: Advised, effect: Advised) -> bool:
+    """If nothing tells why a node refuses pods and counts too few cards, the refusal's remedy covers both."""
+    is_plain_count = effect.fault.code == "count-mismatch" and effect.fault != lost.WITHDRAWN
+    return cause.fault.code == "refuses-pods" and is_plain_count and _is_symptom(cause, effect)
+
+
+def _full_memory(cause: Advised, effect: Advised) -> bool:
+    """A pod that is crowded out of a shared device does no work. Its own remedy then only refers to that finding."""
+    is_victim = effect.fault.code == "idle-grant" and _MEMORY_FULL in effect.remedy
+    return cause.fault.code == _MEMORY_FULL and is_victim and _shares_a_pod(cause, effect)
+
+
+def _shares_a_pod(one: Advised, other: Advised) -> bool:
+    return not set(one.defect.pods or ()).isdisjoint(other.defect.pods or ())
 
 
 def _cure(each: Advised) -> int:

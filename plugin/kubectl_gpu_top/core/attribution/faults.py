@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from gpu_probe import wire
 from kubectl_gpu_top.core.attribution import model, node_sample, node_status
 from kubectl_gpu_top.core.attribution.checks import base, lost
+from kubectl_gpu_top.core.facts import stacks
 
 NOTE = "faulty: see audit"
 _STOP_PODS = ("node-down", "gpu-stack", "refuses-pods")
@@ -52,9 +53,14 @@ def why_no_pod_starts(defects: Sequence[base.Defect]) -> str | None:
 
 
 def may_hold_up_pod(gpu: model.Gpu, is_running: bool) -> bool:
-    """Tells whether the node may be why the device's holder does no work. A mere warning spares a pod that runs."""
+    """Tells whether the node may be why the device's holder does no work. Most faults stop only new pods."""
     node_faults = (fault for fault in gpu.serious_faults if fault.code in _STOP_PODS)
-    return any(fault.severity == "critical" or not is_running for fault in node_faults)
+    return any(not is_running or _stops_running_pods(fault) for fault in node_faults)
+
+
+def _stops_running_pods(fault: model.Fault) -> bool:
+    is_beneath_pods = fault.code == "node-down" or fault.cause.startswith((stacks.DRIVER, stacks.FABRIC_MANAGER))
+    return fault.severity == "critical" and is_beneath_pods
 
 
 def mark_unprobed(gpus: list[model.Gpu], defects: Sequence[base.Defect]) -> None:

@@ -6,7 +6,7 @@ from gpu_probe import wire
 from kubectl_gpu_top.core.answers.checks.audited import AuditedNode
 from kubectl_gpu_top.core.attribution import faults, model, node_sample, placements, supply
 from kubectl_gpu_top.core.attribution.checks import base, lost
-from kubectl_gpu_top.core.facts import nodes, objects, resources, units, vendors
+from kubectl_gpu_top.core.facts import lifecycle, nodes, objects, resources, units, vendors
 from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.core.facts.snapshot import DRA_KINDS
 
@@ -34,7 +34,8 @@ def _check_unprobed(node: AuditedNode) -> base.Result:
         is_registered = _is_registered(node.node, offer, vendor)
         if not is_registered and node.cluster.snapshot.gap(DRA_KINDS):
             differences[0] += ", unless DRA offers them: the dump has no ResourceSlices"
-        severity: model.Severity = "info" if _is_new(node.cluster, node.node) and not is_registered else "warning"
+        is_expected = lifecycle.is_leaving(node.node) or (_is_new(node.cluster, node.node) and not is_registered)
+        severity: model.Severity = "info" if is_expected else "warning"
         defects.append(_defect(severity, vendor, differences[0], "; ".join(differences), []))
     return base.Result(defects=defects, checked=node.probe is None)  # A failed probe might have found more.
 

@@ -68,8 +68,11 @@ def _judge_containers(node: NodeSample, access: wire.Access) -> Iterator[base.De
     placed = placements.find(node) if suspects else []
     for container in suspects:
         pod = node.pod_with_uid(container.pod_uid)
-        if pod is None or container.denied_minors is None:
-            yield base.Unknown("the rules or the pod of some containers were not read")
+        if pod is None:
+            yield base.Unknown("the pod of some containers was not read")
+        elif container.denied_minors is None:
+            if any(grant.pod is pod for grant in placed):
+                yield base.Unknown("some holders' rules were not read, or deny files that they may have made")
         elif name := _running_container(node, pod, container.container_id):
             held = (grant for grant in placed if grant.pod is pod and grant.container in (name, None))
             for grant in {grant.device and grant.device.id: grant for grant in held}.values():
