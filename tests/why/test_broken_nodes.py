@@ -124,12 +124,23 @@ def withholding(allocatable, name="acme-1", **fields):
     return found
 
 
-def bare(age=86400):
-    found = node(gpus=0, labels={"nvidia.com/gpu.present": "true"})
+def bare(age=86400, **fields):
+    found = node(gpus=0, labels={"nvidia.com/gpu.present": "true"}, **fields)
     found["metadata"]["creationTimestamp"] = ago(age)
     return found
 
 
+def with_xid(**fields):
+    found = node(**fields)
+    found["status"]["conditions"] = [*found["status"]["conditions"], {"type": "XidCriticalError", "status": "True"}]
+    return found
+
+
+def unstarted():
+    return pod(on="acme-1", status={"phase": "Pending"})
+
+
+OWN_TAINT = {"key": "acme", "effect": "NoSchedule"}
 LEAVING = {"key": "ToBeDeletedByClusterAutoscaler", "effect": "NoSchedule"}
 WAITS = {
     "a card is withheld": ([withholding(3), pod(gpus=4)], "broken-node"),
@@ -141,7 +152,11 @@ WAITS = {
     "too large even then": ([withholding(3), pod(gpus=8)], "no-free-gpu"),
     "full even then": ([withholding(3), started(9, 3), pod(gpus=2)], "no-free-gpu"),
     "not selected": ([withholding(0), pod(spec={"nodeSelector": {"pool": "acme"}})], "selector"),
-    "kept for others": ([withholding(0, taints=[{"key": "acme", "effect": "NoSchedule"}]), pod()], "taint"),
+    "kept for others": ([node(taints=[OWN_TAINT]), pod()], "taint"),
+    "closed for its fault": ([withholding(0, taints=[OWN_TAINT]), pod()], "broken-node"),
+    "closed, and offers nothing": ([bare(taints=[OWN_TAINT]), pod()], "broken-node"),
+    "closed for a condition": ([with_xid(taints=[OWN_TAINT]), pod()], "broken-node"),
+    "bound to a node that is down": ([node(ready="Unknown"), unstarted()], "broken-node"),
     "cordoned for an upgrade": ([withholding(0, unschedulable=True), pod()], "taint"),
     "scaling down": ([withholding(0, ready="Unknown", taints=[LEAVING]), pod()], "taint"),
     "still starting": ([bare(60), pod()], "no-such-resource"),
@@ -154,3 +169,9 @@ def test_a_node_is_blamed_only_if_its_repair_would_let_the_work_start(case):
     items, reason = WAITS[case]
     for facts in plain_and_redacted(*items):
         assert [row.reason for row in why(facts)] == [reason]
+
+
+@pytest.mark.parametrize("host", [node(), withholding(3), with_xid(), node(ready="Unknown", taints=[LEAVING])])
+def test_a_pod_that_is_starting_does_not_wait_for_a_node_that_may_work(host):
+    for facts in plain_and_redacted(host, unstarted()):
+        assert why(facts) == []

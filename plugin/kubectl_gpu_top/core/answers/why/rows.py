@@ -61,7 +61,7 @@ class Waiting:
         self._causes = workload_causes.CauseFinder(self._placer, self._uses)
         self._means_a_gpu = workloads.gpu_name_test(self._placer)
         self._blocker = functools.cache(self._describe_blocker)
-        all_workloads = workloads.find(self._placer, self._means_a_gpu)
+        all_workloads = workloads.find(self._placer, self._means_a_gpu, self._causes.stranded_pods())
         self.known_objects = [ref for workload in all_workloads for ref in workload.known_as]
         rows = (
             self._row_or_unknown(workload) for workload in all_workloads if _is_selected(workload, selection, named)
@@ -119,7 +119,7 @@ class Waiting:
 
     def _count_pods_and_gpus(self, workload: Workload) -> tuple[int | None, int | None]:
         """Counts the waiting and the missing pods. A workload that has neither is counted by its queue entries."""
-        sizes = [(1, self._count_gpus(pod)) for pod in workload.pods]
+        sizes = [(1, self._count_gpus(pod)) for pod in (*workload.pods, *workload.stranded_pods)]
         sizes += [(controller.missing, self._count_gpus(controller.pod)) for controller in workload.controllers]
         if not sizes:
             entries = workload.queue_entries
@@ -171,7 +171,7 @@ def _bare_row(workload: Workload, main_cause: Cause) -> Row:
         blockers=[],
         pods=None,
         gpus=None,
-        pending_pods=[pod.metadata.name for pod in workload.pods],
+        pending_pods=[pod.metadata.name for pod in (*workload.pods, *workload.stranded_pods)],
         age_seconds=None,
         idle_hourly_cost=None,
         scheduler_message=None,

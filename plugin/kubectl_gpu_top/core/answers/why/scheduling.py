@@ -139,7 +139,8 @@ class SchedulingRule:
         return self._broken.explain_misfit(fit.candidates) if would_be_refused else None
 
     def _explain_misfit(self, candidates: Candidates) -> Cause:
-        result = self._broken.explain_misfit(candidates) or obstacles.explain(self._placer, candidates)
+        result = self._broken.explain_misfit(candidates)
+        result = result or self._broken.explain_taint(obstacles.explain(self._placer, candidates), candidates)
         if result.reason in _LACK_OF_ROOM:
             result = self._add_blockers(result, candidates)
         nominated = candidates.pod.status.nominated_node_name

@@ -54,6 +54,11 @@ class CauseFinder:
         yield from self._creation_causes(workload, refusals)
         if workload.refused_pod:
             yield HeldPods(self._broken.explain_refusal(workload.refused_pod), 0)
+        for pod in workload.stranded_pods:
+            yield HeldPods(self._broken.explain_stranded(pod), 1)
+
+    def stranded_pods(self) -> list[objects.Pod]:
+        return self._broken.stranded_pods()
 
     def cause_for_pod(self, workload: Workload, pod: objects.Pod) -> Cause:
         """Returns why one pod that the user named waits. Its siblings may have another reason."""

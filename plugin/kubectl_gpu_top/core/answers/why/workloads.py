@@ -21,6 +21,7 @@ class Workload:
     pods: list[objects.Pod] = field(default_factory=list)  # These have no node yet.
     controllers: list[backlog.Controller] = field(default_factory=list)  # These have not created all their pods.
     refused_pod: objects.Pod | None = None  # This is the latest that a broken node has refused.
+    stranded_pods: list[objects.Pod] = field(default_factory=list)  # These can't start on their broken nodes.
     queue_entries: list[backlog.QueueEntry] = field(default_factory=list)
     events: list[backlog.Event] = field(default_factory=list)
     known_as: list[ObjectRef] = field(default_factory=list)  # A user may name any of these objects to mean it.
@@ -32,7 +33,7 @@ class Workload:
     @property
     def pods_and_templates(self) -> list[objects.Pod]:
         templates = [controller.pod for controller in self.controllers]
-        return [*self.pods, *templates] or ([self.refused_pod] if self.refused_pod else [])
+        return [*self.pods, *self.stranded_pods, *templates] or ([self.refused_pod] if self.refused_pod else [])
 
     @property
     def pod_group_messages(self) -> list[str]:
@@ -57,8 +58,8 @@ def gpu_name_test(placer: Placer) -> Callable[[str], bool]:
     return means_a_gpu
 
 
-def find(placer: Placer, means_a_gpu: Callable[[str], bool]) -> list[Workload]:
-    """Returns every workload that has a GPU pod without a node, lacks such a pod, or is held in a queue."""
+def find(placer: Placer, means_a_gpu: Callable[[str], bool], stranded: list[objects.Pod]) -> list[Workload]:
+    """Returns every workload that has a GPU pod without a working node, lacks such a pod, or is held in a queue."""
     cluster, grouper = placer.cluster, _Grouper(placer, means_a_gpu)
     held_back = cluster.snapshot.backlog or backlog.Backlog()
     for pod in (*cluster.pods_on.get(None, ()), *cluster.pods_on.get("", ())):
@@ -66,6 +67,8 @@ def find(placer: Placer, means_a_gpu: Callable[[str], bool]) -> list[Workload]:
     for controller in held_back.controllers:
         grouper.add_controller(controller)
     grouper.add_refused_pods()
+    for pod in stranded:
+        grouper.add_stranded_pod(pod)
     for entry in held_back.queue_entries:
         grouper.add_queue_entry(entry)
     for event in held_back.events:
@@ -87,6 +90,9 @@ class _Grouper:
             workload = self._workload_for_pod(pod)
             workload.pods.append(pod)
             self._by_pod_group[pod.metadata.namespace, gangs.pod_group(pod)] = workload
+
+    def add_stranded_pod(self, pod: objects.Pod) -> None:
+        self._workload_for_pod(pod).stranded_pods.append(pod)
 
     def add_controller(self, controller: backlog.Controller) -> None:
         template = controller.pod
