@@ -175,3 +175,11 @@ def test_a_node_is_blamed_only_if_its_repair_would_let_the_work_start(case):
 def test_a_pod_that_is_starting_does_not_wait_for_a_node_that_may_work(host):
     for facts in plain_and_redacted(host, unstarted()):
         assert why(facts) == []
+
+
+@pytest.mark.parametrize(("words", "restarts_plugin"), [(LOST, False), (AWAY, True)])
+def test_a_refusing_node_that_counts_too_few_gets_one_remedy_that_fits_the_kubelets_words(words, restarts_plugin):
+    for facts in plain_and_redacted(withholding(3), *twice(words=words)):
+        cause, effect = [each for each in audit.run(cluster.Cluster(facts)).findings if each.severity != "info"]
+        assert (effect.code, effect.caused_by, effect.remedy) == ("count-mismatch", "refuses-pods", cause.remedy)
+        assert ("restart the plugin" in cause.remedy) == restarts_plugin

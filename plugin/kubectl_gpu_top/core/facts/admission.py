@@ -17,7 +17,8 @@ _TENANTS_DOING = re.compile(
 )
 # The device plugin was away, as it is for a moment after each reboot and each restart.
 _PLUGIN_AWAY = re.compile(r"unhealthy devices|unregistered device|unknown device plugin|code = Unavailable", re.I)
-_PLUGIN_FAILED = re.compile(r"rpc (error|failed)|GPU is lost|nvml|checkpoint", re.I)
+CARD_LOST = re.compile("GPU is lost", re.I)
+_PLUGIN_FAILED = re.compile(r"rpc (error|failed)|nvml|checkpoint", re.I)
 _NAMED_RESOURCE = re.compile(r"cannot allocate \w+ devices? ([^\s,]+)")
 _FAILURE_COUNTS_FOR = timedelta(hours=1)
 _ABSENCE_COUNTS_FOR = timedelta(minutes=2)
@@ -28,7 +29,7 @@ def sign_of_fault(message: str) -> str:
     named = _NAMED_RESOURCE.search(message)
     if _TENANTS_DOING.search(message) or (named and not resources.classify(named[1])):
         return ""
-    sign = _PLUGIN_AWAY.search(message) or _PLUGIN_FAILED.search(message)
+    sign = CARD_LOST.search(message) or _PLUGIN_AWAY.search(message) or _PLUGIN_FAILED.search(message)
     return sign[0] if sign else ""
 
 

@@ -3,10 +3,12 @@
 from kubectl_gpu_top.core import shell, text
 from kubectl_gpu_top.core.attribution import model
 from kubectl_gpu_top.core.attribution.checks import base
+from kubectl_gpu_top.core.facts import admission
 
 CODE = "refuses-pods"
 _FAULT = model.Fault(CODE, "critical", "admission errors")
 _REMEDY = "Read its device plugin's log, and restart the plugin. If a card is lost, drain and reboot the node."
+_FOR_LOST_CARD = "A card is lost, so drain and reboot the node. If that recurs, have the card replaced."
 
 
 def _run(facts: base.NodeFacts) -> base.Result:
@@ -21,7 +23,8 @@ def _run(facts: base.NodeFacts) -> base.Result:
     latest = refused[-1]
     message = f"the kubelet refused {text.plural(len(refused), 'GPU pod')} at admission, and has started none since"
     evidence = f"{'/'.join(latest.metadata.key)}: {' '.join(latest.status.message.split())}"
-    remedy = f"Keep pods away with {shell.command('kubectl cordon {}', node)}. {_REMEDY}"
+    cure = _FOR_LOST_CARD if admission.CARD_LOST.search(latest.status.message) else _REMEDY
+    remedy = f"Keep pods away with {shell.command('kubectl cordon {}', node)}. {cure}"
     return base.failed(base.Defect(_FAULT, None, message, evidence, remedy, pods=[]))
 
 
