@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 
-from tests.lab import PROBE_IMAGE, Lab, LabError, cache, images, pip_index, samples, tools, unsupported_reason
+from tests.lab import PROBE_IMAGE, Lab, LabError, cache, images, nvidia, pip_index, samples, tools, unsupported_reason
 
 DEMO = cache.PROJECT / "plugin/kubectl_gpu_top/data/demo.json"
 
@@ -17,6 +17,10 @@ def fetch() -> int:
     images.workload(fetched)
     images.stock(fetched)
     pip_index.probe_wheels(fetched)
+    try:
+        nvidia.library_tree()
+    except LabError as error:
+        print(f"lab: the test of NVIDIA's real library will be skipped: {error}", file=sys.stderr)
     return 0
 
 

@@ -63,6 +63,15 @@ def start_indexed(lab: Lab, pod: dict, nodes: Sequence[str]) -> list[dict]:
     return [lab.wait_for_pod(each["metadata"]["name"], namespace) for each in made]
 
 
+def create_daemon_set(lab: Lab, pod: dict) -> None:
+    """Creates a DaemonSet of this pod, under its name. The pod's labels are the selector."""
+    name, namespace, labels = (pod["metadata"][key] for key in ("name", "namespace", "labels"))
+    lab.ensure_namespace(namespace)
+    spec = {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod["spec"]}}
+    owner = {"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": name}, "spec": spec}
+    lab.api.request("POST", f"/apis/apps/v1/namespaces/{namespace}/daemonsets", owner)
+
+
 def _pods_of(lab: Lab, namespace: str, name: str, count: int) -> list[dict]:
     path = f"/api/v1/namespaces/{namespace}/pods?labelSelector={_NAME_LABEL}%3D{name}"
     return lab.wait_for(

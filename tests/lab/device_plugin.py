@@ -5,17 +5,23 @@ line once it has been sent to the kubelet. The messages are so few and flat that
 https://github.com/kubernetes/kubelet/blob/master/pkg/apis/deviceplugin/v1beta1/api.proto
 """
 
+import contextlib
 import json
 import os
 import queue
 import sys
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import grpc
 
 # The kubelet uses this directory wherever its root is.
 DIRECTORY = "/var/lib/kubelet/device-plugins"
+
+# While the node has this file, every allocation fails with its text.
+ALLOCATION_ERROR = "/run/allocation-error"
 
 OPTIONS = b"\x10\x01"  # get_preferred_allocation_available = true
 
@@ -71,7 +77,11 @@ class Plugin:
             reply += field(1, b"".join(field(1, name) for name in chosen))
         return reply
 
-    def allocate(self, request: bytes, _context: object) -> bytes:
+    def allocate(self, request: bytes, context: grpc.ServicerContext) -> bytes:
+        with contextlib.suppress(FileNotFoundError):
+            error = Path(ALLOCATION_ERROR).read_text()
+            time.sleep(0.5)  # A ReplicaSet replaces a refused pod at once, and would make hundreds during a test.
+            context.abort(grpc.StatusCode.UNKNOWN, error)
         grants = (b",".join(self._in_order(values(container, 1))) for container in values(request, 1))
         return b"".join(field(1, field(1, field(1, "SIM_GRANTED") + field(2, grant))) for grant in grants)
 

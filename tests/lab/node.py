@@ -1,16 +1,17 @@
 """One node: its own namespaces, containerd and kubelet, and the simulated hardware that a test gives it."""
 
+import contextlib
 import json
 import os
 import select
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tests.lab import api, cgroups, namespaces, network, node_config
+from tests.lab import api, cgroups, device_plugin, namespaces, network, node_config
 from tests.lab.control_plane import ControlPlane
 from tests.lab.errors import LabError
 from tests.lab.keeper import Grounds
@@ -114,6 +115,16 @@ class Node:
         """Ends the device plugin. As after a real crash, the capacity stays and nothing is allocatable."""
         self._offers.withdraw(resource)
         wait_for(lambda: self._counts(resource)[1] == 0, f"{self.name} to withdraw {resource}")
+
+    @contextlib.contextmanager
+    def failing_allocations(self, error: str) -> Iterator[None]:
+        """Meanwhile the devices stay healthy, but the plugins can't hand one out, so the kubelet refuses pods."""
+        marker = self.path(device_plugin.ALLOCATION_ERROR)
+        marker.write_text(error)
+        try:
+            yield
+        finally:
+            marker.unlink()
 
     def start_dra_plugin(self, driver: str) -> None:
         """Returns once the kubelet can start pods that have claims on this driver's devices."""

@@ -118,24 +118,28 @@ async def _install_with_rattler(prefix: Path, specs: tuple[str, ...]) -> None:
     await rattler.install(records, prefix, show_progress=False)
 
 
-def _unpack_debian_packages(directory: Path, packages: tuple[str, ...]) -> None:
-    """Takes the packages and the libraries that this machine lacks, with package lists of its own."""
-    lists, archives = directory / "lists", directory / "archives"
-    for path in (lists, archives):
-        (path / "partial").mkdir(parents=True)
+def private_apt(directory: Path) -> list[str]:
+    """An `apt-get` command that keeps its lists and downloads in `directory`, so the machine's stay as they are."""
+    for name in ("lists", "archives"):
+        (directory / name / "partial").mkdir(parents=True)
     settings = {
-        "Dir::State::lists": lists,
+        "Dir::State::lists": directory / "lists",
         "Dir::Cache": directory,
-        "Dir::Cache::archives": archives,
+        "Dir::Cache::archives": directory / "archives",
         "Debug::NoLocking": "true",
         "APT::Sandbox::User": "root",  # apt's own user cannot write below root's home.
     }
-    apt = ["apt-get", "-qq", *(f"-o{name}={value}" for name, value in settings.items())]
+    return ["apt-get", "-qq", *(f"-o{name}={value}" for name, value in settings.items())]
+
+
+def _unpack_debian_packages(directory: Path, packages: tuple[str, ...]) -> None:
+    """Takes the packages and the libraries that this machine lacks."""
+    apt = private_apt(directory)
     output_of(*apt, "update")
     output_of(*apt, "install", "--download-only", "--reinstall", "--no-install-recommends", *packages)
-    for package in archives.glob("*.deb"):
+    for package in directory.glob("archives/*.deb"):
         # A second C library would not match the machine's loader.
         if not package.name.startswith("libc6"):
             output_of("dpkg-deb", "--extract", package, directory / "root")
-    shutil.rmtree(lists)
-    shutil.rmtree(archives)
+    shutil.rmtree(directory / "lists")
+    shutil.rmtree(directory / "archives")
