@@ -26,6 +26,12 @@ KUBELET_SYSCTLS = {
     "vm/panic_on_oom": 0,
 }
 
+# A container that crashes is then in a crash loop after seconds, rather than after most of a minute.
+_QUICK_RESTARTS = {
+    "featureGates": {"KubeletCrashLoopBackOffMax": True},
+    "crashLoopBackOff": {"maxContainerRestartPeriod": "2s"},
+}
+
 
 @dataclasses.dataclass(frozen=True)
 class NodeSpec:
@@ -107,6 +113,7 @@ def kubelet(spec: NodeSpec, tools: Tools) -> dict:
         "imageGCHighThresholdPercent": 100,
         "failSwapOn": False,
         **({"failCgroupV1": False} if tools.version >= (1, 31) else {}),
+        **(_QUICK_RESTARTS if tools.version >= (1, 32) else {}),
         "cgroupDriver": "cgroupfs",
         "oomScoreAdj": 0,
         "makeIPTablesUtilChains": False,
