@@ -1,5 +1,7 @@
 """Says how completely each node was read, and what to try where it wasn't."""
 
+import re
+
 from gpu_probe import wire
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.attribution import model
@@ -10,6 +12,8 @@ NO_GPU = errors.Problem("no GPU was found on the node", "Check its driver, or re
 # These sources say why the probe never ran.
 NEVER_RAN = ("image", "code")
 REBOOT_AFTER_UPGRADE = "The driver was upgraded under a loaded module: reboot the node."
+LOAD_DRIVER = "Look in the kernel log and in the driver installer's log for why the module did not load."
+NOT_LOADED = re.compile("the kernel module is not loaded|Driver Not Loaded")
 _HUNG_DRIVER = "Look for Xid errors in the node's kernel log; a hung driver usually needs a reboot."
 _CHECK_CARD = "Check the card with its vendor's tool on the node, and look at the kernel log."
 _SOURCES = {
@@ -97,6 +101,8 @@ def explain(source: wire.Source) -> errors.Problem:
         )
     if "version mismatch" in (source.detail or ""):
         remedy = REBOOT_AFTER_UPGRADE
+    elif NOT_LOADED.search(source.detail or ""):
+        remedy = LOAD_DRIVER
     return errors.Problem(f"{subject}: {source.detail}", remedy)
 
 

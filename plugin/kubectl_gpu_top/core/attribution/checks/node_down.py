@@ -1,7 +1,5 @@
 """Finds GPU nodes on which no GPU pod can start, because the node is not Ready or its driver does not work."""
 
-import re
-
 from gpu_probe import wire
 from kubectl_gpu_top.core import shell
 from kubectl_gpu_top.core.attribution import model, node_sample, node_status
@@ -13,9 +11,7 @@ NOT_READY = model.Fault(CODE, "critical", "node is not Ready")
 MISMATCH = model.Fault(CODE, "critical", "driver/library mismatch")
 NO_DRIVER = model.Fault(CODE, "critical", "no driver is loaded")
 _CHECK_KUBELET = "Check that the machine runs, and read its kubelet's log."
-_LOAD_DRIVER = "Look in the kernel log and in the driver installer's log for why the module did not load."
 _INSTALLING = "the driver is being installed"
-_NOT_LOADED = re.compile("the kernel module is not loaded|Driver Not Loaded")
 _UNFIT_DRIVERS = (None, "nouveau")
 
 
@@ -79,7 +75,7 @@ def _lacks_driver(sample: node_sample.NodeSample, source: wire.Source) -> bool:
     drivers = [card.driver for card in sample.report.pci if card.vendor == vendor]
     if any(driver not in _UNFIT_DRIVERS for driver in drivers):
         return False
-    return bool(_NOT_LOADED.search(source.detail or "")) or (source.status == "absent" and bool(drivers))
+    return bool(node_status.NOT_LOADED.search(source.detail or "")) or (source.status == "absent" and bool(drivers))
 
 
 def _unless_planned(facts: base.NodeFacts, defect: base.Defect) -> base.Result:
@@ -88,4 +84,4 @@ def _unless_planned(facts: base.NodeFacts, defect: base.Defect) -> base.Result:
 
 
 READINESS = base.Check(CODE, CODE, _CHECK_KUBELET, _check_readiness)
-DRIVER = base.Check(f"{CODE}-driver", CODE, _LOAD_DRIVER, _check_driver, has_row=False)
+DRIVER = base.Check(f"{CODE}-driver", CODE, node_status.LOAD_DRIVER, _check_driver, has_row=False)
