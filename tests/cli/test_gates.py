@@ -63,7 +63,8 @@ def test_checks_pass_once_all_that_apply_have_run_or_are_ignored(run):
     status, lines = run("audit --checks --fail-on critical -o json", facts)
     unchecked = [check for check in json.loads("".join(lines))["checks"] if check["result"] == "unchecked"]
     assert status == 3
-    assert {"peer-mismatch", "version-drift"} == {check["check"] for check in unchecked if not check["applies"]}
+    cannot_apply = {check["check"] for check in unchecked if not check["applies"]}
+    assert cannot_apply == {"device-access", "peer-mismatch", "peer-to-peer", "version-drift"}
     missed = ",".join(check["code"] for check in unchecked if check["applies"])
     assert run(f"audit --checks --fail-on critical --ignore {missed}", facts)[0] == 0
     assert run("audit --checks --fail-on critical --expect gpus=8", facts)[0] == 4

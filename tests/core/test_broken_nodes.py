@@ -218,7 +218,8 @@ def test_a_node_that_starts_leaves_or_is_upgraded_raises_no_alarm(change):
     skipped = snapshot.Probe(problem=errors.Problem("the node is not Ready"), skipped=True)
     away = build.facts(skipped, nodes=[node(AWAY, **PLANNED[change])])
     driverless = build.facts(without_nvml("failed", NOT_LOADED), nodes=[node(offers=0, **PLANNED[change])])
-    for facts in (away, driverless):
+    unread = build.facts(skipped, nodes=[node(offers=None, **PLANNED[change])])
+    for facts in (away, driverless, unread):
         assert alarms(facts) == alarms(redacted(facts)) == []
 
 

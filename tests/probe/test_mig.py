@@ -94,7 +94,7 @@ def test_health_is_reported_by_name_and_is_unknown_where_the_card_is_silent(node
     future.recovery_action = 12
     node.install(sick, silent, future, missing=["nvmlDeviceGetCurrentClocksEventReasons"])
     assert [each.health for each in node.probe().devices] == [
-        wire.Health(2, 7, True, False, True, ["hw_slowdown", "hw_thermal"], "drain_and_reset"),
-        wire.Health(),
-        wire.Health(0, 0, False, False, None, [], "unknown_12"),
+        wire.Health(2, 7, True, False, True, ["hw_slowdown", "hw_thermal"], "drain_and_reset", None, "not_needed"),
+        wire.Health(vgpu_license="not_needed"),
+        wire.Health(0, 0, False, False, None, [], "unknown_12", None, "not_needed"),
     ]

@@ -43,7 +43,9 @@ def root_causes(found: Sequence[Advised], probe: Probe | None) -> list[int | Non
     causes: dict[int, int] = {}
 
     def root(index: int) -> int:
-        return root(causes[index]) if index in causes else index
+        while index in causes:
+            index = causes[index]
+        return index
 
     for explains in cause_rules.for_node(probe):
         for cause in candidates:

@@ -7,14 +7,12 @@ from kubectl_gpu_top.core.answers.checks.audited import AuditedNode
 from kubectl_gpu_top.core.attribution import faults, model, node_sample, placements, supply
 from kubectl_gpu_top.core.attribution.checks import base, lost
 from kubectl_gpu_top.core.facts import lifecycle, nodes, objects, resources, units, vendors
-from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.core.facts.snapshot import DRA_KINDS
 
 _CODE = "count-mismatch"
 _REMEDY = "Read the device plugin's log and restart it. A card that the driver lacks needs a reboot."
 _TITLE = "the counts of cards disagree"
 _WITHDRAWING = ("xid", "ecc", "row-remap", "reset-required", "driver-error")
-_STARTING_SECONDS = 600  # A new node installs its driver before its device plugin can register.
 
 
 def _defect(severity: model.Severity, vendor: str, message: str, evidence: str, pods: list[str]) -> base.Defect:
@@ -34,15 +32,10 @@ def _check_unprobed(node: AuditedNode) -> base.Result:
         is_registered = _is_registered(node.node, offer, vendor)
         if not is_registered and node.cluster.snapshot.gap(DRA_KINDS):
             differences[0] += ", unless DRA offers them: the dump has no ResourceSlices"
-        is_expected = lifecycle.is_leaving(node.node) or (_is_new(node.cluster, node.node) and not is_registered)
+        is_expected = lifecycle.planned_change(node.node, node.cluster.snapshot.taken_at)
         severity: model.Severity = "info" if is_expected else "warning"
         defects.append(_defect(severity, vendor, differences[0], "; ".join(differences), []))
     return base.Result(defects=defects, checked=node.probe is None)  # A failed probe might have found more.
-
-
-def _is_new(cluster: Cluster, node: objects.Node) -> bool:
-    created = node.metadata.creation_timestamp
-    return created is not None and (cluster.snapshot.taken_at - created).total_seconds() < _STARTING_SECONDS
 
 
 def _is_registered(node: objects.Node, offer: supply.Supply, vendor: str) -> bool:
