@@ -17,6 +17,10 @@ Reason = Literal[
     "quota",
     "queued",
     "gated",
+    "too-large",
+    "own-pods",
+    "volume",
+    "scaling-up",
     "other",
 ]
 _MAX_QUOTE_LENGTH = 400
