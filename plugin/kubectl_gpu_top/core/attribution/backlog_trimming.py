@@ -1,56 +1,31 @@
 """Cuts controllers, quotas, queue entries and events down to a `Backlog`, one object at a time."""
 
-import re
 from collections import Counter
 from collections.abc import Mapping
-from typing import NamedTuple
 
-from kubectl_gpu_top.core.attribution import trimming
-from kubectl_gpu_top.core.facts import backlog, gangs, needs, objects, quantities, resources, valid_names
+from kubectl_gpu_top.core.attribution import event_trimming, trimming
+from kubectl_gpu_top.core.attribution.event_trimming import ObjectKey
+from kubectl_gpu_top.core.facts import backlog, gangs, needs, objects, resources, valid_names
 from kubectl_gpu_top.core.facts import backlog_objects as raw
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
 
-_QUOTA_NAME = re.compile(r"(?:exceeded|failed) quota: ([a-z0-9.-]+)")
-_QUOTA_REQUESTED = re.compile(r"exceeded quota: \S+ requested: (\S+)")
-_REFUSAL_REASONS = ("FailedCreate", "FailedCreatePod", "FailedResourceClaimCreation")
-_AUTOSCALER_REASONS = ("TriggeredScaleUp", "NotTriggerScaleUp", "FailedScaleUp", "Nominated")
 _KAI_QUEUE_REASONS = ("NonPreemptibleOverQuota", "OverLimit", "QueueDoesNotExist", "PreemptionDelayNotElapsed")
-_VOLCANO_QUEUE_MESSAGE = re.compile(r"queue resource quota insufficient|overused", re.IGNORECASE)
 _JOB_ENDINGS = {"Complete", "Failed", "FailureTarget", "SuccessCriteriaMet"}
 _MAX_MESSAGE = 1024  # This is the API's limit for an event's note.
-
-
-class _ObjectKey(NamedTuple):
-    kind: str
-    namespace: str
-    name: str
-
-
-class _EventKey(NamedTuple):
-    """Of the events with the same key, only the latest is kept."""
-
-    about: _ObjectKey
-    uid: str
-    is_remark: bool  # An object's latest refusal is kept beside its latest other event.
-
-
-class _TimedEvent(NamedTuple):
-    seconds: float
-    event: backlog.Event
 
 
 class Gatherer:
     """Collects objects as they are read. Each kind may be added from its own thread, and the later of two counts."""
 
     def __init__(self) -> None:
-        self._owners: dict[_ObjectKey, objects.Object] = {}
-        self._controllers: dict[_ObjectKey, backlog.Controller | None] = {}
-        self._quotas: dict[_ObjectKey, backlog.Quota] = {}
-        self._queue_entries: dict[_ObjectKey, backlog.QueueEntry | None] = {}
-        self._events: dict[_EventKey, _TimedEvent] = {}
+        self._owners: dict[ObjectKey, objects.Object] = {}
+        self._controllers: dict[ObjectKey, backlog.Controller | None] = {}
+        self._quotas: dict[ObjectKey, backlog.Quota] = {}
+        self._queue_entries: dict[ObjectKey, backlog.QueueEntry | None] = {}
+        self._events = event_trimming.Gatherer()
 
     def add(self, kind: raw.Kind, item: objects.Object) -> None:
-        key = _ObjectKey(kind.name, *item.metadata.key)
+        key = ObjectKey(kind.name, *item.metadata.key)
         if isinstance(item, raw.Controller):
             self._owners[key] = trimming.trim(objects.Object(item.metadata))
             self._controllers[key] = _trim_controller(kind.name, item)
@@ -61,11 +36,8 @@ class Gatherer:
             self._queue_entries[key] = _trim_kueue_workload(item)
         elif isinstance(item, raw.PodGroup):  # Two schedulers have a kind of this name, so the group tells them apart.
             self._queue_entries[key._replace(kind=kind.group)] = _trim_pod_group(item, kind.group == raw.KAI)
-        elif isinstance(item, raw.Event) and (event := _trim_event(item)):
-            about = _ObjectKey(event.about.kind, event.namespace, event.about.name)
-            event_key = _EventKey(about, event.about.uid, event.refusal is None)
-            if event_key not in self._events or self._events[event_key].seconds <= item.seconds:
-                self._events[event_key] = _TimedEvent(item.seconds, event)
+        elif isinstance(item, raw.Event):
+            self._events.add(item)
 
     def finish(self, snapshot: Snapshot) -> None:
         """Gives the snapshot its backlog and the owners of its GPU pods. The snapshot must have its pods already."""
@@ -75,8 +47,7 @@ class Gatherer:
         snapshot.owners = [owner for _, owner in sorted(self._owners.items()) if owner.metadata.uid in owner_uids]
         waiting = [pod for pod in pods if not pod.spec.node_name]
         entries = self._relevant_queue_entries(waiting)
-        self._forget_outdated_refusals(snapshot.pods)
-        events = self._relevant_events(waiting, controllers, entries)
+        events = self._events.finish(snapshot.pods, self._owners, waiting, controllers, entries)
         snapshot.backlog = backlog.Backlog(controllers, self._relevant_quotas(waiting, events), entries, events)
 
     def _controllers_lacking_pods(self) -> list[backlog.Controller]:
@@ -101,57 +72,6 @@ class Gatherer:
         namespaces = {pod.metadata.namespace for pod in waiting} | {event.namespace for event in events}
         return [quota for _, quota in sorted(self._quotas.items()) if quota.namespace in namespaces]
 
-    def _forget_outdated_refusals(self, pods: list[objects.Pod]) -> None:
-        """Drops a refusal if its controller has made a pod since.
-
-        A quota's refusal of a controller that was read stays, because the quota's figures tell whether it still holds.
-        """
-        if not self._events:
-            return
-        newest_pod: dict[tuple[_ObjectKey, str], float] = {}
-        for pod in pods:
-            if (owner := pod.metadata.controller) and (created := pod.metadata.creation_timestamp):
-                owner_key = _ObjectKey(owner.kind, pod.metadata.namespace, owner.name), owner.uid
-                newest_pod[owner_key] = max(newest_pod.get(owner_key, 0), created.timestamp())
-        for key, (seconds, event) in list(self._events.items()):
-            can_expire = event.refusal and not (event.refusal.quota and key.about in self._owners)
-            if can_expire and newest_pod.get((key.about, key.uid), 0) > seconds:
-                del self._events[key]
-
-    def _relevant_events(
-        self, waiting: list[objects.Pod], controllers: list[backlog.Controller], entries: list[backlog.QueueEntry]
-    ) -> list[backlog.Event]:
-        """Keeps the events about work that waits, and refusals of GPUs to kinds of controller that were not read."""
-        uids = _uids_by_object(waiting, controllers)
-        pod_groups = {_ObjectKey("PodGroup", entry.namespace, entry.name) for entry in entries}
-        kinds_read = {"Pod", "PodGroup", *(key.kind for key in self._owners)}
-
-        def is_relevant(key: _EventKey, event: backlog.Event) -> bool:
-            # Events outlive their objects, and a successor of the same name is another object.
-            if key.about in pod_groups or (key.about in uids and key.uid in ("", uids[key.about])):
-                return True
-            return key.about.kind not in kinds_read and event.refusal is not None and event.refusal.concerns_gpus
-
-        return [self._events[key].event for key in sorted(self._events) if is_relevant(key, self._events[key].event)]
-
-
-def _uids_by_object(pods: list[objects.Pod], controllers: list[backlog.Controller]) -> dict[_ObjectKey, str]:
-    uids = {_ObjectKey("Pod", *pod.metadata.key): pod.metadata.uid for pod in pods}
-    for controller in controllers:
-        if owner := controller.pod.metadata.controller:
-            uids[_ObjectKey(owner.kind, controller.pod.metadata.namespace, owner.name)] = owner.uid
-    return uids
-
-
-def _parse_refusal(message: str) -> backlog.Refusal:
-    """Reads the quota's name and the amounts that it had no room for from the API server's message, if it has them."""
-    quota, amounts = _QUOTA_NAME.search(message), _QUOTA_REQUESTED.search(message[:_MAX_MESSAGE])
-    requested: objects.Quantities = {}
-    if amounts:
-        pairs = (pair.partition("=") for pair in amounts[1].split(","))
-        requested = {valid_names.resource(key): amount for key, _, amount in pairs if quantities.count(amount)}
-    return backlog.Refusal(message[:_MAX_MESSAGE], valid_names.name(quota[1]) if quota else None, requested)
-
 
 def _trim_controller(kind: str, controller: raw.Controller) -> backlog.Controller | None:
     """Returns the controller in short, or None unless it lacks pods that may want a GPU."""
@@ -170,7 +90,7 @@ def _trim_controller(kind: str, controller: raw.Controller) -> backlog.Controlle
         creation_timestamp=metadata.creation_timestamp,
     )
     failure = _true_conditions(controller).get("ReplicaFailure")
-    refusal = None if failure is None else _parse_refusal(failure)
+    refusal = None if failure is None else event_trimming.parse_refusal(failure)
     queue = metadata.labels.get(f"{raw.KUEUE}/queue-name")
     return backlog.Controller(template, missing, bool(controller.spec.suspend), queue, refusal, limits)
 
@@ -263,18 +183,3 @@ def _trim_pod_group(group: raw.PodGroup, is_from_kai: bool) -> backlog.QueueEntr
         entry.held = status.phase == "Pending"
     entry.message = messages[-1][:_MAX_MESSAGE] if messages else ""
     return entry
-
-
-def _trim_event(full: raw.Event) -> backlog.Event | None:
-    """Returns the event in short, or None unless it is a refusal or comes from a queue or an autoscaler."""
-    event, message = backlog.Event(full.involved_object, full.metadata.namespace), full.message[:_MAX_MESSAGE]
-    is_from_karpenter = "karpenter" in (full.source.component, full.reporting_component)
-    if full.reason in _REFUSAL_REASONS:
-        event.refusal = _parse_refusal(full.message)
-    elif event.about.kind == "PodGroup" and _VOLCANO_QUEUE_MESSAGE.search(message):
-        event.message = message
-    elif full.reason in _AUTOSCALER_REASONS or (is_from_karpenter and full.reason == "FailedScheduling"):
-        event.autoscaler, event.message = full.reason, message
-    else:
-        return None
-    return event
