@@ -32,6 +32,7 @@ class Cause(NamedTuple):
     message: str
     remedy: str  # It says what would help, other than ending the blockers.
     blockers: tuple[objects.Pod, ...] = ()
+    lasts: bool = False  # It is True if the obstacle would stay although every other pod had ended.
 
     def plus(self, remark: str) -> "Cause":
         """Returns a copy with a remark at the end of its message."""
