@@ -160,7 +160,7 @@ CASES = {
         [node("acme-0"), node(), held("a", 4, "acme-0"), held("b", 4), pod(status={"nominatedNodeName": "acme-1"})],
         "no-free-gpu",
         "b",
-        "preempting pods on acme-1",
+        "nominated acme-1 for it",
     ),
     "gate": ([node(), pod(spec={"schedulingGates": [{"name": "acme.com/ok"}]})], "gated", "", "acme.com/ok"),
     "hami": ([HAMI, hami("a", 30000), pod(limits={"nvidia.com/gpumem": 20000})], "no-free-gpu", "a", "than 10000 left"),
@@ -429,4 +429,4 @@ def test_a_quota_is_to_be_raised_for_every_missing_pod():
 def test_a_remedy_says_that_ending_one_rank_stops_its_job():
     rank = held("a", 4, labels={"jobset.sigs.k8s.io/jobset-name": "acme-train"})
     (row,) = why(api.facts(node(), rank, pod()))
-    assert row.remedy.startswith("End acme/acme-a, which may stop all of JobSet acme-train, or")
+    assert row.remedy.startswith("End acme/acme-a (its end may stop all of JobSet acme-train), or")

@@ -59,6 +59,15 @@ def once_they_end(pods: Sequence[objects.Pod]) -> str:
     return f"once {list_pods(pods)} {'end' if len(pods) > 1 else 'ends'}"
 
 
+def wait_for_termination(pods: Sequence[objects.Pod]) -> str:
+    return f"Wait for {list_pods(pods)} to finish terminating."
+
+
+def either(step: str, remedy: str) -> str:
+    """Returns a remedy that offers a step, and then another remedy in its place."""
+    return f"{step[0].upper()}{step[1:]}, or {remedy[0].lower()}{remedy[1:]}"
+
+
 def see(command: str, *arguments: str) -> str:
     """Returns a remedy that only points to a command, for a cause that gpu-top can't look into."""
     return f"See {shell.command(command, *arguments)}."

@@ -13,11 +13,14 @@ from kubectl_gpu_top.core.answers.placement.candidate_nodes import Candidates
 from kubectl_gpu_top.core.answers.placement.free_resources import Resource
 from kubectl_gpu_top.core.answers.placement.node_counts import NodeCounts, NodeSet
 from kubectl_gpu_top.core.answers.placement.pod_requests import Request
+from kubectl_gpu_top.core.answers.why import families
 from kubectl_gpu_top.core.attribution import allocators, node_sample
 from kubectl_gpu_top.core.facts import objects, resources
 from kubectl_gpu_top.core.facts.dra.api_objects import ExactRequest
 
 _NODES_TRIED = 3  # Only this many nodes of each group are tried, so that the work doesn't grow with the cluster.
+
+MayEnd = Callable[[objects.Pod], bool]
 
 
 class EvictionCost(enum.IntEnum):
@@ -35,6 +38,9 @@ class Holding(NamedTuple):
 
     def is_among(self, pod_uids: Collection[str]) -> bool:
         return self.pods[0].metadata.uid in pod_uids
+
+    def may_end(self, may_end: MayEnd) -> bool:
+        return all(map(may_end, self.pods))
 
 
 class Plan(NamedTuple):
@@ -63,6 +69,9 @@ def cheapest_holdings(largest_first: Sequence[Holding], shortfall: int) -> list[
 class BlockerFinder:
     def __init__(self, free: free_resources.FreeResources, uses: pod_use.Uses) -> None:
         self._free, self._uses = free, uses
+        self.families = families.Families(free.cluster)
+        self.nodes_of = functools.cache(self._find_nodes_of)
+        self._room_beside = functools.cache(self._count_room_beside)
         self._holdings = functools.cache(self._find_holdings)
         self._free_without = functools.cache(self._count_free_without)
 
@@ -70,8 +79,18 @@ class BlockerFinder:
         """Returns a holding whose eviction cost is that of its costliest pod."""
         return Holding(tuple(pods), amount, self._eviction_cost(pods))
 
+    def not_filled_by(self, family: families.Family, candidates: Candidates, among: NodeSet) -> NodeSet:
+        """Drops the nodes where the family's own pods leave too little for the pod, whatever else ends."""
+        own_nodes = with_room = among & self.nodes_of(family)
+        for resource, amount, _ in candidates.wanted.requests:
+            if with_room:
+                availability = candidates.availability[resource]
+                uncounted = with_room & (availability.shared | availability.unknown)
+                with_room = self._room_beside(family, resource).at_least(amount, with_room) | uncounted
+        return among & ~own_nodes | with_room
+
     def plan(
-        self, candidates: Candidates, among: NodeSet, ended_uids: Collection[str] = ()
+        self, candidates: Candidates, among: NodeSet, may_end: MayEnd, ended_uids: Collection[str] = ()
     ) -> tuple[Plan | None, NodeSet]:
         """Returns the cheapest plan that was found on these nodes, and the nodes that were tried in vain.
 
@@ -81,13 +100,30 @@ class BlockerFinder:
         for nodes in self._most_promising_first(candidates, among):
             plans = []
             for node_index in itertools.islice(node_counts.indexes(nodes & ~tried_in_vain), _NODES_TRIED):
-                if plan := self._plan_on(node_index, candidates, ended_uids):
+                if plan := self._plan_on(node_index, candidates, may_end, ended_uids):
                     plans.append(plan)
                 else:
                     tried_in_vain |= node_counts.single(node_index)
             if plans:
                 return min(plans, key=lambda plan: (self._eviction_cost(plan.pods), len(plan.pods))), tried_in_vain
         return None, tried_in_vain
+
+    def _find_nodes_of(self, family: families.Family, without_controller: str | None = None) -> NodeSet:
+        """Returns the nodes of the family's staying pods, leaving out the pods of one controller if it is named."""
+        known, nodes = self._free.node_indexes, []
+        for pod in family.staying:
+            owner = pod.metadata.controller
+            if pod.spec.node_name in known and not (owner and owner.name == without_controller):
+                nodes.append(known[pod.spec.node_name])
+        return node_counts.node_set(nodes)
+
+    def _count_room_beside(self, family: families.Family, resource: Resource) -> NodeCounts:
+        """Counts what each of the family's nodes would have free if all other pods there had ended."""
+        free, room = self._free.availability(resource).free, {}
+        for node_index in node_counts.indexes(self.nodes_of(family)):
+            others = (held for held in self._holdings(node_index, resource) if held.may_end(family.may_end))
+            room[node_index] = free.at(node_index) + sum(held.amount for held in others)
+        return NodeCounts.from_mapping(room)
 
     def _eviction_cost(self, pods: Sequence[objects.Pod]) -> EvictionCost:
         working = [
@@ -128,30 +164,50 @@ class BlockerFinder:
             free[node_index] = availability.free.at(node_index) + sum(holding.amount for holding in ending)
         return NodeCounts.from_mapping(free)
 
-    def _plan_on(self, node_index: int, candidates: Candidates, ended_uids: Collection[str]) -> Plan | None:
+    def _plan_on(
+        self, node_index: int, candidates: Candidates, may_end: MayEnd, ended_uids: Collection[str]
+    ) -> Plan | None:
         """Picks pods to end on one node until each request is met. Returns None if that can't be done."""
+        node = node_counts.single(node_index)
+        unmet = [request for request in candidates.wanted.requests if not candidates.may_have_free([request], node)]
+        ending = self._pods_to_end(node_index, candidates, unmet, may_end, ended_uids)
+        if not ending:
+            return None
+        if len(unmet) > 1 and len(ending) > 1:  # A pod that ends for one request may make another's end needless.
+            for uid in list(ending):
+                may_end = functools.partial(_is_among, ending.keys() - {uid})
+                ending = self._pods_to_end(node_index, candidates, unmet, may_end, ended_uids) or ending
+        frees = {resource: _freed(self._holdings(node_index, resource), ending) for resource in candidates.availability}
+        return Plan(node_index, tuple(ending.values()), Counter(frees))
+
+    def _pods_to_end(
+        self,
+        node_index: int,
+        candidates: Candidates,
+        unmet: list[Request],
+        may_end: MayEnd,
+        ended_uids: Collection[str],
+    ) -> dict[str, objects.Pod] | None:
+        """Returns pods whose end meets all these requests, by their UIDs."""
         ending: dict[str, objects.Pod] = {}
-        for request in candidates.wanted.requests:
-            if candidates.may_have_free([request], node_counts.single(node_index)):
-                continue
-            holdings = self._cards_to_empty(node_index, request)
-            if holdings is None:
+        for request in unmet:
+            if cards := self._cards_by_cost(node_index, request):
+                holdings = _cards_to_empty(cards, request, may_end)
+            else:
                 free = candidates.availability[request.resource].free.at(node_index)
-                holdings = self._holdings_to_end(node_index, request, free, ended_uids, ending)
+                all_held = self._holdings(node_index, request.resource)
+                endable = [held for held in all_held if held.may_end(may_end) and not held.is_among(ended_uids)]
+                holdings = self._holdings_to_end(node_index, request, free, endable, ending)
             if holdings is None:
                 return None
             for holding in holdings:
                 ending |= {pod.metadata.uid: pod for pod in holding.pods if pod.metadata.uid not in ended_uids}
-        if not ending:
-            return None
-        frees = {resource: _freed(self._holdings(node_index, resource), ending) for resource in candidates.availability}
-        return Plan(node_index, tuple(ending.values()), Counter(frees))
+        return ending
 
     def _holdings_to_end(
-        self, node_index: int, request: Request, free: int, ended_uids: Collection[str], ending_uids: Collection[str]
+        self, node_index: int, request: Request, free: int, holdings: list[Holding], ending_uids: Collection[str]
     ) -> list[Holding] | None:
         """Picks what must end for one request, on top of the pods that are ending for the pod's other requests."""
-        holdings = [held for held in self._holdings(node_index, request.resource) if not held.is_among(ended_uids)]
         if request.resource.is_all_or_nothing:
             return holdings if self._frees_every_device(node_index, request.resource, holdings) else None
         shortfall = request.amount - free - _freed(holdings, ending_uids)
@@ -168,8 +224,8 @@ class BlockerFinder:
         total = self._free.availability(resource).total.at(node_index)
         return sum(map(offer.is_free, matching)) + sum(holding.amount for holding in holdings) == total
 
-    def _cards_to_empty(self, node_index: int, request: Request) -> list[Holding] | None:
-        """Picks the cards that are cheapest to empty, with all pods on them, if a ledger names each pod's card."""
+    def _cards_by_cost(self, node_index: int, request: Request) -> list[Holding] | None:
+        """Returns each card with all pods on it, the cheapest to empty first, if a ledger names each pod's card."""
         resource = request.resource
         if not resource.is_gpu:
             return None
@@ -179,8 +235,7 @@ class BlockerFinder:
         if not (ledger and ledger.cards) or ledger.unplaced:
             return None
         cards = [self.holding([share.pod for share in card.shares], 1) for card in ledger.cards if not card.withheld]
-        cards.sort(key=lambda card: (card.eviction_cost, len(card.pods)))
-        return cards[: 1 if resource.kind == "card-memory" else request.amount]
+        return sorted(cards, key=lambda card: (card.eviction_cost, len(card.pods)))
 
     def _find_holdings(self, node_index: int, resource: Resource) -> list[Holding]:
         """Returns what the pods on a node hold of a resource, the largest amount first.
@@ -210,6 +265,16 @@ class BlockerFinder:
             matching = self._free.claim_supply.matching(self._free.node_names[node_index], request).certain
             return sum(device in matching and not claims.is_shared(device) for device in devices)
         return resources.pod_request(pod).get(resource.name, 0)
+
+
+def _cards_to_empty(cheapest_first: list[Holding], request: Request, may_end: MayEnd) -> list[Holding] | None:
+    needed = 1 if request.resource.kind == "card-memory" else min(request.amount, len(cheapest_first))
+    cards = [card for card in cheapest_first if card.may_end(may_end)]
+    return cards[:needed] if len(cards) >= needed else None
+
+
+def _is_among(uids: Collection[str], pod: objects.Pod) -> bool:
+    return pod.metadata.uid in uids
 
 
 def _idle_holdings(holdings: list[Holding]) -> list[Holding]:

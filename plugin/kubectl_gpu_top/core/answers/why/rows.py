@@ -10,10 +10,10 @@ from kubectl_gpu_top.core.answers import cause, names, pod_use, unjudged
 from kubectl_gpu_top.core.answers.cause import Cause
 from kubectl_gpu_top.core.answers.placement.placer import Placer
 from kubectl_gpu_top.core.answers.selection import Selection
-from kubectl_gpu_top.core.answers.why import scheduling, workload_causes, workloads
+from kubectl_gpu_top.core.answers.why import endings, scheduling, workload_causes, workloads
 from kubectl_gpu_top.core.answers.why.workloads import Workload
 from kubectl_gpu_top.core.attribution import usage
-from kubectl_gpu_top.core.facts import gangs, objects, resources
+from kubectl_gpu_top.core.facts import objects, resources
 from kubectl_gpu_top.core.facts.cluster import Cluster, natural
 
 
@@ -27,6 +27,9 @@ class Blocker(msgspec.Struct, kw_only=True, gc=False):
     terminating: bool
     hourly_cost: float | None  # Only an idle pod has one.
     window_seconds: float | None
+    running_seconds: float | None
+    comes_back: bool  # A controller would replace it, so deleting the pod alone may not make room.
+    loss: str  # It says what its end would destroy.
 
 
 class Row(msgspec.Struct, kw_only=True, gc=False):
@@ -36,7 +39,7 @@ class Row(msgspec.Struct, kw_only=True, gc=False):
     reason: cause.Reason
     message: str
     remedy: str
-    blockers: list[Blocker]  # All of them must end.
+    blockers: list[Blocker]  # All of them must end. The idle ones come first.
     pods: int | None  # It counts the pods that wait, whether they were created or not.
     gpus: int | None  # It counts the GPUs that those pods ask for.
     pending_pods: list[str]
@@ -59,6 +62,7 @@ class Waiting:
         """`named` has the names that the user typed, and `use` says which running pods are idle."""
         self._cluster, self._named, self._uses, self._placer = cluster, named, use or {}, Placer(cluster)
         self._causes = workload_causes.CauseFinder(self._placer, self._uses)
+        self._endings = endings.Endings(cluster, self._causes.families)
         self._means_a_gpu = workloads.gpu_name_test(self._placer)
         self._blocker = functools.cache(self._describe_blocker)
         all_workloads = workloads.find(self._placer, self._means_a_gpu, self._causes.stranded_pods())
@@ -88,7 +92,7 @@ class Waiting:
         row.age_seconds = self._age_seconds(workload)
         row.scheduler_message = next(filter(None, map(scheduling.scheduler_message, workload.pods)), None)
         row.message += _other_reasons(main_cause, causes)
-        self._add_blockers(row, main_cause.blockers)
+        self._add_blockers(row, main_cause)
         if event := next((event for event in workload.events if event.autoscaler), None):
             row.autoscaler_message = f"{event.autoscaler}: {event.message}"
             row.message += f"; the autoscaler says {cause.quote(row.autoscaler_message)}"
@@ -103,7 +107,9 @@ class Waiting:
             return self._causes.cause_for_pod(workload, workload.pods[0])
         return next((held.cause for held in causes if held.cause.reason != "other"), causes[0].cause)
 
-    def _add_blockers(self, row: Row, pods: Sequence[objects.Pod]) -> None:
+    def _add_blockers(self, row: Row, main_cause: Cause) -> None:
+        pods = tuple(sorted(main_cause.blockers, key=lambda pod: not self._blocker(pod.metadata.uid).idle))
+        row.remedy = self._endings.remedy(main_cause._replace(blockers=pods))
         row.blockers = [self._blocker(pod.metadata.uid) for pod in pods]
         idle_pods = [pod for pod, blocker in zip(pods, row.blockers, strict=True) if blocker.idle]
         if idle_pods:
@@ -156,6 +162,9 @@ class Waiting:
             terminating=pod.metadata.deletion_timestamp is not None,
             hourly_cost=use.hourly_cost,
             window_seconds=use.window_seconds,
+            running_seconds=self._endings.running_seconds(pod),
+            comes_back=pod.metadata.controller is not None,
+            loss=self._endings.loss(pod),
         )
 
 
@@ -167,7 +176,7 @@ def _bare_row(workload: Workload, main_cause: Cause) -> Row:
         kind=workload.ref.kind,
         reason=main_cause.reason,
         message=main_cause.message,
-        remedy=_remedy(main_cause),
+        remedy=main_cause.remedy,
         blockers=[],
         pods=None,
         gpus=None,
@@ -193,16 +202,3 @@ def _other_reasons(main_cause: Cause, causes: list[workload_causes.HeldPods]) ->
         if held.cause.reason != main_cause.reason:
             pods_by_reason[held.cause.reason] += held.pods
     return "".join(f"; {count} more of its pods: {reason}" for reason, count in pods_by_reason.items() if count)
-
-
-def _remedy(main_cause: Cause) -> str:
-    """Puts ending the blockers before the cause's remedy, and names the gangs that this would stop."""
-    blockers, remedy = main_cause.blockers, main_cause.remedy
-    if not blockers:
-        return remedy
-    if all(pod.metadata.deletion_timestamp for pod in blockers):
-        return f"Wait for {cause.list_pods(blockers)} to finish terminating."
-    members = filter(None, map(gangs.member, blockers))
-    stopped_gangs = " and ".join(dict.fromkeys(f"{member.title} {member.key[2]}" for member in members))
-    warning = f", which may stop all of {stopped_gangs}" if stopped_gangs else ""
-    return f"End {cause.list_pods(blockers)}{warning}, or {remedy[0].lower()}{remedy[1:]}"

@@ -1,6 +1,5 @@
 """Explains why the scheduler has given no node to a pod, or to a gang of pods, that nothing else holds back."""
 
-from collections import Counter
 from dataclasses import dataclass, field
 
 import msgspec
@@ -11,7 +10,7 @@ from kubectl_gpu_top.core.answers.placement import obstacles
 from kubectl_gpu_top.core.answers.placement.candidate_nodes import Candidates
 from kubectl_gpu_top.core.answers.placement.node_counts import NodeSet
 from kubectl_gpu_top.core.answers.placement.placer import Fit, Placer
-from kubectl_gpu_top.core.answers.why import blockers, broken_nodes
+from kubectl_gpu_top.core.answers.why import blockers, broken_nodes, families, own_pods
 from kubectl_gpu_top.core.facts import gangs, objects, resources
 
 _LACK_OF_GPUS = ("no-free-gpu", "fragmented")
@@ -32,6 +31,8 @@ class _GangTrial:
     """Holds the state of an attempt to place the pods of a gang one after another."""
 
     placer: Placer
+    family: families.Family
+    could_all_fit: bool = True  # They could once the blockers have ended.
     pods_with_room: int = 0  # These fitted before any pod had to end.
     first_misfit: Fit | None = None
     blockers: dict[str, objects.Pod] = field(default_factory=dict)  # The key is a UID.
@@ -41,10 +42,9 @@ class _GangTrial:
 class SchedulingRule:
     def __init__(self, placer: Placer, finder: blockers.BlockerFinder, broken: broken_nodes.BrokenNodeRule) -> None:
         self._placer, self._finder, self._broken = placer, finder, broken
-        self._causes_by_shape: dict[bytes, Cause | None] = {}
+        self._causes_by_shape: dict[tuple[bytes, object], Cause | None] = {}
+        self._trials_by_job: dict[object, _GangTrial] = {}
         self.nodes_with_blockers: NodeSet = 0  # Pods on these nodes are in the way of some waiting pod.
-        bound_pods = (pod for pod in placer.cluster.snapshot.pods if pod.active and pod.spec.node_name)
-        self._bound_pods_by_group = Counter(map(_pod_group, bound_pods))
 
     def explain_pod(self, pod: objects.Pod) -> Cause:
         message = scheduler_message(pod) or ""
@@ -62,11 +62,11 @@ class SchedulingRule:
 
     def explain_gang(self, pods: list[objects.Pod], min_members: int) -> Cause | None:
         """Explains pods of which `min_members` must start together. Returns None unless they lack room."""
-        needed = pods[: max(0, min_members - self._bound_pods_by_group[_pod_group(pods[0])])]
+        group, family = gangs.pod_group(pods[0]), self._finder.families.of(pods[0])
+        needed = pods[: max(0, min_members - family.placed_by_pod_group[group])]
         if len(needed) < 2:
             return None
-        trial = _GangTrial(self._placer.fork())
-        could_all_fit = all(self._place_gang_member(trial, pod) for pod in needed)
+        trial = self._try_gang(needed)
         if trial.first_misfit is None:
             return None
         candidates = trial.first_misfit.candidates
@@ -87,10 +87,22 @@ class SchedulingRule:
             reason = "fragmented" if free >= wanted else "no-free-gpu"
         else:
             message += f": the next {obstacle.message}"
-        in_the_way = tuple(trial.blockers.values()) if could_all_fit else ()
-        if in_the_way:
-            message += f"; all would fit {cause.once_they_end(in_the_way)}"
-        return Cause(reason, message, "Add nodes, or ask for fewer pods.", in_the_way)
+        return self._add_gang_blockers(Cause(reason, message, "Add nodes, or ask for fewer pods."), candidates, trial)
+
+    def _try_gang(self, pods: list[objects.Pod]) -> _GangTrial:
+        trial = _GangTrial(self._placer.fork(), self._finder.families.of(pods[0]))
+        trial.could_all_fit = all(self._place_gang_member(trial, pod) for pod in pods)
+        return trial
+
+    def _add_gang_blockers(self, result: Cause, candidates: Candidates, trial: _GangTrial) -> Cause:
+        """Offers blockers only if their end makes room for the whole gang, since a part of it does no work."""
+        if not trial.could_all_fit:
+            alone = result.plus("no pods were found whose end would make room for all of it")
+            return self._explain_own_pods(result, candidates, trial.family) or alone
+        in_the_way = tuple(trial.blockers.values())
+        if not in_the_way:
+            return result
+        return _with_blockers(result, f"all would fit {cause.once_they_end(in_the_way)}", in_the_way, trial.family)
 
     def _place_gang_member(self, trial: _GangTrial, pod: objects.Pod) -> bool:
         """Places one more pod, and ends other pods for it if necessary. Returns False if no room can be made."""
@@ -111,9 +123,10 @@ class SchedulingRule:
 
     def _plan_for_gang_member(self, trial: _GangTrial, candidates: Candidates) -> blockers.Plan | None:
         """Searches again after a failure, since the nodes that look best may be those that the gang has filled."""
-        nodes = self._note_nodes_with_blockers(candidates)
+        nodes = self._finder.not_filled_by(trial.family, candidates, self._note_nodes_with_blockers(candidates))
         for _ in range(_SEARCHES_PER_GANG_POD):
-            plan, tried_in_vain = self._finder.plan(candidates, nodes & ~trial.hopeless_nodes, trial.blockers)
+            nodes &= ~trial.hopeless_nodes
+            plan, tried_in_vain = self._finder.plan(candidates, nodes, trial.family.may_end, trial.blockers)
             trial.hopeless_nodes |= tried_in_vain
             if plan or not tried_in_vain:
                 return plan
@@ -127,7 +140,9 @@ class SchedulingRule:
 
     def _find_obstacle_once(self, pod: objects.Pod) -> Cause | None:
         """Returns why the pod fits nowhere, if that is certain. Replicas share one answer."""
-        shape = _shape(pod)
+        family, owner = self._finder.families.of(pod), pod.metadata.controller
+        job = families.lockstep_job(pod)
+        shape = _shape(pod), (family, job, owner and owner.uid) if family.placed or job else None
         if shape not in self._causes_by_shape:
             self._causes_by_shape[shape] = self._find_obstacle(self._placer.fit(pod))
         return self._causes_by_shape[shape]
@@ -144,21 +159,64 @@ class SchedulingRule:
         if result.reason in _LACK_OF_ROOM:
             result = self._add_blockers(result, candidates)
         nominated = candidates.pod.status.nominated_node_name
-        return result.plus(f"it is preempting pods on {nominated}") if nominated else result
+        if nominated and self._has_terminating_pods(nominated):
+            return result.plus(f"it is preempting pods on {nominated}")
+        return result.plus(f"the scheduler has nominated {nominated} for it") if nominated else result
+
+    def _has_terminating_pods(self, node: str) -> bool:
+        """Tells preemption from the other case of a nomination, in which the pod only waits to be bound."""
+        return any(pod.active and pod.metadata.deletion_timestamp for pod in self._placer.cluster.pods_on.get(node, ()))
 
     def _add_blockers(self, result: Cause, candidates: Candidates) -> Cause:
         pod, nodes = candidates.pod, self._note_nodes_with_blockers(candidates)
-        # Room that a preemption makes goes to the pod that asked for it.
+        family, job = self._finder.families.of(pod), families.lockstep_job(pod)
+        if job and len(ranks := family.waiting_by_job.get(job, [])) > 1 and not pod.status.nominated_node_name:
+            if job not in self._trials_by_job:
+                self._trials_by_job[job] = self._try_gang(ranks)
+            result = result.plus(f"its {len(ranks)} waiting pods must run together")
+            return self._add_gang_blockers(result, candidates, self._trials_by_job[job])
+        # The room on a nominated node goes to the pod that it was nominated for.
         promised = 0 if pod.status.nominated_node_name else nodes & self._placer.promised_nodes
-        plan, _ = self._finder.plan(candidates, nodes & ~promised)
+        nodes = self._finder.not_filled_by(family, candidates, nodes)
+        plan, _ = self._finder.plan(candidates, nodes & ~promised, family.may_end)
         if plan:
             remark = f"it would fit on {self._placer.free.node_names[plan.node_index]} {cause.once_they_end(plan.pods)}"
             if pod.needs and pod.needs.unjudged:
                 remark += f", if its {' and '.join(pod.needs.unjudged)} allow"
-            return result.plus(remark)._replace(blockers=plan.pods)
-        if promised:
-            return result.plus(f"the room on {self._placer.list_nodes(promised)} goes to a pod that preempts others")
-        return result
+            if not all(map(family.is_own, plan.pods)) and (update := self._explain_update(result, candidates, family)):
+                result = update._replace(reason=result.reason)
+            return _with_blockers(result, remark, plan.pods, family)
+        if promised := promised & nodes:
+            is_preempted = self._has_terminating_pods(self._placer.first_node_name(promised))
+            taker = "a pod that preempts others" if is_preempted else "a pod that is nominated for it"
+            return result.plus(f"the room on {self._placer.list_nodes(promised)} goes to {taker}")
+        return self._explain_own_pods(result, candidates, family) or result
+
+    def _explain_own_pods(self, result: Cause, candidates: Candidates, family: families.Family) -> Cause | None:
+        """Returns the cause if the pod would fit but for the pods of its own workload."""
+        nodes = self._note_nodes_with_blockers(candidates) & self._finder.nodes_of(family)
+        if not nodes:
+            return None
+        if update := self._explain_update(result, candidates, family):
+            return update
+        plan, _ = self._finder.plan(candidates, nodes, lambda pod: True)
+        if plan is None:
+            return None
+        cluster = self._placer.cluster
+        if any(own_pods.is_another_revision(cluster, candidates.pod, pod) for pod in plan.pods):
+            return result.plus(f"its update needs the room of old pods and other work: {cause.list_pods(plan.pods)}")
+        return own_pods.explain_shortage(cluster, result, candidates.pod, family)
+
+    def _explain_update(self, result: Cause, candidates: Candidates, family: families.Family) -> Cause | None:
+        """Returns the cause if the end of pods of an earlier revision would be enough."""
+        cluster, pod, owner = self._placer.cluster, candidates.pod, candidates.pod.metadata.controller
+        if not (owner and owner.kind == "ReplicaSet" and family.staying):
+            return None
+        nodes = self._note_nodes_with_blockers(candidates) & self._finder.nodes_of(family, owner.name)
+        plan, _ = self._finder.plan(
+            candidates, nodes, lambda other: family.is_own(other) and own_pods.is_another_revision(cluster, pod, other)
+        )
+        return own_pods.explain_update(cluster, result, pod, family, plan.pods) if plan else None
 
     def _explain_pod_from_old_snapshot(self, pod: objects.Pod) -> Cause:
         """Gives only figures, unless no node offers the resource: the pod's selectors and tolerations are unknown."""
@@ -174,8 +232,11 @@ class SchedulingRule:
     def _quote_the_scheduler(self, pod: objects.Pod) -> Cause:
         """Explains a pod that fits, or may fit, by our rule. It gives the scheduler's view, and then ours."""
         remedy = cause.see("kubectl describe pod {} -n {}", pod.metadata.name, pod.metadata.namespace)
-        if nominated := pod.status.nominated_node_name:
+        nominated = pod.status.nominated_node_name
+        if nominated and self._has_terminating_pods(nominated):
             return Cause("other", f"it will run on {nominated} once the pods that it preempts have ended", remedy)
+        if nominated and not scheduler_message(pod):
+            return Cause("other", f"it waits to be bound to {nominated}, as for a volume or for its gang", remedy)
         fit = self._placer.fit(pod)
         our_view = fit.why_unknown or f"{self._placer.list_nodes(fit.nodes)} would have room"
         our_view += self._broken.doubt_room(fit.nodes)
@@ -188,8 +249,10 @@ class SchedulingRule:
         return Cause("other", f"{scheduler or 'the scheduler'} has said nothing of it yet; {our_view}", remedy)
 
 
-def _pod_group(pod: objects.Pod) -> tuple[str, str | None]:
-    return pod.metadata.namespace, gangs.pod_group(pod)
+def _with_blockers(result: Cause, remark: str, pods: tuple[objects.Pod, ...], family: families.Family) -> Cause:
+    """Adds the pods in the way, less the family's own, which a plan includes only if they are terminating."""
+    others = tuple(pod for pod in pods if not family.is_own(pod))
+    return result.plus(remark)._replace(blockers=others) if others else own_pods.explain_terminating(result, pods)
 
 
 def _shape(pod: objects.Pod) -> bytes:

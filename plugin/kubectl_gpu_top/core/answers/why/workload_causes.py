@@ -23,6 +23,7 @@ class CauseFinder:
     def __init__(self, placer: Placer, uses: pod_use.Uses) -> None:
         self._placer = placer
         blocker_finder = blockers.BlockerFinder(placer.free, uses)
+        self.families = blocker_finder.families
         self._broken = broken_nodes.BrokenNodeRule(placer)
         self._scheduling = scheduling.SchedulingRule(placer, blocker_finder, self._broken)
         self._quotas = quotas.QuotaRule(placer.cluster, blocker_finder)

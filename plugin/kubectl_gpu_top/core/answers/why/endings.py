@@ -1,0 +1,90 @@
+"""Says what ending a blocker would destroy, and how to end it so that its replacement doesn't take the room back."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from kubectl_gpu_top.core import shell, text
+from kubectl_gpu_top.core.answers import cause
+from kubectl_gpu_top.core.answers.cause import Cause
+from kubectl_gpu_top.core.answers.why import families, own_pods
+from kubectl_gpu_top.core.facts import gangs, objects
+from kubectl_gpu_top.core.facts.cluster import Cluster
+
+_MAX_DESCRIBED = 4
+_END_FIRST = "controller.kubernetes.io/pod-deletion-cost=-2147483647"  # A ReplicaSet that shrinks ends the lowest.
+_SUSPEND = '{"spec":{"suspend":true}}'
+
+
+class Endings:
+    def __init__(self, cluster: Cluster, pod_families: families.Families) -> None:
+        self._cluster, self._families = cluster, pod_families
+        self._advice: dict[tuple[str, ...], tuple[str, str]] = {}  # The key has the blockers' UIDs.
+
+    def running_seconds(self, pod: objects.Pod) -> float | None:
+        started = pod.status.start_time
+        return max(0, (self._cluster.snapshot.taken_at - started).total_seconds()) if started else None
+
+    def loss(self, pod: objects.Pod) -> str:
+        """Returns a phrase such as `has run for 3h; nothing would recreate it`."""
+        if pod.metadata.deletion_timestamp:
+            return "is terminating already"
+        if member := gangs.member(pod):
+            effect = f"its end may stop all of {member.title} {member.key[2]}"
+        elif workload := self._cluster.workload(pod):
+            effect = f"belongs to {workload}"
+        elif group := gangs.pod_group(pod):
+            effect = f"nothing would recreate it, and its end may stop all of PodGroup {group}"
+        else:
+            effect = "nothing would recreate it"
+        seconds = self.running_seconds(pod)
+        return effect if seconds is None else f"has run for {text.duration(seconds)}; {effect}"
+
+    def remedy(self, main_cause: Cause) -> str:
+        """Puts ending the blockers before the cause's own remedy."""
+        if not main_cause.blockers:
+            return main_cause.remedy
+        pods = [pod for pod in main_cause.blockers if not pod.metadata.deletion_timestamp]
+        if not pods:
+            return cause.wait_for_termination(main_cause.blockers)
+        key = tuple(pod.metadata.uid for pod in pods)
+        if key not in self._advice:
+            self._advice[key] = self._what_to_end(pods), self._how_to_end(pods)
+        what, how = self._advice[key]
+        return cause.either(what, main_cause.remedy) + how
+
+    def _what_to_end(self, pods: Sequence[objects.Pod]) -> str:
+        described = [f"{cause.list_pods([pod])} ({self.loss(pod)})" for pod in pods[:_MAX_DESCRIBED]]
+        if len(pods) > _MAX_DESCRIBED:
+            described.append(f"{len(pods) - _MAX_DESCRIBED} more that -o json describes")
+        return f"end {' and '.join(described)}"
+
+    def _how_to_end(self, pods: Sequence[objects.Pod]) -> str:
+        """Returns a sentence about the pods that have a controller, or nothing if all are bare."""
+        by_workload: dict[tuple[str, str, str], list[objects.Pod]] = defaultdict(list)
+        for pod in pods:
+            if pod.metadata.controller:
+                kind, name = self._cluster.job(pod)
+                by_workload[pod.metadata.namespace, kind, name].append(pod)
+        steps = [self._stop(*workload, its_pods) for workload, its_pods in by_workload.items()]
+        if not steps:
+            return ""
+        return f" A deleted pod's replacement could take the room back, so {text.some(steps, _MAX_DESCRIBED)}."
+
+    def _stop(self, namespace: str, kind: str, name: str, pods: list[objects.Pod]) -> str:
+        """Says how to make one workload give up these pods, and what else that ends."""
+        running = len(self._families.of(pods[0]).staying)
+        if kind in own_pods.SCALABLE_KINDS and running == len(pods):
+            return f"run {own_pods.scale_command(kind, name, namespace, 0)}"
+        if kind in ("Deployment", "ReplicaSet"):
+            template = f"kubectl annotate pod {'{} ' * len(pods)}-n {{}} --overwrite {_END_FIRST}"
+            mark = shell.command(template, *(pod.metadata.name for pod in pods), namespace)
+            return f"run {mark} && {own_pods.scale_command(kind, name, namespace, running - len(pods))}"
+        ordinals = [gangs.number(pod.metadata.name.rpartition("-")[2]) for pod in pods]
+        if kind == "StatefulSet" and None not in ordinals:
+            lowest = min(ordinal or 0 for ordinal in ordinals)
+            return f"run {own_pods.scale_command(kind, name, namespace, lowest)} (it ends all pods from {lowest} up)"
+        others = f" (it ends all {running} of its pods)" if running > len(pods) else ""
+        owner = pods[0].metadata.controller
+        if owner and owner.kind == "Job" and kind in ("Job", "CronJob"):
+            return f"run {shell.command('kubectl patch job {} -n {} -p {}', owner.name, namespace, _SUSPEND)}{others}"
+        return f"suspend or delete {kind} {name}{others}"

@@ -1,0 +1,79 @@
+"""Says what it means that a pod waits for room which other pods of its own workload hold."""
+
+import json
+from collections.abc import Sequence
+
+from kubectl_gpu_top.core import shell, text
+from kubectl_gpu_top.core.answers import cause
+from kubectl_gpu_top.core.answers.cause import Cause
+from kubectl_gpu_top.core.answers.why import families
+from kubectl_gpu_top.core.facts import gangs, objects
+from kubectl_gpu_top.core.facts.cluster import Cluster
+
+SCALABLE_KINDS = ("Deployment", "ReplicaSet", "StatefulSet", "ReplicationController")
+_NO_SURGE = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}
+_RECREATE = {"type": "Recreate", "rollingUpdate": None}
+
+
+def explain_terminating(obstacle: Cause, own: Sequence[objects.Pod]) -> Cause:
+    message = f"{obstacle.message}; it would fit {cause.once_they_end(own)}, of its own workload"
+    return Cause("own-pods", message, cause.wait_for_termination(own))
+
+
+def is_another_revision(cluster: Cluster, pod: objects.Pod, other: objects.Pod) -> bool:
+    """Tells whether two pods belong to different ReplicaSets of one Deployment, so that an update is under way."""
+    ours, theirs = cluster.controllers(pod), cluster.controllers(other)
+    return len(ours) > 1 and ours[0][0] == "ReplicaSet" and ours[1:] == theirs[1:] and ours[0] != theirs[0]
+
+
+def explain_update(
+    cluster: Cluster, obstacle: Cause, pod: objects.Pod, family: families.Family, old_pods: Sequence[objects.Pod]
+) -> Cause:
+    """Explains an update whose new pod needs the room of `old_pods`, which stay until it is ready."""
+    (_, revision), (kind, name), *_ = cluster.controllers(pod)
+    namespace = pod.metadata.namespace
+    message = f"{obstacle.message}; the update waits for its own old {text.noun_for(len(old_pods), 'pod')}"
+    message += f" {cause.list_pods(old_pods)}, which the rollout keeps until a new one is ready"
+    if len(old_pods) == 1:
+        strategy, step = _NO_SURGE, "set maxSurge 0 and maxUnavailable 1, which stops one replica at a time"
+    else:
+        strategy, step = _RECREATE, "set the strategy Recreate, which stops all replicas during an update"
+    if kind == "Deployment":
+        patch = json.dumps({"spec": {"strategy": strategy}}, separators=(",", ":"))
+        step += f" ({shell.command('kubectl patch deployment {} -n {} -p {}', name, namespace, patch)})"
+    else:
+        step = f"have {kind} {name} stop old pods before it starts new ones"
+    if started := family.staying_by_controller[revision]:
+        message += f"; it has placed {text.plural(started, 'new pod')}, so it may go on by itself"
+        step = f"if the update stays stuck once its new pods are ready, {step}"
+    return Cause("own-pods", message, cause.either(step, obstacle.remedy))
+
+
+def explain_shortage(cluster: Cluster, obstacle: Cause, pod: objects.Pod, family: families.Family) -> Cause:
+    """Explains a workload that has more pods than would fit, even if all other work ended."""
+    kind, name = cluster.job(pod)
+    holds = f"{obstacle.message}; the room that it needs is held by its own {cause.list_pods(family.staying)}"
+    if _starts_at_once(pod, family):
+        message = f"{holds}, so {kind} {name} doesn't fit at once, and waiting won't help"
+        return Cause("own-pods", message, cause.either("submit it with fewer or smaller pods", obstacle.remedy))
+    if kind in ("Job", "CronJob"):
+        message = f"{holds}, so its pods can only run in turn"
+        step = "wait for those to finish, unless its pods need each other and so must fit at once"
+        return Cause("own-pods", message, cause.either(step, obstacle.remedy))
+    step = f"give {kind} {name} fewer replicas"
+    if kind in SCALABLE_KINDS:
+        step = f"run fewer replicas ({scale_command(kind, name, pod.metadata.namespace, len(family.staying))})"
+    message = f"{holds}, so it has more replicas than there is room for"
+    return Cause("own-pods", message, cause.either(step, obstacle.remedy))
+
+
+def scale_command(kind: str, name: str, namespace: str, replicas: int) -> str:
+    return shell.command("kubectl scale {} {} -n {} --replicas={}", kind.lower(), name, namespace, replicas)
+
+
+def _starts_at_once(pod: objects.Pod, family: families.Family) -> bool:
+    """Tells whether the family is one job. The groups of a LeaderWorkerSet are replicas of a job instead."""
+    if job := families.lockstep_job(pod):
+        return family.staying_jobs == {job}
+    is_replica = any(owner.kind in SCALABLE_KINDS for owner in pod.metadata.owner_references)
+    return bool(gangs.pod_group(pod)) and not is_replica
