@@ -15,6 +15,7 @@ from kubectl_gpu_top.core.facts import (
     needs,
     node_conditions,
     objects,
+    resizing,
     resources,
     stacks,
     valid_names,
@@ -35,6 +36,7 @@ def trim(item: T, pool: interning.Pool | None = None) -> T:
     _trim_annotations(item.metadata)
     if isinstance(item, objects.Pod):
         item.stack = stacks.place_by_names(item) if _is_privileged_or_mounts_host(item.spec) else None
+        resizing.move_to_spec(item)
         _trim_status(item)
         _trim_containers(item)
         if pool:

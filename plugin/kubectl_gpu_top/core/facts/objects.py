@@ -236,6 +236,17 @@ class ContainerState(Raw):
     terminated: StateDetail | None = None
 
 
+class Resizable(Raw):
+    """Holds the amounts that can change while a pod runs."""
+
+    cpu: Dropped | int | float = ""
+    memory: Dropped | int | float = ""
+
+
+class AppliedResources(Raw):
+    requests: Resizable | None = None
+
+
 class ContainerStatus(Raw):
     name: ContainerName = ""
     container_id: ContainerId = field(default="", name="containerID")
@@ -244,6 +255,9 @@ class ContainerStatus(Raw):
     # These are kept only for the pods of a GPU stack.
     last_state: ContainerState | None = None
     ready: bool | None = None
+    # Trimming counts these in `Needs`.
+    allocated_resources: Resizable | None = None
+    resources: AppliedResources | None = None
 
 
 class PodStatus(Raw):
@@ -257,6 +271,9 @@ class PodStatus(Raw):
     init_container_statuses: list[ContainerStatus] = []
     ephemeral_container_statuses: list[ContainerStatus] = []
     extended_resource_claim_status: PodClaim | None = None  # trimming moves it to the spec's claims
+    # Trimming counts these in `Needs`.
+    allocated_resources: Resizable | None = None
+    resources: AppliedResources | None = None
 
 
 class StackPlace(Raw):
