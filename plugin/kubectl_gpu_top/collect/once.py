@@ -14,7 +14,7 @@ from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.core.facts.dra import device_nodes
 from kubectl_gpu_top.core.facts.snapshot import Gap, Probe, Snapshot, new
 from kubectl_gpu_top.core.probe_runs import settings, short_windows
-from kubectl_gpu_top.kube import api, background, backlog_reader, paging, reader
+from kubectl_gpu_top.kube import api, background, backlog_reader, paging, reader, volume_reader
 from kubectl_gpu_top.probing import driver_watch, preflight, probe_run, probe_spec
 
 NOT_READY = errors.Problem(
@@ -242,6 +242,7 @@ class Collector:
         snapshot.gaps = list(self._reader.gaps.values())
         snapshot.unreadable = list(self._reader.unreadable.values())
         if self._backlog:
+            volume_reader.read(self._client, snapshot, self._selection.namespace)
             self._backlog.finish(snapshot)
 
     def _read_again(self, snapshot: Snapshot) -> None:

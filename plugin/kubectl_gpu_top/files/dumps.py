@@ -10,8 +10,17 @@ from typing import Any
 import msgspec
 
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.attribution import backlog_trimming, trimming
-from kubectl_gpu_top.core.facts import backlog_objects, gpu_nodes, lenient_decode, machines, nodes, objects, resources
+from kubectl_gpu_top.core.attribution import backlog_trimming, trimming, volume_trimming
+from kubectl_gpu_top.core.facts import (
+    backlog_objects,
+    gpu_nodes,
+    lenient_decode,
+    machines,
+    nodes,
+    objects,
+    resources,
+    volumes,
+)
 from kubectl_gpu_top.core.facts.dra import api_objects, claims, device_nodes
 from kubectl_gpu_top.core.facts.snapshot import DRA_KINDS, Gap, Snapshot, Unreadable, new
 from kubectl_gpu_top.core.text import some
@@ -38,6 +47,7 @@ _KINDS: dict[str, tuple[str, type[objects.Object]]] = {
 }
 _BACKLOG_KINDS = {(kind.group, kind.name): kind for kind in (*backlog_objects.KINDS, backlog_objects.DEPLOYMENT)}
 _FOR_WHY = HOW.replace(",jobs,", ",jobs,resourcequotas,events,")
+_STORAGE = "persistentvolumeclaims,persistentvolumes,storageclasses"
 _HEARTBEAT = re.compile(rb'"last(?:Heartbeat|Transition)Time"\s*:\s*("[^"]+")')
 
 
@@ -59,6 +69,7 @@ class Dump:
         self._name = name
         self._backlog = backlog_trimming.Gatherer() if with_backlog else None
         self._backlog_plurals: set[str] = set()  # These kinds of the backlog have objects in the dump.
+        self._storage = volume_trimming.Storage()
         self._objects: dict[str, dict[tuple[str, str], Any]] = defaultdict(dict)
         self._newest = datetime.fromtimestamp(0, timezone.utc)
         self._unreadable: dict[tuple[str, tuple[str, str]], Unreadable | None] = {}
@@ -98,12 +109,24 @@ class Dump:
         if (group, kind) == ("", "Namespace"):
             namespace, _ = lenient_decode.decode(document, objects.Object, loose=True)
             self._evidence.listed_namespaces.add(namespace.metadata.name)
+        if self._backlog and (group, kind) in volumes.KINDS:
+            self._add_storage(document, volumes.KINDS[group, kind])
         if self._backlog and (backlog_kind := _BACKLOG_KINDS.get((group, kind))):
             decoded, damage = lenient_decode.decode(document, backlog_kind.type, loose=True)
             self._backlog_plurals.add(backlog_kind.plural)
             self._backlog.add(backlog_kind, decoded)
             if damage:
                 self._unreadable[kind, decoded.metadata.key] = msgspec.structs.replace(damage, kind=kind)
+
+    def _add_storage(self, document: documents.Json, kind: type[objects.Object]) -> None:
+        """Adds a claim, a volume or a class. One claim stands for its namespace's list, and one class for all."""
+        decoded, damage = lenient_decode.decode(document, kind, loose=True)
+        self._storage.add(decoded)
+        if damage:
+            self._storage.note_damage(damage)
+        if kind is volumes.PersistentVolumeClaim:
+            self._storage.listed_namespaces.add(decoded.metadata.namespace)
+        self._storage.has_all_classes |= kind is volumes.StorageClass
 
     def _add_list(self, head: _Head) -> None:
         if head.items and isinstance(head.metadata, _Page) and head.metadata.token:
@@ -143,6 +166,7 @@ class Dump:
         if self._backlog:
             self._backlog.finish(snapshot)
             snapshot.done_without += self._missing_backlog()
+            self._fill_in_volumes(snapshot)
         return snapshot
 
     def _fill_in_nodes(self, snapshot: Snapshot) -> None:
@@ -172,6 +196,15 @@ class Dump:
         uids = {owner.uid for pod in snapshot.pods if trimming.wants_gpu(pod) and (owner := pod.metadata.controller)}
         controllers = (controller for kind in ("ReplicaSet", "StatefulSet", "Job") for controller in self._all(kind))
         snapshot.owners = [controller for controller in controllers if controller.metadata.uid in uids]
+
+    def _fill_in_volumes(self, snapshot: Snapshot) -> None:
+        """Adds the claims that waiting pods mount, and a gap if the dump lacks some of them or their volumes."""
+        wanted = volume_trimming.wanted_claims(snapshot.pods)
+        snapshot.volume_claims = found = self._storage.summarize(wanted)
+        if len(found) < len(wanted) or any(claim.state == "bound" and claim.reach is None for claim in found):
+            reason = f"{self._name} lacks claims or volumes of waiting pods, so whether those hold them back is unknown"
+            problem = errors.Problem(reason, f"Add {_STORAGE} to the kinds given to kubectl get.")
+            snapshot.done_without.append(Gap("persistentvolumes", problem))
 
     def _missing_backlog(self) -> Iterator[Gap]:
         """Yields a gap if `why`'s kinds seem not to have been asked for. A cluster may well lack any single one."""

@@ -26,7 +26,8 @@ def objects(namespace: str, recorded_settings: Mapping[str, str]) -> list[Manife
         _rule("resource.k8s.io", "resourceclaims resourceslices deviceclasses devicetaintrules", "list"),
         _rule("kubevirt.io", "virtualmachineinstances", "list"),
         # For `why`.
-        _rule("", "resourcequotas events", "list"),
+        _rule("", "resourcequotas events persistentvolumeclaims persistentvolumes", "list"),
+        _rule("storage.k8s.io", "storageclasses", "list"),
         _rule("kueue.x-k8s.io", "workloads", "list"),
         _rule("scheduling.volcano.sh", "podgroups", "list"),
         _rule("scheduling.run.ai", "podgroups", "list"),

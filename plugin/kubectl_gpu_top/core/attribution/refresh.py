@@ -20,6 +20,7 @@ def bring_up_to_date(snapshot: Snapshot, latest: Snapshot) -> None:
     snapshot.owners = list({owner.metadata.uid: owner for owner in snapshot.owners + latest.owners}.values())
     snapshot.resource_slices, snapshot.vmis, snapshot.backlog = latest.resource_slices, latest.vmis, latest.backlog
     snapshot.device_classes, snapshot.taint_rules = latest.device_classes, latest.taint_rules
+    snapshot.volume_claims = latest.volume_claims
     snapshot.gaps, snapshot.done_without, snapshot.unreadable = latest.gaps, latest.done_without, latest.unreadable
 
 

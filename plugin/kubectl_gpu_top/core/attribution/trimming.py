@@ -39,6 +39,7 @@ def trim(item: T, pool: interning.Pool | None = None) -> T:
         resizing.move_to_spec(item)
         _trim_status(item)
         _trim_containers(item)
+        _trim_volumes(item)
         if pool:
             pool.pod(item, _trim_spec, _asks_outside_spec(item))
         else:
@@ -98,6 +99,20 @@ def _trim_containers(pod: objects.Pod) -> None:
             container.last_state.terminated.message = ""
         else:
             container.last_state = None
+
+
+def _trim_volumes(pod: objects.Pod) -> None:
+    """Notes a waiting pod's claims, and takes the names out of the spec, since they differ between replicas."""
+    claims = []
+    for volume in pod.spec.volumes or ():
+        if source := volume.persistent_volume_claim:
+            claims.append(source.claim_name)
+            source.claim_name = ""
+        elif volume.ephemeral and pod.metadata.name:
+            claims.append(f"{pod.metadata.name}-{volume.name}")
+        volume.name = ""
+    if claims and not pod.spec.node_name:
+        pod.volume_claims = [valid_names.name(name) for name in dict.fromkeys(claims) if name]
 
 
 def _trim_spec(pod: objects.Pod) -> None:

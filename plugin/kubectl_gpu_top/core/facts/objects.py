@@ -175,8 +175,13 @@ class Spread(Raw):
     when_unsatisfiable: Dropped = ""
 
 
+class ClaimSource(Raw):
+    claim_name: Dropped = ""
+
+
 class Volume(Raw):
-    persistent_volume_claim: Raw | None = None
+    name: Dropped = ""
+    persistent_volume_claim: ClaimSource | None = None
     ephemeral: Raw | None = None
     host_path: Raw | None = None
 
@@ -290,6 +295,7 @@ class Pod(Object):
     gone: bool = False  # not an API field: the pod was listed when the run began, and no longer when it ended
     needs: Needs | None = None  # None in the snapshots of releases that kept nothing of where a pod may run
     stack: StackPlace | None = None  # not an API field
+    volume_claims: list[ClaimName] | None = None  # not an API field: trimming notes them for a pod without a node
 
     @property
     def finished(self) -> bool:

@@ -12,7 +12,7 @@ import msgspec
 from gpu_probe import wire
 from gpu_probe.text_kinds import ContainerName, DeviceName, Dropped, Namespace, NodeName, Public, Secret, Uid
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.facts import objects
+from kubectl_gpu_top.core.facts import objects, volumes
 from kubectl_gpu_top.core.facts.backlog import Backlog
 from kubectl_gpu_top.core.facts.dra import api_objects, device_nodes
 
@@ -131,6 +131,7 @@ class Snapshot(msgspec.Struct, kw_only=True, omit_defaults=True):
     taint_rules: list[api_objects.DeviceTaintRule] = []
     vmis: list[objects.Vmi] = []
     backlog: Backlog | None = None  # None: not read
+    volume_claims: list[volumes.Claim] = []  # of waiting pods; one that was not read is left out
     gaps: list[Gap] = []
     done_without: list[Gap] = []  # kinds that a file may lack; unlike `gaps`, they leave the exit status alone
     unreadable: list[Unreadable] = []

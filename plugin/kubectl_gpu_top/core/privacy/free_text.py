@@ -3,7 +3,7 @@
 import re
 
 from gpu_probe import wire
-from kubectl_gpu_top.core.facts import node_conditions
+from kubectl_gpu_top.core.facts import node_conditions, volumes
 
 MARK = "[redacted]"
 REASONS = (
@@ -46,9 +46,9 @@ _PHRASES = (
     "didn't match (?:Pod's node affinity/selector|pod (?:anti-)?affinity rules|pod topology spread constraints)",
     "didn't have free ports",
     "unbound immediate PersistentVolumeClaims",
-    "volume node affinity conflict",
+    volumes.NODE_REFUSALS,
     "cannot allocate all claims",
-    "persistentvolumeclaim",
+    "persistentvolumeclaim|PersistentVolumeClaim",
     # Quotas, queues and autoscalers write these.
     "(?:exceeded|failed) quota",
     "insufficient unused quota",

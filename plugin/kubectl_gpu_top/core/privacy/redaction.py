@@ -15,7 +15,7 @@ import msgspec
 
 from gpu_probe import text_kinds, wire
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.facts import admission, backlog, needs, node_conditions, objects, stacks, vendors
+from kubectl_gpu_top.core.facts import admission, backlog, needs, node_conditions, objects, stacks, vendors, volumes
 from kubectl_gpu_top.core.facts.dra import api_objects
 from kubectl_gpu_top.core.facts.snapshot import Exec, Gap, Snapshot, Unreadable
 from kubectl_gpu_top.core.privacy import dra_names, free_text, labels, node_terms, problems
@@ -269,6 +269,7 @@ RULES: dict[type, dict[str, Rule]] = {
         "about": _redact_owner,
         "autoscaler": _one_of("(Triggered|NotTrigger|Failed)ScaleUp|Nominated|FailedScheduling", "reason"),
     },
+    volumes.Claim: {"state": _keep, "volume": _pseudonym("volume"), "storage_class": _pseudonym("class")},
     api_objects.ResourceClaim: _metadata_rules(Pseudonyms.claim),
     api_objects.AllocatedDevice: {"consumed_capacity": _redact_capacities},
     api_objects.Consumer: {"resource": _one_of("pods", "resource")},
