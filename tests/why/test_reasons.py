@@ -145,7 +145,7 @@ CASES = {
     "anti-affinity": ([node(), pod(spec=APART, said=NO_MATCH)], "other", "", 'anti-affinity rules"; it has pod anti'),
     "volume": (
         [node(), held("a", 4), pod(said='0/2 nodes are available: persistentvolumeclaim "acme" not found')],
-        "other",
+        "volume",
         "",
         "waits for a volume",
     ),

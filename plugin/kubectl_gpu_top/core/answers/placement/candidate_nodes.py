@@ -18,7 +18,7 @@ class Candidates:
     availability: dict[Resource, Availability]  # It has each resource that the pod requests.
     considered: NodeSet
     offering: NodeSet = 0  # These offer every resource that the pod requests.
-    selected: NodeSet = 0  # These also match its node selector and node affinity.
+    selected: NodeSet = 0  # These also match its node selector and node affinity, and reach its volumes.
     allowed: NodeSet = 0  # It also tolerates their taints.
     with_free_gpus: NodeSet = 0  # These may also have its GPUs free.
     with_room: NodeSet = 0  # These may also have everything else free.

@@ -32,13 +32,14 @@ def explain(placer: Placer, candidates: Candidates) -> Cause:
     if not candidates.offering:
         obstacle = explainer.resource_not_offered()
     elif not candidates.selected:
-        obstacle = explainer.no_node_selected()
+        obstacle = placer.volumes.explain_no_node(candidates) or explainer.no_node_selected()
     elif not candidates.allowed:
         obstacle = explainer.all_nodes_tainted()
     elif candidates.with_free_gpus:
         obstacle = explainer.with_room_out_of_reach(explainer.no_room_beside_gpus())
     else:
         obstacle = explainer.too_large_for_any_node() or explainer.with_room_out_of_reach(explainer.no_free_gpus())
+    obstacle = placer.volumes.add_place(obstacle, candidates)
     if any(devices.has_alternatives and not devices.another_may_fit for devices in candidates.wanted.chosen_devices):
         return obstacle.plus("no other alternative of its claim fits")
     return obstacle
@@ -251,6 +252,7 @@ class _Explainer:
     def with_room_out_of_reach(self, obstacle: Cause) -> Cause:
         """Adds that there is room on nodes that a taint or the pod's selector keeps it from, if there is."""
         ruled_out = self._candidates.offering & ~self._candidates.allowed
+        ruled_out &= self._placer.volumes.nodes(self._candidates.pod)
         with_room = self._candidates.may_have_free(self._requests, ruled_out)
         if tainted := with_room & self._candidates.selected:
             why_closed, remedy = self._describe_taints(tainted)

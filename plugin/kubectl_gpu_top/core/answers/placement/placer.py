@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from kubectl_gpu_top.core import text
-from kubectl_gpu_top.core.answers.placement import free_resources, node_counts, node_filter, pod_requests
+from kubectl_gpu_top.core.answers.placement import free_resources, node_counts, node_filter, pod_requests, volume_reach
 from kubectl_gpu_top.core.answers.placement.candidate_nodes import Candidates
 from kubectl_gpu_top.core.answers.placement.free_resources import Availability, Resource
 from kubectl_gpu_top.core.answers.placement.node_counts import NodeSet
@@ -47,6 +47,7 @@ class Placer:
         self.cluster = cluster
         self.free = free_resources.FreeResources(cluster, capacity_rows)
         self.node_filter = node_filter.NodeFilter(self.free.nodes)
+        self.volumes = volume_reach.VolumeReach(cluster.snapshot.volume_claims, self.node_filter)
         self.usable_nodes = self.node_filter.all_nodes & ~self._nodes_named(without)
         self.reader = pod_requests.RequestReader(self.free, self.usable_nodes)
         waiting = (pod for pod in cluster.snapshot.pods if pod.active and not pod.spec.node_name)
@@ -152,7 +153,8 @@ class Placer:
             why_unsure = f"it has {' and '.join(pod.needs.unjudged)}, which only the scheduler can judge"
         elif not node_filter.understands(pod.spec):
             why_unsure = "its affinity or its tolerations compare numbers"
-        return _NodeRules(self.node_filter.selected(pod.spec), self.node_filter.tolerated(pod.spec), why_unsure)
+        selected = self.node_filter.selected(pod.spec) & self.volumes.nodes(pod)
+        return _NodeRules(selected, self.node_filter.tolerated(pod.spec), why_unsure)
 
     def _why_nothing_is_known(self, pod: objects.Pod, wanted: pod_requests.PodRequests) -> str | None:
         """Says why it can't even be told that the pod fits nowhere."""

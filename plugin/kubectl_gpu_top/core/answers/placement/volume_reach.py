@@ -40,17 +40,17 @@ class VolumeReach:
         claim = limiting[0]
         if self._reaching(claim) & selected:
             message = f"{self._locate_all(limiting)}; no node with {resource} reaches them all"
-            return Cause("volume", message, "Copy the data to new claims in one place, and mount those.")
+            return Cause("volume", message, "Copy the data to new claims in one place, and mount those.", lasts=True)
         which = f"the nodes with {resource}" + ("" if selected == candidates.offering else " that its selector matches")
         message = f"{_locate(claim)}; {which} have {self._describe_nodes(claim, selected)}"
         if self._reaching(claim) & candidates.offering:
-            return Cause("volume", message, f"Let its nodeSelector or node affinity allow {_place(claim)}.")
+            return Cause("volume", message, f"Let its nodeSelector or node affinity allow {_place(claim)}.", lasts=True)
         add_a_node = f"Add a node with {resource} and {_place(claim)}"
         if claim.state != "bound":
-            return Cause("volume", message, f"{add_a_node}, or mount a new claim of another StorageClass.")
+            return Cause("volume", message, f"{add_a_node}, or mount a new claim of another StorageClass.", lasts=True)
         describe = shell.command("kubectl describe pv {}", claim.volume or "")
         remedy = f"{add_a_node}, or copy the data to a new claim that those nodes reach, and mount that ({describe})."
-        return Cause("volume", message, remedy)
+        return Cause("volume", message, remedy, lasts=True)
 
     def add_place(self, obstacle: Cause, candidates: Candidates) -> Cause:
         """Adds to another obstacle where the pod's volumes keep it, if they rule out any node that has its GPUs."""

@@ -34,7 +34,7 @@ class BrokenNodeRule:
         spec, wanted = candidates.pod.spec, candidates.wanted
         if not (wanted.gpus and self._faults):
             return None
-        fitting = self._repaired_filter.selected(spec)
+        fitting = self._repaired_filter.selected(spec) & self._placer.volumes.nodes(candidates.pod)
         if candidates.offering:  # Where no node offers the resource, a broken one is the answer, whatever its taints.
             fitting &= self._repaired_filter.tolerated(spec)
         fitting = candidates.may_have_free((part for part in wanted.requests if not part.resource.is_gpu), fitting)

@@ -10,7 +10,7 @@ from kubectl_gpu_top.core.answers.placement import obstacles
 from kubectl_gpu_top.core.answers.placement.candidate_nodes import Candidates
 from kubectl_gpu_top.core.answers.placement.node_counts import NodeSet
 from kubectl_gpu_top.core.answers.placement.placer import Fit, Placer
-from kubectl_gpu_top.core.answers.why import blockers, broken_nodes, families, own_pods
+from kubectl_gpu_top.core.answers.why import blockers, broken_nodes, families, own_pods, volume_claims
 from kubectl_gpu_top.core.facts import gangs, objects, resources
 
 _LACK_OF_GPUS = ("no-free-gpu", "fragmented")
@@ -48,9 +48,8 @@ class SchedulingRule:
 
     def explain_pod(self, pod: objects.Pod) -> Cause:
         message = scheduler_message(pod) or ""
-        if "persistentvolumeclaim" in message.lower():  # The scheduler looks at no node until the volumes are there.
-            remedy = cause.see("kubectl get pvc -n {}", pod.metadata.namespace)
-            return Cause("other", f"waits for a volume: the scheduler says {cause.quote(message)}", remedy)
+        if volume_cause := volume_claims.explain(self._placer, pod, message):
+            return volume_cause
         if pod.needs is None:
             return self._explain_pod_from_old_snapshot(pod)
         known_cause = None if self._placer.is_unreadable(pod) else self._find_obstacle_once(pod)
@@ -66,6 +65,9 @@ class SchedulingRule:
         needed = pods[: max(0, min_members - family.placed_by_pod_group[group])]
         if len(needed) < 2:
             return None
+        for own_cause in (self.explain_pod(pod) for pod in needed if pod.volume_claims):
+            if own_cause.reason == "volume":  # Room for the others would start nothing.
+                return own_cause
         trial = self._try_gang(needed)
         if trial.first_misfit is None:
             return None
@@ -258,7 +260,7 @@ def _with_blockers(result: Cause, remark: str, pods: tuple[objects.Pod, ...], fa
 def _shape(pod: objects.Pod) -> bytes:
     """Returns a key that is equal for pods that get the same answer. A pod with claims shares it with no other."""
     spec = pod.spec
-    uid = pod.metadata.uid if spec.resource_claims else None
+    uid = pod.metadata.uid if spec.resource_claims or pod.volume_claims else None
     rules = spec.node_selector, spec.affinity, spec.tolerations, spec.scheduler_name, pod.status.nominated_node_name
     requests = [container.resources.limits for container in spec.containers], resources.pod_request(pod), pod.needs
     annotations = {key: value for key, value in pod.metadata.annotations.items() if key not in gangs.ANNOTATIONS}

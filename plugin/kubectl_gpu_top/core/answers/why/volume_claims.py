@@ -37,16 +37,18 @@ def _explain_claim(claim: volumes.Claim, scheduler_says_unbound: bool) -> Cause 
         case "missing":
             events = shell.command("kubectl get events -n {}", claim.namespace)
             remedy = f"Create the claim, or correct its name in the pod. If a controller should make it, see {events}."
-            return Cause("volume", f"{subject} doesn't exist in {claim.namespace}", remedy)
+            return Cause("volume", f"{subject} doesn't exist in {claim.namespace}", remedy, lasts=True)
         case "deleting":
             remedy = f"Mount another claim. The data may go once no pod uses this one, so save it first ({describe})."
-            return Cause("volume", f"{subject} is being deleted", remedy)
+            return Cause("volume", f"{subject} is being deleted", remedy, lasts=True)
         case "lost":
             remedy = f"Restore the PersistentVolume {claim.volume}, or mount another claim ({describe})."
-            return Cause("volume", f"{subject} has lost its volume {claim.volume}", remedy)
+            return Cause("volume", f"{subject} has lost its volume {claim.volume}", remedy, lasts=True)
         case "unbound" if claim.lacks_class:
             message = f"{subject} is not bound, and its StorageClass {claim.storage_class} doesn't exist"
-            return Cause("volume", message, "Create that class, or mount a new claim of one in kubectl get sc.")
+            return Cause(
+                "volume", message, "Create that class, or mount a new claim of one in kubectl get sc.", lasts=True
+            )
         case "unbound" if claim.waits_for_pod is False or (claim.waits_for_pod is None and scheduler_says_unbound):
             return Cause("volume", f"{subject} is not bound{_binds_to(claim)}", f"See why in its events: {describe}.")
     return None
