@@ -11,7 +11,7 @@ from kubectl_gpu_top.core.facts import backlog_objects
 from kubectl_gpu_top.core.facts.snapshot import Gap, Snapshot, Unreadable
 from kubectl_gpu_top.kube import api, background, paging
 
-# Most events have these reasons, which are left out.
+# Most events have these reasons, which are left out. An operator may give a refusal any other reason.
 # A selector can't say "one of", and each list makes the server go through them all.
 _ROUTINE = "Scheduled Pulling Pulled Created Started Killing SuccessfulCreate Unhealthy BackOff"
 _NOT_ROUTINE = ",".join(f"reason!={reason}" for reason in _ROUTINE.split())
@@ -66,13 +66,15 @@ class Reading:
     def finish(self, snapshot: Snapshot) -> None:
         """Waits for the lists, and adds the backlog and its gaps to a snapshot that already has its pods."""
         forbidden: dict[str | None, list[backlog_objects.Kind]] = defaultdict(list)
-        remedy = None
+        remedy, listed_kinds = None, set()
         for kind, future in self._lists.items():
             error, namespace = future.result() or (None, None)
-            if error and error.lacks_rights:
+            if error is None:
+                listed_kinds.add(kind.name)
+            elif error.lacks_rights:
                 forbidden[namespace].append(kind)
                 remedy = error.problem.remedy
-            elif error:
+            else:
                 problem = errors.Problem(f"can't list {kind.title}, so {kind.cost}: {error}", error.problem.remedy)
                 snapshot.gaps.append(Gap(kind.plural, problem))
         for namespace, kinds in forbidden.items():
@@ -81,4 +83,6 @@ class Reading:
             problem = errors.Problem(f"you may not list {what}, so {costs}", remedy)
             snapshot.gaps.append(Gap(kinds[0].plural, problem))
         snapshot.unreadable += sorted(self._damaged, key=lambda damage: damage.title)
-        self._gatherer.finish(snapshot)
+        self._gatherer.finish(snapshot, listed_kinds)
+        assert snapshot.backlog
+        snapshot.backlog.has_all_quotas = "ResourceQuota" in listed_kinds

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from kubectl_gpu_top.core import shell
-from kubectl_gpu_top.core.facts import objects
+from kubectl_gpu_top.core.facts import clauses, objects
 
 Reason = Literal[
     "no-free-gpu",
@@ -39,10 +39,10 @@ class Cause(NamedTuple):
         return self._replace(message=f"{self.message}; {remark}")
 
 
-def quote(message: str) -> str:
-    """Puts another program's message on one line and in quotation marks, and cuts it short if it is long."""
+def quote(message: str, gpu_places: frozenset[str] = frozenset()) -> str:
+    """Puts another program's message on one line and in quotation marks, without its lesser clauses if it is long."""
     message = " ".join(message.split()).rstrip(".")
-    return f'"{message}"' if len(message) <= _MAX_QUOTE_LENGTH else f'"{message[:_MAX_QUOTE_LENGTH]}..."'
+    return f'"{clauses.shorten(message, _MAX_QUOTE_LENGTH, gpu_places)}"'
 
 
 def list_pods(pods: Sequence[objects.Pod]) -> str:

@@ -1,11 +1,11 @@
 """Cuts controllers, quotas, queue entries and events down to a `Backlog`, one object at a time."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from kubectl_gpu_top.core.attribution import event_trimming, trimming
 from kubectl_gpu_top.core.attribution.event_trimming import ObjectKey
-from kubectl_gpu_top.core.facts import backlog, gangs, needs, objects, resources, valid_names
+from kubectl_gpu_top.core.facts import backlog, clauses, gangs, needs, objects, resources, valid_names
 from kubectl_gpu_top.core.facts import backlog_objects as raw
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
 
@@ -39,7 +39,7 @@ class Gatherer:
         elif isinstance(item, raw.Event):
             self._events.add(item)
 
-    def finish(self, snapshot: Snapshot) -> None:
+    def finish(self, snapshot: Snapshot, listed_kinds: Collection[str] = ()) -> None:
         """Gives the snapshot its backlog and the owners of its GPU pods. The snapshot must have its pods already."""
         controllers = self._controllers_lacking_pods()
         pods = [*filter(trimming.keeps_placement, snapshot.pods), *(controller.pod for controller in controllers)]
@@ -47,7 +47,7 @@ class Gatherer:
         snapshot.owners = [owner for _, owner in sorted(self._owners.items()) if owner.metadata.uid in owner_uids]
         waiting = [pod for pod in pods if not pod.spec.node_name]
         entries = self._relevant_queue_entries(waiting)
-        events = self._events.finish(snapshot.pods, self._owners, waiting, controllers, entries)
+        events = self._events.finish(snapshot, listed_kinds, self._owners, waiting, controllers, entries)
         snapshot.backlog = backlog.Backlog(controllers, self._relevant_quotas(waiting, events), entries, events)
 
     def _controllers_lacking_pods(self) -> list[backlog.Controller]:
@@ -149,7 +149,7 @@ def _trim_kueue_workload(workload: raw.Workload) -> backlog.QueueEntry | None:
         requests.update({name: count * amount for name, amount in resources.pod_request(template).items()})
     entry = _new_queue_entry("Kueue", workload, workload.spec.queue_name, sum(count for _, count in pod_sets), requests)
     entry.held, entry.active = True, workload.spec.active is not False
-    entry.message = "; ".join(_kueue_messages(workload))[:_MAX_MESSAGE]
+    entry.message = clauses.shorten("; ".join(_kueue_messages(workload)), _MAX_MESSAGE)
     return entry
 
 
@@ -181,5 +181,5 @@ def _trim_pod_group(group: raw.PodGroup, is_from_kai: bool) -> backlog.QueueEntr
         unschedulable = (condition for condition in status.conditions if condition.type == "Unschedulable")
         messages = [condition.message for condition in unschedulable if condition.status == "True"]
         entry.held = status.phase == "Pending"
-    entry.message = messages[-1][:_MAX_MESSAGE] if messages else ""
+    entry.message = clauses.shorten(messages[-1], _MAX_MESSAGE) if messages else ""
     return entry

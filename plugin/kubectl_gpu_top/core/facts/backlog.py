@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from gpu_probe.text_kinds import Message, Namespace, WorkloadName
+from gpu_probe.text_kinds import Message, Namespace, NodeName, WorkloadName
 from kubectl_gpu_top.core.facts import objects, resources, valid_names
 
 System = Literal["Kueue", "Volcano", "KAI"]
@@ -69,6 +69,17 @@ class Event(msgspec.Struct, omit_defaults=True):
     refusal: Refusal | None = None
     autoscaler: str | None = None  # the event's reason
     message: Message = ""
+    at: objects.Time | None = None  # when the autoscaler last said it
+    node: NodeName | None = None  # the existing node that the autoscaler expects the pod to get
+    at_limit: bool = False  # a limit keeps the autoscaler from adding a node that may have GPUs
+    full_pools: list[str] = []  # Karpenter's pools with GPUs that are at their limits
+
+    def __post_init__(self) -> None:
+        self.full_pools = list(map(valid_names.name, self.full_pools))
+
+    @property
+    def promises_a_node(self) -> bool:
+        return self.autoscaler in ("TriggeredScaleUp", "Nominated")
 
 
 class Backlog(msgspec.Struct, omit_defaults=True):
@@ -76,3 +87,4 @@ class Backlog(msgspec.Struct, omit_defaults=True):
     quotas: list[Quota] = []
     queue_entries: list[QueueEntry] = msgspec.field(default_factory=list, name="tickets")
     events: list[Event] = msgspec.field(default_factory=list, name="words")
+    has_all_quotas: bool = False  # a quota that is not here has been deleted

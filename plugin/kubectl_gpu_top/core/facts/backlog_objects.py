@@ -52,8 +52,16 @@ class _Series(objects.Raw):
     last_observed_time: objects.Time | None = None
 
 
+class _InvolvedObject(objects.OwnerReference):
+    api_version: str = ""
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+
 class Event(objects.Object):
-    involved_object: objects.OwnerReference = field(default_factory=objects.OwnerReference)
+    involved_object: _InvolvedObject = field(default_factory=_InvolvedObject)
     reason: str = ""
     message: str = ""
     source: _Source = field(default_factory=_Source)
@@ -63,11 +71,10 @@ class Event(objects.Object):
     series: _Series | None = None
 
     @property
-    def seconds(self) -> float:
-        """Returns when the event last happened, in seconds since the epoch."""
+    def time(self) -> objects.Time | None:
+        """Returns when the event last happened."""
         times = (self.series and self.series.last_observed_time, self.last_timestamp, self.event_time)
-        latest = next(filter(None, times), self.metadata.creation_timestamp)
-        return latest.timestamp() if latest else 0
+        return next(filter(None, times), self.metadata.creation_timestamp)
 
 
 class _PodSet(objects.Raw):

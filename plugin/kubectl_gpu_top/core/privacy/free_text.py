@@ -56,6 +56,7 @@ _PHRASES = (
     "tasks in gang unschedulable",
     "pod (?:didn't trigger|triggered) scale-up",
     "max node group size reached",
+    "exceed limits for nodepool",
     rf"\b(?:{REASONS})\b",
 )
 _KNOWN = re.compile(f"({'|'.join(_PHRASES)})")

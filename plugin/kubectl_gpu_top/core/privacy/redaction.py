@@ -25,7 +25,7 @@ Rule = Callable[[Pseudonyms, Any], Any]
 _KINDS = (
     "Node|Pod|ReplicaSet|ReplicationController|Deployment|StatefulSet|DaemonSet|Job|CronJob|JobSet|LeaderWorkerSet"
     "|VirtualMachine|VirtualMachineInstance|Ray(Cluster|Job|Service)|(PyTorch|TF|MPI|Train)Job|Notebook|Workflow"
-    "|InferenceService|Rollout|PodGroup"
+    "|InferenceService|Rollout|VolcanoJob|PodGroup"
 )
 _KERNEL_ADAPTERS = r"(mlx[45]|efa|hfi1|bnxt_re|irdma|ionic)_?(bond_|ib)?\d+|(ib|roce|rdma)([Ppsfov]\d+)+"
 
@@ -267,6 +267,7 @@ RULES: dict[type, dict[str, Rule]] = {
     },
     backlog.Event: {
         "about": _redact_owner,
+        "full_pools": _for_items(_pseudonym("value")),
         "autoscaler": _one_of("(Triggered|NotTrigger|Failed)ScaleUp|Nominated|FailedScheduling", "reason"),
     },
     volumes.Claim: {"state": _keep, "volume": _pseudonym("volume"), "storage_class": _pseudonym("class")},

@@ -37,7 +37,9 @@ class QuotaRule:
     def __init__(self, cluster: Cluster, finder: blockers.BlockerFinder) -> None:
         self._finder = finder
         self._quotas: dict[str, list[backlog.Quota]] = defaultdict(list)
-        for quota in (cluster.snapshot.backlog or backlog.Backlog()).quotas:
+        held_back = cluster.snapshot.backlog or backlog.Backlog()
+        self._has_all_quotas = held_back.has_all_quotas
+        for quota in held_back.quotas:
             self._quotas[quota.namespace].append(quota)
         self._bound_pods: dict[str, list[objects.Pod]] = defaultdict(list)
         for pod in cluster.snapshot.pods:
@@ -55,7 +57,7 @@ class QuotaRule:
         if excesses := _current_excesses(quotas, controller, refusal):
             return self._explain_excesses(excesses, max(1, controller.missing) if controller else 1)
         if refusal:
-            return _explain_refusal(namespace, quotas, controller, refusal)
+            return _explain_refusal(namespace, quotas, controller, refusal, self._has_all_quotas)
         return _explain_scoped_quota(quotas, controller) if controller else None
 
     def _explain_excesses(self, excesses: list[_Excess], missing_pods: int) -> Cause:
@@ -117,14 +119,18 @@ def _current_excesses(
 
 
 def _explain_refusal(
-    namespace: str, quotas: list[backlog.Quota], controller: backlog.Controller | None, refusal: backlog.Refusal
+    namespace: str,
+    quotas: list[backlog.Quota],
+    controller: backlog.Controller | None,
+    refusal: backlog.Refusal,
+    has_all_quotas: bool,
 ) -> Cause | None:
     """Explains a refusal that the present figures of the quotas don't account for."""
     if not refusal.quota:
         message = f"its pods can't be created: {cause.quote(refusal.message)}"
         return Cause("other", message, cause.see("kubectl get events -n {}", namespace))
     refuser = _refusing_quota(quotas, refusal)
-    is_outdated = refusal.requested if refuser else quotas
+    is_outdated = refusal.requested if refuser else (quotas or has_all_quotas)
     if not is_outdated:
         reason = cause.quote(refusal.message.rpartition("is forbidden: ")[2])
         message = f"it was last refused by the quota {refusal.quota}: {reason}"

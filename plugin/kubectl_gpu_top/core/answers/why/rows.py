@@ -10,10 +10,10 @@ from kubectl_gpu_top.core.answers import cause, names, pod_use, unjudged
 from kubectl_gpu_top.core.answers.cause import Cause
 from kubectl_gpu_top.core.answers.placement.placer import Placer
 from kubectl_gpu_top.core.answers.selection import Selection
-from kubectl_gpu_top.core.answers.why import endings, scheduling, workload_causes, workloads
+from kubectl_gpu_top.core.answers.why import autoscalers, endings, scheduling, workload_causes, workloads
 from kubectl_gpu_top.core.answers.why.workloads import Workload
 from kubectl_gpu_top.core.attribution import usage
-from kubectl_gpu_top.core.facts import objects, resources
+from kubectl_gpu_top.core.facts import clauses, objects, resources
 from kubectl_gpu_top.core.facts.cluster import Cluster, natural
 
 
@@ -64,6 +64,7 @@ class Waiting:
         self._causes = workload_causes.CauseFinder(self._placer, self._uses)
         self._endings = endings.Endings(cluster, self._causes.families)
         self._means_a_gpu = workloads.gpu_name_test(self._placer)
+        self._gpu_places = clauses.places(cluster.snapshot.nodes)
         self._blocker = functools.cache(self._describe_blocker)
         all_workloads = workloads.find(self._placer, self._means_a_gpu, self._causes.stranded_pods())
         self.known_objects = [ref for workload in all_workloads for ref in workload.known_as]
@@ -86,16 +87,17 @@ class Waiting:
         causes = list(self._causes.all_causes(workload))
         if not causes:
             return None
-        main_cause = self._main_cause(workload, causes)
+        found, event = self._main_cause(workload, causes), autoscalers.leading_event(workload)
+        main_cause = autoscalers.revise(found, event, self._cluster)
         row = _bare_row(workload, main_cause)
         row.pods, row.gpus = self._count_pods_and_gpus(workload)
         row.age_seconds = self._age_seconds(workload)
         row.scheduler_message = next(filter(None, map(scheduling.scheduler_message, workload.pods)), None)
-        row.message += _other_reasons(main_cause, causes)
+        row.message += _other_reasons(found, causes)
         self._add_blockers(row, main_cause)
-        if event := next((event for event in workload.events if event.autoscaler), None):
+        if event:
             row.autoscaler_message = f"{event.autoscaler}: {event.message}"
-            row.message += f"; the autoscaler says {cause.quote(row.autoscaler_message)}"
+            row.message += f"; the autoscaler says {cause.quote(row.autoscaler_message, self._gpu_places)}"
         return row
 
     def _is_named(self, pod: objects.Pod) -> bool:

@@ -109,10 +109,10 @@ class CauseFinder:
         """Yields why pods were not created. `refusals` has the kind and the name of the refused object as its key."""
         for controller in workload.controllers:
             owner = controller.pod.metadata.owner_references[0]
-            refusal = controller.refusal or refusals.get((owner.kind, owner.name))
+            recorded = refusals.pop((owner.kind, owner.name), None)
+            refusal = controller.refusal or recorded
             if refused := self._quotas.explain(workload.namespace, controller, refusal):
                 yield HeldPods(refused, controller.missing)
-        is_known_only_from_events = not workload.pods_and_templates
-        first_refusal = next(iter(refusals.values()), None)
-        if is_known_only_from_events and (refused := self._quotas.explain(workload.namespace, None, first_refusal)):
-            yield HeldPods(refused, 0)
+        for refusal in refusals.values():  # These are of controllers that were not read.
+            if refusal.concerns_gpus and (refused := self._quotas.explain(workload.namespace, None, refusal)):
+                yield HeldPods(refused, 0)
