@@ -28,7 +28,7 @@ def objects(namespace: str, recorded_settings: Mapping[str, str]) -> list[Manife
         # For `why`.
         _rule("", "resourcequotas events persistentvolumeclaims persistentvolumes", "list"),
         _rule("storage.k8s.io", "storageclasses", "list"),
-        _rule("kueue.x-k8s.io", "workloads", "list"),
+        _rule("kueue.x-k8s.io", "workloads localqueues", "list"),
         _rule("scheduling.volcano.sh", "podgroups", "list"),
         _rule("scheduling.run.ai", "podgroups", "list"),
     ]

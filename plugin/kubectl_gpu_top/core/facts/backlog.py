@@ -4,10 +4,14 @@ from typing import Literal
 
 import msgspec
 
-from gpu_probe.text_kinds import Message, Namespace, NodeName, WorkloadName
+from gpu_probe.text_kinds import Message, Namespace, NodeName, ResourceName, WorkloadName
 from kubectl_gpu_top.core.facts import objects, resources, valid_names
 
 System = Literal["Kueue", "Volcano", "KAI"]
+QueueKey = tuple[System, str | None, str | None]  # It has a namespace, unless the queue serves several, and a name.
+QueueObstacle = Literal[
+    "missing-queue", "inactive-queue", "namespace", "uncovered-resource", "invalid-request", "over-maximum", "no-flavor"
+]
 
 
 class Refusal(msgspec.Struct, omit_defaults=True):
@@ -56,9 +60,22 @@ class QueueEntry(msgspec.Struct, omit_defaults=True):
     message: Message = ""  # the queue's own words
     pods: int = 0  # for a PodGroup, how many must start together
     requests: dict[str, int] = {}  # extended resources, of all its pods
+    has_claims: bool = False  # its pods claim devices through DRA
+    cluster_queue: str | None = None  # the ClusterQueue behind a queue of Kueue
+    obstacle: QueueObstacle | None = None  # what would keep it out of an empty queue
+    shortfall: dict[ResourceName, int] = {}  # how much more unused quota it needs
+    awaits_checks: bool = False  # it has its quota, and an admission check is not ready
 
     def __post_init__(self) -> None:
         self.queue = self.queue and valid_names.name(self.queue)
+        self.cluster_queue = self.cluster_queue and valid_names.name(self.cluster_queue)
+
+    @property
+    def queue_key(self) -> QueueKey:
+        """Returns a key that is equal for entries that are known to share a quota."""
+        if self.system == "Kueue" and not self.cluster_queue:
+            return self.system, self.namespace, self.queue
+        return self.system, None, self.cluster_queue or self.queue
 
 
 class Event(msgspec.Struct, omit_defaults=True):
@@ -88,3 +105,4 @@ class Backlog(msgspec.Struct, omit_defaults=True):
     queue_entries: list[QueueEntry] = msgspec.field(default_factory=list, name="tickets")
     events: list[Event] = msgspec.field(default_factory=list, name="words")
     has_all_quotas: bool = False  # a quota that is not here has been deleted
+    admitted: list[QueueEntry] = []  # what holds the queues in which work waits

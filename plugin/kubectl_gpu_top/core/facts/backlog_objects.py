@@ -94,7 +94,12 @@ class _Check(objects.Raw):
     message: str = ""
 
 
+class _ClusterQueueName(objects.Raw):
+    cluster_queue: str = ""
+
+
 class _WorkloadStatus(objects.Raw):
+    admission: _ClusterQueueName | None = None
     conditions: list[objects.Condition] = []
     admission_checks: list[_Check] = []
 
@@ -102,6 +107,16 @@ class _WorkloadStatus(objects.Raw):
 class Workload(objects.Object):
     spec: _WorkloadSpec = field(default_factory=_WorkloadSpec)
     status: _WorkloadStatus = field(default_factory=_WorkloadStatus)
+
+
+class LocalQueue(objects.Object):
+    spec: _ClusterQueueName = field(default_factory=_ClusterQueueName)
+
+
+def true_conditions(item: Controller | Workload) -> dict[str, str]:
+    """Returns the message of each condition that holds, or else its reason, by the condition's type."""
+    holding = (condition for condition in item.status.conditions if condition.status == "True")
+    return {condition.type: condition.message or condition.reason for condition in holding}
 
 
 class _GroupSpec(objects.Raw):
@@ -150,6 +165,7 @@ KINDS = (
     Kind("", "ResourceQuota", ResourceQuota, "work that a quota refuses may be missing"),
     Kind("", "Event", Event, "a refusal to create a pod, or an autoscaler's answer, may be missing"),
     Kind(KUEUE, "Workload", Workload, _NO_QUEUE),
+    Kind(KUEUE, "LocalQueue", LocalQueue, _NO_QUEUE),
     Kind(VOLCANO, "PodGroup", PodGroup, _NO_QUEUE),
     Kind(KAI, "PodGroup", PodGroup, _NO_QUEUE),
 )

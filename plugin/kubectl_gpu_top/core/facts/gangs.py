@@ -34,7 +34,7 @@ KINDS = (
     Kind("Job", "job-name", index=_COMPLETION, needs_index=True),  # before Kubernetes 1.27
 )
 _MPI_ROLE = _KUBEFLOW + "job-role"
-_KUBEFLOW_KINDS = ("PyTorchJob", "MPIJob", "TFJob", "JAXJob", "XGBoostJob", "PaddleJob")
+KUBEFLOW_KINDS = ("PyTorchJob", "MPIJob", "TFJob", "JAXJob", "XGBoostJob", "PaddleJob")
 NAME_KEYS = frozenset(kind.name for kind in KINDS)
 ROLE_KEYS = frozenset({kind.role for kind in KINDS} - {""} | {_MPI_ROLE})
 NUMBER_KEYS = frozenset({key for kind in KINDS for key in (kind.index, kind.group, kind.part)} - {""})
@@ -79,7 +79,7 @@ def _title(kind: Kind, marks: dict[str, str], owner: objects.OwnerReference | No
         return "TrainJob"
     if kind.title != "PyTorchJob":
         return kind.title
-    if owner and owner.kind in _KUBEFLOW_KINDS:
+    if owner and owner.kind in KUBEFLOW_KINDS:
         return owner.kind
     return "PyTorchJob" if kind.role in marks else "MPIJob"
 

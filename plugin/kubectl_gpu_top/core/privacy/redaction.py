@@ -25,8 +25,9 @@ Rule = Callable[[Pseudonyms, Any], Any]
 _KINDS = (
     "Node|Pod|ReplicaSet|ReplicationController|Deployment|StatefulSet|DaemonSet|Job|CronJob|JobSet|LeaderWorkerSet"
     "|VirtualMachine|VirtualMachineInstance|Ray(Cluster|Job|Service)|(PyTorch|TF|MPI|Train)Job|Notebook|Workflow"
-    "|InferenceService|Rollout|VolcanoJob|PodGroup"
+    "|InferenceService|Rollout|VolcanoJob|PodGroup|(JAX|XGBoost|Paddle)Job|SparkApplication|AppWrapper"
 )
+_KNOWN_GATES = r"kueue\.x-k8s\.io/(admission|topology|elastic-job)|scheduling\.volcano\.sh/queue-allocation-gate"
 _KERNEL_ADAPTERS = r"(mlx[45]|efa|hfi1|bnxt_re|irdma|ionic)_?(bond_|ib)?\d+|(ib|roce|rdma)([Ppsfov]\d+)+"
 
 
@@ -229,7 +230,7 @@ RULES: dict[type, dict[str, Rule]] = {
         "operator": _one_of("|Equal|Exists|Gt|Lt", "operator"),
     },
     objects.NodeTerm: dict.fromkeys(("match_expressions", "match_fields"), _for_items(labels.requirement)),
-    objects.Gate: {"name": _one_of(r"kueue\.x-k8s\.io/(admission|topology)", "gate")},
+    objects.Gate: {"name": _one_of(_KNOWN_GATES, "gate")},
     objects.Needs: {
         "requests": labels.amounts,
         "unjudged": _for_items(_one_of("|".join(needs.UNJUDGED), "constraint")),
@@ -263,6 +264,8 @@ RULES: dict[type, dict[str, Rule]] = {
         "system": _keep,
         "owners": _for_items(_redact_owner),
         "queue": _QUEUE,
+        "cluster_queue": _QUEUE,
+        "obstacle": _keep,
         "requests": labels.amounts,
     },
     backlog.Event: {

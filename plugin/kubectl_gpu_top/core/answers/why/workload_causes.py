@@ -82,7 +82,7 @@ class CauseFinder:
         self, workload: Workload, pod: objects.Pod, refusal: backlog.Refusal | None
     ) -> Cause | None:
         """Returns the cause if the pod is gated, if a quota refused its claim, or if it is too large to judge."""
-        if gated := queues.explain_gates(pod):
+        if gated := queues.explain_gates(workload, pod):
             return gated
         is_claim_refused = refusal and refusal.quota and self._placer.reader.read(pod).has_unread_claim
         if is_claim_refused and (over_quota := self._quotas.explain(workload.namespace, None, refusal)):
@@ -100,7 +100,7 @@ class CauseFinder:
             pod_cause = self._scheduling.explain_pod(pod)
             if pod_cause.reason == "other" and pod_group and queue_messages:
                 # Volcano may admit a group and still find its queue full, which only an event says.
-                pod_cause = queues.explain_queue_entry(pod_group, queue_messages)
+                pod_cause = queues.explain_queue_entry(workload, pod_group)
             yield HeldPods(pod_cause, 1)
 
     def _creation_causes(

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from kubectl_gpu_top.core.answers import names
 from kubectl_gpu_top.core.answers.names import ObjectRef
 from kubectl_gpu_top.core.answers.placement.placer import Placer
+from kubectl_gpu_top.core.answers.why import queue_holders
 from kubectl_gpu_top.core.facts import admission, backlog, gangs, objects, resources, vendors
 
 _MIN_LIKENESS = 0.85  # nvidia.com/gup is this near to nvidia.com/gpu, and nvidia.com/rdma is not.
@@ -25,6 +26,8 @@ class Workload:
     queue_entries: list[backlog.QueueEntry] = field(default_factory=list)
     events: list[backlog.Event] = field(default_factory=list)
     known_as: list[ObjectRef] = field(default_factory=list)  # A user may name any of these objects to mean it.
+    admission_by: dict[str, backlog.QueueEntry] = field(default_factory=dict)  # The key is the system that admitted it.
+    holders: dict[backlog.QueueKey, queue_holders.Holders] = field(default_factory=dict)  # All workloads share it.
 
     @property
     def namespace(self) -> str:
@@ -71,6 +74,8 @@ def find(placer: Placer, means_a_gpu: Callable[[str], bool], stranded: list[obje
         grouper.add_stranded_pod(pod)
     for entry in held_back.queue_entries:
         grouper.add_queue_entry(entry)
+    for entry in held_back.admitted:
+        grouper.add_admission(entry)
     for event in held_back.events:
         grouper.add_event(event)
     return list(grouper.workloads.values())
@@ -84,6 +89,8 @@ class _Grouper:
         self.workloads: dict[ObjectRef, Workload] = {}
         self._by_object: dict[ObjectRef, Workload] = {}
         self._by_pod_group: dict[tuple[str, str | None], Workload] = {}
+        self._holders = queue_holders.by_queue(self._cluster, means_a_gpu)
+        self._may_use_dra = bool(self._cluster.snapshot.resource_slices or self._cluster.snapshot.gaps)
 
     def add_pod(self, pod: objects.Pod) -> None:
         if pod.active and not pod.metadata.deletion_timestamp and self._wants_gpu(pod):
@@ -124,17 +131,23 @@ class _Grouper:
         return known - trying
 
     def add_queue_entry(self, entry: backlog.QueueEntry) -> None:
-        is_pod_group = entry.system != "Kueue"
-        ref = ObjectRef(entry.namespace, "PodGroup" if is_pod_group else "Workload", entry.name)
-        owners = [_owner_ref(entry, owner) for owner in entry.owners]
-        related = [self._by_object.get(owner) for owner in owners]
-        if is_pod_group:
-            related.append(self._by_pod_group.get((entry.namespace, entry.name)))
-        workload_refs = [workload.ref for workload in related if workload]
-        if not workload_refs and entry.held and any(map(self._means_a_gpu, entry.requests)):
-            workload_refs = [owners[0] if owners else ref]
+        ref = queue_holders.entry_ref(entry)
+        workload_refs = [workload.ref for workload in self._workloads_of(entry)]
+        wants_gpu = any(map(self._means_a_gpu, entry.requests)) or (entry.has_claims and self._may_use_dra)
+        if not workload_refs and entry.held and wants_gpu:
+            workload_refs = queue_holders.owner_refs(entry)[:1] or [ref]
         for workload_ref in dict.fromkeys(workload_refs):
             self._workload(workload_ref, [ref]).queue_entries.append(entry)
+
+    def add_admission(self, entry: backlog.QueueEntry) -> None:
+        for workload in self._workloads_of(entry):
+            workload.admission_by[entry.system] = entry
+
+    def _workloads_of(self, entry: backlog.QueueEntry) -> list[Workload]:
+        related = [self._by_object.get(owner) for owner in queue_holders.owner_refs(entry)]
+        if entry.system != "Kueue":
+            related.append(self._by_pod_group.get((entry.namespace, entry.name)))
+        return [workload for workload in related if workload]
 
     def add_event(self, event: backlog.Event) -> None:
         """Adds an event. A refusal of GPUs reveals a workload even if its kind of controller was not read."""
@@ -151,8 +164,7 @@ class _Grouper:
             wanted = self._reader.read(pod)
         except Exception:  # The pod's row will meet the same error, and report it.
             return True
-        may_use_dra = bool(self._cluster.snapshot.resource_slices or self._cluster.snapshot.gaps)
-        return bool(wanted.gpus) or (wanted.has_unread_claim and may_use_dra)
+        return bool(wanted.gpus) or (wanted.has_unread_claim and self._may_use_dra)
 
     def _workload_for_pod(self, pod: objects.Pod) -> Workload:
         known_as = [ref for ref in names.pod_refs(self._cluster, pod) if ref.name]
@@ -161,14 +173,8 @@ class _Grouper:
     def _workload(self, ref: ObjectRef, also_known_as: list[ObjectRef]) -> Workload:
         """Returns the workload with this name, which is created if it is new, and records its other names."""
         if ref not in self.workloads:
-            self.workloads[ref] = Workload(ref, known_as=[ref])
+            self.workloads[ref] = Workload(ref, known_as=[ref], holders=self._holders)
         workload = self.workloads[ref]
         workload.known_as += also_known_as
         self._by_object.update(dict.fromkeys((ref, *also_known_as), workload))
         return workload
-
-
-def _owner_ref(entry: backlog.QueueEntry, owner: objects.OwnerReference) -> ObjectRef:
-    """Names a queue entry's owner. Volcano's kind is called Job too, but its PodGroup is named after it."""
-    is_volcano_job = (entry.system, owner.kind) == ("Volcano", "Job") and entry.name.startswith(owner.name)
-    return ObjectRef(entry.namespace, "VolcanoJob" if is_volcano_job else owner.kind, owner.name)
