@@ -71,3 +71,19 @@ def test_removing_what_why_names_lets_the_pod_start(lab, tmp_path):
     lab.kubectl("taint", "node", "gpu-3", "team-")
     lab.wait_for_pod("barred", "ml")
     steps.assert_nothing_is_left(lab)
+
+
+def test_an_account_that_may_view_one_namespace_learns_why_its_pods_wait(lab):
+    steps.equip(lab, "gpu-1")
+    steps.work(lab, "ml/notebook", "gpu-1", resources={GPU: 2})
+    steps.work(lab, "ml/train", None, wait=False)
+    steps.work(lab, "ml/lost", "gpu-9", wait=False)
+    account = ("--kubeconfig", lab.kubeconfig_for("system:serviceaccount:ml:ada", namespace="ml"))
+    lab.kubectl("create", "rolebinding", "ada", "--clusterrole=view", "--serviceaccount=ml:ada", "-n", "ml")
+    lab.kubectl("wait", "pod/train", "pod/lost", "-n", "ml", "--for=condition=PodScheduled=false")
+
+    rows = {row["name"]: row for row in steps.document(lab, "why", *account, status=3)["waiting"]}
+    assert {name: row["reason"] for name, row in rows.items()} == {"train": "no-free-gpu", "lost": "selector"}
+    assert "ml/notebook" in rows["train"]["message"]
+    lab.kubectl("delete", "pod", "notebook", "-n", "ml", "--wait=false")
+    lab.wait_for_pod("train", "ml")

@@ -73,9 +73,16 @@ def _collect(
     if name in ("--from", "--demo", "--local"):
         snapshot = _from_this_machine(source.probing, window) if source.local else sources.load(source)
         refuse_exec(source, snapshot.read_by_exec)
+        _check_has_nodes(source, snapshot)
         return snapshot, source.selection.narrow_snapshot(snapshot)
     snapshot = _from_pods(source, window) if source.exec else _from_cluster(source, window, probes, to_probe)
     return snapshot, snapshot
+
+
+def _check_has_nodes(source: sources.Source, snapshot: Snapshot) -> None:
+    """Refuses a file without nodes, unless the command is `why` and no flag picks nodes."""
+    if not snapshot.knows_nodes and (source.selection.node_scope or not source.needs.backlog):
+        raise errors.GpuTopError("the file has no nodes", "Only why can use it, without --node or --node-selector.")
 
 
 def without_unused_nodes(source: sources.Source, selection: Selection, snapshot: Snapshot) -> Snapshot:

@@ -188,7 +188,8 @@ class Collector:
         snapshot = new(self._now(), "api")
         snapshot.context, snapshot.node_scope = self._client.target.name, self._selection.node_scope
         discovery = background.start(self._reader.expect_slices_and_vmis)
-        all_nodes = self._reader.nodes()
+        can_do_without = self._with_backlog and not snapshot.node_scope
+        all_nodes = self._reader.nodes_if_allowed() if can_do_without else self._reader.nodes()
         # A node that is asked for by name or by label is probed whatever it looks like.
         picked = self._selection.pick_nodes(all_nodes)
         discovery.result()

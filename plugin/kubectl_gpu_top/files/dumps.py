@@ -172,7 +172,7 @@ class Dump:
     def _fill_in_nodes(self, snapshot: Snapshot) -> None:
         """Adds the GPU nodes, and the slices and VMs that tell which those are."""
         all_nodes = self._all("Node")
-        if not all_nodes:
+        if not all_nodes and not self._backlog:
             raise errors.GpuTopError(f"{self._name} has no nodes", f"Give {HOW}")
         snapshot.resource_slices = list(filter(trimming.concerns_gpus, self._all("ResourceSlice")))
         device_nodes.resolve(snapshot.resource_slices, all_nodes)
@@ -238,7 +238,10 @@ class Dump:
         listed = {node.metadata.name for node in self._objects["Node"].values()}
         elsewhere = (pod for pod in self._objects["Pod"].values() if pod.spec.node_name not in listed)
         hosts = [name for pod in elsewhere if (name := pod.spec.node_name) and pod.active and trimming.wants_gpu(pod)]
-        if hosts:
+        if not listed:
+            reason = f"{self._name} has no nodes, so their sizes, labels, taints and health are unknown"
+            yield Gap("nodes", errors.Problem(reason, f"If you may list them, give {_FOR_WHY}"))
+        elif hosts:
             names = some(sorted(set(hosts)), 1)
             reason = f"{self._name} lacks the node {names}, so {len(hosts):,} of its GPU pods can't be counted"
             yield Gap("nodes", errors.Problem(reason, f"For all nodes, give {HOW}"))

@@ -114,6 +114,15 @@ class Reader:
         self._node_count = len(nodes)
         return nodes
 
+    def nodes_if_allowed(self) -> list[objects.Node]:
+        """Returns the nodes, or none if the user may not list them, which becomes a gap."""
+        with api.if_allowed():
+            return self.nodes()
+        self._node_count = 0
+        reason = "you may not list nodes, so their sizes, labels, taints and health are unknown"
+        self.gaps["nodes"] = Gap("nodes", errors.Problem(reason, "An administrator's kubectl gpu-top why sees them."))
+        return []
+
     def _selectors(self, node_names: set[str], with_waiting: bool) -> list[str | None]:
         """Returns the field selectors for pods: none, unless the nodes are both few and a small part of the cluster."""
         if len(node_names) > _FEW or 2 * len(node_names) >= self._node_count:

@@ -83,6 +83,9 @@ def run(options: Options) -> int:
     result.warnings += waiting.warnings
     if snapshot.done_without or snapshot.gaps_that_matter():
         result.empty = "No GPU work was seen to wait."
+    if not snapshot.knows_nodes:
+        result.footer = []  # It suggests --ephemeral, which needs the nodes.
+    result.footer += _namespaces_seen(snapshot, selection)
     result.footer += _not_started(cluster, selection)
     if selection.work and not waiting.rows:
         if not (placed := _why_not_waiting(cluster, selection)):
@@ -113,9 +116,34 @@ def _read(options: Options) -> tuple[Cluster, Selection]:
     if snapshot.source in ("exec", "local"):
         reason = f"the snapshot was taken with --{snapshot.source}, and has no pods that wait"
         raise errors.GpuTopError(reason, _NO_BACKLOG.remedy)
+    _check_sees_pods(snapshot, selection)
+    if probes and not snapshot.knows_nodes:
+        remedy = "To see whether your own pods use their GPUs, run kubectl gpu-top waste --exec."
+        console.warn(errors.Problem("no node could be listed, so none was probed", remedy))
     if snapshot.backlog is None:
         snapshot.done_without = [*snapshot.done_without, Gap("backlog", _NO_BACKLOG)]
     return cluster, selection
+
+
+def _check_sees_pods(snapshot: Snapshot, selection: Selection) -> None:
+    """Raises if the cluster showed neither nodes nor the pods in question, since an empty answer would mislead."""
+    gap = snapshot.gap("pods")
+    if snapshot.knows_nodes or gap is None or not snapshot.context:  # A dump has no context, and may well lack pods.
+        return
+    if not gap.listed_namespaces or (selection.namespace and not snapshot.knows_pods(selection.namespace)):
+        where = selection.namespace or "your context's namespace"
+        example = f", such as {gap.listed_namespaces[0]}" if gap.listed_namespaces else ""
+        raise errors.GpuTopError(
+            f"you may list neither nodes nor the pods of {where}", f"Name a namespace of yours with -n{example}."
+        )
+
+
+def _namespaces_seen(snapshot: Snapshot, selection: Selection) -> list[str]:
+    """Returns a footer that says which namespaces the answer covers, if the user asked about all and got only some."""
+    gap = snapshot.gap("pods")
+    if selection.namespace or not (gap and gap.listed_namespaces):
+        return []
+    return [f"Only the pods of {some(gap.listed_namespaces)} were seen. Choose another namespace with -n."]
 
 
 def _scheduled_pods(cluster: Cluster, selection: Selection) -> list[objects.Pod]:

@@ -176,10 +176,13 @@ def nodes(listed: Iterable[objects.Node]) -> list[objects.Node]:
 
 
 def relevant_pods(pods: Iterable[objects.Pod], node_names: set[str]) -> Iterator[objects.Pod]:
-    """Yields, trimmed, the pods that wait for a GPU and all pods on GPU nodes, since any of those may be using one."""
+    """Yields, trimmed, the pods that wait for a GPU and all pods on GPU nodes, since any of those may be using one.
+
+    Where no node is known, the pods that hold GPUs are kept wherever they run.
+    """
     pool = interning.Pool()
     for pod in pods:
-        if pod.spec.node_name in node_names:
+        if pod.spec.node_name in node_names or (not node_names and pod.spec.node_name and wants_gpu(pod)):
             yield trim(pod, pool)
         elif not pod.spec.node_name and pod.active and (wants_gpu(trim(pod, pool)) or resources.pod_request(pod)):
             yield pod  # A DeviceClass may serve any extended resource with GPUs.

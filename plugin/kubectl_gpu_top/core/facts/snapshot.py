@@ -168,6 +168,11 @@ class Snapshot(msgspec.Struct, kw_only=True, omit_defaults=True):
         """Tells whether it was read with --exec, which sees only the devices inside the pods that it enters."""
         return self.source == "exec"
 
+    @property
+    def knows_nodes(self) -> bool:
+        """Tells whether the nodes were read. Only `why` does without them."""
+        return bool(self.nodes) or self.gap("nodes") is None
+
     def knows_pods(self, namespace: str | None) -> bool:
         """Tells whether a pod's absence from this namespace (None: from any) means that there is no such pod."""
         gap = self.gap("pods")

@@ -3,7 +3,7 @@
 import re
 
 from gpu_probe import wire
-from kubectl_gpu_top.core.facts import node_conditions, volumes
+from kubectl_gpu_top.core.facts import node_conditions, rejections, volumes
 
 MARK = "[redacted]"
 REASONS = (
@@ -37,6 +37,7 @@ _PHRASES = (
     r"no answer within [\d.]{1,6}s",
     "timed out",
     # The scheduler writes these.
+    *rejections.PHRASES,
     r"\b0/\d{1,6} nodes are (?:un)?available",
     r"Insufficient (?:cpu|memory|ephemeral-storage|(?:nvidia|amd)\.com/gpu)\b",
     "preemption:",

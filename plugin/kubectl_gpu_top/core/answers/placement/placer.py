@@ -165,7 +165,7 @@ class Placer:
         wants_extended_resource = any("/" in request.resource.name for request in wanted.requests)
         if not wanted.gpus and (wanted.has_unread_claim or not wants_extended_resource):
             return wanted.why_unsure or "it asks for no GPU, and nodes without GPUs were not read"
-        if self.cluster.snapshot.source in ("local", "exec"):
+        if self.cluster.snapshot.source in ("local", "exec") or not self.cluster.snapshot.knows_nodes:
             return "the cluster's nodes were not read"
         wants_shared_cards = any(self.free.availability(request.resource).shared for request in wanted.gpus)
         if wants_shared_cards and sum(map(bool, map(resources.container_request, pod.spec.containers))) > 1:

@@ -36,6 +36,7 @@ class _Excess(NamedTuple):
 class QuotaRule:
     def __init__(self, cluster: Cluster, finder: blockers.BlockerFinder) -> None:
         self._finder = finder
+        self._raise = "Raise" if cluster.snapshot.knows_nodes else "Have an administrator raise"
         self._quotas: dict[str, list[backlog.Quota]] = defaultdict(list)
         held_back = cluster.snapshot.backlog or backlog.Backlog()
         self._has_all_quotas = held_back.has_all_quotas
@@ -84,7 +85,7 @@ class QuotaRule:
         if missing_pods > 1:
             enough += f" for all {missing_pods} pods"
         edit = shell.command("kubectl edit resourcequota {} -n {}", quota.name, quota.namespace)
-        return Cause("quota", message, f"Raise {key} to {enough}: {edit}.", pods)
+        return Cause("quota", message, f"{self._raise} {key} to {enough}: {edit}.", pods)
 
     def _find_blockers(self, namespace: str, resource: str, shortfall: int) -> tuple[objects.Pod, ...]:
         holdings = blockers.cheapest_holdings(self._holdings(namespace, resource), shortfall) or ()

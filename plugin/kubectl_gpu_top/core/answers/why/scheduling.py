@@ -10,7 +10,7 @@ from kubectl_gpu_top.core.answers.placement import obstacles
 from kubectl_gpu_top.core.answers.placement.candidate_nodes import Candidates
 from kubectl_gpu_top.core.answers.placement.node_counts import NodeSet
 from kubectl_gpu_top.core.answers.placement.placer import Fit, Placer
-from kubectl_gpu_top.core.answers.why import blockers, broken_nodes, families, own_pods, volume_claims
+from kubectl_gpu_top.core.answers.why import blockers, broken_nodes, families, own_pods, partial_view, volume_claims
 from kubectl_gpu_top.core.facts import gangs, objects, resources
 
 _LACK_OF_GPUS = ("no-free-gpu", "fragmented")
@@ -44,6 +44,7 @@ class SchedulingRule:
         self._placer, self._finder, self._broken = placer, finder, broken
         self._causes_by_shape: dict[tuple[bytes, object], Cause | None] = {}
         self._trials_by_job: dict[object, _GangTrial] = {}
+        self._partial_view = partial_view.PartialViewRule(placer, finder.families)
         self.nodes_with_blockers: NodeSet = 0  # Pods on these nodes are in the way of some waiting pod.
 
     def explain_pod(self, pod: objects.Pod) -> Cause:
@@ -240,6 +241,8 @@ class SchedulingRule:
         if nominated and not scheduler_message(pod):
             return Cause("other", f"it waits to be bound to {nominated}, as for a volume or for its gang", remedy)
         fit = self._placer.fit(pod)
+        if from_message := self._partial_view.explain(pod, fit):
+            return from_message
         our_view = fit.why_unknown or f"{self._placer.list_nodes(fit.nodes)} would have room"
         our_view += self._broken.doubt_room(fit.nodes)
         if self._placer.cluster.snapshot.node_scope and not fit.candidates.with_room:
