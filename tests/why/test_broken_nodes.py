@@ -149,7 +149,7 @@ WAITS = {
     "the healthy node is full": ([withholding(0), node("acme-2"), started(9, 4, on="acme-2"), pod()], "broken-node"),
     "a gang needs the node": ([withholding(0), node("acme-2"), *gang(api.VOLCANO, 2, 4, {})], "broken-node"),
     "a gang needs more still": ([withholding(0), node("acme-2"), *gang(api.VOLCANO, 3, 4, {})], "no-free-gpu"),
-    "too large even then": ([withholding(3), pod(gpus=8)], "no-free-gpu"),
+    "too large even then": ([withholding(3), pod(gpus=8)], "too-large"),
     "full even then": ([withholding(3), started(9, 3), pod(gpus=2)], "no-free-gpu"),
     "not selected": ([withholding(0), pod(spec={"nodeSelector": {"pool": "acme"}})], "selector"),
     "kept for others": ([node(taints=[OWN_TAINT]), pod()], "taint"),

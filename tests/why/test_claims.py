@@ -51,5 +51,5 @@ def test_dra_serves_an_extended_resource_that_a_removed_device_plugin_left_in_th
     node["status"].setdefault("allocatable", {})[api.GPU] = "0"
     device_class = dra.device_class("acme-class", extendedResourceName=api.GPU)
     row, fit = answers(node, THREE_CARDS[1], device_class, dra.pod("a", limits={api.GPU: "4"}))
-    assert "3 of 3 are free" in row.message
+    assert "the largest node has only 3 in all" in row.message
     assert fit == 3

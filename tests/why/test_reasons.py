@@ -50,7 +50,7 @@ CASES = {
         "c",
         "4 are free, but no node has more than 2; it would fit on acme-2 once acme/acme-c ends",
     ),
-    "too large": ([node(), pod(gpus=8)], "no-free-gpu", "", "the largest node has only 4 in all"),
+    "too large": ([node(), pod(gpus=8)], "too-large", "", "the largest node has only 4 in all"),
     "only a tainted node is large enough": (
         [node(), node("acme-2", 8, taints=TAINT), pod(gpus=8)],
         "taint",
@@ -63,7 +63,12 @@ CASES = {
         "",
         "closed to it: acme-2 has",
     ),
-    "tainted and too small": ([node(taints=TAINT), pod(gpus=8)], "taint", "", "nor would it fit an empty one"),
+    "tainted and too small": (
+        [node(taints=TAINT), pod(limits={"cpu": 40})],
+        "taint",
+        "",
+        "nor would it fit an empty one",
+    ),
     "full, and never enough cpu": ([node(), held("a", 4), pod(limits={"cpu": 40})], "cpu-or-memory", "", "more than 8"),
     "its node has lost its plugin": (
         [
@@ -79,7 +84,7 @@ CASES = {
         [node(offers={"memory": "32767Mi"}), pod(limits={"memory": "32769Mi"})],
         "cpu-or-memory",
         "",
-        "wants 32.01Gi memory; acme-1, which has the GPUs free, has 31.99Gi of",
+        "wants 32.01Gi memory; no node that it may use has more than 31.99Gi in all",
     ),
     "ending anyway": (
         [node(), held("a", 3, deletionTimestamp="2026-01-15T11:00:00Z"), held("b", 1), pod()],
@@ -357,8 +362,8 @@ def test_room_that_a_preemption_makes_is_promised_to_no_other_pod():
 
 def test_a_pod_that_kueue_has_admitted_waits_for_a_reason_of_its_own():
     owner, gate = ("StatefulSet", "db"), {"schedulingGates": [{"name": "kueue.x-k8s.io/admission"}]}
-    pods = pod("db-0", 8, owner=owner), pod("db-1", owner=owner, spec=gate)
-    facts = api.facts(node(), *pods, workload(("Pod", "db-1"), {}))
+    pods = pod("db-0", 4, owner=owner), pod("db-1", owner=owner, spec=gate)
+    facts = api.facts(node(), held("a", 4), *pods, workload(("Pod", "db-1"), {}))
     assert [why(facts, name)[0].reason for name in ("pod/db-0", "pod/db-1")] == ["no-free-gpu", "queued"]
     assert why(facts)[0].message.endswith("not admitted yet; 1 more of its pods: no-free-gpu")
 
@@ -380,7 +385,7 @@ def test_a_remedy_is_one_that_would_help(items, remedy):
 def test_a_workload_has_one_row_and_answers_to_each_of_its_names():
     pods = [pod(f"chat-5d-{n}", 8, owner=("ReplicaSet", "chat-5d")) for n in range(2)]
     owner = controller("ReplicaSet", "chat-5d", 8, {"replicas": 2}, {"replicas": 3}, owner=("Deployment", "chat"))
-    facts = api.facts(node(), quota(16, 16), owner, *pods, pod())
+    facts = api.facts(node(gpus=8), held("a", 8), quota(16, 16), owner, *pods, pod())
     for name in ("chat", "deploy/chat", "pod/chat-5d-1", "acme/chat-5d-0"):
         assert [(row.kind, row.name, row.pods, row.gpus) for row in why(facts, name)] == [("Deployment", "chat", 3, 24)]
     assert why(facts, "chat")[0].message.endswith("1 more of its pods: quota")

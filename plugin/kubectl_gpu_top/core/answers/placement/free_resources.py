@@ -13,7 +13,7 @@ from kubectl_gpu_top.core.facts import needs, objects, quantities, resources, ve
 from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.core.facts.dra.api_objects import ExactRequest
 
-_UNLIMITED = 1 << 31
+UNLIMITED = 1 << 31
 _ON_EVERY_NODE = ("cpu", "memory", "pods", "ephemeral-storage")
 
 Kind = Literal[
@@ -73,7 +73,7 @@ class _NodeAmount(NamedTuple):
     free: int | None
     is_shared: bool = False
     percent_left: int = 0
-    free_at_most: int = _UNLIMITED
+    free_at_most: int = UNLIMITED
 
 
 _Amounts = dict[int, _NodeAmount]  # The key is a node's index.
@@ -207,9 +207,9 @@ class FreeResources:
         ledger = self.ledgers(node_index).get(card_resource)
         cards = (ledger and ledger.cards) or []
         memory_left = [card.memory_left for card in cards if card.room]
+        largest = max((card.memory or UNLIMITED for card in cards), default=UNLIMITED)
         if not cards or None in memory_left or not self.cluster.snapshot.knows_pods(None):
-            return _NodeAmount(_UNLIMITED, None)
-        largest = max(card.memory or 0 for card in cards)
+            return _NodeAmount(int(largest), None)
         return _NodeAmount(int(largest), int(max(filter(None, memory_left), default=0)), is_shared=True)
 
     def _unrequested_on(self, node_index: int, resource: str) -> _NodeAmount:

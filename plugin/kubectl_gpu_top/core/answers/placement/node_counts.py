@@ -63,6 +63,13 @@ class NodeCounts:
     def sum(self, among: NodeSet) -> int:
         return sum((nodes & among).bit_count() << digit for digit, nodes in enumerate(self.digits))
 
+    def slots(self, amount: int, among: NodeSet, enough: int) -> int:
+        """Returns how many times an amount fits into these nodes' counts. It stops counting once it has `enough`."""
+        slots, needed = 0, amount
+        while slots < enough and (among := self.at_least(needed, among)):
+            slots, needed = slots + among.bit_count(), needed + amount
+        return slots
+
     def largest(self, among: NodeSet) -> int:
         """Returns the largest count of these nodes, or 0 if there are no nodes."""
         leaders = self.with_largest(among)

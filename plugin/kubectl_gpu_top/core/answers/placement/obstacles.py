@@ -5,44 +5,39 @@ import itertools
 
 from kubectl_gpu_top.core import shell, text
 from kubectl_gpu_top.core.answers.cause import Cause
-from kubectl_gpu_top.core.answers.placement import node_counts, node_filter, wording
+from kubectl_gpu_top.core.answers.placement import lasting_obstacles, node_counts, node_filter, wording
 from kubectl_gpu_top.core.answers.placement.candidate_nodes import Candidates
 from kubectl_gpu_top.core.answers.placement.node_counts import NodeSet
 from kubectl_gpu_top.core.answers.placement.placer import Placer
 from kubectl_gpu_top.core.answers.placement.pod_requests import Request
+from kubectl_gpu_top.core.answers.placement.repaired_nodes import STATE_TAINT_PREFIXES
 from kubectl_gpu_top.core.facts import needs, resources, selectors, vendors
 
 _MAX_LISTED = 3
 _MAX_LISTED_RESOURCES = 6
 _MAX_COMPARED = 50  # A label may have a value for each node, so only this many are searched for the nearest.
 _MIN_LIKENESS = 0.8
-# These taints report a node's state, so tolerating one is no remedy.
-STATE_TAINT_PREFIXES = (
-    "node.kubernetes.io/",
-    "node.cloudprovider.kubernetes.io/",
-    "node.cilium.io/",
-    "ToBeDeletedByClusterAutoscaler",
-    "karpenter.sh/",
-)
 
 
 def explain(placer: Placer, candidates: Candidates) -> Cause:
     """Returns why none of the candidates has room. It never suggests ending other pods: `why` adds that."""
-    explainer = _Explainer(placer, candidates)
+    explainer, pod, wanted = _Explainer(placer, candidates), candidates.pod, candidates.wanted
     if not candidates.offering:
         obstacle = explainer.resource_not_offered()
     elif not candidates.selected:
         obstacle = placer.volumes.explain_no_node(candidates) or explainer.no_node_selected()
     elif not candidates.allowed:
         obstacle = explainer.all_nodes_tainted()
+    elif too_much := lasting_obstacles.too_much_beside_gpus(placer, pod, wanted):
+        obstacle = too_much if candidates.with_free_gpus else too_much.plus("nor are its GPUs free now")
     elif candidates.with_free_gpus:
         obstacle = explainer.with_room_out_of_reach(explainer.no_room_beside_gpus())
     else:
-        obstacle = explainer.too_large_for_any_node() or explainer.with_room_out_of_reach(explainer.no_free_gpus())
+        obstacle = explainer.with_room_out_of_reach(explainer.no_free_gpus())
     obstacle = placer.volumes.add_place(obstacle, candidates)
-    if any(devices.has_alternatives and not devices.another_may_fit for devices in candidates.wanted.chosen_devices):
-        return obstacle.plus("no other alternative of its claim fits")
-    return obstacle
+    if any(devices.has_alternatives and not devices.another_may_fit for devices in wanted.chosen_devices):
+        obstacle = obstacle.plus("no other alternative of its claim fits")
+    return obstacle._replace(lasts=lasting_obstacles.never_fits(placer, pod, wanted))
 
 
 class _Explainer:
@@ -172,20 +167,6 @@ class _Explainer:
             steps.append(f"see {describe}" if reports_state else f"add a toleration for {listed}, or remove the taint")
         remedy = ", and ".join(steps)
         return f"{node} {' and '.join(states)}", f"{remedy[0].upper()}{remedy[1:]}."
-
-    def too_large_for_any_node(self) -> Cause | None:
-        """Returns an obstacle if no node has the CPUs or the memory even when empty. Free GPUs would not help then."""
-        nodes = self._candidates.may_be_large_enough(self._candidates.wanted.gpus, self._candidates.allowed)
-        if not nodes:
-            return None
-        for request in self._requests:
-            name = request.resource.name
-            if name in ("cpu", "memory") and not self._candidates.may_be_large_enough([request], nodes):
-                most = wording.quantity(name, self._candidates.availability[request.resource].total.largest(nodes))
-                message = f"wants {wording.request(request)}; no node that it may use has more than {most} in all"
-                remedy = f"Request less than {most} {name}, or add a larger node."
-                return Cause("cpu-or-memory", message, remedy).plus("nor are its GPUs free now")
-        return None
 
     def no_free_gpus(self) -> Cause:
         allowed = self._candidates.allowed

@@ -8,7 +8,14 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from kubectl_gpu_top.core import text
-from kubectl_gpu_top.core.answers.placement import free_resources, node_counts, node_filter, pod_requests, volume_reach
+from kubectl_gpu_top.core.answers.placement import (
+    free_resources,
+    node_counts,
+    node_filter,
+    pod_requests,
+    repaired_nodes,
+    volume_reach,
+)
 from kubectl_gpu_top.core.answers.placement.candidate_nodes import Candidates
 from kubectl_gpu_top.core.answers.placement.free_resources import Availability, Resource
 from kubectl_gpu_top.core.answers.placement.node_counts import NodeSet
@@ -48,6 +55,7 @@ class Placer:
         self.free = free_resources.FreeResources(cluster, capacity_rows)
         self.node_filter = node_filter.NodeFilter(self.free.nodes)
         self.volumes = volume_reach.VolumeReach(cluster.snapshot.volume_claims, self.node_filter)
+        self.repaired = repaired_nodes.RepairedNodes(self.free)
         self.usable_nodes = self.node_filter.all_nodes & ~self._nodes_named(without)
         self.reader = pod_requests.RequestReader(self.free, self.usable_nodes)
         waiting = (pod for pod in cluster.snapshot.pods if pod.active and not pod.spec.node_name)
@@ -129,6 +137,11 @@ class Placer:
         """Tells whether a field that decides the pod's placement could not be decoded."""
         return pod.metadata.key in self._unreadable_pods
 
+    def may_share_a_card(self, pod: objects.Pod, wanted: pod_requests.PodRequests) -> bool:
+        """Tells whether several of the pod's containers ask for shares, which one card may serve."""
+        wants_shared_cards = any(self.free.availability(request.resource).shared for request in wanted.gpus)
+        return wants_shared_cards and sum(map(bool, map(resources.container_request, pod.spec.containers))) > 1
+
     def node_names(self, nodes: NodeSet) -> list[str]:
         return [self.free.node_names[node_index] for node_index in node_counts.indexes(nodes)]
 
@@ -167,10 +180,7 @@ class Placer:
             return wanted.why_unsure or "it asks for no GPU, and nodes without GPUs were not read"
         if self.cluster.snapshot.source in ("local", "exec") or not self.cluster.snapshot.knows_nodes:
             return "the cluster's nodes were not read"
-        wants_shared_cards = any(self.free.availability(request.resource).shared for request in wanted.gpus)
-        if wants_shared_cards and sum(map(bool, map(resources.container_request, pod.spec.containers))) > 1:
-            return "its containers may share a card"
-        return None
+        return "its containers may share a card" if self.may_share_a_card(pod, wanted) else None
 
     def _why_it_may_fit_after_all(self, wanted: pod_requests.PodRequests) -> str | None:
         """Says why a pod may have a node although none of the candidates has room."""

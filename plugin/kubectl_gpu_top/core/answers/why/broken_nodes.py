@@ -4,12 +4,10 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable
 
-import msgspec
-
 from kubectl_gpu_top.core import text
 from kubectl_gpu_top.core.answers import audit, checklist, findings, incidents
 from kubectl_gpu_top.core.answers.cause import Cause
-from kubectl_gpu_top.core.answers.placement import node_counts, node_filter, obstacles, wording
+from kubectl_gpu_top.core.answers.placement import node_counts, repaired_nodes, wording
 from kubectl_gpu_top.core.answers.placement.candidate_nodes import Candidates
 from kubectl_gpu_top.core.answers.placement.free_resources import Resource
 from kubectl_gpu_top.core.answers.placement.node_counts import NodeCounts
@@ -18,15 +16,13 @@ from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.attribution import checks, node_sample
 from kubectl_gpu_top.core.attribution.checks import refusals, wedged
 from kubectl_gpu_top.core.attribution.faults import why_no_pod_starts
-from kubectl_gpu_top.core.facts import lifecycle, nodes, objects, resources, units, vendors
+from kubectl_gpu_top.core.facts import lifecycle, objects, resources
 from kubectl_gpu_top.core.facts.cluster import Cluster
-
-_USUAL_CARDS = 8  # A node whose driver is down may not say how many cards it has.
 
 
 class BrokenNodeRule:
     def __init__(self, placer: Placer) -> None:
-        self._placer, self._cluster = placer, placer.cluster
+        self._placer, self._cluster, self._repaired = placer, placer.cluster, placer.repaired
         self._room_once_repaired = functools.cache(self._count_room_once_repaired)
 
     def explain_misfit(self, candidates: Candidates, pods: int = 1) -> Cause | None:
@@ -34,9 +30,9 @@ class BrokenNodeRule:
         spec, wanted = candidates.pod.spec, candidates.wanted
         if not (wanted.gpus and self._faults):
             return None
-        fitting = self._repaired_filter.selected(spec) & self._placer.volumes.nodes(candidates.pod)
+        fitting = self._repaired.node_filter.selected(spec) & self._placer.volumes.nodes(candidates.pod)
         if candidates.offering:  # Where no node offers the resource, a broken one is the answer, whatever its taints.
-            fitting &= self._repaired_filter.tolerated(spec)
+            fitting &= self._repaired.node_filter.tolerated(spec)
         fitting = candidates.may_have_free((part for part in wanted.requests if not part.resource.is_gpu), fitting)
         for request in wanted.gpus:
             fitting = self._room_once_repaired(request.resource).at_least(max(1, request.amount), fitting)
@@ -127,23 +123,10 @@ class BrokenNodeRule:
         return faults
 
     def _holds_gpus_back(self, node: objects.Node) -> bool:
-        capacity, allocatable = self._gpus_in(node.status.capacity), self._gpus_in(node.status.allocatable)
+        repaired = self._repaired
+        capacity, allocatable = repaired.gpus_in(node.status.capacity), repaired.gpus_in(node.status.allocatable)
         is_closed = self._cluster.why_closed(node) is not None
-        return is_closed or allocatable < capacity or self._offers_nothing(node) or self._lacks_cards(node)
-
-    def _lacks_cards(self, node: objects.Node) -> bool:
-        labelled = sum(_labelled_cards(node, vendor) for vendor in nodes.gpu_vendors(node) & vendors.ALL.keys())
-        return self._gpus_in(node.status.capacity) < labelled
-
-    def _gpus_in(self, amounts: objects.Quantities) -> int:
-        return sum(count for name, count in resources.counts(amounts).items() if self._cluster.is_gpu(name))
-
-    def _offers_nothing(self, node: objects.Node) -> bool:
-        return not (self._gpus_in(node.status.capacity) or self._cluster.claims.vendors_on(node.metadata.name))
-
-    @functools.cached_property
-    def _repaired_filter(self) -> node_filter.NodeFilter:
-        return node_filter.NodeFilter(list(map(_back_in_service, self._placer.free.nodes)))
+        return is_closed or allocatable < capacity or repaired.offers_nothing(node) or repaired.lacks_cards(node)
 
     def _count_room_once_repaired(self, resource: Resource) -> NodeCounts:
         """Counts what each broken node would have free. The other nodes count as 0."""
@@ -153,8 +136,8 @@ class BrokenNodeRule:
     def _room_on(self, node_index: int, resource: Resource) -> int:
         node, availability = self._placer.free.nodes[node_index], self._placer.free.availability(resource)
         capacity = resources.counts(node.status.capacity).get(resource.name, 0)
-        if self._offers_nothing(node) or (capacity and self._lacks_cards(node)):
-            capacity = _expected_capacity(node, resource.name)
+        if self._repaired.offers_nothing(node) or (capacity and self._repaired.lacks_cards(node)):
+            capacity = repaired_nodes.expected_capacity(node, resource.name)
         elif not capacity or availability.shared & node_counts.single(node_index):
             return availability.free.at(node_index)
         pods = self._placer.free.pods_on(node_index)
@@ -181,22 +164,3 @@ def _breaks_node(entry: checklist.TracedFinding, cluster: Cluster) -> bool:
         is_planned = node.spec.unschedulable or lifecycle.planned_change(node, cluster.snapshot.taken_at)
         return finding.severity == "warning" and not is_planned
     return finding.severity == "warning" and entry.check in checks.ALL and entry.defect.where is None
-
-
-def _expected_capacity(node: objects.Node, resource: str) -> int:
-    """Returns how much of a resource or a DeviceClass the node should have, by its labels."""
-    for name in nodes.gpu_vendors(node) & vendors.ALL.keys():
-        vendor = vendors.ALL[name]
-        if resource in (vendor.resource, vendor.dra_driver, *node.status.capacity):
-            return _labelled_cards(node, name) or _USUAL_CARDS
-    return 0
-
-
-def _labelled_cards(node: objects.Node, vendor: str) -> int:
-    return nodes.cloud_cards(node).get(vendor) or units.labelled_devices(node, vendors.ALL[vendor].resource) or 0
-
-
-def _back_in_service(node: objects.Node) -> objects.Node:
-    """Returns the node as it would be if it were Ready, not cordoned, and without the taints that report a state."""
-    taints = [taint for taint in node.spec.taints if not taint.key.startswith(obstacles.STATE_TAINT_PREFIXES)]
-    return msgspec.structs.replace(node, spec=objects.NodeSpec(taints=taints), status=objects.NodeStatus())

@@ -1,13 +1,14 @@
 """Asks the rules for queues, quotas and scheduling about one workload, in the order in which its pods meet them."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from kubectl_gpu_top.core.answers import cause, pod_use, unjudged
 from kubectl_gpu_top.core.answers.cause import Cause
 from kubectl_gpu_top.core.answers.placement.placer import Placer
-from kubectl_gpu_top.core.answers.why import blockers, broken_nodes, queues, quotas, scheduling
+from kubectl_gpu_top.core.answers.why import blockers, broken_nodes, lasting, queues, quotas, scheduling
 from kubectl_gpu_top.core.answers.why.workloads import Workload
 from kubectl_gpu_top.core.facts import backlog, objects
 
@@ -27,6 +28,7 @@ class CauseFinder:
         self._broken = broken_nodes.BrokenNodeRule(placer)
         self._scheduling = scheduling.SchedulingRule(placer, blocker_finder, self._broken)
         self._quotas = quotas.QuotaRule(placer.cluster, blocker_finder)
+        self._lasting = lasting.LastingRule(placer)
         self.warnings = unjudged.Warnings()
 
     def nodes_with_blockers(self) -> set[str]:
@@ -34,12 +36,35 @@ class CauseFinder:
         return {*self._placer.node_names(self._scheduling.nodes_with_blockers), *self._quotas.nodes_with_blockers}
 
     def all_causes(self, workload: Workload) -> Iterator[HeldPods]:
+        """Yields every cause, first for the pods that no node could ever hold."""
+        too_large, rest = self._split_off_too_large(workload)
+        causes = itertools.chain(too_large, self._causes_in_order(rest) if rest else ())
+        return (HeldPods(_finish(held.cause, workload), held.pods) for held in causes)
+
+    def _split_off_too_large(self, workload: Workload) -> tuple[list[HeldPods], Workload | None]:
+        """Returns the causes for the pods that are too large, and the rest of the workload if there is any."""
+        if lasting.is_node_coming(workload):
+            return [], workload
+        too_large = self._lasting.too_large
+        held = [HeldPods(found, 1) for pod in workload.pods if (found := too_large(pod))]
+        held += [HeldPods(found, owner.missing) for owner in workload.controllers if (found := too_large(owner.pod))]
+        if not workload.pods_and_templates:
+            queued = map(self._lasting.too_large_in_queue, workload.queue_entries)
+            held += [HeldPods(found, 0) for found in queued if found]
+        if not held:
+            return [], workload
+        pods = [pod for pod in workload.pods if not too_large(pod)]
+        controllers = [owner for owner in workload.controllers if not too_large(owner.pod)]
+        rest = dataclasses.replace(workload, pods=pods, controllers=controllers)
+        return held, rest if rest.pods_and_templates else None
+
+    def _causes_in_order(self, workload: Workload) -> Iterator[HeldPods]:
         """Yields the causes for the workload's waiting pods, and then for the pods that were not created."""
         queued = queues.explain_workload(workload)
         # Kueue admits a Deployment's pods one by one, and those that are admitted wait for other reasons.
         is_partly_admitted = 0 < sum(map(queues.is_gated_by_kueue, workload.pods)) < len(workload.pods)
         if queued and not is_partly_admitted:
-            yield HeldPods(queued, 0)
+            yield HeldPods(self._lasting.judge_queued(queued, workload), 0)
             return
         refusals = {(event.about.kind, event.about.name): event.refusal for event in workload.events if event.refusal}
         schedulable = []
@@ -70,7 +95,9 @@ class CauseFinder:
         siblings = [
             other for other in workload.pods if other is not pod and bool(other.spec.scheduling_gates) == is_gated
         ]
-        return next(self.all_causes(dataclasses.replace(workload, pods=[pod, *siblings], queue_entries=entries))).cause
+        narrowed = dataclasses.replace(workload, pods=[pod, *siblings], queue_entries=entries)
+        too_large = None if lasting.is_node_coming(workload) else self._lasting.too_large(pod)
+        return _finish(too_large or next(self._causes_in_order(narrowed)).cause, workload)
 
     def unknown_cause(self, workload: Workload, why_unknown: str) -> Cause:
         """Returns the cause for a workload that could not be judged, and adds a warning."""
@@ -93,11 +120,11 @@ class CauseFinder:
     def _scheduling_causes(self, workload: Workload, pods: list[objects.Pod]) -> Iterator[HeldPods]:
         pod_group = next((entry for entry in workload.queue_entries if entry.system != "Kueue"), None)
         if pods and pod_group and (gang_cause := self._scheduling.explain_gang(pods, pod_group.pods)):
-            yield HeldPods(gang_cause, len(pods))
+            yield HeldPods(self._lasting.judge_gang(gang_cause, pods, pod_group.pods), len(pods))
             return
         queue_messages = workload.pod_group_messages
         for pod in pods:
-            pod_cause = self._scheduling.explain_pod(pod)
+            pod_cause = self._lasting.settle_unknown(self._scheduling.explain_pod(pod), pod)
             if pod_cause.reason == "other" and pod_group and queue_messages:
                 # Volcano may admit a group and still find its queue full, which only an event says.
                 pod_cause = queues.explain_queue_entry(workload, pod_group)
@@ -116,3 +143,10 @@ class CauseFinder:
         for refusal in refusals.values():  # These are of controllers that were not read.
             if refusal.concerns_gpus and (refused := self._quotas.explain(workload.namespace, None, refusal)):
                 yield HeldPods(refused, 0)
+
+
+def _finish(found: Cause, workload: Workload) -> Cause:
+    """Says that waiting won't help if the obstacle lasts. None does while an autoscaler is adding a node."""
+    if not found.lasts:
+        return found
+    return found._replace(lasts=False) if lasting.is_node_coming(workload) else found.plus("waiting won't help")

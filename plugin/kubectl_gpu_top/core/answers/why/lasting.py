@@ -1,0 +1,74 @@
+"""Asks first whether waiting can end: work that no node could ever hold is told so, whatever else holds it back."""
+
+import msgspec
+
+from kubectl_gpu_top.core.answers.cause import Cause
+from kubectl_gpu_top.core.answers.placement import lasting_obstacles
+from kubectl_gpu_top.core.answers.placement.placer import Placer
+from kubectl_gpu_top.core.answers.why.workloads import Workload
+from kubectl_gpu_top.core.facts import backlog, gangs, objects, resources
+
+
+class LastingRule:
+    def __init__(self, placer: Placer) -> None:
+        self._placer = placer
+        self._too_large_by_shape: dict[bytes, Cause | None] = {}
+
+    def too_large(self, pod: objects.Pod) -> Cause | None:
+        """Returns the cause if a pod or a template wants more GPUs than any node has. Replicas share one answer."""
+        shape = _gpu_shape(pod)
+        if shape not in self._too_large_by_shape:
+            self._too_large_by_shape[shape] = lasting_obstacles.too_large(
+                self._placer, pod, self._placer.reader.read(pod)
+            )
+        return self._too_large_by_shape[shape]
+
+    def too_large_in_queue(self, entry: backlog.QueueEntry) -> Cause | None:
+        """Judges work that has no pod or template. Its largest pod wants at least what its average pod does."""
+        if entry.system != "Kueue" or not entry.pods:
+            return None
+        average: objects.Quantities = {name: -(-amount // entry.pods) for name, amount in entry.requests.items()}
+        container = objects.Container(resources=objects.Resources(limits=average))
+        return self.too_large(objects.Pod(spec=objects.PodSpec(containers=[container])))
+
+    def settle_unknown(self, found: Cause, pod: objects.Pod) -> Cause:
+        """Replaces a cause that is no more than a quotation, if it is certain without the pods that weren't read."""
+        if found.reason != "other" or self._placer.cluster.snapshot.knows_pods(None):
+            return found
+        wanted = self._placer.reader.read(pod)
+        if not (wanted.gpus and lasting_obstacles.never_fits(self._placer, pod, wanted)):
+            return found
+        too_much = lasting_obstacles.too_much_beside_gpus(self._placer, pod, wanted)
+        remedy = "Ask for less in each pod, let it use other nodes, or add a larger node."
+        return too_much or Cause("no-free-gpu", "no node that it may use could hold it when empty", remedy, lasts=True)
+
+    def judge_gang(self, found: Cause, pods: list[objects.Pod], min_members: int) -> Cause:
+        """Marks a gang's cause as lasting if the empty nodes could not hold its pods at once."""
+        if found.lasts or not lasting_obstacles.never_fit_together(self._placer, pods, min_members):
+            return found
+        return found.plus("they would not fit even on empty nodes")._replace(lasts=True)
+
+    def judge_queued(self, found: Cause, workload: Workload) -> Cause:
+        """Marks a queue's cause as lasting if the work wants more GPUs at once than the whole cluster has."""
+        if is_node_coming(workload):
+            return found
+        requests = (request for entry in workload.queue_entries if entry.held for request in entry.requests.items())
+        for name, amount in requests:
+            if (total := lasting_obstacles.gpus_in_cluster(self._placer, name)) and total < amount:
+                remedy = f"Ask for at most {total} {name} at once, or add nodes."
+                return found.plus(f"all nodes together have only {total} {name}")._replace(remedy=remedy, lasts=True)
+        return found
+
+
+def is_node_coming(workload: Workload) -> bool:
+    """Tells whether an autoscaler is adding a node for the workload, so that today's nodes set it no limit."""
+    return any(event.promises_a_node for event in workload.events)
+
+
+def _gpu_shape(pod: objects.Pod) -> bytes:
+    """Returns a key that is equal for pods that get the same answer. A pod with claims shares it with no other."""
+    uid = pod.metadata.uid if pod.spec.resource_claims else None
+    limits = [container.resources.limits for container in pod.spec.containers]
+    annotations = {key: value for key, value in pod.metadata.annotations.items() if key not in gangs.ANNOTATIONS}
+    rules = pod.spec.node_selector, pod.spec.affinity, pod.spec.tolerations, pod.needs
+    return msgspec.json.encode((uid, rules, limits, resources.pod_request(pod), annotations))
