@@ -36,7 +36,7 @@ def _blocker_columns(currency: str | None) -> tuple[Column, ...]:
         common.WINDOW,
         common.estimated_monthly_cost(currency),
         Column("BLOCKS", "blocks", some, kind="phrase"),
-        Column("IF IT ENDS", "loss", kind="sentence", priority="wide"),
+        Column("IF IT ENDS", "loss", kind="sentence", priority="below"),
     )
 
 

@@ -65,16 +65,34 @@ class Families:
         self._cluster = cluster
         self._by_tie: dict[_Tie, Family] = {}
         self._by_uid: dict[str, Family] = {}
+        entries = cluster.snapshot.backlog.queue_entries if cluster.snapshot.backlog else []
+        self._min_members = {(entry.namespace, entry.name): entry.pods for entry in entries if entry.system != "Kueue"}
         self._unread: dict[str, list[objects.Pod]] = {}  # A namespace is grouped when it is first asked about.
         for pod in cluster.snapshot.pods:
             self._unread.setdefault(pod.metadata.namespace, []).append(pod)
 
     def of(self, pod: objects.Pod) -> Family:
         """Returns the family of a pod, or of a controller's template."""
-        for neighbour in self._unread.pop(pod.metadata.namespace, ()):
-            if neighbour.active:
-                self._add(neighbour)
+        self._read(pod.metadata.namespace)
         return self._by_uid.get(pod.metadata.uid) or self._join(pod)
+
+    def named(self, namespace: str, kind: str, name: str) -> Family:
+        """Returns the family of a controller or a PodGroup of which only the name is known."""
+        self._read(namespace)
+        return self._by_tie.get((namespace, kind, name)) or Family()
+
+    def lacks_members(self, pod: objects.Pod) -> bool:
+        """Tells whether the pod's PodGroup has placed fewer pods than must start together, or may have."""
+        group = gangs.pod_group(pod)
+        if group is None:
+            return False
+        minimum = self._min_members.get((pod.metadata.namespace, group))
+        return minimum is None or self.of(pod).placed_by_pod_group[group] < minimum
+
+    def _read(self, namespace: str) -> None:
+        for pod in self._unread.pop(namespace, ()):
+            if pod.active:
+                self._add(pod)
 
     def _add(self, pod: objects.Pod) -> None:
         family = self._by_uid[pod.metadata.uid] = self._join(pod)
@@ -99,16 +117,17 @@ class Families:
         if pod.metadata.annotations and (group := gangs.pod_group(pod)):
             yield namespace, "PodGroup", group
         # A pod may be another's controller, as Spark's driver is.
-        controllers = self._cluster.controllers(pod) or [("Pod", pod.metadata.name)]
-        yield (namespace, *controllers[-1])
+        for kind, name in self._cluster.controllers(pod) or [("Pod", pod.metadata.name)]:
+            yield namespace, kind, name
 
 
 def lockstep_job(pod: objects.Pod) -> object:
     """Returns a key for the pod's job if that does no work until all its pods run, or else None.
 
     A RayCluster works with the workers that it has, and the pods of an Indexed Job may run one after another.
+    Those of a Volcano job may too, unless its PodGroup says otherwise.
     """
     member = None if gangs.NAME_KEYS.isdisjoint(pod.metadata.labels) else gangs.member(pod)
-    if member is None or member.key[1].has_spare_cards or member.key[1].needs_index:
+    if member is None or member.key[1].has_spare_cards or member.key[1].needs_index or member.title == "VolcanoJob":
         return None
     return member.key

@@ -7,10 +7,11 @@ from kubectl_gpu_top.core import shell, text
 from kubectl_gpu_top.core.answers import cause
 from kubectl_gpu_top.core.answers.cause import Cause
 from kubectl_gpu_top.core.answers.why import families
-from kubectl_gpu_top.core.facts import gangs, objects
+from kubectl_gpu_top.core.facts import objects
 from kubectl_gpu_top.core.facts.cluster import Cluster
 
 SCALABLE_KINDS = ("Deployment", "ReplicaSet", "StatefulSet", "ReplicationController")
+_SERVING_KINDS = (*SCALABLE_KINDS, "Rollout", "LeaderWorkerSet", "RayCluster")  # Their pods never finish.
 _NO_SURGE = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}
 _RECREATE = {"type": "Recreate", "rollingUpdate": None}
 
@@ -49,18 +50,18 @@ def explain_update(
     return Cause("own-pods", message, cause.either(step, obstacle.remedy))
 
 
-def explain_shortage(cluster: Cluster, obstacle: Cause, pod: objects.Pod, family: families.Family) -> Cause:
+def explain_shortage(cluster: Cluster, obstacle: Cause, pod: objects.Pod, pod_families: families.Families) -> Cause:
     """Explains a workload that has more pods than would fit, even if all other work ended."""
-    kind, name = cluster.job(pod)
+    family, (kind, name) = pod_families.of(pod), cluster.job(pod)
     holds = f"{obstacle.message}; the room that it needs is held by its own {cause.list_pods(family.staying)}"
-    if _starts_at_once(pod, family):
+    if _starts_at_once(pod, pod_families):
         message = f"{holds}, so {kind} {name} doesn't fit at once, and waiting won't help"
         return Cause("own-pods", message, cause.either("submit it with fewer or smaller pods", obstacle.remedy))
-    if kind in ("Job", "CronJob"):
+    if kind not in _SERVING_KINDS:
         message = f"{holds}, so its pods can only run in turn"
-        step = "wait for those to finish, unless its pods need each other and so must fit at once"
+        step = "wait if its pods finish one by one, or else give it fewer pods"
         return Cause("own-pods", message, cause.either(step, obstacle.remedy))
-    step = f"give {kind} {name} fewer replicas"
+    step = f"give its {kind} fewer replicas"
     if kind in SCALABLE_KINDS:
         step = f"run fewer replicas ({scale_command(kind, name, pod.metadata.namespace, len(family.staying))})"
     message = f"{holds}, so it has more replicas than there is room for"
@@ -71,9 +72,9 @@ def scale_command(kind: str, name: str, namespace: str, replicas: int) -> str:
     return shell.command("kubectl scale {} {} -n {} --replicas={}", kind.lower(), name, namespace, replicas)
 
 
-def _starts_at_once(pod: objects.Pod, family: families.Family) -> bool:
+def _starts_at_once(pod: objects.Pod, pod_families: families.Families) -> bool:
     """Tells whether the family is one job. The groups of a LeaderWorkerSet are replicas of a job instead."""
     if job := families.lockstep_job(pod):
-        return family.staying_jobs == {job}
+        return pod_families.of(pod).staying_jobs == {job}
     is_replica = any(owner.kind in SCALABLE_KINDS for owner in pod.metadata.owner_references)
-    return bool(gangs.pod_group(pod)) and not is_replica
+    return not is_replica and pod_families.lacks_members(pod)

@@ -172,6 +172,8 @@ class SchedulingRule:
 
     def _add_blockers(self, result: Cause, candidates: Candidates) -> Cause:
         pod, nodes = candidates.pod, self._note_nodes_with_blockers(candidates)
+        if not nodes:
+            return result
         family, job = self._finder.families.of(pod), families.lockstep_job(pod)
         if job and len(ranks := family.waiting_by_job.get(job, [])) > 1 and not pod.status.nominated_node_name:
             if job not in self._trials_by_job:
@@ -208,7 +210,7 @@ class SchedulingRule:
         cluster = self._placer.cluster
         if any(own_pods.is_another_revision(cluster, candidates.pod, pod) for pod in plan.pods):
             return result.plus(f"its update needs the room of old pods and other work: {cause.list_pods(plan.pods)}")
-        return own_pods.explain_shortage(cluster, result, candidates.pod, family)
+        return own_pods.explain_shortage(cluster, result, candidates.pod, self._finder.families)
 
     def _explain_update(self, result: Cause, candidates: Candidates, family: families.Family) -> Cause | None:
         """Returns the cause if the end of pods of an earlier revision would be enough."""
