@@ -69,7 +69,7 @@ def test_a_replacement_waits_for_its_own_terminating_pod():
 def test_a_job_whose_ranks_fill_the_nodes_does_not_fit_at_once(kind):
     row = row_for(node(), pod("acme-a", 4, "acme-1", **JOBS[kind]), pod("acme-b", 4, **JOBS[kind]))
     assert (row.reason, row.blockers) == ("own-pods", [])
-    assert "doesn't fit at once" in row.message
+    assert "doesn't fit at once; waiting won't help" in row.message
 
 
 @pytest.mark.parametrize(
@@ -105,6 +105,23 @@ def test_other_work_ends_only_if_the_whole_job_then_fits(waiting, reason, blocke
     ranks = [pod(f"acme-rank-{n}", 4, None if n else "acme-1", **JOBS["PyTorchJob"]) for n in range(waiting + 1)]
     row = row_for(node(), node("acme-2"), node("acme-3"), *others, *ranks)
     assert (row.reason, len(row.blockers)) == (reason, blockers)
+
+
+def test_a_quota_that_an_update_has_used_up_ends_none_of_its_pods_and_offers_the_strategy():
+    revisions = [
+        api.controller("ReplicaSet", f"acme-chat-{revision}", 2, {"replicas": has}, owner=("Deployment", "acme-chat"))
+        for revision, has in (("5b7f", 1), ("8d4c", 0))
+    ]
+    row = row_for(node(), api.quota(), replica("old", "5b7f", 2, "acme-1"), *revisions)
+    assert (row.reason, row.blockers) == ("quota", [])
+    assert "maxSurge" in row.remedy
+
+
+def test_a_quota_ends_other_work_and_not_the_head_of_the_cluster_that_it_refuses():
+    ray = "RayCluster", "acme-ray"
+    pods = pod("acme-head", 1, "acme-1", owner=ray), pod("acme-other", 2, "acme-1")
+    row = row_for(node(), api.quota(4, 3), *pods, api.event(ray, "FailedToCreateWorkerPod", api.REFUSED))
+    assert [blocker.pod for blocker in row.blockers] == ["acme-other"]
 
 
 def test_a_namesake_in_another_namespace_is_other_work():

@@ -252,7 +252,7 @@ CASES = {
             event(TORCH, "FailedCreatePod", api.REFUSED, NOON),
         ],
         "quota",
-        "a",
+        "",
         "allows 3",
     ),
     "refused": ([node(), controller(*JOB), event(JOB, "FailedCreate", "no acme account")], "other", "", "no acme"),

@@ -7,13 +7,13 @@ from kubectl_gpu_top.core import shell, text
 from kubectl_gpu_top.core.answers import cause
 from kubectl_gpu_top.core.answers.cause import Cause
 from kubectl_gpu_top.core.answers.why import families
-from kubectl_gpu_top.core.facts import objects
+from kubectl_gpu_top.core.facts import objects, resources
 from kubectl_gpu_top.core.facts.cluster import Cluster
 
 SCALABLE_KINDS = ("Deployment", "ReplicaSet", "StatefulSet", "ReplicationController")
 _SERVING_KINDS = (*SCALABLE_KINDS, "Rollout", "LeaderWorkerSet", "RayCluster")  # Their pods never finish.
-_NO_SURGE = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}
-_RECREATE = {"type": "Recreate", "rollingUpdate": None}
+_NO_SURGE: object = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}
+_RECREATE: object = {"type": "Recreate", "rollingUpdate": None}
 
 
 def explain_terminating(obstacle: Cause, own: Sequence[objects.Pod]) -> Cause:
@@ -50,13 +50,26 @@ def explain_update(
     return Cause("own-pods", message, cause.either(step, obstacle.remedy))
 
 
+def add_update_strategy(cluster: Cluster, refused: Cause, template: objects.Pod, family: families.Family) -> Cause:
+    """Offers a strategy without surge if a quota refuses an update's new pod, and an old one holds as much."""
+    for pod in family.staying:
+        is_old = is_another_revision(cluster, template, pod)
+        if is_old and (resources.pod_request(pod), pod.needs) == (resources.pod_request(template), template.needs):
+            return explain_update(cluster, refused, template, family, [pod])._replace(
+                reason=refused.reason, blockers=refused.blockers
+            )
+    return refused
+
+
 def explain_shortage(cluster: Cluster, obstacle: Cause, pod: objects.Pod, pod_families: families.Families) -> Cause:
     """Explains a workload that has more pods than would fit, even if all other work ended."""
     family, (kind, name) = pod_families.of(pod), cluster.job(pod)
     holds = f"{obstacle.message}; the room that it needs is held by its own {cause.list_pods(family.staying)}"
     if _starts_at_once(pod, pod_families):
-        message = f"{holds}, so {kind} {name} doesn't fit at once, and waiting won't help"
-        return Cause("own-pods", message, cause.either("submit it with fewer or smaller pods", obstacle.remedy))
+        message = f"{holds}, so {kind} {name} doesn't fit at once"
+        return Cause(
+            "own-pods", message, cause.either("submit it with fewer or smaller pods", obstacle.remedy), lasts=True
+        )
     if kind not in _SERVING_KINDS:
         message = f"{holds}, so its pods can only run in turn"
         step = "wait if its pods finish one by one, or else give it fewer pods"
@@ -65,7 +78,7 @@ def explain_shortage(cluster: Cluster, obstacle: Cause, pod: objects.Pod, pod_fa
     if kind in SCALABLE_KINDS:
         step = f"run fewer replicas ({scale_command(kind, name, pod.metadata.namespace, len(family.staying))})"
     message = f"{holds}, so it has more replicas than there is room for"
-    return Cause("own-pods", message, cause.either(step, obstacle.remedy))
+    return Cause("own-pods", message, cause.either(step, obstacle.remedy), lasts=True)
 
 
 def scale_command(kind: str, name: str, namespace: str, replicas: int) -> str:

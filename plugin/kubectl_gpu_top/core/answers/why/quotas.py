@@ -10,7 +10,7 @@ from kubectl_gpu_top.core import shell
 from kubectl_gpu_top.core.answers import cause
 from kubectl_gpu_top.core.answers.cause import Cause
 from kubectl_gpu_top.core.answers.placement import free_resources, wording
-from kubectl_gpu_top.core.answers.why import blockers
+from kubectl_gpu_top.core.answers.why import blockers, families
 from kubectl_gpu_top.core.facts import backlog, objects, quantities, resources
 from kubectl_gpu_top.core.facts.cluster import Cluster
 
@@ -51,24 +51,28 @@ class QuotaRule:
         self.nodes_with_blockers: set[str] = set()  # Pods on these nodes use up a quota that holds work back.
 
     def explain(
-        self, namespace: str, controller: backlog.Controller | None, refusal: backlog.Refusal | None
+        self,
+        namespace: str,
+        family: families.Family,
+        controller: backlog.Controller | None,
+        refusal: backlog.Refusal | None,
     ) -> Cause | None:
         """Returns why a controller lacks pods, or why a refusal was given, if that can be told."""
         quotas = self._quotas.get(namespace, [])
         if excesses := _current_excesses(quotas, controller, refusal):
-            return self._explain_excesses(excesses, max(1, controller.missing) if controller else 1)
+            return self._explain_excesses(excesses, family, max(1, controller.missing) if controller else 1)
         if refusal:
             return _explain_refusal(namespace, quotas, controller, refusal, self._has_all_quotas)
         return _explain_scoped_quota(quotas, controller) if controller else None
 
-    def _explain_excesses(self, excesses: list[_Excess], missing_pods: int) -> Cause:
+    def _explain_excesses(self, excesses: list[_Excess], family: families.Family, missing_pods: int) -> Cause:
         # An extended resource leads, because the pods that hold it are known.
         first = next((excess for excess in excesses if "/" in excess.resource), excesses[0])
-        main_cause = self._explain_excess(first, missing_pods)
+        main_cause = self._explain_excess(first, family, missing_pods)
         others = dict.fromkeys(excess.title for excess in excesses if excess.title != first.title)
         return main_cause.plus(f"it also exceeds {', '.join(others)}") if others else main_cause
 
-    def _explain_excess(self, excess: _Excess, missing_pods: int) -> Cause:
+    def _explain_excess(self, excess: _Excess, family: families.Family, missing_pods: int) -> Cause:
         quota, key, requested, used, allowed = excess
         resource = excess.resource
         rounded_up = functools.partial(wording.quantity, resource, rounded=math.ceil)
@@ -79,6 +83,9 @@ class QuotaRule:
         # Which pods a scoped quota counts is unknown, and pods with only CPUs may be on nodes that were not read.
         can_name_blockers = "/" in resource and not quota.scoped and requested <= allowed
         pods = self._blockers(quota.namespace, resource, used + requested - allowed) if can_name_blockers else ()
+        if any(map(family.is_own, pods)):
+            pods = self._blockers(quota.namespace, resource, used + requested - allowed, family)
+            message += "" if pods else "; its own pods take too much of that"
         if pods:
             message += f"; it would be admitted {cause.once_they_end(pods)}"
         enough = rounded_up(used + missing_pods * requested)
@@ -87,8 +94,13 @@ class QuotaRule:
         edit = shell.command("kubectl edit resourcequota {} -n {}", quota.name, quota.namespace)
         return Cause("quota", message, f"{self._raise} {key} to {enough}: {edit}.", pods)
 
-    def _find_blockers(self, namespace: str, resource: str, shortfall: int) -> tuple[objects.Pod, ...]:
-        holdings = blockers.cheapest_holdings(self._holdings(namespace, resource), shortfall) or ()
+    def _find_blockers(
+        self, namespace: str, resource: str, shortfall: int, spared: families.Family | None = None
+    ) -> tuple[objects.Pod, ...]:
+        others = [
+            held for held in self._holdings(namespace, resource) if not (spared and held.is_among(spared.placed_uids))
+        ]
+        holdings = blockers.cheapest_holdings(others, shortfall) or ()
         return tuple(pod for holding in holdings for pod in holding.pods)
 
     def _find_holdings(self, namespace: str, resource: str) -> list[blockers.Holding]:

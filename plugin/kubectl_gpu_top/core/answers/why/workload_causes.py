@@ -8,7 +8,7 @@ from typing import NamedTuple
 from kubectl_gpu_top.core.answers import cause, pod_use, unjudged
 from kubectl_gpu_top.core.answers.cause import Cause
 from kubectl_gpu_top.core.answers.placement.placer import Placer
-from kubectl_gpu_top.core.answers.why import blockers, broken_nodes, lasting, queues, quotas, scheduling
+from kubectl_gpu_top.core.answers.why import blockers, broken_nodes, lasting, own_pods, queues, quotas, scheduling
 from kubectl_gpu_top.core.answers.why.workloads import Workload
 from kubectl_gpu_top.core.facts import backlog, objects
 
@@ -112,7 +112,7 @@ class CauseFinder:
         if gated := queues.explain_gates(workload, pod):
             return gated
         is_claim_refused = refusal and refusal.quota and self._placer.reader.read(pod).has_unread_claim
-        if is_claim_refused and (over_quota := self._quotas.explain(workload.namespace, None, refusal)):
+        if is_claim_refused and (over_quota := self._explain_quota(workload, None, refusal)):
             return over_quota
         why_too_large = self._placer.reader.why_too_large(pod)
         return self.unknown_cause(workload, why_too_large) if why_too_large else None
@@ -130,6 +130,17 @@ class CauseFinder:
                 pod_cause = queues.explain_queue_entry(workload, pod_group)
             yield HeldPods(pod_cause, 1)
 
+    def _explain_quota(
+        self, workload: Workload, controller: backlog.Controller | None, refusal: backlog.Refusal | None
+    ) -> Cause | None:
+        pod = controller.pod if controller else next(iter(workload.pods), None)
+        ref = workload.ref
+        family = self.families.of(pod) if pod else self.families.named(workload.namespace, ref.kind, ref.name)
+        refused = self._quotas.explain(workload.namespace, family, controller, refusal)
+        if refused and refused.reason == "quota" and controller:
+            return own_pods.add_update_strategy(self._placer.cluster, refused, controller.pod, family)
+        return refused
+
     def _creation_causes(
         self, workload: Workload, refusals: dict[tuple[str, str], backlog.Refusal]
     ) -> Iterator[HeldPods]:
@@ -138,10 +149,10 @@ class CauseFinder:
             owner = controller.pod.metadata.owner_references[0]
             recorded = refusals.pop((owner.kind, owner.name), None)
             refusal = controller.refusal or recorded
-            if refused := self._quotas.explain(workload.namespace, controller, refusal):
+            if refused := self._explain_quota(workload, controller, refusal):
                 yield HeldPods(refused, controller.missing)
         for refusal in refusals.values():  # These are of controllers that were not read.
-            if refusal.concerns_gpus and (refused := self._quotas.explain(workload.namespace, None, refusal)):
+            if refusal.concerns_gpus and (refused := self._explain_quota(workload, None, refusal)):
                 yield HeldPods(refused, 0)
 
 
