@@ -73,7 +73,7 @@ class Event(objects.Object):
     @property
     def time(self) -> objects.Time | None:
         """Returns when the event last happened."""
-        times = (self.series and self.series.last_observed_time, self.last_timestamp, self.event_time)
+        times = (self.series.last_observed_time if self.series else None, self.last_timestamp, self.event_time)
         return next(filter(None, times), self.metadata.creation_timestamp)
 
 

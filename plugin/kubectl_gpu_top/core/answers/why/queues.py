@@ -57,7 +57,7 @@ def explain_queue_entry(workload: Workload, entry: backlog.QueueEntry) -> Cause:
         return Cause("queued", f"is deactivated, and {message}", f"Activate it: {activate}")
     if entry.obstacle:
         remedy = f"{_OBSTACLE_REMEDIES[entry.obstacle]}: {_describe(entry)}."
-        return Cause("queued", f"{message}; waiting won't help", remedy)
+        return Cause("queued", message, remedy, lasts=True)
     if entry.awaits_checks:
         return Cause("queued", message, f"It has its quota, so look at its admission checks: {_describe(entry)}.")
     return _explain_turn(workload, entry, message)
@@ -110,9 +110,10 @@ def explain_gates(workload: Workload, pod: objects.Pod) -> Cause | None:
         return Cause("gated", f"{message}, so no scheduler looks at it", remedy)
     entry = workload.admission_by.get(system)
     if not any(gate in _QUEUE_GATES for gate in gates):
-        remedy = f"Check that {system} runs, and what it has assigned: {_describe(entry)}." if entry else None
         message += f", which {system} opens as it assigns the pod its place"
-        return Cause("gated", message, remedy or _see_entries(system, namespace))
+        if entry is None:
+            return Cause("gated", message, _see_entries(system, namespace))
+        return Cause("gated", message, f"Check that {system} runs, and what it has assigned: {_describe(entry)}.")
     message += f" until {system}'s queue has room"
     if entry:
         return _explain_turn(workload, entry, message)
