@@ -97,6 +97,12 @@ CASES = {
         [],
         "acme-wait-tmp",
     ),
+    "a taint in its zone": (
+        [A, zoned("c", taints=[{"key": "acme", "effect": "NoSchedule"}]), *IN_C[2:]],
+        "taint",
+        [],
+        "it can run only on one node",
+    ),
     "a volume for any node": ([A, holder("a"), WAITS, claim(), volume()], "no-free-gpu", ["acme-holds-a"], "taken"),
     "a missing claim": ([A, holder("a"), WAITS, claim("acme-other")], "volume", [], "acme-data doesn't exist"),
     "a claim that is being deleted": (
@@ -177,6 +183,13 @@ def test_nothing_is_ended_for_a_gang_that_a_volume_holds_back(why, dump, storage
     members[1]["spec"]["volumes"] = WAITS["spec"]["volumes"]
     _, (row,), _ = why("--from", dump(A, holder("a"), group, *members, *storage))
     assert (row["reason"], row["blockers"]) == ("volume", [])
+
+
+def test_a_dump_without_nodes_still_says_where_the_volume_is(why, tmp_path):
+    items = [mounting(said=CONFLICT), claim(), volume("acme-c")]
+    (tmp_path / "dump.json").write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": items}))
+    _, (row,), _ = why("--from", tmp_path / "dump.json")
+    assert (row["reason"], f"{ZONE}=acme-c" in row["message"]) == ("volume", True)
 
 
 def test_a_dump_without_the_volumes_says_what_to_add(why, dump):

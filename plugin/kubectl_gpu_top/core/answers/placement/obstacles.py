@@ -138,6 +138,8 @@ class _Explainer:
         large_enough = self._candidates.may_be_large_enough(self._requests, selected)
         why_closed, remedy = self._describe_taints(with_room or large_enough or selected)
         which = ", which is on" if selected == self._candidates.offering else "; its selector matches"
+        if self._candidates.offering & ~self._placer.volumes.nodes(self._candidates.pod):
+            which = "; it can run only on"
         nodes = f"{_count_nodes(selected)}, all closed to it" if selected.bit_count() > 1 else "one node"
         obstacle = Cause("taint", f"wants {wording.request(self._requests[0])}{which} {nodes}: {why_closed}", remedy)
         if with_room:

@@ -3,7 +3,7 @@
 import functools
 import itertools
 
-from kubectl_gpu_top.core import shell, text
+from kubectl_gpu_top.core import shell
 from kubectl_gpu_top.core.answers.cause import Cause
 from kubectl_gpu_top.core.answers.placement import node_filter, wording
 from kubectl_gpu_top.core.answers.placement.candidate_nodes import Candidates
@@ -11,7 +11,6 @@ from kubectl_gpu_top.core.answers.placement.node_counts import NodeSet
 from kubectl_gpu_top.core.facts import objects, selectors, volumes
 
 _MAX_LISTED = 3
-_MAX_COMPARED = 50  # A label may have a value for each node, so only this many values are collected.
 
 
 class VolumeReach:
@@ -23,6 +22,12 @@ class VolumeReach:
         """Returns those of the pod's claims that were read."""
         keys = ((pod.metadata.namespace, name) for name in pod.volume_claims or ())
         return [self._claims[key] for key in keys if key in self._claims]
+
+    def placed_claims(self, pod: objects.Pod) -> tuple[tuple[str, str], ...]:
+        """Names the pod's claims that tie it to a place. Pods that agree in these get the same answers here."""
+        if not pod.volume_claims:
+            return ()
+        return tuple((claim.namespace, claim.name) for claim in self.claims(pod) if claim.reach)
 
     def nodes(self, pod: objects.Pod) -> NodeSet:
         """Returns the nodes that can reach all of the pod's volumes. A volume that was not read rules out none."""
@@ -60,6 +65,11 @@ class VolumeReach:
         obstacle = obstacle.plus(self._locate_all(limiting))
         return obstacle._replace(remedy=f"{obstacle.remedy} Only a node with {_place(limiting[0])} can run it.")
 
+    def add_every_place(self, obstacle: Cause, pod: objects.Pod) -> Cause:
+        """Adds where the pod's volumes are, for a user who may not see the nodes to compare them with."""
+        placed = [claim for claim in self.claims(pod) if claim.reach]
+        return obstacle.plus(self._locate_all(placed)) if placed else obstacle
+
     def _limiting(self, pod: objects.Pod, among: NodeSet) -> list[volumes.Claim]:
         """Returns the claims that rule out some of these nodes, those that leave the fewest first."""
         limiting = [claim for claim in self.claims(pod) if among & ~self._reaching(claim)]
@@ -77,10 +87,11 @@ class VolumeReach:
         """Lists the values that these nodes have for the labels that place the volume."""
         keys = list(dict.fromkeys(term.key for terms in _alternatives(claim) for term in terms))
         for key in keys:
-            by_value = self._filter.nodes_by_value(key).items()
-            values = (value for value, indexes in by_value if any(nodes >> index & 1 for index in indexes))
-            if found := sorted(itertools.islice(values, _MAX_COMPARED)):
-                return f"{key}={text.some(found)}"
+            terms = (selectors.Term(key, "in", (value,)) for value in self._filter.nodes_by_value(key))
+            values = (term.values[0] for term in terms if self._filter.matching(term) & nodes)
+            if found := list(itertools.islice(values, _MAX_LISTED + 1)):
+                others = " and others" if len(found) > _MAX_LISTED else ""
+                return f"{key}={', '.join(sorted(found[:_MAX_LISTED]))}{others}"
         return f"no label {keys[0]}" if keys else "other labels"
 
 

@@ -43,7 +43,7 @@ class PartialViewRule:
         if said.devices:  # Claims are tested last of all.
             return self._explain_lack_of_gpus(pod, fit, said)
         if said.volume:
-            return _explain_volume(pod)
+            return self._placer.volumes.add_every_place(_explain_volume(pod), pod)
         if said.other_pods:
             remedy = "Loosen its pod affinity, anti-affinity or topology spread."
             return Cause("other", "a node has room for it, but rules about other pods keep it off", remedy)

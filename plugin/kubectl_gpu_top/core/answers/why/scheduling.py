@@ -145,7 +145,8 @@ class SchedulingRule:
         """Returns why the pod fits nowhere, if that is certain. Replicas share one answer."""
         family, owner = self._finder.families.of(pod), pod.metadata.controller
         job = families.lockstep_job(pod)
-        shape = _shape(pod), (family, job, owner and owner.uid) if family.placed or job else None
+        kin = (family, job, owner and owner.uid) if family.placed or job else None
+        shape = _shape(pod), (kin, self._placer.volumes.placed_claims(pod))
         if shape not in self._causes_by_shape:
             self._causes_by_shape[shape] = self._find_obstacle(self._placer.fit(pod))
         return self._causes_by_shape[shape]
@@ -265,7 +266,7 @@ def _with_blockers(result: Cause, remark: str, pods: tuple[objects.Pod, ...], fa
 def _shape(pod: objects.Pod) -> bytes:
     """Returns a key that is equal for pods that get the same answer. A pod with claims shares it with no other."""
     spec = pod.spec
-    uid = pod.metadata.uid if spec.resource_claims or pod.volume_claims else None
+    uid = pod.metadata.uid if spec.resource_claims else None
     rules = spec.node_selector, spec.affinity, spec.tolerations, spec.scheduler_name, pod.status.nominated_node_name
     requests = [container.resources.limits for container in spec.containers], resources.pod_request(pod), pod.needs
     annotations = {key: value for key, value in pod.metadata.annotations.items() if key not in gangs.ANNOTATIONS}
