@@ -143,3 +143,29 @@ def test_a_queues_clause_about_gpus_comes_first():
 @pytest.mark.parametrize("unit", ["x", "x ", "x, ", "x; ", "a={", "; ", "1 a, "])
 def test_any_text_is_bounded(unit):
     assert len(clauses.shorten(unit * 20_000, 400)) <= 400
+
+
+@pytest.mark.parametrize(("sibling", "reason"), [("acme-y", "quota"), ("acme-gpu-y", None)])
+def test_a_refusal_of_cpus_is_gpu_work_if_pods_of_that_name_have_gpus(sibling, reason):
+    running = pod(sibling, 2, "acme-1", owner=RAY, creationTimestamp="2026-01-15T10:00:00Z")
+    row = row_of(node(), running, quota(key="requests.cpu"), refusal(RAY, "ray.io/v1", message=ON_CPUS))
+    assert (row and row.reason) == reason
+
+
+def test_a_refusal_of_cpus_is_gpu_work_if_its_job_queues_for_gpus():
+    job, spec = ("Job", "acme-job"), {"minMember": 2, "queue": "acme", "minResources": {GPU: "2"}}
+    group = api.thing(api.VOLCANO, "PodGroup", "acme-job-1", spec, {"phase": "Inqueue"}, owner=job)
+    refused = refusal(job, "batch.volcano.sh/v1alpha1", message=ON_CPUS)
+    assert row_of(node(), group, quota(key="requests.cpu"), refused).reason == "quota"
+
+
+def test_a_refusal_is_counted_beside_the_pods_that_were_created():
+    row = row_of(*FULL[:2], pod(owner=RAY, creationTimestamp=LONG_AGO), quota(), refusal(RAY, "ray.io/v1", at=NOW))
+    assert "1 more of its pods: quota" in row.message
+
+
+def test_a_pod_that_gets_no_node_leads_unless_its_sibling_is_named():
+    owner = ("ReplicaSet", "acme-set")
+    unlucky = said("FailedScheduling", AT_LIMIT.format("acme-big"), about=("Pod", "acme-other"))
+    found = api.facts(CLOCK, *FULL[:2], pod(owner=owner), pod("acme-other", owner=owner), NOMINATED, unlucky)
+    assert [api.why(found, name)[0].reason for name in (None, "pod/acme-wait")] == ["no-free-gpu", "scaling-up"]

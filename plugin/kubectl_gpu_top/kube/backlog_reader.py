@@ -66,15 +66,13 @@ class Reading:
     def finish(self, snapshot: Snapshot) -> None:
         """Waits for the lists, and adds the backlog and its gaps to a snapshot that already has its pods."""
         forbidden: dict[str | None, list[backlog_objects.Kind]] = defaultdict(list)
-        remedy, listed_kinds = None, set()
+        remedy = None
         for kind, future in self._lists.items():
             error, namespace = future.result() or (None, None)
-            if error is None:
-                listed_kinds.add(kind.name)
-            elif error.lacks_rights:
+            if error and error.lacks_rights:
                 forbidden[namespace].append(kind)
                 remedy = error.problem.remedy
-            else:
+            elif error:
                 problem = errors.Problem(f"can't list {kind.title}, so {kind.cost}: {error}", error.problem.remedy)
                 snapshot.gaps.append(Gap(kind.plural, problem))
         for namespace, kinds in forbidden.items():
@@ -83,6 +81,14 @@ class Reading:
             problem = errors.Problem(f"you may not list {what}, so {costs}", remedy)
             snapshot.gaps.append(Gap(kinds[0].plural, problem))
         snapshot.unreadable += sorted(self._damaged, key=lambda damage: damage.title)
+        listed_kinds = self._kinds_listed_like_events()
         self._gatherer.finish(snapshot, listed_kinds)
         assert snapshot.backlog
         snapshot.backlog.has_all_quotas = "ResourceQuota" in listed_kinds
+
+    def _kinds_listed_like_events(self) -> set[str]:
+        """Returns the kinds that were listed wherever events were. What an event names, and they lack, is gone."""
+        failures = {kind.name: future.result() for kind, future in self._lists.items()}
+        everywhere = {name for name, failure in failures.items() if failure is None}
+        in_namespace = {name for name, failure in failures.items() if failure and failure.listed_namespace}
+        return everywhere | in_namespace if "Event" in in_namespace else everywhere

@@ -42,6 +42,7 @@ class Gatherer:
         snapshot.owners = [owner for _, owner in sorted(self._owners.items()) if owner.metadata.uid in owner_uids]
         waiting = [pod for pod in pods if not pod.spec.node_name]
         entries, admitted = self._queues.finish(waiting)
+        self._events.mark_gpu_work(snapshot.pods, self._queues.gpu_owner_uids())
         events = self._events.finish(snapshot, listed_kinds, self._owners, waiting, controllers, entries)
         quotas = self._relevant_quotas(waiting, events)
         snapshot.backlog = backlog.Backlog(controllers, quotas, entries, events, admitted=admitted)

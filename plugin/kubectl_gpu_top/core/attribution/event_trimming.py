@@ -7,11 +7,11 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from kubectl_gpu_top.core.attribution import trimming
-from kubectl_gpu_top.core.facts import backlog, clauses, objects, quantities, valid_names
+from kubectl_gpu_top.core.facts import backlog, clauses, objects, quantities, resources, valid_names
 from kubectl_gpu_top.core.facts import backlog_objects as raw
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
 
-MAX_MESSAGE = 1024  # This is the API's limit for an event's note.
+_MAX_MESSAGE = 1024  # This is the API's limit for an event's note.
 
 _QUOTA_NAME = re.compile(r"(?:exceeded|failed) quota: ([a-z0-9.-]+)")
 _QUOTA_REQUESTED = re.compile(r"exceeded quota: \S{1,254} requested: ([\w./=,+-]{1,1024})")
@@ -64,6 +64,20 @@ class Gatherer:
             if key not in self._events or self._events[key].seconds <= seconds:
                 self._events[key] = _TimedEvent(seconds, event, _first_match(_REFUSED_POD, item.message) or "")
 
+    def mark_gpu_work(self, pods: list[objects.Pod], queued_uids: Collection[str]) -> None:
+        """Marks a quota's refusal if its controller queues for GPUs, or has GPU pods named like the one refused.
+
+        A refusal lists only what the quota had no room for, which may be a GPU pod's CPUs or memory.
+        """
+        refusals = {key: timed for key, timed in self._events.items() if key.sort == "refusal" and not key.is_built_in}
+        if not refusals:
+            return
+        gpu_pods = (pod for pod in pods if resources.gpu_request(pod))
+        stems = {(owner.uid, _stem(pod.metadata.name)) for pod in gpu_pods if (owner := pod.metadata.controller)}
+        for key, (_, event, refused_pod) in refusals.items():
+            if key.uid and event.refusal and event.refusal.quota:
+                event.refusal.is_of_gpu_work = key.uid in queued_uids or (key.uid, _stem(refused_pod)) in stems
+
     def finish(
         self,
         snapshot: Snapshot,
@@ -75,7 +89,7 @@ class Gatherer:
     ) -> list[backlog.Event]:
         """Returns the events that still matter, with each object's latest last.
 
-        `listed_kinds` were read in the whole cluster, and `owners` are all controllers that were read.
+        `listed_kinds` were read wherever events were, and `owners` are all controllers that were read.
         """
         if not self._events:
             return []
@@ -92,8 +106,9 @@ class Gatherer:
             if key.about.kind == "PodGroup" or (key.is_built_in and key.about.kind in kinds_read):
                 return False
             # An operator may repeat the refusal that its ReplicaSet or Job got, which has a row of its own.
-            maker = self._events[key].refused_pod.rpartition("-")[0]
-            return key.sort == "refusal of GPUs" and (key.about.namespace, maker) not in lacking_pods
+            _, event, refused_pod = self._events[key]
+            is_repeated = (key.about.namespace, _stem(refused_pod)) in lacking_pods
+            return event.refusal is not None and event.refusal.concerns_gpus and not is_repeated
 
         keys = sorted(filter(is_relevant, self._events), key=lambda key: (key.about, self._events[key].seconds, key))
         gpu_pools, gpu_places = clauses.pools(snapshot.nodes), clauses.places(snapshot.nodes)
@@ -129,7 +144,7 @@ class Gatherer:
             # Karpenter tests a pool's limits before its machines, so it names full pools without GPUs too.
             event.full_pools = [pool for pool in full_pools if pool in gpu_pools or "gpu" in pool]
             event.at_limit = bool(event.full_pools) or not (full_pools and gpu_pools)
-        event.message = clauses.shorten(event.message, MAX_MESSAGE, gpu_places)
+        event.message = clauses.shorten(event.message, _MAX_MESSAGE, gpu_places)
         return event
 
 
@@ -139,7 +154,12 @@ def parse_refusal(message: str) -> backlog.Refusal:
     if amounts := _QUOTA_REQUESTED.search(message):
         pairs = (pair.partition("=") for pair in amounts[1].split(","))
         requested = {valid_names.resource(key): amount for key, _, amount in pairs if quantities.count(amount)}
-    return backlog.Refusal(clauses.shorten(message, MAX_MESSAGE), _first_match(_QUOTA_NAME, message), requested)
+    return backlog.Refusal(clauses.shorten(message, _MAX_MESSAGE), _first_match(_QUOTA_NAME, message), requested)
+
+
+def _stem(pod_name: str) -> str:
+    """Returns a pod's name without its index or its random ending."""
+    return pod_name.rpartition("-")[0]
 
 
 def _first_match(name_pattern: re.Pattern[str], message: str) -> str | None:

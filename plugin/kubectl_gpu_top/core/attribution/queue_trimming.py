@@ -31,6 +31,11 @@ class Gatherer:
         else:
             self._entries[key] = _trim_pod_group(item, group == raw.KAI)
 
+    def gpu_owner_uids(self) -> set[str]:
+        """Returns the UIDs of the objects that ask a queue for GPUs, whether it has admitted them or not."""
+        entries = (entry for entry in self._entries.values() if entry and any(map(resources.classify, entry.requests)))
+        return {owner.uid for entry in entries for owner in entry.owners}
+
     def finish(self, waiting: list[objects.Pod]) -> tuple[list[backlog.QueueEntry], list[backlog.QueueEntry]]:
         """Returns the entries of the work that waits, and the entries that were admitted and may bear on it."""
         entries = [entry for _, entry in sorted(self._entries.items()) if entry]

@@ -20,11 +20,12 @@ class Refusal(msgspec.Struct, omit_defaults=True):
     message: Message
     quota: str | None = None
     requested: objects.Quantities = {}  # what the quota had no room for, by its own keys
+    is_of_gpu_work: bool = False  # other objects show that GPUs wait for the pod, whatever it was refused for
 
     @property
     def concerns_gpus(self) -> bool:
         names = (key.removeprefix("requests.") for key in self.requested)
-        return any(resources.classify(name) or "gpu" in name.lower() for name in names)
+        return self.is_of_gpu_work or any(resources.classify(name) or "gpu" in name.lower() for name in names)
 
 
 class Controller(msgspec.Struct, omit_defaults=True):
@@ -104,5 +105,5 @@ class Backlog(msgspec.Struct, omit_defaults=True):
     quotas: list[Quota] = []
     queue_entries: list[QueueEntry] = msgspec.field(default_factory=list, name="tickets")
     events: list[Event] = msgspec.field(default_factory=list, name="words")
-    has_all_quotas: bool = False  # a quota that is not here has been deleted
+    has_all_quotas: bool = False  # a quota that an event names, and that is not here, has been deleted
     admitted: list[QueueEntry] = []  # what holds the queues in which work waits

@@ -1,5 +1,6 @@
 """Weighs what cluster-autoscaler or Karpenter has said: that a node is coming, or that a limit forbids one."""
 
+from collections.abc import Collection
 from datetime import timedelta
 
 from kubectl_gpu_top.core import shell, text
@@ -14,9 +15,13 @@ _LACK_OF_GPUS = ("no-free-gpu", "fragmented")
 _MORE_NODES_HELP = (*_LACK_OF_GPUS, "cpu-or-memory", "own-pods", "no-such-resource", "selector")
 
 
-def leading_event(workload: Workload) -> backlog.Event | None:
-    """Returns the latest refusal to add a node, since that pod will go on waiting, or else the latest promise."""
+def leading_event(workload: Workload, named_pods: Collection[str]) -> backlog.Event | None:
+    """Returns the latest refusal to add a node, since that pod will go on waiting, or else the latest promise.
+
+    If the user has named pods, what was said of their siblings doesn't count.
+    """
     remarks = (event for event in workload.events if event.autoscaler)
+    remarks = (event for event in remarks if not named_pods or event.about.name in named_pods)
     return max(
         remarks, key=lambda event: (not event.promises_a_node, event.at.timestamp() if event.at else 0), default=None
     )

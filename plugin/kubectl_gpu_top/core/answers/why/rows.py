@@ -87,7 +87,8 @@ class Waiting:
         causes = list(self._causes.all_causes(workload))
         if not causes:
             return None
-        found, event = self._main_cause(workload, causes), autoscalers.leading_event(workload)
+        found = self._main_cause(workload, causes)
+        event = autoscalers.leading_event(workload, {pod.metadata.name for pod in workload.pods if self._is_named(pod)})
         main_cause = autoscalers.revise(found, event, self._cluster)
         row = _bare_row(workload, main_cause)
         row.pods, row.gpus = self._count_pods_and_gpus(workload)

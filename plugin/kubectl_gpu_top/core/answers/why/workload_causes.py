@@ -153,7 +153,7 @@ class CauseFinder:
                 yield HeldPods(refused, controller.missing)
         for refusal in refusals.values():  # These are of controllers that were not read.
             if refusal.concerns_gpus and (refused := self._explain_quota(workload, None, refusal)):
-                yield HeldPods(refused, 0)
+                yield HeldPods(refused, 1)
 
 
 def _finish(found: Cause, workload: Workload) -> Cause:
