@@ -169,3 +169,8 @@ def test_a_pod_that_gets_no_node_leads_unless_its_sibling_is_named():
     unlucky = said("FailedScheduling", AT_LIMIT.format("acme-big"), about=("Pod", "acme-other"))
     found = api.facts(CLOCK, *FULL[:2], pod(owner=owner), pod("acme-other", owner=owner), NOMINATED, unlucky)
     assert [api.why(found, name)[0].reason for name in (None, "pod/acme-wait")] == ["no-free-gpu", "scaling-up"]
+
+
+@pytest.mark.parametrize(("at", "reason"), [(LATELY, "scaling-up"), (LONG_AGO, "too-large")])
+def test_only_a_recent_promise_of_a_node_excuses_a_pod_that_is_too_large(at, reason):
+    assert row_of(node(), pod(gpus=8), said("TriggeredScaleUp", "pod triggered scale-up", at)).reason == reason

@@ -42,6 +42,11 @@ def revise(found: Cause, event: backlog.Event | None, cluster: Cluster) -> Cause
     return found._replace(remedy=remedy)
 
 
+def is_node_coming(workload: Workload, cluster: Cluster) -> bool:
+    """Tells whether an autoscaler is adding a node for the workload, so that today's nodes set it no limit."""
+    return any(_is_adding_a_node(event, cluster) for event in workload.events)
+
+
 def _is_adding_a_node(event: backlog.Event, cluster: Cluster) -> bool:
     """Tells whether a promise is recent. Karpenter also nominates nodes that came long ago, which adds nothing."""
     if not (event.promises_a_node and event.at):

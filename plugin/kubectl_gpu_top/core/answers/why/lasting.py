@@ -5,6 +5,7 @@ import msgspec
 from kubectl_gpu_top.core.answers.cause import Cause
 from kubectl_gpu_top.core.answers.placement import lasting_obstacles
 from kubectl_gpu_top.core.answers.placement.placer import Placer
+from kubectl_gpu_top.core.answers.why import autoscalers
 from kubectl_gpu_top.core.answers.why.workloads import Workload
 from kubectl_gpu_top.core.facts import backlog, gangs, objects, resources
 
@@ -50,7 +51,7 @@ class LastingRule:
 
     def judge_queued(self, found: Cause, workload: Workload) -> Cause:
         """Marks a queue's cause as lasting if the work wants more GPUs at once than the whole cluster has."""
-        if is_node_coming(workload):
+        if autoscalers.is_node_coming(workload, self._placer.cluster):
             return found
         requests = (request for entry in workload.queue_entries if entry.held for request in entry.requests.items())
         for name, amount in requests:
@@ -58,11 +59,6 @@ class LastingRule:
                 remedy = f"Ask for at most {total} {name} at once, or add nodes."
                 return found.plus(f"all nodes together have only {total} {name}")._replace(remedy=remedy, lasts=True)
         return found
-
-
-def is_node_coming(workload: Workload) -> bool:
-    """Tells whether an autoscaler is adding a node for the workload, so that today's nodes set it no limit."""
-    return any(event.promises_a_node for event in workload.events)
 
 
 def _gpu_shape(pod: objects.Pod) -> bytes:
