@@ -17,6 +17,7 @@ IN_POOL = {"nodeSelector": {"pool": "acme"}}
 HAMI = node(gpus=10, annotations={"hami.io/node-nvidia-register": "GPU-a,10,40000,100,NVIDIA-A100,0,true:"})
 TWO_CARDS = [dra.node(), dra.published([dra.card(0), dra.card(1)])]
 EIGHT_LABELLED = {"nvidia.com/gpu.present": "true", "nvidia.com/gpu.count": "8"}
+JUST_NOW = api.facts().taken_at.isoformat()
 HOLDER = pod("acme-holder", 4, "acme-1")
 
 
@@ -38,6 +39,11 @@ TOO_LARGE = {
     "suspended": [node(), controller(*JOB, 5, spec={"suspend": True})],
     "over its quota": [node(), quota(), controller(*JOB, 5)],
     "known only to its queue": [node(gpus=2), workload(("RayJob", "acme-ray"), {})],
+    "a node was promised long ago": [
+        node(),
+        pod(gpus=5),
+        event(("Pod", "acme-wait"), "TriggeredScaleUp", "", at="2020-01-01T00:00:00Z"),
+    ],
     "slices": [node(gpus=0, offers={MIG: "7"}), pod(gpus=0, limits={MIG: 8})],
     "shares of more cards than there are": [HAMI, pod(gpus=2)],
     "more memory than a card has": [HAMI, pod(limits={"nvidia.com/gpumem": 50000})],
@@ -77,7 +83,7 @@ MAY_START = {
     "a node is coming": [
         node(),
         pod(gpus=8),
-        event(("Pod", "acme-wait"), "TriggeredScaleUp", "pod triggered scale-up: [{acme 0->1 (max: 2)}]"),
+        event(("Pod", "acme-wait"), "TriggeredScaleUp", "pod triggered scale-up: [{acme 0->1 (max: 2)}]", at=JUST_NOW),
     ],
 }
 

@@ -51,7 +51,7 @@ class LastingRule:
 
     def judge_queued(self, found: Cause, workload: Workload) -> Cause:
         """Marks a queue's cause as lasting if the work wants more GPUs at once than the whole cluster has."""
-        if autoscalers.is_node_coming(workload, self._placer.cluster):
+        if self.is_node_coming(workload):
             return found
         requests = (request for entry in workload.queue_entries if entry.held for request in entry.requests.items())
         for name, amount in requests:
@@ -59,6 +59,16 @@ class LastingRule:
                 remedy = f"Ask for at most {total} {name} at once, or add nodes."
                 return found.plus(f"all nodes together have only {total} {name}")._replace(remedy=remedy, lasts=True)
         return found
+
+    def is_node_coming(self, workload: Workload) -> bool:
+        """Tells whether an autoscaler is adding a node for the workload, so that today's nodes set it no limit."""
+        return autoscalers.is_node_coming(workload, self._placer.cluster)
+
+    def say_so(self, found: Cause, workload: Workload) -> Cause:
+        """Adds that waiting won't help, if the obstacle lasts."""
+        if not found.lasts:
+            return found
+        return found._replace(lasts=False) if self.is_node_coming(workload) else found.plus("waiting won't help")
 
 
 def _gpu_shape(pod: objects.Pod) -> bytes:

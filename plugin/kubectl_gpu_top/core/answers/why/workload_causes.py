@@ -9,7 +9,6 @@ from kubectl_gpu_top.core.answers import cause, pod_use, unjudged
 from kubectl_gpu_top.core.answers.cause import Cause
 from kubectl_gpu_top.core.answers.placement.placer import Placer
 from kubectl_gpu_top.core.answers.why import (
-    autoscalers,
     blockers,
     broken_nodes,
     lasting,
@@ -20,7 +19,6 @@ from kubectl_gpu_top.core.answers.why import (
 )
 from kubectl_gpu_top.core.answers.why.workloads import Workload
 from kubectl_gpu_top.core.facts import backlog, objects
-from kubectl_gpu_top.core.facts.cluster import Cluster
 
 
 class HeldPods(NamedTuple):
@@ -49,11 +47,11 @@ class CauseFinder:
         """Yields every cause, first for the pods that no node could ever hold."""
         too_large, rest = self._split_off_too_large(workload)
         causes = itertools.chain(too_large, self._causes_in_order(rest) if rest else ())
-        return (HeldPods(_finish(held.cause, workload, self._placer.cluster), held.pods) for held in causes)
+        return (HeldPods(self._lasting.say_so(held.cause, workload), held.pods) for held in causes)
 
     def _split_off_too_large(self, workload: Workload) -> tuple[list[HeldPods], Workload | None]:
         """Returns the causes for the pods that are too large, and the rest of the workload if there is any."""
-        if autoscalers.is_node_coming(workload, self._placer.cluster):
+        if self._lasting.is_node_coming(workload):
             return [], workload
         too_large = self._lasting.too_large
         held = [HeldPods(found, 1) for pod in workload.pods if (found := too_large(pod))]
@@ -106,8 +104,8 @@ class CauseFinder:
             other for other in workload.pods if other is not pod and bool(other.spec.scheduling_gates) == is_gated
         ]
         narrowed = dataclasses.replace(workload, pods=[pod, *siblings], queue_entries=entries)
-        too_large = None if autoscalers.is_node_coming(workload, self._placer.cluster) else self._lasting.too_large(pod)
-        return _finish(too_large or next(self._causes_in_order(narrowed)).cause, workload, self._placer.cluster)
+        too_large = None if self._lasting.is_node_coming(workload) else self._lasting.too_large(pod)
+        return self._lasting.say_so(too_large or next(self._causes_in_order(narrowed)).cause, workload)
 
     def unknown_cause(self, workload: Workload, why_unknown: str) -> Cause:
         """Returns the cause for a workload that could not be judged, and adds a warning."""
@@ -164,12 +162,3 @@ class CauseFinder:
         for refusal in refusals.values():  # These are of controllers that were not read.
             if refusal.concerns_gpus and (refused := self._explain_quota(workload, None, refusal)):
                 yield HeldPods(refused, 1)
-
-
-def _finish(found: Cause, workload: Workload, cluster: Cluster) -> Cause:
-    """Says that waiting won't help if the obstacle lasts. None does while an autoscaler is adding a node."""
-    if not found.lasts:
-        return found
-    if autoscalers.is_node_coming(workload, cluster):
-        return found._replace(lasts=False)
-    return found.plus("waiting won't help")
