@@ -17,7 +17,7 @@ IN_POOL = {"nodeSelector": {"pool": "acme"}}
 HAMI = node(gpus=10, annotations={"hami.io/node-nvidia-register": "GPU-a,10,40000,100,NVIDIA-A100,0,true:"})
 TWO_CARDS = [dra.node(), dra.published([dra.card(0), dra.card(1)])]
 EIGHT_LABELLED = {"nvidia.com/gpu.present": "true", "nvidia.com/gpu.count": "8"}
-JUST_NOW = api.facts().taken_at.isoformat()
+JUST_NOW = "2026-01-15T12:00:00Z"
 HOLDER = pod("acme-holder", 4, "acme-1")
 
 
@@ -41,8 +41,16 @@ TOO_LARGE = {
     "known only to its queue": [node(gpus=2), workload(("RayJob", "acme-ray"), {})],
     "a node was promised long ago": [
         node(),
-        pod(gpus=5),
+        pod(gpus=5, creationTimestamp=JUST_NOW),
         event(("Pod", "acme-wait"), "TriggeredScaleUp", "", at="2020-01-01T00:00:00Z"),
+    ],
+    "the largest of a queued job's pods": [
+        node(gpus=8),
+        workload(
+            ("RayJob", "acme-ray"),
+            {},
+            podSets=[{"count": 3, "template": api.template(0)}, {"count": 1, "template": api.template(9)}],
+        ),
     ],
     "slices": [node(gpus=0, offers={MIG: "7"}), pod(gpus=0, limits={MIG: 8})],
     "shares of more cards than there are": [HAMI, pod(gpus=2)],
@@ -79,6 +87,12 @@ MAY_START = {
         *TWO_CARDS,
         *dra.holding("acme-holder", "gpu-0"),
         *dra.waiting("acme-a", dra.request(count=3), dra.request(count=2)),
+    ],
+    "Kueue is ordering a node": [
+        node(gpus=2),
+        workload(
+            JOB, api.condition("QuotaReserved", "True") | {"admissionChecks": [{"name": "acme", "state": "Pending"}]}
+        ),
     ],
     "a node is coming": [
         node(),

@@ -218,7 +218,7 @@ class Dump:
     def _gaps(self, snapshot: Snapshot) -> Iterator[Gap]:
         """Yields a gap for each kind that is missing although other objects show that it should exist."""
         if omission := self._evidence.omission(self._objects["Pod"].values()):
-            reason = f"{self._name} has {omission.what}, so what is free is unknown"
+            reason = f"{self._name} has {omission.what}, so free GPUs can't be counted"
             remedy = f"For the pods of all namespaces, give {HOW}"
             yield Gap("pods", errors.Problem(reason, remedy), omission.complete_namespaces)
         claiming = any(pod.active and pod.spec.resource_claims for pod in snapshot.pods)

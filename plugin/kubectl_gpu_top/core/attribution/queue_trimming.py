@@ -90,8 +90,11 @@ def _trim_kueue_workload(workload: raw.Workload) -> backlog.QueueEntry | None:
     if not any(trimming.keeps_placement(template) for template, _ in pod_sets):
         return None
     requests: Counter[str] = Counter()
+    largest: Counter[str] = Counter()
     for template, count in pod_sets:
-        requests.update({name: count * amount for name, amount in resources.pod_request(template).items()})
+        request = Counter(resources.pod_request(template) if count else {})
+        requests.update({name: count * amount for name, amount in request.items()})
+        largest |= request
     entry = _new_entry("Kueue", workload, workload.spec.queue_name, sum(count for _, count in pod_sets), requests)
     entry.has_claims = any(template.spec.resource_claims for template, _ in pod_sets)
     if (admission := workload.status.admission) and admission.cluster_queue:
@@ -99,6 +102,7 @@ def _trim_kueue_workload(workload: raw.Workload) -> backlog.QueueEntry | None:
     if "Admitted" not in conditions or "Evicted" in conditions:
         entry.held, entry.active = True, workload.spec.active is not False
         _add_why_held(entry, workload, reservation)
+        entry.largest_pod = {valid_names.resource(name): amount for name, amount in largest.items()}
     return entry
 
 

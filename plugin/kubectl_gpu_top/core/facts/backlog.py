@@ -61,6 +61,7 @@ class QueueEntry(msgspec.Struct, omit_defaults=True):
     message: Message = ""  # the queue's own words
     pods: int = 0  # for a PodGroup, how many must start together
     requests: dict[str, int] = {}  # extended resources, of all its pods
+    largest_pod: dict[ResourceName, int] = {}  # the most that any one of its pods wants of each, if Kueue holds it
     has_claims: bool = False  # its pods claim devices through DRA
     cluster_queue: str | None = None  # the ClusterQueue behind a queue of Kueue
     obstacle: QueueObstacle | None = None  # what would keep it out of an empty queue

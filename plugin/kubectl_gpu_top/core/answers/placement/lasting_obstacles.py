@@ -33,7 +33,7 @@ def too_large(placer: Placer, pod: objects.Pod, wanted: PodRequests) -> Cause | 
 
 def too_much_beside_gpus(placer: Placer, pod: objects.Pod, wanted: PodRequests) -> Cause | None:
     """Returns a cause if no node with the pod's GPUs has its CPUs or its memory even when empty."""
-    if not (wanted.gpus and _can_be_judged(placer, pod, wanted)):
+    if not wanted.gpus:
         return None
     nodes = placer.repaired.large_enough(wanted.gpus, _ever_allowed(placer, pod))
     for request in wanted.requests:

@@ -22,13 +22,15 @@ _MIN_LIKENESS = 0.8
 def explain(placer: Placer, candidates: Candidates) -> Cause:
     """Returns why none of the candidates has room. It never suggests ending other pods: `why` adds that."""
     explainer, pod, wanted = _Explainer(placer, candidates), candidates.pod, candidates.wanted
+    fits_an_empty_node = bool(candidates.large_enough(wanted.requests, candidates.allowed))
+    lasts = not fits_an_empty_node and lasting_obstacles.never_fits(placer, pod, wanted)
     if not candidates.offering:
         obstacle = explainer.resource_not_offered()
     elif not candidates.selected:
         obstacle = placer.volumes.explain_no_node(candidates) or explainer.no_node_selected()
     elif not candidates.allowed:
         obstacle = explainer.all_nodes_tainted()
-    elif too_much := lasting_obstacles.too_much_beside_gpus(placer, pod, wanted):
+    elif not fits_an_empty_node and (too_much := lasting_obstacles.too_much_beside_gpus(placer, pod, wanted)):
         obstacle = too_much if candidates.with_free_gpus else too_much.plus("nor are its GPUs free now")
     elif candidates.with_free_gpus:
         obstacle = explainer.with_room_out_of_reach(explainer.no_room_beside_gpus())
@@ -37,7 +39,7 @@ def explain(placer: Placer, candidates: Candidates) -> Cause:
     obstacle = placer.volumes.add_place(obstacle, candidates)
     if any(devices.has_alternatives and not devices.another_may_fit for devices in wanted.chosen_devices):
         obstacle = obstacle.plus("no other alternative of its claim fits")
-    return obstacle._replace(lasts=lasting_obstacles.never_fits(placer, pod, wanted))
+    return obstacle._replace(lasts=lasts)
 
 
 class _Explainer:

@@ -12,7 +12,7 @@ from kubectl_gpu_top.core.facts.cluster import Cluster
 _TIME_TO_ADD_A_NODE = timedelta(minutes=15)  # By default, both autoscalers give a node up after this long.
 _BEFORE_SCHEDULING = ("quota", "queued", "gated")
 _LACK_OF_GPUS = ("no-free-gpu", "fragmented")
-_MORE_NODES_HELP = (*_LACK_OF_GPUS, "cpu-or-memory", "own-pods", "no-such-resource", "selector")
+_MORE_NODES_HELP = (*_LACK_OF_GPUS, "cpu-or-memory", "own-pods", "no-such-resource", "selector", "too-large")
 
 
 def leading_event(workload: Workload, named_pods: Collection[str]) -> backlog.Event | None:

@@ -7,30 +7,32 @@ from kubectl_gpu_top.core.answers.placement import lasting_obstacles
 from kubectl_gpu_top.core.answers.placement.placer import Placer
 from kubectl_gpu_top.core.answers.why import autoscalers
 from kubectl_gpu_top.core.answers.why.workloads import Workload
-from kubectl_gpu_top.core.facts import backlog, gangs, objects, resources
+from kubectl_gpu_top.core.facts import backlog, gangs, objects
 
 
 class LastingRule:
     def __init__(self, placer: Placer) -> None:
         self._placer = placer
-        self._too_large_by_shape: dict[bytes, Cause | None] = {}
+        self._small_enough: set[bytes] = set()  # It has the shapes of the pods that are not too large.
 
     def too_large(self, pod: objects.Pod) -> Cause | None:
-        """Returns the cause if a pod or a template wants more GPUs than any node has. Replicas share one answer."""
+        """Returns the cause if a pod or a template wants more GPUs than any node has."""
         shape = _gpu_shape(pod)
-        if shape not in self._too_large_by_shape:
-            self._too_large_by_shape[shape] = lasting_obstacles.too_large(
-                self._placer, pod, self._placer.reader.read(pod)
-            )
-        return self._too_large_by_shape[shape]
+        if shape in self._small_enough:
+            return None
+        wanted = self._placer.reader.read(pod)
+        found = lasting_obstacles.too_large(self._placer, pod, wanted)
+        if not (found or wanted.why_too_large):  # A pod that is past a limit of ours says nothing of its twins.
+            self._small_enough.add(shape)
+        return found
 
     def too_large_in_queue(self, entry: backlog.QueueEntry) -> Cause | None:
-        """Judges work that has no pod or template. Its largest pod wants at least what its average pod does."""
-        if entry.system != "Kueue" or not entry.pods:
-            return None
-        average: objects.Quantities = {name: -(-amount // entry.pods) for name, amount in entry.requests.items()}
-        container = objects.Container(resources=objects.Resources(limits=average))
-        return self.too_large(objects.Pod(spec=objects.PodSpec(containers=[container])))
+        """Judges work that has no pod or template. Each of its resources may be wanted by another of its pods."""
+        for name, amount in entry.largest_pod.items():
+            container = objects.Container(resources=objects.Resources(limits={name: amount}))
+            if found := self.too_large(objects.Pod(spec=objects.PodSpec(containers=[container]))):
+                return found
+        return None
 
     def settle_unknown(self, found: Cause, pod: objects.Pod) -> Cause:
         """Replaces a cause that is no more than a quotation, if it is certain without the pods that weren't read."""
@@ -61,7 +63,9 @@ class LastingRule:
         return found
 
     def is_node_coming(self, workload: Workload) -> bool:
-        """Tells whether an autoscaler is adding a node for the workload, so that today's nodes set it no limit."""
+        """Tells whether a node may be on its way for the workload, so that today's nodes set it no limit."""
+        if any(entry.awaits_checks for entry in workload.queue_entries):  # Kueue orders nodes by such a check.
+            return True
         return autoscalers.is_node_coming(workload, self._placer.cluster)
 
     def say_so(self, found: Cause, workload: Workload) -> Cause:
@@ -72,9 +76,8 @@ class LastingRule:
 
 
 def _gpu_shape(pod: objects.Pod) -> bytes:
-    """Returns a key that is equal for pods that get the same answer. A pod with claims shares it with no other."""
-    uid = pod.metadata.uid if pod.spec.resource_claims else None
-    limits = [container.resources.limits for container in pod.spec.containers]
+    """Returns a key that is equal for pods that want the same GPUs. A pod with claims shares it with no other."""
+    spec = pod.spec
+    uid = pod.metadata.uid if spec.resource_claims else None
     annotations = {key: value for key, value in pod.metadata.annotations.items() if key not in gangs.ANNOTATIONS}
-    rules = pod.spec.node_selector, pod.spec.affinity, pod.spec.tolerations, pod.needs
-    return msgspec.json.encode((uid, rules, limits, resources.pod_request(pod), annotations))
+    return msgspec.json.encode((uid, spec.containers, spec.init_containers, spec.overhead, annotations))

@@ -67,7 +67,7 @@ class PartialViewRule:
     def _explain_lack_of_gpus(self, pod: objects.Pod, fit: Fit, said: rejections.Rejections) -> Cause:
         wants = " and ".join(map(wording.request, fit.candidates.wanted.gpus)) or "devices"
         if said.is_lasting and not said.devices and not self._knows_nodes:
-            message = f"wants {wants}; no node that it may use has that many even when empty, so waiting won't help"
+            message = f"wants {wants}; no node that it may use has that many even when empty"
             remedy = f"Check the resource's name and amount, and its tolerations and selector, or {_ASK_FOR_NODES}."
             return Cause("no-free-gpu", message, remedy, lasts=True)
         result = Cause("no-free-gpu", f"wants {wants}; no node that it may use has that many free", "")
