@@ -177,6 +177,14 @@ def test_an_update_that_waits_for_its_old_pod_is_told_its_strategy(from_dump):
     assert (row["reason"], "maxSurge" in row["remedy"]) == ("own-pods", True)
 
 
+def test_limits_that_she_may_not_change_are_left_to_an_administrator(from_dump):
+    full = 'Failed to schedule pod, all available instance types exceed limits for nodepool "gpu"'
+    event = api.event(("Pod", "acme-wait"), "FailedScheduling", full, source={"component": "karpenter"})
+    remedies = {row["name"]: row["remedy"].lower() for row in from_dump(*HERS, event)}
+    assert "have an administrator raise the limit" in remedies["acme-wait"]
+    assert "have an administrator raise requests" in remedies["chat"]
+
+
 def test_a_taint_is_not_blamed_if_a_pod_like_hers_runs_on_gpus(from_dump):
     (row,) = from_dump(HERS[0], pod(said=said(f"1 node(s) had untolerated taint {{acme: gpu-pool}}, {NO_GPU}")))
     assert row["reason"] == "no-free-gpu"

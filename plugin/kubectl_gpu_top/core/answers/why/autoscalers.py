@@ -37,6 +37,8 @@ def revise(found: Cause, event: backlog.Event | None, cluster: Cluster) -> Cause
     if not event.at_limit or found.reason not in _MORE_NODES_HELP:
         return found
     remedy = _raise_the_limit(event.full_pools)
+    if not cluster.snapshot.knows_nodes:
+        remedy = f"Have an administrator {remedy[0].lower()}{remedy[1:]}"
     if found.reason not in _LACK_OF_GPUS:  # Their remedy is to add a node, which is the autoscaler's job.
         remedy += f" Or {found.remedy[0].lower()}{found.remedy[1:]}"
     return found._replace(remedy=remedy)
