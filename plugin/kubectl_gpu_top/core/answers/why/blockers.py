@@ -126,14 +126,15 @@ class BlockerFinder:
         return NodeCounts.from_mapping(room)
 
     def _eviction_cost(self, pods: Sequence[objects.Pod]) -> EvictionCost:
-        working = [
-            pod
-            for pod in pods
-            if not pod.metadata.deletion_timestamp and not self._uses.get(pod.metadata.key, pod_use.Use()).idle
-        ]
-        if any(pod.metadata.namespace == "kube-system" for pod in working):
-            return EvictionCost.SYSTEM
-        return EvictionCost.ORDINARY if working else EvictionCost.IDLE_OR_TERMINATING
+        cost = EvictionCost.IDLE_OR_TERMINATING
+        for pod in pods:
+            use = self._uses.get(pod.metadata.key)
+            if pod.metadata.deletion_timestamp or (use and use.idle):
+                continue
+            if pod.metadata.namespace == "kube-system":
+                return EvictionCost.SYSTEM
+            cost = EvictionCost.ORDINARY
+        return cost
 
     def _most_promising_first(self, candidates: Candidates, among: NodeSet) -> Iterator[NodeSet]:
         """Yields groups of nodes to try.
