@@ -10,7 +10,7 @@ from tests.why import api
 
 NEIGHBOUR = "neighbour"
 # The other tenant's waiting pods: the reason that `why` gives, and the resource and the fit that `capacity` gives.
-NEIGHBOURS_ANSWERS = {"plain": ("fragmented", api.GPU, 4), "claimant": ("fragmented", dra.DRIVER, 8)}
+NEIGHBOURS_ANSWERS = {"plain": ("fragmented", api.GPU, 4), "claimant": ("too-large", dra.DRIVER, 8)}
 UUID = dra.attribute("uuid")
 
 

@@ -146,3 +146,11 @@ def test_the_remedy_names_a_size_that_the_pods_own_nodes_have():
 def test_a_worker_that_is_too_large_leads_its_job_and_a_named_sibling_keeps_its_own_reason():
     facts = api.facts(node(), HOLDER, pod("acme-a", owner=JOB), pod("acme-b", 8, owner=JOB))
     assert [why(facts, name)[0].reason for name in (None, "pod/acme-a")] == ["too-large", "no-free-gpu"]
+
+
+def test_a_node_that_doesnt_say_how_much_memory_it_has_is_not_too_small():
+    silent = node()
+    for amounts in ("capacity", "allocatable"):
+        silent["status"][amounts].pop("memory", None)
+    (row,) = why(api.facts(silent, HOLDER, pod(limits={"memory": "64Gi"})))
+    assert (row.reason, WONT_HELP in row.message) == ("no-free-gpu", False)

@@ -95,7 +95,7 @@ def test_claims_that_name_another_namespaces_pod_as_their_owner_are_not_that_pod
     claims = heavy.claims_of_one_pod(limits.DEVICE_REQUESTS + 1)[1:]
     for claim in claims:
         claim["metadata"]["ownerReferences"] = [api.reference("Pod", "claimant")]
-    assert reasons(ask(claims, "why")[0])["neighbour/claimant"] == "fragmented"
+    assert reasons(ask(claims, "why")[0])["neighbour/claimant"] == "too-large"
 
 
 @pytest.mark.parametrize("flags", [(), ("--redact",)])
@@ -136,7 +136,7 @@ def test_a_selector_that_fails_or_would_take_long_is_unknown(ask, expression):
 @pytest.mark.parametrize("amount", ["1e99", "9" * 30 + "Ei", str(2**63 - 1)])
 def test_a_huge_quantity_fits_nowhere(ask, tmp_path, amount):
     items = [api.pod("gpus", amount), api.pod("cpus", 1, limits={"cpu": amount, "memory": amount})]
-    assert reasons(ask(items, "why")[0]).items() >= {"acme/gpus": "no-free-gpu", "acme/cpus": "cpu-or-memory"}.items()
+    assert reasons(ask(items, "why")[0]).items() >= {"acme/gpus": "too-large", "acme/cpus": "cpu-or-memory"}.items()
     saved = str(tmp_path / "saved.json")
     assert max(row["largest_request"] for row in ask(items, "capacity", "--save", saved)[0]["pending"]) >= 2**63 - 1
     assert main.run(["why", "--from", saved, "--redact", "-o", "yaml"]) == 0

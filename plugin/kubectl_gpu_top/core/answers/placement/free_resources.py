@@ -13,7 +13,7 @@ from kubectl_gpu_top.core.facts import needs, objects, quantities, resources, ve
 from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.core.facts.dra.api_objects import ExactRequest
 
-UNLIMITED = 1 << 31
+UNLIMITED = 1 << 63  # No quantity of Kubernetes is larger.
 _ON_EVERY_NODE = ("cpu", "memory", "pods", "ephemeral-storage")
 
 Kind = Literal[

@@ -19,7 +19,7 @@ def too_large(placer: Placer, pod: objects.Pod, wanted: PodRequests) -> Cause | 
     for request in wanted.gpus:
         sizes = placer.repaired.sizes(request.resource)
         largest = sizes.largest(nodes)
-        if 0 < largest < request.amount and placer.free.availability(request.resource).offered:
+        if 0 < largest < min(request.amount, UNLIMITED) and placer.free.availability(request.resource).offered:
             holder, asker = ("card", "container") if request.resource.kind == "card-memory" else ("node", "pod")
             message = f"wants {wording.request(request)}; the largest {holder} has only {largest} in all"
             within_reach = sizes.largest(nodes & _ever_allowed(placer, pod)) or largest
@@ -40,7 +40,7 @@ def too_much_beside_gpus(placer: Placer, pod: objects.Pod, wanted: PodRequests) 
         name = request.resource.name
         if name not in ("cpu", "memory"):
             continue
-        if 0 < (largest := placer.repaired.sizes(request.resource).largest(nodes)) < request.amount:
+        if 0 < (largest := placer.repaired.sizes(request.resource).largest(nodes)) < min(request.amount, UNLIMITED):
             most = wording.quantity(name, largest)
             message = f"wants {wording.request(request)}; no node that it may use has more than {most} in all"
             return Cause(
