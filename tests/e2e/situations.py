@@ -1,0 +1,200 @@
+"""Ways in which GPU work comes to wait. Each function plants one in a pool of its own, with sizes drawn by chance."""
+
+from dataclasses import dataclass
+
+from tests.e2e.steps import GPU
+from tests.lab import controllers, pods
+from tests.lab.api import STRATEGIC_PATCH
+from tests.lab.stand_ins import CORES, ZONE, Pool
+
+WORK = "work"  # This names the workload that waits, and labels its pods.
+LARGEST_NODE = 8
+TAINT = {"key": "example.com/team", "value": "vision", "effect": "NoSchedule"}
+VOLUME_ZONE = "west"
+
+
+@dataclass
+class Situation:
+    pool: Pool
+    kind: str
+    template: dict
+    reasons: tuple[str, ...]  # Any of these is right.
+    has_blockers: bool = False
+
+
+def rejection(pod):
+    """Returns the scheduler's words on a pod for which it found no node."""
+    conditions = pod["status"].get("conditions", [])
+    return next((each["message"] for each in conditions if each.get("reason") == "Unschedulable"), "")
+
+
+def _wait_until(pool, app, running, rejected=0):
+    def counts():
+        found = pool.pods(app)
+        return sum(map(pods.is_running, found)), sum(bool(rejection(pod)) for pod in found)
+
+    pool.wait_for(lambda: counts() == (running, rejected), f"{running} pods of {app} to run, and {rejected} to wait")
+
+
+def _submit(pool, kind, template, running=0, rejected=1, **more):
+    count = {"parallelism" if kind == "Job" else "replicas": running + rejected}
+    pool.create(kind, WORK, template, **count, **more)
+    _wait_until(pool, WORK, running, rejected)
+
+
+def _hold(pool, node, gpus, cores=1, kind="Pod"):
+    """Starts a stranger's pod on the node, and returns the name of its workload."""
+    name = f"stranger-{len(pool.pods())}"
+    template = pool.template(name, gpus, cores)
+    template["spec"]["nodeSelector"]["kubernetes.io/hostname"] = node
+    pool.create(kind, name, template)
+    _wait_until(pool, name, 1)
+    return name
+
+
+def _any_kind(chance):
+    return chance.choice(["Pod", "Job", "Deployment", "StatefulSet"])
+
+
+def strangers(pool, chance):
+    """Other pods hold so many GPUs or cores that no node has room."""
+    gpus, cores = chance.choice([2, 4, 6]), chance.choice([1, 12, 24])
+    for _ in range(chance.randint(1, 3)):
+        node, free_gpus, free_cores = pool.add_node(LARGEST_NODE), LARGEST_NODE, CORES
+        for _ in range(chance.randint(2, 4)):
+            held_gpus, held_cores = chance.randint(0, min(3, free_gpus)), chance.randint(1, 7)
+            _hold(pool, node, held_gpus, held_cores)
+            free_gpus, free_cores = free_gpus - held_gpus, free_cores - held_cores
+        if free_gpus >= gpus and free_cores >= cores:
+            _hold(pool, node, free_gpus - gpus + 1)
+    kind, template = _any_kind(chance), pool.template(WORK, gpus, cores)
+    _submit(pool, kind, template)
+    return Situation(pool, kind, template, ("no-free-gpu", "fragmented", "cpu-or-memory"), has_blockers=True)
+
+
+def replaced_stranger(pool, chance):
+    """The pod in the way has a controller, which would make another."""
+    gpus = chance.choice([1, 2, 4])
+    _hold(pool, pool.add_node(gpus), gpus, kind=chance.choice(["Deployment", "StatefulSet", "Job"]))
+    kind, template = _any_kind(chance), pool.template(WORK, gpus)
+    _submit(pool, kind, template)
+    return Situation(pool, kind, template, ("no-free-gpu",), has_blockers=True)
+
+
+def own_pods_and_strangers(pool, chance):
+    """To end one pod of the work itself would look cheaper than to end two strangers."""
+    running, node = chance.randint(1, 3), pool.add_node(LARGEST_NODE)
+    for gpus in (1, 1, LARGEST_NODE - 2 * running - 2):
+        _hold(pool, node, gpus)
+    kind, template = chance.choice(["Job", "Deployment", "StatefulSet"]), pool.template(WORK, 2)
+    _submit(pool, kind, template, running)
+    return Situation(pool, kind, template, ("no-free-gpu",), has_blockers=True)
+
+
+def _fill(pool, chance):
+    """Adds nodes, and returns a template and how many such pods fill them."""
+    gpus, per_node, nodes = chance.choice([1, 2, 4]), chance.randint(1, 2), chance.randint(1, 2)
+    for _ in range(nodes):
+        pool.add_node(gpus * per_node)
+    return pool.template(WORK, gpus), per_node * nodes
+
+
+def update(pool, chance):
+    """A rolling update keeps each old pod until a new one is ready."""
+    template, replicas = _fill(pool, chance)
+    strategy = {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}} if replicas > 3 else {}
+    _submit(pool, "Deployment", template, replicas, rejected=0, strategy=strategy)
+    template["metadata"]["annotations"] = {"example.com/version": "2"}
+    pool.lab.api.patch(f"/apis/apps/v1/namespaces/{pool.name}/deployments/{WORK}", {"spec": {"template": template}})
+    _wait_until(pool, WORK, replicas, rejected=1)
+    return Situation(pool, "Deployment", template, ("own-pods",))
+
+
+def wide_job(pool, chance):
+    template, room = _fill(pool, chance)
+    _submit(pool, "Job", template, room, rejected=chance.randint(1, 2))
+    return Situation(pool, "Job", template, ("own-pods",))
+
+
+def many_replicas(pool, chance):
+    template, room = _fill(pool, chance)
+    kind = chance.choice(["Deployment", "StatefulSet"])
+    more = {"podManagementPolicy": "Parallel"} if kind == "StatefulSet" else {}
+    _submit(pool, kind, template, room, rejected=chance.randint(1, 3), **more)
+    return Situation(pool, kind, template, ("own-pods",))
+
+
+def too_large(pool, chance):
+    _hold(pool, pool.add_node(LARGEST_NODE), chance.randint(0, 2) * 2)
+    pool.add_node(LARGEST_NODE)
+    kind, template = _any_kind(chance), pool.template(WORK, LARGEST_NODE + chance.randint(1, 8))
+    _submit(pool, kind, template)
+    return Situation(pool, kind, template, ("too-large",))
+
+
+def taint(pool, chance):
+    pool.add_node(4, taints=[TAINT])
+    kind, template = _any_kind(chance), pool.template(WORK, chance.randint(1, 4))
+    _submit(pool, kind, template)
+    return Situation(pool, kind, template, ("taint",))
+
+
+def quota(pool, chance):
+    pool.add_node(LARGEST_NODE)
+    gpus, kind = chance.randint(1, 4), chance.choice(["Job", "Deployment", "StatefulSet"])
+    controllers.limit(pool.lab, pool.name, GPU, chance.randrange(gpus))
+    template = pool.template(WORK, gpus)
+    pool.create(kind, WORK, template)
+    refusals = f"{pool.path}/events?fieldSelector=reason%3DFailedCreate"
+    pool.wait_for(lambda: pool.lab.api.get(refusals)["items"], "the quota to refuse a pod")
+    return Situation(pool, kind, template, ("quota",))
+
+
+def volume(pool, chance):
+    """The volume's zone has no GPU. Strangers may fill the other zone, where their end would not help."""
+    gpus = chance.randint(1, 4)
+    _hold(pool, pool.add_node(4), chance.choice([0, 4]))
+    pool.add_node(0, VOLUME_ZONE)
+    in_zone = {"matchExpressions": [{"key": ZONE, "operator": "In", "values": [VOLUME_ZONE]}]}
+    size, common = {"storage": "1Gi"}, {"accessModes": ["ReadWriteOnce"], "storageClassName": ""}
+    disk = {
+        "capacity": size,
+        "local": {"path": "/data"},
+        "nodeAffinity": {"required": {"nodeSelectorTerms": [in_zone]}},
+    }
+    claim, claims = {"resources": {"requests": size}, "volumeName": pool.name}, f"{pool.path}/persistentvolumeclaims"
+    pool.lab.api.request("POST", "/api/v1/persistentvolumes", {"metadata": {"name": pool.name}, "spec": common | disk})
+    pool.lab.api.request("POST", claims, {"metadata": {"name": "data"}, "spec": common | claim})
+    pool.wait_for(lambda: pool.lab.api.get(f"{claims}/data")["status"]["phase"] == "Bound", "the claim to be bound")
+    mounted = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
+    kind, template = _any_kind(chance), pool.template(WORK, gpus, volumes=mounted)
+    _submit(pool, kind, template)
+    return Situation(pool, kind, template, ("volume",))
+
+
+def resize(pool, chance):
+    """One stranger has asked in vain for more cores than there are. Another still holds those that it gave up."""
+    node = pool.add_node(4)
+    growing, shrinking = _hold(pool, node, 0), _hold(pool, node, 0, cores=CORES - chance.randint(2, 6))
+    for name, cores in ((growing, 100), (shrinking, 1)):
+        change = {"name": "main", "resources": {"requests": {"cpu": cores}, "limits": {"cpu": cores}}}
+        pool.lab.api.patch(f"{pool.path}/pods/{name}/resize", {"spec": {"containers": [change]}}, STRATEGIC_PATCH)
+    pool.report(growing, {"conditions": [{"type": "PodResizePending", "status": "True", "reason": "Infeasible"}]})
+    kind, template = _any_kind(chance), pool.template(WORK, 1, cores=8)
+    _submit(pool, kind, template)
+    return Situation(pool, kind, template, ("cpu-or-memory",), has_blockers=True)
+
+
+ALL = (
+    strangers,
+    replaced_stranger,
+    own_pods_and_strangers,
+    update,
+    wide_job,
+    many_replicas,
+    too_large,
+    taint,
+    quota,
+    volume,
+    resize,
+)

@@ -1,0 +1,81 @@
+"""The advice of `why`, followed on the real scheduler and controllers in situations that are drawn from seeds."""
+
+import random
+
+import pytest
+
+from tests.e2e import remedies, situations, steps
+from tests.e2e.situations import WORK
+from tests.e2e.steps import GPU
+from tests.lab import pods, waiting
+from tests.lab.stand_ins import Pool
+
+SEEDS = range(3)  # Where a remedy offers alternatives, each seed follows another.
+
+
+@pytest.fixture
+def lab_with_volumes(lab):
+    yield lab
+    lab.kubectl("delete", "pvc,pv", "--all", "--all-namespaces", "--wait=false")
+
+
+def test_following_a_remedy_starts_the_work_and_ends_no_pod_in_vain(lab_with_volumes):
+    lab, planted = lab_with_volumes, {}
+
+    def plant(case):
+        kind, seed = case
+        name = f"{kind.__name__.replace('_', '-')}-{seed}"
+        planted[name] = kind(Pool(lab, name), random.Random(name)), seed
+
+    def prove(row):
+        situation, seed = planted[row["namespace"]]
+        check_the_answer(situation, row)
+        for blocker in row["blockers"]:
+            check_that_it_waits_while_alive(situation, blocker["pod"], row["blockers"])
+        ways = remedies.ways(row)
+        assert ways, f"the test can't follow this remedy: {row}"
+        ways[seed % len(ways)](situation)
+        situation.pool.wait_for(lambda: has_started(situation), f"the work to start after {row['remedy']!r}")
+
+    waiting.in_parallel(plant, [(kind, seed) for kind in situations.ALL for seed in SEEDS])
+    rows = steps.document(lab, "why", "--kubeconfig", lab.kubeconfig_for("ada", ["gpu-top:viewers"]))["waiting"]
+    assert sorted((row["namespace"], row["name"]) for row in rows) == [(name, WORK) for name in sorted(planted)]
+    waiting.in_parallel(prove, rows)
+
+
+def check_the_answer(situation, row):
+    own = {pod["metadata"]["name"] for pod in situation.pool.pods(WORK)}
+    assert row["reason"] in situation.reasons, row
+    assert bool(row["blockers"]) == situation.has_blockers, row
+    assert not own & {blocker["pod"] for blocker in row["blockers"]}, row
+
+
+def check_that_it_waits_while_alive(situation, survivor, blockers):
+    """Copies the blockers' node without the other blockers. A pod of the work must find it full."""
+    pool, node = situation.pool, blockers[0]["node"]
+    copy = Pool(pool.lab, f"{pool.name}-with-{survivor}")
+    twin = copy.add_node(int(pool.lab.api.get(f"/api/v1/nodes/{node}")["status"]["allocatable"][GPU]))
+    ended = {blocker["pod"] for blocker in blockers} - {survivor}
+    for pod in pool.pods():
+        name, spec = pod["metadata"]["name"], pod["spec"]
+        if spec.get("nodeName") == node and name not in ended:
+            template = copy.template(name, 0, nodeName=twin)
+            template["spec"]["containers"][0]["resources"] = spec["containers"][0]["resources"]
+            copy.create("Pod", name, template)
+            copy.report(name, pod["status"])
+    copy.create("Pod", WORK, copy.template(WORK, 0, containers=situation.template["spec"]["containers"]))
+
+    def verdict():
+        (pod,) = copy.pods(WORK)
+        return "starts" if pods.is_running(pod) else "Insufficient" in situations.rejection(pod) and "waits"
+
+    assert copy.wait_for(verdict, "the scheduler's verdict") == "waits", f"{pool.name}: {survivor} need not end"
+
+
+def has_started(situation):
+    """All pods of the work run, and none is of an earlier version."""
+    version = situation.template["metadata"].get("annotations", {}).items()
+    own = situation.pool.pods(WORK)
+    return own and all(
+        pods.is_running(pod) and version <= pod["metadata"].get("annotations", {}).items() for pod in own
+    )
