@@ -11,6 +11,7 @@ WORK = "work"  # This names the workload that waits, and labels its pods.
 LARGEST_NODE = 8
 TAINT = {"key": "example.com/team", "value": "vision", "effect": "NoSchedule"}
 VOLUME_ZONE = "west"
+_KEEP_OLD_PODS = {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}
 
 
 @dataclass
@@ -37,17 +38,17 @@ def _wait_until(pool, app, running, rejected=0):
 
 
 def _submit(pool, kind, template, running=0, rejected=1, **more):
-    count = {"parallelism" if kind == "Job" else "replicas": running + rejected}
+    count = dict.fromkeys(["parallelism", "completions"] if kind == "Job" else ["replicas"], running + rejected)
     pool.create(kind, WORK, template, **count, **more)
     _wait_until(pool, WORK, running, rejected)
 
 
-def _hold(pool, node, gpus, cores=1, kind="Pod"):
-    """Starts a stranger's pod on the node, and returns the name of its workload."""
+def _hold(pool, node, gpus, cores=1):
+    """Starts a stranger's pod on the node, and returns its name."""
     name = f"stranger-{len(pool.pods())}"
     template = pool.template(name, gpus, cores)
     template["spec"]["nodeSelector"]["kubernetes.io/hostname"] = node
-    pool.create(kind, name, template)
+    pool.create("Pod", name, template)
     _wait_until(pool, name, 1)
     return name
 
@@ -72,11 +73,15 @@ def strangers(pool, chance):
     return Situation(pool, kind, template, ("no-free-gpu", "fragmented", "cpu-or-memory"), has_blockers=True)
 
 
-def replaced_stranger(pool, chance):
-    """The pod in the way has a controller, which would make another."""
-    gpus = chance.choice([1, 2, 4])
-    _hold(pool, pool.add_node(gpus), gpus, kind=chance.choice(["Deployment", "StatefulSet", "Job"]))
-    kind, template = _any_kind(chance), pool.template(WORK, gpus)
+def replaced_strangers(pool, chance):
+    """The pods in the way have a controller, which would make others."""
+    pool.add_node(4)
+    replicas = chance.choice([1, 2, 4])
+    owner = chance.choice(["Deployment", "StatefulSet", "Job"])
+    count = {"parallelism" if owner == "Job" else "replicas": replicas}
+    pool.create(owner, "stranger", pool.template("stranger", 4 // replicas), **count)
+    _wait_until(pool, "stranger", replicas)
+    kind, template = _any_kind(chance), pool.template(WORK, chance.randint(1, 2))
     _submit(pool, kind, template)
     return Situation(pool, kind, template, ("no-free-gpu",), has_blockers=True)
 
@@ -99,15 +104,50 @@ def _fill(pool, chance):
     return pool.template(WORK, gpus), per_node * nodes
 
 
+def _roll_out(pool, old, new, replicas):
+    _submit(pool, "Deployment", old, replicas, rejected=0, strategy=_KEEP_OLD_PODS)
+    new["metadata"]["annotations"] = {"example.com/version": "2"}
+    pool.lab.api.patch(f"/apis/apps/v1/namespaces/{pool.name}/deployments/{WORK}", {"spec": {"template": new}})
+    _wait_until(pool, WORK, replicas, rejected=1)
+    return Situation(pool, "Deployment", new, ("own-pods",))
+
+
 def update(pool, chance):
     """A rolling update keeps each old pod until a new one is ready."""
     template, replicas = _fill(pool, chance)
-    strategy = {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}} if replicas > 3 else {}
-    _submit(pool, "Deployment", template, replicas, rejected=0, strategy=strategy)
-    template["metadata"]["annotations"] = {"example.com/version": "2"}
-    pool.lab.api.patch(f"/apis/apps/v1/namespaces/{pool.name}/deployments/{WORK}", {"spec": {"template": template}})
-    _wait_until(pool, WORK, replicas, rejected=1)
-    return Situation(pool, "Deployment", template, ("own-pods",))
+    return _roll_out(pool, template, template, replicas)
+
+
+def update_to_a_larger_pod(pool, chance):
+    """The new pods want more cores than the old ones, and just fit."""
+    pool.add_node(4)
+    pool.add_node(4)
+    return _roll_out(pool, pool.template(WORK, 2, 8), pool.template(WORK, chance.randint(1, 2), 16), replicas=4)
+
+
+def _as_training(template):
+    template["metadata"]["labels"] |= {"training.kubeflow.org/job-name": WORK}
+    return template
+
+
+def wide_training(pool, chance):
+    """The job does no work until all its pods run, and they don't fit."""
+    template, room = _fill(pool, chance)
+    _submit(pool, "Job", _as_training(template), room, rejected=chance.randint(1, 2))
+    return Situation(pool, "Job", template, ("own-pods",))
+
+
+def training_among_strangers(pool, chance):
+    """Room for one more pod is not enough, and the job's waiting pods need strangers on several nodes to end."""
+    nodes = chance.randint(2, 3)
+    for _ in range(nodes):
+        node = pool.add_node(4)
+        for gpus in chance.choice([[4], [1, 3], [1, 1], [2]]):
+            _hold(pool, node, gpus)
+    pool.add_node(4)
+    template = _as_training(pool.template(WORK, 4))
+    _submit(pool, "Job", template, running=1, rejected=chance.randint(2, nodes))
+    return Situation(pool, "Job", template, ("no-free-gpu", "fragmented"), has_blockers=True)
 
 
 def wide_job(pool, chance):
@@ -187,10 +227,13 @@ def resize(pool, chance):
 
 ALL = (
     strangers,
-    replaced_stranger,
+    replaced_strangers,
     own_pods_and_strangers,
     update,
     wide_job,
+    wide_training,
+    training_among_strangers,
+    update_to_a_larger_pod,
     many_replicas,
     too_large,
     taint,

@@ -6,7 +6,6 @@ import pytest
 
 from tests.e2e import remedies, situations, steps
 from tests.e2e.situations import WORK
-from tests.e2e.steps import GPU
 from tests.lab import pods, waiting
 from tests.lab.stand_ins import Pool
 
@@ -31,7 +30,7 @@ def test_following_a_remedy_starts_the_work_and_ends_no_pod_in_vain(lab_with_vol
         situation, seed = planted[row["namespace"]]
         check_the_answer(situation, row)
         for blocker in row["blockers"]:
-            check_that_it_waits_while_alive(situation, blocker["pod"], row["blockers"])
+            check_that_it_waits_while_alive(situation, blocker["pod"], row)
         ways = remedies.ways(row)
         assert ways, f"the test can't follow this remedy: {row}"
         ways[seed % len(ways)](situation)
@@ -50,32 +49,31 @@ def check_the_answer(situation, row):
     assert not own & {blocker["pod"] for blocker in row["blockers"]}, row
 
 
-def check_that_it_waits_while_alive(situation, survivor, blockers):
-    """Copies the blockers' node without the other blockers. A pod of the work must find it full."""
-    pool, node = situation.pool, blockers[0]["node"]
+def check_that_it_waits_while_alive(situation, survivor, row):
+    """Copies the pool without the other blockers. The scheduler must still lack room for the waiting pods."""
+    pool, ended = situation.pool, {blocker["pod"] for blocker in row["blockers"]} - {survivor}
     copy = Pool(pool.lab, f"{pool.name}-with-{survivor}")
-    twin = copy.add_node(int(pool.lab.api.get(f"/api/v1/nodes/{node}")["status"]["allocatable"][GPU]))
-    ended = {blocker["pod"] for blocker in blockers} - {survivor}
+    twins = {node: copy.add_node(gpus) for node, gpus in pool.nodes.items()}
     for pod in pool.pods():
         name, spec = pod["metadata"]["name"], pod["spec"]
-        if spec.get("nodeName") == node and name not in ended:
-            template = copy.template(name, 0, nodeName=twin)
+        if "nodeName" in spec and name not in ended:
+            template = copy.template("placed", 0, nodeName=twins[spec["nodeName"]])
             template["spec"]["containers"][0]["resources"] = spec["containers"][0]["resources"]
             copy.create("Pod", name, template)
             copy.report(name, pod["status"])
-    copy.create("Pod", WORK, copy.template(WORK, 0, containers=situation.template["spec"]["containers"]))
+    for name in row["pending_pods"]:
+        copy.create("Pod", name, copy.template(WORK, 0, containers=situation.template["spec"]["containers"]))
 
-    def verdict():
-        (pod,) = copy.pods(WORK)
-        return "starts" if pods.is_running(pod) else "Insufficient" in situations.rejection(pod) and "waits"
+    def is_decided():
+        return all(pods.is_running(pod) or "Insufficient" in situations.rejection(pod) for pod in copy.pods(WORK))
 
-    assert copy.wait_for(verdict, "the scheduler's verdict") == "waits", f"{pool.name}: {survivor} need not end"
+    copy.wait_for(is_decided, "the scheduler's verdict")
+    assert not all(map(pods.is_running, copy.pods(WORK))), f"{survivor} need not end: {row}"
 
 
 def has_started(situation):
-    """All pods of the work run, and none is of an earlier version."""
+    """Tells whether the work has pods, all have started, and none is of an earlier version."""
     version = situation.template["metadata"].get("annotations", {}).items()
     own = situation.pool.pods(WORK)
-    return own and all(
-        pods.is_running(pod) and version <= pod["metadata"].get("annotations", {}).items() for pod in own
-    )
+    are_current = all(version <= pod["metadata"].get("annotations", {}).items() for pod in own)
+    return own and are_current and all(map(pods.is_running, own))

@@ -19,7 +19,7 @@ class Pool:
 
     def __init__(self, lab: Lab, name: str):
         self.lab, self.name = lab, name
-        self.nodes: list[str] = []
+        self.nodes: dict[str, int] = {}  # It has each node's number of GPUs.
         self.path = f"/api/v1/namespaces/{name}"
         lab.ensure_namespace(name)
 
@@ -31,7 +31,7 @@ class Pool:
         self.lab.api.request("POST", "/api/v1/nodes", {"metadata": {"name": name, "labels": labels}, "status": status})
         # This also lifts the taint that the API server gives to every new node.
         self.lab.api.patch(f"/api/v1/nodes/{name}", {"spec": {"taints": taints}})
-        self.nodes.append(name)
+        self.nodes[name] = gpus
         return name
 
     def template(self, app: str, gpus: int, cores: int = 1, **more: object) -> Manifest:
