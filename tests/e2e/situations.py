@@ -73,17 +73,28 @@ def strangers(pool, chance):
     return Situation(pool, kind, template, ("no-free-gpu", "fragmented", "cpu-or-memory"), has_blockers=True)
 
 
-def replaced_strangers(pool, chance):
+def _behind(owner, pool, chance):
     """The pods in the way have a controller, which would make others."""
     pool.add_node(4)
     replicas = chance.choice([1, 2, 4])
-    owner = chance.choice(["Deployment", "StatefulSet", "Job"])
     count = {"parallelism" if owner == "Job" else "replicas": replicas}
     pool.create(owner, "stranger", pool.template("stranger", 4 // replicas), **count)
     _wait_until(pool, "stranger", replicas)
     kind, template = _any_kind(chance), pool.template(WORK, chance.randint(1, 2))
     _submit(pool, kind, template)
     return Situation(pool, kind, template, ("no-free-gpu",), has_blockers=True)
+
+
+def behind_a_deployment(pool, chance):
+    return _behind("Deployment", pool, chance)
+
+
+def behind_a_stateful_set(pool, chance):
+    return _behind("StatefulSet", pool, chance)
+
+
+def behind_a_job(pool, chance):
+    return _behind("Job", pool, chance)
 
 
 def own_pods_and_strangers(pool, chance):
@@ -227,7 +238,9 @@ def resize(pool, chance):
 
 ALL = (
     strangers,
-    replaced_strangers,
+    behind_a_deployment,
+    behind_a_stateful_set,
+    behind_a_job,
     own_pods_and_strangers,
     update,
     wide_job,

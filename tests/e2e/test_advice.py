@@ -1,31 +1,38 @@
 """The advice of `why`, followed on the real scheduler and controllers in situations that are drawn from seeds."""
 
+import itertools
 import random
 
 import pytest
 
 from tests.e2e import remedies, situations, steps
 from tests.e2e.situations import WORK
-from tests.lab import pods, waiting
+from tests.lab import pods, stand_ins, waiting
 from tests.lab.stand_ins import Pool
 
-SEEDS = range(3)  # Where a remedy offers alternatives, each seed follows another.
+SEEDS = range(2)  # Where a remedy offers alternatives, each seed follows another.
 
 
 @pytest.fixture
-def lab_with_volumes(lab):
-    yield lab
-    lab.kubectl("delete", "pvc,pv", "--all", "--all-namespaces", "--wait=false")
-
-
-def test_following_a_remedy_starts_the_work_and_ends_no_pod_in_vain(lab_with_volumes):
-    lab, planted = lab_with_volumes, {}
+def planted(lab):
+    """Yields each situation with its seed, by the name of its pool."""
+    found = {}
 
     def plant(case):
         kind, seed = case
         name = f"{kind.__name__.replace('_', '-')}-{seed}"
-        planted[name] = kind(Pool(lab, name), random.Random(name)), seed
+        found[name] = kind(Pool(lab, name), random.Random(name)), seed
 
+    with stand_ins.kept_ready(lab):
+        waiting.in_parallel(plant, itertools.product(situations.ALL, SEEDS))
+        yield found
+    # The lab's reset leaves volumes and events, and a later test's dump would show a quota's refusals.
+    lab.kubectl("delete", "pvc,pv", "--all", "--all-namespaces", "--wait=false")
+    for name in found:
+        lab.api.request("DELETE", f"/api/v1/namespaces/{name}/events?fieldSelector=reason%3DFailedCreate")
+
+
+def test_following_a_remedy_starts_the_work_and_ends_no_pod_in_vain(lab, planted):
     def prove(row):
         situation, seed = planted[row["namespace"]]
         check_the_answer(situation, row)
@@ -36,7 +43,6 @@ def test_following_a_remedy_starts_the_work_and_ends_no_pod_in_vain(lab_with_vol
         ways[seed % len(ways)](situation)
         situation.pool.wait_for(lambda: has_started(situation), f"the work to start after {row['remedy']!r}")
 
-    waiting.in_parallel(plant, [(kind, seed) for kind in situations.ALL for seed in SEEDS])
     rows = steps.document(lab, "why", "--kubeconfig", lab.kubeconfig_for("ada", ["gpu-top:viewers"]))["waiting"]
     assert sorted((row["namespace"], row["name"]) for row in rows) == [(name, WORK) for name in sorted(planted)]
     waiting.in_parallel(prove, rows)

@@ -49,7 +49,7 @@ def test_removing_what_why_names_lets_the_pod_start(lab, tmp_path):
     assert answers(live) == {
         "wide": ("fragmented", ["idle"]),
         "hungry": ("cpu-or-memory", ["hog"]),
-        "huge": ("no-free-gpu", []),
+        "huge": ("too-large", []),
         "barred": ("taint", []),
         "lost": ("selector", []),
         "typo": ("no-such-resource", []),

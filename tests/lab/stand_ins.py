@@ -1,6 +1,9 @@
 """Nodes that exist only in the API, for tests of the real scheduler and controllers. No container runs on them."""
 
-from collections.abc import Callable
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timezone
 from typing import TypeVar
 
@@ -12,6 +15,7 @@ from tests.lab.fleet_objects import GPU, Manifest
 T = TypeVar("T")
 POOL, ZONE = "example.com/pool", "topology.kubernetes.io/zone"
 CORES = 32
+_HEARTBEAT_SECONDS = 15  # A node that is silent for 40 is not Ready.
 
 
 class Pool:
@@ -62,16 +66,30 @@ class Pool:
                     self.report(pod["metadata"]["name"], _running(pod))
             return predicate()
 
-        self._send_heartbeats()
         return self.lab.wait_for(start_pods_and_look, f"{what} in {self.name}", timeout=30)
 
     def report(self, pod: str, status: Manifest) -> None:
         self.lab.api.request("PATCH", f"{self.path}/pods/{pod}/status", {"status": status}, MERGE_PATCH, tolerate=404)
 
-    def _send_heartbeats(self) -> None:
-        ready = {"type": "Ready", "status": "True", "lastHeartbeatTime": _now()}
-        for node in self.nodes:
-            self.lab.api.patch(f"/api/v1/nodes/{node}/status", {"status": {"conditions": [ready]}})
+
+@contextlib.contextmanager
+def kept_ready(lab: Lab) -> Iterator[None]:
+    """Sends the heartbeats of all pools' nodes, without which a controller would taint them."""
+    ended = threading.Event()
+
+    def send_heartbeats() -> None:
+        while not ended.wait(_HEARTBEAT_SECONDS):
+            status = {"conditions": [{"type": "Ready", "status": "True", "lastHeartbeatTime": _now()}]}
+            for node in lab.api.get(f"/api/v1/nodes?labelSelector={POOL}")["items"]:
+                lab.api.patch(f"/api/v1/nodes/{node['metadata']['name']}/status", {"status": status})
+
+    with ThreadPoolExecutor(1) as background:
+        sender = background.submit(send_heartbeats)
+        try:
+            yield
+        finally:
+            ended.set()
+            sender.result()
 
 
 def _running(pod: Manifest) -> Manifest:
