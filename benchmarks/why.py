@@ -18,7 +18,9 @@ def _save(nodes: int, file: str) -> None:
     dump = dumps.Dump(file, with_backlog=True)
     for manifest in waiting_work.cluster(nodes):
         dump.add(msgspec.json.encode(manifest))
-    snapshots.save(dump.finish(), file)
+    facts = dump.finish()
+    facts.done_without = []  # The fleet has no controllers' objects, which every run would warn of.
+    snapshots.save(facts, file)
 
 
 def _rows(output: Path) -> dict[str, dict]:
