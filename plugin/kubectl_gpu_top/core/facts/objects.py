@@ -59,7 +59,10 @@ class Metadata(Raw):
 
     @property
     def controller(self) -> OwnerReference | None:
-        return next((owner for owner in self.owner_references if owner.controller), None)
+        for owner in self.owner_references:  # A generator takes three times as long, and every pod is asked often.
+            if owner.controller:
+                return owner
+        return None
 
 
 class Object(Raw):

@@ -231,8 +231,8 @@ class FreeResources:
         pods = self.pods_on(node_index)
         requested: Counter[str] = Counter()
         for pod in pods:
-            requested.update(resources.pod_request(pod))
-            requested.update(built_in_requests(pod))
+            for name, amount in (resources.pod_request(pod) | built_in_requests(pod)).items():
+                requested[name] += amount
         return requested, all(pod.needs for pod in pods)
 
 

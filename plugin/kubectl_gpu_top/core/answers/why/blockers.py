@@ -148,9 +148,10 @@ class BlockerFinder:
             yield among & node_counts.single(nominated)
         for pick_holdings in (_idle_holdings, _largest_holding):
             nodes = among
-            for request in requests:
-                if nodes:
-                    nodes = self._free_without(pick_holdings, request.resource).at_least(request.amount, nodes)
+            for resource, amount, _ in requests:
+                # Counting takes a look at every pod, so it is spared for a resource that none of the nodes lacks.
+                if candidates.availability[resource].free.at_least(amount, nodes) != nodes:
+                    nodes = self._free_without(pick_holdings, resource).at_least(amount, nodes)
             yield nodes
         for _ in range(_NODES_TRIED):
             emptiest = candidates.availability[requests[0].resource].free.with_largest(among)

@@ -36,8 +36,7 @@ def by_queue(cluster: Cluster, means_a_gpu: Callable[[str], bool]) -> dict[backl
     queues: dict[backlog.QueueKey, Holders] = defaultdict(Holders)
     for entry in held_back.admitted:
         # Many Workloads may share one owner, so each pod is given only to the first.
-        parents = owner_refs(entry) if entry.system == "Kueue" else [entry_ref(entry)]
-        pods = [pod for parent in parents for pod in pods_by_object.pop(parent, ())]
+        pods = [pod for parent in _parents(entry) for pod in pods_by_object.pop(parent, ())]
         requested = [*entry.requests, *(name for pod in pods for name in resources.pod_request(pod))]
         if entry.has_claims or any(pod.spec.resource_claims for pod in pods) or any(map(means_a_gpu, requested)):
             _add_holder(queues[entry.queue_key], cluster, entry, pods)
@@ -63,6 +62,10 @@ def _owner_ref(entry: backlog.QueueEntry, owner: objects.OwnerReference) -> Obje
     return ObjectRef(entry.namespace, "VolcanoJob" if is_volcano_job else owner.kind, owner.name)
 
 
+def _parents(entry: backlog.QueueEntry) -> list[ObjectRef]:
+    return owner_refs(entry) if entry.system == "Kueue" else [entry_ref(entry)]
+
+
 def _pods_by_object(cluster: Cluster, held_back: backlog.Backlog) -> dict[ObjectRef, list[objects.Pod]]:
     """Lists the live pods under each object that they belong to. A template stands for pods that were refused."""
     refused = {event.about.uid for event in held_back.events if event.refusal}
@@ -71,14 +74,22 @@ def _pods_by_object(cluster: Cluster, held_back: backlog.Backlog) -> dict[Object
         for controller in held_back.controllers
         if controller.refusal or any(owner.uid in refused for owner in controller.pod.metadata.owner_references)
     ]
+    admitted_names = {parent.name for entry in held_back.admitted for parent in _parents(entry)}
     found = defaultdict(list)
     for pod in (*cluster.snapshot.pods, *templates):
-        if pod.active:
+        if pod.active and _may_belong_to(admitted_names, cluster, pod):
             for ref in names.pod_refs(cluster, pod):
                 found[ref].append(pod)
             if group := gangs.pod_group(pod):
                 found[ObjectRef(pod.metadata.namespace, "PodGroup", group)].append(pod)
     return found
+
+
+def _may_belong_to(object_names: set[str], cluster: Cluster, pod: objects.Pod) -> bool:
+    """Rules out most pods at a glance, since to list all that a pod answers to takes several times as long."""
+    if pod.metadata.name in object_names or not gangs.NAME_KEYS.isdisjoint(pod.metadata.labels):
+        return True
+    return gangs.pod_group(pod) in object_names or any(name in object_names for _, name in cluster.controllers(pod))
 
 
 def _add_holder(holders: Holders, cluster: Cluster, entry: backlog.QueueEntry, pods: list[objects.Pod]) -> None:
