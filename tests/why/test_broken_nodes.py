@@ -183,3 +183,9 @@ def test_a_refusing_node_that_counts_too_few_gets_one_remedy_that_fits_the_kubel
         cause, effect = [each for each in audit.run(cluster.Cluster(facts)).findings if each.severity != "info"]
         assert (effect.code, effect.caused_by, effect.remedy) == ("count-mismatch", "refuses-pods", cause.remedy)
         assert ("restart the plugin" in cause.remedy) == restarts_plugin
+
+
+def test_work_whose_pods_are_refused_is_counted_and_has_waited_since_the_first_refusal():
+    for facts in plain_and_redacted(node(), *twice(gpus=2)):
+        (row,) = why(facts)
+        assert (row.pods, row.gpus, row.age_seconds) == (1, 2, 20)

@@ -50,3 +50,22 @@ def test_idle_blockers_come_first():
 def test_a_pod_is_spared_if_the_one_that_must_end_for_cpu_frees_the_gpus_too():
     pods = running("small", 1), running("greedy", 3, limits={"cpu": 7})
     assert [blocker.pod for blocker in row_for(node(), *pods, pod(limits={"cpu": 4})).blockers] == ["greedy"]
+
+
+def test_the_clusters_own_services_are_never_offered_for_their_memory():
+    dns = running("coredns-1", 0, limits={"memory": "30Gi"}, namespace="kube-system", owner=("ReplicaSet", "coredns"))
+    row = row_for(node(), dns, pod(limits={"memory": "8Gi"}))
+    assert (row.reason, row.blockers) == ("cpu-or-memory", [])
+
+
+def test_a_job_that_kueue_would_resume_is_not_suspended_by_hand():
+    job = api.controller("Job", "sweep", 4, {"active": 1}, labels={"kueue.x-k8s.io/queue-name": "team"})
+    remedy = row_for(node(), job, running("a", owner=("Job", "sweep")), pod()).remedy
+    assert "deactivate the Workload of acme/a" in remedy
+    assert "suspend" not in remedy
+
+
+def test_a_quota_that_is_smaller_than_one_pod_is_not_worth_waiting_for():
+    for allowed, lasts in ((1, True), (2, False)):
+        row = row_for(node(), api.quota(allowed, 1), api.controller("ReplicaSet", "chat", 2))
+        assert ("waiting won't help" in row.message) == lasts

@@ -9,6 +9,7 @@ from tests.why import api
 FLAVORS = "couldn't assign flavors to pod set main: "
 FULL = "insufficient unused quota for nvidia.com/gpu in flavor {}, 4 more needed"
 NO_ROOM = FLAVORS + FULL.format("a")
+VOLCANO_IS_FULL = api.event(("PodGroup", "mine-1"), "Unschedulable", "queue resource quota insufficient")
 TOO_SMALL = "insufficient quota for {} in flavor {}, current podset request (9) > maximum capacity (8)"
 
 
@@ -125,9 +126,9 @@ def test_volcano_names_what_the_same_queue_cannot_place(queue, is_named):
 
 
 def test_a_running_pod_group_is_worth_waiting_for_and_a_completed_one_is_not():
-    waiting = pod_group("mine", "Pending", 2)
-    assert advises_waiting(mine(waiting, pod_group("ahead", "Running", 8), member("ahead", 8, on="acme-1")))
-    assert not advises_waiting(mine(waiting, pod_group("ahead", "Completed", 8)))
+    waiting = pod_group("mine", "Pending", 2), VOLCANO_IS_FULL
+    assert advises_waiting(mine(*waiting, pod_group("ahead", "Running", 8), member("ahead", 8, on="acme-1")))
+    assert not advises_waiting(mine(*waiting, pod_group("ahead", "Completed", 8)))
 
 
 def test_a_long_queue_names_a_few_holders_and_counts_the_rest():
@@ -175,3 +176,20 @@ def test_a_gate_is_left_to_its_owner(gate, reason, remedy):
 )
 def test_a_suspended_job_is_resumed_as_its_owner_requires(kind, remedy):
     assert remedy in mine(api.controller("Job", "part", spec={"suspend": True}, owner=(kind, "mine"))).remedy
+
+
+@pytest.mark.parametrize(
+    ("gpus_ahead", "events", "opening"),
+    [
+        (8, [VOLCANO_IS_FULL], "Wait its turn"),
+        (8, [], "If the queue is open"),
+        (1, [VOLCANO_IS_FULL], "Have the queue"),
+    ],
+    ids=["full", "perhaps closed", "perhaps too small"],
+)
+def test_volcanos_turn_is_promised_only_if_the_queue_is_full_and_has_held_as_much(gpus_ahead, events, opening):
+    ahead = pod_group("ahead", "Running", gpus_ahead), member("ahead", gpus_ahead, on="acme-1")
+    found = api.facts(api.node(gpus=8), pod_group("mine", "Pending", 4), *ahead, *events)
+    for snapshot in (found, redaction.redact(found, Pseudonyms(b"key"))):
+        [row] = api.why(snapshot)
+        assert row.remedy.startswith(opening)

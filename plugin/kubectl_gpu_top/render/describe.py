@@ -153,6 +153,8 @@ def _nodes(page: describe.Page) -> list[listing.Row]:
     [use] = page.nodes
     node, row = page.cluster.nodes[use.name], nodes.build([use]).rows[0]
     counts = {name: row[name] for name in ("allocated", "free", "unavailable", "unknown", "faulty")}
+    if not use.gpus:  # What is faulty is then the node, as its notes say.
+        del counts["faulty"]
     named = [f"{_count_text(count)} {name}" for name, count in counts.items() if count or name in ("allocated", "free")]
     row |= {"counts": f"{_count_text(use.gpus)}: {', '.join(named)}", "open": describe.takes_new_pods(page)}
     if page.drain:

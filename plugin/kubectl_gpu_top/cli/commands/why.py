@@ -20,7 +20,7 @@ from kubectl_gpu_top.core.answers import names, pod_use
 from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.answers.why import rows
 from kubectl_gpu_top.core.attribution import join, model, trimming
-from kubectl_gpu_top.core.facts import objects
+from kubectl_gpu_top.core.facts import admission, objects
 from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.core.facts.snapshot import Gap, Snapshot
 from kubectl_gpu_top.core.text import some
@@ -162,6 +162,7 @@ def _not_started(cluster: Cluster, selection: Selection) -> list[str]:
         f"{'/'.join(pod.metadata.key)} ({pod.why_not_running(set()) or 'Pending'})"
         for pod in _scheduled_pods(cluster, selection)
         if pod.active and pod.status.phase == "Pending" and trimming.wants_gpu(pod)
+        if admission.was_admitted(pod) or pod.spec.node_name not in cluster.refused_on
     ]
     return [f"Given GPUs, but not started: {some(stuck)}."] if stuck else []
 

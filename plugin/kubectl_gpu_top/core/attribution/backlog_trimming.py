@@ -79,7 +79,7 @@ def _trim_controller(kind: str, controller: raw.Controller) -> backlog.Controlle
     )
     failure = raw.true_conditions(controller).get("ReplicaFailure")
     refusal = None if failure is None else event_trimming.parse_refusal(failure)
-    queue = (template.metadata.labels | metadata.labels).get(f"{raw.KUEUE}/queue-name")
+    queue = (template.metadata.labels | metadata.labels).get(raw.KUEUE_QUEUE_LABEL)
     return backlog.Controller(template, missing, bool(controller.spec.suspend), queue, refusal, limits)
 
 

@@ -170,7 +170,7 @@ def _first_match(name_pattern: re.Pattern[str], message: str) -> str | None:
 def _read_event(full: raw.Event) -> backlog.Event | None:
     """Returns None unless the event is a refusal, or comes from a queue or an autoscaler."""
     about = full.involved_object
-    kind = "VolcanoJob" if (about.group, about.kind) == ("batch.volcano.sh", "Job") else about.kind
+    kind = "VolcanoJob" if (about.group, about.kind) == raw.VOLCANO_JOB else about.kind
     event = backlog.Event(objects.OwnerReference(kind, about.name, about.uid), full.metadata.namespace)
     is_from_karpenter = full.source.component in _KARPENTER_SOURCES or full.reporting_component in _KARPENTER_SOURCES
     if full.reason in _AUTOSCALER_REASONS or (is_from_karpenter and full.reason == "FailedScheduling"):

@@ -157,6 +157,8 @@ class Kind(NamedTuple):
 
 
 KUEUE, VOLCANO, KAI = "kueue.x-k8s.io", "scheduling.volcano.sh", "scheduling.run.ai"
+KUEUE_QUEUE_LABEL = f"{KUEUE}/queue-name"
+VOLCANO_JOB = "batch.volcano.sh", "Job"  # This is its API group and its kind.
 _NO_POD, _NO_QUEUE = "work that has no pod yet may be missing", "work in a queue may be missing or unexplained"
 KINDS = (
     Kind("apps", "ReplicaSet", Controller, _NO_POD),

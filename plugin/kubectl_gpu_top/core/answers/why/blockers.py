@@ -14,8 +14,8 @@ from kubectl_gpu_top.core.answers.placement.free_resources import Resource
 from kubectl_gpu_top.core.answers.placement.node_counts import NodeCounts, NodeSet
 from kubectl_gpu_top.core.answers.placement.pod_requests import Request
 from kubectl_gpu_top.core.answers.why import families
-from kubectl_gpu_top.core.attribution import allocators, node_sample
-from kubectl_gpu_top.core.facts import objects, resources
+from kubectl_gpu_top.core.attribution import allocators, node_sample, trimming
+from kubectl_gpu_top.core.facts import objects, resources, stacks
 from kubectl_gpu_top.core.facts.dra.api_objects import ExactRequest
 
 _NODES_TRIED = 3  # Only this many nodes of each group are tried, so that the work doesn't grow with the cluster.
@@ -242,8 +242,7 @@ class BlockerFinder:
     def _find_holdings(self, node_index: int, resource: Resource) -> list[Holding]:
         """Returns what the pods on a node hold of a resource, the largest amount first.
 
-        A DaemonSet's pod or a static pod is left out, since it would come straight back. A pod that only reserves a
-        card for others ends when they do, so they stand in its place.
+        A pod that only reserves a card for others ends when they do, so they stand in its place.
         """
         pods = self._free.pods_on(node_index)
         reservations = allocators.reservations(pods) if resource.is_gpu else []
@@ -251,7 +250,7 @@ class BlockerFinder:
         holdings = [
             self.holding(reserved_for.get(id(pod), [pod]), amount)
             for pod in pods
-            if not node_sample.is_tied_to_node(pod) and (amount := self._amount_held(node_index, resource, pod))
+            if not _must_stay(pod) and (amount := self._amount_held(node_index, resource, pod))
         ]
         return sorted(holdings, key=lambda holding: -holding.amount)
 
@@ -267,6 +266,12 @@ class BlockerFinder:
             matching = self._free.claim_supply.matching(self._free.node_names[node_index], request).certain
             return sum(device in matching and not claims.is_shared(device) for device in devices)
         return resources.pod_request(pod).get(resource.name, 0)
+
+
+def _must_stay(pod: objects.Pod) -> bool:
+    """A DaemonSet's pod or a static pod would come straight back, and the cluster needs its services, such as DNS."""
+    is_service = stacks.role(pod.metadata.namespace) == "stack" and not trimming.wants_gpu(pod)
+    return node_sample.is_tied_to_node(pod) or (is_service and not pod.metadata.deletion_timestamp)
 
 
 def _cards_to_empty(cheapest_first: list[Holding], request: Request, may_end: MayEnd) -> list[Holding] | None:

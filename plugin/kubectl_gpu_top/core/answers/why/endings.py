@@ -7,7 +7,7 @@ from kubectl_gpu_top.core import shell, text
 from kubectl_gpu_top.core.answers import cause
 from kubectl_gpu_top.core.answers.cause import Cause
 from kubectl_gpu_top.core.answers.why import families, own_pods
-from kubectl_gpu_top.core.facts import gangs, objects
+from kubectl_gpu_top.core.facts import backlog_objects, gangs, objects
 from kubectl_gpu_top.core.facts.cluster import Cluster
 
 _MAX_DESCRIBED = 4
@@ -19,6 +19,8 @@ class Endings:
     def __init__(self, cluster: Cluster, pod_families: families.Families) -> None:
         self._cluster, self._families = cluster, pod_families
         self._advice: dict[tuple[str, ...], tuple[str, str]] = {}  # The key has the blockers' UIDs.
+        owners = (owner.metadata for owner in cluster.snapshot.owners)
+        self._queued_uids = {owner.uid for owner in owners if backlog_objects.KUEUE_QUEUE_LABEL in owner.labels}
 
     def running_seconds(self, pod: objects.Pod) -> float | None:
         started = pod.status.start_time
@@ -85,6 +87,8 @@ class Endings:
             return f"run {own_pods.scale_command(kind, name, namespace, lowest)} (it ends all pods from {lowest} up)"
         others = f" (it ends all {running} of its pods)" if running > len(pods) else ""
         owner = pods[0].metadata.controller
+        if owner and owner.kind == "Job" and owner.uid in self._queued_uids:
+            return f"deactivate the Workload of {cause.list_pods(pods)}, since Kueue would resume its Job{others}"
         if owner and owner.kind == "Job" and kind in ("Job", "CronJob"):
             return f"run {shell.command('kubectl patch job {} -n {} -p {}', owner.name, namespace, _SUSPEND)}{others}"
-        return f"suspend or delete {kind} {name}{others}"
+        return f"have the {kind} of {cause.list_pods(pods)} suspended or deleted{others}"

@@ -22,8 +22,12 @@ class Holders:
     coming_free: Counter[str] = field(default_factory=Counter)  # It adds up what the ending work asked for.
 
     def will_make_room(self, entry: backlog.QueueEntry) -> bool:
-        """Tells whether the ending work frees what the entry lacks. Unless the queue says, that may be all of it."""
-        lacking = entry.shortfall or (entry.requests if self.staying or self.unplaced else {})
+        """Tells whether the ending work frees what the entry lacks. Unless the queue says, that may be all of it.
+
+        Only Kueue says when work would not fit even into an empty queue.
+        """
+        fits_once_they_end = entry.system == "Kueue" and not (self.staying or self.unplaced)
+        lacking = entry.shortfall or ({} if fits_once_they_end else entry.requests)
         return all(self.coming_free[name] >= amount for name, amount in lacking.items())
 
 

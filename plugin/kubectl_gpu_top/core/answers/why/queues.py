@@ -76,7 +76,14 @@ def _explain_turn(workload: Workload, entry: backlog.QueueEntry, message: str) -
         message += f"; the queue has admitted {unplaced}, which can't be placed"
         remedy = f"get {unplaced} placed (kubectl gpu-top why gives the cause), or {remedy}"
     if ending and holders.will_make_room(entry):
-        return Cause("queued", f"{message}; it is behind {ending}, which will end", f"Wait its turn, or {remedy}")
+        wait = "Wait its turn"
+        if entry.system == "Volcano" and entry.held and not workload.has_pod_group_event:
+            # Volcano leaves an event if the queue is full, and none if it is closed.
+            state = shell.command(
+                "kubectl describe {} {}", f"queues.{backlog_objects.VOLCANO}", entry.queue or "default"
+            )
+            wait = f"If the queue is open ({state}), wait its turn"
+        return Cause("queued", f"{message}; it is behind {ending}, which will end", f"{wait}, or {remedy}")
     if staying:
         message += f"; the queue is held by {staying}, with no end in sight"
         remedy = f"ask for room from the owners of {staying}, or {remedy}"

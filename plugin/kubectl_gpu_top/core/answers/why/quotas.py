@@ -92,7 +92,7 @@ class QuotaRule:
         if missing_pods > 1:
             enough += f" for all {missing_pods} pods"
         edit = shell.command("kubectl edit resourcequota {} -n {}", quota.name, quota.namespace)
-        return Cause("quota", message, f"{self._raise} {key} to {enough}: {edit}.", pods)
+        return Cause("quota", message, f"{self._raise} {key} to {enough}: {edit}.", pods, lasts=requested > allowed)
 
     def _find_blockers(
         self, namespace: str, resource: str, shortfall: int, spared: families.Family | None = None

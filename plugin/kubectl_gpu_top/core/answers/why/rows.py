@@ -120,16 +120,18 @@ class Waiting:
             row.idle_hourly_cost = usage.total(blocker.hourly_cost for blocker in row.blockers if blocker.idle)
 
     def _age_seconds(self, workload: Workload) -> float | None:
-        """Returns how long the workload's oldest waiting pod or queue entry has existed."""
+        """Returns how long the workload's oldest waiting or refused pod, or its queue entry, has existed."""
         times = [pod.metadata.creation_timestamp for pod in workload.pods or workload.pods_and_templates]
         times += [entry.created for entry in workload.queue_entries]
-        oldest = min(filter(None, times), default=None)
+        oldest = min(filter(None, [*times, workload.refused_since]), default=None)
         return max(0, (self._cluster.snapshot.taken_at - oldest).total_seconds()) if oldest else None
 
     def _count_pods_and_gpus(self, workload: Workload) -> tuple[int | None, int | None]:
         """Counts the waiting and the missing pods. A workload that has neither is counted by its queue entries."""
         sizes = [(1, self._count_gpus(pod)) for pod in (*workload.pods, *workload.stranded_pods)]
         sizes += [(controller.missing, self._count_gpus(controller.pod)) for controller in workload.controllers]
+        if not sizes and workload.refused_pod:  # Its replacement is on its way to the same end.
+            sizes = [(1, self._count_gpus(workload.refused_pod))]
         if not sizes:
             entries = workload.queue_entries
             gpus = sum(self._add_up_gpus(entry.requests) for entry in entries)

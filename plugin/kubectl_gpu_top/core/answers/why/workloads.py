@@ -22,6 +22,7 @@ class Workload:
     pods: list[objects.Pod] = field(default_factory=list)  # These have no node yet.
     controllers: list[backlog.Controller] = field(default_factory=list)  # These have not created all their pods.
     refused_pod: objects.Pod | None = None  # This is the latest that a broken node has refused.
+    refused_since: objects.Time | None = None  # This is when the earliest such pod was created.
     stranded_pods: list[objects.Pod] = field(default_factory=list)  # These can't start on their broken nodes.
     queue_entries: list[backlog.QueueEntry] = field(default_factory=list)
     events: list[backlog.Event] = field(default_factory=list)
@@ -37,6 +38,10 @@ class Workload:
     def pods_and_templates(self) -> list[objects.Pod]:
         templates = [controller.pod for controller in self.controllers]
         return [*self.pods, *self.stranded_pods, *templates] or ([self.refused_pod] if self.refused_pod else [])
+
+    @property
+    def has_pod_group_event(self) -> bool:
+        return any(event.about.kind == "PodGroup" and not event.refusal for event in self.events)
 
     @property
     def pod_group_messages(self) -> list[str]:
@@ -116,7 +121,9 @@ class _Grouper:
             if owner := pod.metadata.controller:
                 workload = self._by_object.get(ObjectRef(pod.metadata.namespace, owner.kind, owner.name))
                 if workload or owner.uid not in settled:
-                    self._workload_for_pod(pod).refused_pod = pod
+                    workload = self._workload_for_pod(pod)
+                    workload.refused_pod = pod
+                    workload.refused_since = workload.refused_since or pod.metadata.creation_timestamp
 
     def _settled_controllers(self) -> set[str]:
         """Returns the UIDs of the controllers that were read or have a live pod, unless one is yet to be admitted."""
