@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 import msgspec
 import pytest
 
+from kubectl_gpu_top.cli import main
 from kubectl_gpu_top.core.answers import audit, capacity, describe, waste
 from kubectl_gpu_top.core.facts import cluster
 from kubectl_gpu_top.core.privacy import pseudonyms, redaction
@@ -189,3 +190,22 @@ def test_work_whose_pods_are_refused_is_counted_and_has_waited_since_the_first_r
     for facts in plain_and_redacted(node(), *twice(gpus=2)):
         (row,) = why(facts)
         assert (row.pods, row.gpus, row.age_seconds) == (1, 2, 20)
+
+
+def shown(tmp_path, capsys, items, *arguments):
+    dump = tmp_path / "dump.json"
+    dump.write_bytes(msgspec.json.encode(api.listed(*items, pod("clock", 0, "cpu-only", creationTimestamp=ago(0)))))
+    main.run([*arguments, "--from", str(dump)])
+    return "".join(capsys.readouterr())
+
+
+@pytest.mark.parametrize("command", ["top", "capacity"])
+def test_a_row_says_once_that_its_node_refuses_pods(command, tmp_path, capsys):
+    output = shown(tmp_path, capsys, [node(gpus=1), *twice()], command)
+    assert output.count("refuses GPU pods") == 1
+    assert "admission" not in output
+
+
+def test_a_pod_that_is_about_to_be_refused_was_not_given_gpus(tmp_path, capsys):
+    assert "Given GPUs" not in shown(tmp_path, capsys, [node(), *twice(), unstarted()], "why")
+    assert "Given GPUs" in shown(tmp_path, capsys, [node(), unstarted()], "why")

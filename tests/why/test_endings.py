@@ -1,6 +1,7 @@
 """A remedy that ends pods says what that destroys, and ends them so that the room stays free."""
 
 from kubectl_gpu_top.core.answers import pod_use
+from kubectl_gpu_top.core.privacy import pseudonyms, redaction
 from tests.why import api
 from tests.why.api import node, pod, why
 
@@ -60,9 +61,11 @@ def test_the_clusters_own_services_are_never_offered_for_their_memory():
 
 def test_a_job_that_kueue_would_resume_is_not_suspended_by_hand():
     job = api.controller("Job", "sweep", 4, {"active": 1}, labels={"kueue.x-k8s.io/queue-name": "team"})
-    remedy = row_for(node(), job, running("a", owner=("Job", "sweep")), pod()).remedy
-    assert "deactivate the Workload of acme/a" in remedy
-    assert "suspend" not in remedy
+    found = api.facts(node(), job, running("a", owner=("Job", "sweep")), pod())
+    for snapshot in (found, redaction.redact(found, pseudonyms.Pseudonyms(b"key"))):
+        (row,) = why(snapshot)
+        assert "deactivate the Workload of" in row.remedy
+        assert "suspend" not in row.remedy
 
 
 def test_a_quota_that_is_smaller_than_one_pod_is_not_worth_waiting_for():

@@ -93,7 +93,7 @@ def _notes(
     notes += [offer.why_unknown.get(key), "tainted" if offer.is_tainted(key) else None, *faults.notes(gpu)]
     if offer.has_room(key) and not closed:
         notes.append("shared, with room for more claims")
-    return [note for note in notes if note]
+    return list(dict.fromkeys(filter(None, notes)))
 
 
 def _why_unused(cluster: Cluster, offer: node_offer.Offer, key: published_devices.Key) -> str:

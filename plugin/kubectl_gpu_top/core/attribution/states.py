@@ -34,7 +34,7 @@ def judge(
         *_foreign_use_notes(gpu),
         _sharing_note(gpu, offers.replicas[device.id]) if gpu.shared else None,
     ]
-    gpu.notes += filter(None, notes)
+    gpu.notes += dict.fromkeys(filter(None, notes))
 
 
 def closing_notes(gpu: model.Gpu, memory_sharers: list[str]) -> list[str]:

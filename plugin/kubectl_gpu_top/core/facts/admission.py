@@ -17,6 +17,7 @@ _TENANTS_DOING = re.compile(
 )
 # The device plugin was away, as it is for a moment after each reboot and each restart.
 _PLUGIN_AWAY = re.compile(r"unhealthy devices|unregistered device|unknown device plugin|code = Unavailable", re.I)
+REFUSES_PODS = "node refuses GPU pods"  # It is a fault, and the reason why the node is closed.
 CARD_LOST = re.compile("GPU is lost", re.I)
 _PLUGIN_FAILED = re.compile(r"rpc (error|failed)|nvml|checkpoint", re.I)
 _NAMED_RESOURCE = re.compile(r"cannot allocate \w+ devices? ([^\s,]+)")

@@ -73,7 +73,7 @@ class Cluster:
             if taint.effect != "PreferNoSchedule" and _OUT_OF_SERVICE.fullmatch(taint.key):
                 return f"node has the taint {taint.key}"
         if node.metadata.name in self.refused_on:
-            return "node refuses GPU pods"
+            return admission.REFUSES_PODS
         slots = quantities.count(node.status.allocatable.get("pods", ""))
         pods = self.pods_on.get(node.metadata.name, ())
         full = slots is not None and len(pods) >= slots and sum(pod.active for pod in pods) >= slots

@@ -5,7 +5,16 @@ import re
 from collections.abc import Callable
 
 from kubectl_gpu_top.core.attribution import allocators, node_sample
-from kubectl_gpu_top.core.facts import gangs, instance_types, lifecycle, nodes, objects, resources, selectors
+from kubectl_gpu_top.core.facts import (
+    backlog_objects,
+    gangs,
+    instance_types,
+    lifecycle,
+    nodes,
+    objects,
+    resources,
+    selectors,
+)
 from kubectl_gpu_top.core.facts.dra import device_classes
 from kubectl_gpu_top.core.privacy import dra_names
 from kubectl_gpu_top.core.privacy.pseudonyms import Pseudonyms
@@ -110,6 +119,8 @@ def key(names: Pseudonyms, name: str) -> str:
 
 def tenant_key(names: Pseudonyms, name: str) -> str:
     """Redacts a label's key on anything but a node. There, even one that looks like a vendor's is the tenant's."""
+    if name == backlog_objects.KUEUE_QUEUE_LABEL:
+        return name
     if name in _GANG_KEYS or (_PUBLIC_KEY.fullmatch(name) and not name.startswith("beta.amd.com/")):
         return name
     is_a_group = name.startswith("runai-gpu-group/")

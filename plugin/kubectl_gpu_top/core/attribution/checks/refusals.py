@@ -6,7 +6,7 @@ from kubectl_gpu_top.core.attribution.checks import base
 from kubectl_gpu_top.core.facts import admission
 
 CODE = "refuses-pods"
-_FAULT = model.Fault(CODE, "critical", "admission errors")
+_FAULT = model.Fault(CODE, "critical", admission.REFUSES_PODS)
 _REMEDY = "Read its device plugin's log, and restart the plugin. If a card is lost, drain and reboot the node."
 _FOR_LOST_CARD = "A card is lost, so drain and reboot the node. If that recurs, have the card replaced."
 
