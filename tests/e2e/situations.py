@@ -75,12 +75,13 @@ def strangers(pool, chance):
 
 def _behind(owner, pool, chance):
     """The pods in the way have a controller, which would make others."""
-    pool.add_node(4)
-    replicas = chance.choice([1, 2, 4])
-    count = {"parallelism" if owner == "Job" else "replicas": replicas}
-    pool.create(owner, "stranger", pool.template("stranger", 4 // replicas), **count)
-    _wait_until(pool, "stranger", replicas)
-    kind, template = _any_kind(chance), pool.template(WORK, chance.randint(1, 2))
+    gpus, per_node, nodes = chance.choice([1, 2]), chance.randint(1, 2), chance.randint(1, 4)
+    for _ in range(nodes):
+        pool.add_node(gpus * per_node)
+    count = {"parallelism" if owner == "Job" else "replicas": per_node * nodes}
+    pool.create(owner, "stranger", pool.template("stranger", gpus), **count)
+    _wait_until(pool, "stranger", per_node * nodes)
+    kind, template = _any_kind(chance), pool.template(WORK, chance.randint(1, gpus))
     _submit(pool, kind, template)
     return Situation(pool, kind, template, ("no-free-gpu",), has_blockers=True)
 

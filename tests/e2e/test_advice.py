@@ -40,12 +40,19 @@ def test_following_a_remedy_starts_the_work_and_ends_no_pod_in_vain(lab, planted
             check_that_it_waits_while_alive(situation, blocker["pod"], row)
         ways = remedies.ways(row)
         assert ways, f"the test can't follow this remedy: {row}"
+        bystanders = names_of_strangers(situation) - {blocker["pod"] for blocker in row["blockers"]}
         ways[seed % len(ways)](situation)
         situation.pool.wait_for(lambda: has_started(situation), f"the work to start after {row['remedy']!r}")
+        # A Job can't give up one chosen pod, and the remedy says so.
+        assert bystanders <= names_of_strangers(situation) or '"suspend":true}}\' (it ends all' in row["remedy"], row
 
     rows = steps.document(lab, "why", "--kubeconfig", lab.kubeconfig_for("ada", ["gpu-top:viewers"]))["waiting"]
     assert sorted((row["namespace"], row["name"]) for row in rows) == [(name, WORK) for name in sorted(planted)]
     waiting.in_parallel(prove, rows)
+
+
+def names_of_strangers(situation):
+    return {pod["metadata"]["name"] for pod in situation.pool.pods() if pod["metadata"]["labels"]["app"] != WORK}
 
 
 def check_the_answer(situation, row):

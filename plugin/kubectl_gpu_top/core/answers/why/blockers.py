@@ -105,8 +105,25 @@ class BlockerFinder:
                 else:
                     tried_in_vain |= node_counts.single(node_index)
             if plans:
-                return min(plans, key=lambda plan: (self._eviction_cost(plan.pods), len(plan.pods))), tried_in_vain
+                last_nodes = node_counts.indexes(self._nodes_of_last_pods(plans) & among)
+                plans += filter(None, (self._plan_on(index, candidates, may_end, ended_uids) for index in last_nodes))
+                return min(plans, key=self._plan_cost), tried_in_vain
         return None, tried_in_vain
+
+    def _nodes_of_last_pods(self, plans: list[Plan]) -> NodeSet:
+        """Returns where the StatefulSets of these plans have their last pods, whose end takes no others along."""
+        numbered = (pod for plan in plans for pod in plan.pods if families.ordinal(pod) >= 0)
+        last_pods = filter(None, (self.families.of(pod).last_in_order for pod in numbered))
+        known = self._free.node_indexes
+        return node_counts.node_set(known[pod.spec.node_name] for pod in last_pods if pod.spec.node_name in known)
+
+    def _plan_cost(self, plan: Plan) -> tuple[EvictionCost, int]:
+        """Returns the eviction cost, and how many pods end. A StatefulSet's pod takes all later ones along."""
+        ending = len(plan.pods)
+        for pod in plan.pods:
+            if families.ordinal(pod) >= 0 and (last := self.families.of(pod).last_in_order):
+                ending = max(ending, 1 + families.ordinal(last) - families.ordinal(pod))
+        return self._eviction_cost(plan.pods), ending
 
     def _find_nodes_of(self, family: families.Family, without_controller: str | None = None) -> NodeSet:
         """Returns the nodes of the family's staying pods, leaving out the pods of one controller if it is named."""
@@ -243,6 +260,7 @@ class BlockerFinder:
         """Returns what the pods on a node hold of a resource, the largest amount first.
 
         A pod that only reserves a card for others ends when they do, so they stand in its place.
+        Of a StatefulSet's pods the last comes first, because the set can only shrink from its end.
         """
         pods = self._free.pods_on(node_index)
         reservations = allocators.reservations(pods) if resource.is_gpu else []
@@ -252,7 +270,7 @@ class BlockerFinder:
             for pod in pods
             if not _must_stay(pod) and (amount := self._amount_held(node_index, resource, pod))
         ]
-        return sorted(holdings, key=lambda holding: -holding.amount)
+        return sorted(holdings, key=lambda holding: (-holding.amount, -families.ordinal(holding.pods[0])))
 
     def _amount_held(self, node_index: int, resource: Resource, pod: objects.Pod) -> int:
         if not resource.is_gpu and "/" not in resource.name:

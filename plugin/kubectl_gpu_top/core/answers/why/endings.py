@@ -81,9 +81,7 @@ class Endings:
             template = f"kubectl annotate pod {'{} ' * len(pods)}-n {{}} --overwrite {_END_FIRST}"
             mark = shell.command(template, *(pod.metadata.name for pod in pods), namespace)
             return f"run {mark} && {own_pods.scale_command(kind, name, namespace, running - len(pods))}"
-        ordinals = [gangs.number(pod.metadata.name.rpartition("-")[2]) for pod in pods]
-        if kind == "StatefulSet" and None not in ordinals:
-            lowest = min(ordinal or 0 for ordinal in ordinals)
+        if kind == "StatefulSet" and (lowest := min(map(families.ordinal, pods))) >= 0:
             return f"run {own_pods.scale_command(kind, name, namespace, lowest)} (it ends all pods from {lowest} up)"
         others = f" (it ends all {running} of its pods)" if running > len(pods) else ""
         owner = pods[0].metadata.controller

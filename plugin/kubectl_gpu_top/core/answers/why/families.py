@@ -52,6 +52,11 @@ class Family:
             jobs.setdefault(lockstep_job(pod), []).append(pod)
         return jobs
 
+    @functools.cached_property
+    def last_in_order(self) -> objects.Pod | None:
+        """Has the staying pod that a StatefulSet would end first if it shrank."""
+        return max(self.staying, key=ordinal, default=None)
+
     def may_end(self, pod: objects.Pod) -> bool:
         """Tells whether a plan to make room for this family may count on the pod's end."""
         return pod.metadata.uid not in self.staying_uids
@@ -119,6 +124,13 @@ class Families:
         # A pod may be another's controller, as Spark's driver is.
         for kind, name in self._cluster.controllers(pod) or [("Pod", pod.metadata.name)]:
             yield namespace, kind, name
+
+
+def ordinal(pod: objects.Pod) -> int:
+    """Returns the number of a StatefulSet's pod, and -1 for any other pod."""
+    owner = pod.metadata.controller
+    number = gangs.number(pod.metadata.name.rpartition("-")[2]) if owner and owner.kind == "StatefulSet" else None
+    return -1 if number is None else number
 
 
 def lockstep_job(pod: objects.Pod) -> object:
