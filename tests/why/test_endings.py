@@ -36,6 +36,12 @@ def test_a_stateful_set_is_scaled_to_below_the_blocker():
     assert "kubectl scale statefulset db -n acme --replicas=1" in row_for(node(), *pods, pod()).remedy
 
 
+def test_a_stateful_set_gives_up_its_last_pod_wherever_that_runs():
+    nodes = [node(f"acme-{n}") for n in range(6)]
+    pods = [running(f"db-{n}", 2, f"acme-{n // 2}", owner=("StatefulSet", "db")) for n in range(12)]
+    assert "kubectl scale statefulset db -n acme --replicas=11" in row_for(*nodes, *pods, pod()).remedy
+
+
 def test_a_job_is_suspended_and_its_other_pods_are_counted():
     pods = [running(name, 2, owner=("Job", "sweep")) for name in "ab"]
     remedy = row_for(node(), *pods, pod()).remedy
