@@ -250,12 +250,21 @@ rules:
   resources:
   - resourcequotas
   - events
+  - persistentvolumeclaims
+  - persistentvolumes
+  verbs:
+  - list
+- apiGroups:
+  - storage.k8s.io
+  resources:
+  - storageclasses
   verbs:
   - list
 - apiGroups:
   - kueue.x-k8s.io
   resources:
   - workloads
+  - localqueues
   verbs:
   - list
 - apiGroups:
