@@ -74,3 +74,9 @@ def test_a_command_that_is_built_by_hand_is_noticed(source):
 def test_every_suggested_command_with_a_variable_part_is_built_by_the_one_function():
     sources = Path(kubectl_gpu_top.__file__).parent.rglob("*.py")
     assert [(path.name, text) for path in sources for text in commands_built_by_hand(path.read_text("utf-8"))] == []
+
+
+def test_a_list_gives_one_word_for_each_of_its_values():
+    assert (
+        shell.command("kubectl get pod {} -n {}", ["a", "b c", "--all"], "ml") == "kubectl get pod a 'b c' NAME -n ml"
+    )

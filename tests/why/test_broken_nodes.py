@@ -102,10 +102,18 @@ def test_refusals_that_are_over_or_a_tenants_doing_leave_the_node_healthy(case):
         ([], ["broken-node"]),
         ([pod(owner=SET)], ["broken-node"]),
         ([controller(*SET, status={"replicas": 1}), pod(on="acme-1", owner=SET)], ["broken-node"]),
+        ([controller(*SET, status={"replicas": 1})], ["broken-node"]),
         ([controller(*SET, spec={"replicas": 0})], []),
         ([node("acme-2"), started(5, on="acme-2", owner=SET)], []),
     ],
-    ids=["controller not read", "next pod unbound", "next pod bound", "scaled to zero", "runs elsewhere"],
+    ids=[
+        "controller not read",
+        "next pod unbound",
+        "next pod bound",
+        "status lags",
+        "scaled to zero",
+        "runs elsewhere",
+    ],
 )
 def test_a_refused_workload_waits_only_while_its_controller_tries(others, reasons):
     facts, _ = plain_and_redacted(node(), *twice(), *others)

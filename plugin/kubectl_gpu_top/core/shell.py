@@ -13,15 +13,23 @@ def command(template: str, *values: object) -> str:
 
     The template is a constant, whose words are separated by spaces. Each `{}` takes the next value, which stays
     within that word whatever it holds. Quotes don't stop a program from reading a word that begins with a dash as
-    a flag. No object has such a name, so a placeholder stands in for it.
+    a flag. No object has such a name, so a placeholder stands in for it. A list gives a word for each value.
     """
     remaining = iter(values)
     words = []
     for pattern in template.split():
-        word = pattern.format(*itertools.islice(remaining, pattern.count("{}")))
-        would_become_a_flag = word.startswith("-") and not pattern.startswith("-")
-        words.append(_PLACEHOLDER if would_become_a_flag else word)
+        match list(itertools.islice(remaining, pattern.count("{}"))):
+            case [list(several)]:
+                words += [_word(pattern, value) for value in several]
+            case own_values:
+                words.append(_word(pattern, *own_values))
     return shlex.join(words)
+
+
+def _word(pattern: str, *values: object) -> str:
+    word = pattern.format(*values)
+    would_become_a_flag = word.startswith("-") and not pattern.startswith("-")
+    return _PLACEHOLDER if would_become_a_flag else word
 
 
 def is_plain(word: str) -> bool:

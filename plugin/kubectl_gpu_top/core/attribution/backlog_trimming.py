@@ -1,10 +1,11 @@
 """Cuts controllers, quotas, queue entries and events down to a `Backlog`, one object at a time."""
 
+from collections import Counter
 from collections.abc import Collection
 
 from kubectl_gpu_top.core.attribution import event_trimming, queue_trimming, trimming
 from kubectl_gpu_top.core.attribution.event_trimming import ObjectKey
-from kubectl_gpu_top.core.facts import backlog, needs, objects
+from kubectl_gpu_top.core.facts import admission, backlog, needs, objects
 from kubectl_gpu_top.core.facts import backlog_objects as raw
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
 
@@ -17,6 +18,7 @@ class Gatherer:
     def __init__(self) -> None:
         self._owners: dict[ObjectKey, objects.Object] = {}
         self._controllers: dict[ObjectKey, backlog.Controller | None] = {}
+        self._wanted_pods: dict[str, int] = {}  # The key is a controller's UID.
         self._quotas: dict[ObjectKey, backlog.Quota] = {}
         self._queues = queue_trimming.Gatherer()
         self._events = event_trimming.Gatherer()
@@ -26,6 +28,7 @@ class Gatherer:
         if isinstance(item, raw.Controller):
             self._owners[key] = trimming.trim(objects.Object(item.metadata))
             self._controllers[key] = _trim_controller(kind.name, item)
+            self._wanted_pods[item.metadata.uid] = _wanted_pods(kind.name, item)
         elif isinstance(item, raw.ResourceQuota):
             is_scoped = bool(item.spec.scopes or item.spec.scope_selector)
             self._quotas[key] = backlog.Quota(*item.metadata.key, item.status.hard, item.status.used, is_scoped)
@@ -46,6 +49,13 @@ class Gatherer:
         events = self._events.finish(snapshot, listed_kinds, self._owners, waiting, controllers, entries)
         quotas = self._relevant_quotas(waiting, events)
         snapshot.backlog = backlog.Backlog(controllers, quotas, entries, events, admitted=admitted)
+        snapshot.backlog.retrying = self._retrying_controllers(snapshot.pods)
+
+    def _retrying_controllers(self, pods: list[objects.Pod]) -> list[str]:
+        """Counts the live pods itself, because a controller's status still counts a pod that has just been refused."""
+        refused = {_controller_uid(pod) for pod in pods if pod.status.reason == admission.REASON}
+        live = Counter(_controller_uid(pod) for pod in pods if pod.active) if refused else Counter()
+        return sorted(uid for uid in refused if live[uid] < self._wanted_pods.get(uid, 0))
 
     def _controllers_lacking_pods(self) -> list[backlog.Controller]:
         """Leaves out a Deployment that has a ReplicaSet, since that lacks the same pods."""
@@ -64,8 +74,8 @@ class Gatherer:
 def _trim_controller(kind: str, controller: raw.Controller) -> backlog.Controller | None:
     """Returns the controller in short, or None unless it lacks pods that may want a GPU."""
     metadata, template = controller.metadata, controller.spec.template
-    missing = _missing_job_pods(controller) if kind == "Job" else _missing_replicas(controller)
-    if missing <= 0 or metadata.deletion_timestamp:
+    missing = _wanted_pods(kind, controller) - _counted_pods(kind, controller)
+    if missing <= 0:
         return None
     limits = needs.limits(template.spec)  # They must be read first, as trimming drops them.
     if not trimming.keeps_placement(trimming.trim(template)):
@@ -83,17 +93,25 @@ def _trim_controller(kind: str, controller: raw.Controller) -> backlog.Controlle
     return backlog.Controller(template, missing, bool(controller.spec.suspend), queue, refusal, limits)
 
 
-def _missing_replicas(controller: raw.Controller) -> int:
-    wanted = 1 if controller.spec.replicas is None else controller.spec.replicas
-    return wanted - controller.status.replicas
-
-
-def _missing_job_pods(job: raw.Controller) -> int:
-    spec, status = job.spec, job.status
+def _wanted_pods(kind: str, controller: raw.Controller) -> int:
+    """Returns how many pods the controller should have now. A suspended Job counts as if it ran."""
+    spec, status = controller.spec, controller.status
+    if controller.metadata.deletion_timestamp:
+        return 0
+    if kind != "Job":
+        return 1 if spec.replicas is None else spec.replicas
     # A Job without `completions` starts no more pods once one has succeeded.
-    if _JOB_ENDINGS & raw.true_conditions(job).keys() or (spec.completions is None and status.succeeded):
+    if _JOB_ENDINGS & raw.true_conditions(controller).keys() or (spec.completions is None and status.succeeded):
         return 0
     wanted = 1 if spec.parallelism is None else spec.parallelism
-    if spec.completions is not None:
-        wanted = min(wanted, spec.completions - status.succeeded)
-    return wanted if spec.suspend else wanted - status.active
+    return wanted if spec.completions is None else min(wanted, spec.completions - status.succeeded)
+
+
+def _counted_pods(kind: str, controller: raw.Controller) -> int:
+    if kind != "Job":
+        return controller.status.replicas
+    return 0 if controller.spec.suspend else controller.status.active
+
+
+def _controller_uid(pod: objects.Pod) -> str:
+    return owner.uid if (owner := pod.metadata.controller) else ""

@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from gpu_probe.text_kinds import Message, Namespace, NodeName, ResourceName, WorkloadName
+from gpu_probe.text_kinds import Message, Namespace, NodeName, ResourceName, Uid, WorkloadName
 from kubectl_gpu_top.core.facts import objects, resources, valid_names
 
 System = Literal["Kueue", "Volcano", "KAI"]
@@ -108,3 +108,4 @@ class Backlog(msgspec.Struct, omit_defaults=True):
     events: list[Event] = msgspec.field(default_factory=list, name="words")
     has_all_quotas: bool = False  # a quota that an event names, and that is not here, has been deleted
     admitted: list[QueueEntry] = []  # what holds the queues in which work waits
+    retrying: list[Uid] = []  # the controllers that have yet to replace a pod that a kubelet refused

@@ -78,8 +78,8 @@ class Endings:
         if kind in own_pods.SCALABLE_KINDS and running == len(pods):
             return f"run {own_pods.scale_command(kind, name, namespace, 0)}"
         if kind in ("Deployment", "ReplicaSet"):
-            template = f"kubectl annotate pod {'{} ' * len(pods)}-n {{}} --overwrite {_END_FIRST}"
-            mark = shell.command(template, *(pod.metadata.name for pod in pods), namespace)
+            template = "kubectl annotate pod {} -n {} --overwrite {}"
+            mark = shell.command(template, [pod.metadata.name for pod in pods], namespace, _END_FIRST)
             return f"run {mark} && {own_pods.scale_command(kind, name, namespace, running - len(pods))}"
         if kind == "StatefulSet" and (lowest := min(map(families.ordinal, pods))) >= 0:
             return f"run {own_pods.scale_command(kind, name, namespace, lowest)} (it ends all pods from {lowest} up)"

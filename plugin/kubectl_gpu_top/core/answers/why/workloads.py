@@ -126,10 +126,10 @@ class _Grouper:
                     workload.refused_since = workload.refused_since or pod.metadata.creation_timestamp
 
     def _settled_controllers(self) -> set[str]:
-        """Returns the UIDs of the controllers that were read or have a live pod, unless one is yet to be admitted."""
+        """Returns the UIDs of the controllers that were read or have a live pod, unless they are still trying."""
         snapshot = self._cluster.snapshot
         known = {owner.metadata.uid for owner in snapshot.owners}
-        trying = set()
+        trying = set(snapshot.backlog.retrying if snapshot.backlog else ())
         for pod in snapshot.pods:
             if pod.active and (owner := pod.metadata.controller):
                 known.add(owner.uid)
