@@ -38,6 +38,7 @@ class Job(msgspec.Struct, kw_only=True, gc=False):
     power_percent: float | None  # This is a percentage of the power limit.
     spread_percent: float | None  # The lowest and the highest rank differ by this much in utilisation or power.
     hourly_cost: float | None
+    needs_longer_look: bool = False  # It seems stalled without a hard fault, so it may only be pausing.
 
 
 class RankRow(msgspec.Struct, kw_only=True, gc=False):
@@ -143,6 +144,7 @@ def job(judged: Judged, table: prices.Table) -> Job:
         power_percent=_average(powers),
         spread_percent=_widest_spread(utilizations, powers) if len(group.rank_groups) == 1 else None,
         hourly_cost=rounded(usage.total(_hourly_cost(rank, table) for rank in holders), 6),
+        needs_longer_look=all(judgement.needs_longer_look for judgement in as_bad),
     )
 
 

@@ -28,6 +28,7 @@ class Judgement:
     remedy: str | None = None
     suspects: dict[ranks.Rank, str] = field(default_factory=dict)  # Each has its evidence; the strongest is first.
     missing: list[int] = field(default_factory=list)  # These suspected ranks have neither a process nor a pod.
+    needs_longer_look: bool = False  # It seems stalled without a hard fault, so it may only be pausing.
 
 
 def judge_job(group: grouping.Group) -> list[Judgement]:
@@ -41,8 +42,16 @@ def judge_job(group: grouping.Group) -> list[Judgement]:
         if judgement.verdict == "stalled" and may_wait:
             evidence = f"{judgement.evidence}; it may be waiting for {_names(busy)}, which is {_doing(busy[0])}"
             judgement = Judgement("unknown", evidence, _LOOK_LONGER)
+        elif judgement.verdict == "stalled":
+            judgement.needs_longer_look = not _has_hard_fault(peers)
         judgements.append(judgement)
     return judgements
+
+
+def _has_hard_fault(peers: grouping.RankGroup) -> bool:
+    members = peers.members
+    is_down = any(rank.absence for rank in members)
+    return is_down or bool(symptoms.broken(members) or symptoms.faulty(members, peers.age_seconds))
 
 
 def is_coming_up(why_not_running: str, age: float | None) -> bool:
