@@ -18,6 +18,8 @@ class Options:
     cmdline: bool = False
     slow_readings: bool = True  # Only an audit needs them.
     ranks: bool = False
+    stacks: bool = False
+    stacks_pod: list[str] | None = None  # With None, the stacks of every GPU process are read.
 
     @property
     def follows_work(self) -> bool:
@@ -42,6 +44,8 @@ def parse(arguments: Sequence[str]) -> Options:
     add("--cmdline", action="store_true", help="also report command lines, which may hold secrets")
     add("--quick", dest="slow_readings", action="store_false", help="leave out slow readings, such as error counters")
     add("--ranks", action="store_true", help="also report ranks, which are numbers in processes' environments")
+    add("--stacks", action="store_true", help="also report Python stacks, which are read from processes' memory")
+    add("--stacks-pod", action="append", metavar="UID", help="read stacks only in this pod; may be repeated")
     return parser.parse_args(arguments, Options())
 
 

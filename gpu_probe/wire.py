@@ -27,6 +27,7 @@ from gpu_probe.text_kinds import (
 NVML_DETAILS = "nvml-details"
 # The sources of `Effort`, and that of `Progress` and `Rank`. Without them, only those are unknown.
 NVML_EFFORT, AMD_EFFORT, PROGRESS = "nvml-effort", "amdgpu-effort", "progress"
+STACKS = "stacks"  # The source of `Stack`.
 CONTROL_MINOR = 255  # The minor number of /dev/nvidiactl, without which no NVIDIA card can be used.
 # The words by which an Xid's line says how grave it is. Whatever shortens or redacts the line keeps them.
 XID_RECOVERY = r"\bto 0x[0-9a-f]\b"  # Xid 154 gives the number of the recovery action that now holds.
@@ -236,6 +237,27 @@ class Process:
     pod: PodName | None = None
     rank: Rank | None = None
     progress: Progress | None = None
+
+
+@dataclass(slots=True)
+class Frame:
+    """One call in a Python stack. A tenant chooses the names, and can forge all of it."""
+
+    file: str
+    function: str
+    line: int | None = None
+    is_library: bool = False  # its file is in the standard library or an installed package, and not the job's own
+
+
+@dataclass(slots=True)
+class Stack:
+    """Where main threads were at the end of a window. Equal stacks are merged, also those of several GPU processes."""
+
+    pids: list[int]  # of the GPU processes; each is in one main stack, and in any number of its loaders' stacks
+    role: Public = "main"  # main (the GPU process itself) or loader (a Python process that descends from it)
+    frames: list[Frame] = field(default_factory=list)  # innermost first; a very deep stack lacks its middle
+    moving: bool | None = None  # it changed within the window; None if it was seen too seldom to tell
+    reason: Public | None = None  # why there are no frames: one of the probe's own phrases, such as "it is not Python"
 
 
 @dataclass(slots=True)
@@ -471,3 +493,4 @@ class Report:
     sequence: int | None = None  # counts a probe's reports from 0
     access: Access | None = None
     openers: Openers | None = None
+    stacks: list[Stack] | None = None  # only with --stacks, and only in the final report

@@ -35,7 +35,7 @@ _ANNOTATION = (
 )
 _ARGUMENT = (
     "^--(host-root=/host|(timeout|duration|interval)=[0-9][0-9.e+]*|kubelet-root=/[-A-Za-z0-9_./]*"
-    "|stream|cmdline|quick|ranks)$"
+    "|stream|cmdline|quick|ranks|stacks|stacks-pod=[-0-9a-f]{32,36})$"
 )
 _VARIABLES = (
     "NVIDIA_VISIBLE_DEVICES=void NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=utility "

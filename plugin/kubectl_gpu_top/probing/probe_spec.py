@@ -158,17 +158,17 @@ def _pod_spec(run: Run, number: int) -> Manifest:
             "serviceAccountName": options.service_account,
             "runtimeClassName": options.runtime_class,
             "imagePullSecrets": [{"name": name} for name in options.image_pull_secret] or None,
-            "containers": [_container(run)],
+            "containers": [_container(run, run.nodes[number])],
             "volumes": volumes,
         }
     )
 
 
-def _container(run: Run) -> Manifest:
+def _container(run: Run, node: str) -> Manifest:
     options = run.options
     # Without the propagation, the probe would pin other pods' volumes while they are being unmounted.
     mounts = [{"name": "host", "mountPath": "/host", "readOnly": True, "mountPropagation": "HostToContainer"}]
-    arguments = ["--host-root=/host", *settings.arguments(options, run.window, run.timeout_seconds)]
+    arguments = ["--host-root=/host", *settings.arguments(options, run.window, run.timeout_seconds, node)]
     # `void` keeps NVIDIA's runtime out of it, so that a broken driver can't stop the container from starting.
     environment = {"NVIDIA_VISIBLE_DEVICES": "void"}
     if options.runtime_class:

@@ -1,6 +1,6 @@
 """Holds what the user asked of the probes, and turns it into their arguments."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -32,6 +32,8 @@ class Options:
     cmdline: bool = False
     slow_readings: bool = False  # These are the error counters, which only findings need.
     ranks: bool = False  # Ranks are taken from processes' environments.
+    stacks: bool = False  # Stacks are read from processes' memory.
+    stack_pods: Mapping[str, Sequence[str]] | None = None  # By node, the UIDs of the only pods to read them in.
     chosen_by: Mapping[str, Origin] | None = None
     is_settled: bool = False  # The cluster has been asked for the namespace and its settings.
     namespace_unread: bool = False  # The user may not read the namespace's settings.
@@ -65,7 +67,7 @@ class Progress:
     waiting_for: str | None
 
 
-def arguments(options: Options, window: Window, timeout_seconds: float) -> list[str]:
+def arguments(options: Options, window: Window, timeout_seconds: float, node: str = "") -> list[str]:
     """Returns the probe's flags. Its own timeout is shorter than the run's, so it can still report a hung driver."""
     values = {
         "timeout": f"{min(_SOURCE_TIMEOUT_SECONDS, timeout_seconds / 2):g}",
@@ -81,4 +83,14 @@ def arguments(options: Options, window: Window, timeout_seconds: float) -> list[
         "--ranks": options.ranks,
     }
     flags = [f"--{name}={value}" for name, value in values.items() if value]
-    return flags + [name for name, is_on in switches.items() if is_on]
+    return flags + [name for name, is_on in switches.items() if is_on] + _stack_arguments(options, node)
+
+
+def _stack_arguments(options: Options, node: str) -> list[str]:
+    """Returns the flags for stacks. If pods are named and this node has none of them, no memory is read there."""
+    if not options.stacks:
+        return []
+    if options.stack_pods is None or not node:  # Without a node, the probe runs inside a chosen pod, or locally.
+        return ["--stacks"]
+    pods = [f"--stacks-pod={uid}" for uid in options.stack_pods.get(node, ())]
+    return ["--stacks", *pods] if pods else []
