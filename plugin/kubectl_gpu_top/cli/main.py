@@ -218,7 +218,7 @@ def main() -> NoReturn:
 
 
 def _share_one_heap() -> None:
-    """Stops glibc from giving threads heaps of their own, which on 5,000 nodes would keep about 200 MiB more."""
+    """Stops glibc from giving threads heaps of their own, which on 5,000 nodes would keep over 100 MiB more."""
     if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):  # musl has one heap anyway.
         libc.mallopt(_M_ARENA_MAX, 1)
 
