@@ -64,6 +64,13 @@ def test_only_the_nodes_of_the_chosen_job_are_probed():
 
 
 def test_the_live_view_gathers_a_window_from_its_frames():
-    feed, builder = feeds.Replay(job(one_odd(IDLE))), frames.Builder(selection.Selection())
+    feed, builder = feeds.Replay(job(one_odd(IDLE), seconds=40)), frames.Builder(selection.Selection())
     [*_, last] = (builder.build(feed.latest()) for _ in range(9))
-    assert {"stalled", "15s", "rank 5 on node-1/1"} <= set(last.page(tabs.JOBS).lines()[0].cells)
+    assert {"stalled", "2m", "rank 5 on node-1/1"} <= set(last.page(tabs.JOBS).lines()[0].cells)
+
+
+@pytest.mark.parametrize(("odd", "verdict"), [(IDLE, "unknown"), (IDLE.but(state="stopped"), "stalled")])
+def test_the_live_view_says_stalled_before_two_minutes_only_for_a_hard_fault(odd, verdict):
+    feed, builder = feeds.Replay(job(one_odd(odd), seconds=30)), frames.Builder(selection.Selection())
+    [*_, last] = (builder.build(feed.latest()) for _ in range(9))
+    assert verdict in last.page(tabs.JOBS).lines()[0].cells

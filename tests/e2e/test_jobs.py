@@ -9,7 +9,7 @@ from tests.sim import nvml
 
 NODES = ("gpu-1", "gpu-2")
 SECRET = "hf_kept_beside_the_rank"
-WINDOW = ("--duration", "4s", "--interval", "1s")
+WINDOW = ("--duration", "10s", "--interval", "1s")
 JOBS = {
     "hung": {"idle_rank": 2},
     "slow": {"labels": {"jobset.sigs.k8s.io/jobset-name": "slow-set"}},

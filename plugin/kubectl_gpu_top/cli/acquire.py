@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NoReturn
 import click
 
 from kubectl_gpu_top.cli import console, notices, progress, sources
-from kubectl_gpu_top.core import errors, shell
+from kubectl_gpu_top.core import errors, shell, text
 from kubectl_gpu_top.core.answers import names
 from kubectl_gpu_top.core.answers.selection import Selection, known_work
 from kubectl_gpu_top.core.facts.cluster import Cluster
@@ -21,7 +21,7 @@ from kubectl_gpu_top.core.probe_runs import settings
 from kubectl_gpu_top.render import formats
 
 if TYPE_CHECKING:
-    from kubectl_gpu_top.collect import in_pods, once
+    from kubectl_gpu_top.collect import in_pods, once, second_look
     from kubectl_gpu_top.kube import api
     from kubectl_gpu_top.probing import probe_spec
 
@@ -36,14 +36,16 @@ def cluster(
     window: settings.Window | None = None,
     probes: bool = True,
     to_probe: NodeChooser | None = None,
+    settles_stalls: bool = False,
 ) -> tuple[Cluster, Selection]:
     """Collects, redacts and saves a snapshot. Returns it with the selection, which is in the same names.
 
     `to_probe` picks the only nodes that a live run probes, from what the API says and in the real names.
+    With `settles_stalls`, a live run watches on where a job seems stalled; `jobs.lasting.judge` reads both looks.
     """
     if source.from_file is not None:
         _collect_garbage_rarely()
-    unnarrowed, real = _collect(source, window or settings.Window(), probes, to_probe)
+    unnarrowed, real = _collect(source, window or settings.Window(), probes, to_probe, settles_stalls)
     check_names(source.selection, real)
     shown = source.redactor.snapshot(real)
     shown_unnarrowed = shown if real is unnarrowed else source.redactor.snapshot(unnarrowed)
@@ -64,18 +66,21 @@ def _collect_garbage_rarely() -> None:
 
 
 def _collect(
-    source: sources.Source, window: settings.Window, probes: bool, to_probe: NodeChooser | None
+    source: sources.Source, window: settings.Window, probes: bool, to_probe: NodeChooser | None, settles_stalls: bool
 ) -> tuple[Snapshot, Snapshot]:
     """Returns all that was read, and the part of it that is on the selected nodes."""
     name = source.name
     sources.check_save(source)
     refuse_exec(source, source.exec)
     if name in ("--from", "--demo", "--local"):
-        snapshot = _from_this_machine(source.probing, window) if source.local else sources.load(source)
+        snapshot = _from_this_machine(source, window, settles_stalls) if source.local else sources.load(source)
         refuse_exec(source, snapshot.read_by_exec)
         _check_has_nodes(source, snapshot)
         return snapshot, source.selection.narrow_snapshot(snapshot)
-    snapshot = _from_pods(source, window) if source.exec else _from_cluster(source, window, probes, to_probe)
+    if source.exec:  # It lacks the readings that show a card spinning, so no job ever seems stalled.
+        snapshot = _from_pods(source, window)
+    else:
+        snapshot = _from_cluster(source, window, probes, to_probe, settles_stalls)
     return snapshot, snapshot
 
 
@@ -126,11 +131,33 @@ def check_names(selection: Selection, real: Snapshot) -> None:
         console.warn(errors.Problem(f"{name.text} waits for a node, so it holds no GPU yet", f"See {why}."))
 
 
-def _from_this_machine(options: settings.Options, window: settings.Window) -> Snapshot:
+def _from_this_machine(source: sources.Source, window: settings.Window, settles_stalls: bool) -> Snapshot:
     from kubectl_gpu_top.collect import local
 
     with progress.shown(window.duration_seconds) as update:
-        return local.collect(options, window, update)
+        snapshot = local.collect(source.probing, window, update)
+    if settles_stalls:
+        _look_again(source, snapshot, window, functools.partial(local.probe_again, source.probing))
+    return snapshot
+
+
+def _look_again(
+    source: sources.Source, snapshot: Snapshot, window: settings.Window, sample: "second_look.Sampler"
+) -> None:
+    """Adds a second look at the selected jobs that seem stalled, and tells the user what the wait is for."""
+    from kubectl_gpu_top.collect import second_look
+
+    look = second_look.SecondLook(snapshot, source.selection)
+    if not look.jobs or snapshot.interrupted:
+        return
+    titles = ["/".join(filter(None, (job.group.namespace, job.group.name))) for job in look.jobs]
+    subject = text.plural(len(titles), "job") if source.redact else text.some(titles)
+    console.say(
+        f"{subject} may be stalled, or only pausing. Watching {text.plural(len(look.nodes), 'node')} for up to "
+        f"{text.duration(look.seconds)} more; Ctrl-C shows what is known."
+    )
+    with progress.shown(look.seconds, source.redact) as update:
+        look.take(sample, window, update)
 
 
 def exec_collector(source: sources.Source) -> "in_pods.Collector":
@@ -171,7 +198,7 @@ def _find_nodes(collector: "once.Collector", selection: Selection, dry_run: bool
 
 
 def _from_cluster(
-    source: sources.Source, window: settings.Window, probes: bool, to_probe: NodeChooser | None
+    source: sources.Source, window: settings.Window, probes: bool, to_probe: NodeChooser | None, settles_stalls: bool
 ) -> Snapshot:
     from kubectl_gpu_top.collect import once
 
@@ -190,7 +217,14 @@ def _from_cluster(
     planned = functools.partial(notices.announce, redact=source.redact)
     with progress.shown(window.duration_seconds, source.redact) as update:
         observer = once.Observer(update, source.redactor.warn, planned)
-        return collector.with_probes(snapshot, source.probing, window, observer)
+        snapshot = collector.with_probes(snapshot, source.probing, window, observer)
+
+    def probe_again(watched: Snapshot, rest: settings.Window, update: "second_look.OnProgress") -> None:
+        collector.probe_again(watched, source.probing, rest, once.Observer(update, source.redactor.warn))
+
+    if settles_stalls:
+        _look_again(source, snapshot, window, probe_again)
+    return snapshot
 
 
 def _print_and_exit(run: "probe_spec.Run | None", output_format: str) -> NoReturn:

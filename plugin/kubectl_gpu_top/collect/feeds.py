@@ -76,7 +76,7 @@ class Replay(Feed):
     """Goes round and round a saved window's samples."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot = snapshot
+        self._snapshot = snapshot.with_both_looks()
         self._steps = itertools.count()
 
     def latest(self) -> Snapshot:

@@ -152,6 +152,14 @@ class Collector:
             snapshot.taken_at = self._now()
         return snapshot
 
+    def probe_again(
+        self, snapshot: Snapshot, options: settings.Options, window: settings.Window, observer: Observer
+    ) -> None:
+        """Probes all of the snapshot's nodes in a new run, and leaves what the API said as it is."""
+        self._head_start = self._to_probe = None
+        if run := self.plan(snapshot, options, window):
+            launch(self._client, run, snapshot, observer, window, self._reader.nodes_version)
+
     def _read_after_probes(self, snapshot: Snapshot, window: settings.Window) -> None:
         """Reads what has changed in the API while the probes ran."""
         if snapshot.probes and (window.duration_seconds or self._with_backlog):

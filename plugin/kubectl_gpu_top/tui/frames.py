@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from gpu_probe import wire
 from kubectl_gpu_top.core.answers import audit, summaries
+from kubectl_gpu_top.core.answers.jobs import lasting
 from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.attribution import join, model, node_status
 from kubectl_gpu_top.core.facts.cluster import Cluster
@@ -13,7 +14,6 @@ from kubectl_gpu_top.core.text import some
 from kubectl_gpu_top.render import formats, procs, text, totals
 from kubectl_gpu_top.tui import pages, tabs
 
-_JOB_WINDOW_SECONDS = 15
 # Up to this size it costs little to build hidden tabs too, so that their trends have no gaps.
 _MOST_NODES_FOR_ALL_TRENDS = 100
 
@@ -103,7 +103,7 @@ def _extend_window(window: list[wire.Sample], sample: wire.Sample) -> list[wire.
     """Adds a node's latest sample to its recent ones. A feed gives one at a time, and judging a job takes several."""
     if all(earlier.taken_at != sample.taken_at for earlier in window):  # A replay repeats its samples.
         window = [*window, sample]
-    while sum(later.span_seconds for later in window[1:]) >= _JOB_WINDOW_SECONDS:
+    while lasting.length_seconds(window[1:]) >= lasting.SECONDS:
         window = window[1:]
     return window
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kubectl_gpu_top.core.answers import audit, prices, summaries
-from kubectl_gpu_top.core.answers.jobs import ranks, rows
+from kubectl_gpu_top.core.answers.jobs import lasting, ranks, rows
 from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.attribution import model
 from kubectl_gpu_top.core.facts.cluster import Cluster
@@ -33,7 +33,7 @@ class Scene:
     selected: model.View  # This has the devices of the selected pods.
     whole_nodes: model.View  # This has all devices of the selected pods' nodes.
     unlisted: list[model.Gpu]  # The processes of these devices could not be listed.
-    windows: ranks.Windows  # These are the last few samples of each node.
+    windows: ranks.Windows  # These are each node's samples of the last two minutes.
     audited: audit.Audit | None  # This is there if the join was made as part of an audit.
 
 
@@ -64,7 +64,10 @@ def _nodes(scene: Scene) -> listing.Listing:
 
 
 def _jobs(scene: Scene) -> listing.Listing:
-    judged = rows.select(scene.cluster, rows.judge(scene.cluster, scene.joined, scene.windows), scene.selection)
+    recent = {name: lasting.stretch(samples) for name, samples in scene.windows.items()}
+    at_first = rows.judge(scene.cluster, scene.joined, recent)
+    settled = lasting.settle(at_first, scene.cluster.snapshot, scene.windows)
+    judged = rows.select(scene.cluster, settled, scene.selection)
     table = prices.Table()
     return jobs.build([rows.job(job, table) for job in judged], table.currency)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from gpu_probe import framing
@@ -28,6 +29,7 @@ class Kubelet:
 
     log_lines: int | None = None  # after so many lines a log is rotated, and only the newest file is served
     sources: list = field(default_factory=list)  # these take the place of healthy ones
+    alter: Callable = lambda _: None  # it may change each report before that is printed
 
 
 @dataclass
@@ -150,6 +152,7 @@ def _report(container, step):
     report = fleet_reports.report(container.kubelet.number, PODS_PER_NODE, container.started_at + seconds, span, final)
     report.sequence = step
     report.sources = list({each.name: each for each in report.sources + container.kubelet.sources}.values())
+    container.kubelet.alter(report)
     return report
 
 

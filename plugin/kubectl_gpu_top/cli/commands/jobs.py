@@ -19,7 +19,7 @@ from kubectl_gpu_top.cli import (
     waste_flags,
 )
 from kubectl_gpu_top.core.answers import names
-from kubectl_gpu_top.core.answers.jobs import rows, verdicts
+from kubectl_gpu_top.core.answers.jobs import lasting, rows, verdicts
 from kubectl_gpu_top.core.attribution import join
 from kubectl_gpu_top.render import jobs as job_rows
 from kubectl_gpu_top.render import listing
@@ -61,7 +61,8 @@ def _rows(options: Options) -> output.Rows:
 def run(options: Options) -> int:
     """Find stalled and slow training jobs, and the rank to blame.
 
-    With a job's NAME, it prints a row for each of its ranks.
+    With a job's NAME, it prints a row for each of its ranks. Unless you give --duration, a job that seems stalled
+    without a hard fault is watched for two minutes in all.
 
     Examples:
       # List every job, worst first
@@ -76,11 +77,12 @@ def run(options: Options) -> int:
     source, table = options.source, options.waste.price_table
     alerter = alerts.Alerter(options.alerting, source, options.waste.rules)
     guard = gate.Gate(source, bool(options.fail_on))
-    cluster, selection = acquire.cluster(source, waste_flags.sampling_window(options.waste, source))
+    window = waste_flags.sampling_window(options.waste, source)
+    cluster, selection = acquire.cluster(source, window, settles_stalls=not flags.was_typed("duration"))
     view = join.view(cluster)
     guard.check_run(cluster, selection, view)
     waste_flags.check_prices_fit(table, view)
-    all_judged = rows.judge(cluster, view)
+    all_judged = lasting.judge(cluster, view)
     judged = rows.select(cluster, all_judged, selection)
     if selection.job and not judged:
         output.conclude(cluster.snapshot, view.nodes)

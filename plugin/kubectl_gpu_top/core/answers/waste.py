@@ -9,8 +9,8 @@ import msgspec
 
 from kubectl_gpu_top.core.answers import grant_usage, prices, summaries
 from kubectl_gpu_top.core.answers.arithmetic import known, rounded
+from kubectl_gpu_top.core.answers.jobs import lasting, verdicts
 from kubectl_gpu_top.core.answers.jobs import rows as job_rows
-from kubectl_gpu_top.core.answers.jobs import verdicts
 from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.attribution import faults, model
 from kubectl_gpu_top.core.attribution.checks import device_access
@@ -143,7 +143,7 @@ def _in_jobs(cluster: Cluster, view: model.View) -> dict[tuple[str | None, str |
     if not any(probe.earlier for probe in cluster.snapshot.probes.values()):
         return {}
     in_jobs = {}
-    for job in job_rows.judge(cluster, view):
+    for job in lasting.judge(cluster, view):
         for peers, judgement in zip(job.group.rank_groups, job.judgements, strict=True):
             starting = job_rows.starting_ranks(peers, judgement)
             for rank in peers.members:

@@ -11,7 +11,7 @@ import msgspec
 
 from gpu_probe import wire
 from gpu_probe.text_kinds import ContainerName, DeviceName, Dropped, Namespace, NodeName, Public, Secret, Uid
-from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core import errors, text
 from kubectl_gpu_top.core.facts import objects, volumes
 from kubectl_gpu_top.core.facts.backlog import Backlog
 from kubectl_gpu_top.core.facts.dra import api_objects, device_nodes
@@ -30,6 +30,18 @@ class Probe(msgspec.Struct, omit_defaults=True):
     earlier: list[wire.Sample] = []  # the rest of a window, oldest first
     problem: errors.Problem | None = None
     skipped: bool = False  # no probe was started
+
+    @property
+    def samples(self) -> list[wire.Sample]:
+        """Returns the whole window, oldest first."""
+        return [*self.earlier, self.report.sample] if self.report else []
+
+    def followed_by(self, later: "Probe") -> "Probe":
+        """Returns one probe with the windows of both. A probe that was ended early has no stacks of its own."""
+        if not (self.report and later.report):
+            return self
+        report = dataclasses.replace(later.report, stacks=later.report.stacks or self.report.stacks)
+        return Probe(report, self.samples + later.earlier, later.problem)
 
     def add(self, report: wire.Report) -> None:
         """Makes this the latest report, and keeps the earlier one's sample, throttling and errors."""
@@ -136,7 +148,15 @@ class Snapshot(msgspec.Struct, kw_only=True, omit_defaults=True):
     done_without: list[Gap] = []  # kinds that a file may lack; unlike `gaps`, they leave the exit status alone
     unreadable: list[Unreadable] = []
     probes: dict[NodeName, Probe] = {}
+    # The nodes of the jobs that seemed stalled, probed once more. None: a stall is judged by the one window.
+    second_look: dict[NodeName, Probe] | None = None
     execs: list[Exec] = []
+
+    def with_both_looks(self) -> "Snapshot":
+        """Returns a snapshot in which the second look continues the window of each node that had one."""
+        later = self.second_look or {}
+        probes = {name: probe.followed_by(later.get(name, Probe())) for name, probe in self.probes.items()}
+        return msgspec.structs.replace(self, probes=probes, second_look=None)
 
     @property
     def notices(self) -> list[errors.Problem]:
@@ -161,7 +181,16 @@ class Snapshot(msgspec.Struct, kw_only=True, omit_defaults=True):
 
     def gaps_that_matter(self, needs_vmis: bool = False) -> list[Gap]:
         """Returns the gaps that make a result partial. A launcher pod names its VM, so few commands need VMIs."""
-        return [gap for gap in self.gaps if needs_vmis or gap.resource != "virtualmachineinstances"]
+        gaps = [gap for gap in self.gaps if needs_vmis or gap.resource != "virtualmachineinstances"]
+        return gaps + self._gaps_in_second_look()
+
+    def _gaps_in_second_look(self) -> list[Gap]:
+        failed = {name: probe.problem for name, probe in (self.second_look or {}).items() if probe.problem}
+        if not failed:
+            return []
+        first = next(iter(failed.values()))
+        reason = f"the second look at {text.some(list(failed))} is incomplete: {first.reason}"
+        return [Gap("second look", errors.Problem(reason, first.remedy, first.code))]
 
     @property
     def read_by_exec(self) -> bool:
