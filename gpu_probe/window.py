@@ -111,6 +111,11 @@ def _fold_progress(progresses: list[wire.Progress | None]) -> wire.Progress | No
         written_bytes_per_second=_strongest([progress.written_bytes_per_second for progress in known]),
         cpu_percent=_strongest([progress.cpu_percent for progress in known]),
         children_cpu_percent=_strongest([progress.children_cpu_percent for progress in known]),
+        # These are means, so that one burst, such as a scrape of metrics, doesn't stand for all the samples.
+        busiest_child_cpu_percent=_mean(progress.busiest_child_cpu_percent for progress in known),
+        network_bytes_per_second=_mean(progress.network_bytes_per_second for progress in known),
+        network_packets_per_second=_mean(progress.network_packets_per_second for progress in known),
+        throttled_percent=_mean(progress.throttled_percent for progress in known),
     )
 
 

@@ -213,10 +213,15 @@ class Progress:
     """What a process and its descendants do away from the GPU. Rates are since the sample before."""
 
     state: Public | None = None  # dead, stopped, blocked (a thread is in the kernel's D state), running or sleeping
-    read_bytes_per_second: float | None = None
+    read_bytes_per_second: float | None = None  # each of these two: by calls, or through mapped files
     written_bytes_per_second: float | None = None
     cpu_percent: float | None = None  # of one core; its own threads'
     children_cpu_percent: float | None = None
+    busiest_child_cpu_percent: float | None = None
+    # These two are of its whole network namespace, in the busier direction. The node's own namespace has none.
+    network_bytes_per_second: float | None = None
+    network_packets_per_second: float | None = None
+    throttled_percent: float | None = None  # of the scheduler's periods, its cgroup ran into a CPU limit
 
 
 @dataclass(slots=True)
@@ -237,6 +242,8 @@ class Process:
     pod: PodName | None = None
     rank: Rank | None = None
     progress: Progress | None = None
+    container_pid: int | None = None  # its PID as its container sees it
+    silent_seconds: float | None = None  # since its log was last written
 
 
 @dataclass(slots=True)

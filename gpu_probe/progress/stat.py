@@ -1,12 +1,17 @@
-"""Reads /proc/PID/stat, as proc_pid_stat(5) describes it."""
+"""Reads /proc/PID/stat and status, as proc_pid_stat(5) and proc_pid_status(5) describe them."""
 
 import contextlib
 import itertools
 import os
+import re
 from pathlib import Path
 from typing import NamedTuple
 
+from gpu_probe import host
+from gpu_probe.procs import cgroups
+
 _MAX_THREADS = 512
+_NESTED_PID = re.compile(r"^NSpid:\t\d+\t(\d+)", re.MULTILINE)
 Identity = tuple[int, int]  # PIDs are used again, so a process is known by its PID and its start time.
 
 
@@ -20,6 +25,7 @@ class Stat(NamedTuple):
     faults: int
     reaped_ticks: int  # These two count the children that it has waited for, and their descendants.
     reaped_faults: int
+    major_faults: int = 0  # These had to wait for storage. Those of the children that it has waited for are included.
 
 
 def content(path: str) -> bytes | None:
@@ -45,6 +51,7 @@ def read(directory: Path | str, pid: int) -> Stat | None:
             faults=int(fields[7]),
             reaped_ticks=int(fields[13]) + int(fields[14]),
             reaped_faults=int(fields[8]),
+            major_faults=int(fields[9]) + int(fields[10]),
         )
     except (IndexError, ValueError):
         return None
@@ -58,6 +65,14 @@ def table(proc: Path) -> dict[int, Stat]:
 def has(processes: dict[int, Stat], identity: Identity) -> bool:
     """Tells whether this very process is in the table, and not just another with its PID."""
     return identity[0] in processes and processes[identity[0]].identity == identity
+
+
+def container_pid(proc: Path, pid: int) -> int | None:
+    """Returns a process's PID in its container, or None if it is in none. With hostPID, that is the node's PID."""
+    if nested := _NESTED_PID.search(host.read_text(proc / f"{pid}/status") or ""):
+        return int(nested[1])
+    _, container_id = cgroups.parse(host.read_text(proc / f"{pid}/cgroup") or "")
+    return pid if container_id else None
 
 
 def state(proc: Path, process: Stat) -> str | None:

@@ -19,14 +19,19 @@ from gpu_probe.progress import stat
 _MAX_TREE = 1024  # In a larger tree, only the GPU process's own state and CPU time are known.
 _SECONDS = 2.0  # Processes that are not read in this time have no progress in this sample.
 _ATTEMPTS = 3
-_IO = re.compile(rb"rchar: (\d+)\nwchar: (\d+)")
+_IO = re.compile(rb"rchar: (\d+)\nwchar: (\d+)\n.*\nread_bytes: (\d+)\nwrite_bytes: (\d+)", re.DOTALL)
+_NO_IO = (0, 0, 0, 0)
+_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 
 
 class _Counts(NamedTuple):
     """The counters to which a child's are added. Page faults show that this happened, as every process has some."""
 
-    read: int = 0
+    read: int = 0  # These two count calls such as read and write, and miss mapped files.
     written: int = 0
+    fetched: int = 0  # These two count what comes from storage or is bound for it, and miss the page cache.
+    stored: int = 0
+    major_faults: int = 0  # On FUSE, only these show that a mapped file is read.
     ticks: int = 0
     faults: int = 0
 
@@ -40,11 +45,12 @@ class _Member:
 
     now: stat.Stat
     root: stat.Identity  # This is the GPU process that it counts for.
-    io: tuple[int, int] | None
+    io: tuple[int, ...] | None
 
     @property
     def counts(self) -> _Counts:
-        return _Counts(*(self.io or (0, 0)), self.now.reaped_ticks, self.now.reaped_faults)
+        now = self.now
+        return _Counts._make((*(self.io or _NO_IO), now.major_faults, now.reaped_ticks, now.reaped_faults))
 
     @property
     def final_counts(self) -> _Counts:
@@ -118,11 +124,11 @@ class Tracker:
             if now is None or now.identity != seen.identity:
                 return None
             if io is None and now.state == "Z" and now.identity != root:  # Only root may read a zombie's I/O.
-                return _Member(now, root, old.io if (old := self._members.get(now.identity)) else (0, 0))
+                return _Member(now, root, old.io if (old := self._members.get(now.identity)) else _NO_IO)
             if now.reaped_faults == seen.reaped_faults:
                 break
             seen = now
-        return _Member(seen, root, (int(io[1]), int(io[2])) if io else None)
+        return _Member(seen, root, tuple(map(int, io.groups())) if io else None)
 
     def _growth(self, members: _Members) -> dict[stat.Identity, _Counts]:
         """Returns how each member's counters grew, less what was already reported of the children that it reaped."""
@@ -173,8 +179,11 @@ class Tracker:
         progress.cpu_percent = round(ticks[0] * percent_per_tick, 1)
         if any(member.now.identity not in growth for member in tree):
             return
-        read, written, reaped, _ = map(sum, zip(*(growth[member.now.identity] for member in tree), strict=True))
-        progress.children_cpu_percent = round((sum(ticks[1:]) + reaped) * percent_per_tick, 1)
+        total = _Counts._make(map(sum, zip(*(growth[member.now.identity] for member in tree), strict=True)))
+        progress.children_cpu_percent = round((sum(ticks[1:]) + total.ticks) * percent_per_tick, 1)
+        progress.busiest_child_cpu_percent = round(max(ticks[1:], default=0) * percent_per_tick, 1)
         if all(member.io for member in (*tree, *earlier) if member):
+            # The counters overlap, so the largest is the least that was moved.
+            read = max(total.read, total.fetched, total.major_faults * _PAGE_BYTES)
             progress.read_bytes_per_second = round(read / seconds, 1)
-            progress.written_bytes_per_second = round(written / seconds, 1)
+            progress.written_bytes_per_second = round(max(total.written, total.stored) / seconds, 1)

@@ -43,13 +43,33 @@ class Proc:
     def __init__(self, root):
         self.root = root
 
-    def put(self, pid, parent=1, *, start=5, read=0, ticks=0, reaped=(0, 0), states="S"):
+    def put(self, pid, parent=1, *, start=5, read=0, ticks=0, major=0, reaped=(0, 0), states="S"):
         """`reaped` is ticks and page faults. Each process has 10 faults of its own."""
         for place, state in [("", states[0]), *((f"task/{pid + n}", each) for n, each in enumerate(states))]:
-            fields = [state, parent, 0, 0, 0, 0, 0, 10, reaped[1], 0, 0, ticks, 0, reaped[0], 0, 0, 0, len(states), 0]
+            fields = [
+                state,
+                parent,
+                0,
+                0,
+                0,
+                0,
+                0,
+                10,
+                reaped[1],
+                major,
+                0,
+                ticks,
+                0,
+                reaped[0],
+                0,
+                0,
+                0,
+                len(states),
+                0,
+            ]
             (directory := self.root / str(pid) / place).mkdir(parents=True, exist_ok=True)
             (directory / "stat").write_text(f"{pid} (a) R (b) {' '.join(map(str, fields))} {start} 0 0\n")
-        (self.root / f"{pid}/io").write_text(f"rchar: {read}\nwchar: 0\n")
+        (self.root / f"{pid}/io").write_text(f"rchar: {read}\nwchar: 0\nsyscr: 0\nread_bytes: 0\nwrite_bytes: 0\n")
 
     def end(self, pid):
         shutil.rmtree(self.root / str(pid))
@@ -118,10 +138,18 @@ def test_a_child_with_a_gpu_counts_for_itself_even_once_it_is_reaped(proc, follo
     proc.put(10), proc.put(20, 10), proc.put(30, 20)
     sample(10, 20)
     proc.put(20, 10, read=7, ticks=TICKS), proc.put(30, 20, read=100, ticks=2 * TICKS)
-    idle = wire.Progress("sleeping", 0, 0, 0, 0)
-    assert sample(10, 20) == {10: idle, 20: wire.Progress("sleeping", 107, 0, 100, 200)}
+    idle = wire.Progress("sleeping", 0, 0, 0, 0, 0)
+    assert sample(10, 20) == {10: idle, 20: wire.Progress("sleeping", 107, 0, 100, 200, 200)}
     proc.end(20), proc.end(30), proc.put(10, read=107, reaped=(3 * TICKS, 20))
     assert sample(10) == {10: idle}
+
+
+def test_a_major_fault_is_a_page_read_where_the_file_system_counts_nothing(proc, follow):
+    sample = follow(proc.root)
+    proc.put(10, major=5)
+    sample(10)
+    proc.put(10, major=105)
+    assert sample(10)[10].read_bytes_per_second == 100 * os.sysconf("SC_PAGE_SIZE")
 
 
 def test_a_child_that_nobody_waits_for_takes_nothing_from_its_parent(proc, follow):
@@ -158,6 +186,6 @@ def test_what_is_unreadable_or_too_much_is_unknown(proc, follow, monkeypatch):
     (proc.root / "11/io").unlink()
     sample(10, 20)
     assert sample(10, 20) == {
-        10: wire.Progress("sleeping", None, None, 0, 0),
+        10: wire.Progress("sleeping", None, None, 0, 0, 0),
         20: wire.Progress("sleeping", cpu_percent=0),
     }

@@ -12,6 +12,11 @@ from kubectl_gpu_top.render.listing import Column
 _TONES: dict[str, listing.Tone] = {"stalled": "bad", "straggler": "warn", "idle": "warn", "unknown": "dim"}
 _MAX_REMEDIES = 3
 _POWER = Column("POWER", "power_percent", text.percent)
+_SILENT = Column("SILENT", "silent_seconds", text.duration, "wide")
+
+
+def _megabytes(rate: float) -> str:
+    return f"{rate / 1e6:.0f}MB/s"
 
 
 def columns(currency: str | None) -> tuple[Column, ...]:
@@ -28,6 +33,7 @@ def columns(currency: str | None) -> tuple[Column, ...]:
         Column("VERDICT", "verdict", priority="always", order=verdicts.WORST_FIRST[::-1]),
         Column("SUSPECT", "suspect", kind="node", priority="always"),
         replace(common.WINDOW, priority="always"),
+        _SILENT,
         Column("NODES", "nodes", some, "wide"),
         Column("NOTE", "evidence", kind="sentence", priority="always"),
         replace(common.REMEDY, shown="csv", none=""),
@@ -48,10 +54,14 @@ RANK_COLUMNS = (
     Column("TENSOR", "tensor_percent", text.percent, "wide"),
     Column("CLOCK", "sm_clock_mhz", lambda mhz: f"{mhz:.0f}MHz", priority="spare"),
     Column("REASONS", "clock_reasons", text.commas, "wide"),
-    Column("LINKS", "link_bytes_per_second", lambda rate: f"{rate / 1e6:.0f}MB/s", priority="spare"),
+    Column("LINKS", "link_bytes_per_second", _megabytes, "csv"),
+    Column("NVLINK", "nvlink_bytes_per_second", _megabytes, priority="spare"),
+    Column("PCIE", "pcie_bytes_per_second", _megabytes, priority="spare"),
     Column("PROCESS", "process_state"),
     Column("PROGRESS", "progress", text.commas, "wide"),
+    _SILENT,
     Column("PID", "pid", shown="wide"),
+    Column("CONTAINER PID", "container_pid", shown="wide"),
     common.UUID,
     Column("SUSPECT", "suspect", lambda is_suspect: "yes" if is_suspect else text.NONE, priority="always"),
     Column("NOTE", "note", kind="sentence", priority="always", none=""),

@@ -10,7 +10,7 @@ from typing import Literal
 
 from gpu_probe import wire
 from kubectl_gpu_top.core.answers import prices
-from kubectl_gpu_top.core.answers.arithmetic import known, mean_over_time, sum_known
+from kubectl_gpu_top.core.answers.arithmetic import known, mean_over_time
 
 Activity = Literal["working", "spinning", "idle", "unclear"]
 Window = Sequence[tuple[float, wire.Reading]]  # Each reading comes with the seconds that it covers.
@@ -21,7 +21,7 @@ SPINNING_PERCENT = 95
 _GAPLESS_PERCENT = 90  # Below this, kernels end and others start, which polling doesn't do.
 _QUIET_MEMORY_PERCENT, _WORKING_MEMORY_PERCENT = 2, 5
 _WORKING_TENSOR_PERCENT = 1
-_QUIET_NVLINK_BYTES_PER_SECOND = 1e6
+QUIET_NVLINK_BYTES_PER_SECOND = 1e6
 _QUIET_PCIE_BYTES_PER_SECOND = 300e6  # Polling reads flags in the host's memory.
 # These are parts of the way from a model's idle power to its default limit.
 _NEAR_IDLE, _WELL_ABOVE_IDLE = 0.15, 0.35
@@ -42,6 +42,8 @@ _IDLE_WATTS = {
 _IDLE_SHARES = (0.10, 0.48)  # Every known model idles between these two parts of its power limit.
 _PROGRESS_BYTES_PER_SECOND = 50e3  # Logs and heartbeats stay below this.
 _PROGRESS_CPU_PERCENT = 20
+_PROGRESS_NETWORK_BYTES_PER_SECOND = 1e6  # Scrapes of metrics stay below this.
+_HEARTBEAT_BYTES = 256  # So much of each packet doesn't count, since thousands of ranks may poll one pod.
 _NOT_READ: _Conclusion = "unclear", "its utilisation was not read"
 _PARTLY_SPINNING = "it spun for only part of the window"
 
@@ -59,7 +61,8 @@ class DeviceActivity:
     memory_percent: float | None
     tensor_percent: float | None
     sm_clock_mhz: float | None
-    link_bytes_per_second: float | None
+    nvlink_bytes_per_second: float | None
+    pcie_bytes_per_second: float | None
     clock_reasons: list[str]  # A reason is listed if at least half of the samples have it.
 
 
@@ -69,8 +72,10 @@ class HostActivity:
 
     state: str | None = None  # It is stopped or blocked only if it was so in every sample.
     is_known: bool = False
-    progress: list[str] = field(default_factory=list)  # It may hold reading, writing and computing.
+    progress: list[str] = field(default_factory=list)  # It may hold reading, writing, computing and transferring.
     burns_cpu: bool = False  # This alone is no progress, since a process often polls while it waits for its GPU.
+    busiest_child_cpu_percent: float | None = None
+    throttled_percent: float | None = None
 
 
 def device_activity(device: wire.Device, window: Window) -> DeviceActivity:
@@ -89,7 +94,8 @@ def device_activity(device: wire.Device, window: Window) -> DeviceActivity:
         memory_percent=mean_over_time((seconds, effort.memory_percent) for seconds, effort in efforts),
         tensor_percent=mean_over_time((seconds, reading.tensor_percent) for seconds, reading in window),
         sm_clock_mhz=mean_over_time((seconds, effort.sm_clock_mhz) for seconds, effort in efforts),
-        link_bytes_per_second=mean_over_time((seconds, _link_traffic(effort)) for seconds, effort in efforts),
+        nvlink_bytes_per_second=mean_over_time((span, effort.nvlink_bytes_per_second) for span, effort in efforts),
+        pcie_bytes_per_second=mean_over_time((span, effort.pcie_bytes_per_second) for span, effort in efforts),
         clock_reasons=sorted(reason for reason in set(reasons) if 2 * reasons.count(reason) >= len(window)),
     )
 
@@ -135,7 +141,7 @@ def _proves_work(reading: wire.Reading, working_watts: float | None) -> bool:
     return (
         (effort.memory_percent or 0) >= _WORKING_MEMORY_PERCENT
         or (reading.tensor_percent or 0) >= _WORKING_TENSOR_PERCENT
-        or (effort.nvlink_bytes_per_second or 0) > _QUIET_NVLINK_BYTES_PER_SECOND
+        or (effort.nvlink_bytes_per_second or 0) > QUIET_NVLINK_BYTES_PER_SECOND
         or (effort.pcie_bytes_per_second or 0) > _QUIET_PCIE_BYTES_PER_SECOND
         or (working_watts is not None and (reading.power_watts or 0) >= working_watts)
     )
@@ -172,10 +178,6 @@ def _works_on_video(reading: wire.Reading) -> bool:
     return max(reading.encoder_percent or 0, reading.decoder_percent or 0) >= IDLE_PERCENT
 
 
-def _link_traffic(effort: wire.Effort) -> float | None:
-    return sum_known((effort.nvlink_bytes_per_second, effort.pcie_bytes_per_second))
-
-
 def host_activity(pids: Sequence[int], window: Window) -> HostActivity:
     """Sums up what a rank's processes did. The first PID gives the state, and progress by any of them counts."""
     main_samples = _progress_samples(pids[:1], window)
@@ -185,8 +187,10 @@ def host_activity(pids: Sequence[int], window: Window) -> HostActivity:
     return HostActivity(
         state=_lasting_state(main_samples, len(window)),
         is_known=any(None not in (sample.read_bytes_per_second, sample.cpu_percent) for sample in main_samples),
-        progress=_kinds_of_progress(samples, len(window)),
+        progress=_kinds_of_progress(samples, main_samples, len(window)),
         burns_cpu=sum(sample.cpu_percent or 0 for sample in samples) >= _PROGRESS_CPU_PERCENT * len(window),
+        busiest_child_cpu_percent=mean_over_time((1, sample.busiest_child_cpu_percent) for sample in main_samples),
+        throttled_percent=mean_over_time((1, sample.throttled_percent) for sample in main_samples),
     )
 
 
@@ -203,12 +207,20 @@ def _lasting_state(samples: list[wire.Progress], reading_count: int) -> str | No
     return "running" if "running" in states else "sleeping"
 
 
-def _kinds_of_progress(samples: list[wire.Progress], reading_count: int) -> list[str]:
+def _bulk_traffic(sample: wire.Progress) -> float:
+    """Returns the pod's network traffic beyond what as many heartbeats would make. All its processes report it."""
+    return max(0, (sample.network_bytes_per_second or 0) - _HEARTBEAT_BYTES * (sample.network_packets_per_second or 0))
+
+
+def _kinds_of_progress(
+    samples: list[wire.Progress], main_samples: list[wire.Progress], reading_count: int
+) -> list[str]:
     """Names what the processes did at a mean rate that is high enough to count as progress."""
     rates = (
         ("writing", _PROGRESS_BYTES_PER_SECOND, sum(sample.written_bytes_per_second or 0 for sample in samples)),
         ("reading", _PROGRESS_BYTES_PER_SECOND, sum(sample.read_bytes_per_second or 0 for sample in samples)),
         ("computing", _PROGRESS_CPU_PERCENT, sum(sample.children_cpu_percent or 0 for sample in samples)),
+        ("transferring", _PROGRESS_NETWORK_BYTES_PER_SECOND, sum(map(_bulk_traffic, main_samples))),
     )
     return [kind for kind, least, total in rates if total >= least * reading_count]
 

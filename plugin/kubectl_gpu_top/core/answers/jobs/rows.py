@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import msgspec
 
 from kubectl_gpu_top.core.answers import prices
-from kubectl_gpu_top.core.answers.arithmetic import known, rounded
-from kubectl_gpu_top.core.answers.jobs import activity, grouping, ranks, verdicts
+from kubectl_gpu_top.core.answers.arithmetic import known, rounded, sum_known
+from kubectl_gpu_top.core.answers.jobs import activity, grouping, notes, ranks, verdicts
 from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.attribution import join, model, usage
 from kubectl_gpu_top.core.facts.cluster import Cluster, natural
@@ -20,6 +20,7 @@ class Suspect(msgspec.Struct, kw_only=True, gc=False):
     evidence: str
     device: str | None = None
     node_rank: int | None = None  # This is its pod's position in the job.
+    container_pid: int | None = None
 
 
 class Job(msgspec.Struct, kw_only=True, gc=False):
@@ -38,6 +39,7 @@ class Job(msgspec.Struct, kw_only=True, gc=False):
     power_percent: float | None  # This is a percentage of the power limit.
     spread_percent: float | None  # The lowest and the highest rank differ by this much in utilisation or power.
     hourly_cost: float | None
+    silent_seconds: float | None = None  # No rank has written to its log for this long.
     needs_longer_look: bool = False  # It seems stalled without a hard fault, so it may only be pausing.
 
 
@@ -50,7 +52,8 @@ class RankRow(msgspec.Struct, kw_only=True, gc=False):
     node: str | None
     device: str | None
     uuid: str | None
-    pid: int | None
+    pid: int | None  # This is the node's.
+    container_pid: int | None
     activity: activity.Activity | None
     utilization_percent: float | None
     power_percent: float | None
@@ -58,9 +61,12 @@ class RankRow(msgspec.Struct, kw_only=True, gc=False):
     tensor_percent: float | None
     sm_clock_mhz: float | None
     clock_reasons: list[str]
-    link_bytes_per_second: float | None
+    link_bytes_per_second: float | None  # This is the sum of the next two.
+    nvlink_bytes_per_second: float | None
+    pcie_bytes_per_second: float | None
     process_state: str | None
-    progress: list[str] | None  # It may hold reading, writing and computing.
+    progress: list[str] | None  # It may hold reading, writing, computing and transferring.
+    silent_seconds: float | None
     suspect: bool
     note: str | None
 
@@ -128,6 +134,7 @@ def job(judged: Judged, table: prices.Table) -> Job:
     holders = [rank for rank in group.members if rank.gpus]
     utilizations = [rank.card.utilization_percent if rank.card else None for rank in holders]
     powers = [rank.power_percent for rank in holders]
+    said = [notes.Note(worst.evidence, worst.remedy), *notes.find(group, worst)]
     return Job(
         namespace=group.namespace,
         name=group.name,
@@ -137,13 +144,14 @@ def job(judged: Judged, table: prices.Table) -> Job:
         verdict=worst.verdict,
         window_seconds=rounded(min((rank.card.seconds for rank in holders if rank.card), default=None), 1),
         suspects=_suspects(as_bad, worst.missing),
-        evidence=_how_many_replicas(group, len(as_bad)) + worst.evidence,
-        remedy=worst.remedy,
+        evidence=_how_many_replicas(group, len(as_bad)) + "; ".join(filter(None, (note.evidence for note in said))),
+        remedy=" ".join(filter(None, (note.remedy for note in said))) or None,
         nodes=sorted(filter(None, {rank.node for rank in group.members}), key=natural),
         utilization_percent=_average(utilizations),
         power_percent=_average(powers),
         spread_percent=_widest_spread(utilizations, powers) if len(group.rank_groups) == 1 else None,
         hourly_cost=rounded(usage.total(_hourly_cost(rank, table) for rank in holders), 6),
+        silent_seconds=notes.silent_seconds(group.members),
         needs_longer_look=all(judgement.needs_longer_look for judgement in as_bad),
     )
 
@@ -166,6 +174,7 @@ def _suspects(judgements: list[verdicts.Judgement], missing: list[int]) -> list[
             evidence=evidence,
             device=rank.gpu.device if rank.gpu else None,
             node_rank=rank.node_rank,
+            container_pid=rank.process.container_pid if rank.process else None,
         )
         for judgement in judgements
         for rank, evidence in judgement.suspects.items()
@@ -198,6 +207,7 @@ def rank_rows(judged: Judged) -> list[RankRow]:
 
 def _rank_row(job_name: str, rank: ranks.Rank, why_suspect: str | None) -> RankRow:
     card, gpu = rank.card, rank.gpu
+    nvlink, pcie = (card.nvlink_bytes_per_second, card.pcie_bytes_per_second) if card else (None, None)
     return RankRow(
         namespace=rank.namespace,
         job=job_name,
@@ -208,6 +218,7 @@ def _rank_row(job_name: str, rank: ranks.Rank, why_suspect: str | None) -> RankR
         device=gpu.device if gpu else None,
         uuid=gpu.uuid if gpu else None,
         pid=rank.process.pid if rank.process else None,
+        container_pid=rank.process.container_pid if rank.process else None,
         activity=rank.activity,
         utilization_percent=rounded(card.utilization_percent if card else None, 1),
         power_percent=rounded(rank.power_percent, 1),
@@ -215,9 +226,12 @@ def _rank_row(job_name: str, rank: ranks.Rank, why_suspect: str | None) -> RankR
         tensor_percent=rounded(card.tensor_percent if card else None, 1),
         sm_clock_mhz=rounded(card.sm_clock_mhz if card else None, 1),
         clock_reasons=card.clock_reasons if card else [],
-        link_bytes_per_second=rounded(card.link_bytes_per_second if card else None, 1),
+        link_bytes_per_second=rounded(sum_known((nvlink, pcie)), 1),
+        nvlink_bytes_per_second=rounded(nvlink, 1),
+        pcie_bytes_per_second=rounded(pcie, 1),
         process_state=rank.host.state,
         progress=rank.host.progress if rank.host.is_known else None,
+        silent_seconds=rank.process.silent_seconds if rank.process else None,
         suspect=why_suspect is not None,
         note=why_suspect or rank.why_absent or (card.why_unclear if card else None),
     )

@@ -94,4 +94,8 @@ def describe_stillness(rank: ranks.Rank) -> str:
         return "its card has no process"
     state = "blocked in the kernel" if rank.host.state == "blocked" else "idle"
     restarts = sum(status.restart_count for status in rank.pod.statuses) if rank.pod else 0
-    return f"it is {state}, and neither reads, writes nor computes" + ("; its pod has restarted" if restarts else "")
+    progress = rank.process.progress
+    caveat = "" if progress and progress.network_bytes_per_second is not None else " (its network was not seen)"
+    return f"it is {state}, and neither reads, writes nor computes{caveat}" + (
+        "; its pod has restarted" if restarts else ""
+    )
