@@ -45,7 +45,10 @@ KEYS_TO_ADD = {
     "node_selector": ["nvidia.com/gpu.product", "kubernetes.io/os", "node.kubernetes.io/instance-type"],
 }
 NAMES_TO_EXTEND = ["nvidia.com/gpu.", "nvidia.com/mig-", "gpu.intel.com/", "beta.amd.com/gpu.", "dcgm", ""]
-TENANTS_TYPES = (objects.Pod, objects.Object, objects.Vmi, api_objects.ResourceClaim, backlog.Backlog, wire.Process)
+TENANTS_TYPES = (
+    *(objects.Pod, objects.Object, objects.Vmi, api_objects.ResourceClaim, backlog.Backlog),
+    *(wire.Process, wire.Frame),
+)
 TENANTS_KINDS = {kind.name: kind.type for kind in backlog_objects.KINDS} | {
     "Pod": objects.Pod,
     "ResourceClaim": api_objects.ResourceClaim,
@@ -132,6 +135,8 @@ class Planter:
                     record[field.encode_name] = new
         if kind.cls is wire.Process:  # Most have the same name, which would give them all a single chance.
             record["name"], record["cmdline"] = self.hostile(is_short=True), self.hostile(is_short=True)
+        if kind.cls is wire.Frame:
+            record["file"], record["function"] = self.hostile(), self.hostile()
         return record
 
     def _mapping(self, given, kind, is_tenants, field, is_short):

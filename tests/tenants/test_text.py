@@ -20,7 +20,7 @@ from kubectl_gpu_top.render import text
 from kubectl_gpu_top.tui import frames, tabs
 from tests.alerts import receiver
 from tests.connection import server as http
-from tests.core import build, training
+from tests.core import build, stacked, training
 from tests.exec import server as exec_server
 from tests.fuzz.seeded import seeded
 from tests.sim import dra, smi
@@ -32,6 +32,7 @@ COMMANDS = [
     *([name] for name in ("top", "pods", "procs", "nodes", "waste", "jobs", "why", "capacity", "audit")),
     ["pods", "--group-by", "workload"],
     ["waste", "--group-by", "label:team"],
+    ["jobs", "--stacks"],
     ["audit", "--checks"],
     ["audit", "--inventory"],
 ]
@@ -119,7 +120,8 @@ def try_commands(path, clean_path):
     pods, jobs, waiting, nodes = (offers(path, command, "") for command in ("pods", "jobs", "why", "nodes"))
     namespaces = offers(path, "pods", "-n", "")
     named = [("describe", "pod", name) for name in pods[-1:]] + [("describe", "node", name) for name in nodes[:1]]
-    named += [("jobs", name) for name in jobs[-1:]] + [("why", name) for name in waiting[-1:]]
+    named += [("jobs", name, *more) for name in jobs[-1:] for more in ([], ["--stacks"])]
+    named += [("why", name) for name in waiting[-1:]]
     named += [("describe", "gpu", f"{name}/0") for name in nodes[:1]] + [("pods", MARK)]
     for command in [*([*words, "--from", path] for words in COMMANDS + named), ["diff", clean_path, path]]:
         run(*command, stream=Terminal)
@@ -218,7 +220,7 @@ def waiting_work():
 def stalled_job():
     facts = training.job(training.one_odd(training.IDLE.but(stranger=0), at=2, size=4), per_pod=2)
     facts.pods.append(build.pod("ml/next", {build.GPU: 2}, node=None, phase="Pending"))
-    return facts
+    return stacked.add(facts, [stacked.WAITS, stacked.WAITS, stacked.STARVES, stacked.WAITS])
 
 
 @pytest.mark.parametrize("seed", SEEDS)

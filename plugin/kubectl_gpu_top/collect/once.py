@@ -89,7 +89,8 @@ class Collector:
     def expect_probes(self, options: settings.Options, window: settings.Window, on_all: bool) -> None:
         """Lets `find_nodes` do part of `plan` meanwhile. `on_all` is false if pods will decide where probes go."""
         self._client.log_in()
-        self._head_start, self._probes_all = preflight.HeadStart(self._client, options, window), on_all
+        if not options.stacks:  # Those probes' arguments depend on pods, which are not known yet.
+            self._head_start, self._probes_all = preflight.HeadStart(self._client, options, window), on_all
 
     def from_api(self, with_owners: bool = True) -> Snapshot:
         """Returns a snapshot of what the API knows, without probes."""
@@ -117,7 +118,7 @@ class Collector:
         names = [name for name, probe in snapshot.probes.items() if not probe.skipped]
         if not names:
             return None
-        start = self._head_start or preflight.HeadStart(self._client, options, window)
+        start = self._head_start or preflight.HeadStart(self._client, self._with_stack_pods(snapshot, options), window)
         run = start.prepared(names)
         try:
             return start.checked(names)
@@ -126,6 +127,13 @@ class Collector:
                 raise
             tolerate_refusal(error.problem)
             return run
+
+    def _with_stack_pods(self, snapshot: Snapshot, options: settings.Options) -> settings.Options:
+        """Limits stacks to the selected jobs' pods, so that no neighbour's memory is read."""
+        if not (options.stacks and (self._selection.narrows_pods or self._selection.job)):
+            return options
+        self.read_workloads(snapshot, with_owners=False)
+        return dataclasses.replace(options, stack_pods=self._selection.pod_uids_by_node(snapshot))
 
     def with_probes(
         self, snapshot: Snapshot, options: settings.Options, window: settings.Window, observer: Observer
@@ -182,6 +190,7 @@ class Collector:
                 if bugs:
                     raise bugs[0]
                 if names := sorted(paused - drivers.at_work.keys()):
+                    options = self._with_stack_pods(snapshot, options)
                     rest = dataclasses.replace(window, duration_seconds=round(seconds, 1))
                     return preflight.check(self._client, preflight.prepare(self._client, names, options, rest))
                 observer.progress(settings.Progress(len(paused), 0, 0, "a driver upgrade or MIG change to end"))

@@ -14,6 +14,7 @@ from kubectl_gpu_top.cli import (
     object_names,
     output,
     sources,
+    stack_flag,
     suggestions,
     views,
     waste_flags,
@@ -23,6 +24,7 @@ from kubectl_gpu_top.core.answers.jobs import lasting, rows, verdicts
 from kubectl_gpu_top.core.attribution import join
 from kubectl_gpu_top.render import jobs as job_rows
 from kubectl_gpu_top.render import listing
+from kubectl_gpu_top.render import stacks as stack_rows
 
 _FAILURES = verdicts.WORST_FIRST[:4]
 
@@ -35,6 +37,8 @@ class Options(command.Options):
 
 
 def _rows(options: Options) -> output.Rows:
+    if options.source.probe.stacks:
+        return output.Rows(stack_rows.COLUMNS, object_names.KIND_AND_NAME)
     if options.source.selection.job:
         return output.Rows(job_rows.RANK_COLUMNS, object_names.POD)
     return output.Rows(job_rows.columns(options.waste.price_table.currency), object_names.KIND_AND_NAME)
@@ -50,6 +54,7 @@ def _rows(options: Options) -> output.Rows:
         type=click.Choice(_FAILURES, case_sensitive=False),
         metavar="VERDICT",
     ),
+    stack_flag.FLAG,
     *waste_flags.PRICES,
     *alerts.FLAGS,
     *output.table_flags(columns=job_rows.columns("USD")),
@@ -71,10 +76,14 @@ def run(options: Options) -> int:
       # Watch one job's ranks for five minutes
       kubectl gpu-top jobs -n research distill --duration 5m
 
+      # Show the line of Python at which each rank is
+      kubectl gpu-top jobs -n research distill --stacks
+
       # Exit with 4 if a job is stalled
       kubectl gpu-top jobs --fail-on stalled
     """
     source, table = options.source, options.waste.price_table
+    stack_flag.check_source(source)
     alerter = alerts.Alerter(options.alerting, source, options.waste.rules)
     guard = gate.Gate(source, bool(options.fail_on))
     window = waste_flags.sampling_window(options.waste, source)
@@ -89,17 +98,31 @@ def run(options: Options) -> int:
         groups = (judged_job.group for judged_job in all_judged)
         known = [ref for group in groups for ref in names.job_refs(group.namespace, group.kind, group.name)]
         raise source.selection.no_such_job(known, cluster.snapshot)
+    if source.probe.stacks:
+        found = stack_flag.find(source, cluster.unnarrowed)
+        judged = [rows.with_stacks(judged_job, found) for judged_job in judged]
     jobs = [rows.job(judged_job, table) for judged_job in judged]
     failures = _FAILURES[: _FAILURES.index(options.fail_on) + 1] if options.fail_on else ()
-    if selection.job:
+    if selection.job and not source.probe.stacks:
         result = _rank_listing(judged, jobs, table.currency, failures)
     else:
-        result = job_rows.build(jobs, table.currency)
+        result = _job_listing(options, judged, jobs)
         result.may_name = (lambda job: job.verdict in failures) if failures else None
     has_failed = any(job.verdict in failures for job in jobs)
     status = guard.status(has_failed, views.show(options.printing, result, cluster, view))
     topic = alerts.jobs_topic(jobs, source.selection, table.currency)
     return alerter.send(topic, cluster.snapshot, view.nodes) or status
+
+
+def _job_listing(options: Options, judged: list[rows.Judged], jobs: list[rows.Job]) -> listing.Listing:
+    """Returns a row for each job, or with --stacks for each group of its ranks."""
+    currency, is_named = options.waste.price_table.currency, bool(options.source.selection.job)
+    if not options.source.probe.stacks:
+        return job_rows.build(jobs, currency)
+    result = stack_rows.build(jobs, currency, with_whole_stacks=is_named or options.printing.format == "wide")
+    if is_named:
+        result.extra["ranks"] = [rank for judged_job in judged for rank in rows.rank_rows(judged_job)]
+    return result
 
 
 def _rank_listing(

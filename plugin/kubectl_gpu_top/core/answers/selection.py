@@ -200,6 +200,14 @@ class Selection:
                     used.add(node)
         return _only(snapshot, [node for node in snapshot.nodes if node.metadata.name in used])
 
+    def pod_uids_by_node(self, snapshot: Snapshot) -> dict[str, list[str]]:
+        """Returns the UIDs of the selected pods on each node."""
+        uids: dict[str, list[str]] = {}
+        for pod in self._selected_pods(snapshot):
+            if pod.spec.node_name and pod.metadata.uid:
+                uids.setdefault(pod.spec.node_name, []).append(pod.metadata.uid)
+        return uids
+
     def _selected_pods(self, snapshot: Snapshot) -> list[objects.Pod]:
         pods = self._labelled(snapshot)
         if self.job or self.pods:

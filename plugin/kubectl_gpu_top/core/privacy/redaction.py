@@ -299,5 +299,6 @@ RULES: dict[type, dict[str, Rule]] = {
     wire.Device: {"serial": Pseudonyms.serial},
     wire.Process: {"name": Pseudonyms.process},
     wire.Rank: {"slurm_job": Pseudonyms.job_number},
+    wire.Frame: {"file": _pseudonym("file"), "function": _pseudonym("function")},
     wire.RdmaPort: {"adapter": _one_of(_KERNEL_ADAPTERS, "adapter")},
 }

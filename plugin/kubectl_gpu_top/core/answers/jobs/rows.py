@@ -1,12 +1,13 @@
 """Makes a row for each job and each of its ranks. Field names are those of `-o json`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 
 from kubectl_gpu_top.core.answers import prices
 from kubectl_gpu_top.core.answers.arithmetic import known, rounded, sum_known
-from kubectl_gpu_top.core.answers.jobs import activity, grouping, notes, ranks, verdicts
+from kubectl_gpu_top.core.answers.jobs import activity, grouping, notes, ranks, stack_evidence, stacks, verdicts
+from kubectl_gpu_top.core.answers.jobs.stacks import StackGroup
 from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.attribution import join, model, usage
 from kubectl_gpu_top.core.facts.cluster import Cluster, natural
@@ -41,6 +42,7 @@ class Job(msgspec.Struct, kw_only=True, gc=False):
     hourly_cost: float | None
     silent_seconds: float | None = None  # No rank has written to its log for this long.
     needs_longer_look: bool = False  # It seems stalled without a hard fault, so it may only be pausing.
+    stacks: list[StackGroup] | None = None  # They are read only with --stacks.
 
 
 class RankRow(msgspec.Struct, kw_only=True, gc=False):
@@ -75,6 +77,7 @@ class RankRow(msgspec.Struct, kw_only=True, gc=False):
 class Judged:
     group: grouping.Group
     judgements: list[verdicts.Judgement]  # There is one for each rank group.
+    stacks: list[StackGroup] | None = None
 
 
 def judge(cluster: Cluster, view: model.View, windows: ranks.Windows | None = None) -> list[Judged]:
@@ -87,6 +90,14 @@ def judge(cluster: Cluster, view: model.View, windows: ranks.Windows | None = No
         view, windows = join.view(cluster), None
     all_ranks = ranks.find(cluster, view, ranks.windows(cluster) if windows is None else windows)
     return [Judged(group, verdicts.judge_job(group)) for group in grouping.groups(cluster, view, all_ranks)]
+
+
+def with_stacks(judged: Judged, found: stacks.ByProcess) -> Judged:
+    """Returns the job with its ranks grouped by their stacks, and with its verdicts explained by them."""
+    pairs = zip(judged.group.rank_groups, judged.judgements, strict=True)
+    explained = [stack_evidence.explain(peers, judgement, found) for peers, judgement in pairs]
+    groups = list(map(stacks.row, stacks.places(judged.group.rank_groups, found)))
+    return replace(judged, judgements=explained, stacks=groups)
 
 
 def starting_ranks(peers: grouping.RankGroup, judgement: verdicts.Judgement) -> dict[ranks.Rank, str]:
@@ -145,7 +156,7 @@ def job(judged: Judged, table: prices.Table) -> Job:
         window_seconds=rounded(min((rank.card.seconds for rank in holders if rank.card), default=None), 1),
         suspects=_suspects(as_bad, worst.missing),
         evidence=_how_many_replicas(group, len(as_bad)) + "; ".join(filter(None, (note.evidence for note in said))),
-        remedy=" ".join(filter(None, (note.remedy for note in said))) or None,
+        remedy=" ".join(filter(None, (*(note.remedy for note in said), _stacks_advice(judged, worst)))) or None,
         nodes=sorted(filter(None, {rank.node for rank in group.members}), key=natural),
         utilization_percent=_average(utilizations),
         power_percent=_average(powers),
@@ -153,7 +164,12 @@ def job(judged: Judged, table: prices.Table) -> Job:
         hourly_cost=rounded(usage.total(_hourly_cost(rank, table) for rank in holders), 6),
         silent_seconds=notes.silent_seconds(group.members),
         needs_longer_look=all(judgement.needs_longer_look for judgement in as_bad),
+        stacks=judged.stacks,
     )
+
+
+def _stacks_advice(judged: Judged, worst: verdicts.Judgement) -> str | None:
+    return stack_evidence.advice(judged.group) if worst.verdict == "stalled" and judged.stacks is None else None
 
 
 def _how_many_replicas(group: grouping.Group, count: int) -> str:

@@ -217,7 +217,7 @@ def _stalled(spinning: str, strongest: dict[ranks.Rank, str], weaker: dict[ranks
     for rank, why in weaker.items():
         suspects[rank] = f"{suspects[rank]}; {why}" if rank in suspects else why
     rank, why = next(iter(suspects.items()))
-    look = f"Take a stack trace of {rank.title} on {rank.node} (py-spy dump), and read its log"
+    look = f"Read the log of {rank.title} on {rank.node}"
     if rank.pod_name:
         look += ": " + shell.command("kubectl logs {} -n {}", rank.pod_name, rank.namespace)
     look += "."
