@@ -241,6 +241,7 @@ class Process:
     namespace: Namespace | None = None  # the pod's, from the name of its log directory: known even where the API isn't
     pod: PodName | None = None
     rank: Rank | None = None
+    launcher_pid: int | None = None  # its parent, unless that is a shell or a supervisor; read with the rank
     progress: Progress | None = None
     container_pid: int | None = None  # its PID as its container sees it
     silent_seconds: float | None = None  # since its log was last written

@@ -1,7 +1,7 @@
 """Reads processes' progress and ranks. It runs apart from `procs`, which one stuck command line can hold up."""
 
 from gpu_probe import host, options, source
-from gpu_probe.progress import logs, ranks, stat, surroundings, tracker
+from gpu_probe.progress import ancestry, logs, ranks, stat, surroundings, tracker
 
 
 class Collector:
@@ -21,6 +21,7 @@ class Collector:
             self._surroundings.add_to(progresses)
             emit("progress", progresses)
         if self._ranks and pids:
+            emit("launcher_pid", {pid: ancestry.launcher(table, pid) for pid in pids})
             emit("rank", self._ranks.sample(table, pids))
             emit("container_pid", {pid: stat.container_pid(self._proc, pid) for pid in pids})
             emit("silent_seconds", self._logs.sample(pids))

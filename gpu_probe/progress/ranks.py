@@ -7,14 +7,14 @@ import time
 from pathlib import Path
 
 from gpu_probe import wire
-from gpu_probe.progress import stat
+from gpu_probe.progress import ancestry, stat
 
 # Rank, local rank and size. The innermost launcher comes first: `srun torchrun` sets both Slurm's and its own.
 _LAUNCHERS = (
     (b"RANK", b"LOCAL_RANK", b"WORLD_SIZE"),
     (b"OMPI_COMM_WORLD_RANK", b"OMPI_COMM_WORLD_LOCAL_RANK", b"OMPI_COMM_WORLD_SIZE"),
     (b"PMI_RANK", b"MPI_LOCALRANKID", b"PMI_SIZE"),
-    (b"SLURM_PROCID", b"SLURM_LOCALID", b"SLURM_NTASKS"),
+    (b"SLURM_PROCID", b"SLURM_LOCALID", b"SLURM_STEP_NUM_TASKS"),  # A batch script has SLURM_NTASKS too, and runs once.
 )
 _MAX_RANKS = 1 << 20
 _MAX_SLURM_JOB = (1 << 32) - 1
@@ -44,7 +44,7 @@ class Reader:
             self._threads = [running for running in self._threads if running.is_alive()]
             if identity not in self._ranks and len(self._threads) < _MAX_STUCK and time.monotonic() < deadline:
                 self._ranks[identity] = None
-                thread = threading.Thread(target=self._read, args=(identity,), daemon=True)
+                thread = threading.Thread(target=self._read, args=(table, identity), daemon=True)
                 thread.start()
                 thread.join(_SECONDS_EACH)
                 if thread.is_alive():
@@ -54,12 +54,25 @@ class Reader:
             thread.join(max(0.0, deadline - time.monotonic()))
         return {pid: self._ranks.get(table[pid].identity) for pid in pids}
 
-    def _read(self, identity: stat.Identity) -> None:
+    def _read(self, table: dict[int, stat.Stat], identity: stat.Identity) -> None:
+        rank = self._own_rank(identity) or self._inherited_job(table, identity[0])
+        if identity in self._ranks:
+            self._ranks[identity] = rank
+
+    def _inherited_job(self, table: dict[int, stat.Stat], pid: int) -> wire.Rank | None:
+        """Returns the nearest ancestor's Slurm job, but never its rank. A new title wipes a process's environment."""
+        for ancestor in ancestry.in_same_pod(self._proc, table, pid):
+            if (rank := self._own_rank(ancestor)) and rank.slurm_job:
+                return wire.Rank(slurm_job=rank.slurm_job)
+        return None
+
+    def _own_rank(self, identity: stat.Identity) -> wire.Rank | None:
         # No error is passed on, since its text might quote the file.
         with contextlib.suppress(Exception), open(f"{self._proc}/{identity[0]}/environ", "rb") as file:
             rank = parse(file.read(_MAX_BYTES + 1))
             if (now := stat.read(self._proc, identity[0])) and now.identity == identity:
-                self._ranks[identity] = rank
+                return rank
+        return None
 
 
 def parse(environment: bytes) -> wire.Rank | None:

@@ -14,7 +14,7 @@ from tests.probe.test_progress import Proc
 from tests.sim import nvml
 
 TORCH = "RANK=5 LOCAL_RANK=1 WORLD_SIZE=8"
-SLURM = "SLURM_PROCID=1 SLURM_LOCALID=0 SLURM_NTASKS=2 SLURM_JOB_ID=77"
+SLURM = "SLURM_PROCID=1 SLURM_LOCALID=0 SLURM_NTASKS=8 SLURM_STEP_NUM_TASKS=2 SLURM_JOB_ID=77"
 
 
 def environment(text):

@@ -111,6 +111,8 @@ def _pods_and_workloads(offer_bare: Callable[[names.ObjectRef, bool], bool], wai
             if waiting_only and pod.spec.node_name:
                 continue
             job_refs = names.job_refs(pod.metadata.namespace, *cluster.job(pod))
+            if not any(ref.name.startswith(start.removeprefix(prefix + slash)) for ref in job_refs):
+                job_refs = names.pod_refs(cluster, pod)[:1]  # Once the word rules its job out, the pod stands for it.
             for ref in names.pod_refs(cluster, pod):
                 name = names.parse(prefix + slash + ref.name)
                 has_kind = name.qualifier and names.means(name.qualifier, ref.kind)

@@ -95,7 +95,8 @@ def _subject(words: tuple[str, ...]) -> tuple[describe.Kind, str]:
     if kind is None or len(rest) != 1 or not all(rest[0].split("/")):
         if kind is None and len(rest) == 1 and names.is_a_kind(word):
             pods = shell.command("kubectl gpu-top pods {}/{}", word, rest[0])
-            raise click.UsageError(f"{_USAGE} For a workload: {pods}.")
+            jobs = shell.command("kubectl gpu-top jobs {}/{}", word, rest[0])
+            raise click.UsageError(f"{_USAGE} For a workload's ranks: {jobs}. For its pods: {pods}.")
         raise click.UsageError(_USAGE)
     return kind, rest[0]
 

@@ -1,6 +1,6 @@
 """Narrows a result to the nodes and pods that were asked for. It comes after the join, which needs everything."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import msgspec
@@ -13,6 +13,9 @@ from kubectl_gpu_top.core.facts import gangs, objects, selectors
 from kubectl_gpu_top.core.facts.backlog import Backlog
 from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
+
+# Slinky and Soperator run Slurm's workers as these. A Slurm job may span several sets of them.
+_SLURM_WORKER_KINDS = ("NodeSet", "StatefulSet")
 
 
 class NoNodesError(errors.GpuTopError):
@@ -83,8 +86,13 @@ class Selection:
     def matches_any_work(self, snapshot: Snapshot) -> bool:
         return any(self.wants_labels(work.namespace, work.labels) for work in known_work(snapshot))
 
-    def wants_job(self, namespace: str | None, kind: str, name: str) -> bool:
-        return not self.job or names.any_match(self.job, names.job_refs(namespace, kind, name))
+    def wants_job(self, namespace: str | None, kind: str, name: str, pods: Iterable[str] = ()) -> bool:
+        """Tells whether a job is named, by its own name or by that of one of its pods."""
+        pod_refs = (names.ObjectRef(namespace, "Pod", pod) for pod in pods)
+        return not self.job or names.any_match(self.job, [*names.job_refs(namespace, kind, name), *pod_refs])
+
+    def _names_job_of(self, cluster: Cluster, pod: objects.Pod) -> bool:
+        return self.wants_job(pod.metadata.namespace, *cluster.job(pod), [pod.metadata.name])
 
     def check_names(self, snapshot: Snapshot) -> None:
         """Raises if the name of a pod or a workload matches nothing."""
@@ -125,13 +133,16 @@ class Selection:
         if not self.job or self._may_be_slurm:
             return
         cluster = Cluster(snapshot)
-        if not any(self.wants_job(pod.metadata.namespace, *cluster.job(pod)) for pod in self._labelled(snapshot)):
+        if not any(self._names_job_of(cluster, pod) for pod in self._labelled(snapshot)):
             pods = filter(trimming.wants_gpu, snapshot.pods)
             known = [ref for pod in pods for ref in names.job_refs(pod.metadata.namespace, *cluster.job(pod))]
             raise self.no_such_job(known, snapshot)
 
     def no_such_job(self, known: list[names.ObjectRef], snapshot: Snapshot) -> names.NotFoundError:
         reason = f"no job that holds a GPU is named {names.quoted(self.job)}"
+        pod_refs = map(_pod_ref, filter(trimming.wants_gpu, snapshot.pods))
+        if not any(names.nearest(name, known) for name in self.job if not names.means(name.qualifier or "", "Pod")):
+            known = [*known, *pod_refs]  # A job's own name is the better offer, where one is near.
         return self.not_found(reason, self.job, known, snapshot, "jobs")
 
     def not_found(
@@ -220,7 +231,12 @@ class Selection:
     def _named(self, cluster: Cluster, pods: list[objects.Pod]) -> list[objects.Pod]:
         """Keeps the pods that the arguments name. A Slurm job may be in any pod, so it keeps them all."""
         pods = [pod for pod in pods if self.wants_pod(cluster, pod.metadata.namespace, pod.metadata.uid)]
+        if not self.job:
+            return pods
         in_job = [pod for pod in pods if self.wants_job(pod.metadata.namespace, *cluster.job(pod))]
+        by_name = (pod for pod in pods if names.any_match(self.job, [_pod_ref(pod)]))
+        reached = {_reach(cluster, pod) for pod in by_name}
+        in_job += [pod for pod in cluster.snapshot.pods if reached and _reach(cluster, pod) in reached]
         return pods if self._may_be_slurm and not in_job else in_job
 
     def narrow_to_nodes(self, cluster: Cluster, view: model.View) -> model.View:
@@ -255,6 +271,16 @@ class Selection:
         return msgspec.structs.replace(
             gpu, grants=list(filter(is_selected, gpu.grants)), processes=list(filter(is_selected, gpu.processes))
         )
+
+
+def _pod_ref(pod: objects.Pod) -> names.ObjectRef:
+    return names.ObjectRef(pod.metadata.namespace, "Pod", pod.metadata.name)
+
+
+def _reach(cluster: Cluster, pod: objects.Pod) -> tuple[str, str, str | None]:
+    """Returns a key that is equal for all pods over which this pod's job may reach."""
+    kind, name = cluster.job(pod)
+    return pod.metadata.namespace, kind, None if kind in _SLURM_WORKER_KINDS else name
 
 
 def known_work(snapshot: Snapshot) -> list[objects.Metadata]:

@@ -12,6 +12,7 @@ from kubectl_gpu_top.core.facts import gangs, objects, resources
 from kubectl_gpu_top.core.facts.cluster import Cluster, natural
 
 _SLURM = "SlurmJob"
+_PROCESS = "Process"
 _REPLICATED_KINDS = ("Deployment", "ReplicaSet", "Rollout")
 
 
@@ -25,6 +26,7 @@ class RankGroup:
     has_spare_cards: bool = False  # If so, a device without a process is no rank.
     is_complete: bool = False  # Every rank that the launcher counted is here.
     why_incomplete: str | None = None  # It is set if the group may have ranks that were not seen.
+    idle_neighbours: list[ranks.Rank] = field(default_factory=list)  # Outside pods, these may be its ranks too.
 
 
 @dataclass
@@ -39,6 +41,7 @@ class Group:
     members: list[ranks.Rank] = field(default_factory=list)
     masters_without_gpu: list[gangs.Member] = field(default_factory=list)  # They still take a position in the job.
     rank_groups: list[RankGroup] = field(default_factory=list)
+    pod_names: set[str] = field(default_factory=set)  # Those that need no GPU, such as a launcher, are here too.
 
     @property
     def has_replicas(self) -> bool:
@@ -54,7 +57,16 @@ def groups(cluster: Cluster, view: model.View, all_ranks: Iterable[ranks.Rank]) 
     all_nodes_read = not cluster.snapshot.node_scope and all(map(node_status.is_complete, view.nodes))
     for group in jobs.values():
         _form_rank_groups(cluster, group, all_nodes_read)
+    _note_idle_neighbours([peers for group in jobs.values() if group.kind == _PROCESS for peers in group.rank_groups])
     return list(jobs.values())
+
+
+def _note_idle_neighbours(rank_groups: list[RankGroup]) -> None:
+    """Tells each group outside pods of the others that are idle, unless a launcher's count shows who belongs where."""
+    unsure = [peers for peers in rank_groups if not peers.is_complete]
+    idle = [peers for peers in unsure if all(rank.activity == "idle" for rank in peers.members)]
+    for peers in unsure:
+        peers.idle_neighbours = [rank for other in idle if other is not peers for rank in other.members]
 
 
 def _sort_into_jobs(
@@ -87,8 +99,8 @@ def _new_group(cluster: Cluster, rank: ranks.Rank, member: gangs.Member | None) 
     elif rank.pod_name:
         group = Group(rank.namespace, "Pod", rank.pod_name, is_gang=False)
     else:
-        assert rank.process
-        group = Group(None, "Process", rank.process.name or "unnamed", is_gang=False)
+        assert rank.family
+        group = Group(None, _PROCESS, rank.family.job, is_gang=False)
     if rank.from_environment.slurm_job is not None and not group.has_replicas:
         group = Group(rank.namespace, _SLURM, str(rank.from_environment.slurm_job), is_gang=True)
     return (group.namespace, group.kind, group.name), group
@@ -103,6 +115,7 @@ def _add_pods_without_devices(
         member = gang_members.get(pod.metadata.uid) or gangs.member(pod)
         if not member or member.key not in jobs or pod.metadata.uid in on_devices:
             continue
+        jobs[member.key].pod_names.add(pod.metadata.name)
         if trimming.wants_gpu(pod):
             jobs[member.key].members += _absent_rank(cluster, pod)
         elif member.role == "master":
@@ -127,11 +140,12 @@ def _absent_rank(cluster: Cluster, pod: objects.Pod) -> list[ranks.Rank]:
 
 def _form_rank_groups(cluster: Cluster, group: Group, all_nodes_read: bool) -> None:
     """Decides which of a job's ranks wait for each other, and numbers them."""
+    group.pod_names.update(rank.pod_name for rank in group.members if rank.pod_name)
     if group.is_gang and group.kind != _SLURM:
         _position_pods(group)
     by_pod: dict[object, list[ranks.Rank]] = defaultdict(list)
     for rank in group.members:
-        by_pod[rank.pod_name or id(rank)].append(rank)
+        by_pod[rank.pod_name or rank.family].append(rank)
     group.is_gang = _pods_wait_for_each_other(group, list(by_pod.values()))
     member_lists = [group.members] if group.is_gang else by_pod.values()
     rank_groups = [_rank_group(cluster, group, members, all_nodes_read) for members in member_lists]
@@ -142,7 +156,7 @@ def _form_rank_groups(cluster: Cluster, group: Group, all_nodes_read: bool) -> N
 def _pods_wait_for_each_other(group: Group, ranks_by_pod: list[list[ranks.Rank]]) -> bool:
     """Tells whether the job is a gang. The world size that its launchers set overrules the kind of workload."""
     world_size = numbering.agreed_world_size(group.members) or 0
-    spans_pods = len(ranks_by_pod) > 1 and world_size > max(map(len, ranks_by_pod))
+    spans_pods = len(ranks_by_pod) > 1 and world_size > max(map(numbering.count, ranks_by_pod))
     if spans_pods and not group.has_replicas:
         return group.is_gang or numbering.are_distinct(group.members)
     has_process = any(rank.process for rank in group.members)
@@ -154,14 +168,16 @@ def _pods_wait_for_each_other(group: Group, ranks_by_pod: list[list[ranks.Rank]]
 def _runs_a_job_alone(pod_ranks: list[ranks.Rank]) -> bool:
     """Tells whether a pod's processes say that they are all of a job. A pod without any says nothing against it."""
     running = [rank for rank in pod_ranks if rank.process]
-    return not running or (numbering.are_distinct(running) and numbering.agreed_world_size(running) == len(running))
+    is_whole_world = numbering.agreed_world_size(running) == numbering.count(running)
+    return not running or (numbering.are_distinct(running) and is_whole_world)
 
 
 def _rank_group(cluster: Cluster, group: Group, members: list[ranks.Rank], all_nodes_read: bool) -> RankGroup:
     """Numbers the ranks, and notes which are missing or may not have been seen."""
     world_size, missing = numbering.assign(members)
     is_complete = bool(world_size) and not missing
-    has_spare_cards = is_complete or group.has_spare_cards
+    # A job with as many cards as ranks needs them all, even if a rank is seen only on another's card.
+    has_spare_cards = (is_complete and len(members) != world_size) or group.has_spare_cards
     if has_spare_cards:  # A pod that has no device is then no rank either.
         members = [rank for rank in members if rank.gpu or rank.absence == "unread"]
     peers = RankGroup(members, _age_seconds(cluster, members), missing, has_spare_cards, is_complete)
@@ -191,8 +207,12 @@ def _why_incomplete(
         return "not every node was read"
     if group.is_gang and snapshot.node_scope and (snapshot.distant_pods is None or peers.missing):
         return "only some nodes were read"
-    if (world_size or 0) > len(peers.members) and (snapshot.source == "local" or not group.is_gang):
-        return f"only {len(peers.members)} of its {world_size} ranks are known to belong to it"
+    if numbering.may_be_batch_script(peers.members) and any(rank.activity == "spinning" for rank in peers.members):
+        world_size = numbering.agreed_world_size(peers.members)  # It waits for someone, so its count may be true.
+    if (world_size or 0) > (seen := numbering.count(peers.members)) and (
+        snapshot.source == "local" or not group.is_gang
+    ):
+        return f"only {seen} of its {world_size} ranks are known to belong to it"
     return None
 
 

@@ -20,15 +20,32 @@ def assign(members: list[ranks.Rank]) -> tuple[int | None, list[int]]:
         return None, []
     for rank in members:
         rank.number = rank.from_environment.rank
-    numbers = {rank.number for rank in members if rank.number is not None}
+    numbers = _numbers_present(members)
     world_size = agreed_world_size(members)
     if not world_size or not max(numbers) < world_size <= _MOST_RANKS_PER_MEMBER * len(members):
         return None, []
-    missing = sorted(set(range(world_size)) - numbers)
+    if may_be_batch_script(members):
+        return None, []
+    without_device = set(range(world_size)) - {rank.number for rank in members}
     without_process = [rank for rank in members if rank.process is None]
-    if len(without_process) == len(missing) == 1:
-        without_process[0].number = missing[0]
-    return world_size, missing
+    if len(without_process) == len(without_device) == 1:
+        [without_process[0].number] = without_device
+    return world_size, sorted(without_device - numbers)
+
+
+def count(members: list[ranks.Rank]) -> int:
+    """Returns how many ranks these devices have. A world size counts processes, and several may share a device."""
+    return max(len(members), len(_numbers_present(members)))
+
+
+def may_be_batch_script(members: list[ranks.Rank]) -> bool:
+    """Tells whether Slurm's rank 0 is alone. Slurm runs a batch script as task 0, and starts no other task for it."""
+    return _numbers_present(members) == {0} and any(rank.from_environment.slurm_job for rank in members)
+
+
+def _numbers_present(members: list[ranks.Rank]) -> set[int]:
+    processes = (process for rank in members if rank.process for process in (rank.process, *rank.peers_on_device))
+    return {process.rank.rank for process in processes if process.rank and process.rank.rank is not None}
 
 
 def agreed_world_size(members: list[ranks.Rank]) -> int | None:

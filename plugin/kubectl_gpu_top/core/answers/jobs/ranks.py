@@ -1,12 +1,13 @@
 """Makes a rank of each device that a pod holds, with what the device and the pod's processes did."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from gpu_probe import wire
 from kubectl_gpu_top.core.answers import grant_usage
-from kubectl_gpu_top.core.answers.jobs import activity
+from kubectl_gpu_top.core.answers.jobs import activity, families
 from kubectl_gpu_top.core.attribution import model, usage
 from kubectl_gpu_top.core.attribution.checks import device_access
 from kubectl_gpu_top.core.attribution.checks.xid import is_on
@@ -31,6 +32,8 @@ class Rank:
     card: activity.DeviceActivity | None = None
     host: activity.HostActivity = field(default_factory=activity.HostActivity)
     process: wire.Process | None = None
+    peers_on_device: list[wire.Process] = field(default_factory=list)  # Other ranks of its job that use its device.
+    family: families.Family | None = None  # Outside any pod, this takes the pod's place.
     number: int | None = None
     node_rank: int | None = None  # This is its pod's position in the job.
     absence: Literal["unread", "not-running", "lost"] | None = None
@@ -91,12 +94,17 @@ class _NodeReadings:
             for process in reading.processes or ()
         }
         self._readings = _readings_by_device(samples)
+        self._is_local = cluster.snapshot.source == "local"
+        self._families = families.find(self._processes.values()) if self._is_local else {}
+        self._most_memory: dict[int, int] = defaultdict(int)  # This is what each PID has on its main device.
+        for process in self._processes.values():
+            self._most_memory[process.pid] = max(self._most_memory[process.pid], process.memory_used_bytes or 0)
 
     def ranks(self, gpu: model.Gpu) -> Iterator[Rank]:
         users = [process for process in gpu.processes if process.relation != "system"]
         for grants in grant_usage.grants_by_pod(gpu).values():
             yield self._holder_rank(gpu, grants, users)
-        if not gpu.grants and self._cluster.snapshot.source == "local" and users:
+        if not gpu.grants and self._is_local and users:
             yield self._local_rank(gpu, users)
 
     def _holder_rank(self, gpu: model.Gpu, grants: list[model.Grant], users: list[model.Process]) -> Rank:
@@ -116,10 +124,21 @@ class _NodeReadings:
     def _local_rank(self, gpu: model.Gpu, users: list[model.Process]) -> Rank:
         """Makes a rank of the process with the most memory, since a machine without a cluster has no grants."""
         main = max(users, key=lambda process: process.memory_used_bytes or 0)
-        others = [process for process in users if process is not main]
+        others = [process for process in users if not self._are_of_one_job(gpu, main, process)]
+        its_processes = [process for process in users if self._are_of_one_job(gpu, main, process)]
         rank = Rank(main.namespace, main.pod, None, gpu.node, card_fraction=1.0 if gpu.kind == "card" else None)
-        self._add_readings(rank, gpu, [main], others, main.utilization_percent if others else gpu.utilization_percent)
+        rank.family = None if main.pod else self._families.get(main.pid)
+        its_percent = usage.total(process.utilization_percent for process in its_processes)
+        self._add_readings(rank, gpu, its_processes, others, its_percent if others else gpu.utilization_percent)
         return rank
+
+    def _are_of_one_job(self, gpu: model.Gpu, one: model.Process, other: model.Process) -> bool:
+        """Tells whether two processes on a device share a pod or a family, or are ranks that a shell started."""
+        if one.pod or other.pod:
+            return (one.namespace, one.pod) == (other.namespace, other.pod)
+        family, other_family = self._families[one.pid], self._families[other.pid]
+        are_peers = families.are_peers(*(self._processes[gpu.id or "", process.pid] for process in (one, other)))
+        return family == other_family or (are_peers and family.job == other_family.job)
 
     def _add_readings(
         self,
@@ -144,14 +163,35 @@ class _NodeReadings:
             return
         window = [(seconds, readings.get(device.id) or wire.Reading(device.id)) for seconds, readings in self._readings]
         rank.card, rank.other_processes = activity.device_activity(device, window), other_processes
-        # Every rank may keep a small context on the first card, so the main process is the one with the most memory.
-        pids = [process.pid for process in sorted(its_processes, key=lambda process: -(process.memory_used_bytes or 0))]
+        pids = [process.pid for process in its_processes]
         if pids:
-            rank.process, rank.host = self._processes[device.id, pids[0]], activity.host_activity(pids, window)
+            self._add_processes(rank, [self._processes[device.id, pid] for pid in pids], window)
         if other_processes:
             rank.others_percent = activity.process_utilization([process.pid for process in other_processes], window)
             its_percent = activity.process_utilization(pids, window)
             _leave_out_other_users(rank.card, credited_percent, its_percent, rank.others_percent)
+
+    def _add_processes(self, rank: Rank, processes: list[wire.Process], window: activity.Window) -> None:
+        """Chooses the process that stands for the rank: that with the most memory, or a halted rank beside it.
+
+        Every rank may keep a small context on the first card. What it does counts for its own card, not for that one.
+        """
+        processes = sorted(processes, key=lambda process: -(process.memory_used_bytes or 0))
+        at_home = [
+            process for process in processes if (process.memory_used_bytes or 0) >= self._most_memory[process.pid]
+        ]
+        largest, *smaller = at_home or processes
+        halted = (
+            process for process in smaller if families.are_peers(largest, process) and _is_halted(process, window)
+        )
+        rank.process = main = next(halted, largest)
+        rank.peers_on_device = [process for process in processes if families.are_peers(main, process)]
+        pids = dict.fromkeys(process.pid for process in (main, largest, *smaller))
+        rank.host = activity.host_activity(list(pids), window)
+
+
+def _is_halted(process: wire.Process, window: activity.Window) -> bool:
+    return activity.host_activity([process.pid], window).state in ("stopped", "dead")
 
 
 def _readings_by_device(samples: Sequence[wire.Sample]) -> list[tuple[float, dict[str, wire.Reading]]]:

@@ -123,7 +123,10 @@ def select(cluster: Cluster, jobs: list[Judged], selection: Selection) -> list[J
         group = judged.group
         return _worst_first(_worst_judgement(judged)), -len(group.members), group.namespace or "", natural(group.name)
 
-    named = (job for job in jobs if selection.wants_job(job.group.namespace, job.group.kind, job.group.name))
+    def is_named(group: grouping.Group) -> bool:
+        return selection.wants_job(group.namespace, group.kind, group.name, group.pod_names)
+
+    named = (job for job in jobs if is_named(job.group))
     return sorted((job for job in named if any(map(is_selected, job.group.members))), key=order)
 
 
