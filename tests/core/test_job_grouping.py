@@ -123,6 +123,13 @@ def test_children_that_started_far_apart_are_not_compared():
     assert outcome(facts) == ("working", [])
 
 
+def test_an_idle_card_that_may_belong_to_the_job_is_mentioned_instead_of_the_network():
+    [found] = judged(on_one_machine(one_odd(IDLE, at=2, size=4)))
+    assert (found.verdict, found.suspects) == ("stalled", [])
+    assert "pid 102 GPU 2 is idle" in found.evidence
+    assert "network" not in found.remedy
+
+
 def named(text):
     return selection.Selection(job=(names.parse(text),), whole_jobs=True)
 

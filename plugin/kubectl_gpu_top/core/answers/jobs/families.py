@@ -28,7 +28,7 @@ def find(all_processes: Iterable[wire.Process]) -> dict[int, Family]:
     launchers = defaultdict(set)
     for head in relatives:
         launchers[processes[head].name].add(processes[head].launcher_pid or head)
-    families = {}
+    families: dict[int, Family] = {}
     for head, members in relatives.items():
         name, launcher = processes[head].name, processes[head].launcher_pid or head
         job = name or "unnamed"
@@ -59,7 +59,7 @@ def _first_siblings(processes: Iterable[wire.Process]) -> dict[int, int]:
         if not (starts and _started_together(starts[-1][-1], process)):
             starts.append([])
         starts[-1].append(process)
-    firsts = {}
+    firsts: dict[int, int] = {}
     for siblings in starts:
         pids = [process.pid for process in siblings]
         firsts |= dict.fromkeys(pids, min(pids))

@@ -156,12 +156,12 @@ def _form_rank_groups(cluster: Cluster, group: Group, all_nodes_read: bool) -> N
 def _pods_wait_for_each_other(group: Group, ranks_by_pod: list[list[ranks.Rank]]) -> bool:
     """Tells whether the job is a gang. The world size that its launchers set overrules the kind of workload."""
     world_size = numbering.agreed_world_size(group.members) or 0
-    spans_pods = len(ranks_by_pod) > 1 and world_size > max(map(numbering.count, ranks_by_pod))
-    if spans_pods and not group.has_replicas:
-        return group.is_gang or numbering.are_distinct(group.members)
     has_process = any(rank.process for rank in group.members)
     if has_process and group.kind != _SLURM and all(map(_runs_a_job_alone, ranks_by_pod)):
         return False  # A sweep over parameters looks like this.
+    spans_pods = len(ranks_by_pod) > 1 and world_size > max(map(len, ranks_by_pod))
+    if spans_pods and not group.has_replicas:
+        return group.is_gang or numbering.are_distinct(group.members)
     return group.is_gang
 
 

@@ -44,6 +44,9 @@ def judge_job(group: grouping.Group) -> list[Judgement]:
             judgement = Judgement("unknown", evidence, _LOOK_LONGER)
         elif judgement.verdict == "stalled":
             judgement.needs_longer_look = not _has_hard_fault(peers)
+        if judgement.verdict == "stalled" and peers.idle_neighbours and not (judgement.suspects or judgement.missing):
+            judgement.evidence += f"; {_names(peers.idle_neighbours)} is idle, and may be part of it"
+            judgement.remedy = f"{_LOOK_LONGER} Take a stack trace of the idle process first."
         judgements.append(judgement)
     return judgements
 
