@@ -48,7 +48,7 @@ def write(report: wire.Report) -> None:
 
 def _samples(node: sampler.Sampler, flags: options.Options) -> Iterator[wire.Report]:
     """Yields a report at once, and then one every interval until the duration is over."""
-    report = node.sample()
+    report = node.sample(flags.duration)
     previous = time.monotonic()
     end = previous + flags.duration  # The window starts here, since the first sample includes starting the driver.
     due = previous
@@ -60,7 +60,7 @@ def _samples(node: sampler.Sampler, flags: options.Options) -> Iterator[wire.Rep
             due = end
         time.sleep(max(0.0, due - time.monotonic()))
         started = time.monotonic()
-        report = node.sample()
+        report = node.sample(end - due)
         report.sample.span_seconds = round(started - previous, 3)
         previous = started
     yield report

@@ -33,6 +33,9 @@ _DRM_SOURCES = {
 _PROCS = "gpu_probe.procs.collector"
 _PROGRESS = "gpu_probe.progress.collector"
 _PROCS_TIMEOUT_SECONDS = 5.0
+_STACKS = "gpu_probe.stacks.collector"
+_STACKS_TIMEOUT_SECONDS = 10.0
+_STACKS_WINDOW_SECONDS = 60.0  # Of a longer window, only the end is watched.
 
 
 class Sampler:
@@ -48,6 +51,7 @@ class Sampler:
         self._procs = self._start("procs", _PROCS)
         self._progress = self._start(wire.PROGRESS, _PROGRESS) if flags.follows_work or flags.ranks else None
         self._process_workers = [reader for reader in (self._procs, self._progress) if reader]
+        self._stacks = self._start(wire.STACKS, _STACKS) if flags.stacks else None
 
     def _start(self, name: str, module: str) -> worker.Worker:
         return worker.Worker(name, functools.partial(self._load, module))
@@ -56,7 +60,8 @@ class Sampler:
         collector: source.Collector = importlib.import_module(module).Collector(self._node, self._options)
         return collector
 
-    def sample(self) -> wire.Report:
+    def sample(self, seconds_left: float = 0.0) -> wire.Report:
+        """Takes one sample, after which the window lasts `seconds_left` more."""
         taken_at = time.time()
         for name, (vendor_id, module) in list(self._unstarted.items()):
             if cards.any_from(self._node, vendor_id):
@@ -66,7 +71,8 @@ class Sampler:
         worker.sample(self._device_workers, self._options.timeout, time.monotonic(), self._optional, _OPTIONAL_SECONDS)
         readings = self._facts(wire.Reading)
         devices = self._devices()
-        self._identify([process for reading in readings for process in reading.processes or ()])
+        processes = [process for reading in readings for process in reading.processes or ()]
+        self._identify(processes)
         # NVIDIA's files say nothing about other cards, and what a stuck source read earlier may no longer be true.
         has_nvidia = any(device.driver == "nvidia" for device in devices)
         of_files = self._procs.facts if has_nvidia and not self._procs.is_stale else {}
@@ -75,7 +81,7 @@ class Sampler:
         named = {
             key: fact for reader in self._device_workers for key, fact in reader.facts.items() if isinstance(key, str)
         }
-        return wire.Report(
+        report = wire.Report(
             probe_version=gpu_probe.__version__,
             sample=wire.Sample(round(taken_at, 3), readings=readings, holdings=named.get("holdings")),
             sources=sources,
@@ -91,6 +97,8 @@ class Sampler:
             access=of_files.get("access"),
             openers=of_files.get("openers"),
         )
+        self._watch_stacks(report, processes, seconds_left)
+        return report
 
     def _devices(self) -> list[wire.Device]:
         bus = [reader for reader in self._device_workers if reader.status.name == "pci"]
@@ -122,8 +130,19 @@ class Sampler:
             for process, (field, values) in itertools.product(processes, self._progress.facts.items()):
                 setattr(process, str(field), values.get(process.pid))
 
+    def _watch_stacks(self, report: wire.Report, processes: list[wire.Process], seconds_left: float) -> None:
+        """Has the chosen pods' GPU processes watched, and adds their stacks to the final report."""
+        if not self._stacks or seconds_left > _STACKS_WINDOW_SECONDS + self._options.interval:
+            return
+        pods = self._options.stacks_pod
+        pids = sorted({process.pid for process in processes if pods is None or process.pod_uid in pods})
+        worker.sample([self._stacks], _STACKS_TIMEOUT_SECONDS, (pids, seconds_left))
+        if not seconds_left:
+            report.sources += self._stacks.statuses
+            report.stacks = self._stacks.facts.get(wire.STACKS)
+
     def stop(self) -> None:
-        for reader in (*self._device_workers, *self._process_workers):
+        for reader in filter(None, (*self._device_workers, *self._process_workers, self._stacks)):
             reader.stop()
 
 
