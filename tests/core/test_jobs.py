@@ -27,6 +27,9 @@ def test_an_unread_pod_is_named_once_however_many_cards_it_has():
     assert "more" not in row.evidence
 
 
+HARD_FAULTS = ("its card is lost", "its process is")
+
+
 def untold(*_):
     return None
 
@@ -49,7 +52,7 @@ def test_the_odd_rank_of_a_stalled_job_is_named(odd, evidence):
     [suspect] = found.suspects
     assert (found.verdict, suspect.rank, suspect.node, suspect.pod) == ("stalled", 5, "node-1", "train-1")
     assert evidence in suspect.evidence
-    assert "--duration" in found.remedy
+    assert ("--duration" in found.remedy) == found.needs_longer_look == (not evidence.startswith(HARD_FAULTS))
     assert (found.kind, found.pods, found.gpus, found.window_seconds, found.hourly_cost) == ("Job", 2, 8, 15, 55.04)
 
 
@@ -266,7 +269,7 @@ OPERATORS = {
 @pytest.mark.parametrize("redacted", [False, True])
 @pytest.mark.parametrize("kind", OPERATORS)
 def test_each_operators_labels_give_the_job_and_its_ranks(kind, redacted):
-    facts = job(one_odd(IDLE, at=2, size=4), per_pod=1, marks=OPERATORS[kind], told=untold)
+    facts = job(one_odd(IDLE.but(state="stopped"), at=2, size=4), per_pod=1, marks=OPERATORS[kind], told=untold)
     chosen, masks = selection.Selection(job=(names.parse("train"),)), pseudonyms.Pseudonyms(b"key")
     [found] = judged(redaction.redact(facts, masks)) if redacted else judged(facts, chosen)
     assert (found.kind, found.pods, found.verdict) == (kind, 4, "stalled")

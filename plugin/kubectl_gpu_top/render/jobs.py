@@ -77,7 +77,8 @@ def build(jobs: list[rows.Job], currency: str | None) -> listing.Listing:
     result = listing.Listing("jobs", "jobs", columns(currency), groups, "No job holds a GPU.", {"currency": currency})
     result.totals = lambda: _totals(jobs, currency)
     blamed = [job for job in jobs if job.verdict in ("stalled", "straggler")]
-    result.footer = [f"{title(job)}: {job.remedy}" for job in blamed[:_MAX_REMEDIES]]
+    advised = [job for job in jobs if job.verdict in ("stalled", "straggler") or job.fault]
+    result.footer = [f"{title(job)}: {job.remedy}" for job in advised[:_MAX_REMEDIES]]
     if blamed:
         result.footer.append("A row for each rank: " + shell.command("kubectl gpu-top jobs {}", blamed[0].name))
     result.footer += sorted({job.remedy for job in jobs if job.window_seconds == 0 and job.remedy})

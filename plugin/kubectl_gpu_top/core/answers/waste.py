@@ -9,7 +9,7 @@ import msgspec
 
 from kubectl_gpu_top.core.answers import grant_usage, prices, summaries
 from kubectl_gpu_top.core.answers.arithmetic import known, rounded
-from kubectl_gpu_top.core.answers.jobs import lasting, verdicts
+from kubectl_gpu_top.core.answers.jobs import departures, lasting, verdicts
 from kubectl_gpu_top.core.answers.jobs import rows as job_rows
 from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.attribution import faults, model
@@ -248,10 +248,10 @@ def _reason_and_detail(
 ) -> tuple[Reason, str | None]:
     """Settles the reason. A low load is waste only over a window, and in a pod that has had time to start."""
     if why := pod and pod.why_not_running({grant.container for grant in held.grants}):
-        is_starting = verdicts.is_coming_up(why, summaries.age_seconds(pod, cluster.snapshot.taken_at))
+        is_starting = departures.is_coming_up(why, summaries.age_seconds(pod, cluster.snapshot.taken_at))
         return ("unmeasured", f"starting: {why}") if is_starting else ("not-running", why)
-    if job := in_job.spinning:  # That is waste only in a stalled job, since it may be waiting for a checkpoint.
-        return "spinning" if job.verdict == "stalled" else "unmeasured", job.evidence
+    if job := in_job.spinning:  # That is waste in a stalled job or an idle server. Others may await a checkpoint.
+        return "spinning" if job.verdict in ("stalled", "idle") else "unmeasured", job.evidence
     if by_load is None or by_load == "unmeasured":
         return "unmeasured", _why_unmeasured(cluster, held)
     if not held.was_watched:

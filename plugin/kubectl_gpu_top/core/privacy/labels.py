@@ -14,6 +14,7 @@ from kubectl_gpu_top.core.facts import (
     objects,
     resources,
     selectors,
+    serving,
 )
 from kubectl_gpu_top.core.facts.dra import device_classes
 from kubectl_gpu_top.core.privacy import dra_names
@@ -119,7 +120,7 @@ def key(names: Pseudonyms, name: str) -> str:
 
 def tenant_key(names: Pseudonyms, name: str) -> str:
     """Redacts a label's key on anything but a node. There, even one that looks like a vendor's is the tenant's."""
-    if name == backlog_objects.KUEUE_QUEUE_LABEL:
+    if name == backlog_objects.KUEUE_QUEUE_LABEL or name in serving.LABELS:
         return name
     if name in _GANG_KEYS or (_PUBLIC_KEY.fullmatch(name) and not name.startswith("beta.amd.com/")):
         return name

@@ -6,7 +6,7 @@ import re
 import string
 
 from kubectl_gpu_top.core.attribution import processes
-from kubectl_gpu_top.core.facts import stacks
+from kubectl_gpu_top.core.facts import serving, stacks
 from kubectl_gpu_top.core.privacy import node_terms
 
 _DIGITS = 12  # With 48 bits, a clash among the 150,000 pods of the largest cluster has a chance of 1 in 25,000.
@@ -81,7 +81,9 @@ class Pseudonyms:
         return self.name("pod", value)
 
     def process(self, value: str) -> str:
-        """Redacts a process's name, but keeps the start by which a vendor's daemon is known."""
+        """Redacts a process's name, but keeps the start by which a vendor's daemon or a server is known."""
+        if server := serving.PROCESS.match(value):
+            return f"{server[0]}-{self.suffix(value)}"
         if not processes.DAEMON.fullmatch(value):
             return self.name("process", value)
         if _DAEMONS.fullmatch(value):

@@ -46,6 +46,8 @@ _PROGRESS_NETWORK_BYTES_PER_SECOND = 1e6  # Scrapes of metrics stay below this.
 _HEARTBEAT_BYTES = 256  # So much of each packet doesn't count, since thousands of ranks may poll one pod.
 _NOT_READ: _Conclusion = "unclear", "its utilisation was not read"
 _PARTLY_SPINNING = "it spun for only part of the window"
+_LIGHT_WORK_OR_SPINNING = "its readings fit both light work and spinning (busy waiting)"
+MAY_CLEAR_UP = (_PARTLY_SPINNING, _LIGHT_WORK_OR_SPINNING)  # A longer look doesn't bring a reading that is missing.
 
 
 @dataclass(slots=True)
@@ -159,7 +161,7 @@ def _why_not_surely_spinning(device: wire.Device, reading: wire.Reading, spinnin
         return "it is busy at low power, and has no reading of link traffic"
     is_quiet = effort.memory_percent <= _QUIET_MEMORY_PERCENT and reading.power_watts <= spinning_watts
     if (reading.utilization_percent or 0) < SPINNING_PERCENT or not is_quiet:
-        return "its readings fit both light work and spinning (busy waiting)"
+        return _LIGHT_WORK_OR_SPINNING
     return None
 
 

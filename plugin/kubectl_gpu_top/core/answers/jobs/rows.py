@@ -6,7 +6,17 @@ import msgspec
 
 from kubectl_gpu_top.core.answers import prices
 from kubectl_gpu_top.core.answers.arithmetic import known, rounded, sum_known
-from kubectl_gpu_top.core.answers.jobs import activity, grouping, notes, ranks, stack_evidence, stacks, verdicts
+from kubectl_gpu_top.core.answers.jobs import (
+    activity,
+    card_faults,
+    departures,
+    grouping,
+    notes,
+    ranks,
+    stack_evidence,
+    stacks,
+    verdicts,
+)
 from kubectl_gpu_top.core.answers.jobs.stacks import StackGroup
 from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.attribution import join, model, usage
@@ -43,6 +53,7 @@ class Job(msgspec.Struct, kw_only=True, gc=False):
     silent_seconds: float | None = None  # No rank has written to its log for this long.
     needs_longer_look: bool = False  # It seems stalled without a hard fault, so it may only be pausing.
     stacks: list[StackGroup] | None = None  # They are read only with --stacks.
+    fault: str | None = None  # This names a faulty card under the job, whatever its verdict.
 
 
 class RankRow(msgspec.Struct, kw_only=True, gc=False):
@@ -78,6 +89,7 @@ class Judged:
     group: grouping.Group
     judgements: list[verdicts.Judgement]  # There is one for each rank group.
     stacks: list[StackGroup] | None = None
+    fault: card_faults.CardFault | None = None
 
 
 def judge(cluster: Cluster, view: model.View, windows: ranks.Windows | None = None) -> list[Judged]:
@@ -89,7 +101,14 @@ def judge(cluster: Cluster, view: model.View, windows: ranks.Windows | None = No
         cluster = Cluster(cluster.unnarrowed)
         view, windows = join.view(cluster), None
     all_ranks = ranks.find(cluster, view, ranks.windows(cluster) if windows is None else windows)
-    return [Judged(group, verdicts.judge_job(group)) for group in grouping.groups(cluster, view, all_ranks)]
+    finder = departures.Finder(cluster)
+    return [_judge_group(view, group, finder) for group in grouping.groups(cluster, view, all_ranks)]
+
+
+def _judge_group(view: model.View, group: grouping.Group, finder: departures.Finder) -> Judged:
+    judgements = verdicts.judge_job(group, finder)
+    suspects = {rank for judgement in judgements for rank in judgement.suspects}
+    return Judged(group, judgements, fault=card_faults.leading(view, group.members, suspects))
 
 
 def with_stacks(judged: Judged, found: stacks.ByProcess) -> Judged:
@@ -143,7 +162,7 @@ def _worst_judgement(judged: Judged) -> verdicts.Judgement:
 
 
 def job(judged: Judged, table: prices.Table) -> Job:
-    group, worst = judged.group, _worst_judgement(judged)
+    group, worst = judged.group, verdicts.with_fault(_worst_judgement(judged), judged.fault)
     as_bad = [judgement for judgement in judged.judgements if judgement.verdict == worst.verdict]
     holders = [rank for rank in group.members if rank.gpus]
     utilizations = [rank.card.utilization_percent if rank.card else None for rank in holders]
@@ -168,6 +187,7 @@ def job(judged: Judged, table: prices.Table) -> Job:
         silent_seconds=notes.silent_seconds(group.members),
         needs_longer_look=all(judgement.needs_longer_look for judgement in as_bad),
         stacks=judged.stacks,
+        fault=judged.fault.summary if judged.fault else None,
     )
 
 
@@ -252,5 +272,5 @@ def _rank_row(job_name: str, rank: ranks.Rank, why_suspect: str | None) -> RankR
         progress=rank.host.progress if rank.host.is_known else None,
         silent_seconds=rank.process.silent_seconds if rank.process else None,
         suspect=why_suspect is not None,
-        note=why_suspect or rank.why_absent or (card.why_unclear if card else None),
+        note=why_suspect or rank.why_absent or card_faults.describe(rank) or (card.why_unclear if card else None),
     )
