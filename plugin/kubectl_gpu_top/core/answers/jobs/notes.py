@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from kubectl_gpu_top.core import shell, text
 from kubectl_gpu_top.core.answers.arithmetic import known
-from kubectl_gpu_top.core.answers.jobs import activity, grouping, ranks, symptoms, verdicts
+from kubectl_gpu_top.core.answers.jobs import activity, grouping, ranks, stack_evidence, symptoms, verdicts
 
 _MOSTLY_WAITING_PERCENT = 50
 _FULL_CORE_PERCENT = 90
@@ -20,7 +20,7 @@ class Note(NamedTuple):
     remedy: str | None = None
 
 
-def find(group: grouping.Group, judgement: verdicts.Judgement) -> Iterator[Note]:
+def find(group: grouping.Group, judgement: verdicts.Judgement, has_stacks: bool) -> Iterator[Note]:
     """Yields the notes on a job, given the judgement that stands for it."""
     if judgement.verdict == "working":
         for rule in (_waits_for_input, _bypasses_nvlink):
@@ -28,6 +28,8 @@ def find(group: grouping.Group, judgement: verdicts.Judgement) -> Iterator[Note]
                 yield note
     elif (silence := silent_seconds(group.members) or 0) >= _NOTABLE_SILENCE_SECONDS:
         yield Note(f"no rank has logged for {text.duration(silence)}")
+    if judgement.verdict == "stalled" and not has_stacks:
+        yield Note(None, stack_evidence.advice(group))
     if judgement.verdict == "stalled" and judgement.suspects:
         yield Note(None, _how_to_look_inside(next(iter(judgement.suspects))))
 
@@ -46,16 +48,16 @@ def silent_seconds(members: list[ranks.Rank]) -> float | None:
 
 
 def _how_to_look_inside(rank: ranks.Rank) -> str | None:
-    """Returns the command that dumps a rank's stack from within its container, where its PID is not the node's."""
+    """Returns the command that dumps a rank's native stack in its container, where its PID is not the node's."""
     if not (rank.process and rank.process.container_pid and rank.gpu):
         return None
     pid = rank.process.container_pid
     container = next((process.container for process in rank.gpu.processes if process.pid == rank.process.pid), None)
     if not container:
-        return f"In its container it is PID {pid}."
-    template = "kubectl exec {} -n {} -c {} -- py-spy dump --pid {}"
+        return f"In its container, {rank.title} is PID {pid}."
+    template = "kubectl exec {} -n {} -c {} -- py-spy dump --pid {} --native"
     dump = shell.command(template, rank.pod_name, rank.namespace, container, pid)
-    return f"In its container it is PID {pid}; if py-spy is there, run {dump}"
+    return f"In its container, {rank.title} is PID {pid}. For native frames, if py-spy is there, run {dump}"
 
 
 def _waits_for_input(group: grouping.Group, peers: grouping.RankGroup) -> Note | None:

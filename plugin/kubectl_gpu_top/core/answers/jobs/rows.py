@@ -167,7 +167,7 @@ def job(judged: Judged, table: prices.Table) -> Job:
     holders = [rank for rank in group.members if rank.gpus]
     utilizations = [rank.card.utilization_percent if rank.card else None for rank in holders]
     powers = [rank.power_percent for rank in holders]
-    said = [notes.Note(worst.evidence, worst.remedy), *notes.find(group, worst)]
+    said = [notes.Note(worst.evidence, worst.remedy), *notes.find(group, worst, has_stacks=judged.stacks is not None)]
     return Job(
         namespace=group.namespace,
         name=group.name,
@@ -178,7 +178,7 @@ def job(judged: Judged, table: prices.Table) -> Job:
         window_seconds=rounded(min((rank.card.seconds for rank in holders if rank.card), default=None), 1),
         suspects=_suspects(as_bad, worst.missing),
         evidence=_how_many_replicas(group, len(as_bad)) + "; ".join(filter(None, (note.evidence for note in said))),
-        remedy=" ".join(filter(None, (*(note.remedy for note in said), _stacks_advice(judged, worst)))) or None,
+        remedy=" ".join(filter(None, (note.remedy for note in said))) or None,
         nodes=sorted(filter(None, {rank.node for rank in group.members}), key=natural),
         utilization_percent=_average(utilizations),
         power_percent=_average(powers),
@@ -189,10 +189,6 @@ def job(judged: Judged, table: prices.Table) -> Job:
         stacks=judged.stacks,
         fault=judged.fault.summary if judged.fault else None,
     )
-
-
-def _stacks_advice(judged: Judged, worst: verdicts.Judgement) -> str | None:
-    return stack_evidence.advice(judged.group) if worst.verdict == "stalled" and judged.stacks is None else None
 
 
 def _how_many_replicas(group: grouping.Group, count: int) -> str:

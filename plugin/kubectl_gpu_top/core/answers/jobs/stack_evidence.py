@@ -9,7 +9,6 @@ from kubectl_gpu_top.core.answers.jobs import grouping, ranks, stacks, verdicts
 _ODD_ONE_IN = 32  # A larger share of the ranks may be a pipeline stage, which is rightly elsewhere than the others.
 _LEAST_MAJORITY = 3  # Every other group is at least this many times as large as the odd ranks are together.
 _MAX_PLACES = 3
-_NATIVE_FRAMES = "For native frames, run py-spy dump --native in the rank's container."
 
 
 def advice(group: grouping.Group) -> str:
@@ -27,13 +26,12 @@ def explain(peers: grouping.RankGroup, judgement: verdicts.Judgement, found: sta
     if judgement.verdict == "working" or not any(place.first.frames for place in places):
         return judgement
     explained = dataclasses.replace(judgement)
-    if judgement.verdict == "stalled":
-        explained.remedy = f"{judgement.remedy} {_NATIVE_FRAMES}"
-        if not (judgement.suspects or judgement.missing) and (odd := _odd_ranks(places)):
-            explained.suspects = odd
-            names = text.some([rank.title for rank in odd], 1)
-            explained.evidence += f"; but the stacks single out {names}"
-            explained.remedy = f"Start with the code and the log of {names}. {explained.remedy}"
+    lacks_a_suspect = judgement.verdict == "stalled" and not (judgement.suspects or judgement.missing)
+    if lacks_a_suspect and (odd := _odd_ranks(places)):
+        explained.suspects = odd
+        names = text.some([rank.title for rank in odd], 1)
+        explained.evidence += f"; but the stacks single out {names}"
+        explained.remedy = f"Start with the code and the log of {names}. {explained.remedy}"
     explained.evidence += "; " + _summary(places, set(explained.suspects))
     return explained
 
