@@ -100,8 +100,11 @@ def _named_things(snapshot: Snapshot) -> Iterator[list[ObjectRef]]:
         yield [ObjectRef(namespace, "Pod", pod.metadata.name)]
         yield [ObjectRef(namespace, kind, name) for kind, name in cluster.controllers(pod)]
         yield names.job_refs(namespace, *cluster.job(pod))
-    for node in snapshot.probes:
+    for node, probe in snapshot.probes.items():
         yield reported_pods(snapshot, node)
+        if snapshot.source == "local" and probe.report:  # Outside a pod, a job is named after its process.
+            processes = (process for reading in probe.report.sample.readings for process in reading.processes or ())
+            yield [ObjectRef(None, "Process", process.name or "") for process in processes]
     for entry in backlog.queue_entries:
         yield [ObjectRef(entry.namespace, "Workload" if entry.system == "Kueue" else "PodGroup", entry.name)]
         yield [ObjectRef(entry.namespace, owner.kind, owner.name) for owner in entry.owners]
