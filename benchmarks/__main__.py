@@ -3,7 +3,21 @@
 import subprocess
 import sys
 
-ALL = ("probe", "latency", "trips", "replay", "audit", "why", "tenants", "jobs", "tui", "scale", "largest", "live")
+ALL = (
+    "probe",
+    "latency",
+    "trips",
+    "replay",
+    "audit",
+    "why",
+    "tenants",
+    "jobs",
+    "stacks",
+    "tui",
+    "scale",
+    "largest",
+    "live",
+)
 
 missed = []
 for name in sys.argv[1:] or ALL:

@@ -6,6 +6,8 @@ import threading
 import time
 from typing import Protocol
 
+_READS_PER_CHARGE = 16  # Asking for the CPU time costs as much as a read.
+
 # These are all the reasons that a stack can have, so that no text of a tenant's gets into one.
 NOT_PYTHON = "it is not CPython"
 WRONG_VERSION = "its Python is not one of 3.10 to 3.14"
@@ -25,7 +27,7 @@ class UnreadableError(Exception):
 
 
 class GarbledError(UnreadableError):
-    """What was read makes no sense. Another attempt may succeed, since the process runs on meanwhile."""
+    """What was read makes no sense: it is forged, or the process has changed it meanwhile."""
 
     def __init__(self) -> None:
         super().__init__(GARBLED)
@@ -62,9 +64,12 @@ class ProcessMemory:
     def __init__(self, descriptor: int, budget: Budget) -> None:
         self.budget = budget
         self._descriptor = descriptor
+        self._reads = 0
 
     def read(self, address: int, size: int) -> bytes:
-        self.budget.charge()
+        if self._reads % _READS_PER_CHARGE == 0:
+            self.budget.charge()
+        self._reads += 1
         try:
             data = os.pread(self._descriptor, size, address)
         except (OSError, OverflowError):

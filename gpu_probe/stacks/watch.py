@@ -1,5 +1,6 @@
 """Looks at one process again and again. Each has a thread, since a read blocks while it is stuck in a driver."""
 
+import contextlib
 import os
 import random
 import threading
@@ -14,7 +15,7 @@ from gpu_probe.stacks import interpreter, memory, symbols
 _LOOKS = 150  # A job that mostly waits for its card seems still in a few looks.
 _FEWEST_LOOKS = 10  # Fewer than these don't show that a stack is still.
 _SHORTEST_PAUSE_SECONDS = 0.1
-_ATTEMPTS = 10
+_ATTEMPTS = 6
 
 
 class Motion:
@@ -27,6 +28,7 @@ class Motion:
     _STRAY_LOOKS = 2
 
     def __init__(self) -> None:
+        self.has_gaps = False  # A look failed, so the stack may have moved unseen.
         self._own_states: set[int] = set()
         self._places: Counter[int] = Counter()
 
@@ -39,7 +41,7 @@ class Motion:
         looks = self._places.total()
         if len(self._own_states) > 1 or looks - max(self._places.values(), default=0) > self._STRAY_LOOKS:
             return True
-        return False if looks >= _FEWEST_LOOKS else None
+        return False if looks >= _FEWEST_LOOKS and not self.has_gaps else None
 
 
 class Watch:
@@ -87,14 +89,15 @@ class Watch:
 
     def _sample(self) -> None:
         started = time.thread_time()
-        looks, spent = 0, 0.0
-        while self._python and not self._motion.moving and spent < self._sampling_seconds:
-            affordable_looks = looks * (self._sampling_seconds - spent) / spent if spent else _LOOKS
-            pause = max(self._pause_seconds, (self._end - time.monotonic()) / affordable_looks)
+        looks, looks_left = 0, float(_LOOKS)
+        while self._python and not self._motion.moving and looks_left >= 1:
+            pause = max(self._pause_seconds, (self._end - time.monotonic()) / (looks_left + 1))
             if self._finishing.wait(pause * random.uniform(0.2, 1.8)):  # Even pauses could keep step with a loop.
                 return
             self._look()
-            looks, spent = looks + 1, time.thread_time() - started
+            looks += 1
+            seconds_each = max(time.thread_time() - started, 1e-6) / looks
+            looks_left = max(self._sampling_seconds / seconds_each, _FEWEST_LOOKS) - looks
 
     def _look(self) -> None:
         """Adds one look. Only a process that outruns it, or a spent budget, leaves the earlier frames standing."""
@@ -108,19 +111,17 @@ class Watch:
             self._frames = look.frames
             self._motion.add(look)
             return
+        self._motion.has_gaps = True
         if self._reason not in (memory.GARBLED, memory.TOO_COSTLY):
             self._frames = []
             self._close()  # The last look starts afresh, since the process may run another program by then.
-        elif not self._motion.moving:
-            self._motion = Motion()  # It may have moved unseen.
 
     def _attempt(self) -> interpreter.Look:
         self._python = self._python or self._open()
         for _ in range(_ATTEMPTS - 1):
-            try:
+            # A walk that strays into a frame that has just returned can fail in any way.
+            with contextlib.suppress(memory.UnreadableError):
                 return self._python.look()
-            except memory.GarbledError:
-                continue
         return self._python.look()
 
     def _open(self) -> interpreter.Interpreter:

@@ -101,7 +101,7 @@ def test_an_operator_runs_every_command_with_both_launchers_and_a_viewer_only_re
             f"nodes --driver-root {DRIVER_ROOT}",
             "audit",
             "waste --duration 1s",
-            "jobs --duration 1s",
+            "jobs --duration 1s --stacks",
         ):
             result = steps.document(lab, *command.split(), "--launcher", launcher, *operator, env=BARE)
             assert set(steps.statuses(result).values()) == {"ok"}
@@ -137,6 +137,7 @@ CONTAINER_CHANGES = [
     {"args": ["--host-root=/host", "--host-root=/host/tmp"]},
     {"args": ["--host-root=/host", "--driver-root", "/tmp"]},
     {"args": ["--host-root=/host", "--duration=1e+09"]},
+    {"args": ["--host-root=/host", "--stacks", "--stacks-pod=1"]},
     {"env": [{"name": "LD_PRELOAD", "value": "/host/tmp/x.so"}]},
     {"env": [{"name": "PYTHONPATH", "value": "/host/tmp"}]},
     {"env": [{"name": "NVIDIA_VISIBLE_DEVICES", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}]},

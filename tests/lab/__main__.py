@@ -6,7 +6,19 @@ import os
 import signal
 import sys
 
-from tests.lab import PROBE_IMAGE, Lab, LabError, cache, images, nvidia, pip_index, samples, tools, unsupported_reason
+from tests.lab import (
+    PROBE_IMAGE,
+    Lab,
+    LabError,
+    cache,
+    images,
+    nvidia,
+    pip_index,
+    pythons,
+    samples,
+    tools,
+    unsupported_reason,
+)
 
 DEMO = cache.PROJECT / "plugin/kubectl_gpu_top/data/demo.json"
 
@@ -17,6 +29,7 @@ def fetch() -> int:
     images.workload(fetched)
     images.stock(fetched)
     pip_index.probe_wheels(fetched)
+    pythons.fetch()
     try:
         nvidia.library_tree()
     except LabError as error:

@@ -11,7 +11,7 @@ from gpu_probe.stacks import interpreter, lines, memory, symbols
 from tests.probe.python_ranks import running
 
 EXAMPLES = 20 * int(os.environ.get("FUZZ_EXAMPLES", "25"))
-REASONS = {text for name, text in vars(memory).items() if name.isupper()}
+REASONS = {text for name, text in vars(memory).items() if name.isupper() and isinstance(text, str)}
 EXTREMES = (0, 1, 255, 2**31 - 1, 2**32 - 1, 2**63 - 1, 2**63, 2**64 - 1)
 MAX_READS, MAX_READ_BYTES = 20_000, 256 << 10
 

@@ -35,7 +35,17 @@ _SOURCES = {
 }
 # These serve only some checks and verdicts, which say themselves what they lack. Only stored snapshots have `options`.
 _OPTIONAL_SOURCES = frozenset(
-    {"kmsg", "pcie", "rdma", "options", wire.NVML_DETAILS, wire.NVML_EFFORT, wire.AMD_EFFORT, wire.PROGRESS}
+    {
+        "kmsg",
+        "pcie",
+        "rdma",
+        "options",
+        wire.NVML_DETAILS,
+        wire.NVML_EFFORT,
+        wire.AMD_EFFORT,
+        wire.PROGRESS,
+        wire.STACKS,
+    }
 )
 
 
