@@ -127,6 +127,33 @@ def test_an_operator_runs_every_command_with_both_launchers_and_a_viewer_only_re
     assert [lab.gpu_top(each, *viewer).returncode for each in ("capacity", "--api-only", "top")] == [0, 0, 1]
 
 
+def start_python(lab, name):
+    """Starts a Python, as another user, that waits in a function with its pod's name."""
+    pod = pod_manifest(
+        name, namespace="ml", node="gpu-1", image=STOCK_IMAGE, resources={steps.GPU: 1}, env={"SIM_USE": "granted:9:99"}
+    )
+    script = f"import time\ndef {name}():\n time.sleep(3600)\n{name}()"
+    pod["spec"]["containers"][0] |= {"command": ["python3", "-c", script], "securityContext": {"runAsUser": 1000}}
+    lab.create_pod(pod)
+
+
+def test_only_the_named_pods_stack_leaves_the_node(lab, operator, tmp_path):
+    steps.equip(lab, "gpu-1")
+    for name in ("chosen", "neighbour"):
+        start_python(lab, name)
+    install(lab)
+    saved = tmp_path / "window.json"
+
+    lab.gpu_top(
+        "jobs", "-n", "ml", "chosen", "--stacks", "--duration=3s", "--save", saved, *operator, env=BARE, check=True
+    )
+
+    [stack] = json.loads(saved.read_text())["probes"]["gpu-1"]["report"]["stacks"]
+    assert [(frame["function"], frame["line"]) for frame in stack["frames"]] == [("chosen", 3), ("<module>", 4)]
+    assert stack["moving"] is False
+    steps.assert_nothing_is_left(lab)
+
+
 HOST = {"name": "host", "mountPath": "/host", "readOnly": True, "mountPropagation": "HostToContainer"}
 RUN = {"exec": {"command": ["sh"]}}
 CONTAINER_CHANGES = [
