@@ -19,7 +19,7 @@ def test_only_the_polling_kernel_spins(load, tmp_path):
     saved = str(tmp_path / "window.json")
     with workload(str(Path(__file__).with_name("loads.py")), load):
         time.sleep(2)  # power is a mean over the last second
-        [job] = json.loads(gpu_top("jobs", "--duration=4s", "--interval=2s", "--save", saved, "-o", "json"))["jobs"]
+        [job] = json.loads(gpu_top("jobs", "--duration=12s", "--interval=2s", "--save", saved, "-o", "json"))["jobs"]
     [rank] = json.loads(gpu_top("jobs", job["name"], "-o", "json", source=f"--from={saved}"))["ranks"]
     print(f"\n{load}: {job['verdict']}: {job['evidence']}\n{rank}")
     assert (rank["activity"] == "spinning") == (job["verdict"] == "stalled") == (load == "polling")

@@ -29,7 +29,7 @@ def leading(view: model.View, members: list[ranks.Rank], suspects: Collection[ra
     if rank is None or advised is None:
         return None
     others = len(on_faulty_cards) - 1
-    place = "/".join(filter(None, (rank.node, rank.gpu and rank.gpu.device)))
+    place = "/".join(filter(None, (rank.node, rank.gpu.device if rank.gpu else None)))
     summary = f"card {place} is faulty ({describe(rank)})" + (f", like {others:,} more" if others else "")
     return CardFault(summary, f"Card {place} is faulty ({advised.fault.cause}). {advised.remedy.rstrip('.')}.")
 
