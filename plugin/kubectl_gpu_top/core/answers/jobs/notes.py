@@ -49,7 +49,7 @@ def silent_seconds(members: list[ranks.Rank]) -> float | None:
 
 def _how_to_look_inside(rank: ranks.Rank) -> str | None:
     """Returns the command that dumps a rank's native stack in its container, where its PID is not the node's."""
-    if not (rank.process and rank.process.container_pid and rank.gpu):
+    if not (rank.process and rank.process.container_pid and rank.gpu) or rank.host.state == "dead":
         return None
     pid = rank.process.container_pid
     container = next((process.container for process in rank.gpu.processes if process.pid == rank.process.pid), None)

@@ -96,6 +96,5 @@ def describe_stillness(rank: ranks.Rank) -> str:
     restarts = sum(status.restart_count for status in rank.pod.statuses) if rank.pod else 0
     progress = rank.process.progress
     caveat = "" if progress and progress.network_bytes_per_second is not None else " (its network was not seen)"
-    return f"it is {state}, and neither reads, writes nor computes{caveat}" + (
-        "; its pod has restarted" if restarts else ""
-    )
+    restarted = "; its pod has restarted" if restarts else ""
+    return f"it is {state}, and neither reads, writes nor computes{caveat}{restarted}"
