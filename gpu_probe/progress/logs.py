@@ -3,12 +3,13 @@
 import contextlib
 import functools
 import os
-import stat
 import time
+from stat import S_ISREG
 
 from gpu_probe import host
 from gpu_probe.gpus import threads
 from gpu_probe.procs import cgroups
+from gpu_probe.progress import stat
 
 _SECONDS = 0.5
 
@@ -31,15 +32,15 @@ class Reader:
         links = host.list_directory(self._node.path("/var/log/containers"))
         names = {link.stem.rpartition("-")[2]: link.name for link in links}
         for pid in pids:
-            _, container_id = cgroups.parse(host.read_text(self._node.proc / f"{pid}/cgroup") or "")
+            _, container_id = cgroups.parse(stat.text(self._node.proc, pid, "cgroup"))
             with contextlib.suppress(OSError):
                 if (written_at := self._written_at(pid, names.get(container_id or ""))) is not None:
                     silences[pid] = round(max(0.0, time.time() - written_at), 1)
 
     def _written_at(self, pid: int, container_log: str | None) -> float | None:
         """Returns when standard output or error was last written. One that is no file leads to the container's log."""
-        streams = [os.stat(self._node.proc / f"{pid}/fd/{number}") for number in (1, 2)]
-        files = [stream for stream in streams if stat.S_ISREG(stream.st_mode)]
+        streams = [os.stat(f"{self._node.proc}/{pid}/fd/{number}") for number in (1, 2)]
+        files = [stream for stream in streams if S_ISREG(stream.st_mode)]
         if container_log:
             files.append(self._node.path(f"/var/log/containers/{container_log}").stat())
         elif len(files) < len(streams):

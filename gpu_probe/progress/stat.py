@@ -7,7 +7,6 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from gpu_probe import host
 from gpu_probe.procs import cgroups
 
 _MAX_THREADS = 512
@@ -34,6 +33,15 @@ def content(path: str) -> bytes | None:
             return file.read(4096)
     except OSError:
         return None
+
+
+def text(proc: Path, pid: int, name: str) -> str:
+    """Returns a whole file of a process, or nothing. A `Path` for each of thousands would cost megabytes."""
+    try:
+        with open(f"{proc}/{pid}/{name}", "rb", buffering=0) as file:
+            return file.readall().decode(errors="replace")
+    except OSError:
+        return ""
 
 
 def read(directory: Path | str, pid: int) -> Stat | None:
@@ -69,9 +77,9 @@ def has(processes: dict[int, Stat], identity: Identity) -> bool:
 
 def container_pid(proc: Path, pid: int) -> int | None:
     """Returns a process's PID in its container, or None if it is in none. With hostPID, that is the node's PID."""
-    if nested := _NESTED_PID.search(host.read_text(proc / f"{pid}/status") or ""):
+    if nested := _NESTED_PID.search(text(proc, pid, "status")):
         return int(nested[1])
-    _, container_id = cgroups.parse(host.read_text(proc / f"{pid}/cgroup") or "")
+    _, container_id = cgroups.parse(text(proc, pid, "cgroup"))
     return pid if container_id else None
 
 

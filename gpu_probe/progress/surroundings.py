@@ -8,6 +8,7 @@ import time
 from pathlib import Path, PurePosixPath
 
 from gpu_probe import host, wire
+from gpu_probe.progress import stat
 
 _CPU_CGROUP = re.compile(r"^\d+:(?:[^:]*,)?cpu(?:,[^:]*)?:(.*)", re.MULTILINE)
 _UNIFIED_CGROUP = re.compile(r"^0::(.*)", re.MULTILINE)
@@ -40,7 +41,7 @@ class Watcher:
             network = _network_of(proc, pid)
             if network and nodes_network and network != nodes_network:
                 if network not in traffic:
-                    traffic[network] = _read_traffic(proc / f"{pid}/net/dev")
+                    traffic[network] = _parse_traffic(stat.text(proc, pid, "net/dev"))
                 if growth := _growth(traffic[network], self._traffic.get(network)):
                     rates = [round(count / (now - self._sampled_at), 1) for count in max(growth[:2], growth[2:])]
                     progress.network_bytes_per_second, progress.network_packets_per_second = rates
@@ -50,7 +51,7 @@ class Watcher:
     def _throttled_percent(self, pid: int, periods: dict[Path, _Totals | None]) -> float | None:
         """Returns the figure of the most throttled level, since the limit may be the pod's or a Slurm job's."""
         shares = []
-        for cgroup in _cpu_cgroups(self._node, host.read_text(self._node.proc / f"{pid}/cgroup") or ""):
+        for cgroup in _cpu_cgroups(self._node, stat.text(self._node.proc, pid, "cgroup")):
             if cgroup not in periods:
                 counts = _THROTTLING.search(host.read_text(cgroup / "cpu.stat") or "")
                 periods[cgroup] = (int(counts[1]), int(counts[2])) if counts else None
@@ -71,14 +72,14 @@ def _growth(new: _Totals | None, old: _Totals | None) -> _Totals | None:
 def _network_of(proc: Path, pid: int) -> int | None:
     """Identifies a network namespace by the inode of its counters. Unlike `ns/net`, that needs no privilege."""
     try:
-        return os.stat(proc / f"{pid}/net/dev").st_ino
+        return os.stat(f"{proc}/{pid}/net/dev").st_ino
     except OSError:
         return None
 
 
-def _read_traffic(path: Path) -> _Totals | None:
+def _parse_traffic(table: str) -> _Totals | None:
     """Returns the bytes and packets that all interfaces received, and then those that they sent."""
-    interfaces = [line.rpartition(":")[2].split() for line in (host.read_text(path) or "").splitlines()[2:]]
+    interfaces = [line.rpartition(":")[2].split() for line in table.splitlines()[2:]]
     return tuple(sum(int(counts[column]) for counts in interfaces) for column in (0, 1, 8, 9)) if interfaces else None
 
 

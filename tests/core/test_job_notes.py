@@ -82,7 +82,14 @@ def test_ranks_on_one_node_that_leave_their_nvlinks_unused_are_noted():
     assert "NCCL_P2P_DISABLE" in found.remedy
 
 
+def named(facts, name):
+    for process in processes(facts):
+        process.name = name
+    return facts
+
+
 UNREMARKABLE = {
+    "a server with few requests": named(job([STARVED] * 4), "VLLM::Worker_TP0"),
     "busy loaders that keep up": with_progress(job([WORK] * 4), busiest_child_cpu_percent=100, throttled_percent=90),
     "one busy stage": job(one_odd(WORK, STARVED)),
     "warming up": job([STARVED] * 4, age=200),

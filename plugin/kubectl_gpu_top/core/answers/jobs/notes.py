@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from kubectl_gpu_top.core import shell, text
 from kubectl_gpu_top.core.answers.arithmetic import known
-from kubectl_gpu_top.core.answers.jobs import activity, grouping, ranks, stack_evidence, symptoms, verdicts
+from kubectl_gpu_top.core.answers.jobs import activity, grouping, ranks, servers, stack_evidence, symptoms, verdicts
 
 _MOSTLY_WAITING_PERCENT = 50
 _FULL_CORE_PERCENT = 90
@@ -61,9 +61,10 @@ def _how_to_look_inside(rank: ranks.Rank) -> str | None:
 
 
 def _waits_for_input(group: grouping.Group, peers: grouping.RankGroup) -> Note | None:
-    """Notes cards that all wait most of the time. That is usual for replicas, at a start, and on a shared card."""
+    """Notes cards that all wait most of the time. That is usual for a server, at a start, and on a shared card."""
     members = [rank for rank in peers.members if rank.process]
-    if group.has_replicas or peers.age_seconds < symptoms.YOUNG_SECONDS or any(rank.others_percent for rank in members):
+    serves = group.has_replicas or any(map(servers.is_marked_as_server, members))
+    if serves or peers.age_seconds < symptoms.YOUNG_SECONDS or any(rank.others_percent for rank in members):
         return None
     loads = known(rank.card.utilization_percent for rank in members if rank.card and rank.activity == "working")
     if not loads or len(loads) < len(members) or max(loads) >= _MOSTLY_WAITING_PERCENT:

@@ -7,12 +7,12 @@ from kubectl_gpu_top.core.facts import serving
 def may_wait_for_requests(members: list[ranks.Rank]) -> bool:
     """Tells whether ranks that spin may be a server's, and only be waiting for the next request."""
     spinning = [rank for rank in members if rank.activity == "spinning"]
-    if all(map(_is_marked_as_server, spinning)):
+    if all(map(is_marked_as_server, spinning)):
         return True
     return all(map(_runs_for_good, spinning)) and not _looks_like_training(members)
 
 
-def _is_marked_as_server(rank: ranks.Rank) -> bool:
+def is_marked_as_server(rank: ranks.Rank) -> bool:
     has_label = rank.pod is not None and not serving.LABELS.isdisjoint(rank.pod.metadata.labels)
     return has_label or bool(rank.process and serving.PROCESS.match(rank.process.name or ""))
 
