@@ -94,7 +94,7 @@ def _bypasses_nvlink(group: grouping.Group, peers: grouping.RankGroup) -> Note |
             least = min(known(card.pcie_bytes_per_second for card in cards))
             evidence = f"on {node}, its GPUs don't use their NVLinks, and each moves {least / 1e9:.1f} GB/s over PCIe"
             if len({rank.pod_name for rank in neighbours}) > 1:
-                return Note(evidence, "Pods can't reach each other's GPUs over NVLink: give one pod a node's ranks.")
+                return Note(evidence, "Put a node's ranks in one pod: by default, pods share no NVLink.")
             return Note(evidence, "See whether NCCL_P2P_DISABLE is set; NCCL_DEBUG=INFO logs the path that it chose.")
     return None
 
