@@ -1,6 +1,7 @@
 """A stalled, a slow and a healthy job, each with four ranks on two nodes."""
 
 import json
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.e2e import steps
@@ -65,4 +66,32 @@ def test_the_rank_that_holds_up_a_job_is_named_and_its_environment_stays_on_the_
         rank.uuid: "compute-idle" if rank is hung[2] else "spinning" for rank in hung
     }
     assert SECRET not in live.stdout + live.stderr + waste + waste_notes + saved.read_text()
+    steps.assert_nothing_is_left(lab)
+
+
+def test_by_default_a_hang_is_watched_for_two_minutes_and_a_pause_is_no_stall(lab):
+    cards = steps.equip(lab, *NODES, count=2)
+    for name, node in zip(("hung", "paused"), NODES, strict=True):
+        training.start(lab, f"ml/{name}", [node], 2)
+        for card in cards[node]:
+            training.spin(card)
+        lab.node(node).install_driver(nvml.Driver(cards=cards[node]))
+
+    locally = (sys.executable, "-m", "kubectl_gpu_top", "jobs", "--local", "-o", "json")
+    runs = [steps.start(lab, "jobs", "-o", "json"), *(lab.node(node).popen(*locally) for node in NODES)]
+    for run in runs:
+        assert any("may be stalled, or only pausing" in line for line in run.stderr)
+    for card in cards["gpu-2"]:
+        training.work(card)
+    lab.node("gpu-2").install_driver(nvml.Driver(cards=cards["gpu-2"]))
+    [hung, paused], [hung_locally], [paused_locally] = (
+        json.loads(run.communicate(timeout=180)[0])["jobs"] for run in runs
+    )
+
+    for job in (hung, hung_locally):
+        assert (job["verdict"], round(job["window_seconds"], -1)) == ("stalled", 120)
+    assert (hung["name"], paused["name"]) == ("hung", "paused")
+    assert "stalled" not in (paused["verdict"], paused_locally["verdict"])
+    assert paused_locally["window_seconds"] < 60
+    print(hung, paused, hung_locally, paused_locally, sep="\n")
     steps.assert_nothing_is_left(lab)
