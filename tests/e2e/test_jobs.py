@@ -93,5 +93,4 @@ def test_by_default_a_hang_is_watched_for_two_minutes_and_a_pause_is_no_stall(la
     assert (hung["name"], paused["name"]) == ("hung", "paused")
     assert "stalled" not in (paused["verdict"], paused_locally["verdict"])
     assert paused_locally["window_seconds"] < 60
-    print(hung, paused, hung_locally, paused_locally, sep="\n")
     steps.assert_nothing_is_left(lab)
