@@ -5,7 +5,7 @@ import math
 
 import pytest
 
-from gpu_probe import wire
+from gpu_probe import options, wire
 from kubectl_gpu_top.cli import main
 from tests.lab import fleet_objects
 from tests.probing import steps
@@ -138,3 +138,10 @@ def test_ctrl_c_in_either_look_shows_what_is_known_and_leaves_nothing(cluster, r
     result = run("jobs", "--fail-on", "stalled", status=3, within=at + 5)
     assert (rows(result)[JOB][0], rows(result)["train-00000"][0]) == ("unknown", "working")
     steps.assert_nothing_is_left(cluster)
+
+
+def test_the_second_look_reads_stacks_if_the_first_does(cluster, run, hang):
+    hang()
+    assert rows(run("jobs", JOB, "--stacks", within=140)) == {JOB: ("stalled", 120)}
+    first, second = (options.parse(pod["spec"]["containers"][0]["args"]) for pod in cluster.kubelets.arrivals)
+    assert (second.stacks, second.stacks_pod, second.duration) == (True, first.stacks_pod, 105)
