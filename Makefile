@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # The tests start Python hundreds of times, and without bytecode each start would compile every library again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-lab test-oldest lint dev lab lab-tools bench generated dist bundle
+.PHONY: demo test test-lab test-oldest lint dev lab lab-tools lab-pytorch bench generated dist bundle
 
 demo: $(VENV)/.runtime
 	@$(BIN)/kubectl-gpu_top --demo
@@ -33,6 +33,9 @@ lab: $(VENV)/.dev
 
 lab-tools: $(VENV)/.dev
 	$(BIN)/python -m tests.lab fetch
+
+lab-pytorch: $(VENV)/.dev
+	$(BIN)/python -m tests.pytorch.environment
 
 bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks
