@@ -8,7 +8,6 @@ Importing PyTorch takes seconds, so most jobs are forks of this process.
 import ctypes
 import json
 import multiprocessing
-import multiprocessing.connection
 import os
 import socket
 import subprocess
@@ -95,5 +94,5 @@ if __name__ == "__main__":
     jobs = [_forks.Process(target=run_job, args=(Path(directory), *rest)) for directory, *rest in requests]
     for job in jobs:
         job.start()
-    multiprocessing.connection.wait([job.sentinel for job in jobs])
+    os.wait()
     os._exit(1)  # An ordinary exit would wait for the other jobs.

@@ -67,9 +67,8 @@ def reread(directory, model):
 
 
 def poll(directory, model):
-    _outrun_other_tests()
-    while not os.path.exists(directory / "never"):
-        pass
+    for _ in _half_of_a_core():
+        (directory / "never").exists()
 
 
 def checkpoint(directory, model):
@@ -110,14 +109,18 @@ def evaluate_on_card(directory, model):
 
 
 def evaluate_on_cpu(directory, model):
-    _outrun_other_tests()
-    while True:
+    for _ in _half_of_a_core():
         model(torch.randn(64, 16)).sum().item()
 
 
-def _outrun_other_tests():
-    """A rank counts as computing only if it gets a fifth of a core, however loaded the machine is."""
+def _half_of_a_core():
+    """Paces a busy loop. It gets its share however loaded the machine is, and leaves the rest to other tests."""
     os.nice(-15)
+    began, cpu_began = time.monotonic(), time.thread_time()
+    while True:
+        yield
+        if 2 * (time.thread_time() - cpu_began) > time.monotonic() - began:
+            time.sleep(0.02)
 
 
 def log_memory():
