@@ -38,8 +38,9 @@ def look_at(tmp_path_factory):
         if window not in watched:
             watched[window] = one_at_a_time.submit(_watch, python, tmp_path_factory.mktemp("pytorch"), window)
         jobs, answers = watched[window].result()
-        ranks = jobs[scenario.name]
-        return Look(ranks, *(_job_of(scenario, ranks, answer) for answer in answers[stacks]))
+        live, later = answers[stacks]
+        name = _name_of(scenario, jobs[scenario.name], later)
+        return Look(jobs[scenario.name], *(job for job in (*live, *later) if job["name"] == name))
 
     watched = {}  # A future also keeps a failure, so that a broken window is not run again for every test.
     with ThreadPoolExecutor(1) as one_at_a_time:
@@ -72,9 +73,13 @@ def _run_jobs(directory: Path, stacks: bool) -> tuple[list[dict], list[dict]]:
     return live, jobs("--from", saved)
 
 
-def _job_of(scenario: harness.Scenario, ranks: list[harness.Rank], jobs: list[dict]) -> dict:
+def _name_of(scenario: harness.Scenario, ranks: list[harness.Rank], jobs: list[dict]) -> str:
     """Finds a job by its name or, since real launchers choose their own names, by a card that it blames."""
     cards = {rank.uuid for rank in ranks}
-    found = [job for job in jobs if job["name"] == scenario.name or cards & {each["uuid"] for each in job["suspects"]}]
+    found = [
+        job
+        for job in jobs
+        if job["name"].startswith(scenario.name) or any(suspect["uuid"] in cards for suspect in job["suspects"])
+    ]
     assert [job["gpus"] for job in found] == [harness.RANKS], [(job["name"], job["evidence"]) for job in jobs]
-    return found[0]
+    return found[0]["name"]

@@ -50,6 +50,8 @@ def run_rank(rank, directory, plant, launch):
     # /proc/PID/environ shows the memory that a process started with, so the digit is changed where it lies.
     for name in (b"RANK", b"LOCAL_RANK"):
         ctypes.memmove(_libc.getenv(name), str(rank).encode(), 1)
+    if launch == "retitled":
+        setproctitle.setproctitle(f"trainer {rank} of {train.RANKS}")
     if launch == "like-vllm":
         setproctitle.setproctitle(f"VLLM::Worker_TP{rank}")
     if launch == "like-ray":

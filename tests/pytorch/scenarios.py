@@ -27,13 +27,16 @@ CPU_EVALUATION = Scenario("cpu-eval", "evaluate_on_cpu", 0, Place("evaluate_on_c
 
 LAUNCHES = tuple(
     Scenario(launch, "lock", 2, Place("lock"), launch=launch)
-    for launch in ("torchrun", "spawn", "like-vllm", "like-ray")
+    for launch in ("torchrun", "spawn", "retitled", "like-ray")
 )
-TORCHRUN, SPAWN, LIKE_VLLM, LIKE_RAY = LAUNCHES
+TORCHRUN = LAUNCHES[0]
+
+# A server looks just so between requests: one worker listens, and the others spin until it passes a request on.
+SERVER = Scenario("VLLM", "lock", 2, Place("lock"), launch="like-vllm")
 
 # The jobs of one window run together. Each window has at most one that keeps a core busy.
 WINDOWS = (
     (LOCK, LOADER, RETRY, STOPPED, LOGGER, FEWER_BATCHES, SKIPPED),
     (TRAINING, CHECKPOINT, UPLOAD, MAPPED, CARD_EVALUATION, CPU_EVALUATION),
-    (POLL, REREAD, *LAUNCHES),
+    (POLL, REREAD, SERVER, *LAUNCHES),
 )

@@ -1,5 +1,7 @@
 """What `jobs` says of real PyTorch jobs, from their cards and processes and from their stacks."""
 
+import re
+
 import pytest
 
 from tests.pytorch import scenarios as planted
@@ -13,7 +15,7 @@ DOING = {
     planted.POLL: "computing",
     planted.REREAD: "reading",
     planted.CHECKPOINT: "writing",
-    planted.UPLOAD: "network",
+    planted.UPLOAD: "transferring",
     planted.MAPPED: "reading",
     planted.CARD_EVALUATION: "computing",
     planted.CPU_EVALUATION: "computing",
@@ -48,6 +50,13 @@ def test_the_suspect_is_found_with_its_own_pid_however_the_ranks_were_launched(l
     culprit = look.ranks[2]
     assert look.later["verdict"] == "stalled", look.later["evidence"]
     assert suspects(look.later, "uuid", "container_pid") == [(culprit.uuid, culprit.container_pid)]
+
+
+@with_and_without_stacks
+def test_a_servers_retitled_workers_are_one_job_that_its_cards_do_not_make_stalled(look_at, stacks):
+    job = look_at(planted.SERVER, stacks).later
+    assert (job["gpus"], job["suspects"]) == (RANKS, [])
+    assert job["verdict"] in ("idle", "unknown"), job["evidence"]
 
 
 def test_a_stopped_rank_stalls_even_a_young_job(look_at):
@@ -97,6 +106,11 @@ def test_a_hung_rank_has_the_stack_that_its_own_interpreter_gives(look_at, scena
     [stack] = [each for each in look.live["stacks"] if each["role"] == "main" and scenario.place.is_in(each["frames"])]
     shown = [{field: frame[field] for field in ("file", "function", "line")} for frame in stack["frames"]]
     assert (shown, stack["moving"]) == (look.ranks[2].frames, False)
+
+
+def test_the_evidence_names_the_collective_and_not_its_decorator(look_at):
+    assert re.search(r"rank 2 at train.py:\d+ barrier", look_at(planted.FEWER_BATCHES, stacks=True).later["evidence"])
+    assert re.search(r"3 ranks at train.py:\d+ all_reduce", look_at(planted.SKIPPED, stacks=True).later["evidence"])
 
 
 def test_a_blocked_loader_is_shown_at_the_line_that_blocks_it(look_at):

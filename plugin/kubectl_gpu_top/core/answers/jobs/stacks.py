@@ -20,6 +20,7 @@ from kubectl_gpu_top.core.facts.snapshot import Snapshot
 _MAX_FRAMES = 200
 _MAX_NAME_LENGTH = 200
 _MAX_WORD_LENGTH = 60
+_DECORATOR = re.compile("wrap|decorat")  # PyTorch's collectives are all called through a function named `wrapper`.
 _NOT_IN_A_WORD = re.compile(r"[^\w.<>-]")
 
 Role = Literal["main", "loader"]
@@ -123,7 +124,8 @@ def own_depth(frames: list[wire.Frame]) -> int | None:
 def where(frames: list[wire.Frame]) -> str:
     """Names the job's own innermost line and the library function that it calls, or else the function that it is in."""
     depth = own_depth(frames) or 0
-    return label(frames[depth].file, frames[depth].line, frames[max(depth - 1, 0)].function)
+    called = (frame.function for frame in reversed(frames[:depth]) if not _DECORATOR.search(frame.function))
+    return label(frames[depth].file, frames[depth].line, next(called, frames[depth].function))
 
 
 def label(file: str, line: int | None, function: str) -> str:
