@@ -60,9 +60,15 @@ class Finder:
         self._now = cluster.snapshot.taken_at
         self._nodes_down = {name for name, node in cluster.nodes.items() if not nodes.is_ready(node)}
         self._ended_pods: dict[object, list[objects.Pod]] = defaultdict(list)
+        self._unread_pods: dict[object, list[objects.Pod]] = defaultdict(list)
+        self._has_all_nodes = not cluster.snapshot.node_scope
+        self._nodes = cluster.nodes
+        read = {name for name, probe in cluster.snapshot.probes.items() if probe.report}
         for pod in (*cluster.snapshot.pods, *(cluster.snapshot.distant_pods or ())):
             if not pod.active and trimming.wants_gpu(pod):
                 self._ended_pods[gangs.job_key(pod)].append(pod)
+            elif pod.spec.node_name and pod.spec.node_name not in read and trimming.wants_gpu(pod):
+                self._unread_pods[_kind_of_worker(pod)].append(pod)
 
     def find(self, group: grouping.Group, peers: grouping.RankGroup) -> dict[ranks.Rank, Departure]:
         """Returns the ranks that have left the spinning ones behind. Those that failed come first."""
@@ -72,6 +78,8 @@ class Finder:
         candidates = [rank for rank in in_use(peers) if rank.activity not in ("spinning", "working")]
         if not peers.has_spare_cards and (group.is_gang or peers.missing):
             candidates += self._former_ranks(peers, spinning[0])
+        if peers.missing and spinning[0].from_environment.slurm_job is not None:
+            candidates += self._lost_workers(peers, spinning[0])
         left_behind = _LeftBehind.of(spinning)
         found = [(rank, why) for rank in candidates if (why := self._departure(rank, left_behind, peers.age_seconds))]
         return dict(sorted(found, key=lambda pair: pair[1].may_be_finishing))
@@ -91,6 +99,25 @@ class Finder:
         if len(former) == len(peers.missing) == 1:
             former[0].number = peers.missing[0]
         return former
+
+    def _lost_workers(self, peers: grouping.RankGroup, survivor: ranks.Rank) -> list[ranks.Rank]:
+        """Makes a rank of each Slurm worker whose node went down during the job, if its missing ranks must be there.
+
+        Only a process tells which Slurm job a pod runs, so any other worker that was not read could have them too.
+        """
+        unread = self._unread_pods.get(_kind_of_worker(survivor.pod), []) if survivor.pod else []
+        if not self._has_all_nodes or any(pod.spec.node_name not in self._nodes_down for pod in unread):
+            return []
+        return [
+            ranks.Rank(*pod.metadata.key, pod, node, gpus=0, absence="unread")
+            for pod in unread
+            if (node := pod.spec.node_name) and self._seconds_down(node) < peers.age_seconds
+        ]
+
+    def _seconds_down(self, node: str) -> float:
+        """Returns for how long a node has not been Ready, or 0 if it doesn't say."""
+        changes = (each.last_transition_time for each in self._nodes[node].status.conditions if each.type == "Ready")
+        return self._seconds_since(next(changes, None)) or 0
 
     def _ended_in_run(self, pod: objects.Pod, peers: grouping.RankGroup) -> bool:
         """Tells whether the pod ended after the job's processes began. An end without a time needs a missing rank."""
@@ -138,6 +165,12 @@ class Finder:
 
     def _seconds_since(self, time: datetime | None) -> float | None:
         return (self._now - time).total_seconds() if time else None
+
+
+def _kind_of_worker(pod: objects.Pod) -> tuple[str | None, str | None]:
+    """Returns what the workers of one Slurm cluster share, though they may belong to several sets."""
+    controller = pod.metadata.controller
+    return pod.metadata.namespace, controller.kind if controller else None
 
 
 def _is_deleted(pod: objects.Pod) -> bool:

@@ -128,7 +128,8 @@ def _not_stalled(job: rows.Judged, why: str, remedy: str | None = None) -> rows.
 
 
 def _seems_stalled(job: rows.Judged) -> bool:
-    return any(judgement.verdict == "stalled" for judgement in job.judgements)
+    """A job that may only be finishing counts too, since it is stalled if it goes on spinning."""
+    return any(judgement.verdict == "stalled" or judgement.needs_longer_look for judgement in job.judgements)
 
 
 def _row(job: rows.Judged) -> rows.Job:

@@ -50,12 +50,16 @@ def _ranks_by_fault(members: list[ranks.Rank], age: float) -> dict[str, list[ran
 
 
 def _may_have_stalled_the_job(xid: wire.Xid, job_age: float) -> bool:
-    """Tells whether a harmful Xid was logged in the job's time. One that is not critical must also be recent."""
+    """Tells whether a harmful Xid was logged in the job's time. One that is not critical must also be recent.
+
+    Only a critical one outlasts the process that it hit, and so counts from shortly before the job's start too.
+    """
     action = xids.for_gpu(xid).action
     if xid.age_seconds is None or (action == xids.NOTHING and xid.code != _XID_APPLICATION_ENDED):
         return False
-    is_in_job_time = xid.age_seconds <= max(job_age, YOUNG_SECONDS)
-    return is_in_job_time and (action.severity == "critical" or xid.age_seconds <= _FRESH_XID_SECONDS)
+    if action.severity == "critical":
+        return xid.age_seconds <= max(job_age, YOUNG_SECONDS)
+    return xid.age_seconds <= min(job_age, _FRESH_XID_SECONDS)
 
 
 def between_cards(members: list[ranks.Rank]) -> str | None:
