@@ -107,6 +107,12 @@ def test_a_saved_file_gives_the_same_answer_also_in_waste(run, hang, tmp_path, c
     assert (node in saved.read_text() + live.stderr, JOB in live.stderr) == (not flags, not flags)
 
 
+@pytest.mark.parametrize(("during", "is_waste"), [((0, 0), True), ((80, math.inf), False)])
+def test_waste_also_waits_before_it_counts_a_spinning_job(run, hang, during, is_waste):
+    hang(during)
+    assert ("spinning" in {row["reason"] for row in run("waste", within=140).document["rows"]}) == is_waste
+
+
 def test_a_file_that_is_cut_down_loses_the_second_look_at_other_nodes(run, hang, tmp_path, capsys):
     node = hang()
     run("jobs", "--save", saved := tmp_path / "saved.json", within=140)

@@ -70,7 +70,8 @@ def group_by(purpose: str) -> flags.Flag:
 
 def sample(options: Options, source: sources.Source) -> tuple[Cluster, Selection, model.View]:
     """Samples for the window, joins the result, and checks that --group-by and the prices fit it."""
-    cluster, selection = acquire.cluster(source, sampling_window(options, source))
+    window = sampling_window(options, source)
+    cluster, selection = acquire.cluster(source, window, settles_stalls=not flags.was_typed("duration"))
     _warn_if_no_pod_has_label(source, options, cluster.snapshot)
     view = join.view(cluster)
     check_prices_fit(options.price_table, view)
