@@ -59,3 +59,19 @@ def test_the_xid_that_ended_the_run_before_stalls_no_job_that_is_starting(code):
     facts = job(one_odd(IDLE), age=40)
     facts.probes["node-1"].report.xids = [wire.Xid("0000:02:00.0", code, age_seconds=90)]
     assert row(facts).verdict == "starting"
+
+
+def test_a_dead_node_leads_the_remedy_since_resuming_another_rank_would_not_help():
+    found = row(with_node_down(job(one_odd(IDLE.but(state="stopped"), at=1))))
+    assert {each.node for each in found.suspects} == {"node-0", "node-1"}
+    assert found.remedy.startswith("Unless the node comes back")
+
+
+def test_idle_ranks_in_several_pods_are_named_though_none_is_blamed():
+    found = row(job([SPIN] * 6 + [IDLE] * 2, per_pod=1))
+    assert (found.suspects, "rank 6" in found.evidence) == ([], True)
+
+
+def test_a_job_with_one_gpu_is_not_sent_to_look_at_its_network():
+    found = row(job([SPIN], per_pod=1))
+    assert (found.evidence, "network" in found.remedy) == ("the GPU spins", False)

@@ -9,6 +9,7 @@ LOOK_INSIDE = (
     "Suspect the network or mismatched collectives. PyTorch's flight recorder (TORCH_FR_BUFFER_SIZE, "
     "TORCH_NCCL_DUMP_ON_TIMEOUT) or NCCL's RAS service shows which collective waits."
 )
+FOR_LONE_RANK = "Suspect a kernel that never ends, or a wait for ranks in another workload."
 SEE_POD = "See kubectl describe pod."
 FOR_MISSING_RANK = "Look in its launcher's log for how it ended."
 FOR_DELETED_POD = "Look in the namespace's events for why the pod was deleted, then restart the job."

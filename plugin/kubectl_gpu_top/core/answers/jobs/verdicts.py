@@ -174,7 +174,9 @@ def _judge_spinning(peers: grouping.RankGroup, departed: Departed) -> Judgement:
     spinning, age = _how_many_spin(members), peers.age_seconds
     faulty = symptoms.faulty([rank for rank in members if rank not in departed], age)
     if broken := symptoms.broken(members):
-        return _stalled(spinning, broken, faulty)
+        gone = {rank: why for rank, why in departed.items() if rank not in broken and rank.absence == "unread"}
+        # Resuming a process is no use while another rank's node is down.
+        return _judge_departure(spinning, gone, broken | faulty) if gone else _stalled(spinning, broken, faulty)
     if peers.why_incomplete and not departed:
         return Judgement("unknown", f"{spinning}, but {peers.why_incomplete}", remedies.LOOK_EVERYWHERE)
     missing = peers.missing[:_MAX_MISSING_RANKS] if all(rank.process for rank in members) else []
@@ -243,6 +245,10 @@ def _judge_without_suspect(members: list[ranks.Rank], still: list[ranks.Rank], s
     if not _most_spin(members):
         return Judgement("unknown", f"{spinning}; most do nothing", remedies.LOOK_LONGER)
     caveat = "" if all(map(symptoms.is_measured, members)) else "; its processes' I/O was not read"
+    if len(members) == 1:
+        return Judgement("stalled", f"{spinning}{caveat}", remedies.FOR_LONE_RANK, needs_longer_look=True)
+    if still:
+        caveat = f"; {wording.names(still)} are idle or blocked{caveat}"
     evidence = f"{spinning}, and no one rank stands out{caveat}"
     return _cite_obstacle(Judgement("stalled", evidence, remedies.LOOK_INSIDE, needs_longer_look=True), members)
 
