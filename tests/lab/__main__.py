@@ -58,8 +58,9 @@ def record_demo() -> int:
         lab.apply_manifests()
         samples.populate(lab)
         recording = lab.logs.parent / DEMO.name
-        # Only `jobs` takes ranks. Few samples keep the file small.
-        lab.gpu_top("jobs", "--duration=60s", "--interval=10s", "--save", recording, check=True, timeout=180)
+        # Only `jobs` takes ranks and stacks. Few samples keep the file small.
+        window = ("--duration=60s", "--interval=10s")
+        lab.gpu_top("jobs", "--stacks", *window, "--save", recording, check=True, timeout=180)
         facts = json.loads(recording.read_bytes())
         # Only `why` reads quotas and the controllers that lack pods.
         lab.gpu_top("why", "--save", recording, check=True)

@@ -45,13 +45,18 @@ def start(lab: Lab, kind: str, name: str, *, namespace: str = "default", wait: b
 
 
 def start_indexed(lab: Lab, pod: dict, nodes: Sequence[str]) -> list[dict]:
-    """Creates an Indexed Job with one such pod on each node. The scheduler decides which index goes where."""
+    """Creates an Indexed Job with one such pod on each node. Index 0 is made first, and prefers the first node."""
     name, namespace = pod["metadata"]["name"], pod["metadata"]["namespace"]
     lab.ensure_namespace(namespace)
     required = "requiredDuringSchedulingIgnoredDuringExecution"
     among = {"matchExpressions": [{"key": _HOST_LABEL, "operator": "In", "values": list(nodes)}]}
     apart = {"topologyKey": _HOST_LABEL, "labelSelector": {"matchLabels": {_NAME_LABEL: name}}}
-    affinity = {"nodeAffinity": {required: {"nodeSelectorTerms": [among]}}, "podAntiAffinity": {required: [apart]}}
+    first = {"matchExpressions": [{"key": _HOST_LABEL, "operator": "In", "values": [nodes[0]]}]}
+    preferred = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": first}]}
+    affinity = {
+        "nodeAffinity": {required: {"nodeSelectorTerms": [among]}, **preferred},
+        "podAntiAffinity": {required: [apart]},
+    }
     template = {
         "metadata": {"labels": pod["metadata"]["labels"] | {_NAME_LABEL: name}},
         "spec": pod["spec"] | {"restartPolicy": "Never", "affinity": affinity},

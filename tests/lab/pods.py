@@ -15,17 +15,20 @@ def pod_manifest(
     labels: Mapping[str, str] | None = None,
     annotations: Mapping[str, str] | None = None,
     process: str | Sequence[str] = "python3",
+    command: Sequence[str] | None = None,
     image: str = WORKLOAD_IMAGE,
     claim: str | None = None,
 ) -> dict:
     """A pod whose container `main` is one idle process, shown under `process`: a name, or a whole command line.
 
+    A `command` runs in place of that process.
     It is pinned by a selector rather than bound, so the real scheduler accounts for it. By default it requests nothing.
     """
+    idle = ["sh", "-c", 'exec -a "$0" /bin/hold "$@"', *([process] if isinstance(process, str) else process)]
     container = {
         "name": "main",
         "image": image,
-        "command": ["sh", "-c", 'exec -a "$0" /bin/hold "$@"', *([process] if isinstance(process, str) else process)],
+        "command": list(command or idle),
         "env": [{"name": key, "value": value} for key, value in (env or {}).items()],
         "resources": {"limits": {key: str(value) for key, value in (resources or {}).items()}},
     }

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 
-from tests.lab import controllers, dra, kubevirt, training, waiting
+from tests.lab import controllers, dra, kubevirt, programs, training, waiting
 from tests.lab.cluster import Lab
 from tests.lab.node import Node
 from tests.lab.node_config import NodeSpec
@@ -44,14 +44,13 @@ def _training(lab: Lab, node: Node) -> None:
 
 
 def _hung(lab: Lab) -> None:
-    """Rank 2 is stopped, and the other three wait for it in a collective."""
+    """Rank 2 stops while it loads a batch, and the other three wait for it in a collective."""
     cards = {name: nvml.cards(2, "H100", seed=name) for name in _HUNG_NODES}
     for name, own in cards.items():
         _install(lab.node(name), own, celsius={})
         lab.node(name).offer(GPU, [card.uuid for card in own])
-    options = {"labels": {"team": TEAMS["research"]}, "command": "python3 distill.py", "memory_mib": 66800}
+    options = {"labels": {"team": TEAMS["research"]}, "program": "python3 distill.py", "memory_mib": 66800}
     culprit = training.start(lab, "research/distill", _HUNG_NODES, 2, idle_rank=2, **options)[2]
-    culprit.stop()
     for name, own in cards.items():
         for card in own:
             if card.uuid != culprit.uuid:
@@ -84,8 +83,8 @@ def _development(lab: Lab, node: Node) -> None:
     node.offer(resource, [each.uuid for each in split.slices])
     _start(lab, node, "StatefulSet", "notebooks/jupyter", "python3 -m ipykernel_launcher", "granted:18400:0", {GPU: 1})
     stuck = _start(lab, node, "Pod", "research/eval", "python3", None, {GPU: 1}, image="lab.test/eval:v2", wait=False)
-    _start(lab, node, "Pod", "dev/shell", "python3 scratch.py", f"{whole[2].uuid}:9100:47")
-    _start(lab, node, "CronJob", "serving/reindex", "python3 reindex.py", "granted:12600:70", {resource: 1})
+    _start(lab, node, "Pod", "dev/shell", "python3 infer.py", f"{whole[2].uuid}:9100:47")
+    _start(lab, node, "CronJob", "serving/reindex", "python3 infer.py", "granted:12600:70", {resource: 1})
     lab.wait_for(lambda: _waiting_reason(lab, stuck) == "ImagePullBackOff", "the image pull to fail")
 
 
@@ -97,7 +96,7 @@ def _time_sliced(lab: Lab, node: Node) -> None:
     node.label({f"{GPU}.sharing-strategy": "time-slicing", f"{GPU}.replicas": "4"})
     node.offer(resource, [f"{card.uuid}::{replica}" for replica in range(4)])
     _start(lab, node, "Deployment", "serving/embed", "tritonserver --model-store /m", "granted:5900:34", {resource: 2})
-    _start(lab, node, "Deployment", "serving/ocr", "python3 serve.py", "granted:2100:12", {resource: 1})
+    _start(lab, node, "Deployment", "serving/ocr", "python3 infer.py", "granted:2100:12", {resource: 1})
 
 
 def _amd(lab: Lab, node: Node) -> None:
@@ -157,6 +156,8 @@ def _start(
         "labels": {"team": TEAMS[namespace]},
         "process": command.split(),
     }
+    if command.startswith(("python3 ", "vllm ")):
+        options |= programs.pod_options(command.split(), options["env"])
     return lab.start_pod(name, **options) if kind == "Pod" else controllers.start(lab, kind, name, **options)
 
 

@@ -4,7 +4,7 @@ import signal
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from tests.lab import controllers, pods
+from tests.lab import controllers, pods, programs
 from tests.lab.cluster import Lab
 from tests.lab.node import Node
 from tests.sim import nvml
@@ -15,11 +15,12 @@ export LOCAL_RANK=0
 for card in $(echo "$SIM_GRANTED" | tr , ' '); do
     export RANK=$((JOB_COMPLETION_INDEX * LOCAL_WORLD_SIZE + LOCAL_RANK))
     [ "$RANK" = "$IDLE_RANK" ] && percent=0 || percent=100
-    (export SIM_USE="$card:$MEMORY_MIB:$percent"; exec -a "$0" /bin/hold "$@") &
+    (export SIM_USE="$card:$MEMORY_MIB:$percent"; exec "$@") &
     LOCAL_RANK=$((LOCAL_RANK + 1))
 done
 wait
 """
+_IDLE = ("sh", "-c", "exec -a python3 /bin/hold train.py")
 _SW_THERMAL = 0x20
 
 
@@ -44,18 +45,22 @@ def start(
     idle_rank: int | None = None,
     env: Mapping[str, str] | None = None,
     labels: Mapping[str, str] | None = None,
-    command: str = "python3 train.py",
+    program: str | None = None,
     memory_mib: int = 64000,
 ) -> list[Rank]:
-    """Returns the ranks in order, once all run. Each but `idle_rank` keeps its card 100% busy."""
+    """Returns the ranks in order, once all run. Each but `idle_rank` keeps its card 100% busy.
+
+    They run `program`, a command line among `programs`, or else do nothing.
+    """
     namespace, name = key.split("/")
     size = len(nodes) * cards_each
     settings = {"WORLD_SIZE": size, "LOCAL_WORLD_SIZE": cards_each, "IDLE_RANK": idle_rank, "MEMORY_MIB": memory_mib}
     variables = {variable: str(value) for variable, value in settings.items()} | dict(env or {})
+    command = ["sh", "-c", _LAUNCHER, "sh", *(program.split() if program else _IDLE)]
+    options = programs.pod_options(command, variables) if program else {"command": command, "env": variables}
     pod = pods.pod_manifest(
-        name, namespace=namespace, resources={"nvidia.com/gpu": cards_each}, env=variables, labels=labels
+        name, namespace=namespace, resources={"nvidia.com/gpu": cards_each}, labels=labels, **options
     )
-    pod["spec"]["containers"][0]["command"] = ["sh", "-c", _LAUNCHER, *command.split()]
     made = controllers.start_indexed(lab, pod, nodes)
     ranks = [rank for each in made for rank in _ranks_in(lab, each, cards_each)]
     return sorted(ranks, key=lambda rank: rank.number)
