@@ -15,6 +15,7 @@ from tests.pytorch import environment, harness, scenarios
 from tests.sim import nvml
 
 _TWO_HOURS = 7200
+_WINDOW = "--duration=12s"  # A stall takes 10 s of readings, and on a loaded machine the first may be late.
 
 
 @dataclass
@@ -68,7 +69,7 @@ def _run_jobs(directory: Path, stacks: bool) -> tuple[list[dict], list[dict]]:
         return fields | {"age_seconds": fields["age_seconds"] + _TWO_HOURS} if is_process else fields
 
     saved = directory / ("stacks.json" if stacks else "plain.json")
-    live = jobs("--local", "--duration=10s", "--interval=2s", "--save", saved)
+    live = jobs("--local", _WINDOW, "--interval=3s", "--save", saved)
     saved.write_text(json.dumps(json.loads(saved.read_text(), object_hook=add_age)))
     return live, jobs("--from", saved)
 

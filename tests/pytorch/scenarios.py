@@ -34,9 +34,9 @@ TORCHRUN = LAUNCHES[0]
 # A server looks just so between requests: one worker listens, and the others spin until it passes a request on.
 SERVER = Scenario("VLLM", "lock", 2, Place("lock"), launch="like-vllm")
 
-# The jobs of one window run together. Each window has at most one that keeps a core busy.
+# The jobs of one window run together. Each window has at most one that keeps a core busy, and it comes last.
 WINDOWS = (
     (LOCK, LOADER, RETRY, STOPPED, LOGGER, FEWER_BATCHES, SKIPPED),
     (TRAINING, CHECKPOINT, UPLOAD, MAPPED, CARD_EVALUATION, CPU_EVALUATION),
-    (POLL, REREAD, SERVER, *LAUNCHES),
+    (*LAUNCHES, SERVER, REREAD, POLL),
 )

@@ -67,7 +67,7 @@ def reread(directory, model):
 
 
 def poll(directory, model):
-    for _ in _half_of_a_core():
+    for _ in _half_of_a_core(directory):
         (directory / "never").exists()
 
 
@@ -109,13 +109,15 @@ def evaluate_on_card(directory, model):
 
 
 def evaluate_on_cpu(directory, model):
-    for _ in _half_of_a_core():
+    for _ in _half_of_a_core(directory):
         model(torch.randn(64, 16)).sum().item()
 
 
-def _half_of_a_core():
+def _half_of_a_core(directory):
     """Paces a busy loop. It gets its share however loaded the machine is, and leaves the rest to other tests."""
     os.nice(-15)
+    while not (directory / "arrived").exists():  # Until then, it would only slow the start of the other jobs.
+        time.sleep(0.05)
     began, cpu_began = time.monotonic(), time.thread_time()
     while True:
         yield
