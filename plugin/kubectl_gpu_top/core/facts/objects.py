@@ -26,6 +26,7 @@ from kubectl_gpu_top.core.facts import valid_names
 Quantity = str | int | float
 Quantities = dict[str, Quantity]
 Time = Annotated[datetime, msgspec.Meta(tz=True)]
+from kubectl_gpu_top.core.facts.servers import Endpoint
 
 
 class Raw(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
@@ -298,6 +299,7 @@ class Pod(Object):
     gone: bool = False  # not an API field: the pod was listed when the run began, and no longer when it ended
     needs: Needs | None = None  # None in the snapshots of releases that kept nothing of where a pod may run
     stack: StackPlace | None = None  # not an API field
+    server: Endpoint | None = None  # not an API field
     volume_claims: list[ClaimName] | None = None  # not an API field: trimming notes them for a pod without a node
 
     @property
