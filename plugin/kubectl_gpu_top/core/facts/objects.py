@@ -22,11 +22,11 @@ from gpu_probe.text_kinds import (
     Uid,
 )
 from kubectl_gpu_top.core.facts import valid_names
+from kubectl_gpu_top.core.facts.servers import Endpoint
 
 Quantity = str | int | float
 Quantities = dict[str, Quantity]
 Time = Annotated[datetime, msgspec.Meta(tz=True)]
-from kubectl_gpu_top.core.facts.servers import Endpoint
 
 
 class Raw(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
