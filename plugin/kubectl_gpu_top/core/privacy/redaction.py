@@ -15,7 +15,17 @@ import msgspec
 
 from gpu_probe import text_kinds, wire
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.facts import admission, backlog, needs, node_conditions, objects, stacks, vendors, volumes
+from kubectl_gpu_top.core.facts import (
+    admission,
+    backlog,
+    needs,
+    node_conditions,
+    objects,
+    servers,
+    stacks,
+    vendors,
+    volumes,
+)
 from kubectl_gpu_top.core.facts.dra import api_objects
 from kubectl_gpu_top.core.facts.snapshot import Exec, Gap, Snapshot, Unreadable
 from kubectl_gpu_top.core.privacy import dra_names, free_text, labels, node_terms, problems
@@ -273,6 +283,8 @@ RULES: dict[type, dict[str, Rule]] = {
         "full_pools": _for_items(_pseudonym("value")),
         "autoscaler": _one_of("(Triggered|NotTrigger|Failed)ScaleUp|Nominated|FailedScheduling", "reason"),
     },
+    servers.Endpoint: {"path": _one_of("(/v1|/prometheus)?/metrics", "path")},
+    servers.Reading: {"models": _for_items(_pseudonym("model"))},
     volumes.Claim: {"state": _keep, "volume": _pseudonym("volume"), "storage_class": _pseudonym("class")},
     api_objects.ResourceClaim: _metadata_rules(Pseudonyms.claim),
     api_objects.AllocatedDevice: {"consumed_capacity": _redact_capacities},
