@@ -1,0 +1,161 @@
+"""Judges each replica by its requests, and a workload by its replicas. The cards' figures have no say."""
+
+from typing import Literal, NamedTuple
+
+from kubectl_gpu_top.core import shell, text
+from kubectl_gpu_top.core.answers.servers import load
+from kubectl_gpu_top.core.answers.servers.grouping import Group
+
+Verdict = Literal["stuck", "saturated", "idle", "light", "unknown", "busy"]  # The worst comes first.
+Mark = Literal["stuck", "starved"]
+
+_STUCK_SECONDS = 20
+_STALE_GAUGE_SECONDS = {"sglang": 30}  # Its gauge may still show a request for so long after the last one ended.
+_MOST = 0.5  # of the readings
+_QUEUE_SHARE = 0.1  # A queue that is shorter than this share of the running requests only awaits the next step.
+_LIGHT_SHARE = 0.3  # of what a replica can hold
+_USUAL_MAX_RUNNING = 128  # No engine that reports its cache allows fewer by default.
+_STARVED_SHARE = 0.05  # of what the other replicas run
+_ENOUGH_TO_SHARE = 2  # With fewer requests running on each of the others, one replica may have none by chance.
+_LOOK_LONGER = "Look longer, with --duration 2m."
+
+
+class Judgement(NamedTuple):
+    verdict: Verdict
+    evidence: str
+    remedy: str | None = None
+    mark: Mark | None = None
+
+
+Judged = list[tuple[Group, Judgement]]
+
+
+def judge_replicas(groups: list[Group]) -> Judged:
+    """Judges each replica, and marks those that get almost none of the requests which keep the others at work."""
+    running = [group.load.requests_running for group in groups]
+    all_running, others = sum(filter(None, running)), sum(value is not None for value in running) - 1
+    judged = []
+    for group, own in zip(groups, running, strict=True):
+        judgement = _judge(group)
+        if own is not None and others and judgement.verdict in ("idle", "light") and group.load.seconds:
+            elsewhere = (all_running - own) / others
+            if elsewhere >= _ENOUGH_TO_SHARE and own <= _STARVED_SHARE * elsewhere:
+                judgement = _starved(judgement, elsewhere)
+        judged.append((group, judgement))
+    return judged
+
+
+def _starved(judgement: Judgement, elsewhere: float) -> Judgement:
+    evidence = f"{judgement.evidence}, while the other replicas run {elsewhere:,.0f} each"
+    return Judgement(judgement.verdict, evidence, "Check how requests are routed to the replicas.", "starved")
+
+
+def _judge(group: Group) -> Judgement:
+    own = group.load
+    if own.had_requests is None:
+        return _unknown(group)
+    if not own.had_requests:
+        return Judgement("idle", own.no_request_since if own.has_had_no_request else _quiet(own.seconds))
+    if own.still_seconds:
+        stood_still = f"requests run, and the engine made no step in {text.duration(own.still_seconds)}"
+        if own.still_seconds >= _STUCK_SECONDS + _STALE_GAUGE_SECONDS.get(own.engine, 0):
+            logs = shell.command("kubectl logs {} -n {}", group.name, group.leader.metadata.namespace)
+            return Judgement("stuck", stood_still, f"Rule out a very long prompt, and read its log: {logs}", "stuck")
+        if own.still_seconds >= own.seconds:
+            return Judgement("unknown", f"{stood_still}, which a long prompt could explain", _LOOK_LONGER)
+    if why := _why_saturated(own):
+        return Judgement("saturated", why)
+    if own.peak(load.waiting) is None and own.peak(load.running) is None:
+        return Judgement("unknown", "it serves requests, but does not report how many run or wait")
+    return Judgement("light" if _is_light(own) else "busy", _peaks([own]))
+
+
+def _unknown(group: Group) -> Judgement:
+    own = group.load
+    if own.problem:
+        return Judgement("unknown", own.problem.reason, own.problem.remedy)
+    if not own.readings:
+        return Judgement("unknown", "its metrics were not read")
+    if len(own.readings) == 1:
+        return Judgement("unknown", "one reading can't show its load", _LOOK_LONGER)
+    if len(own.intervals) < len(own.readings) - 1:
+        return Judgement("unknown", "it restarted during the window", _LOOK_LONGER)
+    return Judgement("unknown", "its metrics count no requests")
+
+
+def _quiet(seconds: float) -> str:
+    return f"no request in {text.duration(seconds)}, though it has served before"
+
+
+def _why_saturated(own: load.Load) -> str | None:
+    waiting = own.requests_waiting or 0
+    if own.share_of_readings(load.waiting) > _MOST and waiting >= _QUEUE_SHARE * (own.requests_running or 0):
+        return f"requests kept waiting, up to {own.peak(load.waiting):,.0f} at once"
+    return "the KV cache ran out, and requests were preempted" if own.rate(load.preemptions) else None
+
+
+def peak_share(own: load.Load) -> float | None:
+    """Returns how much of one replica the peak took, by cache or by requests, or None if no limit is known."""
+    cache, running = own.peak(load.kv_cache), own.peak(load.running)
+    if cache is None or running is None or (running and not cache):  # A model that only embeds uses no cache.
+        return None
+    return max(cache, running / _USUAL_MAX_RUNNING)
+
+
+def _is_light(own: load.Load) -> bool:
+    """Tells whether nothing waited, and the peak was far below the limit or the server was mostly without requests."""
+    if not own.seconds or own.peak(load.waiting) != 0:
+        return False
+    share = peak_share(own)
+    if share is not None:
+        return share <= _LIGHT_SHARE
+    return own.peak(load.running) is not None and own.share_of_readings(load.running) < _MOST
+
+
+def _peaks(loads: list[load.Load]) -> str:
+    """Describes the highest load of any one replica."""
+    parts = []
+    for gauge, words in (
+        (load.running, "{:,.0f} running"),
+        (load.waiting, "{:,.0f} waiting"),
+        (load.kv_cache, "{:.0%} of the KV cache"),
+    ):
+        peaks = [peak for own in loads if (peak := own.peak(gauge)) is not None]
+        parts += [words.format(max(peaks))] if peaks else []
+    return f"at most {', '.join(parts)}{' on a replica' if len(loads) > 1 else ''}"
+
+
+def judge_workload(judged: Judged) -> Judgement:
+    """Lets trouble in any replica speak for the workload. Anything better needs all replicas to be known."""
+    verdicts = {judgement.verdict for _, judgement in judged}
+    loads = [group.load for group, _ in judged]
+    starved = [group.name for group, judgement in judged if judgement.mark == "starved"]
+    if trouble := next((verdict for verdict in ("stuck", "saturated", "unknown") if verdict in verdicts), None):
+        whole = _by_its_worst(judged, trouble)
+    elif verdicts == {"idle"}:
+        whole = _all_idle(loads)
+    else:
+        whole = Judgement("busy" if "busy" in verdicts else "light", _peaks(loads))
+    if starved and whole.verdict != "stuck":
+        evidence = f"{whole.evidence}; almost no request reaches {text.some(starved)}"
+        return Judgement(whole.verdict, evidence, "Check how requests are routed to the replicas.")
+    return whole
+
+
+def _by_its_worst(judged: Judged, verdict: str) -> Judgement:
+    worst = [(group, judgement) for group, judgement in judged if judgement.verdict == verdict]
+    group, judgement = max(worst, key=lambda pair: pair[0].load.requests_waiting or 0)
+    evidence = judgement.evidence
+    if len(worst) < len(judged):
+        evidence = (
+            f"{len(worst)} of {len(judged)} replicas, {'such as ' if len(worst) > 1 else ''}{group.name}: {evidence}"
+        )
+    remedy = "Add replicas, or raise the limit of their autoscaler." if verdict == "saturated" else judgement.remedy
+    return Judgement(judgement.verdict, evidence, remedy)
+
+
+def _all_idle(loads: list[load.Load]) -> Judgement:
+    if all(own.has_had_no_request for own in loads):
+        youngest = min(loads, key=lambda own: own.age_seconds or 0)
+        return Judgement("idle", youngest.no_request_since)
+    return Judgement("idle", _quiet(min(own.seconds for own in loads if not own.has_had_no_request)))
