@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 from tests.lab import (
     PROBE_IMAGE,
@@ -12,6 +13,7 @@ from tests.lab import (
     LabError,
     cache,
     images,
+    llama,
     nvidia,
     pip_index,
     pythons,
@@ -30,6 +32,7 @@ def fetch() -> int:
     images.stock(fetched)
     pip_index.probe_wheels(fetched)
     pythons.fetch()
+    llama.fetch()
     try:
         nvidia.library_tree()
     except LabError as error:
@@ -52,21 +55,27 @@ def shell(command: list[str]) -> int:
     return status if status >= 0 else 128 - status
 
 
+def _record(lab: Lab, command: str, *flags: str) -> dict:
+    recording = lab.logs.parent / f"{command}.json"
+    lab.gpu_top(command, *flags, "--save", recording, check=True, timeout=180)
+    return json.loads(recording.read_bytes())
+
+
 def record_demo() -> int:
     print("lab: starting the cluster", file=sys.stderr)
     with Lab(samples.nodes()) as lab:
         lab.apply_manifests()
         samples.populate(lab)
-        recording = lab.logs.parent / DEMO.name
-        # Only `jobs` takes ranks and stacks. Few samples keep the file small.
+        # Only `jobs` takes ranks and stacks, and `servers` asks the servers meanwhile. Few samples keep the file small.
         window = ("--duration=60s", "--interval=10s")
-        lab.gpu_top("jobs", "--stacks", *window, "--save", recording, check=True, timeout=180)
-        facts = json.loads(recording.read_bytes())
+        with ThreadPoolExecutor(1) as background:
+            asking = background.submit(_record, lab, "servers", "--api-only", *window)
+            facts = _record(lab, "jobs", "--stacks", *window)
+        served = asking.result()
         # Only `why` reads quotas and the controllers that lack pods.
-        lab.gpu_top("why", "--save", recording, check=True)
-        more = json.loads(recording.read_bytes())
+        more = _record(lab, "why")
         owners = {each["metadata"]["uid"]: each for each in facts["owners"] + more["owners"]}
-        facts |= {"owners": list(owners.values()), "backlog": more["backlog"]}
+        facts |= {"owners": list(owners.values()), "backlog": more["backlog"], "servers": served["servers"]}
         DEMO.write_text(json.dumps(facts, separators=(",", ":")) + "\n")
     print(f"lab: wrote {DEMO.relative_to(cache.PROJECT)}", file=sys.stderr)
     return 0

@@ -1,6 +1,7 @@
 """Workload pods. The simulated driver takes any process with SIM_USE in its environment for a GPU process."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from tests.lab.images import WORKLOAD_IMAGE
 
@@ -18,10 +19,11 @@ def pod_manifest(
     command: Sequence[str] | None = None,
     image: str = WORKLOAD_IMAGE,
     claim: str | None = None,
+    mounts: Sequence[Path] = (),
 ) -> dict:
     """A pod whose container `main` is one idle process, shown under `process`: a name, or a whole command line.
 
-    A `command` runs in place of that process.
+    A `command` runs in place of that process. `mounts` are the machine's paths that it can read, at the same place.
     It is pinned by a selector rather than bound, so the real scheduler accounts for it. By default it requests nothing.
     """
     idle = ["sh", "-c", 'exec -a "$0" /bin/hold "$@"', *([process] if isinstance(process, str) else process)]
@@ -38,6 +40,10 @@ def pod_manifest(
     if claim:
         spec["resourceClaims"] = [{"name": "gpu", "resourceClaimName": claim}]
         container["resources"]["claims"] = [{"name": "gpu"}]
+    for number, path in enumerate(map(str, mounts)):
+        name_of_volume = f"mount-{number}"
+        spec.setdefault("volumes", []).append({"name": name_of_volume, "hostPath": {"path": path}})
+        container.setdefault("volumeMounts", []).append({"name": name_of_volume, "mountPath": path, "readOnly": True})
     if node and len(node) <= 63:
         spec["nodeSelector"] = {"kubernetes.io/hostname": node}
     elif node:  # Too long for a label's value.

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 
-from tests.lab import controllers, dra, kubevirt, programs, training, waiting
+from tests.lab import controllers, dra, kubevirt, listening, programs, training, waiting
 from tests.lab.cluster import Lab
 from tests.lab.node import Node
 from tests.lab.node_config import NodeSpec
@@ -12,6 +12,7 @@ from tests.sim import nvml, sysfs
 GPU = "nvidia.com/gpu"
 TEAMS = {"research": "research", "notebooks": "data-science", "serving": "product", "dev": "product", "vms": "design"}
 _HUNG_NODES = ("h100-3", "h100-4")
+_PORT_FLAGS = {"vllm": "--port", "tritonserver": "--metrics-port"}
 
 
 def nodes() -> list[NodeSpec]:
@@ -69,7 +70,25 @@ def _claimed(lab: Lab, node: Node) -> None:
     else:
         node.offer(GPU, [card.uuid for card in cards])
         request = {"resources": {GPU: 1}}
-    _start(lab, node, "StatefulSet", "serving/chat", "vllm serve chat-7b", f"{cards[0].uuid}:73400:58", **request)
+    use = f"{cards[0].uuid}:73400:58"
+    _start(lab, node, "StatefulSet", "serving/chat", "vllm serve chat-7b", use, load="26:0:61:1450", **request)
+
+
+def _idle_server(lab: Lab, node: Node) -> None:
+    (card,) = nvml.cards(1, "A100", seed=node.name)
+    _install(node, [card], celsius={})
+    node.offer(GPU, [card.uuid])
+    _start(lab, node, "Deployment", "serving/legal", "vllm serve legal-8b", "granted:36900:0", {GPU: 1}, load="0:0:0:0")
+
+
+def _saturated_server(lab: Lab, node: Node) -> None:
+    """Its KV cache is full, so requests queue although the card has time to spare."""
+    (card,) = nvml.cards(1, "H100", seed=node.name)
+    training.work(card, 52, talks=False)
+    _install(node, [card], celsius={0: 59})
+    node.offer(GPU, [card.uuid])
+    use = "granted:73400:64"
+    _start(lab, node, "Deployment", "serving/agent", "vllm serve agent-32b", use, {GPU: 1}, load="48:212:99:1180")
 
 
 def _development(lab: Lab, node: Node) -> None:
@@ -102,7 +121,8 @@ def _time_sliced(lab: Lab, node: Node) -> None:
 def _amd(lab: Lab, node: Node) -> None:
     node.label({"amd.com/gpu.product-name": "AMD_Instinct_MI300X"})
     node.offer("amd.com/gpu", [sysfs.amd_id(0)])
-    pod = _start(lab, node, "Deployment", "serving/coder", "vllm serve coder-70b", None, {"amd.com/gpu": 1})
+    request = {"resources": {"amd.com/gpu": 1}, "load": "31:0:68:920"}
+    pod = _start(lab, node, "Deployment", "serving/coder", "vllm serve coder-70b", **request)
     files, links = sysfs.amd_cards(1, processes=[(node.pid_of(pod), 0, 0, 171000)], busy={0: 74})
     sensors = f"{sysfs.directory(0)}/hwmon/hwmon0"
     node.set_sysfs(files | {f"{sensors}/power1_input": "585000000\n", f"{sensors}/temp2_input": "68000\n"}, links)
@@ -123,6 +143,8 @@ _SETUPS: dict[str, Callable[[Lab, Node], None]] = {
     "t4-1": _time_sliced,
     "mi300-1": _amd,
     "vm-1": _passthrough,
+    "a100-2": _idle_server,
+    "h100-5": _saturated_server,
 }
 
 
@@ -145,20 +167,29 @@ def _start(
     command: str,
     use: str | None = None,
     resources: dict[str, int] | None = None,
+    load: str | None = None,
     **options,
 ) -> dict:
+    """`use` is what the simulated driver reports of the pod, and `load` what a stand-in for vLLM reports of itself."""
     namespace, name = key.split("/")
+    words = command.split()
+    is_server = words[0] in _PORT_FLAGS
+    if is_server:
+        words += [_PORT_FLAGS[words[0]], str(listening.free_port())]
     options |= {
         "namespace": namespace,
         "node": node.name if node else None,
         "resources": resources,
-        "env": {"SIM_USE": use} if use else {},
+        "env": ({"SIM_USE": use} if use else {}) | ({"SIM_LOAD": load} if load else {}),
         "labels": {"team": TEAMS[namespace]},
-        "process": command.split(),
+        "process": words,
     }
-    if command.startswith(("python3 ", "vllm ")):
-        options |= programs.pod_options(command.split(), options["env"])
-    return lab.start_pod(name, **options) if kind == "Pod" else controllers.start(lab, kind, name, **options)
+    if is_server or command.startswith("python3 "):
+        options |= programs.pod_options(words, options["env"])
+    pod = lab.start_pod(name, **options) if kind == "Pod" else controllers.start(lab, kind, name, **options)
+    if is_server:
+        listening.wait_until_said(lab, pod, "listening")
+    return pod
 
 
 def _waiting_reason(lab: Lab, pod: dict) -> str | None:
