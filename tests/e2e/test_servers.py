@@ -11,7 +11,12 @@ from tests.lab import listening, llama, pod_manifest
 from tests.lab.images import STOCK_IMAGE
 
 NAMESPACE, NODE = "inference", "gpu-1"
-ON_A_CARD = {"namespace": NAMESPACE, "node": NODE, "resources": {steps.GPU: 1}, "env": {"SIM_USE": "granted:72000:60"}}
+ON_A_CARD = {
+    "namespace": NAMESPACE,
+    "node": NODE,
+    "resources": {steps.GPU: 1, "cpu": "200m"},  # The limit makes a long request outlast the test.
+    "env": {"SIM_USE": "granted:72000:60"},
+}
 RIGHTS = {"forwarder": ["pods", "pods/portforward"], "viewer": ["pods"]}
 TRAINER = """
 import os, socket
