@@ -3,10 +3,11 @@
 Collectors are imported where they are needed, so that a run loads only its own source's code.
 """
 
+import contextlib
 import dataclasses
 import functools
 import gc
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from typing import TYPE_CHECKING, NoReturn
 
 import click
@@ -21,11 +22,23 @@ from kubectl_gpu_top.core.probe_runs import settings
 from kubectl_gpu_top.render import formats
 
 if TYPE_CHECKING:
-    from kubectl_gpu_top.collect import in_pods, once, second_look
+    from kubectl_gpu_top.collect import in_pods, once, second_look, servers
     from kubectl_gpu_top.kube import api
     from kubectl_gpu_top.probing import probe_spec
 
 NodeChooser = Callable[[Snapshot], Collection[str]]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Plan:
+    """What a live run does. `cluster` explains the fields."""
+
+    window: settings.Window
+    probes: bool
+    to_probe: NodeChooser | None
+    settles_stalls: bool
+    reads_servers: bool
+
 
 _SAMPLE_DATA = "Sample data: a recording of a test cluster with simulated GPUs, not your cluster."
 _REDACTED = "Redacted: names, UUIDs and serials are pseudonyms, and match no real node or card."
@@ -37,15 +50,18 @@ def cluster(
     probes: bool = True,
     to_probe: NodeChooser | None = None,
     settles_stalls: bool = False,
+    reads_servers: bool = False,
 ) -> tuple[Cluster, Selection]:
     """Collects, redacts and saves a snapshot. Returns it with the selection, which is in the same names.
 
     `to_probe` picks the only nodes that a live run probes, from what the API says and in the real names.
     With `settles_stalls`, a live run watches on where a job seems stalled; `jobs.lasting.judge` reads both looks.
+    With `reads_servers`, a live run also reads the selected inference servers' metrics, over the same window.
     """
     if source.from_file is not None:
         _collect_garbage_rarely()
-    unnarrowed, real = _collect(source, window or settings.Window(), probes, to_probe, settles_stalls)
+    plan = _Plan(window or settings.Window(), probes, to_probe, settles_stalls, reads_servers)
+    unnarrowed, real = _collect(source, plan)
     check_names(source.selection, real)
     shown = source.redactor.snapshot(real)
     shown_unnarrowed = shown if real is unnarrowed else source.redactor.snapshot(unnarrowed)
@@ -65,22 +81,20 @@ def _collect_garbage_rarely() -> None:
     gc.set_threshold(1_000_000)
 
 
-def _collect(
-    source: sources.Source, window: settings.Window, probes: bool, to_probe: NodeChooser | None, settles_stalls: bool
-) -> tuple[Snapshot, Snapshot]:
+def _collect(source: sources.Source, plan: _Plan) -> tuple[Snapshot, Snapshot]:
     """Returns all that was read, and the part of it that is on the selected nodes."""
     name = source.name
     sources.check_save(source)
     refuse_exec(source, source.exec)
     if name in ("--from", "--demo", "--local"):
-        snapshot = _from_this_machine(source, window, settles_stalls) if source.local else sources.load(source)
+        snapshot = (
+            _from_this_machine(source, plan.window, plan.settles_stalls) if source.local else sources.load(source)
+        )
         refuse_exec(source, snapshot.read_by_exec)
         _check_has_nodes(source, snapshot)
         return snapshot, source.selection.narrow_snapshot(snapshot)
-    if source.exec:  # It lacks the readings that show a card spinning, so no job ever seems stalled.
-        snapshot = _from_pods(source, window)
-    else:
-        snapshot = _from_cluster(source, window, probes, to_probe, settles_stalls)
+    # --exec lacks the readings that show a card spinning, so with it no job ever seems stalled.
+    snapshot = _from_pods(source, plan) if source.exec else _from_cluster(source, plan)
     return snapshot, snapshot
 
 
@@ -160,16 +174,30 @@ def _look_again(
         look.take(sample, window, update)
 
 
-def exec_collector(source: sources.Source) -> "in_pods.Collector":
+def exec_collector(source: sources.Source, client: "api.Api | None" = None) -> "in_pods.Collector":
     from kubectl_gpu_top.collect import in_pods
 
-    return in_pods.Collector(sources.connect(source.connection), source.selection, source.all_namespaces, source.probe)
+    client = client or sources.connect(source.connection)
+    return in_pods.Collector(client, source.selection, source.all_namespaces, source.probe)
 
 
-def _from_pods(source: sources.Source, window: settings.Window) -> Snapshot:
-    collector = exec_collector(source)
-    with progress.shown(window.duration_seconds, source.redact) as update:
-        return collector.over(window, update)
+@contextlib.contextmanager
+def _sampling(source: sources.Source, client: "api.Api", plan: _Plan) -> Iterator["servers.Watch"]:
+    """Shows the progress of a window, and reads the servers during it if the plan says so."""
+    from kubectl_gpu_top.collect import servers
+
+    with progress.shown(plan.window.duration_seconds, source.redact) as update:
+        watch = servers.Watch(client, source.selection if plan.reads_servers else None, plan.window, update)
+        with contextlib.closing(watch):
+            yield watch
+
+
+def _from_pods(source: sources.Source, plan: _Plan) -> Snapshot:
+    client = sources.connect(source.connection)
+    collector = exec_collector(source, client)
+    with _sampling(source, client, plan) as watch:
+        watch.start(collector.listed)
+        return watch.finish(collector.over(plan.window, watch.progress))
 
 
 def check_names_in_cluster(client: "api.Api", selection: Selection) -> None:
@@ -197,16 +225,17 @@ def _find_nodes(collector: "once.Collector", selection: Selection, dry_run: bool
     return selection.narrow_to_used_nodes(snapshot) if selection.used_nodes_only else snapshot
 
 
-def _from_cluster(
-    source: sources.Source, window: settings.Window, probes: bool, to_probe: NodeChooser | None, settles_stalls: bool
-) -> Snapshot:
+def _from_cluster(source: sources.Source, plan: _Plan) -> Snapshot:
     from kubectl_gpu_top.collect import once
 
-    selection = source.selection
+    selection, window, to_probe = source.selection, plan.window, plan.to_probe
     has_names = selection.pods or selection.job
-    collector = _collector(sources.connect(source.connection), selection, source.needs.backlog)
-    if not probes or source.api_only:
-        return _find_nodes(collector, selection) if has_names else collector.from_api(probes or source.save is not None)
+    client = sources.connect(source.connection)
+    collector = _collector(client, selection, source.needs.backlog)
+    if not plan.probes or source.api_only:
+        with_owners = plan.probes or source.save is not None
+        snapshot = _find_nodes(collector, selection) if has_names else collector.from_api(with_owners)
+        return _with_servers(source, client, plan, snapshot) if plan.reads_servers and not source.dry_run else snapshot
     # This comes before the progress bar, as a credential plugin may have to ask for a password.
     collector.expect_probes(source.probing, window, on_all=not (has_names or selection.used_nodes_only or to_probe))
     snapshot = _find_nodes(collector, selection, source.dry_run)
@@ -215,16 +244,23 @@ def _from_cluster(
     if source.dry_run:
         _print_and_exit(collector.plan(snapshot, source.probing, window, tolerate_refusal=console.warn), source.format)
     planned = functools.partial(notices.announce, redact=source.redact)
-    with progress.shown(window.duration_seconds, source.redact) as update:
-        observer = once.Observer(update, source.redactor.warn, planned)
-        snapshot = collector.with_probes(snapshot, source.probing, window, observer)
+    with _sampling(source, client, plan) as watch:
+        observer = once.Observer(watch.progress, source.redactor.warn, planned, watch.start)
+        snapshot = watch.finish(collector.with_probes(snapshot, source.probing, window, observer))
 
     def probe_again(watched: Snapshot, rest: settings.Window, update: "second_look.OnProgress") -> None:
         collector.probe_again(watched, source.probing, rest, once.Observer(update, source.redactor.warn))
 
-    if settles_stalls:
+    if plan.settles_stalls:
         _look_again(source, snapshot, window, probe_again)
     return snapshot
+
+
+def _with_servers(source: sources.Source, client: "api.Api", plan: _Plan, snapshot: Snapshot) -> Snapshot:
+    """Reads the servers over a window in which no card is sampled."""
+    with _sampling(source, client, plan) as watch:
+        watch.start(snapshot)
+        return watch.finish(snapshot)
 
 
 def _print_and_exit(run: "probe_spec.Run | None", output_format: str) -> NoReturn:

@@ -39,6 +39,11 @@ class Collector:
         self._relisting: futures.Future[Snapshot] | None = None
         self._listed, self._listed_at = self._list(is_first=True), client.clock.monotonic()
 
+    @property
+    def listed(self) -> Snapshot:
+        """Returns the pods that were listed last, without readings."""
+        return self._listed
+
     def once(self) -> Snapshot:
         return self.over(settings.Window(), lambda _: None)
 

@@ -36,6 +36,7 @@ class Observer:
     progress: Callable[[settings.Progress], None] = lambda _: None
     warn: Callable[[errors.Problem], None] = lambda _: None
     planned: Callable[[probe_spec.Run], None] = lambda _: None
+    listed: Callable[[Snapshot], None] = lambda _: None  # The snapshot has its pods now. This runs on another thread.
 
 
 class _Recorder(probe_run.Listener):
@@ -140,7 +141,12 @@ class Collector:
     ) -> Snapshot:
         """Adds reports and workloads to the snapshot. An interrupted window keeps what was gathered until then."""
         run = self.plan(snapshot, options, window) or self._plan_the_rest(snapshot, options, window, observer)
-        workloads = background.start(lambda: self.read_workloads(snapshot))
+
+        def list_workloads() -> None:
+            self.read_workloads(snapshot)
+            observer.listed(snapshot)
+
+        workloads = background.start(list_workloads)
         try:
             if run:
                 observer.planned(run)

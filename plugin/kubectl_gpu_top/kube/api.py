@@ -242,11 +242,23 @@ class Api:
         finally:
             response.close()
 
+    def open_socket(self) -> socket.socket:
+        """Returns a connection for replies that a pod writes, which must not renew a credential or set our clock."""
+        try:
+            return self._transport.open_socket(self._credentials.get(), min(_CONNECT_SECONDS, self.timeout_seconds))
+        except _BROKEN as error:
+            raise self._unreachable(error) from error
+
+    def identity_lines(self, credential: credentials.Credential | None = None) -> list[str]:
+        """Returns the header lines that say who asks, and as whom."""
+        headers = self._transport.identity_headers(credential or self._credentials.get())
+        return [f"{name}: {value}" for name, value in headers.items()]
+
     def upgrade(self, handshake: Callable[[socket.socket, list[str]], T], seconds: float) -> T:
         """Opens a connection for another protocol. `handshake` gets it with our header lines, and then owns it."""
 
         def attempt(credential: credentials.Credential) -> T:
-            headers = [f"{name}: {value}" for name, value in self._transport.identity_headers(credential).items()]
+            headers = self.identity_lines(credential)
             try:
                 return handshake(self._transport.open_socket(credential, min(_CONNECT_SECONDS, seconds)), headers)
             except _BROKEN as error:

@@ -28,7 +28,7 @@ SECONDS_TO_END = 2.0  # A command has this long to end after Ctrl-C.
 _BYTES_UNDER_WAY = 64 << 20  # The buffers on the way from a container hold less than this.
 _MOST_HANDSHAKE_BYTES = 1 << 20
 _CHECK_PROXY = "Try again, and check that any proxy in between lets WebSockets through."
-_BROKEN = (websocket.WebSocketException, msgspec.MsgspecError, UnicodeDecodeError, OSError)
+BROKEN = (websocket.WebSocketException, msgspec.MsgspecError, UnicodeDecodeError, OSError)
 
 
 class GivenUpError(errors.GpuTopError):
@@ -64,7 +64,7 @@ class _Status(msgspec.Struct):
     message: str = "the runtime gave no reason"
 
 
-class _LimitedSocket:
+class LimitedSocket:
     """Wraps a socket, and raises GivenUpError from `recv` once a limit is passed, even in the middle of a frame."""
 
     def __init__(self, opened: socket.socket, limits: Limits, started: float) -> None:
@@ -105,26 +105,26 @@ def run(
     streams = ("stdin", "stdout", "tty") if terminal else ("stdout", "stderr")
     query: api.Query = {"container": container, "command": command, **dict.fromkeys(streams, "true")}
     path = api.with_query(f"/api/v1/namespaces/{namespace}/pods/{pod}/exec", query)
-    connection, limited = _connect(client, path, limits.seconds, started)
+    connection, limited = connect(client, path, limits.seconds, started)
     try:
         limited.limit(limits, started)
         return _read(connection)
     except GivenUpError as error:
         error.left_running = not (terminal and _interrupt(connection, limited))
         raise
-    except _BROKEN as error:
+    except BROKEN as error:
         raise api.UnreachableError("the connection broke off before the command had ended", "Try again.") from error
     finally:
         limited.close()
 
 
-def _connect(client: api.Api, path: str, seconds: float, started: float) -> tuple[websocket.WebSocket, _LimitedSocket]:
-    """Starts the command. A stop doesn't cut this short, since only an open connection can end the command again."""
+def connect(client: api.Api, path: str, seconds: float, started: float) -> tuple[websocket.WebSocket, LimitedSocket]:
+    """Opens the WebSocket. A stop doesn't cut this short, since only an open connection can end a command again."""
     limits = Limits(seconds, _MOST_HANDSHAKE_BYTES)
     url = "ws" + client.target.server.removeprefix("http") + path
 
-    def handshake(opened: socket.socket, headers: list[str]) -> tuple[websocket.WebSocket, _LimitedSocket]:
-        connection, limited = websocket.WebSocket(), _LimitedSocket(opened, limits, started)
+    def handshake(opened: socket.socket, headers: list[str]) -> tuple[websocket.WebSocket, LimitedSocket]:
+        connection, limited = websocket.WebSocket(), LimitedSocket(opened, limits, started)
         try:  # The library would follow a redirect with the token.
             connection.connect(  # type: ignore[no-untyped-call]
                 url, socket=limited, header=[*headers, _PROTOCOL_HEADER], redirect_limit=0, suppress_origin=True
@@ -133,7 +133,7 @@ def _connect(client: api.Api, path: str, seconds: float, started: float) -> tupl
             raise client.refusal(error.status_code, error.resp_body or b"") from error
         except (websocket.WebSocketException, ValueError, IndexError) as error:
             if connection.status is None:
-                raise api.UnreachableError("the server opened no WebSocket for the command", _CHECK_PROXY) from error
+                raise api.UnreachableError("the server opened no WebSocket", _CHECK_PROXY) from error
         if connection.status != 101:
             limited.close()
             raise client.refusal(connection.status or 0, b"")
@@ -147,10 +147,10 @@ def _connect(client: api.Api, path: str, seconds: float, started: float) -> tupl
         raise _too_slow(limits) from error
 
 
-def _interrupt(connection: websocket.WebSocket, limited: _LimitedSocket) -> bool:
+def _interrupt(connection: websocket.WebSocket, limited: LimitedSocket) -> bool:
     """Types Ctrl-C, and tells whether the command then ended."""
     limited.limit(Limits(SECONDS_TO_END, _BYTES_UNDER_WAY), time.monotonic())
-    with contextlib.suppress(GivenUpError, *_BROKEN):
+    with contextlib.suppress(GivenUpError, *BROKEN):
         connection.send_binary(_STDIN + _CTRL_C)
         while True:
             opcode, message = connection.recv_data()
