@@ -37,7 +37,8 @@ def parse(engine: str, body: bytes, taken_at: float) -> servers.Reading:
     """Returns what the reply says, or raises `BadReplyError`. A figure that is missing or absurd is None."""
     dialect = server_series.BY_ENGINE[engine]
     samples = _parse_lines(_wanted_lines(dialect, body))
-    if not samples:
+    has_not_counted = _has_not_counted_yet(engine, samples, body)
+    if not samples and not has_not_counted:
         raise _explain_lack_of_series(engine, body)
     return servers.Reading(
         taken_at,
@@ -50,6 +51,9 @@ def parse(engine: str, body: bytes, taken_at: float) -> servers.Reading:
         finished_requests=_figure(samples, dialect.finished_requests),
         preemptions=_figure(samples, dialect.preemptions),
         steps=_figure(samples, dialect.steps),
+        finished_stages=_figure(samples, dialect.finished_stages, combine=_sum),
+        is_asleep=_figure(samples, dialect.awake, limit=1, combine=_highest) == 0,
+        awaits_first_request=has_not_counted,
     )
 
 
@@ -84,6 +88,16 @@ def _parse_lines(lines: list[bytes]) -> _SamplesByName:
     return samples
 
 
+def _has_not_counted_yet(engine: str, samples: _SamplesByName, body: bytes) -> bool:
+    """Tells whether the engine answers, but has yet to create its counters."""
+    if engine not in server_series.COUNT_FROM_FIRST_USE:
+        return False
+    dialect = server_series.BY_ENGINE[engine]
+    counters = (*dialect.prompt_tokens, *dialect.generated_tokens, *dialect.finished_requests)
+    is_the_engine = bool(samples) or (engine in server_series.START_WITHOUT_SERIES and not body.strip())
+    return is_the_engine and not any(series.name in samples for series in counters)
+
+
 def _explain_lack_of_series(engine: str, body: bytes) -> BadReplyError:
     start = body.lstrip()[:1]
     if start == b"<":
@@ -112,6 +126,10 @@ def _kv_cache_fraction(samples: _SamplesByName, dialect: server_series.Dialect) 
 
 def _highest(samples: list[Sample]) -> float:
     return float(max(sample.value for sample in samples))
+
+
+def _sum(samples: list[Sample]) -> float:
+    return float(sum(sample.value for sample in samples))
 
 
 def _total(samples: list[Sample]) -> float:

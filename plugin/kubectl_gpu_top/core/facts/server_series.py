@@ -25,6 +25,7 @@ class Dialect(NamedTuple):
     finished_requests: Choices = ()
     preemptions: Choices = ()
     steps: Choices = ()  # A counter that moves only when a request ends would make a long request look stuck.
+    finished_stages: Choices = ()
     awake: Choices = ()
 
 
@@ -95,6 +96,7 @@ _TRITON_TENSORRT_LLM = Dialect(
 _TRITON = Dialect(
     waiting=_named("nv_inference_pending_request_count"),
     finished_requests=_named("nv_inference_request_success"),
+    finished_stages=_named("nv_inference_request_success"),
 )
 
 # NIM and trtllm-serve borrow vLLM's names, but their tokens are not known to be counted at every step.
@@ -122,6 +124,7 @@ BY_ENGINE = {
 
 # These engines create their counters when the first request comes, where the others start them at 0.
 COUNT_FROM_FIRST_USE = frozenset({"sglang", "tgi"})
+START_WITHOUT_SERIES = frozenset({"tgi"})  # Its gauges too appear on first use, so its first replies are empty.
 
 # Each stage of a Triton ensemble is a model, and counts the same request again.
 COUNTED_BY_EACH_STAGE = frozenset({"nv_inference_request_success", "nv_inference_pending_request_count"})

@@ -30,6 +30,9 @@ class Reading(msgspec.Struct, omit_defaults=True):
     finished_requests: float | None = None
     preemptions: float | None = None
     steps: float | None = None  # a counter that moves at every step, if the engine has one
+    finished_stages: float | None = None  # Triton's requests, once for each model; it moves whichever model is used
+    is_asleep: bool = False  # it says that it has put its model to sleep
+    awaits_first_request: bool = False  # its engine creates the counters of requests on first use, and has not yet
 
 
 class Scrapes(msgspec.Struct, omit_defaults=True):

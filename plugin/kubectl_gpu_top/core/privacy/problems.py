@@ -30,6 +30,9 @@ PUBLIC_REASONS = {
     "device-access": "its container can't open its GPU",
     "hung": "nvidia-smi did not end",
     "too-slow": "the container did not answer in time",
+    "not-metrics": "its reply is not in Prometheus's text format",
+    "no-metrics": "its reply has none of its engine's metrics",
+    "metrics-too-large": "its metrics are too large",
 }
 # `short_windows` puts this before a reason. It holds only figures, and the user must learn what was not sampled.
 _MISSING_TIME = re.compile(r"[0-9.]{1,7}s of the [0-9.]{1,7}s window is missing: ")
