@@ -2,12 +2,13 @@
 
 import pytest
 
-from kubectl_gpu_top.core.facts import server_metrics, servers
+from kubectl_gpu_top.core.answers.servers import load
+from kubectl_gpu_top.core.facts import engines, server_metrics, server_series, servers
 from kubectl_gpu_top.core.privacy import problems
 
 
-def read(engine, *lines):
-    return server_metrics.parse(engine, "\n".join(lines).encode() + b"\n", 7)
+def read(engine, *lines, at=7):
+    return server_metrics.parse(engine, "\n".join(lines).encode() + b"\n", at)
 
 
 def refusal(body, engine="vllm"):
@@ -16,6 +17,10 @@ def refusal(body, engine="vllm"):
     assert raised.value.problem.remedy
     assert raised.value.problem.code in problems.PUBLIC_REASONS
     return raised.value.problem
+
+
+def test_every_engine_has_its_series():
+    assert set(server_series.BY_ENGINE) == set(engines.ALL)
 
 
 @pytest.mark.parametrize("prefix", ["vllm:", "ray_vllm_", "ray_vllm:"])
@@ -60,6 +65,13 @@ def test_swapped_requests_wait_but_do_not_stand_for_the_queue():
 def test_vllm_sleeps_when_no_engine_is_awake(awake, is_asleep):
     lines = [f'vllm:engine_sleep_state{{engine="{n}",sleep_state="awake"}} {value}' for n, value in enumerate(awake)]
     assert read("vllm", 'vllm:engine_sleep_state{sleep_state="discard_all"} 0', *lines).is_asleep is is_asleep
+
+
+@pytest.mark.parametrize(("awake", "still_seconds"), [(0, 0), (1, 30)])
+def test_requests_that_a_sleeping_engine_holds_are_not_stuck(awake, still_seconds):
+    state = f'vllm:engine_sleep_state{{sleep_state="awake"}} {awake}'
+    lines = [state, "vllm:num_requests_running 1", "vllm:generation_tokens_total 5"]
+    assert load.Load("vllm", [read("vllm", *lines, at=at) for at in (0, 30)]).still_seconds == still_seconds
 
 
 def test_sglangs_data_parallel_ranks_add_up_and_its_other_ranks_repeat():
@@ -118,11 +130,12 @@ def test_counters_that_appear_on_first_use_are_unknown_until_then():
 def test_an_ensemble_counts_a_request_once_and_a_small_models_use_still_shows():
     def triton(small):
         counts = {"ensemble": 50, "tokenizer": 50, "small": small}
-        return read("triton", *(f'nv_inference_request_success{{model="{name}"}} {counts[name]}' for name in counts))
+        lines = [f'nv_inference_request_success{{model="{name}"}} {counts[name]}' for name in counts]
+        return read("triton", *lines, at=small)
 
     before, after = triton(1), triton(2)
     assert before.finished_requests == after.finished_requests == 50
-    assert before.finished_stages < after.finished_stages
+    assert load.Load("triton", [before, after]).had_requests
 
 
 def test_triton_with_tensorrt_llm_gives_requests_blocks_and_tokens():
@@ -148,8 +161,8 @@ def test_triton_with_tensorrt_llm_gives_requests_blocks_and_tokens():
         ("nim", "generation_tokens_total 4", {"generated_tokens": 4}),
         ("nim", "request_finish_total 4\nrequest_success_total 3", {"finished_requests": 4}),
         ("nim", "vllm:num_requests_running 4", {"running": 4}),
-        ("tensorrt-llm", "trtllm_kv_cache_utilization 0.5", {"kv_cache_fraction": 0.5}),
-        ("tensorrt-llm", "trtllm_generation_tokens_total 4", {"generated_tokens": 4}),
+        ("trtllm", "trtllm_kv_cache_utilization 0.5", {"kv_cache_fraction": 0.5}),
+        ("trtllm", "trtllm_generation_tokens_total 4", {"generated_tokens": 4}),
         ("llama.cpp", "llamacpp:n_decode_total 4\nllamacpp:prompt_tokens_seconds inf", {"steps": 4}),
         ("llama.cpp", "llamacpp:requests_deferred\t4 1700000000000\r", {"waiting": 4}),
     ],

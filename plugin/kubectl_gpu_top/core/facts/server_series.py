@@ -117,7 +117,7 @@ BY_ENGINE = {
     "tgi": _TGI,
     "triton": _any_of(_TRITON_TENSORRT_LLM, _TRITON, _vllm("vllm:")),
     "nim": _any_of(_NIM, _vllm("vllm:"), _SGLANG),  # It may pass on the series of the engine that it wraps.
-    "tensorrt-llm": _TRTLLM_SERVE,
+    "trtllm": _TRTLLM_SERVE,
     "llama.cpp": _LLAMA_CPP,
     "ollama": Dialect(),  # It has no metrics.
 }

@@ -101,6 +101,8 @@ class Load:
         """Tells whether a request ran, waited or ended in the window. Only a counter can show that none did."""
         if self.peak(running) or self.peak(waiting) or self.rate(finished_requests):
             return True
+        if self.rate(lambda reading: reading.finished_stages):  # Triton's busiest model can hide the others' use.
+            return True
         token_rates = known([self.rate(generated_tokens), self.rate(prompt_tokens)])
         of_health_checks = _MAX_CHECK_TOKENS_PER_SECOND if self.engine in _WARMS_UP else 0
         if max(token_rates, default=0) > of_health_checks:
@@ -215,6 +217,6 @@ def _any_counter_fell(old: Reading, new: Reading) -> bool:
 def _stood_still(old: Reading, new: Reading) -> bool:
     """Tells whether requests ran and nothing moved. A long prefill generates no token, but it fills the cache."""
     signs_of_work = (steps, prompt_tokens, generated_tokens, kv_cache)
-    if not (old.running and new.running) or new.steps is None:
+    if not (old.running and new.running) or new.steps is None or new.is_asleep:
         return False
     return all(sign(old) == sign(new) for sign in signs_of_work)

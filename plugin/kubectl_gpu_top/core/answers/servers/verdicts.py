@@ -80,6 +80,8 @@ def _unknown(group: Group) -> Judgement:
         return Judgement("unknown", "one reading can't show its load", _LOOK_LONGER)
     if len(own.intervals) < len(own.readings) - 1:
         return Judgement("unknown", "it restarted during the window", _LOOK_LONGER)
+    if own.readings[-1].awaits_first_request:
+        return Judgement("unknown", "it has no counter of requests yet, and creates one for its first request")
     return Judgement("unknown", "its metrics count no requests")
 
 
