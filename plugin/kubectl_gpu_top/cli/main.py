@@ -29,7 +29,7 @@ _M_ARENA_MAX = -8
 # The help lists the commands in this order. Each is a module of `commands`, loaded when it is asked for.
 COMMANDS_BY_PURPOSE = {
     "Usage commands": ("top", "pods", "procs", "nodes", "tui"),
-    "Cost commands": ("waste", "history"),
+    "Cost commands": ("waste", "servers", "history"),
     "Troubleshooting commands": ("why", "jobs", "audit", "describe", "diff"),
     "Capacity commands": ("capacity", "serve"),
     "Setup commands": ("manifests", "doctor", "cleanup", "completion", "options"),

@@ -25,6 +25,7 @@ class Needs:
     only_selected_pods: bool = False  # Nodes that have no pod that -n or -l selects are none of its concern.
     slow_readings: bool = False  # It shows findings, which depend on them.
     whole_jobs: bool = False  # It needs the ranks of processes, and all the pods of a selected pod's job.
+    names_a_server: bool = False  # Its argument names an inference server, and no other job.
     backlog: bool = False  # It needs quotas, queues and events.
 
 
@@ -85,6 +86,7 @@ class Source:
             node=self.filters.node + tuple(name.name for name in self.named if name.is_a_node),
             pods=tuple(name for name in self.named if not name.is_a_node),
             whole_jobs=self.needs.whole_jobs,
+            job_is_a_server=self.needs.names_a_server,
         )
         skips_nodes = selection.pods or selection.job or (self.needs.only_selected_pods and selection.narrows_pods)
         return dataclasses.replace(selection, used_nodes_only=bool(skips_nodes) and self.save is None)

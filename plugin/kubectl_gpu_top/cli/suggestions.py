@@ -17,6 +17,7 @@ from kubectl_gpu_top.core.facts.cluster import natural
 
 if TYPE_CHECKING:
     from kubectl_gpu_top.collect import lookup
+    from kubectl_gpu_top.core.facts import objects
 
 DEADLINE_SECONDS = 2.0
 Typed = dict[str, Any]  # These are the flags and arguments so far.
@@ -96,8 +97,10 @@ def nodes(typed: Typed, start: str) -> Iterable[str]:
     return [name for name in with_gpus if name.startswith(start)] or all_nodes
 
 
-def _pods_and_workloads(offer_bare: Callable[[names.ObjectRef, bool], bool], waiting_only: bool = False) -> Callback:
-    """Returns a callback that offers the names of GPU pods and of their workloads.
+def _pods_and_workloads(
+    offer_bare: Callable[[names.ObjectRef, bool], bool], is_wanted: Callable[["objects.Pod"], bool] = lambda pod: True
+) -> Callback:
+    """Returns a callback that offers the names of the wanted GPU pods and of their workloads.
 
     After a kind and a slash it offers that kind. Otherwise `offer_bare(ref, is_a_job)` says what is offered.
     """
@@ -108,7 +111,7 @@ def _pods_and_workloads(offer_bare: Callable[[names.ObjectRef, bool], bool], wai
             yield from (f"{prefix}/{name}" for name in _source(typed).nodes()[0])
             return
         for cluster, pod in _source(typed).gpu_pods(None if typed.get("all_namespaces") else typed.get("namespace")):
-            if waiting_only and pod.spec.node_name:
+            if not is_wanted(pod):
                 continue
             job_refs = names.job_refs(pod.metadata.namespace, *cluster.job(pod))
             if not any(ref.name.startswith(start.removeprefix(prefix + slash)) for ref in job_refs):
@@ -124,7 +127,8 @@ def _pods_and_workloads(offer_bare: Callable[[names.ObjectRef, bool], bool], wai
 
 pods = _pods_and_workloads(lambda ref, is_a_job: ref.kind == "Pod")
 jobs = _pods_and_workloads(lambda ref, is_a_job: is_a_job)
-waiting = _pods_and_workloads(lambda ref, is_a_job: is_a_job or ref.kind == "Pod", waiting_only=True)
+waiting = _pods_and_workloads(lambda ref, is_a_job: is_a_job or ref.kind == "Pod", lambda pod: not pod.spec.node_name)
+servers = _pods_and_workloads(lambda ref, is_a_job: is_a_job, lambda pod: pod.server is not None)
 
 
 def nodes_or_workloads(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[str]:

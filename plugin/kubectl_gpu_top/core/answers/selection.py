@@ -32,7 +32,8 @@ class Selection:
     node_selector: selectors.Selector | None = None
     used_nodes_only: bool = False  # A live run probes only the nodes that have a selected pod.
     whole_jobs: bool = False  # A selected pod brings the other pods of its job.
-    job: tuple[names.Name, ...] = ()  # This is the argument of `jobs`.
+    job: tuple[names.Name, ...] = ()  # This is the argument of `jobs` and `servers`.
+    job_is_a_server: bool = False
     pods: tuple[names.Name, ...] = ()  # These name pods, or workloads above them.
     work: tuple[names.Name, ...] = ()  # This is the argument of `why`.
     redact: bool = False  # No name is suggested then: a real one would leak, and pseudonyms are alike by chance.
@@ -134,6 +135,8 @@ class Selection:
             return
         cluster = Cluster(snapshot)
         if not any(self._names_job_of(cluster, pod) for pod in self._labelled(snapshot)):
+            if self.job_is_a_server:
+                raise self.no_such_server(snapshot)
             pods = filter(trimming.wants_gpu, snapshot.pods)
             known = [ref for pod in pods for ref in names.job_refs(pod.metadata.namespace, *cluster.job(pod))]
             raise self.no_such_job(known, snapshot)
@@ -144,6 +147,14 @@ class Selection:
         if not any(names.nearest(name, known) for name in self.job if not names.means(name.qualifier or "", "Pod")):
             known = [*known, *pod_refs]  # A job's own name is the better offer, where one is near.
         return self.not_found(reason, self.job, known, snapshot, "jobs")
+
+    def no_such_server(self, snapshot: Snapshot) -> names.NotFoundError:
+        cluster, pods = Cluster(snapshot), [pod for pod in snapshot.pods if pod.server and pod.active]
+        known = [ref for pod in pods for ref in names.job_refs(pod.metadata.namespace, *cluster.job(pod))]
+        if not any(names.nearest(name, known) for name in self.job):
+            known += map(_pod_ref, pods)
+        reason = f"no inference server is named {names.quoted(self.job)}"
+        return self.not_found(reason, self.job, known, snapshot, "servers")
 
     def not_found(
         self, reason: str, missing: Sequence[names.Name], known: list[names.ObjectRef], snapshot: Snapshot, lister: str
