@@ -97,7 +97,8 @@ def test_json_written_in_pieces_is_the_same_text(entries: int) -> None:
 
 
 @pytest.mark.parametrize(
-    "command", ["top", "pods", "procs", "nodes", "capacity", "audit", "audit --checks", "waste", "jobs", "why"]
+    "command",
+    ["top", "pods", "procs", "nodes", "capacity", "audit", "audit --checks", "waste", "jobs", "servers", "why"],
 )
 def test_our_own_words_need_no_guard_against_formulas(gpu_top, command):
     rows = list(csv.reader(output(gpu_top(*command.split(), "--demo", "-o", "csv")).splitlines()))

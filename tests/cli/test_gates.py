@@ -79,7 +79,9 @@ def test_a_tie_between_drivers_blames_nobody(run):
     assert "580.95.05 on 1 node, 580.105.08 on 1 node" in str(document["warnings"])
 
 
-@pytest.mark.parametrize("command", ["pods", "procs", "waste", "jobs", "why", "pods -n research -A", "describe pod/a"])
+@pytest.mark.parametrize(
+    "command", ["pods", "procs", "waste", "jobs", "servers", "why", "pods -n research -A", "describe pod/a"]
+)
 def test_namespaced_names_need_one_namespace(run, command):
     assert run(f"{command} -o name") == (2, [])
 

@@ -48,6 +48,8 @@ def test_generated_files_are_current():
         "waste --group-by node",
         "jobs",
         "jobs distill",
+        "servers",
+        "servers agent",
         "why",
         "capacity",
         "audit",

@@ -6,7 +6,10 @@ import io
 from kubectl_gpu_top.cli import main
 from kubectl_gpu_top.files import snapshots
 
-COMMANDS = ("top", "pods", "procs", "nodes", "waste", "jobs", "audit", "audit --inventory", "capacity", "why")
+COMMANDS = (
+    *("top", "pods", "procs", "nodes", "waste", "jobs", "servers"),
+    *("audit", "audit --inventory", "capacity", "why"),
+)
 FLAGS = ("", "-o wide", "-o json", "-o csv", "-o prometheus", "-o html", "--redact")
 
 

@@ -8,7 +8,7 @@ from msgspec import inspect
 
 from gpu_probe import wire
 from gpu_probe.progress import ranks
-from kubectl_gpu_top.core.facts import backlog, backlog_objects, gangs, objects, snapshot
+from kubectl_gpu_top.core.facts import backlog, backlog_objects, gangs, objects, servers, snapshot
 from kubectl_gpu_top.core.facts.dra import api_objects
 from kubectl_gpu_top.core.privacy import labels
 
@@ -30,6 +30,7 @@ SHORT_FIELDS = {
     objects.Resources: {"requests", "limits"},
     objects.PodSpec: {"node_name", "node_selector", "scheduling_gates", "overhead", "resource_claims"},
     objects.Pod: {"status", "needs"},
+    servers.Reading: {"models"},
     wire.Process: {"name", "cmdline", "namespace", "pod", "pod_uid", "container_id"},
     api_objects.ExactRequest: {"device_class_name"},
     api_objects.DeviceRequest: {"device_class_name"},
@@ -47,7 +48,7 @@ KEYS_TO_ADD = {
 NAMES_TO_EXTEND = ["nvidia.com/gpu.", "nvidia.com/mig-", "gpu.intel.com/", "beta.amd.com/gpu.", "dcgm", ""]
 TENANTS_TYPES = (
     *(objects.Pod, objects.Object, objects.Vmi, api_objects.ResourceClaim, backlog.Backlog),
-    *(wire.Process, wire.Frame),
+    *(wire.Process, wire.Frame, servers.Reading),
 )
 TENANTS_KINDS = {kind.name: kind.type for kind in backlog_objects.KINDS} | {
     "Pod": objects.Pod,
@@ -126,6 +127,8 @@ class Planter:
             return self._rank()
         if kind.cls is wire.Progress or (value is None and any(field.required for field in kind.fields)):
             return value  # The probe words a process's progress by itself.
+        if kind.cls is servers.Endpoint:  # Trimming words all of it but these.
+            return value and value | {"container": self.text(value["container"], True), "path": self.hostile(True)}
         record, short_fields = dict(value or {}), SHORT_FIELDS.get(kind.cls, set()) | self._also_short
         for field in kind.fields:
             old = record.get(field.encode_name)
@@ -137,6 +140,8 @@ class Planter:
             record["name"], record["cmdline"] = self.hostile(is_short=True), self.hostile(is_short=True)
         if kind.cls is wire.Frame:
             record["file"], record["function"] = self.hostile(), self.hostile()
+        if kind.cls is servers.Reading:
+            record["models"] = [*record.get("models", []), self.hostile(is_short=True)]
         return record
 
     def _mapping(self, given, kind, is_tenants, field, is_short):

@@ -19,6 +19,7 @@ from kubectl_gpu_top.files import snapshots
 from kubectl_gpu_top.render import text
 from kubectl_gpu_top.tui import frames, tabs
 from tests.alerts import receiver
+from tests.cli import sample_servers
 from tests.connection import server as http
 from tests.core import build, stacked, training
 from tests.exec import server as exec_server
@@ -29,7 +30,7 @@ from tests.why import api
 
 SEEDS = range(max(1, seeded.max_examples // 60))
 COMMANDS = [
-    *([name] for name in ("top", "pods", "procs", "nodes", "waste", "jobs", "why", "capacity", "audit")),
+    *([name] for name in ("top", "pods", "procs", "nodes", "waste", "jobs", "servers", "why", "capacity", "audit")),
     ["pods", "--group-by", "workload"],
     ["waste", "--group-by", "label:team"],
     ["jobs", "--stacks"],
@@ -121,6 +122,7 @@ def try_commands(path, clean_path):
     namespaces = offers(path, "pods", "-n", "")
     named = [("describe", "pod", name) for name in pods[-1:]] + [("describe", "node", name) for name in nodes[:1]]
     named += [("jobs", name, *more) for name in jobs[-1:] for more in ([], ["--stacks"])]
+    named += [("servers", name) for name in offers(path, "servers", "")[-1:]]
     named += [("why", name) for name in waiting[-1:]]
     named += [("describe", "gpu", f"{name}/0") for name in nodes[:1]] + [("pods", MARK)]
     for command in [*([*words, "--from", path] for words in COMMANDS + named), ["diff", clean_path, path]]:
@@ -229,7 +231,7 @@ def test_in_a_dump(seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("make", [snapshots.demo, stalled_job, waiting_work])
+@pytest.mark.parametrize("make", [snapshots.demo, stalled_job, waiting_work, sample_servers.snapshot])
 def test_in_a_snapshot(make, seed):
     try_everything(Planter(seed).snapshot(make()), make())
 

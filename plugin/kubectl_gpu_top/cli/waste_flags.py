@@ -136,8 +136,9 @@ def _refuse_unused_file(table: PriceTable, cards: Iterable[tuple[str | None, pri
         )
 
 
-def sampling_window(options: Options, source: sources.Source) -> settings.Window:
-    """Returns the sampling window, and warns if the source samples nothing."""
-    if flags.was_typed("duration") and source.name in ("--from", "--demo", "--api-only"):
+def sampling_window(options: Options, source: sources.Source, reads_servers: bool = False) -> settings.Window:
+    """Returns the sampling window, and warns if the source samples nothing. Servers are read through the API too."""
+    samples_nothing = source.name in ("--from", "--demo") or (source.api_only and not reads_servers)
+    if flags.was_typed("duration") and samples_nothing:
         console.warn(errors.Problem(f"--duration has no effect with {source.name}, which samples nothing"))
     return settings.Window(options.duration, options.interval)
