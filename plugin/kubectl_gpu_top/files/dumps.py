@@ -188,7 +188,8 @@ class Dump:
     def _fill_in_pods(self, snapshot: Snapshot) -> None:
         """Adds the pods that matter, their owners, and DRA's objects if anything uses DRA."""
         pods = (pod for pod in self._all("Pod") if not trimming.is_probe(pod))
-        snapshot.pods = list(trimming.relevant_pods(pods, {node.metadata.name for node in snapshot.nodes}))
+        node_names = {node.metadata.name for node in snapshot.nodes}
+        snapshot.pods = list(trimming.relevant_pods(pods, node_names, are_trimmed=True))
         if snapshot.resource_slices or any(pod.spec.resource_claims for pod in snapshot.pods):
             snapshot.claims = trimming.gpu_claims(self._all("ResourceClaim"), snapshot)
         if snapshot.resource_slices or snapshot.claims:

@@ -1,12 +1,13 @@
 """Cuts API objects down to what is used, so that a large cluster fits in memory and a snapshot holds no secrets."""
 
+import functools
 import itertools
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 import msgspec
 
-from kubectl_gpu_top.core.attribution import allocators, node_sample
+from kubectl_gpu_top.core.attribution import allocators, launches, node_sample, recognition
 from kubectl_gpu_top.core.attribution.allocators import base
 from kubectl_gpu_top.core.facts import (
     gangs,
@@ -17,6 +18,7 @@ from kubectl_gpu_top.core.facts import (
     objects,
     resizing,
     resources,
+    serving,
     stacks,
     valid_names,
     vendors,
@@ -32,7 +34,13 @@ _LONGEST_MESSAGE = 500
 
 
 def trim(item: T, pool: interning.Pool | None = None) -> T:
-    """Trims an object in place, and returns it. With a pool, pods that have equal parts share one copy of them."""
+    """Trims an object in place, and returns it. With a pool, pods that have equal parts share one copy of them.
+
+    Trim a pod only once: whatever it says of its `server` is replaced by what its command shows.
+    """
+    if isinstance(item, objects.Pod):
+        item.server = recognition.find(item) if _may_serve(item) else None
+        _drop_commands(item.spec)
     _trim_annotations(item.metadata)
     if isinstance(item, objects.Pod):
         item.stack = stacks.place_by_names(item) if _is_privileged_or_mounts_host(item.spec) else None
@@ -41,7 +49,7 @@ def trim(item: T, pool: interning.Pool | None = None) -> T:
         _trim_containers(item)
         _trim_volumes(item)
         if pool:
-            pool.pod(item, _trim_spec, _asks_outside_spec(item))
+            _share_parts(item, pool)
         else:
             _trim_spec(item)
     elif isinstance(item, objects.Node):
@@ -49,6 +57,28 @@ def trim(item: T, pool: interning.Pool | None = None) -> T:
     elif isinstance(item, api_objects.ResourceClaim) and item.status.allocation:
         _trim_allocated_claim(item)
     return item
+
+
+def _share_parts(pod: objects.Pod, pool: interning.Pool) -> objects.Pod:
+    pool.pod(pod, _trim_spec, _asks_outside_spec(pod))
+    return pod
+
+
+def _may_serve(pod: objects.Pod) -> bool:
+    """Tells whether the pod is annotated as a server, or has GPUs and names an engine in its image or command."""
+    if serving.ANNOTATION in pod.metadata.annotations:
+        return True
+    limits = (name for container in pod.spec.containers for name in container.resources.limits)
+    asks = "/" in "".join(limits) or pod.spec.resource_claims or asks_by_annotation(pod)
+    return bool(asks) and any(map(launches.may_start_engine, pod.spec.containers)) and wants_gpu(pod)
+
+
+def _drop_commands(spec: objects.PodSpec) -> None:
+    """Drops what may hold secrets. It differs between pods too, which could then not share their specs."""
+    spec.host_network = False
+    for container in (*spec.containers, *spec.init_containers):
+        container.image = container.command = container.args = container.env = container.env_from = None
+        container.readiness_probe = container.liveness_probe = container.startup_probe = None
 
 
 def _node_conditions(node: objects.Node) -> Iterator[objects.Condition]:
@@ -94,7 +124,7 @@ def _trim_containers(pod: objects.Pod) -> None:
         if detail := container.state.waiting or container.state.terminated:
             detail.message = ""
         if not pod.stack:
-            container.last_state = container.ready = None
+            container.last_state, container.ready = None, container.ready if pod.server else None
         elif container.last_state and container.last_state.terminated:
             container.last_state.terminated.message = ""
         else:
@@ -175,16 +205,18 @@ def nodes(listed: Iterable[objects.Node]) -> list[objects.Node]:
     return list(map(interning.Pool().node, map(trim, listed)))
 
 
-def relevant_pods(pods: Iterable[objects.Pod], node_names: set[str]) -> Iterator[objects.Pod]:
+def relevant_pods(
+    pods: Iterable[objects.Pod], node_names: set[str], are_trimmed: bool = False
+) -> Iterator[objects.Pod]:
     """Yields, trimmed, the pods that wait for a GPU and all pods on GPU nodes, since any of those may be using one.
 
     Where no node is known, the pods that hold GPUs are kept wherever they run.
     """
-    pool = interning.Pool()
+    keep = functools.partial(_share_parts if are_trimmed else trim, pool=interning.Pool())
     for pod in pods:
         if pod.spec.node_name in node_names or (not node_names and pod.spec.node_name and wants_gpu(pod)):
-            yield trim(pod, pool)
-        elif not pod.spec.node_name and pod.active and (wants_gpu(trim(pod, pool)) or resources.pod_request(pod)):
+            yield keep(pod)
+        elif not pod.spec.node_name and pod.active and (wants_gpu(keep(pod)) or resources.pod_request(pod)):
             yield pod  # A DeviceClass may serve any extended resource with GPUs.
 
 

@@ -24,7 +24,7 @@ _BRACKET = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"|([\[{])|([\]}])')
 _HARMLESS = re.compile(
     r".*(Time|Timestamp|At|restartCount)|metadata\.(labels|ownerReferences).*|status\.(nodeInfo|interfaces).*"
     r"|status\.(reason|message|\w*[cC]ontainerStatuses.*)|spec\.(hostPID|devices\.(requests|constraints).*)"
-    r"|spec\.\w*[cC]ontainers\.securityContext.*"
+    r"|spec\.\w*[cC]ontainers\.(securityContext|image|command|args|env|\w+Probe).*|spec\.hostNetwork|server.*"
 )
 # These fields of a pod don't say what it holds either, but they do say where it may run.
 PLACEMENT_FIELDS = re.compile(

@@ -126,6 +126,22 @@ class Resources(Raw):
 
 class Port(Raw):
     host_port: int = 0
+    container_port: int = 0
+    protocol: Dropped = ""
+
+
+class Variable(Raw):
+    name: Dropped = ""
+    value: Dropped = ""
+    value_from: Raw | None = None
+
+
+class HttpGet(Raw):
+    port: int | Dropped = 0
+
+
+class HealthCheck(Raw):
+    http_get: HttpGet | None = None
 
 
 class SecurityContext(Raw):
@@ -138,6 +154,15 @@ class Container(Raw):
     restart_policy: str | None = None
     ports: list[Port] | None = None
     security_context: SecurityContext | None = None
+    # Trimming drops these, once it has looked for an inference server in them.
+    image: Dropped | None = None
+    command: list[Dropped] | None = None
+    args: list[Dropped] | None = None
+    env: list[Variable] | None = None
+    env_from: list[Raw] | None = None
+    readiness_probe: HealthCheck | None = None
+    liveness_probe: HealthCheck | None = None
+    startup_probe: HealthCheck | None = None
 
 
 class NodeRequirement(Raw):
@@ -197,6 +222,7 @@ class Gate(Raw):
 class PodSpec(Raw):
     node_name: NodeName | None = None
     host_pid: bool = field(default=False, name="hostPID")
+    host_network: bool = False  # trimming drops it
     privileged_or_mounts_host: bool = False  # not an API field: trimming sums up the containers and volumes in it
     containers: list[Container] = []
     init_containers: list[Container] = []
@@ -261,7 +287,7 @@ class ContainerStatus(Raw):
     container_id: ContainerId = field(default="", name="containerID")
     restart_count: int = 0
     state: ContainerState = field(default_factory=ContainerState)
-    # These are kept only for the pods of a GPU stack.
+    # These are kept only for the pods of a GPU stack. An inference server keeps its readiness.
     last_state: ContainerState | None = None
     ready: bool | None = None
     # Trimming counts these in `Needs`.

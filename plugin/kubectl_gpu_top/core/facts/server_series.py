@@ -119,6 +119,7 @@ BY_ENGINE = {
     "nim": _any_of(_NIM, _vllm("vllm:"), _SGLANG),  # It may pass on the series of the engine that it wraps.
     "trtllm": _TRTLLM_SERVE,
     "llama.cpp": _LLAMA_CPP,
+    "ray": _any_of(_vllm("ray_vllm_"), _vllm("ray_vllm:")),
     "ollama": Dialect(),  # It has no metrics.
 }
 

@@ -13,8 +13,9 @@ class Endpoint(msgspec.Struct, omit_defaults=True, frozen=True):
     container: ContainerName
     port: int | None = None  # None: the pod must not be contacted
     path: str = "/metrics"
-    why_not: Public | None = None  # why it has no port, as one of a fixed set of codes
+    why_not: Public | None = None  # why it has no port, as a code that `no_contact.py` explains
     is_worker: bool = False  # it only lends its GPUs to its group's leader
+    is_prefill: bool = False  # it only reads prompts, and other pods generate the tokens
 
 
 class Reading(msgspec.Struct, omit_defaults=True):

@@ -13,8 +13,7 @@ def may_wait_for_requests(members: list[ranks.Rank]) -> bool:
 
 
 def is_marked_as_server(rank: ranks.Rank) -> bool:
-    has_label = rank.pod is not None and not serving.LABELS.isdisjoint(rank.pod.metadata.labels)
-    return has_label or bool(rank.process and serving.PROCESS.match(rank.process.name or ""))
+    return serving.is_server(rank.pod, rank.process.name if rank.process else None)
 
 
 def _runs_for_good(rank: ranks.Rank) -> bool:
