@@ -28,6 +28,9 @@ operators:
 viewers:
   - kind: Group
     name: gpu-top:viewers
+# Who may read inference servers' metrics, and with that reach every port of every pod.
+# For scheduled runs, add the ServiceAccount gpu-top-waste of the release's namespace.
+serverReaders: []
 
 # The pods of audit, waste and serve, in the release's namespace.
 client:

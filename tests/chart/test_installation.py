@@ -47,6 +47,12 @@ def test_operators_get_both_roles_and_viewers_only_read(render):
     }
 
 
+def test_only_those_who_are_named_may_reach_servers(render):
+    robot = {"kind": "ServiceAccount", "name": "gpu-top-waste", "namespace": "tools"}
+    bindings = [each for each in render({"serverReaders": [robot]}) if "subjects" in each]
+    assert [each["subjects"] for each in bindings if each["roleRef"]["name"] == "gpu-top-server-reader"] == [[robot]]
+
+
 def test_the_roles_can_be_bound_to_nobody(render):
     assert [each["subjects"] for each in render({"operators": [], "viewers": []}) if "subjects" in each] == [[], []]
 

@@ -8,7 +8,6 @@ from kubectl_gpu_top.core import errors, shell
 from kubectl_gpu_top.kube import access, api, pod_ports
 
 PROXY, FORWARD = "proxy", "portforward"  # Each is also the name of the pods' subresource.
-ROLE = "gpu-top-server-reader"
 _TIMEOUTS_TO_GIVE_UP = 8
 
 
@@ -86,8 +85,8 @@ class Routes:
 
 def _no_route(address: pod_ports.Address, failures: dict[str, str]) -> NoRouteError:
     """Returns the error for a pod that no route led to. Those that are not among the `failures` are forbidden."""
-    binding = f"kubectl create rolebinding {ROLE} --clusterrole {ROLE} --user YOU -n {{}}"
-    grant = f"An administrator can grant that with {shell.command(binding, address.namespace)}."
+    template = "kubectl create rolebinding gpu-top-servers-USER --clusterrole {} --user USER -n {}"
+    grant = f"An administrator can grant that with {shell.command(template, access.SERVER_READER, address.namespace)}."
     if not failures:
         reason = f"you may not get pods/proxy or pods/portforward in namespace {address.namespace}"
         return NoRouteError(reason, grant, "no-port-rights")

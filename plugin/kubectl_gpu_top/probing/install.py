@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from kubectl_gpu_top.kube import access
 from kubectl_gpu_top.probing.probe_spec import Manifest
 
 NAMESPACE = "gpu-top"
@@ -39,6 +40,8 @@ def objects(namespace: str, recorded_settings: Mapping[str, str]) -> list[Manife
         _rule("", "configmaps", "create get list patch delete"),
         _rule("", "events", "list"),
     ]
+    # These reach every port of a pod, so the role is bound to nobody. Since 1.35, forwarding also needs `create`.
+    server_reader = [_rule("", "pods/proxy", "get"), _rule("", "pods/portforward", "get create")]
     # Else OpenShift adds its default node selector to probes, and GPU nodes outside it refuse them.
     annotations = {"openshift.io/node-selector": "", **recorded_settings}
     home = _metadata(namespace, labels=pod_security) | {"annotations": annotations}
@@ -46,6 +49,7 @@ def objects(namespace: str, recorded_settings: Mapping[str, str]) -> list[Manife
         {"apiVersion": "v1", "kind": "Namespace", "metadata": home},
         *_role("ClusterRole", _metadata(READER), reader, [OPERATORS, VIEWERS]),
         *_role("Role", _metadata("gpu-top-prober", namespace), prober, [OPERATORS]),
+        *_role("ClusterRole", _metadata(access.SERVER_READER), server_reader, []),
     ]
 
 
@@ -59,12 +63,11 @@ def _rule(group: str, resources: str, verbs: str) -> Manifest:
 
 
 def _role(kind: str, metadata: Manifest, rules: list[Manifest], groups: list[str]) -> list[Manifest]:
-    """Returns a role, and its binding to these groups."""
+    """Returns a role, and its binding to these groups if there are any."""
     binding = {
         "roleRef": {"apiGroup": _RBAC, "kind": kind, "name": metadata["name"]},
         "subjects": [{"apiGroup": _RBAC, "kind": "Group", "name": group} for group in groups],
     }
-    return [
-        {"apiVersion": f"{_RBAC}/v1", "kind": kind, "metadata": metadata, "rules": rules},
-        {"apiVersion": f"{_RBAC}/v1", "kind": f"{kind}Binding", "metadata": metadata, **binding},
-    ]
+    role = {"apiVersion": f"{_RBAC}/v1", "kind": kind, "metadata": metadata, "rules": rules}
+    bound = {"apiVersion": f"{_RBAC}/v1", "kind": f"{kind}Binding", "metadata": metadata, **binding}
+    return [role, bound] if groups else [role]
