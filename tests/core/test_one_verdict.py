@@ -3,6 +3,7 @@
 import copy
 from collections import Counter
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -13,6 +14,7 @@ from kubectl_gpu_top.core.attribution import faults, join
 from kubectl_gpu_top.core.facts import cluster, selectors, snapshot
 from kubectl_gpu_top.render import top
 from kubectl_gpu_top.tui import frames, tabs
+from tests.core import served
 from tests.core.clusters import clusters
 from tests.fuzz.seeded import seeded_with
 
@@ -165,3 +167,20 @@ def test_a_source_that_is_removed_turns_figures_unknown_and_never_into_zero_or_f
     for pod in after.pods:
         for field in ("processes", "utilization_percent", "memory_used_bytes"):
             assert getattr(pod, field) != 0 or getattr(old_pods[pod.pod], field) == 0, field
+
+
+@pytest.mark.parametrize("cards", [0, 100])
+@pytest.mark.parametrize("requests", ["never", "earlier", "now", "unread"])
+def test_every_command_says_the_same_of_a_server(requests, cards):
+    said = served.Answers(served.facts(requests, cards))
+    is_listed = cards == 0 or requests in ("never", "earlier")
+    may_be_ended = is_listed and requests in ("never", "unread")
+
+    assert (said.server.verdict == "idle") == (requests in ("never", "earlier"))
+    assert [replica.verdict for replica in said.page.replicas] == [said.server.verdict]
+    assert len(said.rows) == said.bill.total.gpus_wasted == len(said.idle_grants) == is_listed
+    assert len(said.named) == len(said.named_groups) == may_be_ended
+    assert len(said.waste_alerts) == len(said.audit_alerts) == may_be_ended
+    assert said.use.idle == said.page.uses[served.KEY].idle == may_be_ended
+    assert any("release" in finding.remedy for finding in said.idle_grants) == may_be_ended
+    assert any("Before you end" in line for line in said.footer) == may_be_ended

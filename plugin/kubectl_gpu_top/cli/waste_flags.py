@@ -71,11 +71,18 @@ def group_by(purpose: str) -> flags.Flag:
 def sample(options: Options, source: sources.Source) -> tuple[Cluster, Selection, model.View]:
     """Samples for the window, joins the result, and checks that --group-by and the prices fit it."""
     window = sampling_window(options, source)
-    cluster, selection = acquire.cluster(source, window, settles_stalls=not flags.was_typed("duration"))
+    cluster, selection = acquire.cluster(
+        source, window, settles_stalls=not flags.was_typed("duration"), reads_servers=reads_servers(options, source)
+    )
     _warn_if_no_pod_has_label(source, options, cluster.snapshot)
     view = join.view(cluster)
     check_prices_fit(options.price_table, view)
     return cluster, selection, view
+
+
+def reads_servers(options: Options, source: sources.Source) -> bool:
+    """Tells whether to ask inference servers for their metrics. Only a run that can find idle pods contacts them."""
+    return options.duration > 0 and not source.api_only
 
 
 def _warn_if_no_pod_has_label(source: sources.Source, options: Options, snapshot: Snapshot) -> None:

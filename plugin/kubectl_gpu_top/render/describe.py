@@ -9,12 +9,13 @@ from kubectl_gpu_top.core.answers import describe, drain, openers, pod_use, summ
 from kubectl_gpu_top.core.facts import nodes as node_facts
 from kubectl_gpu_top.core.facts import objects
 from kubectl_gpu_top.core.text import plural, some
-from kubectl_gpu_top.render import audit, listing, nodes, pods, procs, text, top
+from kubectl_gpu_top.render import audit, listing, nodes, pods, procs, servers, text, top
 from kubectl_gpu_top.render import common_columns as common
 from kubectl_gpu_top.render.listing import Column
 
 _IN_JSON = ("nodes", "cards", "links", "ports", "pods", "processes", "findings", "checks", "drain", "deleted_pods")
 _USE = Column("USE", "use", priority="always", none=text.NONE)
+_NOT_OF_LOAD = {"node", "gpus", "utilization_percent", "hourly_cost", "cost_per_million_tokens", "mark"}
 _SUMMARY = Column("Findings", "summary")
 _NOTES = replace(common.NOTES, header="Notes")
 _READINGS = (
@@ -101,7 +102,7 @@ def build(page: describe.Page) -> listing.Listing:
     summary = {"summary": _summary(page)}
     rows = [row | summary for row in {"node": _nodes, "pod": _pods, "gpu": _cards}[page.kind](page)]
     extra = {"describes": page.kind, "gpus": page.view.gpus} | {name: getattr(page, name) for name in _IN_JSON}
-    extra["openers"] = page.openers
+    extra |= {"openers": page.openers, "replicas": page.replicas}
     key = {"node": "nodes", "pod": "pods", "gpu": "cards"}[page.kind]
     columns = (*_FIELDS[page.kind], _NOTES, _SUMMARY)
     groups = [listing.Group(rows, getattr(page, key))]
@@ -121,6 +122,7 @@ def _sections(page: describe.Page) -> list[listing.Section]:
         row["use"] = page.uses.get((row["namespace"], row["pod"]), pod_use.Use()).activity
     omitted = {"node"} if len(page.nodes) == 1 else set()
     sections = [
+        _section("Server", servers.replica_columns(None), listing.one_row_each(page.replicas), _NOT_OF_LOAD),
         _section("Cards", top.COLUMNS, top.build(page.view).groups, omitted),
         _section("Links", _LINKS, listing.one_row_each(page.links), omitted),
         _section("RDMA ports", _PORTS, listing.one_row_each(page.ports), omitted),

@@ -82,6 +82,8 @@ def build(jobs: list[rows.Job], currency: str | None) -> listing.Listing:
     if blamed:
         result.footer.append("A row for each rank: " + shell.command("kubectl gpu-top jobs {}", blamed[0].name))
     result.footer += sorted({job.remedy for job in jobs if job.window_seconds == 0 and job.remedy})
+    if any(job.is_server for job in jobs):
+        result.footer.append("Cards say little about an inference server. For its requests: kubectl gpu-top servers")
     return result
 
 

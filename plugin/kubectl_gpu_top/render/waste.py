@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from kubectl_gpu_top.core.answers import prices, waste
+from kubectl_gpu_top.core.facts.snapshot import Snapshot
 from kubectl_gpu_top.core.text import noun_for, plural
 from kubectl_gpu_top.render import common_columns as common
 from kubectl_gpu_top.render import listing, text
@@ -67,7 +68,7 @@ def build(
 
 
 def _tones(row: waste.Row) -> dict[str, listing.Tone]:
-    return {"reason": "dim" if row.reason == "unmeasured" else "warn"}
+    return {"reason": "warn" if row.may_be_ended else "dim"}
 
 
 def _footer(rows: list[waste.Row], total: waste.Total, currency: str | None, price_sources: list[str]) -> list[str]:
@@ -78,13 +79,23 @@ def _footer(rows: list[waste.Row], total: waste.Total, currency: str | None, pri
         lines.append(f"{plural(total.unmeasured, 'held device')} could not be measured, and may be busy.")
     if any(row.detail == waste.ONE_READING for row in rows):
         lines.append("A single reading can't show waste. Look over a longer window.")
-    if any(row.reason == "spinning" for row in rows):
+    if total.have_served:
+        lines.append("A server that has served before may be between requests. For its load: kubectl gpu-top servers.")
+    reasons = {row.reason for row in rows if row.may_be_ended}
+    if "spinning" in reasons:
         lines.append("A spinning GPU waits in a stalled job. To find the cause: kubectl gpu-top jobs.")
-    if any(row.reason in ("idle", "compute-idle") for row in rows):
+    if reasons & {"idle", "compute-idle"}:
         lines.append("Before you end an idle pod, ask its owner, or watch for longer with --duration.")
     if price_sources:
         lines.append(f"Prices: {'; '.join(price_sources)}. A month is {prices.HOURS_PER_MONTH} hours.")
     return lines
+
+
+def unread_servers(snapshot: Snapshot) -> list[str]:
+    """Returns a footer about the inference servers that were asked in vain, if there are any."""
+    count = sum(not scrapes.readings for scrapes in (snapshot.servers or {}).values())
+    hint = f"The metrics of {plural(count, 'inference server')} were not read. For why: kubectl gpu-top servers."
+    return [hint] if count else []
 
 
 def summary(total: waste.Total, currency: str | None) -> str:

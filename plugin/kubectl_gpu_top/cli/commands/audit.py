@@ -109,7 +109,9 @@ def run(options: Options) -> int:
     alerting = alerts.Options() if options.inventory else options.alerting
     alerter = alerts.Alerter(alerting, options.source, options.waste.rules)
     guard = gate.Gate(options.source, bool(options.fail_on))
-    cluster, selection = acquire.cluster(options.source, waste_flags.sampling_window(options.waste, options.source))
+    window = waste_flags.sampling_window(options.waste, options.source)
+    reads_servers = waste_flags.reads_servers(options.waste, options.source)
+    cluster, selection = acquire.cluster(options.source, window, reads_servers=reads_servers)
     ignored = {code for codes in options.ignore for code in codes}
     result = audit.run(cluster, selection, options.waste.rules, table, ignored, list(dict.fromkeys(options.expect)))
     guard.check_run(cluster, selection, result.joined)

@@ -8,6 +8,7 @@ import click
 from kubectl_gpu_top.cli import acquire, command, flags, object_names, output, sources, suggestions, views, waste_flags
 from kubectl_gpu_top.core import shell
 from kubectl_gpu_top.core.answers import checklist, describe, drain, findings, inventory, names, openers, summaries
+from kubectl_gpu_top.core.answers.servers import rows as server_rows
 from kubectl_gpu_top.core.attribution import model, node_status
 from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
@@ -64,6 +65,7 @@ def _rows(options: Options) -> output.Rows:
         "checks": list[checklist.Check],
         "drain": drain.Drain | None,
         "deleted_pods": list[str],
+        "replicas": (list[server_rows.Replica], []),
     },
 )
 def run(options: Options) -> int:
@@ -106,7 +108,8 @@ def _pod_page(options: Options, name: str) -> describe.Page:
         source = dataclasses.replace(options.source, named=(names.parse(name, "Pod"),))
     except ValueError as error:
         raise click.UsageError(f"{error}.") from error
-    cluster, selection = acquire.cluster(source, waste_flags.sampling_window(options.waste, source))
+    window = waste_flags.sampling_window(options.waste, source)
+    cluster, selection = acquire.cluster(source, window, reads_servers=not source.api_only)
     return describe.pods_page(cluster, selection, options.waste.rules)
 
 
@@ -120,14 +123,18 @@ def _hardware_page(options: Options, kind: describe.Kind, name: str) -> describe
     if source.exec:
         raise click.UsageError(f"describe {kind} needs whole nodes, and --exec sees only some pods' GPUs.")
     window = waste_flags.sampling_window(options.waste, source)
+    reads_servers = waste_flags.reads_servers(options.waste, source)
     if kind == "node":
         cluster, _ = acquire.cluster(
-            source, window, to_probe=lambda real: [_require_gpu_node(source, real, name, name)]
+            source,
+            window,
+            to_probe=lambda real: [_require_gpu_node(source, real, name, name)],
+            reads_servers=reads_servers,
         )
         pseudonyms = source.redactor.pseudonyms
         shown_name = _require_gpu_node(source, cluster.snapshot, name, pseudonyms.node(name) if pseudonyms else name)
         return describe.node_page(cluster, shown_name, options.waste.rules)
-    cluster, selection = acquire.cluster(source, window)
+    cluster, selection = acquire.cluster(source, window, reads_servers=reads_servers)
     places = _by_index(cluster, selection.node[0], name, device) if device else _by_identity(source, cluster, name)
     return describe.cards_page(cluster, places, options.waste.rules)
 

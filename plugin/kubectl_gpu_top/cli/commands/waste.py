@@ -35,6 +35,7 @@ def _from_snapshot(options: Options, table: prices.Table, alerter: alerts.Alerte
     groups = waste.grouped(cluster, rows, group_by) if group_by else None
     any_held = any(gpu.grants for gpu in view.gpus)
     result = waste_rows.build(rows, groups, group_by, table.currency, any_held)
+    result.footer += waste_rows.unread_servers(cluster.snapshot)
     if options.printing.format == "name":
         grants = [held.grants[0] for held, _, _ in waste.judge_all(cluster, view, options.waste.rules, table)]
         result.may_name = wasted_pods.only_waste(rows, ((grant.namespace, grant.pod) for grant in grants))

@@ -109,9 +109,9 @@ def _read(options: Options) -> tuple[Cluster, Selection]:
     def nodes_to_probe(real: Snapshot) -> set[str]:
         return rows.Waiting(Cluster(real), source.selection, source.selection.work).nodes_with_blockers
 
-    cluster, selection = acquire.cluster(
-        source, waste_flags.sampling_window(options.waste, source), probes, nodes_to_probe
-    )
+    window = waste_flags.sampling_window(options.waste, source)
+    reads_servers = probes and waste_flags.reads_servers(options.waste, source)
+    cluster, selection = acquire.cluster(source, window, probes, nodes_to_probe, reads_servers=reads_servers)
     snapshot = cluster.snapshot
     if snapshot.source in ("exec", "local"):
         reason = f"the snapshot was taken with --{snapshot.source}, and has no pods that wait"

@@ -11,6 +11,7 @@ import msgspec
 
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.answers import audit, checklist, findings, incidents, waste
+from kubectl_gpu_top.core.answers.checks import holders
 from kubectl_gpu_top.core.answers.jobs import rows as job_rows
 from kubectl_gpu_top.core.attribution import model, node_status
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
@@ -44,7 +45,7 @@ class Item(Generic[T]):
     subject: T
     node: str
     identity: str
-    level: str | None  # This is None for what could not be measured, which is neither reported nor resolved.
+    level: str | None  # None is neither reported nor resolved: it was not measured, or is a quiet server.
 
 
 def digest(*parts: object) -> str:
@@ -54,11 +55,13 @@ def digest(*parts: object) -> str:
 def finding_items(result: audit.Audit, least: findings.Severity) -> list[Item[findings.Finding]]:
     """Returns an item for each finding that is severe enough. An effect is one too, and follows its cause."""
     check_names = {id(entry.finding): entry.check.name for entry in result.traced}
+    quiet = {(row.node, row.device, f"{row.namespace}/{row.pod}") for row in result.waste if row.has_served}
     items = []
     for finding in incidents.in_order(findings.at_least(result.findings, least)):
         check, card = check_names[id(finding)], findings.card_name(finding.device)
         level = digest(finding.severity)[_GRADE] + _tag(check) + _tag(card)
-        items.append(Item(finding, digest(finding.node), digest(*finding.identity), level))
+        is_quiet = finding.code == holders.IDLE.code and (finding.node, finding.device, finding.subject) in quiet
+        items.append(Item(finding, digest(finding.node), digest(*finding.identity), None if is_quiet else level))
     return items
 
 
@@ -72,7 +75,7 @@ def waste_items(rows: list[waste.Row]) -> list[Item[waste.Row]]:
             row,
             digest(row.node),
             digest(row.node, row.uuid or row.device, row.namespace, row.pod, row.pod_uid),
-            None if row.reason == "unmeasured" else digest(row.reason),
+            digest(row.reason) if row.may_be_ended else None,
         )
         for row in rows
     ]

@@ -19,6 +19,7 @@ from kubectl_gpu_top.core.answers import (
 )
 from kubectl_gpu_top.core.answers.jobs import rows as job_rows
 from kubectl_gpu_top.core.answers.selection import Selection
+from kubectl_gpu_top.core.answers.servers import rows as server_rows
 from kubectl_gpu_top.core.attribution import faults, join, model
 from kubectl_gpu_top.core.attribution.checks.base import all_defects
 from kubectl_gpu_top.core.facts import objects
@@ -48,6 +49,7 @@ class Page:
     drain: "drain.Drain | None" = None
     openers: "list[openers.Opener]" = field(default_factory=list)
     named_pods: list[objects.Pod] = field(default_factory=list)
+    replicas: list[server_rows.Replica] = field(default_factory=list)  # The named pods are part of these servers.
 
     @property
     def deleted_pods(self) -> list[str]:
@@ -82,7 +84,21 @@ def pods_page(cluster: Cluster, selection: Selection, rules: waste.Rules) -> Pag
     page.named_pods = [
         pod for pod in cluster.snapshot.pods if selection.wants_pod(cluster, pod.metadata.namespace, pod.metadata.uid)
     ]
+    page.replicas = _replicas_of(cluster, selection, {pod.metadata.key for pod in page.named_pods})
     return page
+
+
+def _replicas_of(cluster: Cluster, selection: Selection, pods: set[tuple[str, str]]) -> list[server_rows.Replica]:
+    """Returns the rows of `servers` that these pods lead or work for."""
+    everywhere = Cluster(cluster.unnarrowed)
+    if not any(pod.server for pod in everywhere.snapshot.pods):
+        return []
+    return [
+        replica
+        for server in server_rows.find(everywhere, join.view(everywhere), selection, prices.Table())
+        for replica in server.pods
+        if any((replica.namespace, name) in pods for name in (replica.pod, *replica.workers))
+    ]
 
 
 def cards_page(cluster: Cluster, cards: Collection[CardRef], rules: waste.Rules) -> Page:

@@ -13,7 +13,8 @@ from kubectl_gpu_top.core.facts.cluster import Cluster
 
 # A pod gets the first of these that any of its devices has.
 # `unknown` has no reading, and `unmeasured` has a low one that proves nothing.
-Activity = Literal["busy", "unknown", "unmeasured", "spinning", "idle", "not-running"]
+# `quiet` is a server that wastes its cards now, and has had requests.
+Activity = Literal["busy", "unknown", "unmeasured", "quiet", "spinning", "idle", "not-running"]
 _ACTIVITIES: dict[waste.Reason | None, Activity] = {
     None: "busy",
     "unmeasured": "unknown",
@@ -33,7 +34,7 @@ class Use(NamedTuple):
 
     @property
     def idle(self) -> bool | None:
-        return None if self.activity in ("unknown", "unmeasured") else self.activity != "busy"
+        return None if self.activity in ("unknown", "unmeasured") else self.activity not in ("busy", "quiet")
 
 
 Uses = Mapping[tuple[str, str], Use]  # The key is the pod's namespace and name.
@@ -75,6 +76,8 @@ def judge_pods(
 def _activity_with_grant(row: waste.Row | None, rules: waste.Rules) -> Activity:
     if row is None:
         return "busy"
+    if row.has_served:
+        return "quiet"
     is_low = row.mean_utilization_percent is not None and row.mean_utilization_percent < rules.util_threshold
     return "unmeasured" if row.reason == "unmeasured" and is_low else _ACTIVITIES[row.reason]
 

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, Protocol
 
 import msgspec
 
-from kubectl_gpu_top.core.answers import grant_usage, prices, summaries
+from kubectl_gpu_top.core.answers import grant_usage, prices, server_claims, summaries
 from kubectl_gpu_top.core.answers.arithmetic import known, rounded
 from kubectl_gpu_top.core.answers.jobs import departures, lasting, verdicts
 from kubectl_gpu_top.core.answers.jobs import rows as job_rows
@@ -56,6 +56,13 @@ class Row(msgspec.Struct, kw_only=True, gc=False):
     window_seconds: float | None
     pod_age_seconds: float | None
     price_source: str | None
+    has_served: bool = False  # It is a server that has had requests, and so it may only be between two of them.
+    never_served: bool = False  # It is a server that has had no request since it started.
+
+    @property
+    def may_be_ended(self) -> bool:
+        """Tells whether the row warrants an alert, or advice to end its pod."""
+        return self.reason != "unmeasured" and not self.has_served
 
 
 class Total(msgspec.Struct, kw_only=True):
@@ -69,6 +76,7 @@ class Total(msgspec.Struct, kw_only=True):
     monthly_cost: float | None
     unpriced: int
     unmeasured: int  # These are counted in no other field.
+    have_served: int = 0  # This many of the holdings belong to servers that have had requests.
 
 
 @dataclass(kw_only=True)
@@ -128,14 +136,15 @@ def find(cluster: Cluster, view: model.View, selection: Selection, rules: Rules,
 
 def judge_all(cluster: Cluster, view: model.View, rules: Rules, table: prices.Table) -> Iterator[Judged]:
     """Judges every holding, including those that work."""
-    in_jobs = _in_jobs(cluster, view)
+    in_jobs, claims = _in_jobs(cluster, view), server_claims.Claims(cluster)
     for node in view.by_node.values():
         cut_off = device_access.cut_off_pods(node)
         for held in grant_usage.on_node(cluster, node):
             card = node.card_of(held.gpu)
             in_job = in_jobs.get((node.name, held.gpu.id, held.grants[0].holder), _InJob())
             is_cut_off = held.grants[0].holder in cut_off
-            yield Judged(held, card, _judge(cluster, held, card, rules, table, in_job, is_cut_off))
+            claim = None if in_job.why_starting or in_job.is_stalled else claims.about(held)
+            yield Judged(held, card, _judge(cluster, held, card, rules, table, in_job, claim, is_cut_off))
 
 
 def _in_jobs(cluster: Cluster, view: model.View) -> dict[tuple[str | None, str | None, str], _InJob]:
@@ -197,12 +206,13 @@ def _judge(
     rules: Rules,
     table: prices.Table,
     in_job: _InJob,
+    claim: server_claims.Claim | None,
     is_cut_off: bool,
 ) -> Row | None:
     """Returns the holding's row, or None if it works. A pod that is cut off from its card wastes nothing itself."""
     gpu, grant, load = held.gpu, held.grants[0], _load(held)
     by_load = verdict(rules, load.utilization_percent, load.video_percent, load.memory_percent)
-    if by_load is None and not in_job.spinning:
+    if by_load is None and not in_job.spinning and not (claim and claim.is_idle):
         return None
     if cluster.snapshot.read_by_exec and _may_have_worked(rules, held):
         by_load, load.utilization_percent = "unmeasured", None
@@ -221,11 +231,25 @@ def _judge(
         pod_age_seconds=summaries.age_seconds(pod, cluster.snapshot.taken_at),
     )
     reason, detail = _reason_and_detail(cluster, held, pod, by_load, in_job)
+    if claim and reason != "not-running":
+        reason, detail = _with_claim(reason, detail, claim)
     if is_cut_off:
         reason, detail = "unmeasured", CUT_OFF
     elif reason != "unmeasured" and faults.may_hold_up_pod(gpu, is_running=reason != "not-running"):
         reason, detail = "unmeasured", BROKEN_NODE
-    return make_row(subject, load, reason, detail, table.find(card.model, card.memory_total_bytes))
+    row = make_row(subject, load, reason, detail, table.find(card.model, card.memory_total_bytes))
+    if claim and reason not in ("unmeasured", "not-running"):
+        row.has_served, row.never_served = claim.has_served, not claim.has_served
+    return row
+
+
+def _with_claim(reason: Reason, detail: str | None, claim: server_claims.Claim) -> tuple[Reason, str | None]:
+    """Adds what a server says of its requests. A tenant writes that, so it can add waste and never remove any."""
+    if not claim.has_served:
+        return "idle", claim.evidence
+    if reason != "unmeasured":
+        return reason, claim.evidence
+    return ("idle", claim.evidence) if claim.is_idle else (reason, detail)
 
 
 def _load(held: grant_usage.GrantUsage) -> Load:
@@ -318,6 +342,7 @@ def total(name: str, rows: list[Row]) -> Total:
         monthly_cost=monthly_cost,
         unpriced=len(wasted) - len(costs),
         unmeasured=len(rows) - len(wasted),
+        have_served=sum(row.has_served for row in wasted),
     )
 
 

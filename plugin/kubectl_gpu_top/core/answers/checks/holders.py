@@ -1,5 +1,6 @@
 """Finds GPUs that several namespaces share, and pods that hold a GPU without working on it."""
 
+from kubectl_gpu_top.core import shell
 from kubectl_gpu_top.core.answers import findings, waste
 from kubectl_gpu_top.core.answers.checks import memory
 from kubectl_gpu_top.core.answers.checks.audited import AuditedNode
@@ -46,6 +47,11 @@ def _idle_holder(node: AuditedNode, row: waste.Row, position: int) -> base.Defec
         remedy = "See why with kubectl describe pod, then have the owner fix or delete it."
         if holder in memory.victims(node):
             remedy = f"Its GPU is nearly out of memory: see the finding {memory.CODE}."
+    elif row.has_served:
+        what, evidence = "holds a GPU for a server that is quiet now", row.detail or ""
+        remedy = f"It may be between requests: see {shell.command('kubectl gpu-top servers -n {}', row.namespace)}."
+    elif row.never_served:
+        what, evidence = "holds a GPU for a server that nobody has used", row.detail or ""
     elif row.reason == "spinning":
         what, evidence = "holds a GPU that only spins", f"over {row.window_seconds:.0f}s, {row.detail}"
         remedy = "Its job waits for a rank or for the network: see kubectl gpu-top jobs --duration 5m."

@@ -32,6 +32,14 @@ def find(group: grouping.Group, judgement: verdicts.Judgement, has_stacks: bool)
         yield Note(None, stack_evidence.advice(group))
     if judgement.verdict == "stalled" and judgement.suspects:
         yield Note(None, _how_to_look_inside(next(iter(judgement.suspects))))
+    if judgement.verdict != "unknown" and is_server(group):
+        command = shell.command("kubectl gpu-top servers -n {}", group.namespace)
+        yield Note(None, f"It is an inference server. For its requests, see {command}.")
+
+
+def is_server(group: grouping.Group) -> bool:
+    """Tells whether `servers` has a row for any of the job's pods."""
+    return any(rank.pod and rank.pod.server for rank in group.members)
 
 
 def silent_seconds(members: list[ranks.Rank]) -> float | None:

@@ -54,6 +54,7 @@ class Job(msgspec.Struct, kw_only=True, gc=False):
     needs_longer_look: bool = False  # It seems stalled without a hard fault, so it may only be pausing.
     stacks: list[StackGroup] | None = None  # They are read only with --stacks.
     fault: str | None = None  # This names a faulty card under the job, whatever its verdict.
+    is_server: bool = False  # `servers` shows its requests.
 
 
 class RankRow(msgspec.Struct, kw_only=True, gc=False):
@@ -188,6 +189,7 @@ def job(judged: Judged, table: prices.Table) -> Job:
         needs_longer_look=all(judgement.needs_longer_look for judgement in as_bad),
         stacks=judged.stacks,
         fault=judged.fault.summary if judged.fault else None,
+        is_server=notes.is_server(group),
     )
 
 
