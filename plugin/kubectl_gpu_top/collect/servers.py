@@ -11,9 +11,11 @@ from collections.abc import Callable
 from concurrent import futures
 from dataclasses import dataclass, field
 
+import msgspec
+
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.answers.selection import Selection
-from kubectl_gpu_top.core.facts import objects, server_metrics
+from kubectl_gpu_top.core.facts import no_contact, objects, server_metrics
 from kubectl_gpu_top.core.facts.servers import Endpoint, Reading, Scrapes
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
 from kubectl_gpu_top.core.probe_runs import settings
@@ -23,7 +25,9 @@ IN_FLIGHT = 24
 _MOST_INTERVALS = 60  # A long window is read less often.
 _FAILURES_TO_GIVE_UP = 2
 _REPLACED = errors.Problem("the pod ended or was replaced while it was being read", code="server-changed")
-_NOT_READY = errors.Problem("the server was not ready throughout the window", code="server-changed")
+_NOT_READY = errors.Problem(
+    "it was not ready for all or part of the window", "See kubectl describe pod.", "server-changed"
+)
 _INTERRUPTED = errors.Problem("sampling was interrupted", code="interrupted")
 
 
@@ -36,7 +40,7 @@ class _Server:
     pod: objects.Pod
     endpoint: Endpoint
     address: pod_ports.Address
-    path: str
+    path: str  # A redirect may add a slash to the endpoint's.
     readings: list[Reading] = field(default_factory=list)
     problem: errors.Problem | None = None
     confirmed: int = 0  # The pod was listed again after this many of the readings.
@@ -109,11 +113,10 @@ class Watch:
         uids = set(itertools.chain(*self._selection.pod_uids_by_node(snapshot).values()))
         by_owner = collections.defaultdict(list)
         for pod in snapshot.pods:
-            if pod.metadata.uid in uids and (endpoint := _open_endpoint(pod)) and endpoint.port:
+            if pod.metadata.uid in uids and pod.active and (endpoint := pod.server) and endpoint.port:
                 address = pod_ports.Address(*pod.metadata.key, endpoint.port)
-                by_owner[pod.metadata.namespace, getattr(pod.metadata.controller, "uid", None)].append(
-                    _Server(pod, endpoint, address, endpoint.path)
-                )
+                owner = pod.metadata.controller.uid if pod.metadata.controller else pod.metadata.namespace
+                by_owner[owner].append(_Server(pod, endpoint, address, endpoint.path))
         return [server for turn in itertools.zip_longest(*by_owner.values()) for server in turn if server]
 
     def _run(self) -> None:
@@ -149,7 +152,7 @@ class Watch:
         if self._stop.is_set():
             return []
         try:
-            listed = {pod.metadata.uid: _open_endpoint(pod) for pod in reader.Reader(self._client).pods_in(namespace)}
+            listed = {pod.metadata.uid: _open_port(pod) for pod in reader.Reader(self._client).pods_in(namespace)}
         except errors.GpuTopError as error:
             for server in servers:
                 server.problem = errors.Problem(f"its pod could not be listed again: {error}", code="server-changed")
@@ -159,7 +162,7 @@ class Watch:
             if server.pod.metadata.uid not in listed:
                 del server.readings[server.confirmed :]
                 server.problem, server.is_given_up = _REPLACED, True
-            elif (endpoint := listed[server.pod.metadata.uid]) and endpoint.port == server.address.port:
+            elif listed[server.pod.metadata.uid] == server.address.port:
                 ready.append(server.address)
             else:
                 server.problem = _NOT_READY
@@ -174,7 +177,9 @@ class Watch:
             server.readings.append(self._reading(server))
             server.failures = 0
         except errors.GpuTopError as error:
-            server.problem, server.failures = error.problem, server.failures + 1
+            if self._stop.is_set():
+                return
+            server.problem, server.failures = _with_the_switch(error.problem, server.endpoint), server.failures + 1
             # A server that had metrics is hardly the one that refuses now: the user's token may have run out.
             is_final = isinstance(error, (_RefusedError, pod_routes.NoRouteError)) and not server.readings
             server.is_given_up = (
@@ -194,9 +199,20 @@ class Watch:
             raise _RefusedError(error.problem.reason, error.problem.remedy, error.problem.code) from error
 
 
-def _open_endpoint(pod: objects.Pod) -> Endpoint | None:
-    """Returns the pod's endpoint, unless the pod is on its way out."""
-    return pod.server if pod.active and not pod.metadata.deletion_timestamp else None
+def _open_port(pod: objects.Pod) -> int | None:
+    """Returns the port of the pod's server, if its container is ready and the pod is not on its way out."""
+    if pod.server is None or not pod.active or pod.metadata.deletion_timestamp:
+        return None
+    is_ready = any(status.ready for status in pod.statuses if status.name == pod.server.container)
+    return pod.server.port if is_ready else None
+
+
+def _with_the_switch(problem: errors.Problem, endpoint: Endpoint) -> errors.Problem:
+    """Gives a server without metrics the remedy that names its engine's flag."""
+    if problem.code != "no-metrics":
+        return problem
+    turned_off = no_contact.explain(msgspec.structs.replace(endpoint, why_not="metrics-off"))
+    return msgspec.structs.replace(problem, remedy=turned_off.remedy)
 
 
 def _only_adds_a_slash(reply: pod_ports.Reply, path: str) -> bool:
@@ -209,7 +225,8 @@ def _refusal(status: int) -> errors.GpuTopError:
     if status in (404, 501):
         return _RefusedError(answered, code="no-metrics")
     if status in (401, 403):
-        return _RefusedError(answered, "If the server wants an API key, exempt its metrics.", "server-refused")
+        remedy = "The server may want an API key, or a gateway before the API server may forbid pods/proxy."
+        return _RefusedError(answered, remedy, "server-refused")
     if status == 429 or status >= 500:
         return errors.GpuTopError(answered, "Try again.", "server-refused")
     return _RefusedError(answered, "No redirect is followed." if 300 <= status < 400 else None, "server-refused")
