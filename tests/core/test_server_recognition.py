@@ -6,6 +6,7 @@ import pytest
 from kubectl_gpu_top.core.attribution import trimming
 from kubectl_gpu_top.core.facts import engines, no_contact, objects, server_series, serving
 from kubectl_gpu_top.core.facts.servers import Endpoint
+from tests.core import training
 
 VLLM, LLAMA = "vllm/vllm-openai:v0.11.0", "ghcr.io/ggml-org/llama.cpp:server-cuda"
 NIM, TGI = "nvcr.io/nim/meta/llama-3.1-8b-instruct:1.3", "ghcr.io/huggingface/text-generation-inference:3.0"
@@ -198,3 +199,11 @@ def test_a_command_that_is_too_long_to_read_gets_no_port(text):
 
 def test_every_engine_has_its_series():
     assert set(engines.ALL) == set(server_series.BY_ENGINE)
+
+
+def test_a_recognised_server_is_not_stalled_by_its_cards_alone():
+    facts = training.job(training.one_odd(training.IDLE))
+    assert [row.verdict for row in training.judged(facts)] == ["stalled"]
+    for pod in facts.pods:
+        pod.server = server("./own", notes=annotated("vllm:8000"))
+    assert [row.verdict for row in training.judged(facts)] == ["idle"]

@@ -1,6 +1,7 @@
 """Tells which engine a container starts as a server. One that only uses a server's image starts none."""
 
 import dataclasses
+import functools
 import re
 
 from kubectl_gpu_top.core.facts import command_lines, engines, objects
@@ -15,7 +16,7 @@ _IMAGES = [
 _COMMANDS = [(key, engine, command) for key, engine in engines.FORMS for command in engine.commands]
 _PROGRAMS = frozenset(command.split()[0] for _, _, command in _COMMANDS)
 _NAMED_PROGRAM = re.compile("|".join(map(re.escape, sorted(_PROGRAMS | {"ray"}))))
-_LONGEST_IMAGE = 500
+_LONGEST_IMAGE, _LONGEST_COMMAND = 500, 32_000
 
 
 @dataclasses.dataclass
@@ -30,8 +31,13 @@ class Launch:
 
 def may_start_engine(container: objects.Container) -> bool:
     """Rules out most containers quickly."""
-    words = " ".join((*(container.command or ()), *(container.args or ())))
-    return bool(_NAMED_PROGRAM.search(words) or by_image(container))
+    words = " ".join((*(container.command or ()), *(container.args or ())))[:_LONGEST_COMMAND]
+    return _names_engine(words, container.image)
+
+
+@functools.lru_cache(maxsize=256)  # Pods are listed by name, so replicas come one after another.
+def _names_engine(words: str, image: str | None) -> bool:
+    return bool(_NAMED_PROGRAM.search(words) or by_image(image))
 
 
 def trains(commands: list[Command]) -> bool:
@@ -48,9 +54,9 @@ def find(container: objects.Container, commands: list[Command]) -> list[Launch]:
     return [] if serves_own_script and last.program not in _KEEPS_RUNNING else found
 
 
-def by_image(container: objects.Container) -> tuple[str, engines.Engine] | None:
-    image = (container.image or "")[:_LONGEST_IMAGE]
-    return next(((key, engine) for key, engine, pattern in _IMAGES if pattern.search(image)), None)
+def by_image(image: str | None) -> tuple[str, engines.Engine] | None:
+    name = (image or "")[:_LONGEST_IMAGE]
+    return next(((key, engine) for key, engine, pattern in _IMAGES if pattern.search(name)), None)
 
 
 def _by_command(container: objects.Container, command: Command) -> Launch | None:
@@ -63,7 +69,7 @@ def _by_command(container: objects.Container, command: Command) -> Launch | None
 
 def _by_entry_point(container: objects.Container, commands: list[Command]) -> list[Launch]:
     """Recognises an image whose entry point is left to run. Many entry points run their arguments as a command."""
-    if container.command or len(commands) != 1 or not (known := by_image(container)):
+    if container.command or len(commands) != 1 or not (known := by_image(container.image)):
         return []
     (key, engine), (command,) = known, commands
     first = (container.args or [""])[0]

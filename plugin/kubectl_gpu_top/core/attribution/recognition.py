@@ -61,7 +61,7 @@ def _launches(pod: objects.Pod, container: objects.Container, commands: list[Com
     if joins and serving.RAY_LABEL in labels:
         key = "vllm" if re.search("ray-llm|vllm", container.image or "") else "ray"
         return [Launch(key, engines.ALL["ray"], container, joins)]
-    image = joins and launches.by_image(container)
+    image = joins and launches.by_image(container.image)
     if joins and image and "--head" not in joins.flags and (_is_in_tail(pod) or serving.KSERVE_LABEL in labels):
         return [Launch(*image, container, Command([*joins.words, "--headless"], joins.environment))]
     return []

@@ -68,9 +68,10 @@ def _may_serve(pod: objects.Pod) -> bool:
     """Tells whether the pod is annotated as a server, or has GPUs and names an engine in its image or command."""
     if serving.ANNOTATION in pod.metadata.annotations:
         return True
-    limits = (name for container in pod.spec.containers for name in container.resources.limits)
-    asks = "/" in "".join(limits) or pod.spec.resource_claims or asks_by_annotation(pod)
-    return bool(asks) and any(map(launches.may_start_engine, pod.spec.containers)) and wants_gpu(pod)
+    for container in pod.spec.containers:  # A generator is slower, and there may be 150,000 pods.
+        if launches.may_start_engine(container):
+            return wants_gpu(pod)
+    return False
 
 
 def _drop_commands(spec: objects.PodSpec) -> None:
