@@ -145,6 +145,7 @@ def test_a_pod_that_serves_nothing_is_no_server(given):
         (document("llama-server -m m --sleep-idle-seconds 9", notes=annotated("vllm:1")), "sleeps", "--sleep-idle"),
         (document("llama-server --models-dir d --metrics --port 1"), "router", "--model"),
         (script("llama-server -m m --port 1 --metrics $MORE"), "unclear", "gpu-top/server"),
+        (document("llama-server -m $(M) --port 1 --metrics", env={"M": ""}), "router", "--model"),
         (document(image="ollama/ollama:latest", ports=[11434]), "no-metrics", "gpu-top pods"),
         *[(document(notes=annotated(bad)), "bad-annotation", "vllm:8000") for bad in BAD_ANNOTATIONS],
     ],

@@ -121,7 +121,7 @@ def _why_not(pod: objects.Pod, launch: Launch, port: int | None, is_chosen: bool
         return "no-metrics"
     if _is_on(command, engine.sleep_settings):
         return "sleeps"
-    if engine.model_settings and command.setting(*engine.model_settings) is None:
+    if engine.model_settings and not command.setting(*engine.model_settings):
         return "router"
     may_have_more_flags = _may_have_more_flags(launch)
     if engine.sleep_settings and may_have_more_flags and not is_chosen:
