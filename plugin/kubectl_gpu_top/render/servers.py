@@ -11,7 +11,7 @@ from kubectl_gpu_top.render import common_columns as common
 from kubectl_gpu_top.render import listing, text, totals
 from kubectl_gpu_top.render.listing import Column
 
-HOW_TO_MARK = "If one is not recognised, give its pods the annotation gpu-top/server: ENGINE:PORT, such as vllm:8000."
+_HOW_TO_MARK = "If one is not recognised, give its pods the annotation gpu-top/server: ENGINE:PORT, such as vllm:8000."
 _WORST_FIRST = get_args(verdicts.Verdict)
 _TONES: dict[str, listing.Tone] = {
     "stuck": "bad",
@@ -32,21 +32,22 @@ _ENGINE = Column("ENGINE", "engine", priority="spare")
 _MODEL = Column("MODEL", "models", some, kind="name", priority="spare", empty=text.UNKNOWN)
 _GPUS = replace(common.GPUS, format=text.number, priority="useful")
 _VERDICT = Column("VERDICT", "verdict", priority="always", order=_WORST_FIRST[::-1])
-_NOTE = Column("NOTE", "evidence", kind="sentence", priority="always")
+_NOTE = Column("NOTE", "evidence", kind="sentence", priority="below")
 _REMEDY = replace(common.REMEDY, shown="csv", none="")
 
 
 def _load_and_cost(currency: str | None) -> tuple[Column, ...]:
     """Returns the figures that a workload and a replica both have."""
     hourly_cost = replace(common.hourly_cost(currency), shown="always")
+    per_million = f"{text.currency_sign(currency)}/MTOK"
     return (
         Column("RUNNING", "requests_running", _amount, priority="always"),
         Column("WAITING", "requests_waiting", _amount, priority="always"),
-        Column("KV", "kv_cache_percent", text.percent),
+        Column("KV", "kv_cache_percent", text.percent, priority="always"),
         Column("TOK/S", "generated_tokens_per_second", _amount, priority="always"),
         replace(common.UTIL, priority="useful"),
         hourly_cost,
-        replace(hourly_cost, header=f"{text.currency_sign(currency)}/MTOK", key="cost_per_million_tokens"),
+        Column(per_million, "cost_per_million_tokens", hourly_cost.format, priority="always"),
     )
 
 
@@ -57,7 +58,7 @@ def columns(currency: str | None) -> tuple[Column, ...]:
         Column("KIND", "kind", shown="wide"),
         _ENGINE,
         _MODEL,
-        Column("REPLICAS", "replicas", priority="spare"),
+        Column("REPLICAS", "replicas"),
         _GPUS,
         *_load_and_cost(currency),
         _VERDICT,
@@ -91,7 +92,7 @@ def build(servers: list[rows.Server], currency: str | None) -> listing.Listing:
     """Returns the table of `servers`, which has a row for each workload."""
     groups = listing.one_row_each(servers, lambda server: _tones(verdict=server.verdict))
     _blank_cost_of_no_tokens(groups)
-    empty = f"No inference server was found. {HOW_TO_MARK}"
+    empty = f"No inference server was found. {_HOW_TO_MARK}"
     result = listing.Listing("servers", "servers", columns(currency), groups, empty, {"currency": currency})
     result.totals = lambda: _totals(servers, currency)
     result.footer = _remedies(servers)

@@ -55,9 +55,9 @@ def run(options: Options) -> int:
       kubectl gpu-top servers
 
       # Watch one team's servers for five minutes
-      kubectl gpu-top servers -n inference --duration 5m
+      kubectl gpu-top servers -n serving --duration 5m
 
-      # Find the dearest tokens, at your own price for a card
+      # Find the most expensive tokens, at your own price for a card
       kubectl gpu-top servers --hourly-rate 2.50 --sort-by mtok
     """
     source, table = options.source, options.waste.price_table
