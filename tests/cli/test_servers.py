@@ -13,6 +13,7 @@ from kubectl_gpu_top.core.facts import snapshot as facts
 from kubectl_gpu_top.files import snapshots
 from tests.cli import sample_servers
 from tests.core import build
+from tests.why import api
 
 
 @pytest.fixture
@@ -64,6 +65,20 @@ def test_an_unread_server_gives_status_3_and_says_what_to_ask_for(servers):
     assert "locked/vault" in servers("-o", "json", status=3).err
 
 
+def test_a_server_that_stopped_answering_gives_status_3(servers, sample):
+    sample.servers["uid-serving/agent-0"].problem = errors.Problem("it stopped answering", code="no-answer")
+    assert "serving/agent-0 was read for only a part of the window" in servers("agent", status=3).err
+    assert "agent" not in servers("legal").err
+
+
+def test_a_dump_has_the_rows_and_their_cost_but_no_load(tmp_path, capsys):
+    pod = api.pod("chat", 1, "acme-1")
+    pod["spec"]["containers"][0] |= {"image": "vllm/vllm-openai:v0.11.0", "command": ["vllm", "serve", "chat-7b"]}
+    (path := tmp_path / "dump.json").write_text(json.dumps(api.listed(api.node(), pod)))
+    assert main.run(["servers", "--from", str(path), "--hourly-rate", "2"]) == 0
+    assert "chat vllm ? 1 1 ? ? ? ? ? $2.00 ? unknown" in " ".join(capsys.readouterr().out.split())
+
+
 @pytest.mark.parametrize("name", ["chat", "sts/chat", "serving/chat", "chat-1", "pod/chat-0"])
 def test_a_name_gives_a_row_for_each_replica_and_marks_a_starved_one(servers, name):
     shown = servers(name)
@@ -78,13 +93,13 @@ def test_the_list_leads_to_the_replicas_of_an_uneven_server(servers):
 
 def test_a_name_that_matches_nothing_suggests_the_nearest_server(servers, sample):
     sample.pods.append(build.pod("serving/chart", {build.GPU: 1}, "node-0"))
-    assert "no inference server is named 'chart'" in (said := servers("chart", status=1).err)
+    assert "no running inference server is named 'chart'" in (said := servers("chart", status=1).err)
     assert "Did you mean chat?" in said
     assert "Did you mean -n serving?" in servers("chat", "-n", "search", status=1).err
 
 
 def test_a_mistyped_name_is_refused_from_what_the_api_lists(sample):
-    with pytest.raises(names.NotFoundError, match="no inference server is named 'caht'"):
+    with pytest.raises(names.NotFoundError, match="no running inference server is named 'caht'"):
         selection.Selection(job=(names.parse("caht"),), job_is_a_server=True).check_job(sample)
 
 

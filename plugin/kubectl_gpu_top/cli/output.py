@@ -147,8 +147,8 @@ def _why_empty(result: listing.Listing, snapshot: Snapshot, nodes: Sequence[mode
 def conclude(snapshot: Snapshot, nodes: Sequence[model.NodeStatus], needs_vmis: bool = False) -> int:
     """Warns of all that could not be read, and returns the exit status that follows from it."""
     unread = [node for node in nodes if not node_status.is_complete(node)]
-    _warn_of_first(_shared_problems(unread), "problems: kubectl gpu-top nodes lists every node's.")
-    _warn_of_first(list(map(errors.Problem, formats.node_warnings(nodes))), "warnings: -o json lists them all.")
+    warn_of_first(_shared_problems(unread), "problems: kubectl gpu-top nodes lists every node's.")
+    warn_of_first(list(map(errors.Problem, formats.node_warnings(nodes))), "warnings: -o json lists them all.")
     gaps = snapshot.gaps_that_matter(needs_vmis)
     for problem in (*(gap.problem for gap in gaps), *snapshot.notices):
         console.warn(problem)
@@ -167,7 +167,7 @@ def _shared_problems(unread: Sequence[model.NodeStatus]) -> list[errors.Problem]
     return [errors.Problem(f"{some(names)}: {reason}", remedy) for (reason, remedy), names in by_trouble.items()]
 
 
-def _warn_of_first(problems: Sequence[errors.Problem], about_the_rest: str) -> None:
+def warn_of_first(problems: Sequence[errors.Problem], about_the_rest: str) -> None:
     for problem in problems[:_MAX_WARNINGS]:
         console.warn(problem)
     if len(problems) > _MAX_WARNINGS:

@@ -20,6 +20,11 @@ from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
 from kubectl_gpu_top.render import servers as server_rows
 
+_NOT_ASKED = errors.Problem(
+    "this source has no metrics of servers, so their load is unknown",
+    "To have them in a file, make it with kubectl gpu-top servers --save FILE.",
+)
+
 
 @dataclasses.dataclass(frozen=True)
 class Options(command.Options):
@@ -49,6 +54,7 @@ def run(options: Options) -> int:
 
     It reads the metrics of vLLM, SGLang, TGI, Triton, NIM, TensorRT-LLM and llama.cpp, which takes your own right to
     pods/proxy or pods/portforward. With the NAME of a workload or of one of its pods, it prints a row for each replica.
+    A pod that is not recognised as a server needs the annotation gpu-top/server: ENGINE:PORT.
 
     Examples:
       # List every server, worst first
@@ -68,8 +74,8 @@ def run(options: Options) -> int:
     servers = rows.find(cluster, view, selection, table)
     if selection.job and not servers:
         raise source.selection.no_such_server(cluster.unnarrowed)
-    view = view.with_nodes(_nodes_with_servers(cluster.snapshot))
     waste_flags.check_prices_fit(table, view)
+    view = view.with_nodes(_nodes_with_servers(cluster.snapshot))
     build = server_rows.build_replicas if selection.job else server_rows.build
     output.show(options.printing, build(servers, table.currency), cluster.snapshot, view.nodes)
     return _conclude(cluster.snapshot, view, servers)
@@ -85,12 +91,23 @@ def _conclude(snapshot: Snapshot, view: model.View, servers: list[rows.Server]) 
     status = output.conclude(snapshot, view.nodes)
     if snapshot.servers is None:
         if servers:
-            remedy = "To read them later from a file, make it with kubectl gpu-top servers --save FILE."
-            console.warn(errors.Problem("this source has no metrics of servers, so their load is unknown", remedy))
+            console.warn(_NOT_ASKED)
         return status
-    unread = [f"{server.namespace}/{server.name}" for server in servers if server.replicas_unread]
-    if unread:
-        console.warn(errors.Problem(f"not every replica's metrics could be read: {text.some(unread)}"))
     if status == console.NO_RESULT and all(server.replicas_unread == server.replicas for server in servers):
         return status
-    return console.PARTIAL if unread or status != console.COMPLETE else console.COMPLETE
+    problems = _unread(snapshot, servers)
+    output.warn_of_first(problems, "problems: kubectl gpu-top servers NAME shows each replica.")
+    return console.PARTIAL if problems or status != console.COMPLETE else console.COMPLETE
+
+
+def _unread(snapshot: Snapshot, servers: list[rows.Server]) -> list[errors.Problem]:
+    """Names the servers that have an unread replica, whose rows say why, and the replicas that were read in part."""
+    unread = [f"{server.namespace}/{server.name}" for server in servers if server.replicas_unread]
+    problems = [errors.Problem(f"not every replica's metrics were read: {text.some(unread)}")] if unread else []
+    shown = {(replica.namespace, replica.pod) for server in servers for replica in server.pods}
+    for pod in snapshot.pods:
+        scrapes = (snapshot.servers or {}).get(pod.metadata.uid)
+        if scrapes and scrapes.readings and scrapes.problem and pod.metadata.key in shown:
+            reason = f"{'/'.join(pod.metadata.key)} was read for only a part of the window: {scrapes.problem.reason}"
+            problems.append(errors.Problem(reason, scrapes.problem.remedy))
+    return problems

@@ -153,7 +153,7 @@ class Selection:
         known = [ref for pod in pods for ref in names.job_refs(pod.metadata.namespace, *cluster.job(pod))]
         if not any(names.nearest(name, known) for name in self.job):
             known += map(_pod_ref, pods)
-        reason = f"no inference server is named {names.quoted(self.job)}"
+        reason = f"no running inference server is named {names.quoted(self.job)}"
         return self.not_found(reason, self.job, known, snapshot, "servers")
 
     def not_found(
