@@ -4,11 +4,14 @@ from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
+from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.answers.servers import load
+from kubectl_gpu_top.core.attribution import trimming
 from kubectl_gpu_top.core.facts import gangs, objects
 from kubectl_gpu_top.core.facts.cluster import Cluster, natural
 
 _LEADER_WORKER_SET, _RAY = "LeaderWorkerSet", "RayCluster"
+_NO_LEADER = errors.Problem("the leader of its group is not among the pods that were read")
 
 
 @dataclass
@@ -27,6 +30,11 @@ class Group:
     def name(self) -> str:
         return self.leader.metadata.name
 
+    @property
+    def is_prefill(self) -> bool:
+        """Tells whether it only reads prompts, for other replicas that then generate the tokens."""
+        return bool(self.leader.server and self.leader.server.is_prefill)
+
 
 @dataclass
 class Workload:
@@ -35,10 +43,18 @@ class Workload:
     name: str
     groups: list[Group]
 
+    @property
+    def is_disaggregated(self) -> bool:
+        return any(group.is_prefill for group in self.groups)
+
+    @property
+    def models(self) -> frozenset[str]:
+        return frozenset(model for group in self.groups for model in group.load.models)
+
 
 def workloads(cluster: Cluster) -> list[Workload]:
     """Returns every workload that has a server on some node."""
-    pods = [pod for pod in cluster.snapshot.pods if pod.active and pod.spec.node_name]
+    pods = [pod for pod in cluster.snapshot.pods if _is_in_service(cluster, pod)]
     serving = {_family(cluster, pod) for pod in pods if pod.server}
     families: dict[Hashable, list[objects.Pod]] = defaultdict(list)
     for pod in pods:
@@ -51,13 +67,50 @@ def workloads(cluster: Cluster) -> list[Workload]:
         found.setdefault(key, Workload(*key, [])).groups += _groups(cluster, members)
     for workload in found.values():
         workload.groups.sort(key=lambda group: natural(group.name))
-    return list(found.values())
+    return _with_prefill_joined(list(found.values()))
+
+
+def _is_in_service(cluster: Cluster, pod: objects.Pod) -> bool:
+    """Leaves out a pod that was already being deleted, so that a rollout leaves no replica unread."""
+    was_asked = pod.metadata.uid in (cluster.snapshot.servers or {})
+    return bool(pod.active and pod.spec.node_name) and (was_asked or not pod.metadata.deletion_timestamp)
+
+
+def _with_prefill_joined(found: list[Workload]) -> list[Workload]:
+    """Moves each workload that only prefills into the one that decodes for it, if there is no doubt which that is.
+
+    That one is in the same namespace and serves the same models. If those are unknown, it has the same engine.
+    """
+    prefilling, kept = [], []
+    decoders: dict[Hashable, list[Workload]] = defaultdict(list)
+    for workload in found:
+        if all(group.is_prefill for group in workload.groups):
+            prefilling.append(workload)
+        else:
+            kept.append(workload)
+            decoders[workload.namespace, workload.models].append(workload)
+            decoders[workload.namespace, workload.groups[0].load.engine].append(workload)
+    for workload in prefilling:
+        match decoders[workload.namespace, workload.models or workload.groups[0].load.engine]:
+            case [decoder]:
+                decoder.groups += workload.groups
+            case _:
+                kept.append(workload)
+    return kept
 
 
 def loads_by_pod(cluster: Cluster) -> dict[str, load.Load]:
     """Returns the load of every server's pod, by UID. A worker has its leader's. `Load.use` sums it up."""
-    groups = (group for workload in workloads(cluster) for group in workload.groups)
-    return {pod.metadata.uid: group.load for group in groups for pod in group.pods}
+    loads = {}
+    for group in (group for workload in workloads(cluster) for group in workload.groups):
+        pods = [group.leader] if _is_in_ray(group.leader) else group.pods  # Ray's other pods may do other work.
+        loads |= {pod.metadata.uid: group.load for pod in pods}
+    return loads
+
+
+def _is_in_ray(pod: objects.Pod) -> bool:
+    member = _gang(pod)
+    return member is not None and member.title == _RAY
 
 
 def _gang(pod: objects.Pod) -> gangs.Member | None:
@@ -83,12 +136,20 @@ def _groups(cluster: Cluster, members: list[objects.Pod]) -> list[Group]:
     """Makes a replica of each leader. If no leader was seen, a worker stands for it, and its load is unknown."""
     candidates = (Group(pod, load.of_pod(cluster, pod)) for pod in members)
     groups = [group for group in candidates if _takes_requests(group)]
+    if _is_in_ray(members[0]):
+        groups = [group for group in groups if _may_hold_a_model(group)] or groups[:1]
     if not groups:
         stand_in = next(pod for pod in members if pod.server)
-        groups = [Group(stand_in, load.Load(load.of_pod(cluster, stand_in).engine, []))]
+        groups = [Group(stand_in, load.Load(load.of_pod(cluster, stand_in).engine, [], _NO_LEADER))]
     leaders = {group.leader.metadata.uid for group in groups}
     groups[0].workers = [pod for pod in members if pod.metadata.uid not in leaders]
     return groups
+
+
+def _may_hold_a_model(group: Group) -> bool:
+    """Tells whether a pod of Ray is a replica. Each answers, but only one that leads a model has its metrics."""
+    has_none = group.load.problem is not None and group.load.problem.code == "no-metrics"
+    return bool(group.load.readings) or (trimming.wants_gpu(group.leader) and not has_none)
 
 
 def _takes_requests(group: Group) -> bool:

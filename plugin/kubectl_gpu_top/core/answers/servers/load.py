@@ -7,21 +7,26 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
+import msgspec
+
 from kubectl_gpu_top.core import errors, text
 from kubectl_gpu_top.core.answers.arithmetic import known
-from kubectl_gpu_top.core.facts import objects
+from kubectl_gpu_top.core.facts import no_contact, objects
 from kubectl_gpu_top.core.facts.cluster import Cluster
-from kubectl_gpu_top.core.facts.servers import Reading, Scrapes
+from kubectl_gpu_top.core.facts.servers import Endpoint, Reading, Scrapes
 
 # A `quiet` server had no request in the window, and has served before.
 Use = Literal["never-used", "quiet", "serving", "unknown"]
 Figure = Callable[[Reading], float | None]
 
 STARTING_SECONDS = 30 * 60  # A large model takes much of this time to load.
+_RECENT_SECONDS = 5
 # These engines send themselves a short request when they start, and their health checks generate a token.
 _WARMS_UP = ("sglang",)
 _WARM_UP_REQUESTS = 1
 _MAX_CHECK_TOKENS_PER_SECOND = 1
+# Unless they are told otherwise, these engines run at least so many requests at once.
+_DEFAULT_MAX_RUNNING = {"vllm": 128, "sglang": 48}
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,8 @@ class Load:
     readings: list[Reading]
     problem: errors.Problem | None = None
     age_seconds: float | None = None  # This counts from the start of the server's container.
+    max_running: int | None = None  # It runs no more requests at once.
+    is_current: bool = False  # It has readings, and still answered when the window ended.
 
     @functools.cached_property
     def intervals(self) -> list[tuple[Reading, Reading]]:
@@ -99,7 +106,7 @@ class Load:
     @functools.cached_property
     def had_requests(self) -> bool | None:
         """Tells whether a request ran, waited or ended in the window. Only a counter can show that none did."""
-        if self.peak(running) or self.peak(waiting) or self.rate(finished_requests):
+        if self.peak(running) or self.peak(waiting) or self.rate(finished_requests) or self.rate(finished_stages):
             return True
         if self.rate(lambda reading: reading.finished_stages):  # Triton's busiest model can hide the others' use.
             return True
@@ -107,16 +114,22 @@ class Load:
         of_health_checks = _MAX_CHECK_TOKENS_PER_SECOND if self.engine in _WARMS_UP else 0
         if max(token_rates, default=0) > of_health_checks:
             return True
-        if len(self.intervals) < len(self.readings) - 1 or self._a_counter_appeared:
+        if self._a_counter_appeared:
+            return True
+        if self.has_restarted:
             return None
         # Without a gauge of running requests, only the lack of finished ones says that there were none.
         is_counted = self.rate(finished_requests) is not None or (token_rates and self.peak(running) is not None)
         return False if is_counted or self._has_served is False else None
 
     @property
+    def has_restarted(self) -> bool:
+        return any(itertools.starmap(_any_counter_fell, itertools.pairwise(self.readings)))
+
+    @property
     def _a_counter_appeared(self) -> bool:
         """Tells whether requests began to be counted in the window. Some engines add a series on its first use."""
-        return any(old.finished_requests is None and new.finished_requests for old, new in self.intervals)
+        return any(old.awaits_first_request and new.finished_requests for old, new in self.intervals)
 
     @property
     def _has_served(self) -> bool | None:
@@ -128,6 +141,8 @@ class Load:
             return last.finished_requests > _WARM_UP_REQUESTS
         if any(known([last.finished_requests, last.generated_tokens, last.prompt_tokens])):
             return True
+        if last.awaits_first_request:
+            return False
         return None if last.finished_requests is None and None in (last.generated_tokens, last.running) else False
 
     @property
@@ -142,11 +157,13 @@ class Load:
     @property
     def use(self) -> Use:
         """Says what the server is used for. That of one which has just started, and had no request, is unknown."""
+        if self.had_requests:
+            return "serving"
+        if self.had_requests is None or not self.is_current:
+            return "unknown"
         if self.has_had_no_request:
             return "unknown" if self.is_new else "never-used"
-        if self.had_requests is None:
-            return "unknown"
-        return "serving" if self.had_requests else "quiet"
+        return "quiet"
 
     @property
     def no_request_since(self) -> str:
@@ -158,9 +175,30 @@ class Load:
 
 def of_pod(cluster: Cluster, pod: objects.Pod) -> Load:
     """Returns what the pod's own metrics said."""
+    if (server := pod.server) is None:
+        return Load("", [])
     scrapes = (cluster.snapshot.servers or {}).get(pod.metadata.uid, Scrapes())
-    engine = pod.server.engine if pod.server else ""
-    return Load(engine, scrapes.readings, scrapes.problem, _age_seconds(cluster, pod))
+    max_running = _DEFAULT_MAX_RUNNING.get(server.engine) if server.max_running is None else server.max_running or None
+    problem, age_seconds = _problem(server, scrapes), _age_seconds(cluster, pod)
+    return Load(server.engine, scrapes.readings, problem, age_seconds, max_running, _is_current(cluster, scrapes))
+
+
+def _is_current(cluster: Cluster, scrapes: Scrapes) -> bool:
+    """Tells whether the readings reach the end of the window. A failure before that loses only one of them."""
+    if not (scrapes.readings and scrapes.problem):
+        return bool(scrapes.readings)
+    is_recent = abs(cluster.snapshot.taken_at.timestamp() - scrapes.readings[-1].taken_at) <= _RECENT_SECONDS
+    return is_recent and len(scrapes.readings) > 2
+
+
+def _problem(server: Endpoint, scrapes: Scrapes) -> errors.Problem | None:
+    """Returns why readings are missing. A server that turns out to have no metrics is told how to turn them on."""
+    if server.port is None:
+        return no_contact.explain(server)
+    if scrapes.problem and scrapes.problem.code == "no-metrics":
+        switched_off = no_contact.explain(msgspec.structs.replace(server, why_not="metrics-off"))
+        return msgspec.structs.replace(scrapes.problem, remedy=switched_off.remedy)
+    return scrapes.problem
 
 
 def _age_seconds(cluster: Cluster, pod: objects.Pod) -> float | None:
@@ -198,6 +236,10 @@ def generated_tokens(reading: Reading) -> float | None:
 
 def finished_requests(reading: Reading) -> float | None:
     return reading.finished_requests
+
+
+def finished_stages(reading: Reading) -> float | None:
+    return reading.finished_stages
 
 
 def preemptions(reading: Reading) -> float | None:

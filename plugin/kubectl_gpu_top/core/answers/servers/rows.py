@@ -5,11 +5,12 @@ from typing import Literal, NamedTuple, get_args
 
 import msgspec
 
-from kubectl_gpu_top.core.answers import grant_usage, prices
+from kubectl_gpu_top.core.answers import grant_usage, names, prices
 from kubectl_gpu_top.core.answers.arithmetic import known, rounded
 from kubectl_gpu_top.core.answers.selection import Selection
-from kubectl_gpu_top.core.answers.servers import grouping, verdicts
-from kubectl_gpu_top.core.attribution import model, usage
+from kubectl_gpu_top.core.answers.servers import grouping, scaling, sizing, verdicts
+from kubectl_gpu_top.core.attribution import model, trimming, usage
+from kubectl_gpu_top.core.facts import objects
 from kubectl_gpu_top.core.facts.cluster import Cluster, natural
 
 _MILLION = 1_000_000
@@ -48,11 +49,11 @@ class Server(Figures, kw_only=True):
     name: str
     kind: str
     replicas: int
-    replicas_unread: int  # If there are any, the sums of requests and tokens are unknown.
-    replicas_needed: int | None
-    monthly_saving: float | None
-    autoscaler: str | None  # This is Kind/name of what owns the count of replicas.
-    command: str | None  # The remedy ends with it. It is never run.
+    replicas_unread: int
+    replicas_needed: int | None = None
+    monthly_saving: float | None = None
+    autoscaler: str | None = None  # This is Kind/name of what owns the count of replicas.
+    command: str | None = None  # The remedy ends with it. It is never run.
     pods: list[Replica]
 
 
@@ -70,8 +71,32 @@ _Holdings = dict[str | None, list[_Holding]]  # The key is the pod's UID.
 def find(cluster: Cluster, view: model.View, selection: Selection, table: prices.Table) -> list[Server]:
     """Returns each workload that has a selected pod, worst first. The view must not be narrowed."""
     holdings = _holdings(cluster, view, table)
-    selected = (workload for workload in grouping.workloads(cluster) if _is_selected(cluster, selection, workload))
-    return sorted((_server(cluster, workload, holdings) for workload in selected), key=_worst_first)
+    owners, rows = scaling.Owners(cluster.snapshot), []
+    for workload in grouping.workloads(cluster):
+        if _is_selected(cluster, selection, workload):
+            row = _server(workload, holdings)
+            if _is_all_there(cluster, selection, workload):
+                _add_advice(row, workload, owners)
+            rows.append(row)
+    return sorted(rows, key=_worst_first)
+
+
+def _is_all_there(cluster: Cluster, selection: Selection, workload: grouping.Workload) -> bool:
+    """Tells whether all replicas were looked for. Choosing nodes, or naming a pod, may leave some out."""
+    ref = names.ObjectRef(workload.namespace, workload.kind, workload.name)
+    return (not selection.job or names.any_match(selection.job, [ref])) and not cluster.snapshot.node_scope
+
+
+def _add_advice(row: Server, workload: grouping.Workload, owners: scaling.Owners) -> None:
+    if row.verdict == "light" and not any(replica.mark for replica in row.pods):
+        advice = sizing.for_light(workload, [replica.hourly_cost for replica in row.pods], owners)
+    elif row.verdict == "idle":
+        advice = sizing.for_idle(workload, owners)
+    else:
+        return
+    row.evidence = "; ".join(filter(None, [row.evidence, advice.evidence]))
+    row.replicas_needed, row.monthly_saving = advice.replicas_needed, advice.monthly_saving
+    row.remedy, row.autoscaler, row.command = advice.remedy, advice.autoscaler, advice.command
 
 
 def _is_selected(cluster: Cluster, selection: Selection, workload: grouping.Workload) -> bool:
@@ -95,7 +120,7 @@ def _holdings(cluster: Cluster, view: model.View, table: prices.Table) -> _Holdi
     return holdings
 
 
-def _server(cluster: Cluster, workload: grouping.Workload, holdings: _Holdings) -> Server:
+def _server(workload: grouping.Workload, holdings: _Holdings) -> Server:
     judged = verdicts.judge_replicas(workload.groups)
     judgement = verdicts.judge_workload(judged)
     figures = _figures(workload.groups, holdings, judgement)
@@ -105,32 +130,32 @@ def _server(cluster: Cluster, workload: grouping.Workload, holdings: _Holdings) 
         name=workload.name,
         kind=workload.kind,
         replicas=len(workload.groups),
-        replicas_unread=sum(not group.load.readings for group in workload.groups),
-        replicas_needed=None,
-        monthly_saving=None,
-        autoscaler=None,
-        command=None,
-        pods=[_replica(group, holdings, own) for group, own in judged],
+        replicas_unread=sum(not group.load.is_current for group in workload.groups),
+        pods=[_replica(workload, group, holdings, own) for group, own in judged],
     )
 
 
-def _replica(group: grouping.Group, holdings: _Holdings, judgement: verdicts.Judgement) -> Replica:
+def _replica(
+    workload: grouping.Workload, group: grouping.Group, holdings: _Holdings, judgement: verdicts.Judgement
+) -> Replica:
     return Replica(
         **msgspec.structs.asdict(_figures([group], holdings, judgement)),
         namespace=group.leader.metadata.namespace,
         pod=group.name,
         node=group.leader.spec.node_name,
         workers=[pod.metadata.name for pod in group.workers],
-        role=None,
+        role="prefill" if group.is_prefill else "decode" if workload.is_disaggregated else None,
         mark=judgement.mark,
     )
 
 
 def _figures(groups: list[grouping.Group], holdings: _Holdings, judgement: verdicts.Judgement) -> Figures:
+    """Sums up replicas. Tokens are those of the replicas that decode, and the cost is that of all."""
     loads = [group.load for group in groups]
-    held = [holding for group in groups for pod in group.pods for holding in holdings.get(pod.metadata.uid, ())]
+    decoding = [group.load for group in groups if not group.is_prefill]
+    held = [holding for group in groups for pod in group.pods for holding in _held_by(pod, holdings)]
     hourly_cost = usage.total(holding.hourly_cost for holding in held) if held else None
-    tokens = usage.total(load.generated_tokens_per_second for load in loads)
+    tokens = usage.total(load.generated_tokens_per_second for load in decoding) if decoding else None
     per_million = hourly_cost * _MILLION / (3600 * tokens) if tokens and hourly_cost is not None else None
     return Figures(
         engine=loads[0].engine,
@@ -148,6 +173,11 @@ def _figures(groups: list[grouping.Group], holdings: _Holdings, judgement: verdi
         evidence=judgement.evidence,
         remedy=judgement.remedy,
     )
+
+
+def _held_by(pod: objects.Pod, holdings: _Holdings) -> list[_Holding]:
+    """Returns the pod's holdings. If it asks for GPUs and none was found, their figures are unknown."""
+    return holdings.get(pod.metadata.uid) or ([_Holding(None, None, None)] if trimming.wants_gpu(pod) else [])
 
 
 def _mean(values: list[float | None]) -> float | None:

@@ -14,9 +14,10 @@ _STALE_GAUGE_SECONDS = {"sglang": 30}  # Its gauge may still show a request for 
 _MOST = 0.5  # of the readings
 _QUEUE_SHARE = 0.1  # A queue that is shorter than this share of the running requests only awaits the next step.
 _LIGHT_SHARE = 0.3  # of what a replica can hold
-_USUAL_MAX_RUNNING = 128  # No engine that reports its cache allows fewer by default.
+_USUAL_MAX_RUNNING = 32  # This stands in for a limit that is not known, but never to advise fewer replicas.
 _STARVED_SHARE = 0.05  # of what the other replicas run
 _ENOUGH_TO_SHARE = 2  # With fewer requests running on each of the others, one replica may have none by chance.
+_CHECK_ROUTING = "Check how requests are routed to the replicas."
 _LOOK_LONGER = "Look longer, with --duration 2m."
 
 
@@ -31,13 +32,20 @@ Judged = list[tuple[Group, Judgement]]
 
 
 def judge_replicas(groups: list[Group]) -> Judged:
-    """Judges each replica, and marks those that get almost none of the requests which keep the others at work."""
+    """Judges each replica. Those that prefill are compared only with each other."""
+    decoding = [group for group in groups if not group.is_prefill]
+    return _judge_peers(decoding) + _judge_peers([group for group in groups if group.is_prefill])
+
+
+def _judge_peers(groups: list[Group]) -> Judged:
+    """Marks the replicas that get almost none of the requests which keep the others at work."""
     running = [group.load.requests_running for group in groups]
     all_running, others = sum(filter(None, running)), sum(value is not None for value in running) - 1
     judged = []
     for group, own in zip(groups, running, strict=True):
         judgement = _judge(group)
-        if own is not None and others and judgement.verdict in ("idle", "light") and group.load.seconds:
+        is_comparable = others and group.load.seconds and judgement.verdict in ("idle", "light")
+        if own is not None and is_comparable:
             elsewhere = (all_running - own) / others
             if elsewhere >= _ENOUGH_TO_SHARE and own <= _STARVED_SHARE * elsewhere:
                 judgement = _starved(judgement, elsewhere)
@@ -47,15 +55,27 @@ def judge_replicas(groups: list[Group]) -> Judged:
 
 def _starved(judgement: Judgement, elsewhere: float) -> Judgement:
     evidence = f"{judgement.evidence}, while the other replicas run {elsewhere:,.0f} each"
-    return Judgement(judgement.verdict, evidence, "Check how requests are routed to the replicas.", "starved")
+    return Judgement(judgement.verdict, evidence, _CHECK_ROUTING, "starved")
 
 
 def _judge(group: Group) -> Judgement:
+    """Judges one replica. Of one that has stopped answering, only trouble is reported."""
+    judgement = _judge_readings(group)
+    if (
+        (problem := group.load.problem)
+        and not group.load.is_current
+        and judgement.verdict not in ("stuck", "saturated")
+    ):
+        return Judgement("unknown", problem.reason, problem.remedy)
+    return judgement
+
+
+def _judge_readings(group: Group) -> Judgement:
     own = group.load
     if own.had_requests is None:
-        return _unknown(group)
+        return _unknown(own)
     if not own.had_requests:
-        return Judgement("idle", own.no_request_since if own.has_had_no_request else _quiet(own.seconds))
+        return _all_idle([own])
     if own.still_seconds:
         stood_still = f"requests run, and the engine made no step in {text.duration(own.still_seconds)}"
         if own.still_seconds >= _STUCK_SECONDS + _STALE_GAUGE_SECONDS.get(own.engine, 0):
@@ -65,28 +85,25 @@ def _judge(group: Group) -> Judgement:
             return Judgement("unknown", f"{stood_still}, which a long prompt could explain", _LOOK_LONGER)
     if why := _why_saturated(own):
         return Judgement("saturated", why)
-    if own.peak(load.waiting) is None and own.peak(load.running) is None:
-        return Judgement("unknown", "it serves requests, but does not report how many run or wait")
+    if own.peak(load.waiting) is None:
+        return Judgement("unknown", "it serves requests, but does not report how many wait")
+    if not own.seconds:
+        return _unknown(own)
     return Judgement("light" if _is_light(own) else "busy", _peaks([own]))
 
 
-def _unknown(group: Group) -> Judgement:
-    own = group.load
+def _unknown(own: load.Load) -> Judgement:
     if own.problem:
         return Judgement("unknown", own.problem.reason, own.problem.remedy)
     if not own.readings:
         return Judgement("unknown", "its metrics were not read")
     if len(own.readings) == 1:
         return Judgement("unknown", "one reading can't show its load", _LOOK_LONGER)
-    if len(own.intervals) < len(own.readings) - 1:
+    if own.has_restarted:
         return Judgement("unknown", "it restarted during the window", _LOOK_LONGER)
     if own.readings[-1].awaits_first_request:
         return Judgement("unknown", "it has no counter of requests yet, and creates one for its first request")
     return Judgement("unknown", "its metrics count no requests")
-
-
-def _quiet(seconds: float) -> str:
-    return f"no request in {text.duration(seconds)}, though it has served before"
 
 
 def _why_saturated(own: load.Load) -> str | None:
@@ -101,12 +118,12 @@ def peak_share(own: load.Load) -> float | None:
     cache, running = own.peak(load.kv_cache), own.peak(load.running)
     if cache is None or running is None or (running and not cache):  # A model that only embeds uses no cache.
         return None
-    return max(cache, running / _USUAL_MAX_RUNNING)
+    return max(cache, running / (own.max_running or _USUAL_MAX_RUNNING))
 
 
 def _is_light(own: load.Load) -> bool:
     """Tells whether nothing waited, and the peak was far below the limit or the server was mostly without requests."""
-    if not own.seconds or own.peak(load.waiting) != 0:
+    if own.peak(load.waiting):
         return False
     share = peak_share(own)
     if share is not None:
@@ -138,9 +155,9 @@ def judge_workload(judged: Judged) -> Judgement:
         whole = _all_idle(loads)
     else:
         whole = Judgement("busy" if "busy" in verdicts else "light", _peaks(loads))
-    if starved and whole.verdict != "stuck":
+    if starved and whole.verdict not in ("stuck", "unknown"):
         evidence = f"{whole.evidence}; almost no request reaches {text.some(starved)}"
-        return Judgement(whole.verdict, evidence, "Check how requests are routed to the replicas.")
+        return Judgement(whole.verdict, evidence, _CHECK_ROUTING)
     return whole
 
 
@@ -157,7 +174,9 @@ def _by_its_worst(judged: Judged, verdict: str) -> Judgement:
 
 
 def _all_idle(loads: list[load.Load]) -> Judgement:
-    if all(own.has_had_no_request for own in loads):
-        youngest = min(loads, key=lambda own: own.age_seconds or 0)
-        return Judgement("idle", youngest.no_request_since)
-    return Judgement("idle", _quiet(min(own.seconds for own in loads if not own.has_had_no_request)))
+    if windows := [own.seconds for own in loads if not own.has_had_no_request]:
+        evidence = f"no request in {text.duration(min(windows))}, though it has served before"
+    else:
+        evidence = min(loads, key=lambda own: own.age_seconds or 0).no_request_since
+    is_asleep = all(own.readings[-1].is_asleep for own in loads)
+    return Judgement("idle", f"{evidence}; its model is asleep" if is_asleep else evidence)
