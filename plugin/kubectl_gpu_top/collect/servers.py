@@ -19,7 +19,7 @@ from kubectl_gpu_top.core.facts import no_contact, objects, server_metrics
 from kubectl_gpu_top.core.facts.servers import Endpoint, Reading, Scrapes
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
 from kubectl_gpu_top.core.probe_runs import settings
-from kubectl_gpu_top.kube import api, background, pod_ports, pod_routes, reader
+from kubectl_gpu_top.kube import api, background, pod_ports, pod_routes, reader, scaler_reader
 
 IN_FLIGHT = 24
 _MOST_INTERVALS = 60  # A long window is read less often.
@@ -100,6 +100,7 @@ class Watch:
             problem = server.problem or (None if server.readings else _INTERRUPTED)
             via = self._routes.taken.get(server.address)
             snapshot.servers[server.pod.metadata.uid] = Scrapes(list(server.readings), problem, via)
+        snapshot.scalers = scaler_reader.read(self._client, snapshot, self._selection.namespace)
         return snapshot
 
     def close(self) -> None:

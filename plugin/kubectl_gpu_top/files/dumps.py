@@ -19,6 +19,7 @@ from kubectl_gpu_top.core.facts import (
     nodes,
     objects,
     resources,
+    scalers,
     volumes,
 )
 from kubectl_gpu_top.core.facts.dra import api_objects, claims, device_nodes
@@ -44,6 +45,7 @@ _KINDS: dict[str, tuple[str, type[objects.Object]]] = {
     "ReplicaSet": ("apps", objects.Object),
     "StatefulSet": ("apps", objects.Object),
     "Job": ("batch", objects.Object),
+    "HorizontalPodAutoscaler": ("autoscaling", scalers.HorizontalPodAutoscaler),
 }
 _BACKLOG_KINDS = {(kind.group, kind.name): kind for kind in (*backlog_objects.KINDS, backlog_objects.DEPLOYMENT)}
 _FOR_WHY = HOW.replace(",jobs,", ",jobs,resourcequotas,events,")
@@ -197,6 +199,8 @@ class Dump:
         uids = {owner.uid for pod in snapshot.pods if trimming.wants_gpu(pod) and (owner := pod.metadata.controller)}
         controllers = (controller for kind in ("ReplicaSet", "StatefulSet", "Job") for controller in self._all(kind))
         snapshot.owners = [controller for controller in controllers if controller.metadata.uid in uids]
+        if autoscalers := self._all("HorizontalPodAutoscaler"):
+            snapshot.scalers = scalers.summarize(autoscalers, snapshot.pods)
 
     def _fill_in_volumes(self, snapshot: Snapshot) -> None:
         """Adds the claims that waiting pods mount, and a gap if the dump lacks some of them or their volumes."""

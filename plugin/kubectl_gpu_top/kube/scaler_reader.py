@@ -1,5 +1,6 @@
 """Reads the autoscalers of inference servers. Advice can do without them, so a failure only leaves them unknown."""
 
+from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.facts import scalers
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
 from kubectl_gpu_top.kube import api, paging
@@ -16,5 +17,5 @@ def read(client: api.Api, snapshot: Snapshot, namespace: str | None) -> list[sca
     listed = (hpa for path in paths for hpa in paging.items(client, path, scalers.HorizontalPodAutoscaler))
     try:
         return scalers.summarize(listed, pods)
-    except api.ApiError:
+    except errors.GpuTopError:
         return None

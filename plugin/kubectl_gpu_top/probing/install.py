@@ -26,6 +26,7 @@ def objects(namespace: str, recorded_settings: Mapping[str, str]) -> list[Manife
         _rule("batch", "jobs", "list"),
         _rule("resource.k8s.io", "resourceclaims resourceslices deviceclasses devicetaintrules", "list"),
         _rule("kubevirt.io", "virtualmachineinstances", "list"),
+        _rule("autoscaling", "horizontalpodautoscalers", "list"),  # `servers` names what owns a count of replicas.
         # For `why`.
         _rule("", "resourcequotas events persistentvolumeclaims persistentvolumes", "list"),
         _rule("storage.k8s.io", "storageclasses", "list"),

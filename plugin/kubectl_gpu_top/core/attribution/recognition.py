@@ -9,7 +9,7 @@ import re
 
 from kubectl_gpu_top.core.attribution import launches
 from kubectl_gpu_top.core.attribution.launches import Launch
-from kubectl_gpu_top.core.facts import command_lines, engines, objects, resources, serving
+from kubectl_gpu_top.core.facts import command_lines, engines, gangs, objects, resources, serving
 from kubectl_gpu_top.core.facts.command_lines import UNKNOWN, Command
 from kubectl_gpu_top.core.facts.servers import Endpoint
 
@@ -111,7 +111,13 @@ def _endpoint(pod: objects.Pod, found: list[Launch], chosen_port: int | None) ->
         path=_path(pod, launch, port),
         why_not=why_not,
         is_prefill=_is_prefill(pod, launch.command),
+        max_running=_max_running(launch),
     )
+
+
+def _max_running(launch: Launch) -> int | None:
+    given = launch.command.setting("--max-num-seqs", "--max-running-requests")
+    return None if given is None and not _may_have_more_flags(launch) else gangs.number(given) or 0
 
 
 def _why_not(pod: objects.Pod, launch: Launch, port: int | None, is_chosen: bool) -> str | None:

@@ -16,6 +16,7 @@ class Endpoint(msgspec.Struct, omit_defaults=True, frozen=True):
     why_not: Public | None = None  # why it has no port, as a code that `no_contact.py` explains
     is_worker: bool = False  # it only lends its GPUs to its group's leader
     is_prefill: bool = False  # it only reads prompts, and other pods generate the tokens
+    max_running: int | None = None  # its limit on requests at once; None: the engine's default; 0: not known
 
 
 class Reading(msgspec.Struct, omit_defaults=True):

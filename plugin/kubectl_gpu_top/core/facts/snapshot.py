@@ -15,6 +15,7 @@ from kubectl_gpu_top.core import errors, text
 from kubectl_gpu_top.core.facts import objects, volumes
 from kubectl_gpu_top.core.facts.backlog import Backlog
 from kubectl_gpu_top.core.facts.dra import api_objects, device_nodes
+from kubectl_gpu_top.core.facts.scalers import Scaler
 from kubectl_gpu_top.core.facts.servers import Scrapes
 
 FORMAT = "gpu-top-snapshot"
@@ -153,6 +154,7 @@ class Snapshot(msgspec.Struct, kw_only=True, omit_defaults=True):
     second_look: dict[NodeName, Probe] | None = None
     execs: list[Exec] = []
     servers: dict[Uid, Scrapes] | None = None  # by the pod; None: no server was asked
+    scalers: list[Scaler] | None = None  # those that may own a server's replicas; None: not read
 
     def with_both_looks(self) -> "Snapshot":
         """Returns a snapshot in which the second look continues the window of each node that had one."""

@@ -120,7 +120,7 @@ def key(names: Pseudonyms, name: str) -> str:
 
 def tenant_key(names: Pseudonyms, name: str) -> str:
     """Redacts a label's key on anything but a node. There, even one that looks like a vendor's is the tenant's."""
-    if name == backlog_objects.KUEUE_QUEUE_LABEL or name in serving.LABELS:
+    if name == backlog_objects.KUEUE_QUEUE_LABEL or name in serving.LABELS or name in serving.OPERATOR_LABELS:
         return name
     if name in _GANG_KEYS or (_PUBLIC_KEY.fullmatch(name) and not name.startswith("beta.amd.com/")):
         return name
