@@ -1,18 +1,21 @@
 """What `servers` makes of readings: verdicts, groups, costs and advice."""
 
+import json
+
 import msgspec
 import pytest
 
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.answers import prices
+from kubectl_gpu_top.core.answers import names, prices
 from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.answers.servers import grouping, rows
-from kubectl_gpu_top.core.attribution import join
-from kubectl_gpu_top.core.facts import scalers
+from kubectl_gpu_top.core.attribution import join, recognition
+from kubectl_gpu_top.core.facts import objects, scalers
 from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.core.facts.servers import Endpoint, Reading, Scrapes
 from kubectl_gpu_top.core.privacy import redaction
 from kubectl_gpu_top.core.privacy.pseudonyms import Pseudonyms
+from kubectl_gpu_top.files import snapshots
 from tests.core import build
 
 DAY = 86400
@@ -153,7 +156,7 @@ def test_a_server_without_metrics_is_given_the_flag():
 )
 def test_only_a_server_that_was_never_used_is_advised_away(options, scrapes, use, words):
     snapshot = facts(replicas(scrapes, **options))
-    assert grouping.loads_by_pod(Cluster(snapshot))["uid-ml/chat-0"].use == use
+    assert grouping.workloads(Cluster(snapshot))[0].groups[0].load.use == use
     (row,) = rows_of(snapshot)
     assert words in row.evidence
     assert (row.command is not None) == (use == "never-used")
@@ -165,11 +168,27 @@ def test_replicas_are_marked_starved_or_stuck():
     assert not any(replica.mark for replica in row_of(replicas(window(1, kv=0.01, tokens=9), window())).pods)
 
 
+def test_a_queue_beside_spare_replicas_is_a_matter_of_routing():
+    queued = window(60, waiting=740, kv=0.99, tokens=1000)
+    assert "Add replicas" in row_of(replicas(queued, BUSY)).remedy
+    assert "routed" in row_of(replicas(queued, window(9, kv=0.1, tokens=100))).remedy
+
+
+@pytest.mark.parametrize(
+    ("flags", "limit"), [([], None), (["--max-num-seqs=8"], 8), (["--max_num_seqs", "$(N)"], 0), (["--config", "a"], 0)]
+)
+def test_the_limit_on_requests_is_read_from_the_command(flags, limit):
+    container = build.container(command=["vllm", "serve", "llama", *flags])
+    pod = msgspec.convert({"spec": {"containers": [container]}}, objects.Pod)
+    assert recognition.find(pod).max_running == limit
+
+
 def test_a_light_workload_keeps_a_spare_and_is_told_how_short_the_window_was():
     row = row_of(replicas(*[LIGHT] * 6))
     assert (row.replicas_needed, row.monthly_saving) == (2, 4 * 2 * 720)
     assert row.command == "kubectl scale deployment/chat -n ml --current-replicas=6 --replicas=2"
     assert "30s" in row.remedy
+    assert "5,760 USD a month" in row.evidence
     assert "no spare" in row_of(replicas(LIGHT, LIGHT)).evidence
     assert "Unless an autoscaler" in row_of(replicas(LIGHT, LIGHT), scalers=None).remedy
 
@@ -209,6 +228,20 @@ def test_an_autoscalers_minimum_is_changed_and_not_the_replicas(label, found, au
     assert setting in redacted.command
 
 
+def test_autoscalers_are_read_from_a_dump(tmp_path):
+    container = build.container(limits={build.GPU: "1"}, command=["vllm", "serve", "llama"])
+    spec = {"nodeName": "node-1", "containers": [container]}
+    target = {"scaleTargetRef": {"kind": "Deployment", "name": "chat"}, "minReplicas": 6}
+    metadata = {"namespace": "ml", "name": "auto"}
+    items = [
+        {"apiVersion": "v1", "kind": "Node", **msgspec.to_builtins(build.node())},
+        {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec},
+        {"apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscaler", "metadata": metadata, "spec": target},
+    ]
+    (path := tmp_path / "dump.json").write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": items}))
+    assert snapshots.load(str(path)).scalers == hpa(6)
+
+
 def test_a_minimum_that_is_low_already_is_not_raised():
     row = row_of(replicas(*[LIGHT] * 6), scalers=hpa(1))
     assert (row.autoscaler, row.command) == ("HorizontalPodAutoscaler/auto", None)
@@ -237,6 +270,12 @@ def test_tokens_come_from_decode_and_cost_from_prefill_too():
     row = row_of([server("p", LIGHT, "prefill", is_prefill=True), server("d", BUSY, "decode")])
     assert (row.name, row.generated_tokens_per_second, row.hourly_cost) == ("decode", 1000, 4)
     assert [(replica.role, replica.mark) for replica in row.pods] == [("decode", None), ("prefill", None)]
+
+
+def test_naming_the_decoder_reads_its_prefill_too():
+    snapshot = facts([server("p", LIGHT, "prefill", is_prefill=True), server("d", BUSY, "decode")])
+    selection = Selection(job=(names.parse("decode"),), job_is_a_server=True, whole_jobs=True)
+    assert selection.pod_uids_by_node(snapshot) == {"node-1": ["uid-ml/p", "uid-ml/d"]}
 
 
 def test_the_worst_comes_first():

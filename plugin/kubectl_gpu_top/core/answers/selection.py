@@ -234,6 +234,8 @@ class Selection:
         pods = self._labelled(snapshot)
         if self.job or self.pods:
             pods = self._named(Cluster(snapshot), pods)
+        if self.job_is_a_server:
+            pods = [*pods, *_partners_in_prefill(snapshot, pods)]
         if not self.whole_jobs:
             return pods
         families = set(map(gangs.job_key, pods))
@@ -286,6 +288,13 @@ class Selection:
 
 def _pod_ref(pod: objects.Pod) -> names.ObjectRef:
     return names.ObjectRef(pod.metadata.namespace, "Pod", pod.metadata.name)
+
+
+def _partners_in_prefill(snapshot: Snapshot, selected: list[objects.Pod]) -> list[objects.Pod]:
+    """Returns the servers that may prefill or decode for the selected ones. Only their metrics tell which do."""
+    prefilling = {pod.metadata.namespace for pod in snapshot.pods if pod.server and pod.server.is_prefill}
+    namespaces = prefilling & {pod.metadata.namespace for pod in selected if pod.server}
+    return [pod for pod in snapshot.pods if pod.server and pod.metadata.namespace in namespaces]
 
 
 def _reach(cluster: Cluster, pod: objects.Pod) -> tuple[str, str, str | None]:

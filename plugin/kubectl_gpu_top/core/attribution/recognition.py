@@ -117,7 +117,7 @@ def _endpoint(pod: objects.Pod, found: list[Launch], chosen_port: int | None) ->
 
 def _max_running(launch: Launch) -> int | None:
     given = launch.command.setting("--max-num-seqs", "--max-running-requests")
-    return None if given is None and not _may_have_more_flags(launch) else gangs.number(given) or 0
+    return None if given is None and "--config" not in launch.command.flags else gangs.number(given) or 0
 
 
 def _why_not(pod: objects.Pod, launch: Launch, port: int | None, is_chosen: bool) -> str | None:

@@ -99,15 +99,6 @@ def _with_prefill_joined(found: list[Workload]) -> list[Workload]:
     return kept
 
 
-def loads_by_pod(cluster: Cluster) -> dict[str, load.Load]:
-    """Returns the load of every server's pod, by UID. A worker has its leader's. `Load.use` sums it up."""
-    loads = {}
-    for group in (group for workload in workloads(cluster) for group in workload.groups):
-        pods = [group.leader] if _is_in_ray(group.leader) else group.pods  # Ray's other pods may do other work.
-        loads |= {pod.metadata.uid: group.load for pod in pods}
-    return loads
-
-
 def _is_in_ray(pod: objects.Pod) -> bool:
     member = _gang(pod)
     return member is not None and member.title == _RAY

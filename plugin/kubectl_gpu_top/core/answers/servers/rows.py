@@ -76,7 +76,7 @@ def find(cluster: Cluster, view: model.View, selection: Selection, table: prices
         if _is_selected(cluster, selection, workload):
             row = _server(workload, holdings)
             if _is_all_there(cluster, selection, workload):
-                _add_advice(row, workload, owners)
+                _add_advice(row, workload, table.currency, owners)
             rows.append(row)
     return sorted(rows, key=_worst_first)
 
@@ -87,9 +87,9 @@ def _is_all_there(cluster: Cluster, selection: Selection, workload: grouping.Wor
     return (not selection.job or names.any_match(selection.job, [ref])) and not cluster.snapshot.node_scope
 
 
-def _add_advice(row: Server, workload: grouping.Workload, owners: scaling.Owners) -> None:
+def _add_advice(row: Server, workload: grouping.Workload, currency: str | None, owners: scaling.Owners) -> None:
     if row.verdict == "light" and not any(replica.mark for replica in row.pods):
-        advice = sizing.for_light(workload, [replica.hourly_cost for replica in row.pods], owners)
+        advice = sizing.for_light(workload, [replica.hourly_cost for replica in row.pods], currency, owners)
     elif row.verdict == "idle":
         advice = sizing.for_idle(workload, owners)
     else:

@@ -30,8 +30,8 @@ class Owners:
         if name := labels.get(serving.KSERVE_LABEL):
             return _minimum("InferenceService", name, namespace, {"predictor": {"minReplicas": count}})
         if name := labels.get(serving.KNATIVE_LABEL):
-            template = {"metadata": {"annotations": {"autoscaling.knative.dev/min-scale": str(count)}}}
-            return _minimum("ksvc", name, namespace, {"template": template})
+            revision = {"metadata": {"annotations": {"autoscaling.knative.dev/min-scale": str(count)}}}
+            return _minimum("ksvc", name, namespace, {"template": revision})
         if workload.kind == "RayCluster":
             words = "Ray owns the count: lower min_replicas in its Serve config, and minReplicas of its workers."
             return Change(words, autoscaler=f"RayCluster/{workload.name}")

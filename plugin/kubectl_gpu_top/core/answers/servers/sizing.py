@@ -24,7 +24,7 @@ class Advice(NamedTuple):
     command: str | None = None
 
 
-def for_light(workload: Workload, costs: list[float | None], owners: scaling.Owners) -> Advice:
+def for_light(workload: Workload, costs: list[float | None], currency: str | None, owners: scaling.Owners) -> Advice:
     """Sizes a workload in which nothing waited or was preempted. `costs` has each replica's hourly cost."""
     loads = [group.load for group in workload.groups]
     peak = usage.total(verdicts.peak_share(own) if own.max_running else None for own in loads)
@@ -43,6 +43,8 @@ def for_light(workload: Workload, costs: list[float | None], owners: scaling.Own
     window = text.duration(min(own.seconds for own in loads))
     caution = f"A window of {window} says nothing of the daily peak, so check that first."
     _, saving = prices.hourly_and_monthly(None if costs[0] is None else costs[0] * (len(loads) - needed))
+    if saving:
+        evidence += f"; {needed} would save {saving:,.0f} {f'{currency} ' if currency else ''}a month"
     change = owners.change(workload, needed)
     return Advice(evidence, f"{caution} {_sentence(change)}", needed, saving, change.autoscaler, change.command)
 

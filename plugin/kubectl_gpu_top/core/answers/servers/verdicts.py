@@ -76,15 +76,16 @@ def _judge_readings(group: Group) -> Judgement:
         return _unknown(own)
     if not own.had_requests:
         return _all_idle([own])
+    why_saturated = _why_saturated(own)
     if own.still_seconds:
         stood_still = f"requests run, and the engine made no step in {text.duration(own.still_seconds)}"
         if own.still_seconds >= _STUCK_SECONDS + _STALE_GAUGE_SECONDS.get(own.engine, 0):
             logs = shell.command("kubectl logs {} -n {}", group.name, group.leader.metadata.namespace)
             return Judgement("stuck", stood_still, f"Rule out a very long prompt, and read its log: {logs}", "stuck")
-        if own.still_seconds >= own.seconds:
+        if own.still_seconds >= own.seconds and not why_saturated:
             return Judgement("unknown", f"{stood_still}, which a long prompt could explain", _LOOK_LONGER)
-    if why := _why_saturated(own):
-        return Judgement("saturated", why)
+    if why_saturated:
+        return Judgement("saturated", why_saturated, "Add replicas, or raise the limit of their autoscaler.")
     if own.peak(load.waiting) is None:
         return Judgement("unknown", "it serves requests, but does not report how many wait")
     if not own.seconds:
@@ -169,7 +170,8 @@ def _by_its_worst(judged: Judged, verdict: str) -> Judgement:
         evidence = (
             f"{len(worst)} of {len(judged)} replicas, {'such as ' if len(worst) > 1 else ''}{group.name}: {evidence}"
         )
-    remedy = "Add replicas, or raise the limit of their autoscaler." if verdict == "saturated" else judgement.remedy
+    has_room = any(own.verdict in ("idle", "light") and peer.is_prefill == group.is_prefill for peer, own in judged)
+    remedy = _CHECK_ROUTING if verdict == "saturated" and has_room else judgement.remedy
     return Judgement(judgement.verdict, evidence, remedy)
 
 
