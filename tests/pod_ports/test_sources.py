@@ -1,0 +1,24 @@
+"""`servers` reads the same metrics from each live source, and a saved file has them."""
+
+import json
+
+from tests.pod_ports import server
+
+WINDOW = ("--duration", "1s", "--interval", "1s", "-o", "json")
+
+
+def running(result):
+    return {each["name"]: each["requests_running"] for each in json.loads(result.stdout)["servers"]}
+
+
+def test_api_only_reads_servers_and_its_file_gives_the_same_without_a_cluster(ml, config, gpu_top, tmp_path):
+    file = tmp_path / "saved.json"
+    live = gpu_top("servers", "--api-only", "--save", file, *WINDOW, env={"KUBECONFIG": config()})
+    assert running(live) == running(gpu_top("servers", "--from", file, "-o", "json")) == {"a": 3}
+    assert len(ml.contacts) == 2
+
+
+def test_exec_reads_servers_with_rights_in_one_namespace(ml, config, gpu_top):
+    ml.nodes, ml.lists_all_pods = None, False
+    ml.scripts["a", "main"] = server.with_exec.fails("executable file not found in $PATH")
+    assert running(gpu_top("servers", "--exec", *WINDOW, env={"KUBECONFIG": config()})) == {"a": 3}
