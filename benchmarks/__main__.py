@@ -13,6 +13,7 @@ ALL = (
     "tenants",
     "jobs",
     "stacks",
+    "servers",
     "tui",
     "scale",
     "largest",

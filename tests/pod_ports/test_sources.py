@@ -2,6 +2,7 @@
 
 import json
 
+from kubectl_gpu_top.probing import install
 from tests.pod_ports import server
 
 WINDOW = ("--duration", "1s", "--interval", "1s", "-o", "json")
@@ -22,3 +23,10 @@ def test_exec_reads_servers_with_rights_in_one_namespace(ml, config, gpu_top):
     ml.nodes, ml.lists_all_pods = None, False
     ml.scripts["a", "main"] = server.with_exec.fails("executable file not found in $PATH")
     assert running(gpu_top("servers", "--exec", *WINDOW, env={"KUBECONFIG": config()})) == {"a": 3}
+
+
+def test_the_installation_has_one_role_that_reaches_ports_and_binds_it_to_nobody():
+    objects = install.objects("gpu-top", {})
+    reaching = [each for each in objects if "pods/proxy" in str(each) or "pods/portforward" in str(each)]
+    assert [each["metadata"]["name"] for each in reaching] == ["gpu-top-server-reader"]
+    assert "gpu-top-server-reader" not in [each["roleRef"]["name"] for each in objects if "roleRef" in each]

@@ -40,6 +40,19 @@ class _Plan:
     reads_servers: bool
 
 
+@dataclasses.dataclass(frozen=True)
+class _NoWatch:
+    """Stands in for `servers.Watch` in a run that reads no server, which spares it that module's imports."""
+
+    progress: Callable[[settings.Progress], None]
+
+    def start(self, snapshot: Snapshot) -> None:
+        pass
+
+    def finish(self, snapshot: Snapshot) -> Snapshot:
+        return snapshot
+
+
 _SAMPLE_DATA = "Sample data: a recording of a test cluster with simulated GPUs, not your cluster."
 _REDACTED = "Redacted: names, UUIDs and serials are pseudonyms, and match no real node or card."
 
@@ -182,13 +195,15 @@ def exec_collector(source: sources.Source, client: "api.Api | None" = None) -> "
 
 
 @contextlib.contextmanager
-def _sampling(source: sources.Source, client: "api.Api", plan: _Plan) -> Iterator["servers.Watch"]:
+def _sampling(source: sources.Source, client: "api.Api", plan: _Plan) -> Iterator["servers.Watch | _NoWatch"]:
     """Shows the progress of a window, and reads the servers during it if the plan says so."""
-    from kubectl_gpu_top.collect import servers
-
     with progress.shown(plan.window.duration_seconds, source.redact) as update:
-        watch = servers.Watch(client, source.selection if plan.reads_servers else None, plan.window, update)
-        with contextlib.closing(watch):
+        if not plan.reads_servers:
+            yield _NoWatch(update)
+            return
+        from kubectl_gpu_top.collect import servers
+
+        with contextlib.closing(servers.Watch(client, source.selection, plan.window, update)) as watch:
             yield watch
 
 

@@ -49,12 +49,12 @@ class _Server:
 
 
 class Watch:
-    """Reads the selected servers on other threads. Without a selection, it reads none."""
+    """Reads the selected servers on other threads."""
 
     def __init__(
         self,
         client: api.Api,
-        selection: Selection | None,
+        selection: Selection,
         window: settings.Window,
         show_progress: Callable[[settings.Progress], None],
     ) -> None:
@@ -82,8 +82,6 @@ class Watch:
 
     def finish(self, snapshot: Snapshot) -> Snapshot:
         """Waits for the last round, and adds the readings to the snapshot. Ctrl-C keeps what was read until then."""
-        if self._selection is None:
-            return snapshot
         try:
             if self._running and not snapshot.interrupted:
                 if not self._begun.is_set():
@@ -109,7 +107,7 @@ class Watch:
 
     def _selected(self, snapshot: Snapshot) -> list[_Server]:
         """Returns one server of each workload first, so that a large, silent one doesn't decide for the others."""
-        if self._selection is None or not any(pod.server for pod in snapshot.pods):
+        if not any(pod.server for pod in snapshot.pods):
             return []
         uids = set(itertools.chain(*self._selection.pod_uids_by_node(snapshot).values()))
         by_owner = collections.defaultdict(list)
@@ -152,8 +150,9 @@ class Watch:
         """Returns those that are the same pod, and still ready. A reading that may be another pod's is dropped."""
         if self._stop.is_set():
             return []
+        only = f"metadata.name={servers[0].address.pod}" if len(servers) == 1 else None
         try:
-            listed = {pod.metadata.uid: _open_port(pod) for pod in reader.Reader(self._client).pods_in(namespace)}
+            listed = {pod.metadata.uid: _open_port(pod) for pod in reader.Reader(self._client).pods_in(namespace, only)}
         except errors.GpuTopError as error:
             for server in servers:
                 server.problem = errors.Problem(f"its pod could not be listed again: {error}", code="server-changed")

@@ -146,9 +146,9 @@ class Reader:
         by_namespace = (self._items(api.list_path("pods", name), objects.Pod) for name in self._pod_namespaces)
         return self._relevant(itertools.chain.from_iterable(by_namespace), node_names, with_waiting)
 
-    def pods_in(self, namespace: str | None) -> Iterator[objects.Pod]:
+    def pods_in(self, namespace: str | None, field_selector: str | None = None) -> Iterator[objects.Pod]:
         """Yields the pods of one namespace, or of all. A refusal is an error."""
-        return map(trimming.trim, self._items(api.list_path("pods", namespace), objects.Pod))
+        return map(trimming.trim, self._items(api.list_path("pods", namespace), objects.Pod, field_selector))
 
     def distant_pods(self, snapshot: Snapshot) -> list[objects.Pod] | None:
         """Returns the pods that the snapshot's gangs have outside it, or None if they may not be listed."""

@@ -71,6 +71,7 @@ class Rest:
         def wanted(each):
             labels = each["metadata"].get("labels", {})
             fields = {"spec.nodeName": each.get("spec", {}).get("nodeName", ""), "type": each.get("type")}
+            fields["metadata.name"] = each["metadata"]["name"]
             return (
                 namespace in (None, each["metadata"].get("namespace"))
                 and by_label.matches(labels)
