@@ -19,6 +19,12 @@ def test_api_only_reads_servers_and_its_file_gives_the_same_without_a_cluster(ml
     assert len(ml.contacts) == 2
 
 
+def test_the_command_says_when_it_forwarded_ports(ml, config, gpu_top):
+    ml.rights = {"portforward"}
+    result = gpu_top("servers", "--api-only", *WINDOW, env={"KUBECONFIG": config()})
+    assert "Reached 1 pod through pods/portforward" in result.stderr
+
+
 def test_exec_reads_servers_with_rights_in_one_namespace(ml, config, gpu_top):
     ml.nodes, ml.lists_all_pods = None, False
     ml.scripts["a", "main"] = server.with_exec.fails("executable file not found in $PATH")

@@ -80,6 +80,8 @@ def cluster(
     shown_unnarrowed = shown if real is unnarrowed else source.redactor.snapshot(unnarrowed)
     selection = source.redactor.selection(source.selection, (unnarrowed, shown_unnarrowed))
     announce(shown)
+    if reads_servers:
+        _announce_forwarding(shown)
     try:
         sources.save(source, shown)
     except errors.GpuTopError as error:  # The result of a long window must not be lost with the file.
@@ -139,6 +141,11 @@ def announce(*snapshots: Snapshot) -> None:
     for snapshot in snapshots:
         if snapshot.read_by_exec:
             console.say(f"Read inside the GPU pods of {snapshot.pod_scope}. Other pods and free cards are not seen.")
+
+
+def _announce_forwarding(snapshot: Snapshot) -> None:
+    if count := sum(scrapes.via == "portforward" for scrapes in (snapshot.servers or {}).values()):
+        console.say(f"Reached {text.plural(count, 'pod')} through pods/portforward, as pods/proxy could not be used.")
 
 
 def warn_if_no_pod_matches(selection: Selection, snapshot: Snapshot) -> None:

@@ -8,7 +8,7 @@ from kubectl_gpu_top.core.facts import selectors
 from tests.probing.fake import exchange, store, words
 
 _PATH = re.compile(
-    r"/(?:api|apis/(?P<group>[^/]+))/v1(?:/namespaces/(?P<namespace>[^/]+)(?=/))?"
+    r"/(?:api|apis/(?P<group>[^/]+))/v[12](?:/namespaces/(?P<namespace>[^/]+)(?=/))?"
     r"/(?P<plural>\w+)(?:/(?P<name>[^/]+))?(?P<log>/log)?"
 )
 _VERBS = {"POST": "create", "PATCH": "patch", "DELETE": "delete"}
