@@ -107,6 +107,16 @@ def test_a_node_selects_the_servers_on_it(servers):
     assert verdicts(servers("--node", "node-2", "-o", "json").out) == [("agent", "saturated")]
 
 
+def test_a_file_of_one_node_has_nothing_of_the_servers_on_others(servers, tmp_path):
+    servers("--node", "node-2", "--save", saved := tmp_path / "one.json")
+    assert ("Qwen" in saved.read_text(), "Llama" in saved.read_text()) == (True, False)
+
+
+def test_local_is_refused(capsys):
+    assert main.run(["servers", "--local"]) == 2
+    assert "through Kubernetes" in capsys.readouterr().err
+
+
 def test_every_format_holds_the_same_servers(servers):
     def printed(output_format, *more):
         return servers("-n", "search", "-o", output_format, *more).out

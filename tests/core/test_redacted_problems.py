@@ -19,6 +19,7 @@ STORING = (
     "collect/feeds",
     "collect/asking",
     "collect/schedule",
+    "collect/servers",
 )
 
 

@@ -2,6 +2,8 @@
 
 import dataclasses
 
+import click
+
 from kubectl_gpu_top.cli import (
     acquire,
     command,
@@ -67,6 +69,8 @@ def run(options: Options) -> int:
       kubectl gpu-top servers --hourly-rate 2.50 --sort-by mtok
     """
     source, table = options.source, options.waste.price_table
+    if source.local:
+        raise click.UsageError("servers finds and reaches servers through Kubernetes, so it can't go with --local.")
     window = waste_flags.sampling_window(options.waste, source, reads_servers=True)
     to_probe = _nodes_with_servers if source.save is None else None  # Any command may read a saved file.
     cluster, selection = acquire.cluster(source, window, to_probe=to_probe, reads_servers=True)

@@ -327,10 +327,13 @@ def reported_pods(snapshot: Snapshot, node: str) -> list[names.ObjectRef]:
 def _only(snapshot: Snapshot, nodes: list[objects.Node]) -> Snapshot:
     """Returns the snapshot with only these nodes, their pods and probes, and the pods that wait."""
     kept, later = {node.metadata.name for node in nodes}, snapshot.second_look
+    pods = [pod for pod in snapshot.pods if pod.spec.node_name in kept or not pod.spec.node_name]
+    uids = {pod.metadata.uid for pod in pods}
     return msgspec.structs.replace(
         snapshot,
         nodes=nodes,
-        pods=[pod for pod in snapshot.pods if pod.spec.node_name in kept or not pod.spec.node_name],
+        pods=pods,
+        servers=snapshot.servers and {uid: scrapes for uid, scrapes in snapshot.servers.items() if uid in uids},
         probes={name: probe for name, probe in snapshot.probes.items() if name in kept},
         second_look=later and {name: probe for name, probe in later.items() if name in kept},
     )
