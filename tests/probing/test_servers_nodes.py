@@ -3,6 +3,7 @@
 import pytest
 
 from tests.pod_ports import server
+from tests.probing.fake import exchange
 
 
 @pytest.fixture
@@ -16,9 +17,17 @@ def probed(cluster):
 def test_only_the_nodes_with_a_server_are_probed_unless_the_run_is_saved(cluster, run, tmp_path):
     first, second = cluster.add_nodes(2)
     cluster.objects.create("pods", server.pod("a", "default", second))
-    assert run("servers", status=3).statuses == {second: "ok"}
-    run("servers", "--save", saved := tmp_path / "saved.json", status=3)
-    assert run("top", "--from", saved).nodes_read == [first, second]
+    seen = set()
+
+    def rule(request):
+        seen.update(cluster.running())
+        return exchange.Reply([server.METRICS]) if "/proxy/" in request.path else None
+
+    cluster.rule = rule
+    run("servers")
+    assert seen == {second}
+    run("servers", "--save", tmp_path / "saved.json")
+    assert seen == {first, second}
 
 
 def test_without_a_server_nothing_is_launched_or_waited_for(cluster, probed, run):
