@@ -3,7 +3,7 @@
 import uuid
 
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.facts import servers
+from kubectl_gpu_top.core.facts import scalers, servers
 from tests.core import build
 
 FORBIDDEN = errors.Problem("you may not get pods/proxy in namespace locked", "Ask for it.", "no-port-rights")
@@ -49,4 +49,6 @@ def snapshot():
         nodes.append(build.node(name, {build.GPU: "1"}))
         pods.append(pod)
         probes[name] = build.steady(build.report([build.card(card)], [reading], [build.holding(key, card)]))
-    return build.facts(probes, pods, nodes, servers={f"uid-{key}": scraped for key, scraped in replicas.items()})
+    by_uid = {f"uid-{key}": scraped for key, scraped in replicas.items()}
+    autoscalers = [scalers.Scaler("search", "rewriter-load", "StatefulSet", "rewriter", 3)]
+    return build.facts(probes, pods, nodes, servers=by_uid, scalers=autoscalers)

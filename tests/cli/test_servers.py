@@ -60,6 +60,12 @@ def test_no_tokens_have_no_cost_and_an_unread_server_an_unknown_one(servers):
     assert " ? unknown you may not get pods/proxy" in " ".join(servers("-n", "locked", status=3).out.split())
 
 
+def test_a_light_server_has_its_saving_in_the_row_and_its_autoscaler_below(servers):
+    shown = servers("-l", "app=rewriter", "--hourly-rate", 1)
+    assert "would save" in shown.out
+    assert "rewriter-load" in shown.err
+
+
 def test_an_unread_server_gives_status_3_and_says_what_to_ask_for(servers):
     assert "locked/vault: Ask for it." in servers(status=3).err
     assert "locked/vault" in servers("-o", "json", status=3).err

@@ -8,7 +8,7 @@ from msgspec import inspect
 
 from gpu_probe import wire
 from gpu_probe.progress import ranks
-from kubectl_gpu_top.core.facts import backlog, backlog_objects, gangs, objects, servers, snapshot
+from kubectl_gpu_top.core.facts import backlog, backlog_objects, gangs, objects, scalers, servers, snapshot
 from kubectl_gpu_top.core.facts.dra import api_objects
 from kubectl_gpu_top.core.privacy import labels
 
@@ -31,6 +31,7 @@ SHORT_FIELDS = {
     objects.PodSpec: {"node_name", "node_selector", "scheduling_gates", "overhead", "resource_claims"},
     objects.Pod: {"status", "needs"},
     servers.Reading: {"models"},
+    scalers.Scaler: {"namespace", "name"},
     wire.Process: {"name", "cmdline", "namespace", "pod", "pod_uid", "container_id"},
     api_objects.ExactRequest: {"device_class_name"},
     api_objects.DeviceRequest: {"device_class_name"},
@@ -48,7 +49,7 @@ KEYS_TO_ADD = {
 NAMES_TO_EXTEND = ["nvidia.com/gpu.", "nvidia.com/mig-", "gpu.intel.com/", "beta.amd.com/gpu.", "dcgm", ""]
 TENANTS_TYPES = (
     *(objects.Pod, objects.Object, objects.Vmi, api_objects.ResourceClaim, backlog.Backlog),
-    *(wire.Process, wire.Frame, servers.Reading),
+    *(wire.Process, wire.Frame, servers.Reading, scalers.Scaler),
 )
 TENANTS_KINDS = {kind.name: kind.type for kind in backlog_objects.KINDS} | {
     "Pod": objects.Pod,
@@ -140,6 +141,8 @@ class Planter:
             record["name"], record["cmdline"] = self.hostile(is_short=True), self.hostile(is_short=True)
         if kind.cls is wire.Frame:
             record["file"], record["function"] = self.hostile(), self.hostile()
+        if kind.cls is scalers.Scaler:  # Only a few kinds are ever stored.
+            record["target_kind"], record["scaled_object"] = value["target_kind"], self.hostile()
         if kind.cls is servers.Reading:
             record["models"] = [*record.get("models", []), self.hostile(is_short=True)]
         return record
