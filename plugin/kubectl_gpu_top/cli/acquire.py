@@ -210,7 +210,8 @@ def _sampling(source: sources.Source, client: "api.Api", plan: _Plan) -> Iterato
             return
         from kubectl_gpu_top.collect import servers
 
-        with contextlib.closing(servers.Watch(client, source.selection, plan.window, update)) as watch:
+        watch = servers.Watch(client, source.selection, plan.window, update, follows_probes=plan.to_probe is not None)
+        with contextlib.closing(watch):
             yield watch
 
 

@@ -15,7 +15,9 @@ import msgspec
 
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.answers.selection import Selection
+from kubectl_gpu_top.core.answers.servers import grouping
 from kubectl_gpu_top.core.facts import no_contact, objects, server_metrics
+from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.core.facts.servers import Endpoint, Reading, Scrapes
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
 from kubectl_gpu_top.core.probe_runs import settings
@@ -57,7 +59,9 @@ class Watch:
         selection: Selection,
         window: settings.Window,
         show_progress: Callable[[settings.Progress], None],
+        follows_probes: bool = False,
     ) -> None:
+        self._follows_probes = follows_probes  # It then reads the servers on the probed nodes, whatever is selected.
         self._client = client
         self._selection = selection
         self._window = window
@@ -109,7 +113,7 @@ class Watch:
         """Returns one server of each workload first, so that a large, silent one doesn't decide for the others."""
         if not any(pod.server for pod in snapshot.pods):
             return []
-        uids = set(itertools.chain(*self._selection.pod_uids_by_node(snapshot).values()))
+        uids = self._wanted_uids(snapshot)
         by_owner = collections.defaultdict(list)
         for pod in snapshot.pods:
             if pod.metadata.uid in uids and pod.active and (endpoint := pod.server) and endpoint.port:
@@ -117,6 +121,17 @@ class Watch:
                 owner = pod.metadata.controller.uid if pod.metadata.controller else pod.metadata.namespace
                 by_owner[owner].append(_Server(pod, endpoint, address, endpoint.path))
         return [server for turn in itertools.zip_longest(*by_owner.values()) for server in turn if server]
+
+    def _wanted_uids(self, snapshot: Snapshot) -> set[str]:
+        """Returns the pods that the command is about, and the leaders of those that are workers."""
+        if self._follows_probes:
+            uids = {pod.metadata.uid for pod in snapshot.pods if pod.spec.node_name in snapshot.probes}
+        else:
+            uids = set(itertools.chain(*self._selection.pod_uids_by_node(snapshot).values()))
+        for group in (group for workload in grouping.workloads(Cluster(snapshot)) for group in workload.groups):
+            if any(pod.metadata.uid in uids for pod in group.workers):
+                uids.add(group.leader.metadata.uid)
+        return uids
 
     def _run(self) -> None:
         """Reads a round at each step of the window, and one at its end. A slow round skips steps."""

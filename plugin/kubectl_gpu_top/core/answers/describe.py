@@ -19,6 +19,7 @@ from kubectl_gpu_top.core.answers import (
 )
 from kubectl_gpu_top.core.answers.jobs import rows as job_rows
 from kubectl_gpu_top.core.answers.selection import Selection
+from kubectl_gpu_top.core.answers.servers import grouping
 from kubectl_gpu_top.core.answers.servers import rows as server_rows
 from kubectl_gpu_top.core.attribution import faults, join, model
 from kubectl_gpu_top.core.attribution.checks.base import all_defects
@@ -84,20 +85,21 @@ def pods_page(cluster: Cluster, selection: Selection, rules: waste.Rules) -> Pag
     page.named_pods = [
         pod for pod in cluster.snapshot.pods if selection.wants_pod(cluster, pod.metadata.namespace, pod.metadata.uid)
     ]
-    page.replicas = _replicas_of(cluster, selection, {pod.metadata.key for pod in page.named_pods})
+    page.replicas = _replicas_of(cluster, selection, page.named_pods)
     return page
 
 
-def _replicas_of(cluster: Cluster, selection: Selection, pods: set[tuple[str, str]]) -> list[server_rows.Replica]:
+def _replicas_of(cluster: Cluster, selection: Selection, pods: list[objects.Pod]) -> list[server_rows.Replica]:
     """Returns the rows of `servers` that these pods lead or work for."""
-    everywhere = Cluster(cluster.unnarrowed)
-    if not any(pod.server for pod in everywhere.snapshot.pods):
+    everywhere, keys = Cluster(cluster.unnarrowed), {pod.metadata.key for pod in pods}
+    groups = (group for workload in grouping.workloads(everywhere) for group in workload.groups)
+    if keys.isdisjoint(pod.metadata.key for group in groups for pod in group.pods):
         return []
     return [
         replica
         for server in server_rows.find(everywhere, join.view(everywhere), selection, prices.Table())
         for replica in server.pods
-        if any((replica.namespace, name) in pods for name in (replica.pod, *replica.workers))
+        if any((replica.namespace, name) in keys for name in (replica.pod, *replica.workers))
     ]
 
 
