@@ -48,6 +48,11 @@ def test_a_command_that_judges_idleness_reads_the_selected_servers(contacted, ru
     assert contacted == set(servers)
 
 
+def test_describe_node_reads_only_that_nodes_servers(cluster, contacted, run):
+    run("describe", "node", cluster.objects.list("nodes")[0]["metadata"]["name"], "--duration", "10s")
+    assert contacted == {"a"}
+
+
 def test_why_reads_the_servers_in_the_way_whatever_their_namespace(cluster, contacted, run):
     cluster.add_namespace(api.NAMESPACE)
     first = cluster.objects.list("nodes")[0]

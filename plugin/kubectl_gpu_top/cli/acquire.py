@@ -38,6 +38,7 @@ class _Plan:
     to_probe: NodeChooser | None
     settles_stalls: bool
     reads_servers: bool
+    servers_follow_probes: bool
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,16 +65,18 @@ def cluster(
     to_probe: NodeChooser | None = None,
     settles_stalls: bool = False,
     reads_servers: bool = False,
+    servers_follow_probes: bool = False,
 ) -> tuple[Cluster, Selection]:
     """Collects, redacts and saves a snapshot. Returns it with the selection, which is in the same names.
 
     `to_probe` picks the only nodes that a live run probes, from what the API says and in the real names.
     With `settles_stalls`, a live run watches on where a job seems stalled; `jobs.lasting.judge` reads both looks.
     With `reads_servers`, a live run also reads the selected inference servers' metrics, over the same window.
+    With `servers_follow_probes` too, it reads all those on the probed nodes instead.
     """
     if source.from_file is not None:
         _collect_garbage_rarely()
-    plan = _Plan(window or settings.Window(), probes, to_probe, settles_stalls, reads_servers)
+    plan = _Plan(window or settings.Window(), probes, to_probe, settles_stalls, reads_servers, servers_follow_probes)
     unnarrowed, real = _collect(source, plan)
     check_names(source.selection, real)
     shown = source.redactor.snapshot(real)
@@ -210,7 +213,7 @@ def _sampling(source: sources.Source, client: "api.Api", plan: _Plan) -> Iterato
             return
         from kubectl_gpu_top.collect import servers
 
-        watch = servers.Watch(client, source.selection, plan.window, update, follows_probes=plan.to_probe is not None)
+        watch = servers.Watch(client, source.selection, plan.window, update, plan.servers_follow_probes)
         with contextlib.closing(watch):
             yield watch
 

@@ -130,6 +130,7 @@ def _hardware_page(options: Options, kind: describe.Kind, name: str) -> describe
             window,
             to_probe=lambda real: [_require_gpu_node(source, real, name, name)],
             reads_servers=reads_servers,
+            servers_follow_probes=True,
         )
         pseudonyms = source.redactor.pseudonyms
         shown_name = _require_gpu_node(source, cluster.snapshot, name, pseudonyms.node(name) if pseudonyms else name)

@@ -111,7 +111,9 @@ def _read(options: Options) -> tuple[Cluster, Selection]:
 
     window = waste_flags.sampling_window(options.waste, source)
     reads_servers = probes and waste_flags.reads_servers(options.waste, source)
-    cluster, selection = acquire.cluster(source, window, probes, nodes_to_probe, reads_servers=reads_servers)
+    cluster, selection = acquire.cluster(
+        source, window, probes, nodes_to_probe, reads_servers=reads_servers, servers_follow_probes=True
+    )
     snapshot = cluster.snapshot
     if snapshot.source in ("exec", "local"):
         reason = f"the snapshot was taken with --{snapshot.source}, and has no pods that wait"
