@@ -17,7 +17,6 @@ ON_A_CARD = {
     "resources": {steps.GPU: 1, "cpu": "200m"},  # The limit makes a long request outlast the test.
     "env": {"SIM_USE": "granted:72000:60"},
 }
-RIGHTS = {"forwarder": ["pods", "pods/portforward"], "viewer": ["pods"]}
 TRAINER = """
 import os, socket
 listener = socket.create_server(("", int(os.environ["PORT"])))
@@ -43,13 +42,15 @@ def start_servers(lab, tmp_path):
 
 @pytest.fixture
 def users(lab):
-    """Returns the environment of each user in RIGHTS."""
+    """Returns the environments of three operators. The third has only the roles that the install binds."""
     lab.ensure_namespace(NAMESPACE)
-    for user, resources in RIGHTS.items():
-        lab.kubectl("create", "role", user, "-n", NAMESPACE, "--verb=get,list", f"--resource={','.join(resources)}")
-        lab.kubectl("create", "rolebinding", user, "-n", NAMESPACE, f"--role={user}", f"--user={user}")
-    yield {user: {"KUBECONFIG": str(lab.kubeconfig_for(user))} for user in RIGHTS}
-    lab.kubectl("delete", "role,rolebinding", "-n", NAMESPACE, *RIGHTS)
+    create = ("create", "-n", NAMESPACE)
+    lab.kubectl(*create, "rolebinding", "reader", "--clusterrole=gpu-top-server-reader", "--user=reader")
+    lab.kubectl(*create, "role", "forwarder", "--verb=get,create", "--resource=pods/portforward")
+    lab.kubectl(*create, "rolebinding", "forwarder", "--role=forwarder", "--user=forwarder")
+    names = ("reader", "forwarder", "neither")
+    yield {name: {"KUBECONFIG": str(lab.kubeconfig_for(name, ["gpu-top:operators"]))} for name in names}
+    lab.kubectl("delete", "role,rolebinding", "-n", NAMESPACE, "--all")
 
 
 def start_trainer(lab):
@@ -68,9 +69,9 @@ def start_command(lab, *arguments, env=None):
     return steps.start(lab, "servers", "-n", NAMESPACE, *arguments, env=env)
 
 
-def output_of(run):
+def output_of(run, status=0):
     output, notes = run.communicate(timeout=90)
-    assert run.returncode == 0, notes
+    assert run.returncode == status, notes
     return output, notes
 
 
@@ -118,16 +119,16 @@ def test_each_user_reaches_servers_as_far_as_their_rights_go_and_none_a_trainer(
     trainer, port = start_trainer(lab)
     window = ("--api-only", "--duration=5s")
 
-    as_admin = start_command(lab, *window, "-o", "json", "--save", tmp_path / "admin.json")
+    as_reader = start_command(lab, *window, "-o", "json", "--save", tmp_path / "both.json", env=users["reader"])
     as_forwarder = start_command(lab, *window, "-o", "json", "--save", tmp_path / "own.json", env=users["forwarder"])
-    as_viewer = start_command(lab, *window, env=users["viewer"])
+    as_neither = start_command(lab, *window, env=users["neither"])
 
-    for run in (as_admin, as_forwarder):
+    for run in (as_reader, as_forwarder):
         assert {name: row["verdict"] for name, row in rows_of(run).items()} == {"open": "idle", "loopback": "idle"}
-    for file, to_the_open_one in (("admin.json", "proxy"), ("own.json", "portforward")):
+    for file, to_the_open_one in (("both.json", "proxy"), ("own.json", "portforward")):
         routes = {name: scrapes["via"] for name, scrapes in scrapes_in(tmp_path / file).items()}
         assert routes == {"open": to_the_open_one, "loopback": "portforward"}
-    table, notes = output_of(as_viewer)
+    table, notes = output_of(as_neither, status=3)
     for name in ("open", "loopback"):
         (cells,) = (line.split() for line in table.splitlines()[1:3] if name in line.split())
         assert {"?", "unknown"} <= set(cells)
