@@ -246,6 +246,12 @@ rules:
   verbs:
   - list
 - apiGroups:
+  - autoscaling
+  resources:
+  - horizontalpodautoscalers
+  verbs:
+  - list
+- apiGroups:
   - ''
   resources:
   - resourcequotas
@@ -365,3 +371,24 @@ subjects:
 - apiGroup: rbac.authorization.k8s.io
   kind: Group
   name: gpu-top:operators
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpu-top-server-reader
+  labels:
+    app.kubernetes.io/name: gpu-top
+rules:
+- apiGroups:
+  - ''
+  resources:
+  - pods/proxy
+  verbs:
+  - get
+- apiGroups:
+  - ''
+  resources:
+  - pods/portforward
+  verbs:
+  - get
+  - create

@@ -17,9 +17,17 @@ def test_the_stalled_jobs_ranks_wait_in_a_step_for_one_that_loads_a_batch(gpu_to
     ]
 
 
-def test_the_stacks_of_working_jobs_move_unless_they_run_no_python(gpu_top):
+def test_the_stacks_of_working_jobs_move_unless_their_python_only_waits(gpu_top):
     working = (job for job in answer(gpu_top, "jobs", "--stacks")["jobs"] if job["verdict"] == "working")
     assert {job["name"]: job["stacks"][0]["moving"] for job in working} == {
-        **dict.fromkeys(("ablation", "finetune", "chat", "coder", "ocr"), True),
-        "embed": None,
+        **dict.fromkeys(("ablation", "finetune", "agent", "chat", "coder", "ocr"), True),
+        "embed": False,
     }
+
+
+def test_one_server_is_saturated_and_one_idle_and_all_answered(gpu_top):
+    assert [(server["name"], server["verdict"]) for server in answer(gpu_top, "servers")["servers"]] == [
+        ("agent", "saturated"),
+        ("legal", "idle"),
+        *((name, "busy") for name in ("chat", "coder", "embed")),
+    ]

@@ -38,8 +38,8 @@ COMMANDS = [
     ["audit", "--inventory"],
 ]
 PICKS = {"jsonpath=": "jsonpath={..name}", "custom-columns=": "custom-columns=POD:.pod,NAME:.name,KIND:.kind"}
-# A command of ours, up to the first character that a shell would act on.
-QUOTED_COMMAND = re.compile(r"""kubectl(?: (?:[\w@%+=:,./-]|'[^']*'|"'")+)+""", re.ASCII)
+# A command of ours, up to the first character that a shell would act on, or to the end of its sentence.
+QUOTED_COMMAND = re.compile(r"""kubectl(?:(?<!\.) (?:[\w@%+=:,./-]|'[^']*'|"'")+)+""", re.ASCII)
 
 
 class Terminal(io.StringIO):

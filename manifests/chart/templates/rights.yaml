@@ -86,6 +86,12 @@ rules:
   verbs:
   - list
 - apiGroups:
+  - autoscaling
+  resources:
+  - horizontalpodautoscalers
+  verbs:
+  - list
+- apiGroups:
   - ''
   resources:
   - resourcequotas
@@ -196,3 +202,24 @@ roleRef:
   kind: Role
   name: gpu-top-prober
 subjects: {{ include "gpu-top.subjects" (concat .Values.operators) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpu-top-server-reader
+  labels:
+    app.kubernetes.io/name: gpu-top
+rules:
+- apiGroups:
+  - ''
+  resources:
+  - pods/proxy
+  verbs:
+  - get
+- apiGroups:
+  - ''
+  resources:
+  - pods/portforward
+  verbs:
+  - get
+  - create
