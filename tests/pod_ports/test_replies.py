@@ -76,9 +76,9 @@ def test_a_redirect_that_adds_a_slash_is_followed_on_the_same_port_and_remembere
     assert [(port, path) for *_, port, path in ml.contacts] == [(8000, "/metrics"), *[(8000, "/metrics/")] * 2]
 
 
-def test_a_server_without_metrics_is_told_its_flag(ml, read):
+def test_a_server_without_metrics_is_noted_as_such(ml, read):
     ml.proxy = lambda *_: server.http(b"", 404)
-    assert "--disable-log-stats" in read()["a"].problem.remedy
+    assert read()["a"].problem.code == "no-metrics"
 
 
 def test_a_busy_server_is_asked_again_in_the_next_round(ml, read):

@@ -136,3 +136,10 @@ def test_ctrl_c_keeps_what_was_read(ml, read):
 
     ml.proxy = interrupt_the_second
     assert len(read(settings.Window(30, 0.5))["a"].readings) == 1
+
+
+def test_rounds_list_only_the_pods_that_are_labelled_like_the_servers(ml, read):
+    ml.pods.append(server.pod("b"))
+    assert [len(scrapes.readings) for scrapes in read().values()] == [2, 2]
+    *_, last = (request for request in ml.requests if request.path.endswith("/pods"))
+    assert last.query["labelSelector"] == "app in (a,b)"

@@ -11,12 +11,10 @@ from collections.abc import Callable
 from concurrent import futures
 from dataclasses import dataclass, field
 
-import msgspec
-
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.answers.servers import grouping
-from kubectl_gpu_top.core.facts import no_contact, objects, server_metrics
+from kubectl_gpu_top.core.facts import objects, server_metrics
 from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.core.facts.servers import Endpoint, Reading, Scrapes
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
@@ -26,6 +24,9 @@ from kubectl_gpu_top.kube import api, background, pod_ports, pod_routes, reader,
 IN_FLIGHT = 24
 _MOST_INTERVALS = 60  # A long window is read less often.
 _FAILURES_TO_GIVE_UP = 2
+# A pod keeps these labels for life, so they can narrow a list without losing it. The narrowest comes first.
+_LASTING_LABELS = ("pod-template-hash", "controller-revision-hash", "ray.io/cluster", "app.kubernetes.io/name", "app")
+_MOST_LABEL_VALUES = 50  # More would make the URL too long.
 _REPLACED = errors.Problem("the pod ended or was replaced while it was being read", code="server-changed")
 _NOT_READY = errors.Problem(
     "it was not ready for all or part of the window", "See kubectl describe pod.", "server-changed"
@@ -165,9 +166,9 @@ class Watch:
         """Returns those that are the same pod, and still ready. A reading that may be another pod's is dropped."""
         if self._stop.is_set():
             return []
-        only = f"metadata.name={servers[0].address.pod}" if len(servers) == 1 else None
         try:
-            listed = {pod.metadata.uid: _open_port(pod) for pod in reader.Reader(self._client).pods_in(namespace, only)}
+            pods = reader.Reader(self._client).pods_matching(namespace, _selectors([each.pod for each in servers]))
+            listed = {pod.metadata.uid: _open_port(pod) for pod in pods}
         except errors.GpuTopError as error:
             for server in servers:
                 server.problem = errors.Problem(f"its pod could not be listed again: {error}", code="server-changed")
@@ -194,7 +195,7 @@ class Watch:
         except errors.GpuTopError as error:
             if self._stop.is_set():
                 return
-            server.problem, server.failures = _with_the_switch(error.problem, server.endpoint), server.failures + 1
+            server.problem, server.failures = error.problem, server.failures + 1
             # A server that had metrics is hardly the one that refuses now: the user's token may have run out.
             is_final = isinstance(error, (_RefusedError, pod_routes.NoRouteError)) and not server.readings
             server.is_given_up = (
@@ -214,20 +215,23 @@ class Watch:
             raise _RefusedError(error.problem.reason, error.problem.remedy, error.problem.code) from error
 
 
+def _selectors(pods: list[objects.Pod]) -> api.Query:
+    """Returns selectors that pick these pods and few others, since a namespace may have thousands."""
+    if len(pods) == 1:
+        return {"fieldSelector": f"metadata.name={pods[0].metadata.name}"}
+    for label in _LASTING_LABELS:
+        values = {pod.metadata.labels.get(label, "") for pod in pods}
+        if all(values) and len(values) <= _MOST_LABEL_VALUES:
+            return {"labelSelector": f"{label} in ({','.join(sorted(values))})"}
+    return {}
+
+
 def _open_port(pod: objects.Pod) -> int | None:
     """Returns the port of the pod's server, if its container is ready and the pod is not on its way out."""
     if pod.server is None or not pod.active or pod.metadata.deletion_timestamp:
         return None
     is_ready = any(status.ready for status in pod.statuses if status.name == pod.server.container)
     return pod.server.port if is_ready else None
-
-
-def _with_the_switch(problem: errors.Problem, endpoint: Endpoint) -> errors.Problem:
-    """Gives a server without metrics the remedy that names its engine's flag."""
-    if problem.code != "no-metrics":
-        return problem
-    turned_off = no_contact.explain(msgspec.structs.replace(endpoint, why_not="metrics-off"))
-    return msgspec.structs.replace(problem, remedy=turned_off.remedy)
 
 
 def _only_adds_a_slash(reply: pod_ports.Reply, path: str) -> bool:

@@ -150,6 +150,11 @@ class Reader:
         """Yields the pods of one namespace, or of all. A refusal is an error."""
         return map(trimming.trim, self._items(api.list_path("pods", namespace), objects.Pod, field_selector))
 
+    def pods_matching(self, namespace: str, selectors: api.Query) -> Iterator[objects.Pod]:
+        """Yields a namespace's pods that a `labelSelector` or `fieldSelector` picks. A refusal is an error."""
+        path = api.list_path("pods", namespace)
+        return map(trimming.trim, paging.ahead(self._client, path, objects.Pod, selectors, self._note_damage))
+
     def distant_pods(self, snapshot: Snapshot) -> list[objects.Pod] | None:
         """Returns the pods that the snapshot's gangs have outside it, or None if they may not be listed."""
         gang_keys = {key for pod in snapshot.pods if trimming.wants_gpu(pod) and (key := _gang_key(pod))}

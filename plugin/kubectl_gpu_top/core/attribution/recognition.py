@@ -116,8 +116,15 @@ def _endpoint(pod: objects.Pod, found: list[Launch], chosen_port: int | None) ->
 
 
 def _max_running(launch: Launch) -> int | None:
-    given = launch.command.setting("--max-num-seqs", "--max-running-requests")
-    return None if given is None and "--config" not in launch.command.flags else gangs.number(given) or 0
+    """Returns the limit on requests at once: None if the engine's default holds, and 0 if it can't be seen."""
+    engine, command = engines.ALL[launch.key], launch.command  # A wrapper passes the engine's flags on.
+    given = command.setting(*engine.limit_settings)
+    if given is None:
+        return 0 if _may_have_more_flags(launch) else None
+    limit, admitted = gangs.number(given) or 0, command.setting(*engine.admission_settings)
+    if admitted is not None:
+        return min(limit, gangs.number(admitted) or 0)
+    return min(limit, engine.default_admission or limit)
 
 
 def _why_not(pod: objects.Pod, launch: Launch, port: int | None, is_chosen: bool) -> str | None:
@@ -156,6 +163,8 @@ def _has_metrics_off(launch: Launch, may_be_on: bool) -> bool:
 def _may_have_more_flags(launch: Launch) -> bool:
     """Tells whether a file, or a variable that is no flag's value, may add to the flags that can be seen."""
     words = launch.command.words
+    if launch.engine.takes_model_first and words[1:2] == ["serve"]:
+        words = words[2:]  # A variable in the first place is the model.
     return "--config" in launch.command.flags or any(
         word.startswith(UNKNOWN) and (not before.startswith("-") or "=" in before or before in launch.engine.metrics_on)
         for before, word in itertools.pairwise(words)

@@ -22,10 +22,15 @@ class Engine:
     metrics_on: tuple[str, ...] = ()  # it has no metrics without one of these
     metrics_off: tuple[str, ...] = ()  # it has none with one of these
     metrics_unless_false: tuple[str, ...] = ()
+    metrics_remedy: str = ""  # how to get its metrics, if no flag turns them on
+    limit_settings: tuple[str, ...] = ()  # the first that is given says how many requests it runs at once
+    admission_settings: tuple[str, ...] = ()  # it refuses requests beyond this number, which says nothing of its room
+    default_admission: int | None = None
     sleep_settings: tuple[str, ...] = ()  # with one of these, a request for metrics wakes its model
     model_settings: tuple[str, ...] = ()  # without one of these, it is a router that loads models on request
 
 
+_MAX_NUM_SEQS = ("--max-num-seqs",)
 ALL = {
     "vllm": Engine(
         "vLLM",
@@ -34,12 +39,14 @@ ALL = {
         takes_model_first=True,
         default_ports=(8000,),
         metrics_off=("--disable-log-stats",),
+        limit_settings=_MAX_NUM_SEQS,
     ),
     "sglang": Engine(
         "SGLang",
         commands=("sglang.launch_server", "sglang serve"),
         default_ports=(30000,),
         metrics_on=("--enable-metrics",),
+        limit_settings=("--max-running-requests",),
     ),
     "tgi": Engine(
         "TGI",
@@ -47,6 +54,9 @@ ALL = {
         images=r"(huggingface-)?text-generation-inference(-cu[\w.-]*)?|tgi-gaudi",
         default_ports=(80, 3000),
         port_settings=("--port", "-p", "PORT"),
+        limit_settings=("--max-batch-size", "MAX_BATCH_SIZE"),
+        admission_settings=("--max-concurrent-requests", "MAX_CONCURRENT_REQUESTS"),
+        default_admission=128,
     ),
     "triton": Engine(
         "Triton",
@@ -63,6 +73,8 @@ ALL = {
         default_ports=(8000,),
         port_settings=("NIM_HTTP_API_PORT", "NIM_SERVER_PORT"),
         path="/v1/metrics",
+        metrics_remedy="For an early NIM, annotate its pods with prometheus.io/path: /metrics and prometheus.io/port.",
+        limit_settings=(*_MAX_NUM_SEQS, "NIM_MAX_NUM_SEQS"),
     ),
     "trtllm": Engine(
         "TensorRT-LLM",
@@ -70,6 +82,7 @@ ALL = {
         default_ports=(8000,),
         path="/prometheus/metrics",
         has_fixed_path=True,  # Its /metrics is JSON, and reading it empties a queue.
+        metrics_remedy="Set return_perf_metrics: true and enable_iter_perf_stats: true in its file of options.",
     ),
     "llama.cpp": Engine(
         "llama.cpp",
@@ -78,6 +91,7 @@ ALL = {
         default_ports=(8080,),
         port_settings=("--port", "LLAMA_ARG_PORT"),
         metrics_on=("--metrics", "LLAMA_ARG_ENDPOINT_METRICS"),
+        limit_settings=("-np", "--parallel", "LLAMA_ARG_N_PARALLEL"),
         sleep_settings=("--sleep-idle-seconds", "LLAMA_ARG_SLEEP_IDLE_SECONDS"),
         model_settings=(
             *("-m", "--model", "-mu", "--model-url", "-hf", "-hfr", "--hf-repo", "-dr", "--docker-repo"),
@@ -85,7 +99,13 @@ ALL = {
         ),
     ),
     # It is known by its pod's label. It has vLLM's series if vLLM runs inside.
-    "ray": Engine("Ray Serve", default_ports=(8080,), port_settings=("--metrics-export-port",), shares_api_port=False),
+    "ray": Engine(
+        "Ray Serve",
+        default_ports=(8080,),
+        port_settings=("--metrics-export-port",),
+        shares_api_port=False,
+        metrics_remedy="If it serves an LLM, set log_engine_metrics: true in its Serve config.",
+    ),
     "ollama": Engine("Ollama", commands=("ollama serve",), images=r"ollama", path=None),
 }
 UNNAMED = "unknown"  # the engine of a pod whose annotation names none of these

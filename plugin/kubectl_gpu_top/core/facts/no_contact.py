@@ -44,4 +44,6 @@ def _switch(engine: engines.Engine | None) -> str:
         return f"Start it without {engine.metrics_off[0]}."
     if engine and engine.metrics_unless_false:
         return f"Start it with {engine.metrics_unless_false[0]}=true."
-    return "Turn its metrics on."
+    if engine and engine.metrics_remedy:
+        return engine.metrics_remedy
+    return f"Check the port of its metrics: the annotation {serving.ANNOTATION}: ENGINE:PORT names another."

@@ -11,7 +11,7 @@ import msgspec
 
 from kubectl_gpu_top.core import errors, text
 from kubectl_gpu_top.core.answers.arithmetic import known
-from kubectl_gpu_top.core.facts import no_contact, objects
+from kubectl_gpu_top.core.facts import no_contact, objects, server_series, serving
 from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.core.facts.servers import Endpoint, Reading, Scrapes
 
@@ -97,6 +97,25 @@ class Load:
         return rate
 
     @property
+    def can_report_cache(self) -> bool:
+        dialect = server_series.BY_ENGINE.get(self.engine)
+        return dialect is None or bool(dialect.kv_cache_fraction)
+
+    @property
+    def only_reads_prompts(self) -> bool:
+        """Tells whether it reads prompts and generates nothing. Such requests end too soon for a gauge to show them."""
+        return bool(self.rate(prompt_tokens)) and self.rate(generated_tokens) == 0
+
+    @property
+    def share_at_work(self) -> float:
+        """Returns the share of the window in which it was seen to have requests."""
+        if not self.only_reads_prompts:
+            return self.share_of_readings(running)
+        return statistics.fmean(
+            bool(new.running) or new.prompt_tokens != old.prompt_tokens for old, new in self.intervals
+        )
+
+    @property
     def still_seconds(self) -> float:
         """Says for how long, up to the last reading, requests ran and the engine made no step."""
         latest_first = reversed(list(itertools.pairwise(self.readings)))
@@ -107,8 +126,6 @@ class Load:
     def had_requests(self) -> bool | None:
         """Tells whether a request ran, waited or ended in the window. Only a counter can show that none did."""
         if self.peak(running) or self.peak(waiting) or self.rate(finished_requests) or self.rate(finished_stages):
-            return True
-        if self.rate(lambda reading: reading.finished_stages):  # Triton's busiest model can hide the others' use.
             return True
         token_rates = known([self.rate(generated_tokens), self.rate(prompt_tokens)])
         of_health_checks = _MAX_CHECK_TOKENS_PER_SECOND if self.engine in _WARMS_UP else 0
@@ -179,7 +196,7 @@ def of_pod(cluster: Cluster, pod: objects.Pod) -> Load:
         return Load("", [])
     scrapes = (cluster.snapshot.servers or {}).get(pod.metadata.uid, Scrapes())
     max_running = _DEFAULT_MAX_RUNNING.get(server.engine) if server.max_running is None else server.max_running or None
-    problem, age_seconds = _problem(server, scrapes), _age_seconds(cluster, pod)
+    problem, age_seconds = _problem(pod, server, scrapes), _age_seconds(cluster, pod)
     return Load(server.engine, scrapes.readings, problem, age_seconds, max_running, _is_current(cluster, scrapes))
 
 
@@ -191,12 +208,13 @@ def _is_current(cluster: Cluster, scrapes: Scrapes) -> bool:
     return is_recent and len(scrapes.readings) > 2
 
 
-def _problem(server: Endpoint, scrapes: Scrapes) -> errors.Problem | None:
+def _problem(pod: objects.Pod, server: Endpoint, scrapes: Scrapes) -> errors.Problem | None:
     """Returns why readings are missing. A server that turns out to have no metrics is told how to turn them on."""
     if server.port is None:
         return no_contact.explain(server)
     if scrapes.problem and scrapes.problem.code == "no-metrics":
-        switched_off = no_contact.explain(msgspec.structs.replace(server, why_not="metrics-off"))
+        engine = "ray" if serving.RAY_LABEL in pod.metadata.labels else server.engine  # Ray sets its engine's flags.
+        switched_off = no_contact.explain(msgspec.structs.replace(server, engine=engine, why_not="metrics-off"))
         return msgspec.structs.replace(scrapes.problem, remedy=switched_off.remedy)
     return scrapes.problem
 

@@ -41,7 +41,9 @@ def for_light(workload: Workload, costs: list[float | None], currency: str | Non
     elif needed < _FOR_AVAILABILITY:
         evidence += ", but with no spare if it fails"
     window = text.duration(min(own.seconds for own in loads))
+    limit = text.plural(min(own.max_running or 0 for own in loads), "request")
     caution = f"A window of {window} says nothing of the daily peak, so check that first."
+    caution += f" This assumes that a replica can run {limit} at once."
     _, saving = prices.hourly_and_monthly(None if costs[0] is None else costs[0] * (len(loads) - needed))
     if saving:
         evidence += f"; {needed} would save {saving:,.0f} {f'{currency} ' if currency else ''}a month"

@@ -117,7 +117,11 @@ def _why_saturated(own: load.Load) -> str | None:
 def peak_share(own: load.Load) -> float | None:
     """Returns how much of one replica the peak took, by cache or by requests, or None if no limit is known."""
     cache, running = own.peak(load.kv_cache), own.peak(load.running)
-    if cache is None or running is None or (running and not cache):  # A model that only embeds uses no cache.
+    if running is None or own.only_reads_prompts:
+        return None
+    if own.max_running and not own.can_report_cache:
+        return running / own.max_running
+    if cache is None or (running and not cache):  # A model that only embeds uses no cache.
         return None
     return max(cache, running / (own.max_running or _USUAL_MAX_RUNNING))
 
@@ -127,9 +131,9 @@ def _is_light(own: load.Load) -> bool:
     if own.peak(load.waiting):
         return False
     share = peak_share(own)
-    if share is not None:
+    if share is not None and (share <= _LIGHT_SHARE or own.can_report_cache):
         return share <= _LIGHT_SHARE
-    return own.peak(load.running) is not None and own.share_of_readings(load.running) < _MOST
+    return own.peak(load.running) is not None and own.share_at_work < _MOST
 
 
 def _peaks(loads: list[load.Load]) -> str:
@@ -142,6 +146,8 @@ def _peaks(loads: list[load.Load]) -> str:
     ):
         peaks = [peak for own in loads if (peak := own.peak(gauge)) is not None]
         parts += [words.format(max(peaks))] if peaks else []
+    if prompts := [own.rate(load.prompt_tokens) or 0 for own in loads if own.only_reads_prompts]:
+        parts.append(f"{max(prompts):,.0f} prompt tokens a second")
     return f"at most {', '.join(parts)}{' on a replica' if len(loads) > 1 else ''}"
 
 
