@@ -114,6 +114,7 @@ def document(result: listing.Listing, snapshot: Snapshot, nodes: Sequence[model.
         "taken_at": snapshot.taken_at,
         "source": snapshot.source,
         "context": snapshot.context,
+        "cluster": snapshot.cluster,
         "sample_data": snapshot.sample_data,
         "redacted": snapshot.redaction is not None,
         "warnings": [

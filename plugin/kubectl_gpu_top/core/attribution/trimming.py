@@ -19,6 +19,7 @@ from kubectl_gpu_top.core.facts import (
     resizing,
     resources,
     serving,
+    snooze_dates,
     stacks,
     valid_names,
     vendors,
@@ -29,7 +30,9 @@ from kubectl_gpu_top.core.facts.snapshot import Snapshot
 T = TypeVar("T", bound=objects.Object)
 
 _ALLOCATOR_ANNOTATIONS = frozenset(key for allocator in allocators.ALL for key in allocator.annotations)
-_ANNOTATIONS = _ALLOCATOR_ANNOTATIONS.union(node_sample.STATIC_POD_ANNOTATIONS, gangs.ANNOTATIONS)
+_ANNOTATIONS = _ALLOCATOR_ANNOTATIONS.union(
+    node_sample.STATIC_POD_ANNOTATIONS, gangs.ANNOTATIONS, [snooze_dates.ANNOTATION]
+)
 _LONGEST_MESSAGE = 500
 
 
@@ -97,6 +100,8 @@ def _trim_annotations(metadata: objects.Metadata) -> None:
     metadata.annotations = {key: value for key, value in metadata.annotations.items() if key in _ANNOTATIONS}
     for key in gangs.ANNOTATIONS.intersection(metadata.annotations):
         metadata.annotations[key] = valid_names.name(metadata.annotations[key])
+    if (snooze := metadata.annotations.get(snooze_dates.ANNOTATION)) is not None:
+        metadata.annotations[snooze_dates.ANNOTATION] = snooze_dates.normalize(snooze)
 
 
 def _trim_allocated_claim(claim: api_objects.ResourceClaim) -> None:

@@ -123,12 +123,20 @@ class Unreadable(msgspec.Struct, omit_defaults=True):
         return errors.Problem(f"can't read {what} of {self.title}{cost}", "Look at it with kubectl get -o yaml.")
 
 
+class OuterOwner(msgspec.Struct):
+    """Holds a controller that is read only for its snooze, such as a Deployment or a CronJob."""
+
+    kind: str
+    metadata: objects.Metadata
+
+
 class Snapshot(msgspec.Struct, kw_only=True, omit_defaults=True):
     format: Public
     version: int
     taken_at: datetime
     source: Source
     context: str | None = None
+    cluster_name: str | None = None  # what --cluster-name said
     node_scope: Secret | None = None  # the flags that left nodes out, if any
     pod_scope: Secret | None = None  # with --exec: the only pods that were read
     sample_data: bool = False
@@ -139,6 +147,7 @@ class Snapshot(msgspec.Struct, kw_only=True, omit_defaults=True):
     pods: list[objects.Pod] = []
     distant_pods: list[objects.Pod] | None = None  # of the same jobs, on nodes that were left out; None: not looked for
     owners: list[objects.Object] = []  # the controllers between pods and their workloads
+    outer_owners: list[OuterOwner] = []
     claims: list[api_objects.ResourceClaim] = []
     resource_slices: list[api_objects.ResourceSlice] = []
     device_classes: list[api_objects.DeviceClass] = []
@@ -161,6 +170,11 @@ class Snapshot(msgspec.Struct, kw_only=True, omit_defaults=True):
         later = self.second_look or {}
         probes = {name: probe.followed_by(later.get(name, Probe())) for name, probe in self.probes.items()}
         return msgspec.structs.replace(self, probes=probes, second_look=None)
+
+    @property
+    def cluster(self) -> str | None:
+        """Returns the name by which every alert, document and report calls the cluster."""
+        return self.cluster_name or self.context
 
     @property
     def notices(self) -> list[errors.Problem]:

@@ -15,6 +15,7 @@ from kubectl_gpu_top.core.facts import (
     resources,
     selectors,
     serving,
+    snooze_dates,
 )
 from kubectl_gpu_top.core.facts.dra import device_classes
 from kubectl_gpu_top.core.privacy import dra_names
@@ -193,6 +194,7 @@ def _gang_annotation(name: str, names: Pseudonyms, value: str) -> str:
 
 ANNOTATIONS: dict[str, Callable[[Pseudonyms, str], str]] = {
     **dict.fromkeys(node_sample.STATIC_POD_ANNOTATIONS, Pseudonyms.uid),
+    snooze_dates.ANNOTATION: lambda names, value: snooze_dates.normalize(value),
     **{name: functools.partial(_gang_annotation, name) for name in gangs.ANNOTATIONS},
     **{name: redact for allocator in allocators.ALL for name, redact in allocator.annotations.items()},
 }

@@ -27,7 +27,7 @@ from kubectl_gpu_top.core.facts import (
     volumes,
 )
 from kubectl_gpu_top.core.facts.dra import api_objects
-from kubectl_gpu_top.core.facts.snapshot import Exec, Gap, Snapshot, Unreadable
+from kubectl_gpu_top.core.facts.snapshot import Exec, Gap, OuterOwner, Snapshot, Unreadable
 from kubectl_gpu_top.core.privacy import dra_names, free_text, labels, node_terms, problems
 from kubectl_gpu_top.core.privacy.pseudonyms import Pseudonyms
 
@@ -219,6 +219,7 @@ RULES: dict[type, dict[str, Rule]] = {
     Snapshot: {
         "source": _keep,
         "context": _pseudonym("context"),
+        "cluster_name": _pseudonym("context"),
         "unreadable": _for_items(_redact_unreadable),
         "gaps": _for_items(_redact_gap),
         "done_without": _for_items(_redact_gap),  # Snapshots of version 0.1 keep some of their gaps here.
@@ -230,6 +231,7 @@ RULES: dict[type, dict[str, Rule]] = {
         "owner_references": _for_items(_redact_owner),
     },
     objects.OwnerReference: {"kind": _one_of(_KINDS, "Kind")},
+    OuterOwner: {"kind": _one_of(_KINDS, "Kind"), "metadata": _redact_controller},
     objects.Object: {"metadata": _redact_controller},
     objects.Node: {"metadata": _redact_node},
     objects.Condition: {"type": lambda names, old: node_conditions.redacted_type(old, names.name("condition", old))},
