@@ -1,19 +1,40 @@
 """Defines what `report` answers. Field names are those of `-o json`, so they are a promise to users."""
 
-from dataclasses import dataclass
+import functools
+from dataclasses import dataclass, field
 from datetime import date, datetime
 from typing import Literal
 
 import msgspec
 
 from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.answers import incidents, waste
+from kubectl_gpu_top.core.answers.jobs import rows as job_rows
+from kubectl_gpu_top.core.answers.servers import rows as server_rows
+from kubectl_gpu_top.core.answers.why import rows as why_rows
+from kubectl_gpu_top.core.attribution import model
 from kubectl_gpu_top.core.attribution.model import Severity
+from kubectl_gpu_top.core.facts import objects
 
 Category = Literal["stalled", "slow", "fault", "waste", "underused", "unheld", "waiting"]
 
 
-class Item(msgspec.Struct, kw_only=True):
-    """Holds one workload, card or node that needs attention."""
+@dataclass
+class Basis:
+    """Holds what an item was made from. Of the other commands' verdicts, it has only those that apply."""
+
+    nodes: list[str] = field(default_factory=list)
+    pods: list[objects.Pod] = field(default_factory=list)  # Those of a fault are the pods that it concerns.
+    job: job_rows.Job | None = None
+    server: server_rows.Server | None = None
+    incident: incidents.Incident | None = None
+    wasted: list[waste.Row] = field(default_factory=list)
+    is_all_wasted: bool = False  # The workload holds no device, on any node, that works or may work.
+    waiting: why_rows.Row | None = None
+
+
+class Item(msgspec.Struct, kw_only=True, dict=True):
+    """Holds one workload, card or node that needs attention. Change it in place, since a copy has no `basis`."""
 
     category: Category
     severity: Severity
@@ -30,6 +51,22 @@ class Item(msgspec.Struct, kw_only=True):
     snoozed_until: date | None = None
     monthly_cost: float | None = None  # Only an item that has lasted a day has one.
     cost_so_far: float | None = None  # It has cost at least this since it was first seen.
+
+    @functools.cached_property
+    def basis(self) -> Basis:
+        """Has what the item was made from. It is no field, and so it stays out of the JSON."""
+        return Basis()
+
+    @property
+    def identity(self) -> tuple[str, ...]:
+        """Tells the item from all others, and stays the same from run to run."""
+        if incident := self.basis.incident:
+            return self.category, *incident.lead.identity
+        return self.category, self.namespace or "", self.kind, self.name
+
+    @property
+    def title(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
 
 
 class Totals(msgspec.Struct, kw_only=True):
@@ -49,3 +86,4 @@ class Report:
     totals: Totals
     unseen: list[errors.Problem]  # There is no all-clear for what these name.
     currency: str | None
+    view: model.View | None = None  # This is the join that all verdicts came from, before any selection of pods.

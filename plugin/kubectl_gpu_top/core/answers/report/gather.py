@@ -1,0 +1,47 @@
+"""Asks each of the other commands for its verdicts, and puts their items in order."""
+
+from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.answers import audit, owners, pod_use, prices, waste
+from kubectl_gpu_top.core.answers.jobs import lasting
+from kubectl_gpu_top.core.answers.jobs import rows as job_rows
+from kubectl_gpu_top.core.answers.report import drafts, faults, ledger, unseen, waiting, workloads
+from kubectl_gpu_top.core.answers.report.model import Item, Report
+from kubectl_gpu_top.core.answers.selection import Selection
+from kubectl_gpu_top.core.answers.servers import rows as server_rows
+from kubectl_gpu_top.core.answers.why import rows as why_rows
+from kubectl_gpu_top.core.attribution.checks.base import SEVERITIES
+from kubectl_gpu_top.core.facts.cluster import Cluster, natural
+
+
+def build(
+    cluster: Cluster, selection: Selection, rules: waste.Rules, table: prices.Table, owner_label: str | None = None
+) -> Report:
+    audited = audit.run(cluster, selection, rules, table)
+    view = audited.joined
+    book = ledger.Ledger(cluster, view, selection, list(waste.judge_all(cluster, view, rules, table)), table)
+    jobs = job_rows.select(cluster, lasting.judge(cluster, view), selection)
+    servers = server_rows.find(cluster, view, selection, table)
+    waits = why_rows.Waiting(cluster, selection, use=pod_use.judge_pods(cluster, view, rules, table))
+    work = workloads.Workloads(cluster, book, jobs, servers, table)
+    # A card's cost goes to the first of these items that is about it.
+    items = [
+        *work.stalled(),
+        *work.wasted(),
+        *work.slow(),
+        *work.underused(),
+        *faults.items(cluster, book, audited.findings),
+        *waiting.items(cluster, waits.rows),
+    ]
+    waiting.link(items)
+    known_owners = owners.Owners(cluster, owner_label)
+    for item in items:
+        item.summary = drafts.sentence(item.summary)
+        item.owner = known_owners.of(item.namespace, item.basis.pods, item.node)
+    problems = [*unseen.find(cluster.snapshot, audited, book, servers), *map(errors.Problem, waits.warnings)]
+    return Report(sorted(items, key=_urgency), book.totals(), problems, table.currency, view)
+
+
+def _urgency(item: Item) -> tuple[object, ...]:
+    """Returns a key that sorts what is critical first, and then the dearest."""
+    by_severity = -SEVERITIES.index(item.severity)
+    return item.severity != "critical", -(item.hourly_cost or 0), by_severity, -(item.gpus or 0), natural(item.title)

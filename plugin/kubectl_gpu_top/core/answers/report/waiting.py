@@ -1,0 +1,55 @@
+"""Turns the rows of `why` into items, and tells both sides where work waits for wasted cards."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from kubectl_gpu_top.core import text
+from kubectl_gpu_top.core.answers.report import drafts
+from kubectl_gpu_top.core.answers.report.model import Item
+from kubectl_gpu_top.core.answers.why import rows as why_rows
+from kubectl_gpu_top.core.facts.cluster import Cluster
+
+_PASSING = ("queued", "gated", "scaling-up")  # Someone means such work to wait, or its node is on the way.
+
+
+def items(cluster: Cluster, rows: Sequence[why_rows.Row]) -> Iterator[Item]:
+    """Yields an item for each workload that waits. It holds no card, and so it costs nothing."""
+    pods = {pod.metadata.key: pod for pod in cluster.snapshot.pods} if rows else {}
+    for row in rows:
+        wanted = drafts.gpus(row.gpus) if row.gpus else "GPUs"
+        since = f"has waited {text.duration(row.age_seconds)}" if row.age_seconds else "waits"
+        item = Item(
+            category="waiting",
+            severity="info" if row.reason in _PASSING else "warning",
+            namespace=row.namespace,
+            name=row.name,
+            kind=row.kind,
+            node=None,
+            gpus=row.gpus,
+            hourly_cost=0.0,
+            owner=None,
+            summary=f"It {since} for {wanted}: {row.message}",
+        )
+        item.basis.waiting = row
+        item.basis.pods = [pods[row.namespace, name] for name in row.pending_pods if (row.namespace, name) in pods]
+        yield item
+
+
+def link(all_items: Sequence[Item]) -> None:
+    """Adds to the summaries of waiting work, and of the stalled or wasteful workloads that are in its way."""
+    wasters = (item for item in all_items if item.category in ("stalled", "waste"))
+    by_pod = {pod.metadata.key: item for item in wasters for pod in item.basis.pods}
+    held_up: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    for item in all_items:
+        blockers = item.basis.waiting.blockers if item.basis.waiting else ()
+        keys = ((blocker.namespace, blocker.pod) for blocker in blockers)
+        if in_the_way := {by_pod[key].identity: by_pod[key].title for key in keys if key in by_pod}:
+            item.summary += f"; it waits for GPUs that are wasted by {text.some(list(in_the_way.values()))}"
+            item.severity = "warning"
+            for identity in in_the_way:
+                held_up[identity].append(item.title)
+    for item in all_items:
+        if titles := held_up.get(item.identity):
+            item.summary += (
+                f", while {text.some(titles)} {'waits' if len(titles) == 1 else 'wait'} for GPUs that it holds"
+            )

@@ -1,0 +1,149 @@
+"""Turns the verdicts of `jobs`, `servers` and `waste` into items."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from kubectl_gpu_top.core import text
+from kubectl_gpu_top.core.answers import prices, waste
+from kubectl_gpu_top.core.answers.jobs import notes, ranks
+from kubectl_gpu_top.core.answers.jobs import rows as job_rows
+from kubectl_gpu_top.core.answers.report import drafts, ledger
+from kubectl_gpu_top.core.answers.report.ledger import Ledger, Share
+from kubectl_gpu_top.core.answers.report.model import Category, Item
+from kubectl_gpu_top.core.answers.servers import rows as server_rows
+from kubectl_gpu_top.core.attribution.model import Severity
+from kubectl_gpu_top.core.facts.cluster import Cluster, natural
+
+
+class Workloads:
+    """Makes the items of workloads. A card's cost goes to the first item that is made about it."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        book: Ledger,
+        jobs: Sequence[job_rows.Judged],
+        servers: Sequence[server_rows.Server],
+        table: prices.Table,
+    ) -> None:
+        self._cluster, self._book, self._servers = cluster, book, servers
+        self._jobs = [(judged, job_rows.job(judged, table)) for judged in jobs]
+
+    def stalled(self) -> Iterator[Item]:
+        """Yields the stalled jobs, and the servers whose engine stands still."""
+        for server in self._servers:
+            if server.verdict == "stuck":
+                stuck = [replica for replica in server.pods if replica.verdict == "stuck"]
+                yield self._of_server("stalled", "critical", server, stuck, f"The server is stuck: {server.evidence}")
+        for judged, job in self._jobs:
+            if job.verdict == "stalled":
+                opening = "The job seems stalled" if job.needs_longer_look else "The job is stalled"
+                yield self._of_job("stalled", "critical", judged, job, f"{opening}: {job.evidence}")
+
+    def slow(self) -> Iterator[Item]:
+        """Yields the jobs that one rank or their input holds back, and the servers that can't keep up."""
+        for server in self._servers:
+            if server.verdict == "saturated":
+                summary = f"The server is saturated: {server.evidence}"
+                yield self._of_server("slow", "warning", server, server.pods, summary)
+        for judged, job in self._jobs:
+            if job.verdict == "straggler":
+                yield self._of_job("slow", "warning", judged, job, f"The job is held back: {job.evidence}")
+            elif job.verdict == "working" and (note := _why_slow(judged)):
+                yield self._of_job("slow", "info", judged, job, f"The job works, but {note}")
+
+    def wasted(self) -> Iterator[Item]:
+        """Yields an item for each workload that wastes a card which is in no item yet."""
+        by_workload: dict[drafts.Workload, list[Share]] = defaultdict(list)
+        for share in self._book.shares:
+            if share.grant:
+                kind, _, name = waste.workload_name(share.grant).partition("/")
+                by_workload[share.grant.namespace, kind, name].append(share)
+        servers = {(server.namespace, server.kind, server.name): server for server in self._servers}
+        for workload, held in by_workload.items():
+            if shares := ledger.uncharged(share for share in held if share.part == "wasted" and share.is_selected):
+                yield self._of_waste(workload, shares, held, servers.get(workload))  # type: ignore[arg-type]
+
+    def underused(self) -> Iterator[Item]:
+        """Yields the servers that could do with fewer replicas. Such an item costs only what the others would save."""
+        for server in self._servers:
+            if server.verdict == "light" and (spare := server.replicas - (server.replicas_needed or server.replicas)):
+                summary = f"The server is lightly used: {server.replicas_needed} of its {server.replicas} replicas"
+                summary += f" would have carried the peak of {text.duration(server.window_seconds or 0)}"
+                by_cost_left = sorted(server.pods, key=lambda replica: len(ledger.uncharged(self._held_by([replica]))))
+                yield self._of_server("underused", "info", server, by_cost_left[:spare], summary)
+
+    def _of_job(
+        self, category: Category, severity: Severity, judged: job_rows.Judged, job: job_rows.Job, summary: str
+    ) -> Item:
+        """Makes an item of the ranks that have the job's verdict. Its other replicas may be well."""
+        pairs = zip(judged.group.rank_groups, judged.judgements, strict=True)
+        members = [rank for peers, judgement in pairs if judgement.verdict == job.verdict for rank in peers.members]
+        shares = [share for rank in members for share in self._shares_of(rank)]
+        summary += f"; {job.fault}" if job.fault else ""
+        item = drafts.of_workload(
+            self._cluster, category, severity, (job.namespace, job.kind, job.name), shares, summary
+        )
+        item.basis.job = job
+        item.basis.nodes = sorted(filter(None, {rank.node for rank in members}), key=natural)
+        item.node = drafts.only(suspect.node for suspect in job.suspects) or drafts.only(item.basis.nodes)
+        return item
+
+    def _shares_of(self, rank: ranks.Rank) -> Iterable[Share]:
+        """Returns what a rank's pod holds of its device. Without a grant, that is what no pod holds of it."""
+        held = self._book.of_pod.get(f"{rank.namespace}/{rank.pod_name}", [])
+        if not (rank.gpu and rank.gpu.id):
+            return held
+        on_device = [share for share in self._book.on_node.get(rank.gpu.node, ()) if share.gpu.id == rank.gpu.id]
+        return [share for share in on_device if share in held] or [share for share in on_device if not share.grant]
+
+    def _of_server(
+        self,
+        category: Category,
+        severity: Severity,
+        server: server_rows.Server,
+        replicas: Sequence[server_rows.Replica],
+        summary: str,
+    ) -> Item:
+        workload = server.namespace, server.kind, server.name
+        item = drafts.of_workload(self._cluster, category, severity, workload, self._held_by(replicas), summary)
+        item.basis.server = server
+        return item
+
+    def _held_by(self, replicas: Sequence[server_rows.Replica]) -> list[Share]:
+        pods = (f"{replica.namespace}/{pod}" for replica in replicas for pod in (replica.pod, *replica.workers))
+        return [share for pod in pods for share in self._book.of_pod.get(pod, ())]
+
+    def _of_waste(
+        self, workload: drafts.Workload, shares: list[Share], held: list[Share], server: server_rows.Server | None
+    ) -> Item:
+        """Makes the item of a workload's wasted shares. `held` has all that it holds."""
+        rows = [share.row for share in shares if share.row]
+        severity: Severity = "warning" if any(row.may_be_ended for row in rows) else "info"
+        amount = drafts.gpus(ledger.cards(shares))
+        if len(shares) < len(held):
+            amount += f" of its {ledger.cards(held) or math.nan:g}"
+        item = drafts.of_workload(self._cluster, "waste", severity, workload, shares, _how_wasted(rows, amount))
+        item.basis.wasted, item.basis.server = rows, server
+        snapshot = self._cluster.snapshot
+        item.basis.is_all_wasted = len(shares) == len(held) and not (snapshot.node_scope or snapshot.read_by_exec)
+        return item
+
+
+def _why_slow(judged: job_rows.Judged) -> str | None:
+    """Returns what `jobs` notes about a job that works, if anything."""
+    working = next(judgement for judgement in judged.judgements if judgement.verdict == "working")
+    return next((note.evidence for note in notes.find(judged.group, working, has_stacks=False) if note.evidence), None)
+
+
+def _how_wasted(rows: list[waste.Row], amount: str) -> str:
+    if all(row.reason == "not-running" for row in rows):
+        return f"It holds {amount} and is not running ({rows[0].detail})"
+    if all(row.has_served for row in rows):
+        return f"It holds {amount} for a server that is quiet now, and may be between requests"
+    if all(row.never_served for row in rows):
+        return f"It holds {amount} for a server that nobody has used"
+    window = text.duration(min(row.window_seconds or 0 for row in rows if row.reason != "not-running"))
+    what = "only spun" if all(row.reason == "spinning" for row in rows) else "did no work"
+    return f"It holds {amount} that {what} in {window}"
