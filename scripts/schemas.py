@@ -15,6 +15,7 @@ _ENVELOPE = {
     "taken_at": datetime,
     "source": str,
     "context": str | None,
+    "cluster": str | None,
     "sample_data": bool,
     "redacted": bool,
     "warnings": list[str],

@@ -111,8 +111,13 @@ def _collect(source: sources.Source, plan: _Plan) -> tuple[Snapshot, Snapshot]:
         refuse_exec(source, snapshot.read_by_exec)
         _check_has_nodes(source, snapshot)
         return snapshot, source.selection.narrow_snapshot(snapshot)
+    client = sources.connect(source.connection)
     # --exec lacks the readings that show a card spinning, so with it no job ever seems stalled.
-    snapshot = _from_pods(source, plan) if source.exec else _from_cluster(source, plan)
+    snapshot = source.with_cluster_name((_from_pods if source.exec else _from_cluster)(source, client, plan))
+    if source.reads_snoozes:
+        from kubectl_gpu_top.kube import outer_reader
+
+        outer_reader.read(client, snapshot)
     return snapshot, snapshot
 
 
@@ -175,7 +180,7 @@ def _from_this_machine(source: sources.Source, window: settings.Window, settles_
         snapshot = local.collect(source.probing, window, update)
     if settles_stalls:
         _look_again(source, snapshot, window, functools.partial(local.probe_again, source.probing))
-    return snapshot
+    return source.with_cluster_name(snapshot)
 
 
 def _look_again(
@@ -218,8 +223,7 @@ def _sampling(source: sources.Source, client: "api.Api", plan: _Plan) -> Iterato
             yield watch
 
 
-def _from_pods(source: sources.Source, plan: _Plan) -> Snapshot:
-    client = sources.connect(source.connection)
+def _from_pods(source: sources.Source, client: "api.Api", plan: _Plan) -> Snapshot:
     collector = exec_collector(source, client)
     with _sampling(source, client, plan) as watch:
         watch.start(collector.listed)
@@ -251,12 +255,11 @@ def _find_nodes(collector: "once.Collector", selection: Selection, dry_run: bool
     return selection.narrow_to_used_nodes(snapshot) if selection.used_nodes_only else snapshot
 
 
-def _from_cluster(source: sources.Source, plan: _Plan) -> Snapshot:
+def _from_cluster(source: sources.Source, client: "api.Api", plan: _Plan) -> Snapshot:
     from kubectl_gpu_top.collect import once
 
     selection, window, to_probe = source.selection, plan.window, plan.to_probe
     has_names = selection.pods or selection.job
-    client = sources.connect(source.connection)
     collector = _collector(client, selection, source.needs.backlog)
     if not plan.probes or source.api_only:
         with_owners = plan.probes or source.save is not None

@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 _COMMAND_LINE = click.core.ParameterSource.COMMANDLINE
 SHARED_SECTIONS = ("Connection", "Probe")  # `kubectl gpu-top options` lists these, and a command's help doesn't.
+_LONGEST_CLUSTER_NAME = 253
 _CLUSTER_SETTINGS = ("image", "stock_image", "image_pull_secret", "runtime_class", "probe_namespace")
 
 
@@ -202,10 +203,21 @@ def _kubeconfig_entry(kind: str, description: str) -> Flag:
     return _connection(f"--{kind}", description, metavar="NAME", shell_complete=suggestions.in_kubeconfig(f"{kind}s"))
 
 
+def _cluster_name(value: str) -> str:
+    if len(value) > _LONGEST_CLUSTER_NAME:
+        raise ValueError(f"it is longer than {_LONGEST_CLUSTER_NAME} characters")
+    return value.encode(errors="replace").decode().strip()  # JSON can't hold bytes that are not UTF-8.
+
+
 CONNECTION = [
     _connection("--kubeconfig", "The kubeconfig file, in place of KUBECONFIG.", metavar="FILE", type=click.Path()),
     _kubeconfig_entry("context", "The kubeconfig's context."),
     _kubeconfig_entry("cluster", "The kubeconfig's cluster, in place of the context's."),
+    _connection(
+        "--cluster-name",
+        "What alerts, documents and reports call the cluster (default: the context's name).",
+        type=Parsed("NAME", _cluster_name),
+    ),
     _kubeconfig_entry("user", "The kubeconfig's user, in place of the context's."),
     _connection("--as as_user", "A user to impersonate.", metavar="USER"),
     _connection("--as-group", "A group to impersonate. Can be repeated.", multiple=True, metavar="GROUP"),

@@ -148,6 +148,7 @@ def read(options: Options, source: sources.Source, group_by: str | None, with_bi
         raise errors.GpuTopError(f"no DCGM series is from a node named {missing[0]!r}", "-o json lists the nodes.")
     _check_names(past, selection)
     past.nodes = [node for node in past.nodes if not selection.node or node.name in selection.node]
+    past.cluster_name = source.cluster_name or None
     return past
 
 
@@ -227,6 +228,7 @@ def _check_labels(past: past_use.History, keys: list[str]) -> None:
 def envelope(past: past_use.History) -> Snapshot:
     """Returns an empty snapshot that says when and where a result is from."""
     snapshot = new(datetime.fromtimestamp(past.grid.end, timezone.utc), "api")
+    snapshot.cluster_name = past.cluster_name
     snapshot.interrupted = bool(past.warnings)  # A finding that a partial reply lacks is not resolved.
     snapshot.context = f"{past.source} (tenant {past.tenant})" if past.tenant else past.source
     if past.match:  # The context is part of an alert's scope, so each cluster has its own.

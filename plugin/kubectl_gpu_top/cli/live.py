@@ -30,7 +30,7 @@ class ShownFeed:
 
     def latest(self) -> tuple[Snapshot, Selection]:
         """Returns the newest snapshot, and the selection in that snapshot's names."""
-        real, redactor = self.feed.latest(), self.source.redactor
+        real, redactor = self.source.with_cluster_name(self.feed.latest()), self.source.redactor
         self.last = shown = redactor.snapshot(real)
         selection = redactor.selection(self.source.selection, (real, shown))
         return acquire.without_unused_nodes(self.source, selection, shown), selection

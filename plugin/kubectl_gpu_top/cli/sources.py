@@ -1,15 +1,22 @@
 """The flags that say where a command's snapshot comes from, and where it is saved."""
 
+import contextlib
 import dataclasses
+import os
 from dataclasses import dataclass
+from datetime import datetime, timezone
 from typing import TYPE_CHECKING
 
 import click
+import msgspec
 
+from kubectl_gpu_top.cli import flags
 from kubectl_gpu_top.cli.redactor import Redactor
+from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.answers.names import Name
 from kubectl_gpu_top.core.answers.selection import Selection
-from kubectl_gpu_top.core.facts.snapshot import Snapshot
+from kubectl_gpu_top.core.facts.snapshot import Snapshot, new
+from kubectl_gpu_top.core.facts.snapshot import Source as Origin
 from kubectl_gpu_top.core.probe_runs import settings
 from kubectl_gpu_top.kube import kubeconfig
 
@@ -27,6 +34,7 @@ class Needs:
     whole_jobs: bool = False  # It needs the ranks of processes, and all the pods of a selected pod's job.
     names_a_server: bool = False  # Its argument names an inference server, and no other job.
     backlog: bool = False  # It needs quotas, queues and events.
+    snoozes: bool = False  # It shows snoozes even without a webhook.
 
 
 NO_NEEDS = Needs()
@@ -53,6 +61,8 @@ class Source:
     dry_run: bool = False
     format: str = "table"  # A dry run prints its objects in this format.
     prices: str | None = None  # This is one more file that must not be overwritten.
+    cluster_name: str | None = None
+    webhook: str | None = dataclasses.field(default=None, repr=False)  # Alerts need the snoozes.
 
     def __post_init__(self) -> None:
         self.redactor = Redactor(self.redact)  # A short key is refused now, and not once the probes have run.
@@ -76,6 +86,19 @@ class Source:
         """Returns the probes' settings. A saved file gets the slow readings, since any command may read it later."""
         slow_readings = self.needs.slow_readings or self.save is not None
         return dataclasses.replace(self.probe, slow_readings=slow_readings, ranks=self.needs.whole_jobs)
+
+    @property
+    def reads_snoozes(self) -> bool:
+        """Tells whether a live run lists the controllers that are of use only for their snoozes."""
+        return self.needs.snoozes or self.webhook is not None or self.save is not None
+
+    def with_cluster_name(self, snapshot: Snapshot) -> Snapshot:
+        """Applies --cluster-name. The variable serves every run, so it leaves a named or redacted file alone."""
+        if self.cluster_name in (None, "", snapshot.cluster_name):
+            return snapshot
+        if (snapshot.cluster_name or snapshot.redaction) and not flags.was_typed("cluster_name"):
+            return snapshot
+        return msgspec.structs.replace(snapshot, cluster_name=self.cluster_name)
 
     @property
     def selection(self) -> Selection:
@@ -102,7 +125,16 @@ def load(source: Source) -> Snapshot:
     """Returns the snapshot that --from or --demo names."""
     from kubectl_gpu_top.files import snapshots
 
-    return snapshots.demo() if source.from_file is None else snapshots.load(source.from_file, source.needs.backlog)
+    stored = snapshots.demo() if source.from_file is None else snapshots.load(source.from_file, source.needs.backlog)
+    return source.with_cluster_name(stored)
+
+
+def envelope(source: Source, origin: Origin) -> Snapshot:
+    """Returns an empty snapshot that says when and where a result is from, for a command that takes none."""
+    snapshot = new(datetime.now(timezone.utc), origin)
+    with contextlib.suppress(errors.GpuTopError):  # `doctor` has a result even without a usable kubeconfig.
+        snapshot.context = kubeconfig.choose(source.connection, os.environ).name
+    return source.with_cluster_name(snapshot)
 
 
 def save(source: Source, snapshot: Snapshot) -> None:

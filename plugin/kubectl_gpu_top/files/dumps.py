@@ -10,16 +10,18 @@ from typing import Any
 import msgspec
 
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.attribution import backlog_trimming, trimming, volume_trimming
+from kubectl_gpu_top.core.attribution import backlog_trimming, outer_owners, trimming, volume_trimming
 from kubectl_gpu_top.core.facts import (
     backlog_objects,
     gpu_nodes,
     lenient_decode,
+    lineage,
     machines,
     nodes,
     objects,
     resources,
     scalers,
+    snooze_dates,
     volumes,
 )
 from kubectl_gpu_top.core.facts.dra import api_objects, claims, device_nodes
@@ -73,6 +75,7 @@ class Dump:
         self._backlog_plurals: set[str] = set()  # These kinds of the backlog have objects in the dump.
         self._storage = volume_trimming.Storage()
         self._objects: dict[str, dict[tuple[str, str], Any]] = defaultdict(dict)
+        self._outer: dict[str, dict[tuple[str, str], objects.Object]] = defaultdict(dict)
         self._newest = datetime.fromtimestamp(0, timezone.utc)
         self._unreadable: dict[tuple[str, tuple[str, str]], Unreadable | None] = {}
         self._evidence = dump_pods.Evidence()
@@ -106,6 +109,9 @@ class Dump:
             kept = self._keep(kind, document)
             if kind == "Pod":
                 pod_namespaces.add(kept.metadata.namespace)
+        elif kind in lineage.OUTER_KINDS or snooze_dates.ANNOTATION.encode() in bytes(document):
+            outer = trimming.trim(lenient_decode.decode(document, objects.Object, loose=True)[0])
+            self._outer[kind][outer.metadata.key] = outer
         if (group, kind) in dump_pods.CONTROLLERS:
             self._evidence.add_controller(kind, document)
         if (group, kind) == ("", "Namespace"):
@@ -169,6 +175,8 @@ class Dump:
             self._backlog.finish(snapshot)
             snapshot.done_without += self._missing_backlog()
             self._fill_in_volumes(snapshot)
+        if self._outer:
+            outer_owners.fill_in(snapshot, lambda kind, _: self._outer[kind].values())
         return snapshot
 
     def _fill_in_nodes(self, snapshot: Snapshot) -> None:

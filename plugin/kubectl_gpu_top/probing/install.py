@@ -1,7 +1,9 @@
 """Builds what an administrator applies once. `manifests/gpu-top.yaml` is generated from this."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 
+from kubectl_gpu_top.core.facts import lineage
 from kubectl_gpu_top.kube import access
 from kubectl_gpu_top.probing.probe_spec import Manifest
 
@@ -27,6 +29,7 @@ def objects(namespace: str, recorded_settings: Mapping[str, str]) -> list[Manife
         _rule("resource.k8s.io", "resourceclaims resourceslices deviceclasses devicetaintrules", "list"),
         _rule("kubevirt.io", "virtualmachineinstances", "list"),
         _rule("autoscaling", "horizontalpodautoscalers", "list"),  # `servers` names what owns a count of replicas.
+        *_rules_for_snoozes(),
         # For `why`.
         _rule("", "resourcequotas events persistentvolumeclaims persistentvolumes", "list"),
         _rule("storage.k8s.io", "storageclasses", "list"),
@@ -57,6 +60,13 @@ def objects(namespace: str, recorded_settings: Mapping[str, str]) -> list[Manife
 def _metadata(name: str, namespace: str | None = None, labels: dict[str, str] | None = None) -> Manifest:
     where = {"namespace": namespace} if namespace else {}
     return {"name": name, **where, "labels": {LABEL: LABEL_VALUE, **(labels or {})}}
+
+
+def _rules_for_snoozes() -> list[Manifest]:
+    plurals = defaultdict(list)
+    for kind, group in lineage.OUTER_KINDS.items():
+        plurals[group].append(lineage.plural(kind))
+    return [_rule(group, " ".join(names), "list") for group, names in plurals.items()]
 
 
 def _rule(group: str, resources: str, verbs: str) -> Manifest:

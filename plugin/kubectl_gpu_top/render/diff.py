@@ -38,7 +38,12 @@ def build(result: diff.Diff, earlier: Snapshot, later: Snapshot) -> listing.List
         "sample_data": earlier.sample_data or later.sample_data,
         "warnings": result.warnings,
         "not_compared": result.not_compared,
-        "compared_with": {"taken_at": earlier.taken_at, "source": earlier.source, "context": earlier.context},
+        "compared_with": {
+            "taken_at": earlier.taken_at,
+            "source": earlier.source,
+            "context": earlier.context,
+            "cluster": earlier.cluster,
+        },
     }
     empty = "No changes in what could be compared." if result.not_compared else "No changes."
     shown = listing.Listing("diff", "changes", COLUMNS, groups, empty, extra)

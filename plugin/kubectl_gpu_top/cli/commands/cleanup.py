@@ -1,10 +1,8 @@
 """The command `cleanup` removes the probes that killed clients left."""
 
 from dataclasses import dataclass
-from datetime import datetime, timezone
 
 from kubectl_gpu_top.cli import command, console, flags, object_names, output, sources
-from kubectl_gpu_top.core.facts.snapshot import new
 from kubectl_gpu_top.core.probe_runs import leftovers
 from kubectl_gpu_top.render import cleanup as cleanup_rows
 
@@ -41,7 +39,7 @@ def run(options: Options) -> int:
     outcomes, problems = cleanup.run(
         sources.connect(options.source.connection), options.source.probe, options.force, options.dry_run
     )
-    output.show(options.printing, cleanup_rows.build(outcomes), new(datetime.now(timezone.utc), "api"), [])
+    output.show(options.printing, cleanup_rows.build(outcomes), sources.envelope(options.source, "api"), [])
     for problem in problems:
         console.warn(problem)
     if not problems:

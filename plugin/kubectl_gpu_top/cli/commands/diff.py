@@ -42,7 +42,7 @@ def run(options: Options) -> int:
       kubectl gpu-top --save after.json.gz
       kubectl gpu-top diff before.json.gz after.json.gz
     """
-    source, real = options.source, _load(options)
+    source, real = options.source, list(map(options.source.with_cluster_name, _load(options)))
     acquire.refuse_exec(source, any(snapshot.read_by_exec for snapshot in real))
     source.selection.pick_nodes([node for snapshot in real for node in snapshot.nodes])
     earlier, later = shown = [_redacted_once(source, snapshot) for snapshot in real]

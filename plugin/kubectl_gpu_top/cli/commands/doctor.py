@@ -1,9 +1,6 @@
 """The command `doctor` checks whether probes can run in this cluster."""
 
-from datetime import datetime, timezone
-
 from kubectl_gpu_top.cli import command, console, flags, notices, object_names, output, progress, sources
-from kubectl_gpu_top.core.facts.snapshot import new
 from kubectl_gpu_top.core.probe_runs import doctor_checks
 from kubectl_gpu_top.render import doctor as doctor_rows
 
@@ -38,5 +35,5 @@ def run(options: command.Options) -> int:
         checks = doctor.examine(
             lambda: sources.connect(options.source.connection), options.source.selection, options.source.probe, observer
         )
-    output.show(options.printing, doctor_rows.build(checks), new(datetime.now(timezone.utc), "probes"), [])
+    output.show(options.printing, doctor_rows.build(checks), sources.envelope(options.source, "probes"), [])
     return console.NO_RESULT if any(check.status == "failed" for check in checks) else console.COMPLETE

@@ -43,7 +43,7 @@ def run(options: Options) -> int:
     with live.opened(source, options.interval) as feed:
         snapshot, selection = feed.latest()
         builder = frames.Builder(selection, feed.unnarrowed)
-        title = {"--from": "REPLAY", "--local": "this machine"}.get(source.name) or snapshot.context or ""
+        title = {"--from": "REPLAY", "--local": "this machine"}.get(source.name) or snapshot.cluster or ""
         title = ("SAMPLE DATA" if snapshot.sample_data else title) + (" (redacted)" if snapshot.redaction else "")
         view = app.LiveView(lambda: builder.build(*feed.latest()), options.interval, title)
         with terminal.forgiving():

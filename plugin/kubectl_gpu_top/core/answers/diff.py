@@ -173,6 +173,8 @@ def _check_keys(earlier: Snapshot, later: Snapshot) -> None:
 def _warnings(earlier: Snapshot, later: Snapshot) -> Iterator[str]:
     if earlier.context != later.context:
         yield f"the contexts differ: A is of {earlier.context or 'none'}, and B of {later.context or 'none'}"
+    elif earlier.cluster_name and later.cluster_name and earlier.cluster != later.cluster:
+        yield f"the clusters differ: A is of {earlier.cluster}, and B of {later.cluster}"
     if later.taken_at.timestamp() < earlier.taken_at.timestamp():
         yield "B is older than A, so the changes read backwards"
 

@@ -4,12 +4,13 @@ A tenant can write it on a pod or a controller, so there it covers only that wor
 only the node's own items, and not those of the workloads that run there.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date
 
 from kubectl_gpu_top.core.facts import objects, snooze_dates
 from kubectl_gpu_top.core.facts.cluster import Cluster
+from kubectl_gpu_top.core.facts.lineage import Lineage
 
 _WASTE = ("waste", "underused")
 _A_NODES_OWN = ("fault", "unheld")
@@ -17,7 +18,7 @@ _A_NODES_OWN = ("fault", "unheld")
 
 @dataclass(frozen=True)
 class Snoozes:
-    """Holds the last date of each snooze that is in force."""
+    """Holds the date on which each snooze that is in force ends."""
 
     by_node: dict[str, date]
     by_pod: dict[tuple[str | None, str | None], date]  # The key is a namespace and a name.
@@ -51,26 +52,3 @@ def until(cluster: Cluster) -> Snoozes:
         {name: end for name, node in cluster.nodes.items() if (end := latest([node.metadata]))},
         {pod.metadata.key: end for pod in snapshot.pods if (end := latest(lineage.of(pod)))},
     )
-
-
-class Lineage:
-    """Finds the controllers above a pod. They are always in the pod's own namespace, whatever it refers to."""
-
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster, snapshot = cluster, cluster.snapshot
-        direct = (owner.metadata for owner in (*snapshot.owners, *snapshot.vmis))
-        self._direct = {(owner.namespace, owner.uid): owner for owner in direct}
-        self._outer = {(owner.kind, *owner.metadata.key): owner.metadata for owner in snapshot.outer_owners}
-
-    def of(self, pod: objects.Pod) -> Iterator[objects.Metadata]:
-        """Yields the pod's metadata, and that of each controller above it that was read."""
-        yield pod.metadata
-        namespace, owner = pod.metadata.namespace, pod.metadata.controller
-        if owner and (direct := self._direct.get((namespace, owner.uid))):
-            yield direct
-        chain = self._cluster.controllers(pod) if self._outer else []
-        for kind, name in chain:  # The chain grows as outer controllers name their own.
-            if outer := self._outer.get((kind, namespace, name)):
-                yield outer
-                if (above := outer.controller) and (above.kind, above.name) not in chain:
-                    chain.append((above.kind, above.name))

@@ -12,7 +12,7 @@ import msgspec
 from gpu_probe import wire
 from gpu_probe.text_kinds import ContainerName, DeviceName, Dropped, Namespace, NodeName, Public, Secret, Uid
 from kubectl_gpu_top.core import errors, text
-from kubectl_gpu_top.core.facts import objects, volumes
+from kubectl_gpu_top.core.facts import objects, snooze_dates, volumes
 from kubectl_gpu_top.core.facts.backlog import Backlog
 from kubectl_gpu_top.core.facts.dra import api_objects, device_nodes
 from kubectl_gpu_top.core.facts.scalers import Scaler
@@ -147,7 +147,7 @@ class Snapshot(msgspec.Struct, kw_only=True, omit_defaults=True):
     pods: list[objects.Pod] = []
     distant_pods: list[objects.Pod] | None = None  # of the same jobs, on nodes that were left out; None: not looked for
     owners: list[objects.Object] = []  # the controllers between pods and their workloads
-    outer_owners: list[OuterOwner] = []
+    outer_owners: list[OuterOwner] = []  # those above `owners` that have a snooze, or lead to one that may
     claims: list[api_objects.ResourceClaim] = []
     resource_slices: list[api_objects.ResourceSlice] = []
     device_classes: list[api_objects.DeviceClass] = []
@@ -191,7 +191,19 @@ class Snapshot(msgspec.Struct, kw_only=True, omit_defaults=True):
             notices.append(errors.Problem(reason, "Choose fewer with --node-selector, or raise --interval."))
         if more := len(self.unreadable) - len(named):
             notices.append(errors.Problem(f"{more} more objects could be read only in part"))
-        return notices
+        return notices + self._bad_snoozes()
+
+    def _bad_snoozes(self) -> list[errors.Problem]:
+        """Returns one warning that names the objects whose snooze is not a date."""
+        kinds = [("Node", self.nodes), ("Pod", self.pods), ("VirtualMachineInstance", self.vmis)]
+        bad = [(kind, item.metadata) for kind, items in kinds for item in items if snooze_dates.is_bad(item.metadata)]
+        bad += [(owner.kind, owner.metadata) for owner in self.outer_owners if snooze_dates.is_bad(owner.metadata)]
+        if owners := [owner.metadata for owner in self.owners if snooze_dates.is_bad(owner.metadata)]:
+            kind_of = {owner.uid: owner.kind for pod in self.pods if (owner := pod.metadata.controller)}
+            bad += [(kind_of.get(owner.uid, "controller"), owner) for owner in owners]
+        titles = [f"{kind} {'/'.join(filter(None, metadata.key))}" for kind, metadata in bad]
+        reason = f"{snooze_dates.ANNOTATION} is not a date on {text.some(titles, _MAX_NAMED)}, so it snoozes nothing"
+        return [errors.Problem(reason, "Write it like 2027-01-15, or 2027-01-15T09:00+01:00.")] if bad else []
 
     def gap(self, resource: str) -> Gap | None:
         """Returns the gap for a resource, if any. Stored snapshots have some refused lists under `done_without`."""

@@ -3,8 +3,10 @@
 import re
 from datetime import datetime, timedelta, timezone
 
+from kubectl_gpu_top.core.facts import objects
+
 ANNOTATION = "gpu-top/snooze-until"
-INVALID = "invalid"
+_INVALID = "invalid"
 _DATE = re.compile(
     r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)"
     r"(?:[T ](?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,]\d+)?)?)?"
@@ -32,4 +34,8 @@ def parse(text: str) -> datetime | None:
 def normalize(text: str) -> str:
     """Returns the annotation's value as a snapshot stores it, which keeps none of a tenant's own text."""
     moment = parse(text)
-    return moment.isoformat() if moment else INVALID
+    return moment.isoformat() if moment else _INVALID
+
+
+def is_bad(metadata: objects.Metadata) -> bool:
+    return metadata.annotations.get(ANNOTATION) == _INVALID

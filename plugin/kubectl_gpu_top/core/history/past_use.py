@@ -40,6 +40,7 @@ class History:
     created: dict[tuple[str, str], float]  # The key is the namespace and the pod.
     cards: list[CardHistory]
     misses_its_date: bool = False  # The user named a start date, and the data begin after it.
+    cluster_name: str | None = None
 
     def holder(self, held: Holding) -> Holder:
         workload = self.owners.workload(held.namespace, held.pod)
