@@ -28,7 +28,7 @@ PROGRAM = "kubectl gpu-top"
 _M_ARENA_MAX = -8
 # The help lists the commands in this order. Each is a module of `commands`, loaded when it is asked for.
 COMMANDS_BY_PURPOSE = {
-    "Usage commands": ("top", "pods", "procs", "nodes", "tui"),
+    "Usage commands": ("report", "top", "pods", "procs", "nodes", "tui"),
     "Cost commands": ("waste", "servers", "history"),
     "Troubleshooting commands": ("why", "jobs", "audit", "describe", "diff"),
     "Capacity commands": ("capacity", "serve"),
@@ -38,6 +38,9 @@ COMMANDS = tuple(name for members in COMMANDS_BY_PURPOSE.values() for name in me
 _EXAMPLES = """\
   # Try it on sample data, without a cluster
   kubectl gpu-top --demo
+
+  # List what needs attention, and what it costs
+  kubectl gpu-top report
 
   # Show one team's pods
   kubectl gpu-top pods -n research

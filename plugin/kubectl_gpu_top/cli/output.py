@@ -26,7 +26,7 @@ class Rows:
     """What a command's main table holds, which is known before anything is collected."""
 
     columns: Sequence[listing.Column]
-    naming: object_names.Naming
+    naming: object_names.Naming | None  # It is None where the rows are objects of many kinds.
 
 
 @dataclass(frozen=True)
@@ -58,24 +58,27 @@ class _Format(click.Choice):  # type: ignore[type-arg]
         return [offer for offer in offers if not offer.value.endswith("=")] or offers
 
 
-def format_flag(choices: Sequence[str]) -> flags.Flag:
+def format_flag(choices: Sequence[str], with_names: bool = True) -> flags.Flag:
+    listed = (*choices, "name") if with_names else choices
     return flags.Flag(
         "Output",
         "-o --output format",
-        f"One of {', '.join(choices)}, name, jsonpath=TEMPLATE, custom-columns=HEADER:PATH,...",
-        type=_Format((*choices, "name", *_TEMPLATE_FORMATS), case_sensitive=False),
+        f"One of {', '.join(listed)}, jsonpath=TEMPLATE, custom-columns=HEADER:PATH,...",
+        type=_Format((*listed, *_TEMPLATE_FORMATS), case_sensitive=False),
         default="table",
         metavar="FORMAT",
     )
 
 
-def table_flags(choices: Sequence[str] = FORMATS, columns: Sequence[listing.Column] = ()) -> list[flags.Flag]:
+def table_flags(
+    choices: Sequence[str] = FORMATS, columns: Sequence[listing.Column] = (), with_names: bool = True
+) -> list[flags.Flag]:
     """Returns -o, --sort-by and --no-headers. The help and Tab completion offer `columns` for --sort-by."""
     column_name = flags.Parsed("COLUMN", str, (column.name for column in columns))
     usual = ", ".join(column.name for column in columns if column.shown == "always")
     sort_help = f"One of {usual}, or another column." if usual else "A column's header, with - for a space."
     return [
-        format_flag(choices),
+        format_flag(choices, with_names),
         flags.Flag("Output", "--sort-by", sort_help, type=column_name),
         flags.Flag("Output", "--no-headers", "Leave out the header line.", is_flag=True),
     ]
@@ -83,7 +86,7 @@ def table_flags(choices: Sequence[str] = FORMATS, columns: Sequence[listing.Colu
 
 def check(options: Options, rows: Rows, namespace: str | None) -> None:
     """Refuses a --sort-by that names no column, and an -o name whose names could be from several namespaces."""
-    if options.format == "name" and rows.naming.is_namespaced and not namespace:
+    if options.format == "name" and rows.naming and rows.naming.is_namespaced and not namespace:
         raise click.UsageError(
             "-o name prints no namespace, so a name could be taken for another namespace's. Choose one with -n, and "
             "leave out -A. For all of them, use -o custom-columns or -o json."

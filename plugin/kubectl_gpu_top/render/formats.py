@@ -75,11 +75,11 @@ def paint(padded: str, row: listing.Row, column: listing.Column) -> str:
 def markdown(result: listing.Listing, headers: bool) -> str:
     columns = _shown(result.columns, wide=False)
     lines = [[column.header for column in columns], ["---"] * len(columns)] if headers else []
-    lines += [[_escape_markdown(column.cell(row)) for column in columns] for row in result.rows]
+    lines += [[escape_markdown(column.cell(row)) for column in columns] for row in result.rows]
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
-def _escape_markdown(cell: str) -> str:
+def escape_markdown(cell: str) -> str:
     return re.sub(r"[\\`*_\[\]|~]", r"\\\g<0>", cell).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 

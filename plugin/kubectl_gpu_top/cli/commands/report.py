@@ -1,0 +1,155 @@
+"""The command `report` lists all that needs attention, with its cost, its owner and the next step."""
+
+import dataclasses
+import shutil
+import sys
+
+import click
+
+from kubectl_gpu_top.cli import acquire, command, console, flags, gate, output, sources, suggestions, waste_flags
+from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.answers import findings
+from kubectl_gpu_top.core.answers.report import gather
+from kubectl_gpu_top.core.answers.report.model import Category, Item, Report, Totals
+from kubectl_gpu_top.core.attribution import model
+from kubectl_gpu_top.core.facts.snapshot import Snapshot
+from kubectl_gpu_top.render import listing, report_markdown, report_screen
+from kubectl_gpu_top.render import report as report_rows
+
+_CATEGORIES = report_rows.CATEGORIES
+_FAILURES = (*findings.SEVERITIES, *_CATEGORIES)
+
+
+@dataclasses.dataclass(frozen=True)
+class Options(command.Options):
+    waste: waste_flags.Options
+    only: tuple[list[Category], ...] = ()
+    top: int | None = None
+    fail_on: tuple[list[str], ...] = ()
+    owner_label: str | None = None
+
+    @property
+    def categories(self) -> list[Category]:
+        """Returns what --only names, which is nothing if all categories are wanted."""
+        return [category for category in _CATEGORIES if any(category in given for given in self.only)]
+
+    @property
+    def failures(self) -> set[str]:
+        """Returns the categories and severities that fail the gate. A severity brings the worse ones with it."""
+        given = {word for words in self.fail_on for word in words}
+        least = min((findings.SEVERITIES.index(word) for word in findings.SEVERITIES if word in given), default=None)
+        return given if least is None else given | set(findings.SEVERITIES[least:])
+
+
+def _some_of(name: str, choices: tuple[str, ...]) -> flags.Parsed:
+    """Returns the type of a flag whose value is a list of choices, with commas between them."""
+
+    def parse(value: str) -> list[str]:
+        words = [word.strip().lower() for word in value.split(",")]
+        if unknown := [word for word in words if word not in choices]:
+            raise ValueError(f"{unknown[0]!r} is not one of {', '.join(choices)}")
+        return words
+
+    return flags.Parsed(name, parse, choices)
+
+
+@command.define(
+    "report",
+    flags.name_argument("named", suggestions.nodes_or_workloads, "Node", many=True),
+    flags.option(
+        "--only", f"Only these: {', '.join(_CATEGORIES)}.", type=_some_of("CATEGORY,...", _CATEGORIES), multiple=True
+    ),
+    flags.option(
+        "--top",
+        "Print this many items, or all with 0. By default, the table has those that fit a screen.",
+        type=click.IntRange(min=0),
+        metavar="N",
+    ),
+    flags.option(
+        "--fail-on",
+        "Exit with 4 on an item of these categories, or this severe: info, warning or critical.",
+        type=_some_of("WHAT,...", _FAILURES),
+        multiple=True,
+    ),
+    flags.option("--owner-label", "The label that names an owner. Without it, the namespace does.", metavar="KEY"),
+    *waste_flags.sampling(waste_flags.WASTE_WINDOW, "5s"),
+    waste_flags.UTIL_THRESHOLD,
+    *waste_flags.PRICES,
+    *output.table_flags(output.WITH_METRICS, report_rows.columns("USD"), with_names=False),
+    *flags.COLLECTING_WHOLE_NODES,
+    needs=sources.Needs(whole_nodes=True, slow_readings=True, whole_jobs=True, backlog=True),
+    rows=lambda options: output.Rows(report_rows.columns(options.waste.price_table.currency), None),
+    json_fields={"items": list[Item], "totals": Totals, "unseen": list[errors.Problem], "currency": str | None},
+)
+def run(options: Options) -> int:
+    """List what needs attention, what it costs, and what to do.
+
+    Critical faults and stalled jobs come first, and then the dearest. Unless you give --duration, a job that seems
+    stalled is watched for two minutes in all. A NAME is a node's, or KIND/NAME.
+
+    Examples:
+      # Look at the whole cluster, and keep a snapshot that every other command can read with --from
+      kubectl gpu-top report --save monday.json.gz
+
+      # Write a ticket about all the waste, with each team's name
+      kubectl gpu-top report --only waste,underused --owner-label team -o markdown
+
+      # Exit with 4 if anything is critical, or if work waits
+      kubectl gpu-top report --fail-on critical,waiting
+    """
+    source, table = options.source, options.waste.price_table
+    _check_gate_can_fail(options)
+    guard = gate.Gate(source, bool(options.fail_on))
+    cluster, selection = acquire.cluster(
+        source,
+        waste_flags.sampling_window(options.waste, source),
+        settles_stalls=not flags.was_typed("duration"),
+        reads_servers=waste_flags.reads_servers(options.waste, source),
+    )
+    report = gather.build(cluster, selection, options.waste.rules, table, _owner_label(options, cluster.snapshot))
+    view = report.view
+    assert view
+    guard.check_run(cluster, selection, view)
+    waste_flags.check_prices_fit(table, view)
+    if only := options.categories:
+        report = dataclasses.replace(report, items=[item for item in report.items if item.category in only])
+    _show(options, report, cluster.snapshot, view.nodes)
+    has_failed = not options.failures.isdisjoint(
+        word for item in report.items for word in (item.category, item.severity)
+    )
+    return guard.status(has_failed, output.conclude(cluster.snapshot, view.nodes))
+
+
+def _check_gate_can_fail(options: Options) -> None:
+    hidden = [name for name in _CATEGORIES if name in options.failures and name not in options.categories]
+    if options.only and hidden:
+        raise click.UsageError(f"--only leaves out {hidden[0]}, so --fail-on {hidden[0]} could never fail.")
+
+
+def _owner_label(options: Options, snapshot: Snapshot) -> str | None:
+    """Returns the label's key as the snapshot spells it, which --redact may have changed."""
+    grouping = options.source.redactor.grouping(options.owner_label and f"label:{options.owner_label}")
+    return grouping.removeprefix("label:") if grouping else None
+
+
+def _show(options: Options, report: Report, snapshot: Snapshot, nodes: list[model.NodeStatus]) -> None:
+    printing = options.printing
+    if printing.sort_by is not None:
+        rows = report_rows.build(report)
+        order = rows.order(listing.find_column(rows.columns, printing.sort_by))
+        report = dataclasses.replace(report, items=[report.items[index] for index in order])
+    first_items = dataclasses.replace(report, items=report.items[: options.top or None])
+    if printing.format == "table" and not printing.no_headers:
+        size = console.terminal_width(), shutil.get_terminal_size().lines if sys.stdout.isatty() else None
+        page = report_screen.Page(
+            report, options.categories, snapshot.taken_at, *size, console.wants_colour(sys.stdout)
+        )
+        console.data(console.encodable(page.draw(options.top)))
+    elif printing.format == "markdown":
+        console.data(report_markdown.ticket(report, options.categories, options.top, snapshot))
+    elif printing.format == "prometheus":
+        from kubectl_gpu_top.render import metrics, report_metrics
+
+        console.data(metrics.exposition(report_metrics.gauges(first_items, snapshot)))
+    else:
+        output.show(printing, report_rows.build(report, options.categories, options.top), snapshot, nodes)
