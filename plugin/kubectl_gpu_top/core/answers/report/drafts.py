@@ -1,4 +1,4 @@
-"""Makes the item of a workload, and holds the wording that all items share."""
+"""Makes an item about some shares of cards, and holds the wording that all items share."""
 
 from collections.abc import Iterable, Sequence
 
@@ -8,19 +8,19 @@ from kubectl_gpu_top.core.answers.report.model import Category, Item
 from kubectl_gpu_top.core.attribution.model import Severity
 from kubectl_gpu_top.core.facts.cluster import Cluster, natural
 
-Workload = tuple[str | None, str, str]  # It holds a namespace, a kind and a name.
+Subject = tuple[str | None, str, str]  # It holds a namespace, a kind and a name.
 
 
-def of_workload(
+def about(
     cluster: Cluster,
     category: Category,
     severity: Severity,
-    workload: Workload,
+    subject: Subject,
     shares: Sequence[ledger.Share],
     summary: str,
 ) -> Item:
     """Returns an item about these shares, which has the cost of those that no earlier item has."""
-    namespace, kind, name = workload
+    namespace, kind, name = subject
     nodes = sorted({share.gpu.node for share in shares}, key=natural)
     item = Item(
         category=category,

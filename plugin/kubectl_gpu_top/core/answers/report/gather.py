@@ -1,14 +1,15 @@
 """Asks each of the other commands for its verdicts, and puts their items in order."""
 
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.answers import audit, owners, pod_use, prices, waste
+from kubectl_gpu_top.core.answers import audit, mig_advice, owners, pod_use, prices, showback, waste
 from kubectl_gpu_top.core.answers.jobs import lasting
 from kubectl_gpu_top.core.answers.jobs import rows as job_rows
-from kubectl_gpu_top.core.answers.report import drafts, faults, ledger, unseen, waiting, workloads
+from kubectl_gpu_top.core.answers.report import drafts, faults, ledger, unseen, vacant, waiting, workloads
 from kubectl_gpu_top.core.answers.report.model import Item, Report
 from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.answers.servers import rows as server_rows
 from kubectl_gpu_top.core.answers.why import rows as why_rows
+from kubectl_gpu_top.core.attribution import model
 from kubectl_gpu_top.core.attribution.checks.base import SEVERITIES
 from kubectl_gpu_top.core.facts.cluster import Cluster, natural
 
@@ -26,10 +27,12 @@ def build(
     # A card's cost goes to the first of these items that is about it.
     items = [
         *work.stalled(),
+        *work.underused(),
         *work.wasted(),
         *work.slow(),
-        *work.underused(),
+        *work.oversized(_fits(cluster, view, selection, rules, table)),
         *faults.items(cluster, book, audited.findings),
+        *vacant.items(cluster, view, book),
         *waiting.items(cluster, waits.rows),
     ]
     waiting.link(items)
@@ -39,6 +42,12 @@ def build(
         item.owner = known_owners.of(item.namespace, item.basis.pods, item.node)
     problems = [*unseen.find(cluster.snapshot, audited, book, servers), *map(errors.Problem, waits.warnings)]
     return Report(sorted(items, key=_urgency), book.totals(), problems, table.currency, view)
+
+
+def _fits(
+    cluster: Cluster, view: model.View, selection: Selection, rules: waste.Rules, table: prices.Table
+) -> list[mig_advice.Fit]:
+    return mig_advice.proven(showback.bill(cluster, view, selection, "namespace", rules, table).fits)
 
 
 def _urgency(item: Item) -> tuple[object, ...]:

@@ -8,7 +8,8 @@ from typing import Literal
 import msgspec
 
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.answers import incidents, waste
+from kubectl_gpu_top.core.answers import incidents, mig_advice, waste
+from kubectl_gpu_top.core.answers import unheld as unheld_cards
 from kubectl_gpu_top.core.answers.jobs import rows as job_rows
 from kubectl_gpu_top.core.answers.servers import rows as server_rows
 from kubectl_gpu_top.core.answers.why import rows as why_rows
@@ -30,6 +31,8 @@ class Basis:
     incident: incidents.Incident | None = None
     wasted: list[waste.Row] = field(default_factory=list)
     is_all_wasted: bool = False  # The workload holds no device, on any node, that works or may work.
+    fit: mig_advice.Fit | None = None
+    unheld: unheld_cards.Row | None = None
     waiting: why_rows.Row | None = None
 
 
@@ -62,7 +65,7 @@ class Item(msgspec.Struct, kw_only=True, dict=True):
         """Tells the item from all others, and stays the same from run to run."""
         if incident := self.basis.incident:
             return self.category, *incident.lead.identity
-        return self.category, self.namespace or "", self.kind, self.name
+        return self.category, self.namespace or self.node or "", self.kind, self.name
 
     @property
     def title(self) -> str:

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from kubectl_gpu_top.core import text
-from kubectl_gpu_top.core.answers.report import drafts
 from kubectl_gpu_top.core.answers.report.model import Item
 from kubectl_gpu_top.core.answers.why import rows as why_rows
 from kubectl_gpu_top.core.facts.cluster import Cluster
@@ -16,8 +15,6 @@ def items(cluster: Cluster, rows: Sequence[why_rows.Row]) -> Iterator[Item]:
     """Yields an item for each workload that waits. It holds no card, and so it costs nothing."""
     pods = {pod.metadata.key: pod for pod in cluster.snapshot.pods} if rows else {}
     for row in rows:
-        wanted = drafts.gpus(row.gpus) if row.gpus else "GPUs"
-        since = f"has waited {text.duration(row.age_seconds)}" if row.age_seconds else "waits"
         item = Item(
             category="waiting",
             severity="info" if row.reason in _PASSING else "warning",
@@ -28,28 +25,32 @@ def items(cluster: Cluster, rows: Sequence[why_rows.Row]) -> Iterator[Item]:
             gpus=row.gpus,
             hourly_cost=0.0,
             owner=None,
-            summary=f"It {since} for {wanted}: {row.message}",
+            summary=f"{_how_long(row)}: {'it ' if row.message.startswith('wants ') else ''}{row.message}",
         )
         item.basis.waiting = row
         item.basis.pods = [pods[row.namespace, name] for name in row.pending_pods if (row.namespace, name) in pods]
         yield item
 
 
+def _how_long(row: why_rows.Row) -> str:
+    return f"It has waited {text.duration(row.age_seconds)}" if row.age_seconds else "It waits"
+
+
 def link(all_items: Sequence[Item]) -> None:
-    """Adds to the summaries of waiting work, and of the stalled or wasteful workloads that are in its way."""
-    wasters = (item for item in all_items if item.category in ("stalled", "waste"))
+    """Names the other side in the summaries of waiting work, and of the workloads that waste what it waits for."""
+    wasters = (item for item in all_items if item.category == "stalled" or item.basis.wasted)
     by_pod = {pod.metadata.key: item for item in wasters for pod in item.basis.pods}
     held_up: dict[tuple[str, ...], list[str]] = defaultdict(list)
-    for item in all_items:
-        blockers = item.basis.waiting.blockers if item.basis.waiting else ()
-        keys = ((blocker.namespace, blocker.pod) for blocker in blockers)
+    for item, row in ((item, item.basis.waiting) for item in all_items if item.basis.waiting):
+        keys = ((blocker.namespace, blocker.pod) for blocker in row.blockers)
         if in_the_way := {by_pod[key].identity: by_pod[key].title for key in keys if key in by_pod}:
-            item.summary += f"; it waits for GPUs that are wasted by {text.some(list(in_the_way.values()))}"
+            wasting = text.some(list(in_the_way.values()))
+            item.summary = f"{_how_long(row)} ({row.reason}) for GPUs that are wasted by {wasting}"
+            if others := sum((blocker.namespace, blocker.pod) not in by_pod for blocker in row.blockers):
+                item.summary += f", and for {text.plural(others, 'more pod')} to end"
             item.severity = "warning"
             for identity in in_the_way:
                 held_up[identity].append(item.title)
     for item in all_items:
         if titles := held_up.get(item.identity):
-            item.summary += (
-                f", while {text.some(titles)} {'waits' if len(titles) == 1 else 'wait'} for GPUs that it holds"
-            )
+            item.summary += f", while {text.some(titles)} {'waits' if len(titles) == 1 else 'wait'} for what it holds"
