@@ -45,7 +45,7 @@ def test_a_stateful_set_gives_up_its_last_pod_wherever_that_runs():
 def test_a_job_is_suspended_and_its_other_pods_are_counted():
     pods = [running(name, 2, owner=("Job", "sweep")) for name in "ab"]
     remedy = row_for(node(), *pods, pod()).remedy
-    assert """kubectl patch job sweep -n acme -p '{"spec":{"suspend":true}}' (it ends all 2 of its pods)""" in remedy
+    assert """patch job sweep -n acme --type merge -p '{"spec":{"suspend":true}}' (it ends all 2 of its""" in remedy
 
 
 def test_idle_blockers_come_first():

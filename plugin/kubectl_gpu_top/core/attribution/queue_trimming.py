@@ -37,7 +37,10 @@ class Gatherer:
         return {owner.uid for entry in entries for owner in entry.owners}
 
     def finish(self, waiting: list[objects.Pod]) -> tuple[list[backlog.QueueEntry], list[backlog.QueueEntry]]:
-        """Returns the entries of the work that waits, and the entries that were admitted and may bear on it."""
+        """Returns the entries of the work that waits, and the admitted ones that may bear on it.
+
+        All of Kueue's admitted Workloads are kept, since a job that it runs can be stopped only through its Workload.
+        """
         entries = [entry for _, entry in sorted(self._entries.items()) if entry]
         self._add_cluster_queues([entry for entry in entries if entry.system == "Kueue"])
         groups = {(pod.metadata.namespace, gangs.pod_group(pod)) for pod in waiting}
@@ -51,7 +54,11 @@ class Gatherer:
         queues = {entry.queue_key for entry in relevant}
         with_gates = {pod.metadata.namespace for pod in waiting if pod.spec.scheduling_gates}
         admitted = [entry for entry in entries if not entry.held]
-        return relevant, [entry for entry in admitted if entry.queue_key in queues or entry.namespace in with_gates]
+        return relevant, [
+            entry
+            for entry in admitted
+            if entry.system == "Kueue" or entry.queue_key in queues or entry.namespace in with_gates
+        ]
 
     def _add_cluster_queues(self, entries: list[backlog.QueueEntry]) -> None:
         """A Workload names its ClusterQueue only once it has quota. Its LocalQueue or a neighbour tells it sooner."""

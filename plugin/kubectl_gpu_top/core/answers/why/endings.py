@@ -4,23 +4,21 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from kubectl_gpu_top.core import shell, text
-from kubectl_gpu_top.core.answers import cause
+from kubectl_gpu_top.core.answers import cause, stopping
 from kubectl_gpu_top.core.answers.cause import Cause
-from kubectl_gpu_top.core.answers.why import families, own_pods
-from kubectl_gpu_top.core.facts import backlog_objects, gangs, objects
+from kubectl_gpu_top.core.answers.why import families
+from kubectl_gpu_top.core.facts import gangs, objects
 from kubectl_gpu_top.core.facts.cluster import Cluster
 
 _MAX_DESCRIBED = 4
 _END_FIRST = "controller.kubernetes.io/pod-deletion-cost=-2147483647"  # A ReplicaSet that shrinks ends the lowest.
-_SUSPEND = '{"spec":{"suspend":true}}'
 
 
 class Endings:
     def __init__(self, cluster: Cluster, pod_families: families.Families) -> None:
         self._cluster, self._families = cluster, pod_families
         self._advice: dict[tuple[str, ...], tuple[str, str]] = {}  # The key has the blockers' UIDs.
-        owners = (owner.metadata for owner in cluster.snapshot.owners)
-        self._queued_uids = {owner.uid for owner in owners if backlog_objects.KUEUE_QUEUE_LABEL in owner.labels}
+        self._stopper = stopping.Stopper(cluster)
 
     def running_seconds(self, pod: objects.Pod) -> float | None:
         started = pod.status.start_time
@@ -74,19 +72,18 @@ class Endings:
 
     def _stop(self, namespace: str, kind: str, name: str, pods: list[objects.Pod]) -> str:
         """Says how to make one workload give up these pods, and what else that ends."""
-        running = len(self._families.of(pods[0]).staying)
-        if kind in own_pods.SCALABLE_KINDS and running == len(pods):
-            return f"run {own_pods.scale_command(kind, name, namespace, 0)}"
-        if kind in ("Deployment", "ReplicaSet"):
-            template = "kubectl annotate pod {} -n {} --overwrite {}"
-            mark = shell.command(template, [pod.metadata.name for pod in pods], namespace, _END_FIRST)
-            return f"run {mark} && {own_pods.scale_command(kind, name, namespace, running - len(pods))}"
-        if kind == "StatefulSet" and (lowest := min(map(families.ordinal, pods))) >= 0:
-            return f"run {own_pods.scale_command(kind, name, namespace, lowest)} (it ends all pods from {lowest} up)"
+        running, stop_all = len(self._families.of(pods[0]).staying), self._stopper.command(pods[0])
+        target = self._stopper.target(pods[0])
+        if stop_all and running > len(pods) and target == (namespace, kind, name):
+            if kind in ("Deployment", "ReplicaSet"):
+                template = "kubectl annotate pod {} -n {} --overwrite {}"
+                mark = shell.command(template, [pod.metadata.name for pod in pods], namespace, _END_FIRST)
+                return f"run {mark} && {stopping.scale(kind, name, namespace, running - len(pods))}"
+            if kind == "StatefulSet" and (lowest := min(map(families.ordinal, pods))) >= 0:
+                return f"run {stopping.scale(kind, name, namespace, lowest)} (it ends all pods from {lowest} up)"
         others = f" (it ends all {running} of its pods)" if running > len(pods) else ""
-        owner = pods[0].metadata.controller
-        if owner and owner.kind == "Job" and owner.uid in self._queued_uids:
-            return f"deactivate the Workload of {cause.list_pods(pods)}, since Kueue would resume its Job{others}"
-        if owner and owner.kind == "Job" and kind in ("Job", "CronJob"):
-            return f"run {shell.command('kubectl patch job {} -n {} -p {}', owner.name, namespace, _SUSPEND)}{others}"
+        if stop_all:
+            return f"run {stop_all}{others}"
+        if self._stopper.is_queued(pods[0]):
+            return f"deactivate the Workload of {cause.list_pods(pods)}, since Kueue would resume its {kind}{others}"
         return f"have the {kind} of {cause.list_pods(pods)} suspended or deleted{others}"

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 
 from kubectl_gpu_top.core import shell, text
-from kubectl_gpu_top.core.answers import cause
+from kubectl_gpu_top.core.answers import cause, stopping
 from kubectl_gpu_top.core.answers.cause import Cause
 from kubectl_gpu_top.core.answers.why import families
 from kubectl_gpu_top.core.facts import objects, resources
@@ -76,13 +76,9 @@ def explain_shortage(cluster: Cluster, obstacle: Cause, pod: objects.Pod, pod_fa
         return Cause("own-pods", message, cause.either(step, obstacle.remedy))
     step = f"give its {kind} fewer replicas"
     if kind in SCALABLE_KINDS:
-        step = f"run fewer replicas ({scale_command(kind, name, pod.metadata.namespace, len(family.staying))})"
+        step = f"run fewer replicas ({stopping.scale(kind, name, pod.metadata.namespace, len(family.staying))})"
     message = f"{holds}, so it has more replicas than there is room for"
     return Cause("own-pods", message, cause.either(step, obstacle.remedy), lasts=True)
-
-
-def scale_command(kind: str, name: str, namespace: str, replicas: int) -> str:
-    return shell.command("kubectl scale {} {} -n {} --replicas={}", kind.lower(), name, namespace, replicas)
 
 
 def _starts_at_once(pod: objects.Pod, pod_families: families.Families) -> bool:

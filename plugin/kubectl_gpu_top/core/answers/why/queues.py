@@ -1,12 +1,12 @@
 """Explains work that is held back on purpose: in a queue, suspended, or behind a scheduling gate."""
 
 from kubectl_gpu_top.core import shell, text
-from kubectl_gpu_top.core.answers import cause
+from kubectl_gpu_top.core.answers import cause, stopping
 from kubectl_gpu_top.core.answers.cause import Cause
 from kubectl_gpu_top.core.answers.names import ObjectRef
 from kubectl_gpu_top.core.answers.why.queue_holders import Holders
 from kubectl_gpu_top.core.answers.why.workloads import Workload
-from kubectl_gpu_top.core.facts import backlog, backlog_objects, gangs, objects
+from kubectl_gpu_top.core.facts import backlog, backlog_objects, objects
 
 _KUEUE_GATE = f"{backlog_objects.KUEUE}/admission"
 _QUEUE_GATES = (_KUEUE_GATE, f"{backlog_objects.KUEUE}/elastic-job", f"{backlog_objects.VOLCANO}/queue-allocation-gate")
@@ -16,10 +16,6 @@ _ENTRY_RESOURCES = {
     "Kueue": f"workloads.{backlog_objects.KUEUE}",
     "Volcano": f"podgroups.{backlog_objects.VOLCANO}",
     "KAI": f"podgroups.{backlog_objects.KAI}",
-}
-_RESUME_PATCHES = {
-    **dict.fromkeys(("Job", "JobSet", "TrainJob", "RayJob", "AppWrapper"), '{"spec":{"suspend":false}}'),
-    **dict.fromkeys(gangs.KUBEFLOW_KINDS, '{"spec":{"runPolicy":{"suspend":false}}}'),
 }
 _OBSTACLE_REMEDIES: dict[backlog.QueueObstacle, str] = {
     "missing-queue": "Submit it to a queue that exists, or have this one created",
@@ -140,8 +136,7 @@ def _explain_suspension(workload: Workload, controller: backlog.Controller) -> C
     message = f"the Job {job} is suspended, so {pods} not created"
     # An owner such as a JobSet would suspend its Job again, so the owner is the one to resume.
     kind, name = ("Job", job) if workload.ref.kind in ("Job", "CronJob") else (workload.ref.kind, workload.ref.name)
-    if patch := _RESUME_PATCHES.get(kind):
-        resume = shell.command(_PATCH, kind.lower(), name, workload.namespace, patch)
+    if resume := stopping.set_suspended(ObjectRef(workload.namespace, kind, name), False):
         return Cause("queued", message, f"Resume it: {resume}")
     describe = shell.command("kubectl describe {} {} -n {}", kind.lower(), name, workload.namespace)
     return Cause("queued", message, f"Resume it through the {kind} that owns it: {describe}.")
