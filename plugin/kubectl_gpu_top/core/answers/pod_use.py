@@ -1,7 +1,7 @@
 """Says whether a pod as a whole works, from `waste`'s verdicts on each of its devices."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Literal, NamedTuple, get_args
 
 from gpu_probe import wire
@@ -46,10 +46,12 @@ def judge_pods(
     rules: waste.Rules,
     table: prices.Table,
     only: Collection[tuple[str, str | None]] | None = None,
+    holdings: Iterable[waste.Judged] | None = None,
 ) -> Uses:
     """Returns each pod's use. A pod is idle only if it is so on every device, including any used without a grant.
 
-    `only` limits the answer to some devices, each named by its node and its ID.
+    `only` limits the answer to some devices, each named by its node and its ID. A caller that has the
+    `holdings` from `waste.judge_all` passes them on.
     """
 
     def is_wanted(gpu: model.Gpu) -> bool:
@@ -57,7 +59,7 @@ def judge_pods(
 
     activities: dict[tuple[str, str], set[Activity]] = defaultdict(set)
     wasted: dict[tuple[str, str], list[waste.Row]] = defaultdict(list)
-    for held, _, row in waste.judge_all(cluster, view, rules, table):
+    for held, _, row in waste.judge_all(cluster, view, rules, table) if holdings is None else holdings:
         if is_wanted(held.gpu):
             key = held.grants[0].namespace, held.grants[0].pod
             activities[key].add(_activity_with_grant(row, rules))

@@ -27,6 +27,7 @@ class Basis:
     nodes: list[str] = field(default_factory=list)
     pods: list[objects.Pod] = field(default_factory=list)  # Those of a fault are the pods that it concerns.
     job: job_rows.Job | None = None
+    judged: job_rows.Judged | None = None  # This has the ranks behind `job`.
     server: server_rows.Server | None = None
     incident: incidents.Incident | None = None
     wasted: list[waste.Row] = field(default_factory=list)

@@ -105,7 +105,7 @@ class Workloads:
         shares = [share for rank in members for share in self._shares_of(rank)]
         summary += f"; {job.fault}" if job.fault else ""
         item = drafts.about(self._cluster, category, severity, _name(job), shares, summary)
-        item.basis.job = job
+        item.basis.job, item.basis.judged = job, judged
         item.basis.nodes = sorted(filter(None, {rank.node for rank in members}), key=natural)
         item.node = drafts.only(suspect.node for suspect in job.suspects) or drafts.only(item.basis.nodes)
         return item

@@ -1,6 +1,7 @@
 """Gives the answer of `servers`: a row for each workload, with its replicas. Field names are those of `-o json`."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Literal, NamedTuple, get_args
 
 import msgspec
@@ -70,7 +71,19 @@ _Holdings = dict[str | None, list[_Holding]]  # The key is the pod's UID.
 
 def find(cluster: Cluster, view: model.View, selection: Selection, table: prices.Table) -> list[Server]:
     """Returns each workload that has a selected pod, worst first. The view must not be narrowed."""
-    holdings = _holdings(cluster, view, table)
+    usages = (held for node in view.by_node.values() for held in grant_usage.on_node(cluster, node))
+    return from_usages(cluster, view, selection, table, usages)
+
+
+def from_usages(
+    cluster: Cluster,
+    view: model.View,
+    selection: Selection,
+    table: prices.Table,
+    usages: Iterable[grant_usage.GrantUsage],
+) -> list[Server]:
+    """Does the work of `find`, for a caller that has the use of every held device already."""
+    holdings = _holdings(view, usages, table)
     owners, rows = scaling.Owners(cluster.snapshot), []
     for workload in grouping.workloads(cluster):
         if _is_selected(cluster, selection, workload):
@@ -109,14 +122,13 @@ def _worst_first(row: Server) -> tuple[object, ...]:
     return get_args(verdicts.Verdict).index(row.verdict), -(row.hourly_cost or 0), row.namespace, natural(row.name)
 
 
-def _holdings(cluster: Cluster, view: model.View, table: prices.Table) -> _Holdings:
+def _holdings(view: model.View, usages: Iterable[grant_usage.GrantUsage], table: prices.Table) -> _Holdings:
     holdings: _Holdings = defaultdict(list)
-    for node in view.by_node.values():
-        for held in grant_usage.on_node(cluster, node):
-            card = node.card_of(held.gpu)
-            cost = prices.cost(table.find(card.model, card.memory_total_bytes), held.card_fraction)
-            utilization = held.mean(lambda point: point.utilization_percent)
-            holdings[held.grants[0].pod_uid].append(_Holding(held.card_fraction, utilization, cost))
+    for held in usages:
+        card = view.by_node[held.gpu.node].card_of(held.gpu)
+        cost = prices.cost(table.find(card.model, card.memory_total_bytes), held.card_fraction)
+        utilization = held.mean(lambda point: point.utilization_percent)
+        holdings[held.grants[0].pod_uid].append(_Holding(held.card_fraction, utilization, cost))
     return holdings
 
 
