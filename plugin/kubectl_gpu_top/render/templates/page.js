@@ -51,7 +51,7 @@ function addFilter(filter, table) {
 
 function addUnfolding(button) {
   button.addEventListener("click", () => document.querySelectorAll(".fold, #further").forEach((each) => (each.open = true)));
-  button.hidden = false;
+  button.hidden = !document.querySelector(".fold");
   for (const link of document.querySelectorAll("a[href^='#']")) {
     link.addEventListener("click", () => (document.querySelector(link.hash).open = true));
   }
