@@ -136,10 +136,10 @@ def test_audit_fails_also_when_nobody_reads_its_output(gpu_top, saved):
 def test_showback_and_waste_sample_the_same_window_by_default(monkeypatch):
     windows = []
 
-    def note_the_window(source, window, settles_stalls):
-        windows.append((window, settles_stalls))
+    def note_the_window(source, window, settles_stalls, reads_servers):
+        windows.append((window, settles_stalls, reads_servers))
         return cluster.Cluster(snapshots.demo()), source.selection
 
     monkeypatch.setattr(acquire, "cluster", note_the_window)
     assert [main.run(words.split()) for words in ("waste", "pods --group-by namespace")] == [0, 0]
-    assert windows == [(settings.Window(60, 5), True)] * 2
+    assert windows == [(settings.Window(60, 5), True, True)] * 2

@@ -6,8 +6,6 @@ import msgspec
 
 from kubectl_gpu_top.kube import api, background
 
-SERVER_READER = "gpu-top-server-reader"  # This is the role that reaches the ports of pods.
-
 
 class _Verdict(msgspec.Struct):
     allowed: bool = False

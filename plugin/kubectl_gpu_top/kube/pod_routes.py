@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable
 
 from kubectl_gpu_top.core import errors, shell
+from kubectl_gpu_top.core.facts import servers
 from kubectl_gpu_top.kube import access, api, pod_ports
 
 PROXY, FORWARD = "proxy", "portforward"  # Each is also the name of the pods' subresource.
@@ -86,7 +87,7 @@ class Routes:
 def _no_route(address: pod_ports.Address, failures: dict[str, str]) -> NoRouteError:
     """Returns the error for a pod that no route led to. Those that are not among the `failures` are forbidden."""
     template = "kubectl create rolebinding gpu-top-servers-USER --clusterrole {} --user USER -n {}"
-    grant = f"An administrator can grant that with {shell.command(template, access.SERVER_READER, address.namespace)}."
+    grant = f"An administrator can grant that with {shell.command(template, servers.READER_ROLE, address.namespace)}."
     if not failures:
         reason = f"you may not get pods/proxy or pods/portforward in namespace {address.namespace}"
         return NoRouteError(reason, grant, "no-port-rights")

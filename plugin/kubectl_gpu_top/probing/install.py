@@ -3,8 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from kubectl_gpu_top.core.facts import lineage
-from kubectl_gpu_top.kube import access
+from kubectl_gpu_top.core.facts import lineage, servers
 from kubectl_gpu_top.probing.probe_spec import Manifest
 
 NAMESPACE = "gpu-top"
@@ -53,7 +52,7 @@ def objects(namespace: str, recorded_settings: Mapping[str, str]) -> list[Manife
         {"apiVersion": "v1", "kind": "Namespace", "metadata": home},
         *_role("ClusterRole", _metadata(READER), reader, [OPERATORS, VIEWERS]),
         *_role("Role", _metadata("gpu-top-prober", namespace), prober, [OPERATORS]),
-        *_role("ClusterRole", _metadata(access.SERVER_READER), server_reader, []),
+        *_role("ClusterRole", _metadata(servers.READER_ROLE), server_reader, []),
     ]
 
 

@@ -49,7 +49,9 @@ class Request:
         self.method, self.url, self.headers = handler.command, handler.path, handler.headers
         self.path, _, query = handler.path.partition("?")
         self.query = dict(urllib.parse.parse_qsl(query))
-        self.body = handler.rfile.read(int(handler.headers.get("Content-Length", 0)))
+        self.body = handler.rfile.read(length := int(handler.headers.get("Content-Length", 0)))
+        if len(self.body) < length:  # The client has ended between sending the headers and the body.
+            raise CutError
         self.token = handler.headers.get("Authorization", "").removeprefix("Bearer ")
 
     @property

@@ -5,6 +5,8 @@ import msgspec
 from gpu_probe.text_kinds import ContainerName, Public
 from kubectl_gpu_top.core import errors
 
+READER_ROLE = "gpu-top-server-reader"  # This role reaches the ports of pods.
+
 
 class Endpoint(msgspec.Struct, omit_defaults=True, frozen=True):
     """Says that a pod runs an inference server. Trimming notes it, before it drops the pod's image and command."""
