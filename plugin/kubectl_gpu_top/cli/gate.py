@@ -1,6 +1,6 @@
 """`--fail-on`: a run passes only if it looked at what it was asked about."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from kubectl_gpu_top.cli import console, sources
 from kubectl_gpu_top.core import errors
@@ -43,6 +43,11 @@ class Gate:
         if self._is_on and missed:
             reason = f"these checks could not run: {some(sorted({check.check for check in missed}))}"
             self._blind_spots.append(errors.Problem(reason, "Their rows say why. --ignore CODE does without one."))
+
+    def require_sight_of(self, unseen: Iterable[errors.Problem]) -> None:
+        """Notes what was not seen, where that could hide what the gate looks for."""
+        if self._is_on:
+            self._blind_spots += unseen
 
     def status(self, has_failed: bool, ungated_status: int) -> int:
         """Returns the exit status, given the one that the run would have had without a gate."""

@@ -9,6 +9,7 @@ from typing import get_args
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.answers.report.model import Category, Item, Report
 from kubectl_gpu_top.core.attribution.model import Severity
+from kubectl_gpu_top.core.facts.snapshot import Snapshot
 from kubectl_gpu_top.core.text import noun_for, plural
 from kubectl_gpu_top.render import common_columns as common
 from kubectl_gpu_top.render import listing, text
@@ -39,7 +40,7 @@ def columns(currency: str | None) -> tuple[Column, ...]:
     )
 
 
-def build(report: Report, only: Sequence[Category] = (), top: int | None = None) -> listing.Listing:
+def build(report: Report, scope: str = "", top: int | None = None) -> listing.Listing:
     """Returns a row for each of the first `top` items, or else for all."""
     count = top or len(report.items)
     rest = [left_out(report.items[count:])] if report.items[count:] else []
@@ -48,21 +49,26 @@ def build(report: Report, only: Sequence[Category] = (), top: int | None = None)
         "items",
         columns(report.currency),
         listing.one_row_each(report.items[:count], lambda item: {"severity": TONES[item.severity]}),
-        verdict(report, only),
+        verdict(report, scope),
         extra={"totals": report.totals, "unseen": report.unseen, "currency": report.currency},
         footer=[*rest, *map(not_seen, report.unseen), total(report)],
     )
 
 
-def verdict(report: Report, only: Sequence[Category] = ()) -> str:
-    """Says how much needs attention. `only` names the categories that were asked for, if not all were."""
-    scope = f" under --only {','.join(only)}" if only else ""
+def verdict(report: Report, scope: str = "") -> str:
+    """Says how much needs attention, within the scope that `scope_of` has put into words."""
     if report.items:
         verb = "needs" if len(report.items) == 1 else "need"
         return f"{plural(len(report.items), 'item')} {verb} attention{scope}{breakdown(report.items)}."
     if report.unseen:
-        return f"No item was found{scope}, but this is no all-clear: not everything could be seen."
+        return f"No item was found{scope}, but not everything could be seen."
     return f"Nothing needs attention{scope}."
+
+
+def scope_of(snapshot: Snapshot, flags: Sequence[str]) -> str:
+    """Names the cluster and the flags that narrow the report, such as ` in prod (--only waste)`."""
+    narrowing = ", ".join(filter(None, [snapshot.node_scope, *flags]))
+    return (f" in {snapshot.cluster}" if snapshot.cluster else "") + (f" ({narrowing})" if narrowing else "")
 
 
 def breakdown(items: Sequence[Item]) -> str:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from datetime import datetime
 
-from kubectl_gpu_top.core.answers.report.model import Category, Item, Report
+from kubectl_gpu_top.core.answers.report.model import Item, Report
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
 from kubectl_gpu_top.render import formats, text
 from kubectl_gpu_top.render import report as words
@@ -14,11 +14,10 @@ _LINK = re.compile(r"[@#]|://|www\.", re.IGNORECASE)
 _WORD = re.compile(r"([\w@#:/.%?=+-]+)")
 
 
-def ticket(report: Report, only: Sequence[Category], top: int | None, snapshot: Snapshot) -> str:
+def ticket(report: Report, scope: str, top: int | None, snapshot: Snapshot) -> str:
     """Returns the report with its first `top` items, or else with all."""
     count = top or len(report.items)
-    place = f" of {_prose(snapshot.cluster)}" if snapshot.cluster else ""
-    blocks = [f"# GPU report{place}, {snapshot.taken_at:%Y-%m-%d %H:%M} UTC", f"**{words.verdict(report, only)}**"]
+    blocks = [f"# GPU report, {snapshot.taken_at:%Y-%m-%d %H:%M} UTC", f"**{_prose(words.verdict(report, scope))}**"]
     if snapshot.sample_data:
         blocks.append("This is sample data, from a test cluster with simulated GPUs.")
     for item in report.items[:count]:

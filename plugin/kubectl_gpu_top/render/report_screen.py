@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.answers.report.model import Category, Item, Report
+from kubectl_gpu_top.core.answers.report.model import Item, Report
 from kubectl_gpu_top.render import formats, listing, shorten, text
 from kubectl_gpu_top.render import report as words
 
@@ -22,7 +22,7 @@ class Page:
     """Draws one report. A pipe has no size: its lines are not wrapped, and it gets the items of the tallest screen."""
 
     report: Report
-    only: Sequence[Category]
+    scope: str
     now: datetime
     width: int | None
     height: int | None
@@ -52,7 +52,7 @@ class Page:
 
     def _lines(self, item_count: int, unseen_count: int) -> list[str]:
         items = self.report.items
-        lines = [*self._wrapped(words.verdict(self.report, self.only)), ""]
+        lines = [*self._wrapped(words.verdict(self.report, self.scope)), ""]
         for item in items[:item_count]:
             lines += self._item(item)
         if items:

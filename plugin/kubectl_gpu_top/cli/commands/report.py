@@ -1,16 +1,18 @@
 """The command `report` lists all that needs attention, with its cost, its owner and the next step."""
 
 import dataclasses
+import itertools
 import shutil
 import sys
 
 import click
 
-from kubectl_gpu_top.cli import acquire, command, console, flags, gate, output, sources, suggestions, waste_flags
+from kubectl_gpu_top.cli import acquire, command, console, flags, gate, output, sources, waste_flags
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.answers import findings
+from kubectl_gpu_top.core.answers import findings, names
 from kubectl_gpu_top.core.answers.report import gather
 from kubectl_gpu_top.core.answers.report.model import Category, Item, Report, Totals
+from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.attribution import model
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
 from kubectl_gpu_top.render import listing, report_markdown, report_screen
@@ -18,6 +20,13 @@ from kubectl_gpu_top.render import report as report_rows
 
 _CATEGORIES = report_rows.CATEGORIES
 _FAILURES = (*findings.SEVERITIES, *_CATEGORIES)
+# These are the categories whose items may be missing, by the code of what was not seen.
+_MAY_HIDE = {
+    "window": {"stalled", "slow", "waste", "underused"},
+    "use": {"waste", "underused"},
+    "servers": {"slow", "underused"},
+    "backlog": {"waiting"},
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +49,14 @@ class Options(command.Options):
         least = min((findings.SEVERITIES.index(word) for word in findings.SEVERITIES if word in given), default=None)
         return given if least is None else given | set(findings.SEVERITIES[least:])
 
+    @property
+    def gated_categories(self) -> set[str]:
+        """Returns the categories in which an item could fail the gate."""
+        if "warning" in self.failures:
+            return set(self.categories or _CATEGORIES)
+        gated = self.failures | ({"stalled", "fault"} if "critical" in self.failures else set())
+        return gated.intersection(self.categories or _CATEGORIES)
+
 
 def _some_of(name: str, choices: tuple[str, ...]) -> flags.Parsed:
     """Returns the type of a flag whose value is a list of choices, with commas between them."""
@@ -55,7 +72,6 @@ def _some_of(name: str, choices: tuple[str, ...]) -> flags.Parsed:
 
 @command.define(
     "report",
-    flags.name_argument("named", suggestions.nodes_or_workloads, "Node", many=True),
     flags.option(
         "--only", f"Only these: {', '.join(_CATEGORIES)}.", type=_some_of("CATEGORY,...", _CATEGORIES), multiple=True
     ),
@@ -85,7 +101,7 @@ def run(options: Options) -> int:
     """List what needs attention, what it costs, and what to do.
 
     Critical faults and stalled jobs come first, and then the dearest. Unless you give --duration, a job that seems
-    stalled is watched for two minutes in all. A NAME is a node's, or KIND/NAME.
+    stalled is watched for two minutes in all.
 
     Examples:
       # Look at the whole cluster, and keep a snapshot that every other command can read with --from
@@ -113,11 +129,15 @@ def run(options: Options) -> int:
     waste_flags.check_prices_fit(table, view)
     if only := options.categories:
         report = dataclasses.replace(report, items=[item for item in report.items if item.category in only])
-    _show(options, report, cluster.snapshot, view.nodes)
-    has_failed = not options.failures.isdisjoint(
-        word for item in report.items for word in (item.category, item.severity)
-    )
-    return guard.status(has_failed, output.conclude(cluster.snapshot, view.nodes))
+    if not report.items and selection.pod_flags and not selection.matches_any_work(cluster.snapshot):
+        report.unseen.append(errors.Problem(f"no GPU work matches {' and '.join(selection.pod_flags)}"))
+    gated, failures = options.gated_categories, options.failures
+    guard.require_sight_of(problem for problem in report.unseen if gated & _MAY_HIDE.get(problem.code or "", set()))
+    has_failed = any(item.category in failures or item.severity in failures for item in report.items)
+    # The warnings come first, so that the screen ends with the report however many there are.
+    status = guard.status(has_failed, output.conclude(cluster.snapshot, view.nodes))
+    _show(options, report, cluster.snapshot, selection, view.nodes)
+    return status
 
 
 def _check_gate_can_fail(options: Options) -> None:
@@ -127,13 +147,26 @@ def _check_gate_can_fail(options: Options) -> None:
 
 
 def _owner_label(options: Options, snapshot: Snapshot) -> str | None:
-    """Returns the label's key as the snapshot spells it, which --redact may have changed."""
+    """Returns the label's key as the snapshot spells it, which --redact may have changed. Warns of a typo."""
     grouping = options.source.redactor.grouping(options.owner_label and f"label:{options.owner_label}")
-    return grouping.removeprefix("label:") if grouping else None
+    if not grouping:
+        return None
+    key = grouping.removeprefix("label:")
+    labelled = itertools.chain(snapshot.pods, snapshot.owners, snapshot.vmis, snapshot.nodes)
+    known_keys = {known_key for holder in labelled for known_key in holder.metadata.labels}
+    if key not in known_keys:
+        candidates = () if options.source.redact else known_keys
+        remedy = names.suggest(key, "Label", candidates, "See kubectl get pods -A --show-labels.")
+        console.warn(errors.Problem(f"no pod or node has the label {key!r}, so namespaces are the owners", remedy))
+    return key
 
 
-def _show(options: Options, report: Report, snapshot: Snapshot, nodes: list[model.NodeStatus]) -> None:
+def _show(
+    options: Options, report: Report, snapshot: Snapshot, selection: Selection, nodes: list[model.NodeStatus]
+) -> None:
     printing = options.printing
+    only = [f"--only {','.join(options.categories)}"] if options.only else []
+    scope = report_rows.scope_of(snapshot, [*selection.pod_flags, *only])
     if printing.sort_by is not None:
         rows = report_rows.build(report)
         order = rows.order(listing.find_column(rows.columns, printing.sort_by))
@@ -141,15 +174,13 @@ def _show(options: Options, report: Report, snapshot: Snapshot, nodes: list[mode
     first_items = dataclasses.replace(report, items=report.items[: options.top or None])
     if printing.format == "table" and not printing.no_headers:
         size = console.terminal_width(), shutil.get_terminal_size().lines if sys.stdout.isatty() else None
-        page = report_screen.Page(
-            report, options.categories, snapshot.taken_at, *size, console.wants_colour(sys.stdout)
-        )
+        page = report_screen.Page(report, scope, snapshot.taken_at, *size, console.wants_colour(sys.stdout))
         console.data(console.encodable(page.draw(options.top)))
     elif printing.format == "markdown":
-        console.data(report_markdown.ticket(report, options.categories, options.top, snapshot))
+        console.data(report_markdown.ticket(report, scope, options.top, snapshot))
     elif printing.format == "prometheus":
         from kubectl_gpu_top.render import metrics, report_metrics
 
         console.data(metrics.exposition(report_metrics.gauges(first_items, snapshot)))
     else:
-        output.show(printing, report_rows.build(report, options.categories, options.top), snapshot, nodes)
+        output.show(printing, report_rows.build(report, scope, options.top), snapshot, nodes)
