@@ -15,7 +15,7 @@ def test_a_server_that_nobody_has_used_is_idle_whatever_its_card_shows(busy):
     said = Answers(served.facts("never", busy))
     assert [(row.reason, row.detail) for row in said.rows] == [("idle", "no request since it started, 9 days ago")]
     assert said.rows[0].hourly_cost == 6.88
-    assert said.bill.gpus_spinning == (busy == 100)
+    assert (said.bill.total.gpus_used, said.bill.total.gpus_wasted) == (0, 1)
 
 
 def test_a_server_that_has_only_just_started_is_judged_by_its_card():

@@ -75,7 +75,7 @@ def build(result: audit.Audit, *, grouped: bool, whole_inventory: bool) -> listi
         shown.sections.append(listing.Section("Inventory", INVENTORY_COLUMNS, listing.one_row_each(result.inventory)))
     else:
         shown.footer.append(f"--inventory lists the {len(result.inventory):,} cards.")
-    shown.footer.append(summary(result))
+    shown.footer += [*stalled(result), summary(result)]
     shown.warnings = result.unchecked
     return shown
 
@@ -148,8 +148,15 @@ def checks(result: audit.Audit) -> listing.Listing:
     groups = listing.one_row_each(result.checks, lambda check: {"result": _RESULT_TONES[check.result]})
     extra = {"findings": result.findings, "inventory": result.inventory}
     shown = listing.Listing("audit", "checks", CHECK_COLUMNS, groups, "No node was checked.", extra)
-    shown.footer, shown.warnings = [summary(result)], result.unchecked
+    shown.footer, shown.warnings = [*stalled(result), summary(result)], result.unchecked
     return shown
+
+
+def stalled(result: audit.Audit) -> list[str]:
+    """Returns a sentence that names the stalled jobs, if there are any. They fail no check, and must not be missed."""
+    jobs = [f"{job} (on {some(nodes)})" for job, nodes in result.stalled_jobs.items()]
+    count = plural(len(jobs), "stalled job")
+    return [f"{count}: {some(jobs)}. A stall fails no check. For the cause: kubectl gpu-top jobs."] if jobs else []
 
 
 def summary(result: audit.Audit) -> str:

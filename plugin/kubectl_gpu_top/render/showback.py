@@ -43,10 +43,6 @@ def _footer(bill: showback.Bill, fits: list[mig_advice.Fit], currency: str | Non
     lines = [_summary(total, currency)]
     if total.gpus_unmeasured:
         lines.append(f"Not measured, and left out of WASTED: {_gpus(total.gpus_unmeasured)}.")
-    if bill.gpus_spinning:
-        lines.append(
-            f"In both USED and WASTED: {_gpus(bill.gpus_spinning)}, kept busy by a stalled job or an idle server."
-        )
     if total.gpus_unpriced:
         lines.append(f"No price for {_gpus(total.gpus_unpriced)}: pass --prices FILE or --hourly-rate.")
     if total.unsized:

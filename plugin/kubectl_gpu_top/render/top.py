@@ -7,6 +7,7 @@ and each holder and each intruder follows with its own.
 from collections import defaultdict
 from dataclasses import replace
 
+from kubectl_gpu_top.core.answers import stalls
 from kubectl_gpu_top.core.attribution import faults, model, node_status, states, usage
 from kubectl_gpu_top.render import common_columns as common
 from kubectl_gpu_top.render import listing, text, totals
@@ -148,6 +149,6 @@ def _trouble(status: model.NodeStatus) -> str:
 def _tones(gpu: model.Gpu, has_intruders: bool) -> dict[str, listing.Tone]:
     if gpu.serious_faults:
         return {"notes": "bad", "state": "bad"}
-    if gpu.state in ("unknown", "unavailable") or has_intruders:
+    if gpu.state in ("unknown", "unavailable") or has_intruders or stalls.is_marked(gpu):
         return {"notes": "warn"}
     return {"notes": "good" if gpu.state == "free" else "dim"}

@@ -2,12 +2,15 @@
 
 from dataclasses import replace
 
-from kubectl_gpu_top.core.answers import prices, waste
+from kubectl_gpu_top.core.answers import prices, unheld, waste
+from kubectl_gpu_top.core.answers.arithmetic import sum_known
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
-from kubectl_gpu_top.core.text import noun_for, plural
+from kubectl_gpu_top.core.text import noun_for, plural, some
 from kubectl_gpu_top.render import common_columns as common
 from kubectl_gpu_top.render import listing, text
 from kubectl_gpu_top.render.listing import Column
+
+_MOST_UNHELD_NODES = 5
 
 
 def columns(currency: str | None, group_by: str | None) -> tuple[Column, ...]:
@@ -49,11 +52,13 @@ def build(
     group_by: str | None,
     currency: str | None,
     any_held: bool = True,
+    unheld_rows: list[unheld.Row] | None = None,
 ) -> listing.Listing:
     total = waste.total("total", rows)
-    sources = sorted({row.price_source for row in rows if row.price_source})
+    unheld_sources = {source for row in unheld_rows or () for source in row.price_sources}
+    sources = sorted({row.price_source for row in rows if row.price_source} | unheld_sources)
     extra: dict[str, object] = {"total": total, "currency": currency, "hours_per_month": prices.HOURS_PER_MONTH}
-    extra["price_sources"] = sources
+    extra |= {"price_sources": sources, "unheld": unheld_rows}
     if groups is None:
         key, shown = "rows", listing.one_row_each(rows, _tones)
     else:
@@ -100,7 +105,39 @@ def unread_servers(snapshot: Snapshot) -> list[str]:
 
 def summary(total: waste.Total, currency: str | None) -> str:
     """Returns the sentence that says how many cards are wasted, and at what cost."""
-    cost = "an unknown cost" if total.monthly_cost is None else f"{text.money(total.monthly_cost, currency)} a month"
-    or_more = " or more" if total.unpriced and total.monthly_cost is not None else ""
-    cards = f"{text.number(total.cards)} {noun_for(total.cards, 'card')}"
-    return f"Total: {cards} held by {plural(total.pods, 'pod')} without working, at {cost}{or_more}."
+    cost = _cost(total.monthly_cost, currency, bool(total.unpriced))
+    return f"Total: {_cards(total.cards)} held by {plural(total.pods, 'pod')} without working, at {cost}."
+
+
+def unheld_lines(rows: list[unheld.Row] | None, currency: str | None) -> list[str]:
+    """Returns a sentence on all that nobody holds, and a line for each of the dearest nodes."""
+    if not rows:
+        return []
+    cost = _cost(sum_known(row.monthly_cost for row in rows), currency, any(row.unpriced_cards for row in rows))
+    lines = [f"Apart from that, nobody holds {_cards(sum(row.cards for row in rows))}, at {cost}:"]
+    lines += [_unheld_node(row, currency) for row in rows[:_MOST_UNHELD_NODES]]
+    if rest := rows[_MOST_UNHELD_NODES:]:
+        lines.append(f"  and {plural(len(rest), 'more node')}: -o json lists them all, in unheld.")
+    return lines
+
+
+def _unheld_node(row: unheld.Row, currency: str | None) -> str:
+    models = f" ({', '.join(map(text.model, row.models))})" if row.models else ""
+    clauses = [f"{_cards(row.cards)}{models}, at {_cost(row.monthly_cost, currency, bool(row.unpriced_cards))}"]
+    if row.faulty_cards:
+        clauses.append(f"{text.number(row.faulty_cards)} faulty")
+    if row.why_closed:
+        clauses.append(row.why_closed)
+    if row.kept_up_by:
+        clauses.append(f"only pods without a GPU keep it up: {some(row.kept_up_by)}")
+    return f"  {row.node}: {'; '.join(clauses)}."
+
+
+def _cards(number: float) -> str:
+    return f"{text.number(number)} {noun_for(number, 'card')}"
+
+
+def _cost(monthly_cost: float | None, currency: str | None, is_partial: bool) -> str:
+    if monthly_cost is None:
+        return "an unknown cost"
+    return f"{text.money(monthly_cost, currency)} a month{' or more' if is_partial else ''}"

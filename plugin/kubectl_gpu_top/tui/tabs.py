@@ -1,11 +1,12 @@
 """The live view's tabs. Each shows a command's listing, and picks some of that command's columns."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kubectl_gpu_top.core.answers import audit, prices, summaries
+from kubectl_gpu_top.core.answers import audit, prices, stalls, summaries
 from kubectl_gpu_top.core.answers.jobs import lasting, ranks, rows
 from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.attribution import model
@@ -21,6 +22,7 @@ _CHANGES: dict[str, dict[str, Any]] = {
     "card_fraction": {"header": "CARDS"},
     MEMORY: {"header": "MEM", "priority": "always"},
 }
+_MOST_NODES_FOR_STALLS = 100  # Above this, judging every job for each frame would slow the first tab down.
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,11 @@ class Scene:
     unlisted: list[model.Gpu]  # The processes of these devices could not be listed.
     windows: ranks.Windows  # These are each node's samples of the last two minutes.
     audited: audit.Audit | None  # This is there if the join was made as part of an audit.
+
+    @functools.cached_property
+    def judged_jobs(self) -> list[rows.Judged]:
+        recent = {name: lasting.stretch(samples) for name, samples in self.windows.items()}
+        return lasting.settle(rows.judge(self.cluster, self.joined, recent), self.cluster.snapshot, self.windows)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +64,11 @@ def _pick(table: Sequence[Column], keys: str) -> tuple[Column, ...]:
     return tuple(dataclasses.replace(by_key[key], **_CHANGES.get(key, {})) for key in keys.split())
 
 
+def _gpus(scene: Scene) -> listing.Listing:
+    is_small = len(scene.cluster.nodes) <= _MOST_NODES_FOR_STALLS
+    return top.build(stalls.mark(scene.selected, scene.judged_jobs) if is_small else scene.selected)
+
+
 def _nodes(scene: Scene) -> listing.Listing:
     if scene.cluster.snapshot.read_by_exec:
         return dataclasses.replace(nodes.build([]), empty="A node's totals can't be seen with --exec.")
@@ -64,10 +76,7 @@ def _nodes(scene: Scene) -> listing.Listing:
 
 
 def _jobs(scene: Scene) -> listing.Listing:
-    recent = {name: lasting.stretch(samples) for name, samples in scene.windows.items()}
-    at_first = rows.judge(scene.cluster, scene.joined, recent)
-    settled = lasting.settle(at_first, scene.cluster.snapshot, scene.windows)
-    judged = rows.select(scene.cluster, settled, scene.selection)
+    judged = rows.select(scene.cluster, scene.judged_jobs, scene.selection)
     table = prices.Table()
     return jobs.build([rows.job(job, table) for job in judged], table.currency)
 
@@ -75,7 +84,7 @@ def _jobs(scene: Scene) -> listing.Listing:
 _LOAD = f"{UTIL} {TREND} {MEMORY}"
 GPUS = Tab(
     "GPUs",
-    lambda scene: top.build(scene.selected),
+    _gpus,
     _pick(top.COLUMNS, f"node device namespace pod model {_LOAD} temperature_celsius power_watts notes"),
     sorts=(UTIL, MEMORY, "temperature_celsius", "power_watts", "pod"),
     identity=("node", "device", "row", "namespace", "pod", "container"),

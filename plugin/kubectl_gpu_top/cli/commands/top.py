@@ -6,7 +6,7 @@ import click
 from click.shell_completion import CompletionItem
 
 from kubectl_gpu_top.cli import command, console, flags, live, object_names, output, sources, suggestions, views
-from kubectl_gpu_top.core.answers import names
+from kubectl_gpu_top.core.answers import names, stalls
 from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.attribution import model
 from kubectl_gpu_top.core.facts.cluster import Cluster
@@ -81,11 +81,21 @@ def run(options: views.Options) -> int:
 
 
 def _show(printing: output.Options, selection: Selection, cluster: Cluster, view: model.View) -> int:
-    view = selection.narrow_view(cluster, view)
+    whole, view = view, selection.narrow_view(cluster, view)
     if printing.format != "prometheus":
+        view = _with_stalls(view, cluster, whole)
         build = rows.without_rows if printing.format == "json" and printing.sort_by is None else rows.build
         return views.show(printing, build(view), cluster, view)
     from kubectl_gpu_top.render import metrics
 
     console.data(metrics.exposition(metrics.gpu_gauges(view)))
     return output.conclude(cluster.snapshot, view.nodes)
+
+
+def _with_stalls(view: model.View, cluster: Cluster, whole: model.View) -> model.View:
+    """Marks the cards of stalled jobs, which only a snapshot with a window can tell."""
+    if not any(probe.earlier for probe in cluster.snapshot.probes.values()):
+        return view
+    from kubectl_gpu_top.core.answers.jobs import lasting
+
+    return stalls.mark(view, lasting.judge(cluster, whole))

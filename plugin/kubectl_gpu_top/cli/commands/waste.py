@@ -15,7 +15,7 @@ from kubectl_gpu_top.cli import (
     waste_flags,
 )
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.answers import prices, waste, wasted_pods
+from kubectl_gpu_top.core.answers import prices, unheld, waste, wasted_pods
 from kubectl_gpu_top.core.history import verdicts
 from kubectl_gpu_top.render import waste as waste_rows
 
@@ -34,8 +34,11 @@ def _from_snapshot(options: Options, table: prices.Table, alerter: alerts.Alerte
     rows = waste.find(cluster, view, selection, options.waste.rules, table)
     groups = waste.grouped(cluster, rows, group_by) if group_by else None
     any_held = any(gpu.grants for gpu in view.gpus)
-    result = waste_rows.build(rows, groups, group_by, table.currency, any_held)
-    result.footer += waste_rows.unread_servers(cluster.snapshot)
+    # Unheld cards are no team's, and a run for some pods doesn't read every node.
+    is_about_pods = selection.narrows_pods or cluster.snapshot.read_by_exec or options.printing.format == "name"
+    unheld_rows = None if is_about_pods else unheld.find(cluster, view, table)
+    result = waste_rows.build(rows, groups, group_by, table.currency, any_held, unheld_rows)
+    result.footer += waste_rows.unread_servers(cluster.snapshot) + waste_rows.unheld_lines(unheld_rows, table.currency)
     if options.printing.format == "name":
         grants = [held.grants[0] for held, _, _ in waste.judge_all(cluster, view, options.waste.rules, table)]
         result.may_name = wasted_pods.only_waste(rows, ((grant.namespace, grant.pod) for grant in grants))
@@ -88,6 +91,7 @@ def _rows(options: Options) -> output.Rows:
         "hours_per_month": int,
         "currency": str | None,
         "price_sources": list[str],
+        "unheld": (list[unheld.Row] | None, None),
         "groups": (list[waste.Total], []),
         "group_by": (str, ""),
     },
@@ -95,7 +99,7 @@ def _rows(options: Options) -> output.Rows:
 def run(options: Options) -> int:
     """Find the held GPUs that do no work, and what they cost.
 
-    A NAME is a pod's, or KIND/NAME. Ctrl-C reports what was sampled so far.
+    It ends with the cards that nobody holds. A NAME is a pod's, or KIND/NAME. Ctrl-C reports what was sampled so far.
 
     Examples:
       # Sample for half an hour, and add up the waste of each team

@@ -1,7 +1,7 @@
 """Gathers the results of every check on a snapshot, and an inventory of its cards."""
 
 import functools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -39,6 +39,15 @@ class Audit:
         """Counts the rows of `checks` by their result, without making them."""
         nodes = (self.by_node[name] for name in self.whole_nodes.by_node)
         return Counter(verdict for node in nodes for verdict in node.verdicts(self.listed_checks))
+
+    @functools.cached_property
+    def stalled_jobs(self) -> dict[str, list[str]]:
+        """Lists the nodes of each stalled job, which is named as namespace/job. Only a window can show one."""
+        nodes = defaultdict(list)
+        for name, node in self.by_node.items():
+            for job in node.stalled_jobs:
+                nodes[job].append(name)
+        return dict(nodes)
 
 
 def run(
@@ -84,7 +93,9 @@ def run(
 
 def _check_node(audited: AuditedNode, extra_checks: Sequence[base.Check[AuditedNode]]) -> checklist.CheckedNode:
     """Adds the remaining checks to the results that the join has, and makes findings of all their defects."""
-    checked = checklist.CheckedNode(audited.joined, dict(audited.joined.results))
+    rows = (row for _, row in audited.fleet.waste_by_node[audited.joined.name])
+    stalled_jobs = sorted({f"{row.namespace}/{row.stalled_job}" for row in rows if row.stalled_job})
+    checked = checklist.CheckedNode(audited.joined, dict(audited.joined.results), stalled_jobs=stalled_jobs)
     for check in (*checks.AFTER_JOIN, *extra_checks):
         checked.results[check.name] = check.run(audited)
     for any_check in (*checks.ALL.values(), *extra_checks):

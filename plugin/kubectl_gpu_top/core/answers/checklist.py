@@ -8,9 +8,10 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from kubectl_gpu_top.core.answers import findings
+from kubectl_gpu_top.core.answers.checks import holders
 from kubectl_gpu_top.core.attribution import model
 from kubectl_gpu_top.core.attribution.checks import base
-from kubectl_gpu_top.core.text import plural
+from kubectl_gpu_top.core.text import plural, some
 
 Verdict = Literal["passed", "failed", "unchecked"]
 
@@ -40,6 +41,7 @@ class CheckedNode:
     joined: model.JoinedNode
     results: dict[str, base.Result]  # The keys are the names of checks.
     traced: list[TracedFinding] = field(default_factory=list)
+    stalled_jobs: list[str] = field(default_factory=list)  # They are named as namespace/job.
 
     def unchecked_places(self, check: str) -> set[str] | None:
         """Names the cards and ports that a check could not judge. None means that it judged nothing on the node."""
@@ -72,7 +74,7 @@ class CheckedNode:
                 node=self.joined.name,
                 check=check.name,
                 result=verdict,
-                reason=self._reason(result, verdict, in_row),
+                reason=self._reason(result, verdict, in_row) + self._remark_on_stalls(check),
                 code=check.code,
                 severity=in_row[0].severity if in_row else None,
                 applies=result.applies,
@@ -85,6 +87,10 @@ class CheckedNode:
             for finding, _, defect in self.traced
             if defect.fault.is_serious and not defect.only_says_unchecked
         }
+
+    def _remark_on_stalls(self, check: base.Check[Any]) -> str:
+        """Returns a clause for the check on holders. A stalled job fails no check, as the node may be sound."""
+        return f"; stalled here: {some(self.stalled_jobs)}" if self.stalled_jobs and check is holders.IDLE else ""
 
     def _reason(self, result: base.Result, verdict: Verdict, worst_first: list[findings.Finding]) -> str:
         if verdict == "failed":

@@ -47,7 +47,6 @@ class _Item:
     used: float | None
     reason: waste.Reason | None
     price: prices.Price | None
-    is_busy_waiting: bool = False  # Its device looks busy, and is wasted all the same.
 
     @property
     def wasted(self) -> float | None:
@@ -61,7 +60,6 @@ class Bill:
     groups: list[Group]
     total: Group
     fits: list[mig_advice.Fit]  # They are listed however briefly they were watched.
-    gpus_spinning: float
     window_seconds: float  # It is 0 for a single reading.
     price_sources: list[str]
 
@@ -74,13 +72,12 @@ def bill(
     The view must not be narrowed: a share depends on all holders, and a slice must fit all of a workload's pods.
     """
     holdings = list(waste.judge_all(cluster, view, rules, table))
-    all_items = [*(_held_item(holding, rules, table) for holding in holdings), *_items_without_grant(cluster, view)]
+    all_items = [*(_held_item(holding, table) for holding in holdings), *_items_without_grant(cluster, view)]
     items = [item for item in all_items if selection.wants_pod(cluster, item.namespace, item.pod_uid, item.pod)]
     return Bill(
         groups=_groups(cluster, items, by),
         total=_sum_up("total", items),
         fits=mig_advice.find(_uses_for_advice(cluster, holdings, selection, table), rules),
-        gpus_spinning=_cards_held(item for item in items if item.is_busy_waiting),
         window_seconds=round(max((held.seconds for held, _, _ in holdings if held.was_watched), default=0), 1),
         price_sources=sorted({item.price.source for item in items if item.price and item.held}),
     )
@@ -110,7 +107,8 @@ def _cards_used(device_size: float | None, users: Iterable[model.Grant | model.P
     return device_size * min(100, max(busy, sum(video for _, video in loads))) / 100
 
 
-def _held_item(holding: waste.Judged, rules: waste.Rules, table: prices.Table) -> _Item:
+def _held_item(holding: waste.Judged, table: prices.Table) -> _Item:
+    """Describes a holding. What is wasted is not used, however busy a spinning card looks."""
     held, card, row = holding
     grant = held.grants[0]
     size = _size_in_cards(held.gpu, card) if grant.shared or held.gpu.kind == "card" else held.card_fraction
@@ -122,16 +120,10 @@ def _held_item(holding: waste.Judged, rules: waste.Rules, table: prices.Table) -
         node=card.node,
         model=card.model,
         held=held.card_fraction,
-        used=_cards_used(size, held.grants),
+        used=0 if row and row.reason != "unmeasured" else _cards_used(size, held.grants),
         reason=row.reason if row else None,
         price=table.find(card.model, card.memory_total_bytes),
-        is_busy_waiting=row is not None and _is_busy_waiting(row, rules),
     )
-
-
-def _is_busy_waiting(row: waste.Row, rules: waste.Rules) -> bool:
-    looks_busy = waste.verdict(rules, row.mean_utilization_percent) is None
-    return row.reason == "spinning" or (row.reason == "idle" and looks_busy)
 
 
 def _items_without_grant(cluster: Cluster, view: model.View) -> Iterator[_Item]:

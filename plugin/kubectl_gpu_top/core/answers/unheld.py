@@ -8,7 +8,7 @@ import msgspec
 from kubectl_gpu_top.core.answers import prices
 from kubectl_gpu_top.core.answers.arithmetic import known, sum_known
 from kubectl_gpu_top.core.attribution import model, node_sample, usage
-from kubectl_gpu_top.core.facts import nodes, resources
+from kubectl_gpu_top.core.facts import nodes, resources, vendors
 from kubectl_gpu_top.core.facts.cluster import Cluster
 
 _ROUNDING_ERROR = 1e-3
@@ -49,7 +49,8 @@ def parts(cluster: Cluster, node: model.JoinedNode, table: prices.Table) -> list
     api_node = cluster.nodes[node.name]
     if cluster.snapshot.read_by_exec or node.status.status == "failed" or not nodes.is_ready(api_node):
         return []
-    is_closed = cluster.why_closed(api_node) is not None
+    # On a closed node every device is unavailable, so one that is kept for a VM can't be told from the others.
+    is_closed = bool(cluster.why_closed(api_node)) and not +cluster.machines.beyond_launchers(node.name)
     found = []
     for card, size, devices in _cards_with_devices(node):
         taken = usage.total(_taken(node, device, is_closed) for device in devices)
@@ -88,30 +89,26 @@ def _cards_with_devices(node: model.JoinedNode) -> Iterator[tuple[model.Gpu, flo
     yield from ((card, 1, [card]) for card in cards)
     # The API doesn't say which card a slice or a replica is on, so the cards behind them count as one.
     if divided := [gpu for gpu in node.gpus if gpu.kind != "card" and gpu.resource]:
-        slices = sum(known(_size(gpu) for gpu in divided))
+        slices = sum(known(_size(node, gpu) for gpu in divided))
         yield divided[0], slices if node.card_count is None else node.card_count - len(cards), divided
 
 
 def _taken(node: model.JoinedNode, device: model.Gpu, is_closed: bool) -> float | None:
     """Returns how much of a card this device keeps from counting as unheld, or None if that is unknown."""
     if not device.grants:
-        is_on_offer = device.state == "free" or (is_closed and device.state == "unavailable")
-        return 0 if is_on_offer and _is_vacant(device) and not _is_kept_for_vm(node) else _size(device)
-    has_unplaced_holder = any(gpu.kind == "unresolved" and gpu.grants and not gpu.resource for gpu in node.gpus)
-    if device.state == "lost" or _has_stranger(device) or (device.shared and has_unplaced_holder):
-        return _size(device)
+        is_for_display = device.id in node.devices and vendors.is_for_display(node.devices[device.id])
+        is_spare = device.state == "free" or (is_closed and device.state == "unavailable" and not is_for_display)
+        return 0 if is_spare and _is_vacant(device) else _size(node, device)
+    if device.state == "lost" or _has_stranger(device) or (device.shared and _has_unplaced_holder(node)):
+        return _size(node, device)
     return usage.total(grant.card_fraction for grant in device.grants)
 
 
-def _size(device: model.Gpu) -> float | None:
+def _size(node: model.JoinedNode, device: model.Gpu) -> float | None:
     if device.kind == "slice":
-        return resources.profile_fraction(f"{device.model} {device.profile}")
+        reported = node.devices[device.id].fraction if device.id else None
+        return reported or resources.profile_fraction(device.model)
     return 1 if device.kind == "card" else None
-
-
-def _is_kept_for_vm(node: model.JoinedNode) -> bool:
-    """Tells whether the API has reserved devices of which no entry names a holder, as for a VM that has no pod yet."""
-    return not node.cards and any(row.reserved for row in node.supply) and not any(gpu.grants for gpu in node.gpus)
 
 
 def _is_vacant(gpu: model.Gpu) -> bool:
@@ -120,6 +117,11 @@ def _is_vacant(gpu: model.Gpu) -> bool:
         return False
     has_process = any(process.relation != "system" for process in gpu.processes)
     return not has_process and not usage.has_hidden_user(gpu)
+
+
+def _has_unplaced_holder(node: model.JoinedNode) -> bool:
+    """Tells whether a pod holds a device that is not known, and so perhaps the rest of a shared one."""
+    return any(gpu.kind == "unresolved" and gpu.grants and not gpu.shared for gpu in node.gpus)
 
 
 def _has_stranger(gpu: model.Gpu) -> bool:

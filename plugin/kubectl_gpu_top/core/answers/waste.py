@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, Protocol
 
 import msgspec
 
-from kubectl_gpu_top.core.answers import grant_usage, prices, server_claims, summaries
+from kubectl_gpu_top.core.answers import grant_usage, prices, server_claims, stalls, summaries
 from kubectl_gpu_top.core.answers.arithmetic import known, rounded
 from kubectl_gpu_top.core.answers.jobs import departures, lasting, verdicts
 from kubectl_gpu_top.core.answers.jobs import rows as job_rows
@@ -58,6 +58,7 @@ class Row(msgspec.Struct, kw_only=True, gc=False):
     price_source: str | None
     has_served: bool = False  # It is a server that has had requests, and so it may only be between two of them.
     never_served: bool = False  # It is a server that has had no request since it started.
+    stalled_job: str | None = None  # This names the job that the pod is part of, if that is stalled.
 
     @property
     def may_be_ended(self) -> bool:
@@ -119,7 +120,7 @@ class _InJob(NamedTuple):
 
     spinning: verdicts.Judgement | None = None  # If the device spins, this is the judgement of its job.
     why_starting: str | None = None
-    is_stalled: bool = False
+    stalled_job: str | None = None
 
 
 class NamesPod(Protocol):
@@ -143,7 +144,7 @@ def judge_all(cluster: Cluster, view: model.View, rules: Rules, table: prices.Ta
             card = node.card_of(held.gpu)
             in_job = in_jobs.get((node.name, held.gpu.id, held.grants[0].holder), _InJob())
             is_cut_off = held.grants[0].holder in cut_off
-            claim = None if in_job.why_starting or in_job.is_stalled else claims.about(held)
+            claim = None if in_job.why_starting or in_job.stalled_job else claims.about(held)
             yield Judged(held, card, _judge(cluster, held, card, rules, table, in_job, claim, is_cut_off))
 
 
@@ -155,10 +156,11 @@ def _in_jobs(cluster: Cluster, view: model.View) -> dict[tuple[str | None, str |
     for job in lasting.judge(cluster, view):
         for peers, judgement in zip(job.group.rank_groups, job.judgements, strict=True):
             starting = job_rows.starting_ranks(peers, judgement)
+            stalled_job = job.group.name if judgement.verdict == "stalled" else None
             for rank in peers.members:
                 if rank.gpu:
                     spinning = judgement if rank.activity == "spinning" else None
-                    in_job = _InJob(spinning, starting.get(rank), judgement.verdict == "stalled")
+                    in_job = _InJob(spinning, starting.get(rank), stalled_job)
                     in_jobs[rank.node, rank.gpu.id, f"{rank.namespace}/{rank.pod_name}"] = in_job
     return in_jobs
 
@@ -238,6 +240,7 @@ def _judge(
     elif reason != "unmeasured" and faults.may_hold_up_pod(gpu, is_running=reason != "not-running"):
         reason, detail = "unmeasured", BROKEN_NODE
     row = make_row(subject, load, reason, detail, table.find(card.model, card.memory_total_bytes))
+    row.stalled_job = in_job.stalled_job
     if claim and reason not in ("unmeasured", "not-running"):
         row.has_served, row.never_served = claim.has_served, not claim.has_served
     return row
@@ -282,8 +285,8 @@ def _reason_and_detail(
         return "unmeasured", ONE_READING
     if in_job.why_starting:
         return "unmeasured", f"starting: {in_job.why_starting}"
-    if in_job.is_stalled:
-        return by_load, "its job is stalled"
+    if in_job.stalled_job:
+        return by_load, stalls.STALLED
     return by_load, "priced as if not shared" if _may_be_shared_unseen(cluster, held) else None
 
 

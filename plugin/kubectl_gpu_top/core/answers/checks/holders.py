@@ -37,7 +37,10 @@ def _check_idleness(node: AuditedNode) -> base.Result:
     unmeasured = [row for _, row in rows if row.reason == "unmeasured"]
     reason = f"use was not measured on {len(unmeasured)} of the held devices"
     unknowns = [base.Unknown(reason, findings.card_name(row.device)) for row in unmeasured]
-    return node.conclude(defects, unknowns + _unknown_holders(node), "every pod that holds a GPU works on it")
+    passed = "every pod that holds a GPU works on it"
+    if node.probe and not node.probe.earlier and any(gpu.grants for gpu in node.joined.gpus):
+        passed = "every held GPU is busy, though one reading can't show a stalled job"
+    return node.conclude(defects, unknowns + _unknown_holders(node), passed)
 
 
 def _idle_holder(node: AuditedNode, row: waste.Row, position: int) -> base.Defect:
