@@ -14,7 +14,7 @@ from kubectl_gpu_top.core.attribution import faults, join
 from kubectl_gpu_top.core.facts import cluster, selectors, snapshot
 from kubectl_gpu_top.render import top
 from kubectl_gpu_top.tui import frames, tabs
-from tests.core import served
+from tests.core import reported, served
 from tests.core.clusters import clusters
 from tests.fuzz.seeded import seeded_with
 
@@ -126,6 +126,16 @@ def test_a_filter_chooses_rows_and_changes_no_figure(facts, chosen):
         assert some.audit.findings == [each for each in everything.audit.findings if each.node == "node-0"]
 
 
+@seeded
+@given(clusters())
+def test_the_report_has_each_serious_finding_once_and_no_other(facts):
+    serious = [each for each in Answers(facts).audit.findings if each.severity != "info"]
+    causes = [item.basis.incident for item in reported.report(facts).items if item.category == "fault"]
+    listed = [finding for incident in causes for finding in incident.members]
+    assert all(listed.count(each) == 1 for each in serious if each.code != "node-not-probed")
+    assert all(any(member in serious for member in incident.members) for incident in causes)
+
+
 def without(facts, source):
     facts = copy.deepcopy(facts)
     if source == "pods":
@@ -184,3 +194,6 @@ def test_every_command_says_the_same_of_a_server(requests, cards):
     assert said.use.idle == said.page.uses[served.KEY].idle == may_be_ended
     assert any("release" in finding.remedy for finding in said.idle_grants) == may_be_ended
     assert any("Before you end" in line for line in said.footer) == may_be_ended
+    items = reported.report(served.facts(requests, cards)).items
+    severities = [item.severity for item in items if item.category == "waste"]
+    assert (len(severities), severities.count("warning")) == (is_listed, may_be_ended)

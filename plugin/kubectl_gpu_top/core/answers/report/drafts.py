@@ -30,7 +30,7 @@ def about(
         kind=kind,
         node=only(nodes),
         gpus=ledger.cards(shares),
-        hourly_cost=ledger.charge(shares),
+        hourly_cost=ledger.charge(shares) if shares else None,
         owner=None,
         summary=summary,
     )

@@ -1,14 +1,13 @@
 """Asks each of the other commands for its verdicts, and puts their items in order."""
 
-from kubectl_gpu_top.core import errors, shell
+from kubectl_gpu_top.core import shell
 from kubectl_gpu_top.core.answers import audit, mig_advice, owners, pod_use, prices, showback, waste
-from kubectl_gpu_top.core.answers.jobs import lasting
+from kubectl_gpu_top.core.answers.jobs import lasting, ranks
 from kubectl_gpu_top.core.answers.jobs import rows as job_rows
 from kubectl_gpu_top.core.answers.report import actions, drafts, faults, ledger, unseen, vacant, waiting, workloads
 from kubectl_gpu_top.core.answers.report.model import Item, Report
 from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.answers.servers import rows as server_rows
-from kubectl_gpu_top.core.answers.why import rows as why_rows
 from kubectl_gpu_top.core.attribution import model
 from kubectl_gpu_top.core.attribution.checks.base import SEVERITIES
 from kubectl_gpu_top.core.facts.cluster import Cluster, natural
@@ -21,9 +20,10 @@ def build(
     view = audited.joined
     holdings = list(waste.judge_all(cluster, view, rules, table))
     book = ledger.Ledger(cluster, view, selection, holdings, table)
-    jobs = job_rows.select(cluster, lasting.judge(cluster, view), selection)
+    jobs = _selected(cluster, selection, lasting.judge(cluster, view))
     servers = server_rows.from_usages(cluster, view, selection, table, (holding.held for holding in holdings))
-    waits = why_rows.Waiting(cluster, selection, use=pod_use.judge_pods(cluster, view, rules, table, holdings=holdings))
+    uses = pod_use.judge_pods(cluster, view, rules, table, holdings=holdings)
+    waits, unseen_waits = waiting.find(cluster, selection, uses)
     work = workloads.Workloads(cluster, book, jobs, servers, table)
     # A card's cost goes to the first of these items that is about it.
     items = [
@@ -34,7 +34,7 @@ def build(
         *work.oversized(_fits(cluster, view, selection, rules, table)),
         *faults.items(cluster, book, audited.findings),
         *vacant.items(cluster, view, book),
-        *waiting.items(cluster, waits.rows),
+        *waiting.items(cluster, waits),
     ]
     waiting.link(items)
     steps = actions.Actions(cluster, view, holdings, rules)
@@ -42,9 +42,19 @@ def build(
     for item in items:
         item.summary = drafts.sentence(item.summary)
         item.commands = _commands(steps, item)
-        item.owner = known_owners.of(item.namespace, item.basis.pods, item.node)
-    problems = [*unseen.find(cluster.snapshot, audited, book, servers), *map(errors.Problem, waits.warnings)]
+        item.owner = _owner(known_owners, item)
+    problems = [*unseen.find(cluster.snapshot, audited, book, jobs, servers), *unseen_waits]
     return Report(sorted(items, key=_urgency), book.totals(), problems, table.currency, view)
+
+
+def _selected(cluster: Cluster, selection: Selection, jobs: list[job_rows.Judged]) -> list[job_rows.Judged]:
+    """Selects as `jobs` does, and also by the names of pods and workloads."""
+
+    def is_named(rank: ranks.Rank) -> bool:
+        return selection.wants_pod(cluster, rank.namespace, rank.pod.metadata.uid if rank.pod else None, rank.pod_name)
+
+    named = [job for job in jobs if not selection.pods or any(map(is_named, job.group.members))]
+    return job_rows.select(cluster, named, selection)
 
 
 def _fits(
@@ -69,6 +79,15 @@ def _commands(steps: actions.Actions, item: Item) -> list[str]:
         template = "kubectl gpu-top pods -n {} --group-by workload --duration 30m"
         return [shell.command(template, basis.fit.namespace)]
     return steps.for_unheld(item.name)
+
+
+def _owner(known_owners: owners.Owners, item: Item) -> str | None:
+    """Returns whom to tell. A fault is its node's owner's, unless it is a pod's use of a card that it was not given."""
+    lead = item.basis.incident.lead if item.basis.incident else None
+    if lead and lead.code == "ungranted-use":
+        at_fault = [pod for pod in item.basis.pods if pod.metadata.key == (lead.namespace, lead.pod)]
+        return known_owners.of(lead.namespace, at_fault, item.node)
+    return known_owners.of(item.namespace, item.basis.pods, item.node)
 
 
 def _urgency(item: Item) -> tuple[object, ...]:

@@ -31,7 +31,6 @@ class Basis:
     server: server_rows.Server | None = None
     incident: incidents.Incident | None = None
     wasted: list[waste.Row] = field(default_factory=list)
-    is_all_wasted: bool = False  # The workload holds no device, on any node, that works or may work.
     fit: mig_advice.Fit | None = None
     unheld: unheld_cards.Row | None = None
     waiting: why_rows.Row | None = None

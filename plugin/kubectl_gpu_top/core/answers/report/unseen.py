@@ -6,37 +6,45 @@ from collections.abc import Iterator, Sequence
 from kubectl_gpu_top.core import text
 from kubectl_gpu_top.core.answers import audit, waste
 from kubectl_gpu_top.core.answers.checks import coverage
+from kubectl_gpu_top.core.answers.jobs import rows as job_rows
 from kubectl_gpu_top.core.answers.report.ledger import Ledger
 from kubectl_gpu_top.core.answers.servers import rows as server_rows
 from kubectl_gpu_top.core.attribution import model
 from kubectl_gpu_top.core.errors import Problem
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
 
-_SAVE = "To have them in a file, make it with kubectl gpu-top report --save FILE."
+SAVE = "To have them in a file, make it with kubectl gpu-top report --save FILE."
 
 
 def find(
-    snapshot: Snapshot, audited: audit.Audit, book: Ledger, servers: Sequence[server_rows.Server]
+    snapshot: Snapshot,
+    audited: audit.Audit,
+    book: Ledger,
+    jobs: Sequence[job_rows.Judged],
+    servers: Sequence[server_rows.Server],
 ) -> list[Problem]:
+    """Returns one problem for each kind of blind spot, the widest first."""
     return [
         *_nodes(audited),
         *_cluster(snapshot),
+        *_jobs(jobs),
         *_holdings(book, audited.joined),
+        *_health(audited.view),
         *_servers(snapshot, servers),
     ]
 
 
 def _nodes(audited: audit.Audit) -> Iterator[Problem]:
     """Yields one problem for all the nodes that were not read for the same reason."""
-    nodes = defaultdict(list)
+    by_reason = defaultdict(list)
     for finding in audited.findings:
         if finding.code == coverage.CODE:
-            nodes[finding.message].append(finding.node)
-    for message, names in nodes.items():
-        yield Problem(f"{text.some(names)}: {message}", "kubectl gpu-top nodes says why.", "nodes")
-    for node in audited.joined.nodes:
+            by_reason[finding.message].append(finding.node)
+    for node in audited.whole_nodes.nodes:
         for warning in node.warnings:
-            yield Problem(f"{node.name}: {warning}", code="cards")
+            by_reason[warning].append(node.name)
+    for reason, names in by_reason.items():
+        yield Problem(f"{text.some(names)}: {reason}", "For more, see kubectl gpu-top nodes.", "nodes")
 
 
 def _cluster(snapshot: Snapshot) -> Iterator[Problem]:
@@ -47,9 +55,19 @@ def _cluster(snapshot: Snapshot) -> Iterator[Problem]:
     if probes and not any(probe.earlier for probe in probes):
         reason = "each card was read only once, which can't show a stalled job or an idle card"
         yield Problem(reason, "Run it with a --duration.", "window")
-    if snapshot.backlog is None:
+
+
+def _jobs(jobs: Sequence[job_rows.Judged]) -> Iterator[Problem]:
+    """Yields the jobs that spin and have no verdict, since any of them may be stalled."""
+    in_doubt = [
+        "/".join(filter(None, (job.group.namespace, job.group.name)))
+        for job in jobs
+        for peers, judgement in zip(job.group.rank_groups, job.judgements, strict=True)
+        if judgement.verdict == "unknown" and any(rank.activity == "spinning" for rank in peers.members)
+    ]
+    if names := list(dict.fromkeys(in_doubt)):
         yield Problem(
-            "quotas, queues and events were not read, so work that has no pod yet is not seen", _SAVE, "backlog"
+            f"{text.some(names)} may be stalled, or may only have paused", "Watch with kubectl gpu-top jobs.", "jobs"
         )
 
 
@@ -57,14 +75,24 @@ def _holdings(book: Ledger, view: model.View) -> Iterator[Problem]:
     """Yields the workloads whose use of a card is unknown, on the nodes that were read."""
     rows = (share.row for share in book.shares if share.row and share.part == "unknown" and share.is_selected)
     unmeasured = [row for row in rows if view.by_node[row.node].cards and row.detail != waste.ONE_READING]
-    if names := list(dict.fromkeys(waste.group_name("workload", row, {}) for row in unmeasured)):
+    if names := list(
+        dict.fromkeys(f"{row.namespace}/{waste.workload_name(row).partition('/')[2]}" for row in unmeasured)
+    ):
         reason = f"the use of {text.plural(len(unmeasured), 'held device')} is unknown: {text.some(names)}"
-        yield Problem(reason, "kubectl gpu-top waste says why.", "use")
+        yield Problem(reason, "For why, see kubectl gpu-top waste.", "use")
+
+
+def _health(view: model.View) -> Iterator[Problem]:
+    """Yields the cards that a probe found and could not examine, such as those that are bound to VMs."""
+    cards = (gpu for gpu in view.gpus if gpu.id and gpu.kind == "card")
+    if names := [f"{gpu.node}/{gpu.device}" for gpu in cards if not (gpu.health_known or gpu.serious_faults)]:
+        reason = f"the health of {text.plural(len(names), 'card')} is unknown: {text.some(names)}"
+        yield Problem(reason, "For why, see kubectl gpu-top audit --checks.", "health")
 
 
 def _servers(snapshot: Snapshot, servers: Sequence[server_rows.Server]) -> Iterator[Problem]:
     unknown = [server for server in servers if server.replicas_unread or server.verdict == "unknown"]
     if names := [f"{server.namespace}/{server.name}" for server in unknown]:
-        remedy = _SAVE if snapshot.servers is None else "kubectl gpu-top servers says why."
+        remedy = SAVE if snapshot.servers is None else "For why, see kubectl gpu-top servers."
         reason = f"the requests of {text.plural(len(names), 'inference server')} are unknown: {text.some(names)}"
         yield Problem(reason, remedy, "servers")

@@ -4,11 +4,30 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from kubectl_gpu_top.core import text
+from kubectl_gpu_top.core.answers import pod_use
+from kubectl_gpu_top.core.answers.report import unseen
 from kubectl_gpu_top.core.answers.report.model import Item
+from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.answers.why import rows as why_rows
+from kubectl_gpu_top.core.errors import Problem
 from kubectl_gpu_top.core.facts.cluster import Cluster
 
 _PASSING = ("queued", "gated", "scaling-up")  # Someone means such work to wait, or its node is on the way.
+_NO_BACKLOG = Problem(
+    "quotas and queues were not read, so work that has no pod yet is not seen", unseen.SAVE, "backlog"
+)
+
+
+def find(cluster: Cluster, selection: Selection, use: pod_use.Uses) -> tuple[list[why_rows.Row], list[Problem]]:
+    """Returns the rows of `why`, and what it could not see. Work that waits is on no node, so --node selects none."""
+    snapshot = cluster.snapshot
+    if selection.node_scope or snapshot.source == "local":
+        return [], []
+    if snapshot.node_scope or snapshot.read_by_exec:  # Where work would fit depends on all nodes.
+        return [], [Problem("only a part of the cluster was read, so work that waits is not seen", code="waiting")]
+    answer = why_rows.Waiting(cluster, selection, selection.pods, use)
+    problems = [Problem(warning, code="waiting") for warning in answer.warnings]
+    return answer.rows, problems + ([_NO_BACKLOG] if snapshot.backlog is None else [])
 
 
 def items(cluster: Cluster, rows: Sequence[why_rows.Row]) -> Iterator[Item]:

@@ -143,8 +143,6 @@ class Workloads:
         severity: Severity = "warning" if any(row.may_be_ended for row in rows) else "info"
         item = drafts.about(self._cluster, "waste", severity, workload, shares, _how_wasted(rows, shares, held))
         item.basis.wasted, item.basis.server = rows, server
-        snapshot = self._cluster.snapshot
-        item.basis.is_all_wasted = len(shares) == len(held) and not (snapshot.node_scope or snapshot.read_by_exec)
         return item
 
 
