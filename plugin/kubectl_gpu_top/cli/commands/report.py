@@ -93,7 +93,7 @@ def _some_of(name: str, choices: tuple[str, ...]) -> flags.Parsed:
     *waste_flags.PRICES,
     *output.table_flags(output.WITH_METRICS, report_rows.columns("USD"), with_names=False),
     *flags.COLLECTING_WHOLE_NODES,
-    needs=sources.Needs(whole_nodes=True, slow_readings=True, whole_jobs=True, backlog=True),
+    needs=sources.Needs(whole_nodes=True, slow_readings=True, whole_jobs=True, backlog=True, snoozes=True),
     rows=lambda options: output.Rows(report_rows.columns(options.waste.price_table.currency), None),
     json_fields={"items": list[Item], "totals": Totals, "unseen": list[errors.Problem], "currency": str | None},
 )

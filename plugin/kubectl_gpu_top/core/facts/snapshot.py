@@ -4,6 +4,7 @@ A saved file must open in every later release. Add fields with defaults; for any
 """
 
 import dataclasses
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal, TypeVar
 
@@ -195,8 +196,8 @@ class Snapshot(msgspec.Struct, kw_only=True, omit_defaults=True):
 
     def _bad_snoozes(self) -> list[errors.Problem]:
         """Returns one warning that names the objects whose snooze is not a date."""
-        kinds = [("Node", self.nodes), ("Pod", self.pods), ("VirtualMachineInstance", self.vmis)]
-        bad = [(kind, item.metadata) for kind, items in kinds for item in items if snooze_dates.is_bad(item.metadata)]
+        kinds: dict[str, Sequence[objects.Object]] = {"Node": self.nodes, "Pod": self.pods, "VMI": self.vmis}
+        bad = [(kind, item.metadata) for kind in kinds for item in kinds[kind] if snooze_dates.is_bad(item.metadata)]
         bad += [(owner.kind, owner.metadata) for owner in self.outer_owners if snooze_dates.is_bad(owner.metadata)]
         if owners := [owner.metadata for owner in self.owners if snooze_dates.is_bad(owner.metadata)]:
             kind_of = {owner.uid: owner.kind for pod in self.pods if (owner := pod.metadata.controller)}

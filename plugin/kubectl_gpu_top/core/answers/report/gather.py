@@ -1,7 +1,7 @@
 """Asks each of the other commands for its verdicts, and puts their items in order."""
 
 from kubectl_gpu_top.core import shell
-from kubectl_gpu_top.core.answers import audit, mig_advice, owners, pod_use, prices, showback, waste
+from kubectl_gpu_top.core.answers import audit, mig_advice, owners, pod_use, prices, showback, snoozes, waste
 from kubectl_gpu_top.core.answers.jobs import lasting, ranks
 from kubectl_gpu_top.core.answers.jobs import rows as job_rows
 from kubectl_gpu_top.core.answers.report import actions, drafts, faults, ledger, unseen, vacant, waiting, workloads
@@ -39,7 +39,10 @@ def build(
     waiting.link(items)
     steps = actions.Actions(cluster, view, holdings, rules)
     known_owners = owners.Owners(cluster, owner_label)
+    snoozed = snoozes.until(cluster)
     for item in items:
+        pod_names = (pod.metadata.name for pod in item.basis.pods)
+        item.snoozed_until = snoozed.of(item.category, item.node, item.namespace, pod_names)
         item.summary = drafts.sentence(item.summary)
         item.commands = _commands(steps, item)
         item.owner = _owner(known_owners, item)
