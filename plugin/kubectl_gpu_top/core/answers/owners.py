@@ -4,41 +4,29 @@ from collections.abc import Iterable, Iterator
 
 from kubectl_gpu_top.core.facts import objects, valid_names
 from kubectl_gpu_top.core.facts.cluster import Cluster
-
-_MAX_CONTROLLERS = 8  # A tenant can make owners own each other.
+from kubectl_gpu_top.core.facts.lineage import Lineage
 
 
 class Owners:
     def __init__(self, cluster: Cluster, label: str | None) -> None:
         """`label` is the label's key as the snapshot spells it, which --redact may have changed."""
-        self._cluster, self._label = cluster, label
-        snapshot = cluster.snapshot
-        self._controllers = {owner.metadata.uid: owner.metadata for owner in (*snapshot.owners, *snapshot.vmis)}
+        self._cluster, self._label, self._lineage = cluster, label, Lineage(cluster)
 
     def of(self, namespace: str | None, pods: Iterable[objects.Pod] = (), node: str | None = None) -> str | None:
         """Returns the owner of the pods in a namespace, or of the node if there is no namespace."""
         if self._label:
-            for metadata in self._labelled(pods) if namespace else self._labelled_node(node):
+            for metadata in self._of_pods(pods) if namespace else self._of_node(node):
                 if value := metadata.labels.get(self._label):
-                    return valid_names.name(value)
+                    return valid_names.name(value)  # A template's labels are not checked until a pod is made from it.
         return namespace
 
-    def controllers(self, pod: objects.Pod) -> Iterator[objects.Metadata]:
-        """Yields the pod's controllers that were read, from its own outwards."""
-        metadata = pod.metadata
-        for _ in range(_MAX_CONTROLLERS):
-            if not metadata.controller or metadata.controller.uid not in self._controllers:
-                return
-            metadata = self._controllers[metadata.controller.uid]
-            yield metadata
-
-    def _labelled(self, pods: Iterable[objects.Pod]) -> Iterator[objects.Metadata]:
+    def _of_pods(self, pods: Iterable[objects.Pod]) -> Iterator[objects.Metadata]:
         """Yields the pods and then their controllers, in an order that is the same in every run."""
         in_order = sorted(pods, key=lambda pod: pod.metadata.name)
         yield from (pod.metadata for pod in in_order)
         for pod in in_order:
-            yield from self.controllers(pod)
+            yield from self._lineage.of(pod)
 
-    def _labelled_node(self, name: str | None) -> Iterator[objects.Metadata]:
+    def _of_node(self, name: str | None) -> Iterator[objects.Metadata]:
         if node := self._cluster.nodes.get(name or ""):
             yield node.metadata

@@ -6,6 +6,7 @@ from kubectl_gpu_top.core import shell
 from kubectl_gpu_top.core.answers.names import ObjectRef
 from kubectl_gpu_top.core.facts import backlog_objects, gangs, objects, scalers, serving
 from kubectl_gpu_top.core.facts.cluster import Cluster
+from kubectl_gpu_top.core.facts.lineage import Lineage
 
 _SCALABLE_KINDS = (*scalers.SCALABLE_KINDS, "ReplicationController")
 _SUSPENDABLE_KINDS = ("Job", "JobSet", "TrainJob", "RayJob", "AppWrapper")
@@ -26,8 +27,12 @@ class Stopper:
             if entry.system == "Kueue"
             for owner in entry.owners
         }
-        owners = (owner.metadata for owner in snapshot.owners)
-        self._queued_uids = {owner.uid for owner in owners if backlog_objects.KUEUE_QUEUE_LABEL in owner.labels}
+        self._lineage = Lineage(cluster)
+        self._above = {
+            ObjectRef(owner.metadata.namespace, owner.kind, owner.metadata.name): above
+            for owner in snapshot.outer_owners
+            if (above := owner.metadata.controller)
+        }
 
     def target(self, pod: objects.Pod) -> ObjectRef | None:
         """Returns the outermost object that keeps the pod running, or None if that is unknown or the pod is bare."""
@@ -37,12 +42,16 @@ class Stopper:
         if not chain:
             return None
         (kind, name), member = chain[-1], gangs.member(pod)
-        # Only labels lead to these owners, since the objects in between are not read.
+        # Only labels lead to these owners, since the objects in between may not have been read.
         if member and member.title in ("TrainJob", "LeaderWorkerSet") and kind in ("JobSet", "Pod", "StatefulSet"):
             kind, name = member.title, pod.metadata.labels[member.key[1].name]
         elif member and kind == "Job" and member.title != "Job":
             return None
-        return ObjectRef(pod.metadata.namespace, kind, name)
+        target, passed = ObjectRef(pod.metadata.namespace, kind, name), set()
+        while target in self._above and target not in passed:  # A tenant can make objects own each other.
+            passed.add(target)
+            target = ObjectRef(target.namespace, self._above[target].kind, self._above[target].name)
+        return target
 
     def command(self, pod: objects.Pod) -> str | None:
         """Returns the command that ends all pods of the pod's target, or None if there is no such command."""
@@ -64,8 +73,8 @@ class Stopper:
 
     def is_queued(self, pod: objects.Pod) -> bool:
         """Tells whether a label shows that Kueue runs the pod's job, and so would resume it."""
-        owner, is_labelled = pod.metadata.controller, backlog_objects.KUEUE_QUEUE_LABEL in pod.metadata.labels
-        return owner is not None and (is_labelled or owner.uid in self._queued_uids)
+        is_labelled = (backlog_objects.KUEUE_QUEUE_LABEL in metadata.labels for metadata in self._lineage.of(pod))
+        return pod.metadata.controller is not None and any(is_labelled)
 
     def _scale_to_zero(self, target: ObjectRef) -> str:
         """A HorizontalPodAutoscaler leaves a workload without replicas alone, but KEDA would scale it up again."""
