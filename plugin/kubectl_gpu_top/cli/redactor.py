@@ -49,6 +49,15 @@ class Redactor:
 
         return "label:" + labels.tenant_key(self.pseudonyms, group_by.removeprefix("label:"))
 
+    def label_keys(self, keys: str | None) -> str | None:
+        """Returns the value of --owner-label, with each key as a redacted pod spells it and as a redacted node does."""
+        if not (self.pseudonyms and keys):
+            return keys
+        from kubectl_gpu_top.core.privacy import labels
+
+        spellings = (labels.tenant_key, labels.key)
+        return ",".join(spell(self.pseudonyms, key) for key in keys.split(",") for spell in spellings)
+
     def warn(self, problem: errors.Problem) -> None:
         """Warns of a problem in removing probes. Its remedy holds no names, and so is kept."""
         if self.pseudonyms:

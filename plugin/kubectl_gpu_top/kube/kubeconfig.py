@@ -34,6 +34,12 @@ class Connection:
     cluster: str | None = None  # This and `user` name entries of the kubeconfig, which replace the context's.
     user: str | None = None
 
+    def as_flags(self) -> list[str]:
+        """Returns the flags with which kubectl reaches the same cluster as the same user."""
+        given = {"kubeconfig": self.kubeconfig, "context": self.context, "cluster": self.cluster, "user": self.user}
+        pairs = [*given.items(), ("as", self.as_user), *(("as-group", group) for group in self.as_group)]
+        return [f"--{flag}={value}" for flag, value in pairs if value]
+
 
 @dataclass
 class Target:

@@ -1,7 +1,6 @@
 """The command `report` lists all that needs attention, with its cost, its owner and the next step."""
 
 import dataclasses
-import itertools
 import shutil
 import sys
 
@@ -9,8 +8,8 @@ import click
 
 from kubectl_gpu_top.cli import acquire, command, console, flags, gate, output, sources, waste_flags
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.answers import findings, names
-from kubectl_gpu_top.core.answers.report import gather
+from kubectl_gpu_top.core.answers import findings
+from kubectl_gpu_top.core.answers.report import actions, gather
 from kubectl_gpu_top.core.answers.report.model import Category, Item, Report, Totals
 from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.attribution import model
@@ -122,7 +121,10 @@ def run(options: Options) -> int:
         settles_stalls=not flags.was_typed("duration"),
         reads_servers=waste_flags.reads_servers(options.waste, source),
     )
-    report = gather.build(cluster, selection, options.waste.rules, table, _owner_label(options, cluster.snapshot))
+    report = gather.build(
+        cluster, selection, options.waste.rules, table, source.redactor.label_keys(options.owner_label)
+    )
+    _aim_commands(report, source)
     view = report.view
     assert view
     guard.check_run(cluster, selection, view)
@@ -140,25 +142,17 @@ def run(options: Options) -> int:
     return status
 
 
+def _aim_commands(report: Report, source: sources.Source) -> None:
+    """Makes the commands reach the cluster that was read. --redact leaves the flags out, since they hold names."""
+    if not source.redact and (typed := source.connection.as_flags()):
+        for item in report.items:
+            item.commands = [actions.with_flags(pasted, typed) for pasted in item.commands]
+
+
 def _check_gate_can_fail(options: Options) -> None:
     hidden = [name for name in _CATEGORIES if name in options.failures and name not in options.categories]
     if options.only and hidden:
         raise click.UsageError(f"--only leaves out {hidden[0]}, so --fail-on {hidden[0]} could never fail.")
-
-
-def _owner_label(options: Options, snapshot: Snapshot) -> str | None:
-    """Returns the label's key as the snapshot spells it, which --redact may have changed. Warns of a typo."""
-    grouping = options.source.redactor.grouping(options.owner_label and f"label:{options.owner_label}")
-    if not grouping:
-        return None
-    key = grouping.removeprefix("label:")
-    labelled = itertools.chain(snapshot.pods, snapshot.owners, snapshot.vmis, snapshot.nodes)
-    known_keys = {known_key for holder in labelled for known_key in holder.metadata.labels}
-    if key not in known_keys:
-        candidates = () if options.source.redact else known_keys
-        remedy = names.suggest(key, "Label", candidates, "See kubectl get pods -A --show-labels.")
-        console.warn(errors.Problem(f"no pod or node has the label {key!r}, so namespaces are the owners", remedy))
-    return key
 
 
 def _show(

@@ -8,15 +8,22 @@ from kubectl_gpu_top.core.facts.lineage import Lineage
 
 
 class Owners:
-    def __init__(self, cluster: Cluster, label: str | None) -> None:
-        """`label` is the label's key as the snapshot spells it, which --redact may have changed."""
-        self._cluster, self._label, self._lineage = cluster, label, Lineage(cluster)
+    def __init__(self, cluster: Cluster, label_keys: str | None) -> None:
+        """`label_keys` has one key, or several with commas between them, as the snapshot spells them."""
+        self._cluster, self._lineage = cluster, Lineage(cluster)
+        self._keys = label_keys.split(",") if label_keys else []
+        backlog = cluster.snapshot.backlog
+        # Work that has no pod yet has only these. The key is a namespace, a kind and a name.
+        self.templates: dict[tuple[str | None, str, str], list[objects.Pod]] = {
+            (controller.pod.metadata.namespace, *cluster.job(controller.pod)): [controller.pod]
+            for controller in (backlog.controllers if backlog else ())
+        }
 
     def of(self, namespace: str | None, pods: Iterable[objects.Pod] = (), node: str | None = None) -> str | None:
         """Returns the owner of the pods in a namespace, or of the node if there is no namespace."""
-        if self._label:
+        if self._keys:
             for metadata in self._of_pods(pods) if namespace else self._of_node(node):
-                if value := metadata.labels.get(self._label):
+                if value := next(filter(None, map(metadata.labels.get, self._keys)), None):
                     return valid_names.name(value)  # A template's labels are not checked until a pod is made from it.
         return namespace
 

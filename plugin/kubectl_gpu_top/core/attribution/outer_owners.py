@@ -1,12 +1,10 @@
-"""Gives a snapshot the controllers that are read only for their snoozes, from a cluster or from a dump."""
+"""Gives a snapshot the controllers above its `owners`, from a cluster or from a dump."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 
-import msgspec
-
 from kubectl_gpu_top.core.attribution import stale_pods, trimming
-from kubectl_gpu_top.core.facts import lineage, objects, snooze_dates
+from kubectl_gpu_top.core.facts import lineage, objects
 from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.core.facts.snapshot import OuterOwner, Snapshot
 
@@ -15,7 +13,7 @@ _MOST_LEVELS = 3
 
 
 def fill_in(snapshot: Snapshot, list_kind: Lister) -> None:
-    """Lists only the kinds that GPU pods lead to, a level at a time. It keeps what has a snooze or a controller."""
+    """Lists only the kinds that GPU pods lead to, a level at a time."""
     cluster = Cluster(snapshot)
     pods = list(stale_pods.gpu_users(cluster))
     asked: set[tuple[str, str, str]] = set()
@@ -33,9 +31,8 @@ def _read(wanted: set[tuple[str, str, str]], list_kind: Lister) -> list[OuterOwn
     for kind, namespace, _ in wanted:
         namespaces[kind].add(namespace)
     return [
-        OuterOwner(kind, msgspec.structs.replace(trimming.trim(owner).metadata, labels={}))
+        OuterOwner(kind, trimming.trim(owner).metadata)
         for kind in sorted(namespaces)
         for owner in list_kind(kind, namespaces[kind])
         if (kind, *owner.metadata.key) in wanted
-        and (snooze_dates.ANNOTATION in owner.metadata.annotations or owner.metadata.controller)
     ]

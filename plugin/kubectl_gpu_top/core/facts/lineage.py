@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from kubectl_gpu_top.core.facts import gangs, objects
 from kubectl_gpu_top.core.facts.cluster import Cluster
 
-# These controllers are read only for their snoozes. Each has its API group.
+# These controllers are read for their snoozes, labels and own controllers. Each has its API group.
 OUTER_KINDS = {
     "Deployment": "apps",
     "DaemonSet": "apps",

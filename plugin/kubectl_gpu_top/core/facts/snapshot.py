@@ -148,7 +148,7 @@ class Snapshot(msgspec.Struct, kw_only=True, omit_defaults=True):
     pods: list[objects.Pod] = []
     distant_pods: list[objects.Pod] | None = None  # of the same jobs, on nodes that were left out; None: not looked for
     owners: list[objects.Object] = []  # the controllers between pods and their workloads
-    outer_owners: list[OuterOwner] = []  # those above `owners` that have a snooze, or lead to one that may
+    outer_owners: list[OuterOwner] = []  # the controllers above `owners`
     claims: list[api_objects.ResourceClaim] = []
     resource_slices: list[api_objects.ResourceSlice] = []
     device_classes: list[api_objects.DeviceClass] = []

@@ -27,32 +27,26 @@ _LOG_LINES = 100
 
 class Actions:
     def __init__(
-        self,
-        cluster: Cluster,
-        view: model.View,
-        holdings: Iterable[waste.Judged],
-        jobs: Iterable[job_rows.Judged],
-        rules: waste.Rules,
+        self, cluster: Cluster, view: model.View, holdings: Iterable[waste.Judged], rules: waste.Rules
     ) -> None:
         """`holdings` must have every pod's, selected or not, since stopping a workload ends all of its pods."""
         self._cluster, self._stops = cluster, safe_stops.SafeStops(cluster, holdings, rules)
         self._described = {(gpu.node, gpu.device) for gpu in view.gpus if gpu.id}
-        self._jobs = {(job.group.namespace, job.group.kind, job.group.name): job for job in jobs}
 
     def commands(self, item: Item) -> list[str]:
         basis = item.basis
         if basis.incident:
             return self._for_fault(basis.incident)
-        if basis.job:
-            return self._for_job(self._jobs[basis.job.namespace, basis.job.kind, basis.job.name])
+        if basis.judged:
+            return self._for_job(basis.judged)
         if basis.wasted:
             return self._for_waste(basis.wasted, basis.server)
         if basis.server:
             return _for_server(basis.server)
         if basis.waiting:  # If a pod in its way may be stopped, that pod's own item says how.
             return [shell.command("kubectl gpu-top why {} -n {}", item.name, item.namespace)]
-        if item.namespace:
-            return [shell.command("kubectl gpu-top pods {} -n {} --duration 5m", _kind_and_name(item), item.namespace)]
+        if basis.fit:
+            return [shell.command("kubectl gpu-top pods -n {} --group-by workload --duration 30m", item.namespace)]
         return [self._describe(item.name, None)]  # That says what a drain would end. A cordon would hide free cards.
 
     def _for_fault(self, incident: incidents.Incident) -> list[str]:
@@ -60,6 +54,8 @@ class Actions:
         commands = [self._describe(lead.node, lead.device)]
         if lead.code in ("node-down", "node-condition"):
             commands.append(shell.command("kubectl describe node {}", lead.node))
+        if lead.code == "ungranted-use" and lead.pod:
+            commands.append(shell.command("kubectl describe pod {} -n {}", lead.pod, lead.namespace))
         if any(_harms_new_pods(finding) for finding in incident.members):
             commands += self._cordon(lead.node)
         return commands
@@ -76,9 +72,8 @@ class Actions:
         on_broken_cards = (rank for rank in suspects if rank.gpu and any(map(_harms_new_pods, rank.gpu.faults)))
         for node in dict.fromkeys(rank.node for rank in on_broken_cards):
             commands += self._cordon(node)
-        # Resuming a stopped rank loses nothing, so then the job is not stopped.
         resume = _resume(suspects[0]) if len(suspects) == 1 else None
-        return [*commands, *filter(None, [resume or self._stops.for_stalled(job)])]
+        return [*commands, *filter(None, [resume, self._stops.for_stalled(job)])]
 
     def _for_waste(self, rows: Sequence[waste.Row], server: server_rows.Server | None) -> list[str]:
         first = rows[0]
@@ -121,10 +116,6 @@ def _harms_new_pods(fault: model.Fault | findings.Finding) -> bool:
     return fault.severity == "critical" and fault.code in _HARM_NEW_PODS
 
 
-def _kind_and_name(item: Item) -> str:
-    return f"{item.kind.lower()}/{item.name}"
-
-
 def _for_server(server: server_rows.Server) -> list[str]:
     """Returns the commands for a server that has requests, and so may get fewer replicas but is never stopped."""
     commands = [_look_at_server(server)]
@@ -150,7 +141,7 @@ def _container(rank: ranks.Rank) -> str | None:
 def _resume(rank: ranks.Rank) -> str | None:
     """Returns the command that continues a stopped process. Few images have `kill` outside their shell."""
     pid, container = rank.process and rank.process.container_pid, _container(rank)
-    if rank.host.state != "stopped" or not (pid and container):
+    if rank.host.state != "stopped" or not (pid and container and rank.pod and rank.pod.metadata.controller):
         return None
     template = "kubectl exec {} -n {} -c {} -- sh -c {}"
     return shell.command(template, rank.pod_name, rank.namespace, container, f"kill -CONT {pid}")

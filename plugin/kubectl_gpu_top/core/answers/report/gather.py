@@ -1,6 +1,5 @@
 """Asks each of the other commands for its verdicts, and puts their items in order."""
 
-from kubectl_gpu_top.core import shell
 from kubectl_gpu_top.core.answers import audit, mig_advice, owners, pod_use, prices, showback, snoozes, waste
 from kubectl_gpu_top.core.answers.jobs import lasting, ranks
 from kubectl_gpu_top.core.answers.jobs import rows as job_rows
@@ -44,7 +43,7 @@ def build(
         pod_names = (pod.metadata.name for pod in item.basis.pods)
         item.snoozed_until = snoozed.of(item.category, item.node, item.namespace, pod_names)
         item.summary = drafts.sentence(item.summary)
-        item.commands = _commands(steps, item)
+        item.commands = steps.commands(item)
         item.owner = _owner(known_owners, item)
     problems = [*unseen.find(cluster.snapshot, audited, book, jobs, servers), *unseen_waits]
     return Report(sorted(items, key=_urgency), book.totals(), problems, table.currency, view)
@@ -66,31 +65,14 @@ def _fits(
     return mig_advice.proven(showback.bill(cluster, view, selection, "namespace", rules, table).fits)
 
 
-def _commands(steps: actions.Actions, item: Item) -> list[str]:
-    basis = item.basis
-    if basis.incident:
-        return steps.for_fault(basis.incident.members)
-    if basis.judged:
-        return steps.for_job(basis.judged)
-    if basis.wasted:
-        return steps.for_waste(basis.wasted, basis.server)
-    if basis.server:
-        return steps.for_server(basis.server)
-    if basis.waiting:
-        return steps.for_waiting(basis.waiting)
-    if basis.fit:
-        template = "kubectl gpu-top pods -n {} --group-by workload --duration 30m"
-        return [shell.command(template, basis.fit.namespace)]
-    return steps.for_unheld(item.name)
-
-
 def _owner(known_owners: owners.Owners, item: Item) -> str | None:
     """Returns whom to tell. A fault is its node's owner's, unless it is a pod's use of a card that it was not given."""
     lead = item.basis.incident.lead if item.basis.incident else None
     if lead and lead.code == "ungranted-use":
         at_fault = [pod for pod in item.basis.pods if pod.metadata.key == (lead.namespace, lead.pod)]
         return known_owners.of(lead.namespace, at_fault, item.node)
-    return known_owners.of(item.namespace, item.basis.pods, item.node)
+    pods = item.basis.pods or known_owners.templates.get((item.namespace, item.kind, item.name), [])
+    return known_owners.of(item.namespace, pods, item.node)
 
 
 def _urgency(item: Item) -> tuple[object, ...]:
