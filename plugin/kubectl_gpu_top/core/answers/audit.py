@@ -9,6 +9,7 @@ from typing import Any
 from kubectl_gpu_top.core.answers import checklist, checks, findings, incidents, inventory, openers, prices, waste
 from kubectl_gpu_top.core.answers.checks import drift, expectations
 from kubectl_gpu_top.core.answers.checks.audited import AuditedFleet, AuditedNode
+from kubectl_gpu_top.core.answers.jobs import rows as job_rows
 from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.attribution import join, model
 from kubectl_gpu_top.core.attribution.checks import Checker, base
@@ -25,6 +26,8 @@ class Audit:
     by_node: dict[str, checklist.CheckedNode]  # This has every result, whatever was selected or ignored.
     listed_checks: list[base.Check[Any]]  # These have a row in `checks`.
     inventory: list[inventory.Card]
+    jobs: list[job_rows.Judged]  # These and the holdings are all that were judged, whatever was selected.
+    holdings: list[waste.Judged]
     waste: list[waste.Row]
     scope: str  # These are the names and flags that left pods or findings out.
     unchecked: list[str]  # These warnings say which pools could not be judged, and why.
@@ -60,7 +63,9 @@ def run(
 ) -> Audit:
     checker = Checker(cluster, keeps_facts=True)
     view = joined = join.view(cluster, checker=checker)
-    fleet = AuditedFleet(cluster, waste.find(cluster, joined, selection, rules, table))
+    jobs = waste.watched_jobs(cluster, joined)
+    holdings = list(waste.judge_all(cluster, joined, rules, table, jobs))
+    fleet = AuditedFleet(cluster, waste.selected_rows(cluster, holdings, selection))
     expectation_checks = [expectations.check(wanted) for wanted in expected]
     by_node = {
         name: _check_node(AuditedNode(fleet, node, checker.facts[name]), expectation_checks)
@@ -85,6 +90,8 @@ def run(
         by_node=by_node,
         listed_checks=[check for check in every_check if check.has_row and check.code not in ignore],
         inventory=cards,
+        jobs=jobs,
+        holdings=holdings,
         waste=fleet.waste_rows,
         scope=" ".join([*named, *selection.pod_flags, *(f"--ignore {code}" for code in sorted(ignore))]),
         unchecked=[] if drift.CODE in ignore else drift.warnings(fleet),

@@ -77,7 +77,7 @@ def bill(
     return Bill(
         groups=_groups(cluster, items, by),
         total=_sum_up("total", items),
-        fits=mig_advice.find(_uses_for_advice(cluster, holdings, selection, table), rules),
+        fits=mig_advice.find(uses_for_advice(cluster, holdings, selection, table), rules),
         window_seconds=round(max((held.seconds for held, _, _ in holdings if held.was_watched), default=0), 1),
         price_sources=sorted({item.price.source for item in items if item.price and item.held}),
     )
@@ -184,7 +184,7 @@ def _waste(holdings: list[_Item]) -> tuple[float | None, float | None]:
     return sum_known(item.wasted for item in counted), sum_known(costs)
 
 
-def _uses_for_advice(
+def uses_for_advice(
     cluster: Cluster, holdings: list[waste.Judged], selection: Selection, table: prices.Table
 ) -> Iterator[mig_advice.Use]:
     """Describes each holding for the advice on MIG slices. Only selected pods count towards a saving."""

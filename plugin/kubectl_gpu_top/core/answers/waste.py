@@ -1,7 +1,7 @@
 """Finds held GPUs that do no work, and says what they cost. A holding is one pod's hold on one device."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
@@ -131,13 +131,20 @@ class NamesPod(Protocol):
 
 def find(cluster: Cluster, view: model.View, selection: Selection, rules: Rules, table: prices.Table) -> list[Row]:
     """Returns the selected pods' rows. The view must not be narrowed, since a pod's share depends on all holders."""
-    rows = (judged.row for judged in judge_all(cluster, view, rules, table) if judged.row)
+    return selected_rows(cluster, judge_all(cluster, view, rules, table), selection)
+
+
+def selected_rows(cluster: Cluster, holdings: Iterable[Judged], selection: Selection) -> list[Row]:
+    rows = (judged.row for judged in holdings if judged.row)
     return dearest_first([row for row in rows if selection.wants_pod(cluster, row.namespace, row.pod_uid, row.pod)])
 
 
-def judge_all(cluster: Cluster, view: model.View, rules: Rules, table: prices.Table) -> Iterator[Judged]:
-    """Judges every holding, including those that work."""
-    in_jobs, claims = _in_jobs(cluster, view), server_claims.Claims(cluster)
+def judge_all(
+    cluster: Cluster, view: model.View, rules: Rules, table: prices.Table, jobs: list[job_rows.Judged] | None = None
+) -> Iterator[Judged]:
+    """Judges every holding, including those that work. A caller that has the `watched_jobs` passes them on."""
+    in_jobs = _in_jobs(watched_jobs(cluster, view) if jobs is None else jobs)
+    claims = server_claims.Claims(cluster)
     for node in view.by_node.values():
         cut_off = device_access.cut_off_pods(node)
         for held in grant_usage.on_node(cluster, node):
@@ -148,12 +155,15 @@ def judge_all(cluster: Cluster, view: model.View, rules: Rules, table: prices.Ta
             yield Judged(held, card, _judge(cluster, held, card, rules, table, in_job, claim, is_cut_off))
 
 
-def _in_jobs(cluster: Cluster, view: model.View) -> dict[tuple[str | None, str | None, str], _InJob]:
+def watched_jobs(cluster: Cluster, view: model.View) -> list[job_rows.Judged]:
+    """Judges every job, or none if there is no window."""
+    return lasting.judge(cluster, view) if any(probe.earlier for probe in cluster.snapshot.probes.values()) else []
+
+
+def _in_jobs(jobs: list[job_rows.Judged]) -> dict[tuple[str | None, str | None, str], _InJob]:
     """Returns what `jobs` knows about each holding, by node, device and holder."""
-    if not any(probe.earlier for probe in cluster.snapshot.probes.values()):
-        return {}
     in_jobs = {}
-    for job in lasting.judge(cluster, view):
+    for job in jobs:
         for peers, judgement in zip(job.group.rank_groups, job.judgements, strict=True):
             starting = job_rows.starting_ranks(peers, judgement)
             stalled_job = job.group.name if judgement.verdict == "stalled" else None

@@ -7,7 +7,6 @@ from kubectl_gpu_top.core.answers.report import actions, drafts, faults, ledger,
 from kubectl_gpu_top.core.answers.report.model import Item, Report
 from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.answers.servers import rows as server_rows
-from kubectl_gpu_top.core.attribution import model
 from kubectl_gpu_top.core.attribution.checks.base import SEVERITIES
 from kubectl_gpu_top.core.facts.cluster import Cluster, natural
 
@@ -16,10 +15,9 @@ def build(
     cluster: Cluster, selection: Selection, rules: waste.Rules, table: prices.Table, owner_label: str | None = None
 ) -> Report:
     audited = audit.run(cluster, selection, rules, table)
-    view = audited.joined
-    holdings = list(waste.judge_all(cluster, view, rules, table))
+    view, holdings = audited.joined, audited.holdings
     book = ledger.Ledger(cluster, view, selection, holdings, table)
-    jobs = _selected(cluster, selection, lasting.judge(cluster, view))
+    jobs = _selected(cluster, selection, audited.jobs or lasting.judge(cluster, view))
     servers = server_rows.from_usages(cluster, view, selection, table, (holding.held for holding in holdings))
     uses = pod_use.judge_pods(cluster, view, rules, table, holdings=holdings)
     waits, unseen_waits = waiting.find(cluster, selection, uses)
@@ -30,7 +28,7 @@ def build(
         *work.underused(),
         *work.wasted(),
         *work.slow(),
-        *work.oversized(_fits(cluster, view, selection, rules, table)),
+        *work.oversized(_fits(cluster, holdings, selection, rules, table)),
         *faults.items(cluster, book, audited.findings),
         *vacant.items(cluster, view, book),
         *waiting.items(cluster, waits),
@@ -60,9 +58,12 @@ def _selected(cluster: Cluster, selection: Selection, jobs: list[job_rows.Judged
 
 
 def _fits(
-    cluster: Cluster, view: model.View, selection: Selection, rules: waste.Rules, table: prices.Table
+    cluster: Cluster, holdings: list[waste.Judged], selection: Selection, rules: waste.Rules, table: prices.Table
 ) -> list[mig_advice.Fit]:
-    return mig_advice.proven(showback.bill(cluster, view, selection, "namespace", rules, table).fits)
+    """Returns showback's advice on slices. A short window proves none, which saves looking for it."""
+    if all(holding.held.seconds < mig_advice.LEAST_SECONDS / 2 for holding in holdings):
+        return []
+    return mig_advice.proven(mig_advice.find(showback.uses_for_advice(cluster, holdings, selection, table), rules))
 
 
 def _owner(known_owners: owners.Owners, item: Item) -> str | None:
