@@ -9,7 +9,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo test test-lab test-oldest lint dev lab lab-tools lab-pytorch bench generated dist bundle
 
 demo: $(VENV)/.runtime
-	@$(BIN)/kubectl-gpu_top --demo
+	@$(BIN)/kubectl-gpu_top report --demo
 
 test: lint
 	$(BIN)/python -m pytest -m "not (lab or build)" --numprocesses=4 --dist=worksteal $(PYTEST_ARGS)

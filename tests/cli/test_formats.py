@@ -98,7 +98,20 @@ def test_json_written_in_pieces_is_the_same_text(entries: int) -> None:
 
 @pytest.mark.parametrize(
     "command",
-    ["top", "pods", "procs", "nodes", "capacity", "audit", "audit --checks", "waste", "jobs", "servers", "why"],
+    [
+        "top",
+        "pods",
+        "procs",
+        "nodes",
+        "capacity",
+        "audit",
+        "audit --checks",
+        "waste",
+        "jobs",
+        "servers",
+        "why",
+        "report",
+    ],
 )
 def test_our_own_words_need_no_guard_against_formulas(gpu_top, command):
     rows = list(csv.reader(output(gpu_top(*command.split(), "--demo", "-o", "csv")).splitlines()))

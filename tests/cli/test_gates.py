@@ -9,7 +9,7 @@ from kubectl_gpu_top.files import snapshots
 from tests.connection import server
 from tests.core import build, training
 
-GATES = ["audit --fail-on critical", "jobs --fail-on stalled"]
+GATES = ["audit --fail-on critical", "jobs --fail-on stalled", "report --fail-on critical"]
 
 
 @pytest.fixture

@@ -8,7 +8,20 @@ import pytest
 from kubectl_gpu_top.cli import flags, main
 
 NEED_MORE_THAN_THE_DEMO = re.compile(r"--(prometheus|save|from|watch|ephemeral)\b")
-DEMO_COMMANDS = ("top", "pods", "procs", "nodes", "waste", "servers", "why", "jobs", "audit", "describe", "capacity")
+DEMO_COMMANDS = (
+    "report",
+    "top",
+    "pods",
+    "procs",
+    "nodes",
+    "waste",
+    "servers",
+    "why",
+    "jobs",
+    "audit",
+    "describe",
+    "capacity",
+)
 
 
 @pytest.fixture

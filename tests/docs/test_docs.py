@@ -55,6 +55,7 @@ def test_generated_files_are_current():
         "audit",
         "audit --checks",
         "diff",
+        "report",
     ],
 )
 def test_json_output_fits_its_schema_and_has_no_field_that_it_lacks(gpu_top, command):

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-COMMANDS = ["waste", "jobs", "servers", "pods --group-by namespace", "why", "audit -o html"]
+COMMANDS = ["waste", "jobs", "servers", "pods --group-by namespace", "why", "report", "audit -o html"]
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from kubectl_gpu_top.files import snapshots
 
 COMMANDS = (
     *("top", "pods", "procs", "nodes", "waste", "jobs", "servers"),
-    *("audit", "audit --inventory", "capacity", "why"),
+    *("audit", "audit --inventory", "capacity", "why", "report"),
 )
 FLAGS = ("", "-o wide", "-o json", "-o csv", "-o prometheus", "-o html", "--redact")
 

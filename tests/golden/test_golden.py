@@ -16,7 +16,7 @@ DATA = HERE.parent / "data"
 SNAPSHOTS = {"first": DATA / "snapshot-v1.json", "demo": DATA / "snapshot-v1-with-backlog.json.gz"}
 COMMANDS = [
     *("top", "pods", "procs", "nodes", "waste", "jobs", "why", "capacity", "audit"),
-    *("pods --group-by namespace", "audit --checks --expect gpus=8", "describe node", "diff"),
+    *("pods --group-by namespace", "audit --checks --expect gpus=8", "describe node", "diff", "report"),
 ]
 
 

@@ -40,6 +40,7 @@ def test_a_command_without_a_verdict_on_idleness_contacts_no_server(contacted, r
         ("waste --duration 10s", "ab"),
         ("pods --group-by namespace --duration 10s", "ab"),
         ("audit --duration 10s", "ab"),
+        ("report --duration 10s", "ab"),
         ("describe pod b -n default", "b"),
     ],
 )

@@ -31,6 +31,8 @@ from tests.why import api
 SEEDS = range(max(1, seeded.max_examples // 60))
 COMMANDS = [
     *([name] for name in ("top", "pods", "procs", "nodes", "waste", "jobs", "servers", "why", "capacity", "audit")),
+    ["report"],
+    ["report", "--top", "0", "--owner-label", "team"],
     ["pods", "--group-by", "workload"],
     ["waste", "--group-by", "label:team"],
     ["jobs", "--stacks"],
@@ -38,6 +40,7 @@ COMMANDS = [
     ["audit", "--inventory"],
 ]
 PICKS = {"jsonpath=": "jsonpath={..name}", "custom-columns=": "custom-columns=POD:.pod,NAME:.name,KIND:.kind"}
+CODE_BLOCK = re.compile(r"^(```+)sh$.*?^\1$", re.MULTILINE | re.DOTALL)  # Markdown shows its text as it is.
 # A command of ours, up to the first character that a shell would act on, or to the end of its sentence.
 QUOTED_COMMAND = re.compile(r"""kubectl(?:(?<!\.) (?:[\w@%+=:,./-]|'[^']*'|"'")+)+""", re.ASCII)
 
@@ -101,6 +104,7 @@ def assert_stays_text(output, output_format, where):
         for cell in itertools.chain.from_iterable(csv.reader(io.StringIO(output))):
             assert not (MARK in cell and re.search(r'(^|;)[\s"]*[-=+@]', cell)), (where, cell)
     elif output_format in ("markdown", "html"):
+        output = CODE_BLOCK.sub("", output) if output_format == "markdown" else output
         assert f"{OPEN}<" not in output, where
         assert output_format == "html" or f"{OPEN}[" not in output, where
 

@@ -20,6 +20,7 @@ from kubectl_gpu_top.render import report as report_rows
 _CATEGORIES = report_rows.CATEGORIES
 _FAILURES = (*findings.SEVERITIES, *_CATEGORIES)
 # These are the categories whose items may be missing, by the code of what was not seen.
+# As in `audit`, a card that can't report its health, such as a VM's, does not keep a gate from passing.
 _MAY_HIDE = {
     "window": {"stalled", "slow", "waste", "underused"},
     "use": {"waste", "underused"},
