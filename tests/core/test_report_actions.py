@@ -7,7 +7,7 @@ from kubectl_gpu_top.core.answers import prices, waste
 from kubectl_gpu_top.core.answers.report import actions, gather
 from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.facts.cluster import Cluster
-from tests.core import build, served, training
+from tests.core import build, served, test_gpu_stack, training
 from tests.core.build import GPU, A, B
 
 SCALE = "kubectl scale deployment chat -n ml --replicas=0"
@@ -110,6 +110,14 @@ def test_a_critical_fault_cordons_its_node_unless_that_is_cordoned_already():
     assert commands(snapshot, "fault") == ["kubectl gpu-top describe gpu node-1/0", "kubectl cordon node-1"]
     snapshot.nodes = [build.node(unschedulable=True)]
     assert acts(snapshot, "fault") == []
+
+
+def test_a_failing_gpu_stack_gets_the_log_of_its_pod_first():
+    driver = test_gpu_stack.member(test_gpu_stack.DRIVER, test_gpu_stack.LOOPING)
+    assert commands(build.facts(pods=[driver], nodes=[test_gpu_stack.node()]), "fault") == [
+        "kubectl logs nvidia-driver-daemonset-x7k2p -n gpu-operator -c main --previous",
+        "kubectl gpu-top describe node node-1",
+    ]
 
 
 def test_a_warning_cordons_nothing():

@@ -14,6 +14,7 @@ from kubectl_gpu_top.core.answers.report import safe_stops
 from kubectl_gpu_top.core.answers.report.model import Item
 from kubectl_gpu_top.core.answers.servers import rows as server_rows
 from kubectl_gpu_top.core.attribution import model
+from kubectl_gpu_top.core.attribution.checks import gpu_stack
 from kubectl_gpu_top.core.facts.cluster import Cluster
 
 # A critical finding with one of these codes would harm the node's next pod too. The others are a tenant's doing,
@@ -54,6 +55,8 @@ class Actions:
         commands = [self._describe(lead.node, lead.device)]
         if lead.code in ("node-down", "node-condition"):
             commands.append(shell.command("kubectl describe node {}", lead.node))
+        if lead.code == gpu_stack.CODE and (look := gpu_stack.command_of(lead.remedy)):
+            commands.insert(0, look)
         if lead.code == "ungranted-use" and lead.pod:
             commands.append(shell.command("kubectl describe pod {} -n {}", lead.pod, lead.namespace))
         if any(_harms_new_pods(finding) for finding in incident.members):

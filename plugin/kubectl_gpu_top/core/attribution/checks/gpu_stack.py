@@ -11,6 +11,7 @@ from kubectl_gpu_top.core.attribution.checks.stack_health import Stack
 from kubectl_gpu_top.core.facts import lifecycle, nodes, objects, stack_containers, stacks
 from kubectl_gpu_top.core.facts.stack_containers import Container
 
+_READ_EVENTS, _READ_LOG = "Read its events", "Read its log"
 CODE = "gpu-stack"
 
 
@@ -151,9 +152,15 @@ def _how_to_look(container: Container) -> str:
     (namespace, pod), state = container.pod.metadata.key, container.status.state
     is_backing_off = state.waiting is not None and state.waiting.reason == "CrashLoopBackOff"
     if not (state.running or state.terminated or is_backing_off):
-        return f"Read its events: {shell.command('kubectl describe pod {} -n {}', pod, namespace)}"
+        return f"{_READ_EVENTS}: {shell.command('kubectl describe pod {} -n {}', pod, namespace)}"
     has_crashed = is_backing_off or (state.running and container.keeps_crashing)
-    return f"Read its log: {_logs(container)}{' --previous' if has_crashed else ''}"
+    return f"{_READ_LOG}: {_logs(container)}{' --previous' if has_crashed else ''}"
+
+
+def command_of(remedy: str) -> str | None:
+    """Returns the command of a remedy that `_how_to_look` wrote, or None for any other remedy."""
+    opening, _, command = remedy.partition(": ")
+    return command if opening in (_READ_EVENTS, _READ_LOG) else None
 
 
 def _logs(container: Container) -> str:
