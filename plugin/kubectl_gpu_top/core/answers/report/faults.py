@@ -34,6 +34,7 @@ def _shares_at_stake(book: Ledger, incident: incidents.Incident) -> list[Share]:
 def _item(cluster: Cluster, incident: incidents.Incident, shares: list[Share]) -> Item:
     lead = incident.lead
     is_card = bool(lead.uuid) or any(lead.device == share.gpu.device for share in shares if share.gpu.device)
+    has_uncounted_cards = incident.severity == "critical" and not (shares or lead.device)
     item = Item(
         category="fault",
         severity=incident.severity,
@@ -42,7 +43,7 @@ def _item(cluster: Cluster, incident: incidents.Incident, shares: list[Share]) -
         kind="GPU" if is_card and lead.device else "Node",
         node=lead.node,
         gpus=ledger.cards(shares),
-        hourly_cost=ledger.charge(shares),
+        hourly_cost=None if has_uncounted_cards else ledger.charge(shares),
         owner=None,
         summary=_summary(incident),
     )
@@ -54,7 +55,7 @@ def _item(cluster: Cluster, incident: incidents.Incident, shares: list[Share]) -
 
 def _summary(incident: incidents.Incident) -> str:
     message = incident.lead.message
-    if message.startswith(("the ", "a ", "an ")):  # Other messages may begin with a name, which must keep its case.
+    if message.startswith(("the ", "a ", "an ", "no ", "driver ")):  # Others may begin with a name.
         message = message[0].upper() + message[1:]
     effects = list(dict.fromkeys(effect.title for effect in incident.effects if effect.code != coverage.CODE))
     return f"{message} (also: {text.some(effects, 2)})" if effects else message

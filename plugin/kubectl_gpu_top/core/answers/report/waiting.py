@@ -44,11 +44,18 @@ def items(cluster: Cluster, rows: Sequence[why_rows.Row]) -> Iterator[Item]:
             gpus=row.gpus,
             hourly_cost=0.0,
             owner=None,
-            summary=f"{_how_long(row)}: {'it ' if row.message.startswith('wants ') else ''}{row.message}",
+            summary=_summary(row),
         )
         item.basis.waiting = row
         item.basis.pods = [pods[row.namespace, name] for name in row.pending_pods if (row.namespace, name) in pods]
         yield item
+
+
+def _summary(row: why_rows.Row) -> str:
+    """Makes a sentence of the row's message, which leaves out its subject if that is the workload."""
+    if not row.message.startswith(("wants ", "waits ", "has ")):
+        return f"{_how_long(row)}: {row.message}"
+    return f"{_how_long(row)}: it {row.message}" if row.age_seconds else f"It {row.message}"
 
 
 def _how_long(row: why_rows.Row) -> str:
