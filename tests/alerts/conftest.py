@@ -1,6 +1,6 @@
 import pytest
 
-from tests.alerts import receiver
+from tests.alerts import receiver, scenes
 from tests.connection import server
 
 
@@ -8,3 +8,10 @@ from tests.connection import server
 def hook():
     with server.running(receiver.Receiver()) as running:
         yield running
+
+
+@pytest.fixture
+def clock(hook, tmp_path, capsys, monkeypatch):
+    for name in ("HTTP_PROXY", "http_proxy"):
+        monkeypatch.setenv(name, hook.origin)
+    return scenes.Clock(hook, tmp_path, capsys)

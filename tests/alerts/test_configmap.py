@@ -1,10 +1,12 @@
 import json
+from pathlib import Path
 
 import pytest
 
-from kubectl_gpu_top.core.answers import alerts
+from kubectl_gpu_top.core.answers.alerts import memory
 from kubectl_gpu_top.kube import alert_state, api, kubeconfig
 from kubectl_gpu_top.probing import probe_spec
+from tests.alerts import scenes
 from tests.connection import server
 
 
@@ -55,10 +57,22 @@ def test_an_empty_configmap_is_only_patched_and_stays_under_a_mebibyte(cluster, 
     cluster.stored = {"metadata": {"name": "alerts"}}
     client = api.Api(kubeconfig.choose(kubeconfig.Connection(str(tmp_path / "config")), {}), 10, {})
     state = alert_state.ConfigMapState(client, "ops", "alerts")
-    said = {alerts.digest(node): {f"{each:016x}": "0" * 16 for each in range(16)} for node in range(1000)}
-    first, second = alerts.digest(1), alerts.digest(2)
-    assert state.save(first, said)
-    assert not state.save(second, said)
+    record = memory.Record(title="x" * 100, posted=["0" * 8])
+    said, nothing = memory.Memory(records={f"{each:016x}": record for each in range(4000)}), memory.Memory(records={})
+    first, second = memory.digest(1), memory.digest(2)
+    assert state.save(first, said, instead_of=first)
+    assert not state.save(second, said, instead_of=second)
     assert sum(len(key + value) for key, value in cluster.stored["data"].items()) < 1 << 20
-    assert state.save(second, {})
-    assert (state.load(), set(cluster.writes)) == ({first: said}, {"PATCH"})
+    assert state.save(second, nothing, instead_of=first)
+    assert (state.load(), set(cluster.writes)) == ({second: nothing}, {"PATCH"})
+
+
+def test_a_configmap_of_version_1_repeats_nothing_while_each_command_takes_its_part_over(cluster, clock, tmp_path):
+    stored = json.loads((Path(__file__).parents[1] / "data" / "alert-state-v1-of-three-commands.json").read_text())
+    scopes = {scope: json.dumps(reported) for scope, reported in stored["scopes"].items()}
+    cluster.stored = {"data": {"format": stored["format"], "version": "1", **scopes}}
+    flags = ("--kubeconfig", str(tmp_path / "config"), "--state-configmap", "ops/alerts")
+    for command, trouble in (("jobs", scenes.stalled), ("waste", scenes.idle), ("audit", scenes.hot)):
+        assert clock.told(command, 0, trouble(), *flags, keeps=False) == []
+        assert len(clock.told(command, 60, scenes.cool(), *flags, keeps=False)) == 1
+    assert cluster.stored["data"]["version"] == "2"

@@ -40,7 +40,7 @@ def test_a_refusal_keeps_the_result_and_the_secret_and_wins_over_fail_on(gpu_top
     assert "SEVERITY" in done.stdout
     assert f"HTTP {status}" in done.stderr
     assert SECRET not in done.stdout + done.stderr
-    assert not (tmp_path / "state.json").exists()
+    assert "posted" not in (tmp_path / "state.json").read_text()
 
 
 def test_a_bad_url_is_refused_before_the_cluster_is_asked_and_is_not_shown(gpu_top):

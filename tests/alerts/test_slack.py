@@ -4,15 +4,18 @@ import re
 import pytest
 
 from kubectl_gpu_top.core.answers import findings
-from kubectl_gpu_top.render import alerts
+from kubectl_gpu_top.core.answers.alerts import memory
+from kubectl_gpu_top.render import alert_wording, alerts
 from tests.core import build
 
 
 def message(name, count=1):
-    found = [
-        findings.Finding(code="host-process", severity="warning", node=name, message=name, evidence=name, remedy=name)
-    ] * count
-    return alerts.slack(alerts.findings_alert(found), build.facts(context=name), [], 0)
+    found = findings.Finding(
+        code="host-process", severity="warning", node=name, message=name, evidence=name, remedy=name
+    )
+    notice = memory.Notice(identity="", title=name, subjects=[found], owner=name, command=name)
+    alert = alerts.Alert(alert_wording.Findings(None), [[notice]] * count, {}, 0)
+    return alerts.slack(alert, build.facts(context="lab"), [])
 
 
 @pytest.mark.parametrize("name", ["x", "x" * 9000, "<&" * 9000, "😀" * 9000, '"\x00' * 9000], ids=range(5))
@@ -31,4 +34,4 @@ def test_a_tenant_can_neither_ping_nor_link():
     body = message("<!channel> <@U1> @here #general <https://a.example|b> www.c.example mailto:d").decode()
     assert not re.search(r"[<>]|@\w|#\w|://|\.example|mailto:", body)
     assert '"type":"mrkdwn"' not in body
-    assert json.loads(body)["text"] == "GPU audit: 1 finding: 1 warning."
+    assert json.loads(body)["text"] == "GPU audit on lab: 1 finding: 1 warning."

@@ -1,13 +1,16 @@
+import itertools
 import json
 import re
 import shutil
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
 
 from gpu_probe import wire
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.answers import alerts, findings
+from kubectl_gpu_top.core.answers import findings
+from kubectl_gpu_top.core.answers.alerts import memory, state
 from kubectl_gpu_top.core.facts import snapshot
 from kubectl_gpu_top.files import snapshots
 from tests.core import build
@@ -17,10 +20,11 @@ VERSION_1 = Path(__file__).parents[1] / "data" / "alert-state-v1.json"
 
 @pytest.fixture
 def audit(gpu_top, hook, tmp_path):
-    """Audits one node, and gives the codes that were posted."""
+    """Audits one node every other day, and gives the codes that were posted as news."""
+    times = (build.NOW + timedelta(days=days) for days in itertools.count(step=2))
 
     def run(reported, *arguments, **fields):
-        snapshots.save(build.facts(reported, **fields), str(tmp_path / "now.json"))
+        snapshots.save(build.facts(reported, taken_at=next(times), **fields), str(tmp_path / "now.json"))
         hook.bodies.clear()
         done = gpu_top("audit", "--from", "now.json", "--webhook", hook.url, "--state", "state.json", *arguments)
         assert "lert posted" in done.stderr
@@ -33,9 +37,8 @@ def intruded(mib=1000):
     return build.report([build.card(), build.card(build.B, 1)], [build.reading(build.A, build.process(None, mib))])
 
 
-def test_a_finding_is_posted_again_only_after_it_was_seen_to_be_resolved(audit, tmp_path):
+def test_a_finding_is_posted_again_only_after_it_was_seen_to_be_resolved(audit):
     assert audit(intruded()) == ["host-process"]
-    assert not re.search("node-1|python|GPU-", (tmp_path / "state.json").read_text())
     assert audit(snapshot.Probe(problem=errors.Problem("timed out"))) == ["node-not-probed"]
     assert audit(intruded(2000)) == []
     assert audit(build.report([build.card(), build.card(build.B, 1)])) == []
@@ -83,8 +86,11 @@ BLIND_RUNS = {
 
 def as_released(path):
     """Rewrites a state as the release wrote it, with only a severity for each finding."""
-    whole = {alerts.digest(severity)[:8]: alerts.digest(severity) for severity in findings.SEVERITIES}
-    path.write_text(re.sub(r'(?<=:")([0-9a-f]{8})[0-9a-f]{8}', lambda match: whole[match[1]], path.read_text()))
+    [(scope, remembered)] = state.decode(path.read_bytes(), "state").items()
+    [(identity, record)] = remembered.records.items()
+    [level] = [memory.digest(each) for each in findings.SEVERITIES if memory.grade(each) in record.posted]
+    scopes = {scope: {memory.digest("node-1"): {identity: level}}}
+    path.write_text(json.dumps({"format": state.FORMAT, "version": 1, "scopes": scopes}))
 
 
 @pytest.mark.parametrize(
@@ -123,7 +129,7 @@ def test_a_state_of_version_1_is_still_understood(audit, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "content", ['{"a": 1}', '{"format": "gpu-top-alert-st', json.dumps({"format": alerts.FORMAT, "version": 2})]
+    "content", ['{"a": 1}', '{"format": "gpu-top-alert-st', json.dumps({"format": state.FORMAT, "version": 3})]
 )
 def test_a_foreign_damaged_or_newer_state_is_an_error_that_overwrites_nothing(gpu_top, hook, tmp_path, content):
     (tmp_path / "state.json").write_text(content)
@@ -148,7 +154,8 @@ def test_a_state_that_knew_no_webhooks_repeats_nothing(gpu_top, hook, tmp_path):
 
 def test_a_finding_of_an_inherited_state_alerts_again_when_it_returns(audit, tmp_path):
     shutil.copy(VERSION_1, tmp_path / "state.json")
-    assert audit(build.report([build.card(), build.card(build.B, 1)])) == []
+    clean = build.report([build.card(), build.card(build.B, 1)])
+    assert audit(clean) == audit(clean) == []
     assert audit(intruded()) == ["host-process"]
 
 

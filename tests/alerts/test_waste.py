@@ -24,4 +24,4 @@ def test_a_failed_delivery_still_prints_the_waste(gpu_top, hook):
     done = gpu_top("waste", "--demo", "--webhook", hook.url, "--webhook-format", "slack")
     assert done.returncode == 5
     assert "jupyter-0" in done.stdout
-    assert "notebooks/jupyter-0: compute-idle" in json.dumps(hook.bodies)
+    assert "notebooks/jupyter: compute-idle" in json.dumps(hook.bodies)

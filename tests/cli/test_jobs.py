@@ -45,12 +45,12 @@ def test_fail_on_takes_a_verdict_or_a_worse_one(jobs, least, status):
     assert "straggler" in jobs("--fail-on", least, doings=one_odd(WORK.but(clock=900), WORK), status=status).out
 
 
-def test_a_stall_is_posted_once_and_again_after_it_was_over(jobs, hook, tmp_path):  # noqa: F811
+def test_a_stall_is_posted_once_though_it_pauses(jobs, hook, tmp_path):  # noqa: F811
     flags = ("--webhook", hook.url, "--state", tmp_path / "state")
     said = [
         jobs(*flags, doings=doings).err for doings in (None, one_odd(IDLE.but(written=1e9)), None, [WORK] * 8, None)
     ]
-    assert ["Alert posted" in each for each in said] == [True, False, False, False, True]
+    assert ["Alert posted" in each for each in said] == [True, False, False, False, False]
 
 
 def test_only_the_nodes_of_the_chosen_job_are_probed():

@@ -1,12 +1,14 @@
 """A cluster with one inference server, and what the commands that judge idleness say of it."""
 
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.answers import alerts, audit, describe, pod_use, prices, showback, waste, wasted_pods
+from kubectl_gpu_top.core.answers import audit, describe, pod_use, prices, showback, waste, wasted_pods
+from kubectl_gpu_top.core.answers.alerts import notices
 from kubectl_gpu_top.core.answers.selection import Selection
 from kubectl_gpu_top.core.answers.servers import rows as server_rows
 from kubectl_gpu_top.core.attribution import join
 from kubectl_gpu_top.core.facts import cluster, servers
 from kubectl_gpu_top.render import waste as waste_rows
+from tests.alerts import due
 from tests.core import build
 from tests.core.build import GPU, A
 
@@ -66,11 +68,11 @@ class Answers:
         may_name = wasted_pods.only_waste(self.rows, holders)
         self.named = list(filter(may_name, self.rows))
         self.named_groups = list(filter(may_name, waste.grouped(whole, self.rows, "workload")))
-        self.waste_alerts = alerts.news(alerts.waste_items(self.rows), {})
+        self.waste_alerts = due.subjects(notices.Maker(whole).of_waste(self.rows))
         self.bill = showback.bill(whole, view, everything, "namespace", rules, table)
         audited = audit.run(whole, everything)
         self.idle_grants = [finding for finding in audited.findings if finding.code == "idle-grant"]
-        news = alerts.news(alerts.finding_items(audited, "info"), {})
+        news = due.findings(snapshot, "info")
         self.audit_alerts = [finding for finding in news if finding.code == "idle-grant"]
         self.use = pod_use.judge_pods(whole, view, rules, table)[KEY]
         self.page = describe.pods_page(whole, everything, rules)

@@ -5,11 +5,12 @@ import pytest
 
 from gpu_probe import wire
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.answers import alerts, audit, capacity, describe, diff, summaries, waste
+from kubectl_gpu_top.core.answers import audit, capacity, describe, diff, summaries, waste
 from kubectl_gpu_top.core.attribution import faults, trimming
 from kubectl_gpu_top.core.facts import cluster, objects, snapshot
 from kubectl_gpu_top.core.privacy import pseudonyms, redaction
 from kubectl_gpu_top.render import top
+from tests.alerts import due
 from tests.core import build
 from tests.core.build import GPU, A, B
 from tests.core.test_gpu_stack import DRIVER, LOOPING, member, running
@@ -112,7 +113,7 @@ def test_a_fault_of_a_whole_node_shows_alike_in_every_command(code, read, offers
     assert describe.takes_new_pods(page) != "yes"
     assert ("finding-new", code) in [(each.change, each.code) for each in diff.compare(before, after).changes]
     assert ("finding-resolved", code) in [(each.change, each.code) for each in diff.compare(after, before).changes]
-    assert finding in alerts.news(alerts.finding_items(result, "warning"), {})
+    assert finding in due.findings(after, "warning")
     assert alarms(redacted(after)) == alarms(after)
 
 

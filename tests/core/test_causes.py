@@ -6,12 +6,13 @@ import pytest
 
 from gpu_probe import wire
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.answers import alerts, diff, findings, incidents, selection
+from kubectl_gpu_top.core.answers import diff, findings, incidents, selection
 from kubectl_gpu_top.core.attribution import causes
 from kubectl_gpu_top.core.facts import cluster, snapshot
+from kubectl_gpu_top.render import alert_wording, html
 from kubectl_gpu_top.render import alerts as messages
 from kubectl_gpu_top.render import audit as tables
-from kubectl_gpu_top.render import html
+from tests.alerts import due
 from tests.core import build
 from tests.core import test_gpu_stack as stack
 from tests.core.racks import audited, rack, report
@@ -138,32 +139,37 @@ def test_a_mild_cause_does_not_hide_how_grave_its_effect_is():
     result = audited(facts)
     [incident] = incidents.gather(result.findings)
     assert (incident.lead.severity, incident.severity) == ("warning", "critical")
-    [lines] = messages.findings_alert(result.findings).entries
-    assert lines[0].startswith("CRITICAL xid")
-    [item] = alerts.finding_items(result, "critical")
-    assert (item.subject.code, item.subject.remedy) == ("count-mismatch", incident.lead.remedy)
+    assert alert_wording.Findings(None).lines("xid", incident.members)[0] == "CRITICAL xid"
+    [posted] = due.findings(facts, "critical")
+    assert (posted.code, posted.remedy) == ("count-mismatch", incident.lead.remedy)
 
 
 def test_a_finding_that_becomes_an_effect_is_neither_news_nor_a_change():
     before = rack(1)
     report(before).devices[0].health = wire.Health(ecc_uncorrected=4)
     after = worn_out(rack(1))
-    state = alerts.remembered(alerts.finding_items(audited(before), "warning"), {}, {})
-    news = alerts.news(alerts.finding_items(audited(after), "warning"), state)
+    news = due.findings(after, "warning", after=before)
     assert {each.code for each in news} == {"wear", "row-remap", "reset-required", "xid"}
     assert "ecc" not in {change.code for change in diff.compare(before, after).changes}
+
+
+def test_an_effect_whose_cause_has_cleared_is_news():
+    after = rack(1)
+    report(after).devices[0].health = wire.Health(ecc_uncorrected=4)
+    assert [each.code for each in due.findings(after, "warning", after=worn_out(rack(1)))] == ["ecc"]
 
 
 def test_slack_counts_an_entry_s_effects_as_sent():
     facts = rack(30, cards=1)
     for node in range(30):
         worn_out(facts, node=node)
-    result = audited(facts)
-    alert = messages.findings_alert([item.subject for item in alerts.finding_items(result, "warning")])
-    posted = json.dumps(json.loads(messages.slack(alert, facts, [], 0)))
+    news = due.run(due.notices_of(facts, "warning")).news(waits=False)
+    alert = messages.Alert(alert_wording.Findings(None), news, {}, 0)
+    posted = json.dumps(json.loads(messages.slack(alert, facts, [])))
     entries = posted.count("What to do")
     assert 0 < entries < 30
-    assert messages.shown_in_slack(alert) == 5 * entries
+    shown, _ = messages.shown_in_slack(alert, facts.taken_at)
+    assert list(map(len, shown)) == [5] * entries
     assert len({each.node for each in alert.subjects[: 5 * entries]}) == entries
 
 

@@ -3,7 +3,8 @@ import pytest
 
 from gpu_probe import wire
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.answers import alerts, diff, selection
+from kubectl_gpu_top.core.answers import diff, selection
+from kubectl_gpu_top.core.answers.alerts import places
 from kubectl_gpu_top.core.attribution import model
 from kubectl_gpu_top.core.facts import snapshot
 from tests.core import build
@@ -114,4 +115,4 @@ def test_a_finding_is_not_resolved_by_a_pod_that_could_not_be_decoded():
     later = msgspec.structs.replace(earlier, unreadable=[damage])
     result = diff.compare(earlier, later)
     assert (result.changes, [each.node for each in result.not_compared]) == ([], ["node-1"])
-    assert alerts.unsure_nodes(later, [model.NodeStatus(name="node-1", status="ok")]) == {alerts.digest("node-1")}
+    assert not places.Sight(later, [model.NodeStatus(name="node-1", status="ok")], {}).covers(places.of_node("node-1"))

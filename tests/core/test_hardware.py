@@ -7,11 +7,12 @@ import pytest
 
 from gpu_probe import wire
 from gpu_probe.kmsg import xids as kmsg
-from kubectl_gpu_top.core.answers import alerts, audit, diff, prices, summaries
+from kubectl_gpu_top.core.answers import audit, diff, prices, summaries
 from kubectl_gpu_top.core.attribution import faults
 from kubectl_gpu_top.core.attribution.checks import xid
 from kubectl_gpu_top.core.facts import cluster, xids
 from kubectl_gpu_top.core.privacy import free_text
+from tests.alerts import due
 from tests.core import build
 from tests.core.build import GPU, A, X, Y, card, holding, mig, pod, process, reading, report
 
@@ -128,8 +129,7 @@ def test_a_fatal_line_after_a_mild_one_is_news_and_the_reverse_is_not():
         return [(each.change, each.severity) for each in diff.compare(earlier, later).changes]
 
     def news(earlier, later):
-        before, after = (alerts.finding_items(audit.run(cluster.Cluster(each)), "info") for each in (earlier, later))
-        return [each.severity for each in alerts.news(after, alerts.remembered(before, {}, {}))]
+        return [each.severity for each in due.findings(later, "info", after=earlier)]
 
     assert (changes(mild, both), news(mild, both)) == ([("finding-new", "critical")], ["critical"])
     assert (changes(fatal, both), news(fatal, both)) == ([], [])

@@ -2,8 +2,9 @@
 
 import pytest
 
-from kubectl_gpu_top.core.answers import alerts, audit, capacity
+from kubectl_gpu_top.core.answers import audit, capacity
 from kubectl_gpu_top.core.answers import checks as all_checks
+from kubectl_gpu_top.core.answers.alerts import places
 from kubectl_gpu_top.core.attribution import checks, faults, model
 from kubectl_gpu_top.core.attribution.checks import base
 from kubectl_gpu_top.core.facts import cluster
@@ -29,4 +30,4 @@ def test_a_check_of_the_whole_node_needs_no_probe_and_makes_its_cards_faulty(mon
 
 
 def test_an_alert_state_can_tell_all_checks_apart():
-    assert len({alerts.digest(name)[:4] for name in all_checks.ALL}) == len(all_checks.ALL)
+    assert len({places.tag(name) for name in all_checks.ALL}) == len(all_checks.ALL)

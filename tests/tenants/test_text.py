@@ -152,7 +152,7 @@ def assert_nothing_planted(output, where):
 
 def try_alerts(path):
     with http.running(receiver.Receiver()) as hook:
-        for command, kind in itertools.product(("audit", "waste", "jobs"), ("slack", "json")):
+        for command, kind in itertools.product(("audit", "waste", "jobs", "report"), ("slack", "json")):
             hook.bodies.clear()
             run(command, "--from", path, "--webhook", hook.url, "--webhook-format", kind)
             for value in strings(hook.bodies):

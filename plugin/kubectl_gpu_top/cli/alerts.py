@@ -1,4 +1,4 @@
-"""Handles `--webhook` and its state for `waste`, `jobs` and `audit`. Network code is loaded only for a webhook."""
+"""Handles `--webhook` and the state. Network code is loaded only for a webhook."""
 
 import dataclasses
 import functools
@@ -7,16 +7,18 @@ import re
 import urllib.parse
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 import click
 
 from kubectl_gpu_top.cli import console, flags, sources
+from kubectl_gpu_top.cli.alert_topics import Topic
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.answers import alerts, audit, findings, waste
-from kubectl_gpu_top.core.answers.jobs import rows as job_rows
-from kubectl_gpu_top.core.answers.selection import Selection
+from kubectl_gpu_top.core.answers import findings, waste
+from kubectl_gpu_top.core.answers.alerts import memory, notices, places, state
+from kubectl_gpu_top.core.answers.alerts.memory import Memory, digest
 from kubectl_gpu_top.core.attribution import model
+from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
 from kubectl_gpu_top.files import disk, writing
 from kubectl_gpu_top.render import alerts as messages
@@ -24,6 +26,7 @@ from kubectl_gpu_top.render import alerts as messages
 T = TypeVar("T")
 UNDELIVERED = 5
 _MAX_STATE_BYTES = 1 << 26
+_SHOWN_IN_A_REPORT = ("state", "state_configmap", "owner_label")
 _flag = functools.partial(flags.Flag, "Alerts")
 
 
@@ -34,6 +37,7 @@ class Options:
     state_configmap: list[str] | None = None
     webhook_format: str | None = None
     alert_on: findings.Severity | None = None
+    owner_label: str | None = None
 
 
 def _format(value: str) -> str:
@@ -49,7 +53,7 @@ def _config_map(value: str) -> list[str]:
     return value.split("/")
 
 
-FLAGS = [
+DELIVERY = [
     _flag(
         "--webhook",
         "Post alerts here (or GPU_TOP_WEBHOOK).",
@@ -61,8 +65,14 @@ FLAGS = [
         "slack, json or auto (default: by the host).",
         type=flags.Parsed("FORMAT", _format),
     ),
-    _flag("--state", "Remember alerts here, to post each once.", metavar="FILE", type=click.Path()),
-    _flag("--state-configmap", "Remember them in this ConfigMap instead.", type=flags.Parsed("NS/NAME", _config_map)),
+    _flag(
+        "--state", "Remember here what was seen, to post it once and say since when.", metavar="FILE", type=click.Path()
+    ),
+    _flag("--state-configmap", "Remember it in this ConfigMap instead.", type=flags.Parsed("NS/NAME", _config_map)),
+]
+FLAGS = [
+    *DELIVERY,
+    _flag("--owner-label", "The label that names an entry's owner (default: its namespace).", metavar="KEY"),
 ]
 ALERT_ON = _flag(
     "--alert-on",
@@ -73,141 +83,166 @@ ALERT_ON = _flag(
 
 
 class _Store(Protocol):
-    def load(self) -> dict[str, alerts.Reported]: ...
+    def load(self) -> dict[str, Memory]: ...
 
-    def save(self, scope: str, reported: alerts.Reported) -> bool: ...
+    def save(self, scope: str, remembered: Memory, instead_of: str) -> bool: ...
 
 
 class _FileState:
     def __init__(self, path: str) -> None:
         self._path = path
 
-    def load(self) -> dict[str, alerts.Reported]:
-        data = disk.read(self._path, _MAX_STATE_BYTES, alerts.REMEDY) if os.path.exists(self._path) else b""
-        return alerts.decode(data, self._path)
+    def load(self) -> dict[str, Memory]:
+        data = disk.read(self._path, _MAX_STATE_BYTES, state.REMEDY) if os.path.exists(self._path) else b""
+        return state.decode(data, self._path)
 
-    def save(self, scope: str, reported: alerts.Reported) -> bool:
-        writing.write(self._path, alerts.encode(self.load() | {scope: reported}))
-        return True
-
-
-@dataclass(frozen=True)
-class Topic(Generic[T]):
-    """What one command has to report. Its functions are called only if there is a webhook."""
-
-    question: tuple[object, ...]  # The state keeps the answers to different questions apart.
-    list_items: Callable[[], list[alerts.Item[T]]]
-    describe: Callable[[list[T]], messages.Alert]
-    expected: Sequence[str] = ()
-    not_looked_for: Callable[[alerts.Reported], alerts.Reported] = lambda reported: {}
-
-
-def audit_topic(
-    result: audit.Audit, least: findings.Severity, ignored: set[str], expected: Sequence[str]
-) -> Topic[findings.Finding]:
-    return Topic(
-        ("audit", least, sorted(ignored)),
-        lambda: alerts.finding_items(result, least),
-        messages.findings_alert,
-        expected,
-        lambda reported: alerts.not_looked_for(result, reported),
-    )
-
-
-def waste_topic(rows: list[waste.Row], currency: str | None) -> Topic[waste.Row]:
-    return Topic(("waste",), lambda: alerts.waste_items(rows), lambda new: messages.waste_alert(new, currency))
-
-
-def jobs_topic(jobs: list[job_rows.Job], selection: Selection, currency: str | None) -> Topic[job_rows.Job]:
-    question = ("jobs", [name.text for name in selection.job])
-    return Topic(question, lambda: alerts.job_items(jobs), lambda new: messages.jobs_alert(new, currency))
+    def save(self, scope: str, remembered: Memory, instead_of: str) -> bool:
+        scopes = self.load()
+        removed = {scope, instead_of, *state.abandoned(scopes, remembered)}
+        others = {key: other for key, other in scopes.items() if key not in removed}
+        kept = state.within(remembered, _MAX_STATE_BYTES // 2 - len(state.encode(others)))
+        writing.write(self._path, state.encode(others | {scope: kept}))
+        return kept == remembered
 
 
 class Alerter:
-    """Posts to the webhook. Make it before collecting, so that a bad URL or state costs no run."""
+    """Keeps the state and posts to the webhook. Make it before collecting, so that a bad URL or state costs no run."""
 
-    def __init__(self, options: Options, source: sources.Source, rules: waste.Rules) -> None:
-        _check_flags(options, source)
-        self._options, self._selection, self._rules = options, source.selection, rules
+    def __init__(self, options: Options, source: sources.Source, rules: waste.Rules, is_report: bool = False) -> None:
+        _check_flags(options, source, _SHOWN_IN_A_REPORT if is_report else ())
+        self._options, self._source, self._rules = options, source, rules
         self._post: Callable[[bytes], None] | None = None
-        self._store: _Store | None = None
-        if options.webhook is None:
-            return
+        self._receiver, self._is_slack = "", False
+        if options.webhook is not None:
+            self._use_webhook(options.webhook.strip())  # A Secret that is made from a file ends in a newline.
+        self._store = None if source.dry_run else _open_store(options, source)
+        self._scopes = self._store.load() if self._store else {}
+
+    def _use_webhook(self, url: str) -> None:
         from kubectl_gpu_top.services import webhook
 
-        url = options.webhook.strip()  # A Secret that is made from a file ends in a newline.
         if not webhook.is_valid(url):
             raise click.UsageError("--webhook (or GPU_TOP_WEBHOOK) is not an http(s) URL. It is secret, so not shown.")
         address = urllib.parse.urlsplit(url)
         self._receiver = address._replace(netloc=address.netloc.rpartition("@")[2]).geturl()  # It has no password.
-        self._is_slack = {"slack": True, "json": False}.get(options.webhook_format or "", webhook.is_slack(url))
-        if not source.dry_run:
+        chosen = self._options.webhook_format or "auto"
+        self._is_slack = webhook.is_slack(url) if chosen == "auto" else chosen == "slack"
+        if not self._source.dry_run:
             self._post = webhook.Webhook(url).post
-            self._store = _open_store(options, source)
+
+    def maker(self, cluster: Cluster) -> Callable[[], notices.Maker]:
+        """Returns a function that prepares to make the notices of this cluster."""
+        label = self._options.owner_label
+        grouping = self._source.redactor.grouping(f"label:{label}") if label else None
+        return lambda: notices.Maker(cluster, grouping and grouping.removeprefix("label:"))
+
+    def recall(self, topic: Topic[T], snapshot: Snapshot, nodes: Sequence[model.NodeStatus]) -> list[memory.Notice[T]]:
+        """Returns the topic's notices with what the state knows of their past. It changes and posts nothing."""
+        run = self._follow(topic, snapshot, nodes) if self._store else None
+        return run.notices if run else []
 
     def send(self, topic: Topic[T], snapshot: Snapshot, nodes: Sequence[model.NodeStatus]) -> int:
-        """Posts what is new and updates the state. Returns `UNDELIVERED` if either fails, and 0 otherwise."""
-        if self._post is None:
+        """Posts what is due and updates the state. Returns `UNDELIVERED` if either fails, and 0 otherwise."""
+        if not (self._post or self._store):
             return 0
         try:
-            key, former_key = self._state_keys(topic, snapshot)
-            state = self._store.load() if self._store else {}
-            inherits = key not in state and former_key in state
-            reported = state.get(former_key if inherits else key, {})
-            items = self._post_news(self._post, topic, reported, snapshot, nodes)
-            unsure = {node: reported.get(node, {}) for node in alerts.unsure_nodes(snapshot, nodes)}
-            remembered = alerts.remembered(items, reported, topic.not_looked_for(reported) | unsure)
-            if self._store and inherits:
-                self._store.save(former_key, {})  # If it stayed, it would silence a finding that returns.
-            if self._store and (inherits or remembered != reported) and not self._store.save(key, remembered):
-                remedy = "Give each command and selection a ConfigMap of its own, or use --state."
-                console.warn(errors.Problem("the alert state is full, so some findings will be repeated", remedy))
+            if self._store:
+                self._scopes = self._store.load()  # Another run may have ended during this one.
+            if run := self._follow(topic, snapshot, nodes):
+                self._deliver(run, topic, snapshot, nodes)
+            else:
+                latest = self._remembered(topic, snapshot).taken_at
+                reason = (
+                    f"the state has a later run, of {latest:%Y-%m-%d %H:%M:%S %Z}, so this one is not posted or kept"
+                )
+                console.warn(errors.Problem(reason, "To replay old snapshots, give them a state of their own."))
         except errors.GpuTopError as error:
             console.warn(error.problem, "error")
             return UNDELIVERED
         return 0
 
-    def _state_keys(self, topic: Topic[T], snapshot: Snapshot) -> tuple[str, str]:
-        """Returns this run's key in the state, and its key in a release that told neither webhooks nor --expect apart.
+    def _follow(self, topic: Topic[T], snapshot: Snapshot, nodes: Sequence[model.NodeStatus]) -> memory.Run[T] | None:
+        """Adds this run to what is remembered. Returns None if it is older than that, since it says nothing of now."""
+        before = self._remembered(topic, snapshot)
+        if before.taken_at and snapshot.taken_at < before.taken_at:
+            return None
+        sight = places.Sight(snapshot, nodes, topic.checked)
+        run = memory.Run(before, topic.list_notices(), snapshot.taken_at, topic.wording.currency, sight.covers)
+        if not self._store:
+            for notice in run.notices:
+                notice.first_seen = None
+        return run
 
-        Runs that ask different questions get different keys, or they would take each other's findings for resolved.
-        """
-        selection, rules = self._selection, self._rules
-        former_key = alerts.digest(
+    def _remembered(self, topic: Topic[T], snapshot: Snapshot) -> Memory:
+        """Returns this run's memory. A new webhook starts from what the runs without one have seen."""
+        keys = (
+            self._key(topic, snapshot, self._receiver),
+            self._former_key(topic, snapshot),
+            self._key(topic, snapshot, ""),
+        )
+        return next((self._scopes[key] for key in keys if key in self._scopes), Memory(records={}))
+
+    def _key(self, topic: Topic[T], snapshot: Snapshot, receiver: str) -> str:
+        """Returns this run's key. Runs with different questions must not take each other's troubles for resolved."""
+        return digest(self._former_key(topic, snapshot), receiver, topic.expected, sorted(self._source.selection.node))
+
+    def _former_key(self, topic: Topic[T], snapshot: Snapshot) -> str:
+        """Returns this run's key in a release that told neither webhooks nor --expect apart."""
+        selection, rules = self._source.selection, self._rules
+        return digest(
             topic.question,
             (snapshot.context, snapshot.source, snapshot.sample_data, snapshot.redaction, snapshot.node_scope),
             (selection.namespace, selection.selector and selection.selector.text),
             (rules.util_threshold, rules.mem_threshold),
             *sorted({name.text for name in selection.pods}),
         )
-        return alerts.digest(former_key, self._receiver, topic.expected, sorted(selection.node)), former_key
 
-    def _post_news(
-        self,
-        post: Callable[[bytes], None],
-        topic: Topic[T],
-        reported: alerts.Reported,
-        snapshot: Snapshot,
-        nodes: Sequence[model.NodeStatus],
-    ) -> list[alerts.Item[T]]:
-        """Posts what is new, and returns the topic's items. Those that Slack had no room for are marked as unsent."""
-        items = topic.list_items()
-        new = alerts.news(items, reported)
-        unchanged = sum(item.level is not None for item in items) - len(new)
-        if new:
-            render = messages.slack if self._is_slack else messages.document
-            post(render(topic.describe(new), snapshot, nodes, unchanged))
-            if self._is_slack:
-                items = alerts.postponed(items, new[messages.shown_in_slack(topic.describe(new)) :])
-        outcome = f"Alert posted: {len(new):,} reported" if new else "No alert posted: nothing to report"
-        console.say(outcome + (f", {unchanged:,} unchanged." if unchanged else "."))
-        return items
+    def _deliver(
+        self, run: memory.Run[T], topic: Topic[T], snapshot: Snapshot, nodes: Sequence[model.NodeStatus]
+    ) -> None:
+        """Posts, and then saves. What was seen is saved even if the post fails, and is then still due."""
+        try:
+            if self._post:
+                entries = run.news(waits=topic.waits and self._store is not None)
+                alert = messages.Alert(topic.wording, entries, run.resolved, run.unchanged())
+                if entries or run.resolved:
+                    self._post((messages.slack if self._is_slack else messages.document)(alert, snapshot, nodes))
+                    told = (
+                        messages.shown_in_slack(alert, snapshot.taken_at) if self._is_slack else (entries, run.resolved)
+                    )
+                    run.mark_delivered(*told)
+                console.say(_outcome(alert, run.held_back(entries)))
+        finally:
+            self._save(run.memory, topic, snapshot)
+
+    def _save(self, remembered: Memory, topic: Topic[T], snapshot: Snapshot) -> None:
+        key = self._key(topic, snapshot, self._receiver)
+        if self._store is None or self._scopes.get(key) == remembered:
+            return
+        former_key = self._former_key(topic, snapshot)  # If this run took it over, it must not serve another.
+        if not self._store.save(key, remembered, instead_of=key if key in self._scopes else former_key):
+            remedy = "Give each command and selection a state of its own, or use a file."
+            console.warn(errors.Problem("the state is full, so some troubles will be repeated or missed", remedy))
 
 
-def _check_flags(options: Options, source: sources.Source) -> None:
+def _outcome(alert: messages.Alert[T], held_back: int) -> str:
+    counts = {
+        "reported": len(alert.subjects),
+        "resolved": len(alert.resolved),
+        "unchanged": alert.unchanged,
+        "snoozed or too recent": held_back,
+    }
+    parts = [f"{count:,} {word}" for word, count in counts.items() if count]
+    if alert.entries or alert.resolved:
+        return f"Alert posted: {', '.join(parts)}."
+    return f"No alert posted: {', '.join(['nothing to report', *parts])}."
+
+
+def _check_flags(options: Options, source: sources.Source, useful_without_webhook: Sequence[str]) -> None:
     given = [key for key, value in dataclasses.asdict(options).items() if value is not None]
-    if given and options.webhook is None:
-        raise click.UsageError(f"--{given[0].replace('_', '-')} needs --webhook or GPU_TOP_WEBHOOK.")
+    useless = [key for key in given if key not in useful_without_webhook]
+    if useless and options.webhook is None:
+        raise click.UsageError(f"--{useless[0].replace('_', '-')} needs --webhook or GPU_TOP_WEBHOOK.")
     stores = [key for key in given if key.startswith("state")]
     if len(stores) > 1:
         raise click.UsageError("--state and --state-configmap are different places; choose one.")
@@ -230,5 +265,4 @@ def _open_store(options: Options, source: sources.Source) -> _Store | None:
         store = alert_state.ConfigMapState(sources.connect(source.connection), *options.state_configmap)
     else:
         return None
-    store.load()
     return store

@@ -3,12 +3,13 @@
 import msgspec
 
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.answers import alerts
+from kubectl_gpu_top.core.answers.alerts import state
+from kubectl_gpu_top.core.answers.alerts.memory import Memory
 from kubectl_gpu_top.kube import api
 
 # These must differ from the probes' labels, since `cleanup` removes what carries those.
 LABELS = {"app.kubernetes.io/managed-by": "gpu-top", "app.kubernetes.io/component": "alert-state"}
-_HEADER = {"format": alerts.FORMAT, "version": str(alerts.VERSION)}
+_HEADER = {"format": state.FORMAT, "version": str(state.VERSION)}
 _MAX_BYTES = 1_000_000  # The API's limit is 1 MiB.
 
 
@@ -25,21 +26,25 @@ class ConfigMapState:
         self._path = f"{self._collection}/{name}"
         self._title = f"ConfigMap {namespace}/{name}"
 
-    def load(self) -> dict[str, alerts.Reported]:
-        return self._get() or {}
+    def load(self) -> dict[str, Memory]:
+        return self._decode(self._get() or {})
 
-    def save(self, scope: str, reported: alerts.Reported) -> bool:
-        """Stores what was reported in one scope, and tells whether all of it had room."""
-        scopes = self._get()
-        others = {key: other for key, other in (scopes or {}).items() if key != scope}
-        kept = alerts.within(reported, _MAX_BYTES - len(alerts.encode(others)))
-        data = {**_HEADER, scope: msgspec.json.encode(kept, order="deterministic").decode() if kept else None}
+    def save(self, scope: str, remembered: Memory, instead_of: str) -> bool:
+        """Stores one scope's memory, removes the scope `instead_of`, and tells whether all of it had room."""
+        stored = self._get()
+        scopes = self._decode(stored or {})
+        removed = {instead_of, *state.abandoned(scopes, remembered)} & scopes.keys()
+        taken = sum(
+            len((key + value).encode()) for key, value in (stored or {}).items() if key not in {scope, *removed}
+        )
+        kept = state.within(remembered, _MAX_BYTES - taken)
+        data = {**_HEADER, scope: state.encode_scope(kept).decode()}
         try:
-            if scopes is not None or not self._create({key: value for key, value in data.items() if value}):
-                self._client.request("PATCH", self._path, body={"data": data})
+            if stored is not None or not self._create(data):
+                self._client.request("PATCH", self._path, body={"data": dict.fromkeys(removed) | data})
         except api.ApiError as error:
             raise self._refused("write", error) from error
-        return kept == reported
+        return kept == remembered
 
     def _create(self, data: dict[str, str]) -> bool:
         """Creates the ConfigMap, and returns False if another run got there first."""
@@ -49,12 +54,12 @@ class ConfigMapState:
         except api.ApiError as error:
             if error.status != 409:
                 raise
-            self._get()  # This refuses a ConfigMap that is not ours.
+            self.load()  # This refuses a ConfigMap that is not ours.
             return False
         return True
 
-    def _get(self) -> dict[str, alerts.Reported] | None:
-        """Returns what was reported in each scope, or None if the ConfigMap doesn't exist."""
+    def _get(self) -> dict[str, str] | None:
+        """Returns the text of each scope, or None if the ConfigMap doesn't exist."""
         try:
             config_map = self._client.find(self._path, _ConfigMap)
         except api.ApiError as error:
@@ -63,11 +68,14 @@ class ConfigMapState:
             return None
         data = dict(config_map.data or {})
         if data or config_map.binary_data:
-            alerts.check_format(data.pop("format", None), data.pop("version", None), self._title)
+            state.check_format(data.pop("format", None), data.pop("version", None), self._title)
+        return data
+
+    def _decode(self, stored: dict[str, str]) -> dict[str, Memory]:
         try:
-            return {scope: msgspec.json.decode(value, type=alerts.Reported) for scope, value in data.items()}
-        except msgspec.MsgspecError as error:
-            raise errors.GpuTopError(f"{self._title} is damaged", alerts.REMEDY) from error
+            return {scope: state.decode_scope(value) for scope, value in stored.items()}
+        except (msgspec.MsgspecError, RecursionError) as error:
+            raise errors.GpuTopError(f"{self._title} is damaged", state.REMEDY) from error
 
     def _refused(self, verb: str, error: api.ApiError) -> errors.GpuTopError:
         rights = "Ask for get and patch on it, and create it beforehand, empty."

@@ -1,168 +1,174 @@
 """Writes an alert as Slack blocks or as a JSON document."""
 
 import re
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from datetime import datetime
+from typing import Any, Generic, TypeVar
 
 import msgspec
 
 from kubectl_gpu_top.core import shell
-from kubectl_gpu_top.core.answers import findings, incidents, waste
-from kubectl_gpu_top.core.answers.jobs import rows as judged
+from kubectl_gpu_top.core.answers.alerts.memory import Notice, Record
 from kubectl_gpu_top.core.attribution import model
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
 from kubectl_gpu_top.core.text import plural
-from kubectl_gpu_top.render import finding_groups, formats, listing, text
-from kubectl_gpu_top.render import jobs as job_rows
-from kubectl_gpu_top.render import waste as waste_rows
+from kubectl_gpu_top.render import formats, listing, text
+from kubectl_gpu_top.render.alert_wording import Wording, clipped
 
+T = TypeVar("T")
 SAMPLE_DATA = "Sample data: simulated GPUs, not your cluster."
 # Slack takes 50 blocks, 3,000 characters in a section and 150 in a header. These leave a wide margin, and keep a
 # message readable.
 _MAX_ENTRIES = 20
 _ENTRIES_BYTES = 9000
 _LINE_BYTES = 500
-_NAME_CHARACTERS = 100
+_SECTION_BYTES = 2900
+_MAX_RESOLVED = 20
+_RESOLVED_IN_A_SECTION = 5
 # Slack's clients link whatever looks like an address, even in plain text.
 _LINK_OR_MENTION = re.compile(r"@|#(?=\w)|:(?=//)|(?<=\w):(?=[^\s\d])|(?<=\w)[.。](?=[^\W\d_]{2})")
 _ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 
 @dataclass
-class Alert:
+class Alert(Generic[T]):
     """What one alert says, before it is given a format."""
 
-    kind: str
-    key: str
-    subjects: Sequence[Any]
-    summary: str  # It has counts and costs, and no text that a tenant chose.
-    entries: Iterable[list[str]]  # Each entry is a list of lines.
-    extra: dict[str, Any]
-    sizes: Sequence[int] | None = None  # This counts the subjects that each entry stands for. The default is one.
+    wording: Wording[T]
+    entries: list[list[Notice[T]]]  # An entry has several notices where one is the cause of the others.
+    resolved: dict[str, Record]
+    unchanged: int  # This counts the subjects that an earlier alert reported.
 
-    def subjects_in(self, entries: int) -> int:
-        return entries if self.sizes is None else sum(self.sizes[:entries])
+    @property
+    def subjects(self) -> list[T]:
+        return [subject for entry in self.entries for subject in _subjects(entry)]
 
-
-def findings_alert(reported: list[findings.Finding]) -> Alert:
-    counts = Counter(finding.severity for finding in reported)
-    parts = [f"{counts[severity]} {severity}" for severity in reversed(findings.SEVERITIES) if counts[severity]]
-    summary = f"{plural(len(reported), 'finding')}: {', '.join(parts)}."
-    gathered = incidents.gather(reported)
-    sizes = [len(incident.members) for incident in gathered]
-    return Alert("audit", "findings", reported, summary, map(_incident_lines, gathered), {}, sizes)
+    @property
+    def summary(self) -> str:
+        """Has counts and costs, and no text that a tenant chose."""
+        news = self.wording.summary(self.subjects) if self.entries else ""
+        return f"{news} {len(self.resolved):,} resolved.".lstrip() if self.resolved else news
 
 
-def _incident_lines(incident: incidents.Incident) -> list[str]:
-    lead = incident.lead
-    effects = [
-        f"{group.first.severity} {group.first.code}: {group.message}"
-        for group in finding_groups.alike(incident.effects)
+def _subjects(entry: list[Notice[T]]) -> list[T]:
+    return [subject for notice in entry for subject in notice.subjects]
+
+
+def document(alert: Alert[T], snapshot: Snapshot, nodes: Sequence[model.NodeStatus]) -> bytes:
+    """Returns the alert as a JSON document, which has the command's own rows beside the entries."""
+    wording, subjects = alert.wording, alert.wording.in_order(alert.subjects)
+    position = {id(subject): index for index, subject in enumerate(subjects)}
+    entries = [
+        {
+            **_fields(entry[0]),
+            "hourly_cost": entry[0].hourly_cost,
+            "command": entry[0].command,
+            "indexes": [position[id(subject)] for subject in _subjects(entry)],
+        }
+        for entry in alert.entries
     ]
-    return [
-        f"{incident.severity.upper()} {lead.code} on {_location(lead.node, lead.device)}",
-        finding_groups.Group([lead]).with_cause,
-        lead.evidence,
-        f"Effects: {' | '.join(effects)}" if effects else "",
-        f"What to do: {lead.remedy}",
-    ]
-
-
-def waste_alert(rows: list[waste.Row], currency: str | None) -> Alert:
-    total = waste.total("total", rows)
-    summary = waste_rows.summary(total, currency).removeprefix("Total: ")
-    entries = (_waste_lines(row, currency) for row in rows)
-    return Alert("waste", "rows", rows, summary, entries, {"total": total, "currency": currency})
-
-
-def _waste_lines(row: waste.Row, currency: str | None) -> list[str]:
-    cost = "price unknown" if row.monthly_cost is None else f"{text.money(row.monthly_cost, currency)} a month"
-    evidence = row.detail
-    if not evidence and row.mean_utilization_percent is not None:
-        span = f"over {text.duration(row.window_seconds)}" if row.window_seconds else "in one reading"
-        evidence = f"{text.percent(row.mean_utilization_percent)} utilisation {span}"
-    device = " ".join(filter(None, (text.model(row.model or "GPU"), row.profile)))
-    return [
-        f"{_clipped(row.namespace)}/{_clipped(row.pod)}: {row.reason}, {cost}",
-        f"{_clipped(device)} on {_location(row.node, row.device)}" + (f"; {evidence}" if evidence else ""),
-    ]
-
-
-def jobs_alert(jobs: list[judged.Job], currency: str | None) -> Alert:
-    stalled = sum(job.verdict == "stalled" for job in jobs)
-    gpus = plural(sum(job.gpus for job in jobs), "GPU")
-    summary = f"{plural(len(jobs), 'job')} on {gpus}: {stalled} stalled, {len(jobs) - stalled} held back by a rank."
-    entries = (
-        [
-            f"{_clipped(job_rows.title(job))} is {job_rows.outcome(job)}"
-            + ("" if job.hourly_cost is None else f", at {text.money(job.hourly_cost, currency, 2)} an hour"),
-            job.evidence,
-            f"Suspect: {job_rows.suspects(job)}" if job.suspects else "",
-            f"What to do: {job.remedy}",
-        ]
-        for job in jobs
-    )
-    return Alert("jobs", "jobs", jobs, summary, entries, {"currency": currency})
-
-
-def _location(node: str, device: str | None) -> str:
-    return _clipped(node) + (f", device {_clipped(device)}" if device else "")
-
-
-def _clipped(name: str) -> str:
-    return name if len(name) <= _NAME_CHARACTERS else name[:_NAME_CHARACTERS] + "…"
-
-
-def document(alert: Alert, snapshot: Snapshot, nodes: Sequence[model.NodeStatus], unchanged: int) -> bytes:
-    """Returns the alert as a JSON document. `unchanged` counts the subjects that an earlier alert reported."""
-    extra = {alert.key: alert.subjects, "summary": alert.summary, "unchanged": unchanged, **alert.extra}
-    result = listing.Listing(alert.kind, alert.key, (), [], "", extra)
+    extra = {
+        wording.key: subjects,
+        "entries": entries,
+        "resolved": [{**_fields(record), "last_seen": record.last_seen} for record in alert.resolved.values()],
+        "summary": alert.summary,
+        "unchanged": alert.unchanged,
+        **wording.extra(subjects),
+    }
+    result = listing.Listing(wording.kind, wording.key, (), [], "", extra)
     return msgspec.json.encode(formats.document(result, snapshot, nodes))
 
 
-def slack(alert: Alert, snapshot: Snapshot, nodes: Sequence[model.NodeStatus], unchanged: int) -> bytes:
-    """Returns the alert as a Slack message. `unchanged` counts the subjects that an earlier alert reported."""
-    title = f"GPU {alert.kind}" + (" (sample data)" if snapshot.sample_data else "")
-    sections = _sections_that_fit(alert)
-    if more := len(alert.subjects) - alert.subjects_in(len(sections)):
-        command = shell.command("kubectl gpu-top {}", alert.kind)
-        rest = f"… and {more:,} more. Run {command} to see them all."
-        sections.append({"type": "section", "text": _text_object(rest)})
+def _fields(trouble: Notice[T] | Record) -> dict[str, Any]:
+    return {
+        "title": trouble.title,
+        "owner": trouble.owner,
+        "first_seen": trouble.first_seen,
+        "cost_so_far": trouble.cost_so_far or None,
+    }
+
+
+def slack(alert: Alert[T], snapshot: Snapshot, nodes: Sequence[model.NodeStatus]) -> bytes:
+    title = f"GPU {alert.wording.kind}" + (" (sample data)" if snapshot.sample_data else "")
+    where = f" on {clipped(snapshot.cluster)}" if snapshot.cluster else ""
+    shown, resolved = shown_in_slack(alert, snapshot.taken_at)
+    sections = [_entry_section(alert, entry, snapshot.taken_at) for entry in shown]
+    if more := len(alert.entries) - len(shown):
+        command = shell.command("kubectl gpu-top {}", alert.wording.kind)
+        sections.append(_section(f"… and {more:,} more. Run {command} to see them all."))
     unread = sum(node.status != "ok" for node in nodes)
     notes = (
         SAMPLE_DATA if snapshot.sample_data else "",
-        f"Context {_clipped(snapshot.context)}" if snapshot.context else "",
-        f"Taken at {snapshot.taken_at:%Y-%m-%d %H:%M %Z}",
+        f"Cluster {clipped(snapshot.cluster)}" if snapshot.cluster else "",
+        f"Taken at {_time(snapshot.taken_at)}",
         f"{unread:,} of {plural(len(nodes), 'node')} not read in full" if unread else "",
-        f"{unchanged:,} unchanged since an earlier alert, and left out" if unchanged else "",
+        f"{alert.unchanged:,} unchanged since an earlier alert, and left out" if alert.unchanged else "",
     )
     blocks = [
         {"type": "header", "text": _text_object(title)},
-        {"type": "section", "text": _text_object(alert.summary)},
+        _section(alert.summary),
         *sections,
+        *_resolved_sections(alert, resolved),
         {"type": "context", "elements": [_text_object(note) for note in notes if note]},
     ]
     quiet = {"mrkdwn": False, "unfurl_links": False, "unfurl_media": False}
-    return msgspec.json.encode({"text": _safe_line(f"{title}: {alert.summary}"), "blocks": blocks, **quiet})
+    return msgspec.json.encode({"text": _safe_line(f"{title}{where}: {alert.summary}"), "blocks": blocks, **quiet})
 
 
-def _sections_that_fit(alert: Alert) -> list[dict[str, Any]]:
-    sections: list[dict[str, Any]] = []
-    size = 0
-    for lines in alert.entries:
-        section = {"type": "section", "text": _text_object(*lines)}
-        size += len(msgspec.json.encode(section))
-        if len(sections) == _MAX_ENTRIES or size > _ENTRIES_BYTES:
+def shown_in_slack(alert: Alert[T], now: datetime) -> tuple[list[list[Notice[T]]], list[str]]:
+    """Returns the entries that the Slack message spells out, and the identities of the resolved ones."""
+    shown, size = [], 0
+    for entry in alert.entries[:_MAX_ENTRIES]:
+        size += len(msgspec.json.encode(_entry_section(alert, entry, now)))
+        if size > _ENTRIES_BYTES:
             break
-        sections.append(section)
-    return sections
+        shown.append(entry)
+    return shown, list(alert.resolved)[:_MAX_RESOLVED]
 
 
-def shown_in_slack(alert: Alert) -> int:
-    """Counts the subjects that the Slack message spells out. Of the rest, it gives only their number."""
-    return alert.subjects_in(len(_sections_that_fit(alert)))
+def _entry_section(alert: Alert[T], entry: list[Notice[T]], now: datetime) -> dict[str, Any]:
+    lead = entry[0]
+    lines = alert.wording.lines(lead.title, _subjects(entry))
+    return _section(*lines, _history(lead, alert.wording.currency, now), _first_command(lead))
+
+
+def _first_command(notice: Notice[T]) -> str:
+    """Returns the line with the command. It is empty if it is too long, since a cut command is unfit to paste."""
+    line = f"Run: {notice.command}"
+    return line if notice.command and len(line.encode()) <= _LINE_BYTES else ""
+
+
+def _history(trouble: Notice[T] | Record, currency: str | None, now: datetime | None) -> str:
+    """Says whose it is, since when it is there unless that is now, and what it has cost."""
+    first_seen, cost = trouble.first_seen, round(trouble.cost_so_far or 0, 2)
+    parts = (
+        f"Owner: {clipped(trouble.owner)}." if trouble.owner else "",
+        f"First seen {_time(first_seen)}." if first_seen and first_seen != now else "",
+        f"It has cost at least {text.money(cost, currency, 2)}." if cost else "",
+    )
+    return " ".join(filter(None, parts))
+
+
+def _resolved_sections(alert: Alert[T], identities: list[str]) -> Iterator[dict[str, Any]]:
+    records = (alert.resolved[identity] for identity in identities)
+    lines = [f"Resolved: {each.title}. {_history(each, alert.wording.currency, None)}".rstrip() for each in records]
+    if more := len(alert.resolved) - len(identities):
+        lines.append(f"… and {more:,} more resolved, which the next run names.")
+    for start in range(0, len(lines), _RESOLVED_IN_A_SECTION):
+        yield _section(*lines[start : start + _RESOLVED_IN_A_SECTION])
+
+
+def _time(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%d %H:%M %Z}"
+
+
+def _section(*lines: str) -> dict[str, Any]:
+    """Returns a section that is short enough for Slack. Its first line and its last two matter most."""
+    safe = _text_object(*lines)
+    if len(safe["text"].encode()) > _SECTION_BYTES:
+        return _section(*lines[:-3], *lines[-2:])
+    return {"type": "section", "text": safe}
 
 
 def _text_object(*lines: str) -> dict[str, Any]:

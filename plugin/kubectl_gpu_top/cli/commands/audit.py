@@ -8,6 +8,7 @@ import click
 
 from kubectl_gpu_top.cli import (
     acquire,
+    alert_topics,
     alerts,
     command,
     console,
@@ -133,7 +134,9 @@ def run(options: Options) -> int:
         output.show(options.printing, shown, cluster.snapshot, result.view.nodes)
     status = guard.status(bool(failed), output.conclude(cluster.snapshot, result.view.nodes))
     expected = sorted({expectations.check_name(wanted) for wanted in options.expect})
-    topic = alerts.audit_topic(result, options.alerting.alert_on or "warning", ignored, expected)
+    topic = alert_topics.of_audit(
+        alerter.maker(cluster), result, options.alerting.alert_on or "warning", ignored, expected
+    )
     return alerter.send(topic, cluster.snapshot, result.view.nodes) or status
 
 

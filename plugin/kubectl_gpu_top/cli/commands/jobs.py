@@ -7,6 +7,7 @@ import click
 
 from kubectl_gpu_top.cli import (
     acquire,
+    alert_topics,
     alerts,
     command,
     flags,
@@ -110,7 +111,7 @@ def run(options: Options) -> int:
         result.may_name = (lambda job: job.verdict in failures) if failures else None
     has_failed = any(job.verdict in failures for job in jobs)
     status = guard.status(has_failed, views.show(options.printing, result, cluster, view))
-    topic = alerts.jobs_topic(jobs, source.selection, table.currency)
+    topic = alert_topics.of_jobs(alerter.maker(cluster), judged, jobs, source.selection, table.currency)
     return alerter.send(topic, cluster.snapshot, view.nodes) or status
 
 

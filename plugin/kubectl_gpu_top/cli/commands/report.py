@@ -6,9 +6,21 @@ import sys
 
 import click
 
-from kubectl_gpu_top.cli import acquire, command, console, flags, gate, output, sources, waste_flags
+from kubectl_gpu_top.cli import (
+    acquire,
+    alert_topics,
+    alerts,
+    command,
+    console,
+    flags,
+    gate,
+    output,
+    sources,
+    waste_flags,
+)
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.answers import findings
+from kubectl_gpu_top.core.answers.alerts import report_notices
 from kubectl_gpu_top.core.answers.report import actions, gather
 from kubectl_gpu_top.core.answers.report.model import Category, Item, Report, Totals
 from kubectl_gpu_top.core.answers.selection import Selection
@@ -32,6 +44,7 @@ _MAY_HIDE = {
 @dataclasses.dataclass(frozen=True)
 class Options(command.Options):
     waste: waste_flags.Options
+    alerting: alerts.Options
     only: tuple[list[Category], ...] = ()
     top: int | None = None
     fail_on: tuple[list[str], ...] = ()
@@ -91,6 +104,7 @@ def _some_of(name: str, choices: tuple[str, ...]) -> flags.Parsed:
     *waste_flags.sampling(waste_flags.WASTE_WINDOW, "5s"),
     waste_flags.UTIL_THRESHOLD,
     *waste_flags.PRICES,
+    *alerts.DELIVERY,
     *output.table_flags(output.WITH_METRICS, report_rows.columns("USD"), with_names=False),
     *flags.COLLECTING_WHOLE_NODES,
     needs=sources.Needs(whole_nodes=True, slow_readings=True, whole_jobs=True, backlog=True, snoozes=True),
@@ -115,6 +129,7 @@ def run(options: Options) -> int:
     """
     source, table = options.source, options.waste.price_table
     _check_gate_can_fail(options)
+    alerter = alerts.Alerter(options.alerting, source, options.waste.rules, is_report=True)
     guard = gate.Gate(source, bool(options.fail_on))
     cluster, selection = acquire.cluster(
         source,
@@ -130,6 +145,8 @@ def run(options: Options) -> int:
     assert view
     guard.check_run(cluster, selection, view)
     waste_flags.check_prices_fit(table, view)
+    topic = alert_topics.of_report(report, options.categories)
+    report_notices.mark_items(alerter.recall(topic, cluster.snapshot, view.nodes), cluster.snapshot.taken_at)
     if only := options.categories:
         report = dataclasses.replace(report, items=[item for item in report.items if item.category in only])
     if not report.items and selection.pod_flags and not selection.matches_any_work(cluster.snapshot):
@@ -140,7 +157,7 @@ def run(options: Options) -> int:
     # The warnings come first, so that the screen ends with the report however many there are.
     status = guard.status(has_failed, output.conclude(cluster.snapshot, view.nodes))
     _show(options, report, cluster.snapshot, selection, view.nodes)
-    return status
+    return alerter.send(topic, cluster.snapshot, view.nodes) or status
 
 
 def _aim_commands(report: Report, source: sources.Source) -> None:

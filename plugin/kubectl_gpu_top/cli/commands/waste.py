@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from kubectl_gpu_top.cli import (
+    alert_topics,
     alerts,
     command,
     flags,
@@ -16,6 +17,7 @@ from kubectl_gpu_top.cli import (
 )
 from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.answers import prices, unheld, waste, wasted_pods
+from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.core.history import verdicts
 from kubectl_gpu_top.render import waste as waste_rows
 
@@ -43,7 +45,8 @@ def _from_snapshot(options: Options, table: prices.Table, alerter: alerts.Alerte
         grants = [held.grants[0] for held, _, _ in waste.judge_all(cluster, view, options.waste.rules, table)]
         result.may_name = wasted_pods.only_waste(rows, ((grant.namespace, grant.pod) for grant in grants))
     status = views.show(options.printing, result, cluster, view)
-    return alerter.send(alerts.waste_topic(rows, table.currency), cluster.snapshot, view.nodes) or status
+    topic = alert_topics.of_waste(alerter.maker(cluster), rows, table.currency)
+    return alerter.send(topic, cluster.snapshot, view.nodes) or status
 
 
 def _from_prometheus(options: Options, table: prices.Table, alerter: alerts.Alerter) -> int:
@@ -65,7 +68,9 @@ def _from_prometheus(options: Options, table: prices.Table, alerter: alerts.Aler
     # A partial reply may lack a pod's working card.
     result.may_name = (lambda _: False) if past.warnings else wasted_pods.only_waste(rows, holders)
     status = history_source.show(options.printing, result, past)
-    return alerter.send(alerts.waste_topic(rows, table.currency), history_source.envelope(past), past.nodes) or status
+    envelope = history_source.envelope(past)
+    topic = alert_topics.of_waste(alerter.maker(Cluster(envelope)), rows, table.currency)
+    return alerter.send(topic, envelope, past.nodes) or status
 
 
 def _rows(options: Options) -> output.Rows:

@@ -44,7 +44,7 @@ def build(
         item.commands = steps.commands(item)
         item.owner = _owner(known_owners, item)
     problems = [*unseen.find(cluster.snapshot, audited, book, jobs, servers), *unseen_waits]
-    return Report(sorted(items, key=_urgency), book.totals(), problems, table.currency, view)
+    return Report(sorted(items, key=_urgency), book.totals(), problems, table.currency, view, audited, work.unjudged())
 
 
 def _selected(cluster: Cluster, selection: Selection, jobs: list[job_rows.Judged]) -> list[job_rows.Judged]:

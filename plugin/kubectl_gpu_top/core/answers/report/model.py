@@ -8,7 +8,7 @@ from typing import Literal
 import msgspec
 
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.answers import incidents, mig_advice, waste
+from kubectl_gpu_top.core.answers import audit, incidents, mig_advice, waste
 from kubectl_gpu_top.core.answers import unheld as unheld_cards
 from kubectl_gpu_top.core.answers.jobs import rows as job_rows
 from kubectl_gpu_top.core.answers.servers import rows as server_rows
@@ -90,3 +90,5 @@ class Report:
     unseen: list[errors.Problem]  # There is no all-clear for what these name.
     currency: str | None
     view: model.View | None = None  # This is the join that all verdicts came from, before any selection of pods.
+    audited: audit.Audit | None = None
+    unjudged: list[tuple[str | None, str, str]] = field(default_factory=list)  # These jobs and servers have no verdict.

@@ -36,6 +36,11 @@ class Workloads:
             if share.grant:
                 self._held[share.grant.namespace, waste.workload_name(share.grant)].append(share)
 
+    def unjudged(self) -> list[drafts.Subject]:
+        """Lists the jobs and servers whose lack of an item is no all-clear."""
+        servers = (server for server in self._servers if server.replicas_unread or server.verdict == "unknown")
+        return [*(_name(job) for _, job in self._jobs if job.verdict == "unknown"), *map(_name, servers)]
+
     def stalled(self) -> Iterator[Item]:
         """Yields the stalled jobs, and the servers whose engine stands still."""
         for server in self._with_verdict["stuck"].values():
