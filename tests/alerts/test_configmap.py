@@ -1,13 +1,21 @@
+import base64
 import json
+import zlib
 from pathlib import Path
 
 import pytest
 
+from kubectl_gpu_top.core import errors
 from kubectl_gpu_top.core.answers.alerts import memory
 from kubectl_gpu_top.kube import alert_state, api, kubeconfig
 from kubectl_gpu_top.probing import probe_spec
 from tests.alerts import scenes
 from tests.connection import server
+from tests.core import build
+
+
+def without_nulls(values):
+    return {key: value for key, value in values.items() if value is not None}
 
 
 @pytest.fixture
@@ -22,8 +30,9 @@ def cluster(tmp_path):
             fake.writes.append(self.command)
             if self.command == "PATCH":
                 assert self.headers["Content-Type"] == "application/merge-patch+json"
-                merged = fake.stored.get("data", {}) | body["data"]
-                body = fake.stored | {"data": {key: value for key, value in merged.items() if value is not None}}
+                merged = {part: fake.stored.get(part, {}) | body[part] for part in ("data", "binaryData")}
+                body = fake.stored | {part: without_nulls(values) for part, values in merged.items()}
+                assert body["data"].keys().isdisjoint(body["binaryData"])
             fake.stored = body
             self.do_GET()
 
@@ -53,18 +62,51 @@ def test_a_foreign_configmap_is_left_alone(audit, cluster, hook):
     assert (audit(), hook.bodies, cluster.writes) == (1, [], [])
 
 
-def test_an_empty_configmap_is_only_patched_and_stays_under_a_mebibyte(cluster, tmp_path):
-    cluster.stored = {"metadata": {"name": "alerts"}}
+@pytest.fixture
+def store(cluster, tmp_path):
     client = api.Api(kubeconfig.choose(kubeconfig.Connection(str(tmp_path / "config")), {}), 10, {})
-    state = alert_state.ConfigMapState(client, "ops", "alerts")
-    record = memory.Record(title="x" * 100, posted=["0" * 8])
-    said, nothing = memory.Memory(records={f"{each:016x}": record for each in range(4000)}), memory.Memory(records={})
-    first, second = memory.digest(1), memory.digest(2)
-    assert state.save(first, said, instead_of=first)
-    assert not state.save(second, said, instead_of=second)
-    assert sum(len(key + value) for key, value in cluster.stored["data"].items()) < 1 << 20
-    assert state.save(second, nothing, instead_of=first)
-    assert (state.load(), set(cluster.writes)) == ({second: nothing}, {"PATCH"})
+    return alert_state.ConfigMapState(client, "ops", "alerts")
+
+
+def stored_bytes(cluster):
+    values = [*cluster.stored["data"].values(), *map(base64.b64decode, cluster.stored["binaryData"].values())]
+    return sum(map(len, values))
+
+
+def test_an_empty_configmap_is_only_patched_and_stays_under_a_mebibyte(cluster, store):
+    cluster.stored = {"metadata": {"name": "alerts"}}
+    places = ([memory.digest(each, node) for node in range(30)] for each in range(2000))
+    said = memory.Memory(records={each[0]: memory.Record(places=each) for each in places})
+    first, second, nothing = memory.digest(1), memory.digest(2), memory.Memory(records={})
+    assert store.save(first, said, instead_of=first)
+    assert not store.save(second, said, instead_of=second)
+    assert 900_000 < stored_bytes(cluster) < 1 << 20
+    assert store.save(second, nothing, instead_of=first)
+    assert (store.load(), set(cluster.writes)) == ({second: nothing}, {"PATCH"})
+
+
+def test_a_full_configmap_of_version_1_is_taken_over_whole(cluster, store):
+    scope, grade, levels, found = memory.digest(1), memory.grade("warning"), {}, []
+    for number in range(25_000):
+        name, code, card = f"gke-prod-h100-{memory.grade(number // 25)}", f"code-{number % 4}", number % 25 // 4
+        identity, node, check_and_card = memory.digest(number), memory.digest(name), memory.grade(code, card)
+        levels.setdefault(node, {})[identity] = grade + check_and_card
+        fields = {"grades": [grade], "places": [node + check_and_card], "former": {identity: grade}}
+        found.append(memory.Notice(identity=identity, title=f"{code} on {name}, device {card}", **fields))
+    text = json.dumps(levels, separators=(",", ":"))
+    cluster.stored = {"data": {"format": "gpu-top-alert-state", "version": "1", scope: text}}
+    run = memory.Run(store.load()[scope], found, build.NOW, None, lambda _: True)
+    assert (len(text) > 950_000, run.news(waits=False)) == (True, [])
+    assert store.save(scope, run.memory, instead_of=scope)
+    assert store.load() == {scope: run.memory}
+
+
+@pytest.mark.parametrize("text", [None, b'{"records": {}' + b" " * (1 << 25) + b"}"], ids=["garbage", "too large"])
+def test_a_scope_that_does_not_expand_within_bounds_is_damaged(cluster, store, text):
+    packed = base64.b64encode(zlib.compress(text) if text else b"garbage").decode()
+    cluster.stored = {"data": {"format": "gpu-top-alert-state", "version": "2"}, "binaryData": {"0" * 16: packed}}
+    with pytest.raises(errors.GpuTopError, match="damaged"):
+        store.load()
 
 
 def test_a_configmap_of_version_1_repeats_nothing_while_each_command_takes_its_part_over(cluster, clock, tmp_path):

@@ -205,6 +205,13 @@ def test_a_redacted_state_and_its_resolutions_name_nobody(clock, hook, monkeypat
     assert "train" not in stored + json.dumps(hook.bodies)
 
 
+def test_a_faults_owner_is_found_by_its_nodes_label_under_redaction(clock, hook):
+    facts = hot()
+    facts.nodes[0].metadata.labels["rack-team"] = "infra"
+    clock.run("audit", 0, facts, "--redact", "--owner-label", "rack-team", keeps=False)
+    assert hook.bodies[0]["entries"][0]["owner"] not in (None, "infra")
+
+
 def test_the_state_forgets_what_is_over_and_questions_that_nobody_asks(clock):
     clock.story("jobs", [stalled])
     clock.story("report", [stalled, well])

@@ -132,9 +132,9 @@ class Alerter:
 
     def maker(self, cluster: Cluster) -> Callable[[], notices.Maker]:
         """Returns a function that prepares to make the notices of this cluster."""
-        label = self._options.owner_label
-        grouping = self._source.redactor.grouping(f"label:{label}") if label else None
-        return lambda: notices.Maker(cluster, grouping and grouping.removeprefix("label:"))
+        labels = self._source.redactor.label_keys(self._options.owner_label)
+        typed = [] if self._source.redact else self._source.connection.as_flags()  # They hold names.
+        return lambda: notices.Maker(cluster, labels, typed)
 
     def recall(self, topic: Topic[T], snapshot: Snapshot, nodes: Sequence[model.NodeStatus]) -> list[memory.Notice[T]]:
         """Returns the topic's notices with what the state knows of their past. It changes and posts nothing."""

@@ -10,9 +10,11 @@ from kubectl_gpu_top.core.answers.alerts import places
 from kubectl_gpu_top.core.answers.alerts.memory import Notice, digest, grade
 from kubectl_gpu_top.core.answers.checks import holders
 from kubectl_gpu_top.core.answers.jobs import rows as job_rows
+from kubectl_gpu_top.core.answers.report import actions
 from kubectl_gpu_top.core.facts import objects
 from kubectl_gpu_top.core.facts.cluster import Cluster
 
+_DESCRIBE_POD, _DESCRIBE_NODE = "kubectl gpu-top describe pod -n {} {}", "kubectl gpu-top describe node {}"
 _A_WORKLOADS_OWN = (holders.IDLE.code, "ungranted-use")  # Other findings are about a card or a node.
 _WITHOUT_CAUSE = grade("without a cause")  # An effect lacks this grade, so it is news when its cause has cleared.
 
@@ -31,9 +33,10 @@ def size_grades(cards: float | None) -> list[str]:
 class Maker:
     """Makes the notices of one run, with their owners and snoozes."""
 
-    def __init__(self, cluster: Cluster, owner_label: str | None = None) -> None:
-        self._cluster = cluster
-        self._owners, self._snoozes = owners.Owners(cluster, owner_label), snoozes.until(cluster)
+    def __init__(self, cluster: Cluster, owner_labels: str | None = None, flags: Sequence[str] = ()) -> None:
+        """`flags`, such as `--context=prod`, make the commands reach the cluster that was read."""
+        self._cluster, self._flags = cluster, flags
+        self._owners, self._snoozes = owners.Owners(cluster, owner_labels), snoozes.until(cluster)
         self._pods: dict[tuple[str | None, str | None], objects.Pod] = {
             pod.metadata.key: pod for pod in cluster.snapshot.pods
         }
@@ -81,7 +84,9 @@ class Maker:
             incident=first.incident,
             is_urgent=any(finding.severity == "critical" for finding in alike),
             owner=self._owner(first.namespace, pod_names) if workload else self._owners.of(None, node=first.node),
-            command=_describe_pod(first.namespace, first.pod) if workload else _describe_node(first.node),
+            command=self._command(_DESCRIBE_POD, first.namespace, first.pod)
+            if workload
+            else self._command(_DESCRIBE_NODE, first.node),
             snoozed_until=min(filter(None, ends)) if all(ends) else None,
         )
 
@@ -107,7 +112,7 @@ class Maker:
             former=_former_rows(wasted),
             hourly_cost=total.hourly_cost,
             owner=self._owner(first.namespace, pod_names),
-            command=_describe_pod(first.namespace, first.pod),
+            command=self._command(_DESCRIBE_POD, first.namespace, first.pod),
             snoozed_until=self._snoozes.of("waste", namespace=first.namespace, pods=pod_names),
         )
 
@@ -131,8 +136,11 @@ class Maker:
             is_urgent=job.verdict == "stalled",
             hourly_cost=job.hourly_cost,
             owner=self._owner(job.namespace, judged.group.pod_names),
-            command=shell.command(template, job.name, job.namespace),
+            command=self._command(template, job.name, job.namespace),
         )
+
+    def _command(self, template: str, *values: object) -> str:
+        return actions.with_flags(shell.command(template, *values), self._flags)
 
     def _owner(self, namespace: str | None, pod_names: Iterable[str | None]) -> str | None:
         pods = [self._pods[namespace, name] for name in set(pod_names) if (namespace, name) in self._pods]
@@ -147,11 +155,3 @@ def _former_rows(rows: Iterable[waste.Row]) -> dict[str, str]:
     return {
         digest(row.node, row.uuid or row.device, row.namespace, row.pod, row.pod_uid): grade(row.reason) for row in rows
     }
-
-
-def _describe_pod(namespace: str | None, name: str | None) -> str:
-    return shell.command("kubectl gpu-top describe pod -n {} {}", namespace, name)
-
-
-def _describe_node(name: str) -> str:
-    return shell.command("kubectl gpu-top describe node {}", name)

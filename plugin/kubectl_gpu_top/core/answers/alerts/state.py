@@ -45,7 +45,7 @@ def decode(data: bytes, name: str) -> dict[str, Memory]:
         raise errors.GpuTopError(f"{name} is damaged, or is not an alert state", REMEDY) from error
 
 
-def decode_scope(data: msgspec.Raw | str) -> Memory:
+def decode_scope(data: msgspec.Raw | bytes | str) -> Memory:
     """Reads a scope of either version. A ConfigMap may have both, since each run writes only its own."""
     if "records" in msgspec.json.decode(data, type=dict[str, msgspec.Raw]):
         return msgspec.json.decode(data, type=Memory)
