@@ -1,7 +1,7 @@
 """What `report -o html` shows."""
 
 import io
-from datetime import date, datetime, timedelta, timezone
+from datetime import date, timedelta
 
 import pypdf
 import pytest
@@ -15,8 +15,8 @@ from tests.html.test_report import MARKUP
 UNREAD = errors.Problem("node-2 was not read", "Check --image.")
 
 
-def source(result, shown=None, **fields):
-    return html_report.page(build.facts(**fields), result, shown)
+def source(result, top=None, **fields):
+    return html_report.page(result, build.facts(**fields), top=top)
 
 
 def crowded(size):
@@ -24,34 +24,62 @@ def crowded(size):
     return report(*(item(f"job-{n}", owner=f"team-{n % 50}", commands=commands) for n in range(size)), wasted=4 * size)
 
 
+def test_the_demo_opens_offline_with_its_name_its_notice_and_the_stalled_job(gpu_top, open_page):
+    opened = open_page(gpu_top("report", "--demo", "--cluster-name", "prod-eu", "-o", "html").stdout)
+    assert opened.text("h1") == "prod-eu"
+    assert opened.text("#sample").startswith("Sample data")
+    assert "research/distill" in opened.texts(".item h3")[0]
+    assert (opened.requests, opened.complaints) == ([], [])
+
+
+def test_a_redacted_page_says_so_and_has_no_real_name(gpu_top):
+    page = gpu_top("report", "--demo", "--cluster-name", "prod-eu", "--redact", "-o", "html").stdout
+    assert 'id="redacted"' in page
+    assert not any(name in page for name in ("prod-eu", "research", "distill", "h100-1"))
+
+
+def test_a_narrowed_page_names_its_flags_beside_the_verdict(gpu_top, open_page):
+    opened = open_page(gpu_top("report", "--demo", "--only", "stalled", "-o", "html").stdout)
+    assert "This is narrowed by --only stalled." in opened.text("#verdict")
+
+
+def test_the_fold_counts_the_critical_items_in_it():
+    assert "5 more items, 5 of them critical" in source(report(*(item(severity="critical") for _ in range(25))))
+
+
+def test_top_zero_lists_every_item():
+    assert source(crowded(400), top=0).count("<article") == 400
+
+
 def test_it_opens_with_the_cluster_the_time_and_the_verdict(open_page):
-    opened = open_page(source(report(item(category="stalled"), item(), wasted=8, unheld=12), context="prod-eu"))
+    opened = open_page(source(report(item(severity="critical"), item(), wasted=8, unheld=12), context="prod-eu"))
     assert opened.text("h1") == "prod-eu"
     assert opened.text("header time").endswith("UTC")
-    assert opened.text("#verdict h2") == "Needs attention. 2 items, of which 1 is urgent."
+    assert opened.text("#verdict h2") == "Needs attention. 2 items, of which 1 is critical."
+    assert opened.text("#first") == "First, ml/train. It holds a card and does no work on it."
     assert "Of $80.00 an hour, $20.00 pays for cards that do no work." in opened.text("#verdict")
     assert (opened.requests, opened.complaints, opened.texts("button:visible")) == ([], [], [])
 
 
 def test_only_an_empty_report_that_saw_everything_is_an_all_clear(open_page):
     assert open_page(source(report())).text("#verdict") == "Nothing needs attention."
-    assert "this part of the cluster" in open_page(source(report(), node_scope="--node a")).text("#verdict")
+    assert "in what was chosen" in open_page(source(report(), node_scope="--node a")).text("#verdict")
     opened = open_page(source(report(unseen=[UNREAD])))
     assert opened.text("#verdict").startswith("Incomplete.")
     assert "node-2 was not read. Check --image." in opened.text("#gaps")
 
 
-def test_choosing_no_item_changes_neither_the_verdict_nor_the_sums(open_page):
-    opened = open_page(source(report(item(severity="critical")), shown=[]))
-    assert opened.text("#verdict").startswith("Needs attention.")
-    assert opened.text("#left-out").startswith("1 item is not listed here, at $4.00 an hour. That includes 1 urgent")
-    assert opened.texts(".bar b") == ["$4.00"]
+def test_top_changes_neither_the_verdict_nor_the_sums(open_page):
+    opened = open_page(source(report(item(), item(severity="critical")), top=1))
+    assert opened.text("#verdict").startswith("Needs attention. 2 items, of which 1 is critical.")
+    assert opened.text("#left-out").startswith("1 item is not listed here, at $4.00 an hour. That includes 1 critical")
+    assert opened.texts(".bar b") == ["$8.00"]
 
 
 def test_the_four_parts_of_the_money_fill_the_bar(open_page):
     opened = open_page(source(report(wasted=30, unheld=9.75, unknown=0.25)))
     assert opened.texts("#money .figure") == [f"${cost} an hour" for cost in ("60.00", "30.00", "9.75", "0.25")]
-    assert opened.texts("#money .figures b") == ["60%.", "30%.", "10%.", "<1%."]
+    assert opened.texts("#money .figures b") == ["60%", "30%", "10%", "<1%"]
     starts = opened.page.locator("#money rect").evaluate_all("all => all.map(each => each.getAttribute('x'))")
     assert starts == ["0.0%", "60.0%", "90.0%", "99.75%"]
 
@@ -67,7 +95,7 @@ def test_an_item_has_its_owner_cost_memory_snooze_and_commands(open_page):
     remembered = item(
         owner="alice",
         commands=["kubectl logs -n ml job/train", "kubectl cordon node-1"],
-        first_seen=datetime(2026, 3, 2, 10, tzinfo=timezone(timedelta(hours=2))),
+        first_seen=build.facts().taken_at - timedelta(days=3),
         snoozed_until=date(2026, 4, 1),
         monthly_cost=2880,
         cost_so_far=120,
@@ -76,7 +104,7 @@ def test_an_item_has_its_owner_cost_memory_snooze_and_commands(open_page):
     old, new = opened.texts(".item")
     for part in ("Owner alice", "ml/train Job on node-1", remembered.summary, "$4.00 an hour", "$2,880 a month"):
         assert part in old
-    for part in ("at least $120 so far", "since 2 March 2026, 08:00 UTC", "snoozed until 2026-04-01"):
+    for part in ("at least $120 so far", "Seen for 3d", "snoozed until 2026-04-01"):
         assert part in old
     assert opened.texts(".item pre") == remembered.commands
     assert not any(word in new for word in ("month", "since", "so far", "snoozed"))
@@ -93,7 +121,7 @@ def test_owners_come_dearest_first_and_waiting_work_costs_no_one(open_page):
 def test_markup_in_an_item_stays_text(open_page, bypass_csp):
     marked = item(commands=[MARKUP], **dict.fromkeys(("name", "namespace", "kind", "node", "owner", "summary"), MARKUP))
     opened = open_page(source(report(marked, unseen=[errors.Problem(MARKUP)]), context=MARKUP), bypass_csp=bypass_csp)
-    for place in ("h1", "#gaps", "#owners", ".who", ".item h3", ".sentence", ".item pre"):
+    for place in ("h1", "#first", "#gaps", "#owners", ".who", ".item h3", ".sentence", ".item pre"):
         assert MARKUP in opened.text(place)
     assert (opened.page.locator("img").count(), opened.page.locator("script").count()) == (0, 1)
     assert (opened.requests, opened.complaints) == ([], [])

@@ -1,16 +1,18 @@
 """Writes `report -o html`, the page that a manager reads."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from kubectl_gpu_top.core.answers.arithmetic import sum_known
 from kubectl_gpu_top.core.answers.report.model import Category, Item, Report
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
 from kubectl_gpu_top.core.text import plural
 from kubectl_gpu_top.render import html_page
+from kubectl_gpu_top.render import report as words
 
 _MOST_UNFOLDED = 20  # These take about three printed pages.
-_MOST_LISTED = 300  # This keeps the file small enough to mail, however large the cluster is.
+_MOST_LISTED = 300  # This keeps the file small enough to mail, unless --top asks for more.
 _MOST_OWNERS = 8
 _HEADINGS: dict[Category, str] = {
     "stalled": "Stalled jobs",
@@ -18,7 +20,7 @@ _HEADINGS: dict[Category, str] = {
     "fault": "Faulty cards and nodes",
     "waste": "Cards held without working",
     "underused": "More cards than the work needs",
-    "unheld": "Cards that no one holds",
+    "unheld": "Nodes with unheld cards",
     "waiting": "Work that waits for cards",
 }
 
@@ -29,41 +31,34 @@ class _Group:
 
     name: str
     count: int
-    urgent: int
+    critical: int
     holds_cards: bool
     hourly_cost: float | None  # It is None if no item's cost is known.
     unpriced: int
 
 
-def page(snapshot: Snapshot, report: Report, shown: list[Item] | None = None, scope: str = "") -> str:
-    """Returns the page.
-
-    It lists the `shown` items, by default all, while its verdict and sums are always of the whole report.
-    `scope` has the flags that left pods out of the report.
-    """
-    listed = (report.items if shown is None else shown)[:_MOST_LISTED]
-    listed_ids = set(map(id, listed))
+def page(report: Report, snapshot: Snapshot, flags: Sequence[str] = (), top: int | None = None) -> str:
+    """Returns the page with the first `top` items, or all for 0. `flags` are those that narrowed the report."""
+    count = _MOST_LISTED if top is None else top or len(report.items)
+    listed = report.items[:count]
     return html_page.render(
         "report.html",
         snapshot,
         report.currency,
         report=report,
         totals=report.totals,
-        scope=scope,
-        urgent=sum(map(_is_urgent, report.items)),
+        scope=" ".join(flags),
+        whole=_group("all", report.items),
         snoozed=sum(item.snoozed_until is not None for item in report.items),
         caveats=[html_page.sentences(problem) for problem in report.unseen],
+        past=lambda item: words.past(item, report.currency, snapshot.taken_at),
         headings=_HEADINGS,
         categories=[_group(*entry) for entry in _split(report.items, lambda item: item.category).items()],
         owners=_by_owner(report.items),
         unfolded=listed[:_MOST_UNFOLDED],
         folded=listed[_MOST_UNFOLDED:],
-        left_out=_group("left out", [item for item in report.items if id(item) not in listed_ids]),
+        left_out=_group("left out", report.items[count:]),
     )
-
-
-def _is_urgent(item: Item) -> bool:
-    return item.severity == "critical" or item.category == "stalled"
 
 
 def _holds_cards(item: Item) -> bool:
@@ -80,14 +75,13 @@ def _split(items: list[Item], key: Callable[[Item], str]) -> dict[str, list[Item
 
 def _group(name: str, items: list[Item]) -> _Group:
     costs = [item.hourly_cost for item in items if _holds_cards(item)]
-    known = [cost for cost in costs if cost is not None]
     return _Group(
         name=name,
         count=len(items),
-        urgent=sum(map(_is_urgent, items)),
+        critical=sum(item.severity == "critical" for item in items),
         holds_cards=bool(costs),
-        hourly_cost=sum(known) if known else None,
-        unpriced=len(costs) - len(known),
+        hourly_cost=sum_known(costs),
+        unpriced=costs.count(None),
     )
 
 

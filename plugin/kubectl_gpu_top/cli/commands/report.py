@@ -105,7 +105,7 @@ def _some_of(name: str, choices: tuple[str, ...]) -> flags.Parsed:
     waste_flags.UTIL_THRESHOLD,
     *waste_flags.PRICES,
     *alerts.DELIVERY,
-    *output.table_flags(output.WITH_METRICS, report_rows.columns("USD"), with_names=False),
+    *output.table_flags((*output.WITH_METRICS, "html"), report_rows.columns("USD"), with_names=False),
     *flags.COLLECTING_WHOLE_NODES,
     needs=sources.Needs(whole_nodes=True, slow_readings=True, whole_jobs=True, backlog=True, snoozes=True),
     rows=lambda options: output.Rows(report_rows.columns(options.waste.price_table.currency), None),
@@ -190,6 +190,10 @@ def _show(
         console.data(console.encodable(page.draw(options.top)))
     elif printing.format == "markdown":
         console.data(report_markdown.ticket(report, scope, options.top, snapshot))
+    elif printing.format == "html":
+        from kubectl_gpu_top.render import html_report
+
+        console.data(html_report.page(report, snapshot, [*selection.pod_flags, *only], options.top))
     elif printing.format == "prometheus":
         from kubectl_gpu_top.render import metrics, report_metrics
 

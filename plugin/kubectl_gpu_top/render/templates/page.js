@@ -50,7 +50,7 @@ function addFilter(filter, table) {
 }
 
 function addUnfolding(button) {
-  button.addEventListener("click", () => document.querySelectorAll(".fold, #further").forEach((each) => (each.open = true)));
+  button.addEventListener("click", () => document.querySelectorAll(".fold, #further, #gaps details").forEach((each) => (each.open = true)));
   button.hidden = !document.querySelector(".fold");
   for (const link of document.querySelectorAll("a[href^='#']")) {
     link.addEventListener("click", () => (document.querySelector(link.hash).open = true));
