@@ -46,9 +46,12 @@ def test_doctor_names_the_cluster_even_if_it_cannot_connect(gpu_top):
     assert cluster_of(gpu_top("doctor", "--cluster-name", "prod-eu", "-o", "json")) == "prod-eu"
 
 
-@pytest.mark.parametrize("output", ["json", "yaml", "html"])
+@pytest.mark.parametrize(
+    "output", ["audit html", "report table", "report yaml", "report csv", "report markdown", "report prometheus"]
+)
 def test_the_name_stays_text(gpu_top, output):
-    done = gpu_top("audit", "--demo", "--cluster-name", "prod-eu<script>\x1b[2J\u202e", "-o", output)
+    command, output = output.split()
+    done = gpu_top(command, "--demo", "--cluster-name", "prod-eu<script>\x1b[2J\u202e", "-o", output)
     assert "prod-eu" in done.stdout
     assert not {"\x1b", "\u202e"} & set(done.stdout)
     assert output != "html" or "prod-eu<script>" not in done.stdout

@@ -37,18 +37,22 @@ def columns(currency: str | None) -> tuple[Column, ...]:
         Column("SNOOZED UNTIL", "snoozed_until", shown="wide", none=text.NONE),
         Column("SUMMARY", "summary", kind="sentence", priority="always"),
         Column("COMMANDS", "commands", text.notes, "wide"),
+        Column("CLUSTER", "cluster", shown="csv"),
     )
 
 
-def build(report: Report, scope: str = "", top: int | None = None) -> listing.Listing:
+def build(report: Report, scope: str = "", top: int | None = None, cluster: str | None = None) -> listing.Listing:
     """Returns a row for each of the first `top` items, or else for all."""
     count = top or len(report.items)
     rest = [left_out(report.items[count:])] if report.items[count:] else []
+    groups = listing.one_row_each(report.items[:count], lambda item: {"severity": TONES[item.severity]})
+    for group in groups:
+        group.rows[0]["cluster"] = cluster
     return listing.Listing(
         "report",
         "items",
         columns(report.currency),
-        listing.one_row_each(report.items[:count], lambda item: {"severity": TONES[item.severity]}),
+        groups,
         verdict(report, scope),
         extra={"totals": report.totals, "unseen": report.unseen, "currency": report.currency},
         footer=[*rest, *map(not_seen, report.unseen), total(report)],

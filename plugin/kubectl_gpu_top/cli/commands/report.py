@@ -199,4 +199,4 @@ def _show(
 
         console.data(metrics.exposition(report_metrics.gauges(first_items, snapshot)))
     else:
-        output.show(printing, report_rows.build(report, scope, options.top), snapshot, nodes)
+        output.show(printing, report_rows.build(report, scope, options.top, snapshot.cluster), snapshot, nodes)
