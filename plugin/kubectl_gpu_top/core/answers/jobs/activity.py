@@ -1,6 +1,6 @@
 """Tells a card that works from one that spins: a collective that waits for its peers polls, and so looks 100% busy.
 
-The thresholds come from public reports; docs/waiting.md lists them.
+The thresholds come from public reports; docs/jobs.md lists them.
 """
 
 import functools
