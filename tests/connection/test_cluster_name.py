@@ -7,6 +7,7 @@ import pytest
 from kubectl_gpu_top.core.answers import snoozes
 from kubectl_gpu_top.core.facts.cluster import Cluster
 from kubectl_gpu_top.files import snapshots
+from tests.alerts import receiver
 from tests.connection import server
 from tests.core import test_snoozes
 
@@ -74,3 +75,10 @@ def test_deployments_are_listed_only_when_snoozes_matter_and_a_refusal_is_no_err
     assert connect("--save", "a.json").returncode == 0
     assert [request.path for request in api.requests].count(DEPLOYMENTS) == 1
     assert bool(snoozes.until(Cluster(snapshots.load(str(tmp_path / "a.json")))).by_pod) is is_allowed
+
+
+def test_naming_a_cluster_repeats_no_alert_and_two_names_share_no_memory(gpu_top):
+    with server.running(receiver.Receiver()) as hook:
+        for name in ("", "prod-eu", "prod-us", "prod-eu", "prod-us"):
+            gpu_top("audit", "--demo", "--cluster-name", name, "--webhook", hook.url, "--state", "state.json")
+    assert [body["cluster"] for body in hook.bodies] == [snapshots.demo().context, "prod-us"]

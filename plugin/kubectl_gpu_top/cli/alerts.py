@@ -175,16 +175,18 @@ class Alerter:
 
     def _remembered(self, topic: Topic[T], snapshot: Snapshot) -> Memory:
         """Returns this run's memory. A new webhook starts from what the runs without one have seen."""
-        keys = (
-            self._key(topic, snapshot, self._receiver),
-            self._former_key(topic, snapshot),
-            self._key(topic, snapshot, ""),
-        )
+        keys = (*self._keys(topic, snapshot, self._receiver), *self._keys(topic, snapshot, ""))
         return next((self._scopes[key] for key in keys if key in self._scopes), Memory(records={}))
 
-    def _key(self, topic: Topic[T], snapshot: Snapshot, receiver: str) -> str:
-        """Returns this run's key. Runs with different questions must not take each other's troubles for resolved."""
-        return digest(self._former_key(topic, snapshot), receiver, topic.expected, sorted(self._source.selection.node))
+    def _keys(self, topic: Topic[T], snapshot: Snapshot, receiver: str) -> list[str]:
+        """Returns this run's key, and then those that it takes over, such as its key before the cluster was named.
+
+        Runs with different questions or clusters must not take each other's troubles for resolved.
+        """
+        former_key = self._former_key(topic, snapshot)
+        unnamed = digest(former_key, receiver, topic.expected, sorted(self._source.selection.node))
+        named = [] if snapshot.cluster == snapshot.context else [digest(unnamed, snapshot.cluster)]
+        return [*named, unnamed, former_key]
 
     def _former_key(self, topic: Topic[T], snapshot: Snapshot) -> str:
         """Returns this run's key in a release that told neither webhooks nor --expect apart."""
@@ -216,11 +218,12 @@ class Alerter:
             self._save(run.memory, topic, snapshot)
 
     def _save(self, remembered: Memory, topic: Topic[T], snapshot: Snapshot) -> None:
-        key = self._key(topic, snapshot, self._receiver)
+        keys = self._keys(topic, snapshot, self._receiver)
+        key = keys[0]
         if self._store is None or self._scopes.get(key) == remembered:
             return
-        former_key = self._former_key(topic, snapshot)  # If this run took it over, it must not serve another.
-        if not self._store.save(key, remembered, instead_of=key if key in self._scopes else former_key):
+        taken_over = next((each for each in keys if each in self._scopes), key)  # It must not serve another run.
+        if not self._store.save(key, remembered, instead_of=taken_over):
             remedy = "Give each command and selection a state of its own, or use a file."
             console.warn(errors.Problem("the state is full, so some troubles will be repeated or missed", remedy))
 
