@@ -9,6 +9,7 @@ ALL = (
     "trips",
     "replay",
     "audit",
+    "report",
     "why",
     "tenants",
     "jobs",
