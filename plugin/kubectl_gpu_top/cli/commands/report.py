@@ -19,7 +19,7 @@ from kubectl_gpu_top.cli import (
     waste_flags,
 )
 from kubectl_gpu_top.core import errors
-from kubectl_gpu_top.core.answers import findings
+from kubectl_gpu_top.core.answers import findings, names
 from kubectl_gpu_top.core.answers.alerts import report_notices
 from kubectl_gpu_top.core.answers.report import actions, gather
 from kubectl_gpu_top.core.answers.report.model import Category, Item, Report, Totals
@@ -137,9 +137,7 @@ def run(options: Options) -> int:
         settles_stalls=not flags.was_typed("duration"),
         reads_servers=waste_flags.reads_servers(options.waste, source),
     )
-    report = gather.build(
-        cluster, selection, options.waste.rules, table, source.redactor.label_keys(options.owner_label)
-    )
+    report = gather.build(cluster, selection, options.waste.rules, table, _owner_keys(options, cluster.snapshot))
     _aim_commands(report, source)
     view = report.view
     assert view
@@ -158,6 +156,20 @@ def run(options: Options) -> int:
     status = guard.status(has_failed, output.conclude(cluster.snapshot, view.nodes))
     _show(options, report, cluster.snapshot, selection, view.nodes)
     return alerter.send(topic, cluster.snapshot, view.nodes) or status
+
+
+def _owner_keys(options: Options, snapshot: Snapshot) -> str | None:
+    """Returns --owner-label as the snapshot spells it, and warns if nothing has the label, as after a typo."""
+    keys = options.source.redactor.label_keys(options.owner_label)
+    if not keys:
+        return None
+    kinds = (snapshot.pods, snapshot.owners, snapshot.outer_owners, snapshot.vmis, snapshot.nodes)
+    known_keys = {key for holders in kinds for holder in holders for key in holder.metadata.labels}
+    if known_keys.isdisjoint(keys.split(",")):
+        candidates = () if options.source.redact else known_keys
+        remedy = names.suggest(keys, "Label", candidates, "See kubectl get pods -A --show-labels.")
+        console.warn(errors.Problem(f"nothing has the label {keys!r}, so namespaces are the owners", remedy))
+    return keys
 
 
 def _aim_commands(report: Report, source: sources.Source) -> None:
