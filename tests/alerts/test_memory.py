@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from gpu_probe import wire
-from kubectl_gpu_top.core.answers.alerts import state
+from kubectl_gpu_top.core.answers.alerts import memory, state
+from tests.alerts import due
 from tests.alerts.scenes import cool, hot, idle, stalled, unread, well
 from tests.core import build
 from tests.core.training import IDLE, WORK, job
@@ -210,6 +211,11 @@ def test_a_faults_owner_is_found_by_its_nodes_label_under_redaction(clock, hook)
     facts.nodes[0].metadata.labels["rack-team"] = "infra"
     clock.run("audit", 0, facts, "--redact", "--owner-label", "rack-team", keeps=False)
     assert hook.bodies[0]["entries"][0]["owner"] not in (None, "infra")
+
+
+def test_namesakes_have_an_entry_and_a_record_each():
+    run = due.run([memory.Notice(identity="0" * 16, grades=["stalled"]) for _ in range(3)])
+    assert len(run.news(waits=False)) == len(run.memory.records) == 3
 
 
 def test_the_state_forgets_what_is_over_and_questions_that_nobody_asks(clock):

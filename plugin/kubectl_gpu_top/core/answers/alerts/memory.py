@@ -6,7 +6,7 @@ All times are those of the snapshots. A trouble that comes back soon after it wa
 import hashlib
 import itertools
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
@@ -90,6 +90,7 @@ class Run(Generic[T]):
     ) -> None:
         self._now, self._is_same_currency = now, before.currency == currency
         self.notices = [notice for notice in notices if notice.grades]
+        _tell_apart(self.notices)
         self.memory = Memory(records={}, taken_at=now, currency=currency)
         self.resolved: dict[str, Record] = {}
         missing = dict(before.records)
@@ -176,6 +177,15 @@ class Run(Generic[T]):
         for identity in resolved:
             last_seen = self.resolved[identity].last_seen
             self.memory.records[identity] = Record(title="", last_seen=last_seen, is_gone=True, flaps=True)
+
+
+def _tell_apart(notices: Iterable[Notice[T]]) -> None:
+    """Gives namesakes identities of their own, as a workload needs that waits for two reasons."""
+    counts = Counter[str]()
+    for notice in notices:
+        counts[notice.identity] += 1
+        if (count := counts[notice.identity]) > 1:
+            notice.identity = digest(notice.identity, count)
 
 
 def _take_record(records: dict[str, Record], notice: Notice[T]) -> Record:

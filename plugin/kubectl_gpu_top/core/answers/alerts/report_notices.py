@@ -1,6 +1,5 @@
 """Turns the items of `report` into notices, and gives the items what the state knows of their past."""
 
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime
 
@@ -17,20 +16,11 @@ def find(report: Report, categories: Collection[str] = ()) -> list[Notice[Item]]
     """Returns a notice for each item of these categories, or of all if none is given."""
     traced = report.audited.traced if report.audited else []
     place_of = {id(entry.finding): places.of_finding(entry) for entry in traced}
-    found, repeats = [], Counter[tuple[str, ...]]()
-    for item in report.items:
-        if not categories or item.category in categories:
-            found.append(_notice(item, _identity(item.identity, repeats[item.identity]), place_of))
-            repeats[item.identity] += 1
-    return found + [Notice(identity=_identity(identity)) for identity in _hidden(report)]
+    found = [_notice(item, place_of) for item in report.items if not categories or item.category in categories]
+    return found + [Notice(identity=digest(identity)) for identity in _hidden(report)]
 
 
-def _identity(of_item: tuple[str, ...], repeat: int = 0) -> str:
-    """Hashes an item's identity. A workload may have two items of one category, as when it waits for two reasons."""
-    return digest(of_item, repeat)
-
-
-def _notice(item: Item, identity: str, place_of: dict[int, str]) -> Notice[Item]:
+def _notice(item: Item, place_of: dict[int, str]) -> Notice[Item]:
     basis = item.basis
     what: str = item.category
     where = list(map(places.of_node, basis.nodes))
@@ -41,7 +31,7 @@ def _notice(item: Item, identity: str, place_of: dict[int, str]) -> Notice[Item]
     elif item.category in (*_ABOUT_PROGRESS, "underused"):
         where.append(places.WINDOW)
     return Notice(
-        identity=identity,
+        identity=digest(item.identity),
         title=f"{item.kind} {item.title} ({what})",
         subjects=[item],
         grades=[grade(item.severity), *notices.size_grades(item.gpus if item.category == "waste" else None)],
