@@ -30,15 +30,17 @@ def files() -> dict[str, str]:
     pinned = policy.Pinned(**{field.name: _mark(field.name) for field in dataclasses.fields(policy.Pinned)})
     rights = _template(install.objects(_mark("namespace"), dict.fromkeys(_RECORDED, _IF_SET)))
     admission = _template(policy.objects(_mark("namespace"), pinned))
-    notice = "{{- /* " + _NOTICE + " */}}\n"
+    is_ours = 'not (include "gpu-top.besideManifests" .)'
     return {
         f"{_CHART}/Chart.yaml": f"# {_NOTICE}\n{formats.as_yaml(_description())}",
-        f"{_CHART}/templates/rights.yaml": notice + rights,
-        f"{_CHART}/templates/policy.yaml": notice
-        + '{{- if include "gpu-top.policy" . }}\n'
-        + admission
-        + "{{- end }}\n",
+        f"{_CHART}/templates/rights.yaml": _file(is_ours, rights),
+        f"{_CHART}/templates/policy.yaml": _file(f'and ({is_ours}) (include "gpu-top.policy" .)', admission),
     }
+
+
+def _file(condition: str, template: str) -> str:
+    """Returns a file that renders the template only under the condition."""
+    return "{{- /* " + _NOTICE + " */}}\n{{- if " + condition + " }}\n" + template + "{{- end }}\n"
 
 
 def _description() -> Manifest:

@@ -49,6 +49,7 @@ def everything():
     return {
         "probe": {"namespace": "probes", "image": "example.com/gpu-probe:1"},
         "client": {"image": "example.com/gpu-top:1"},
+        "report": {"enabled": True},
         "audit": {"enabled": True, "webhookSecret": {"name": "hook"}},
         "waste": {"enabled": True, "webhookSecret": {"name": "finance", "key": "slack"}},
         "serve": {"enabled": True, "serviceMonitor": {"enabled": True}},

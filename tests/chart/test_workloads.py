@@ -1,5 +1,6 @@
 """The CronJobs and `serve`."""
 
+import json
 import signal
 import socket
 import subprocess
@@ -38,7 +39,7 @@ def test_every_pod_is_unprivileged_and_takes_the_client_values(render, everythin
     everything["client"] |= placement | {"imagePullSecrets": ["pull"], "resources": {"limits": {"memory": "2Gi"}}}
     everything["client"] |= {"volumes": [volume], "volumeMounts": [mount], "env": [variable]}
     objects = render(everything)
-    for command in ("audit", "waste", "serve"):
+    for command in ("report", "audit", "waste", "serve"):
         pod, container = pod_of(objects, command)["spec"], container_of(objects, command)
         assert pod["securityContext"] == {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
         assert container["securityContext"] == {
@@ -61,7 +62,7 @@ def test_serve_only_reads_and_a_cron_job_also_probes_and_keeps_its_own_state(ren
 
     defined = {(each["metadata"].get("namespace"), each["metadata"]["name"]) for each in objects if "rules" in each}
     assert roles("serve") == {(None, "gpu-top-reader")}
-    for command in ("audit", "waste"):
+    for command in ("report", "audit", "waste"):
         name = f"gpu-top-{command}"
         assert roles(command) == {(None, "gpu-top-reader"), ("probes", "gpu-top-prober"), ("tools", name)} <= defined
         assert find(objects, "Role", command)["rules"] == [
@@ -81,6 +82,60 @@ def test_runs_never_overlap_or_retry_and_their_deadline_allows_for_the_window(re
     assert (job["activeDeadlineSeconds"], container["args"][-1]) == (2_000_060, "--duration=2000000s")
     secret = {"secretKeyRef": {"name": "finance", "key": "slack"}}
     assert {"name": "GPU_TOP_WEBHOOK", "valueFrom": secret} in container["env"]
+
+
+def test_the_deadline_allows_for_a_second_look_unless_a_duration_rules_that_out(render, everything):
+    def limits(values):
+        objects = render(everything | {"report": {"enabled": True, "timeoutSeconds": 1} | values})
+        durations = [each for each in container_of(objects, "report")["args"] if each.startswith("--duration")]
+        return find(objects, "CronJob", "report")["spec"]["jobTemplate"]["spec"]["activeDeadlineSeconds"], durations
+
+    assert limits({}) == (181, [])
+    assert limits({"durationSeconds": 30}) == (31, ["--duration=30s"])
+
+
+def test_report_has_a_webhook_only_if_a_secret_is_named(render, everything):
+    def secrets():
+        return [each["valueFrom"] for each in container_of(render(everything), "report")["env"] if "valueFrom" in each]
+
+    assert secrets() == []
+    everything["report"]["webhookSecret"] = {"name": "hook"}
+    assert secrets() == [{"secretKeyRef": {"name": "hook", "key": "url"}}]
+
+
+@pytest.mark.parametrize("prices", ["model,price (EUR)\nH100,3\n", '{"currency": "EUR", "prices": {"H100": 3}}'])
+def test_every_cron_job_gets_the_name_the_owner_label_and_prices_that_the_client_can_read(
+    render, everything, gpu_top, tmp_path, prices
+):
+    name = 'eu: "1" #2'
+    objects = render(
+        everything | {"clusterName": name, "ownerLabel": "team", "prices": {"file": prices, "hourlyRate": 2}}
+    )
+    ((key, text),) = find(objects, "ConfigMap", "prices")["data"].items()
+    shared = [f"--cluster-name={name}", "--owner-label=team", f"--prices=/etc/gpu-top-prices/{key}", "--hourly-rate=2"]
+    for command in ("report", "audit", "waste"):
+        pod, container = pod_of(objects, command)["spec"], container_of(objects, command)
+        assert set(shared) <= set(container["args"])
+        assert {"name": "gpu-top-prices", "configMap": {"name": "gpu-top-prices"}} in pod["volumes"]
+        assert {"name": "gpu-top-prices", "mountPath": "/etc/gpu-top-prices"} in container["volumeMounts"]
+
+    (tmp_path / key).write_text(text)
+    arguments = [each for each in container_of(objects, "report")["args"] if not each.startswith("--state")]
+    result = gpu_top(*(each.replace("/etc/gpu-top-prices", str(tmp_path)) for each in arguments), "--demo", "-ojson")
+    report = json.loads(result.stdout)
+    assert (report["cluster"], report["currency"], report["items"][0]["hourly_cost"]) == (name, "EUR", 12)
+
+
+@pytest.mark.parametrize(("rate", "flags"), [("", []), (0, ["--hourly-rate=0"]), ("2.5", ["--hourly-rate=2.5"])])
+def test_a_rate_of_zero_is_a_price_and_an_empty_one_is_none(render, everything, rate, flags):
+    arguments = container_of(render(everything | {"prices": {"hourlyRate": rate}}), "report")["args"]
+    assert [each for each in arguments if each.startswith("--hourly-rate")] == flags
+
+
+def test_values_kept_from_a_chart_without_report_still_render(render, everything):
+    absent = dict.fromkeys(("report", "prices", "clusterName", "ownerLabel", "replaceManifests"))
+    names = [each["metadata"]["name"] for each in render(everything | absent) if each["kind"] == "CronJob"]
+    assert names == ["gpu-top-audit", "gpu-top-waste"]
 
 
 def test_every_probe_value_is_a_variable_that_the_client_reads(render, everything):

@@ -14,6 +14,7 @@ from tests.lab import CLI_IMAGE, LAB_ADDRESS, PROBE_IMAGE, helm, pod_manifest
 
 HOME = "chart-system"
 PROBES = "chart-probes"
+RELEASE = ("-n", "gpu-top-system")  # The manual installs there.
 COMMANDS = ("audit", "waste")
 
 
@@ -36,12 +37,16 @@ def hook(lab):
 
 
 @pytest.fixture
-def install(lab, hook, prepared, tmp_path):
+def run_helm(lab, tmp_path):
+    env = {f"HELM_{kind}_HOME": str(tmp_path) for kind in ("CACHE", "CONFIG", "DATA")}
+    return lambda *arguments, **options: lab.run(helm.fetch(), *arguments, env=env, **options)
+
+
+@pytest.fixture
+def install(lab, hook, prepared, run_helm):
     """Installs or upgrades. The release adopts the plain manifests' cluster-wide roles, which are put back after."""
     if lab.tools.version < (1, 30):
         pytest.skip("ValidatingAdmissionPolicy needs Kubernetes 1.30")
-    command = [helm.fetch(), f"--namespace={HOME}"]
-    env = {f"HELM_{kind}_HOME": str(tmp_path) for kind in ("CACHE", "CONFIG", "DATA")}
     lab.node("gpu-3").import_image(prepared)
     lab.ensure_namespace(HOME)
     lab.kubectl("label", "namespace", HOME, "pod-security.kubernetes.io/enforce=restricted")
@@ -49,11 +54,11 @@ def install(lab, hook, prepared, tmp_path):
     lab.kubectl("create", "secret", "generic", "hook", f"--namespace={HOME}", f"--from-literal=url={url}")
 
     def run(values):
-        arguments = ["upgrade", "--install", "--take-ownership", "lab", helm.CHART, "--values=-"]
-        lab.run(*command, *arguments, input=json.dumps(values), env=env, check=True)
+        arguments = ["upgrade", "--install", "--take-ownership", "lab", helm.CHART, f"--namespace={HOME}", "--values=-"]
+        run_helm(*arguments, input=json.dumps(values | {"replaceManifests": True}), check=True)
 
     yield run
-    lab.run(*command, "uninstall", "lab", env=env)
+    run_helm("uninstall", "lab", f"--namespace={HOME}")
     policies = lab.kubectl("get", "validatingadmissionpolicy,validatingadmissionpolicybinding", "-oname")
     lab.apply_manifests()
     lab.kubectl("delete", "namespace", HOME, "--wait=false")
@@ -93,13 +98,80 @@ def scrape(lab):
         return reply.read().decode()
 
 
-def test_the_chart_takes_over_nobody_elses_namespace(lab, tmp_path):
+def test_the_chart_takes_over_nobody_elses_namespace(lab, run_helm):
     lab.ensure_namespace("theirs")
     lab.start_pod("prometheus", namespace="gpu-top", wait=False)
-    env = {f"HELM_{kind}_HOME": str(tmp_path) for kind in ("CACHE", "CONFIG", "DATA")}
-    command = [helm.fetch(), "install", "lab", helm.CHART, "--take-ownership", "--set=policy=false"]
-    assert "is not this tool's" in lab.run(*command, "--set=probe.namespace=theirs", env=env).stderr
-    assert "not probes, such as prometheus" in lab.run(*command, env=env).stderr
+    command = ["install", "lab", helm.CHART, "--take-ownership", "--set=policy=false"]
+    assert "is not this tool's" in run_helm(*command, "--set=probe.namespace=theirs").stderr
+    assert "not probes, such as prometheus" in run_helm(*command).stderr
+
+
+@pytest.fixture
+def manifests(lab):
+    """Installs as the README says, with a built image. Returns a function that reads the installed objects."""
+    if lab.tools.version < (1, 30):
+        pytest.skip("ValidatingAdmissionPolicy needs Kubernetes 1.30")
+    printed = lab.gpu_top("manifests", check=True).stdout
+    lab.kubectl("apply", "--filename=-", input=printed)
+
+    def read():
+        objects = json.loads(lab.kubectl("get", "--filename=-", "--output=json", input=printed))["items"]
+        return [each | {"status": None, "metadata": _without_history(each["metadata"])} for each in objects]
+
+    yield read
+    lab.kubectl("delete", "namespace", RELEASE[1], "--wait=false", "--ignore-not-found")
+    steps.remove_policy(lab)
+
+
+def _without_history(metadata):
+    return {key: value for key, value in metadata.items() if key not in ("resourceVersion", "managedFields")}
+
+
+def report_log(lab, name):
+    lab.kubectl("create", "job", *RELEASE, "--from=cronjob/gpu-top-report", name)
+
+    def ended():
+        status = lab.get("job", name, *RELEASE)["status"]
+        return (status.get("succeeded") or status.get("failed")) and status
+
+    status = lab.wait_for(ended, f"the Job {name} to end")
+    log = lab.kubectl("logs", f"job/{name}", *RELEASE)
+    assert status.get("succeeded"), log
+    return log
+
+
+def test_beside_the_manifests_the_chart_reports_without_a_webhook_and_leaves_them_alone(
+    lab, manifests, run_helm, prepared
+):
+    card = steps.equip(lab, "gpu-1", count=1)["gpu-1"][0]
+    lab.node("gpu-1").set_kernel_log(f"4,900,1000,-;NVRM: Xid (PCI:{card.bus_id[4:-2]}): 48, pid=1, name=x, DBE\n")
+    steps.work(lab, "ml/big", None, resources={steps.GPU: 8}, labels={"team": "vision"}, wait=False)
+    lab.node("gpu-3").import_image(prepared)
+    before = manifests()
+    release = ("gpu-top", helm.CHART, *RELEASE)
+    for value in ("probe.namespace=other", "probe.image=other", "operators[0].kind=User,operators[0].name=ada"):
+        assert "replaceManifests=true" in run_helm("install", *release, f"--set={value}").stderr
+
+    run_helm("install", *release, "--create-namespace", check=True)
+    values = {
+        "client": {"image": CLI_IMAGE, "nodeSelector": {"kubernetes.io/hostname": lab.node("gpu-3").spec.hostname}},
+        "report": {"enabled": True, "suspend": True, "durationSeconds": 2, "args": ["--interval=1s"]},
+        "clusterName": "eu-1",
+        "ownerLabel": "team",
+        "prices": {"file": "model,price (EUR)\nH100,3\n"},
+    }
+    run_helm("upgrade", *release, "--values=-", input=json.dumps(values), check=True)
+
+    log = report_log(lab, "first")
+    print(log)
+    assert all(word in log for word in ("eu-1", "kubectl cordon gpu-1", "ml/big", "vision")), log
+    assert "warning:" not in log
+    assert lab.get("configmap", "gpu-top-report", *RELEASE)["data"]
+    steps.assert_nothing_is_left(lab)
+
+    run_helm("uninstall", "gpu-top", *RELEASE, check=True)
+    assert manifests() == before
+    assert "gpu-top-report" not in lab.kubectl("get", "clusterrolebinding,rolebinding", "-A", "-oname")
 
 
 def test_cron_jobs_probe_under_the_policy_and_alert_once_and_serve_answers(lab, hook, install):
@@ -118,6 +190,7 @@ def test_cron_jobs_probe_under_the_policy_and_alert_once_and_serve_answers(lab, 
     values = {
         "probe": {"namespace": PROBES, "image": PROBE_IMAGE},
         "client": {"image": CLI_IMAGE, "nodeSelector": {"kubernetes.io/hostname": lab.node("gpu-3").spec.hostname}},
+        "clusterName": "eu-1",
         "audit": alerts,
         "waste": alerts | {"durationSeconds": 2, "args": ["--interval=1s"]},
         "serve": {"enabled": True},
@@ -135,6 +208,7 @@ def test_cron_jobs_probe_under_the_policy_and_alert_once_and_serve_answers(lab, 
     first = outputs(lab)
     posted = {body["kind"]: body for body in hook.bodies}
     assert sorted(posted) == list(COMMANDS), first
+    assert {body["cluster"] for body in hook.bodies} == {"eu-1"}
     assert ("xid", card.uuid) in [(each["code"], each["uuid"]) for each in posted["audit"]["findings"]]
     assert [(row["pod"], row["reason"]) for row in posted["waste"]["rows"]] == [("notebook", "not-running")]
     assert not any("warning:" in log or receiver.SECRET in log for log in first.values()), first

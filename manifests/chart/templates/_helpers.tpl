@@ -1,5 +1,21 @@
 {{- /* The reader role's name is cluster-wide, so a cluster has one release, and no name needs the release's. */}}
 
+{{- /* Not empty if `manifests` made the namespace, roles and policy, and the chart is to leave them alone. */}}
+{{- define "gpu-top.besideManifests" }}
+{{- with lookup "rbac.authorization.k8s.io/v1" "ClusterRole" "" "gpu-top-reader" }}
+{{- if not (or $.Values.replaceManifests (dig "metadata" "annotations" "meta.helm.sh/release-name" "" .)) }}true{{ end }}
+{{- end }}
+{{- end }}
+
+{{- /* The values of the enabled CronJobs, by command, as JSON. With --reuse-values, a command may have no values. */}}
+{{- define "gpu-top.scheduled" }}
+{{- $enabled := dict }}
+{{- range $command, $values := pick .Values "report" "audit" "waste" }}
+{{- if $values.enabled }}{{ $_ := set $enabled $command $values }}{{ end }}
+{{- end }}
+{{- toJson $enabled }}
+{{- end }}
+
 {{- /* Not empty if the policy is to be installed. */}}
 {{- define "gpu-top.policy" }}
 {{- if ne (toString .Values.policy) "false" }}true{{ end }}
@@ -22,7 +38,7 @@
 {{- toJson $all }}
 {{- end }}
 
-{{- /* The rest take a dict of `root` and `command`: audit, waste or serve. */}}
+{{- /* The rest take a dict of `root` and `command`: report, audit, waste or serve. */}}
 
 {{- define "gpu-top.labels" -}}
 app.kubernetes.io/name: gpu-top
@@ -92,6 +108,11 @@ volumes:
   - name: tmp
     emptyDir:
       sizeLimit: 64Mi
+  {{- if .hasPrices }}
+  - name: gpu-top-prices
+    configMap:
+      name: gpu-top-prices
+  {{- end }}
   {{- range $client.volumes }}
   - {{ toJson . }}
   {{- end }}
@@ -117,6 +138,10 @@ terminationMessagePolicy: FallbackToLogsOnError
 volumeMounts:
   - name: tmp
     mountPath: /tmp
+  {{- if .hasPrices }}
+  - name: gpu-top-prices
+    mountPath: /etc/gpu-top-prices
+  {{- end }}
   {{- range $client.volumeMounts }}
   - {{ toJson . }}
   {{- end }}

@@ -10,16 +10,24 @@
   "GPU_TOP_RUNTIME_CLASS" $probe.runtimeClass
   "GPU_TOP_SERVICE_ACCOUNT" $probe.serviceAccount
 }}
-{{- range $command := list "audit" "waste" }}
-{{- $alerts := get $.Values $command }}
-{{- $this := dict "root" $ "command" $command }}
-{{- if $alerts.enabled }}
+{{- $scheduled := include "gpu-top.scheduled" . | fromJson }}
+{{- $prices := .Values.prices | default dict }}
+{{- if and $scheduled $prices.file }}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "gpu-top.metadata" (dict "root" . "command" "prices") | nindent 2 }}
+data:
+  prices: {{ toJson $prices.file }}
+{{- end }}
+{{- range $command, $alerts := $scheduled }}
+{{- $this := dict "root" $ "command" $command "hasPrices" $prices.file }}
 ---
 {{ include "gpu-top.reader" $this }}
 ---
 {{ include "gpu-top.binding" (merge (dict "kind" "Role" "role" "gpu-top-prober" "namespace" $probe.namespace) $this) }}
 ---
-{{- /* What was posted. Since it has no data here, an upgrade keeps what the runs wrote. */}}
+{{- /* What was seen and posted. Since it has no data here, an upgrade keeps what the runs wrote. */}}
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -56,7 +64,9 @@ spec:
     spec:
       {{- /* A retry would probe every node again, and the next run repeats an alert that was not delivered. */}}
       backoffLimit: 0
-      activeDeadlineSeconds: {{ add $alerts.durationSeconds $alerts.timeoutSeconds }}
+      {{- /* Without --duration, all but audit may take three minutes, to look again at a job that seems stalled. */}}
+      {{- $window := $alerts.durationSeconds | default (eq $command "audit" | ternary 0 180) }}
+      activeDeadlineSeconds: {{ add $window $alerts.timeoutSeconds }}
       template:
         metadata:
           labels:
@@ -85,6 +95,21 @@ spec:
               args:
                 - {{ $command }}
                 - --state-configmap={{ $.Release.Namespace }}/gpu-top-{{ $command }}
+                {{- if eq $command "report" }}
+                - --top=0
+                {{- end }}
+                {{- with $.Values.clusterName }}
+                - {{ print "--cluster-name=" . | quote }}
+                {{- end }}
+                {{- with $.Values.ownerLabel }}
+                - --owner-label={{ . }}
+                {{- end }}
+                {{- if $prices.file }}
+                - --prices=/etc/gpu-top-prices/prices
+                {{- end }}
+                {{- with dig "hourlyRate" "" $prices | toString }}
+                - --hourly-rate={{ . }}
+                {{- end }}
                 {{- with $alerts.durationSeconds }}
                 - --duration={{ int . }}s
                 {{- end }}
@@ -92,9 +117,11 @@ spec:
                 - {{ quote . }}
                 {{- end }}
               env:
+                {{- if $alerts.webhookSecret.name }}
                 - name: GPU_TOP_WEBHOOK
                   valueFrom:
                     secretKeyRef: {{ toJson $alerts.webhookSecret }}
+                {{- end }}
                 {{- range $name, $value := $settings }}
                 {{- if $value }}
                 - name: {{ $name }}
@@ -104,5 +131,4 @@ spec:
                 {{- range $.Values.client.env }}
                 - {{ toJson . }}
                 {{- end }}
-{{- end }}
 {{- end }}

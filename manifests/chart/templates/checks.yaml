@@ -20,26 +20,45 @@
 {{- end }}
 {{- end }}
 
+{{- /* Beside the manifests, a value that the chart can't act on must not pass in silence. */}}
+{{- $isBeside := include "gpu-top.besideManifests" . }}
+{{- if $isBeside }}
+{{- $remedy := "To replace that installation, pass --take-ownership and --set replaceManifests=true." }}
+{{- $installed := lookup "v1" "Namespace" "" $namespace }}
+{{- if not $installed }}
+{{- fail (printf "`kubectl gpu-top manifests` was applied, but not with the namespace %s. Set probe.namespace to the one that it made. %s" $namespace $remedy) }}
+{{- end }}
+{{- range $value, $flag := dict "image" "image" "stockImage" "stock-image" "runtimeClass" "runtime-class" }}
+{{- if not (has (get $.Values.probe $value) (list "" (dig "metadata" "annotations" (print "gpu-top/" $flag) "" $installed))) }}
+{{- fail (printf "probe.%s is not what `kubectl gpu-top manifests` recorded. Leave it out, or apply the manifests with --%s. %s" $value $flag $remedy) }}
+{{- end }}
+{{- end }}
+{{- range list "operators" "viewers" }}
+{{- if not (deepEqual (get $.Values .) (list (dict "kind" "Group" "name" (print "gpu-top:" .)))) }}
+{{- fail (printf "%s would have no effect, since `kubectl gpu-top manifests` made the roles. Leave it out, and bind them with kubectl. %s" . $remedy) }}
+{{- end }}
+{{- end }}
+{{- end }}
+
 {{- if and .Values.probe.image .Values.probe.stockImage }}
 {{- fail "set probe.image or probe.stockImage, not both: only one can run." }}
 {{- end }}
 
-{{- if and (include "gpu-top.policy" .) (semverCompare "<1.30.0-0" .Capabilities.KubeVersion.Version) }}
+{{- if and (not $isBeside) (include "gpu-top.policy" .) (semverCompare "<1.30.0-0" .Capabilities.KubeVersion.Version) }}
 {{- fail (printf "the admission policy needs Kubernetes 1.30, and this is %s. With helm template, pass --kube-version. To go without it, which makes operators root on every node, set policy=false." .Capabilities.KubeVersion.Version) }}
 {{- end }}
 
-{{- range list "audit" "waste" "serve" }}
-{{- if and (get $.Values .).enabled (not $.Values.client.image) }}
-{{- fail (printf "%s.enabled needs client.image. Build it with: docker build --target cli" .) }}
+{{- range $command, $values := pick .Values "report" "audit" "waste" "serve" }}
+{{- if and $values.enabled (not $.Values.client.image) }}
+{{- fail (printf "%s.enabled needs client.image. Build it with: docker build --target cli" $command) }}
 {{- end }}
 {{- end }}
 
-{{- range $command := list "audit" "waste" }}
-{{- $alerts := get $.Values $command }}
-{{- if and $alerts.enabled (not $alerts.webhookSecret.name) }}
-{{- fail (printf "%s.enabled needs %s.webhookSecret.name: a Secret in %s that holds the webhook's URL." $command $command $.Release.Namespace) }}
+{{- range $command, $alerts := include "gpu-top.scheduled" . | fromJson }}
+{{- if and (ne $command "report") (not $alerts.webhookSecret.name) }}
+{{- fail (printf "%s.enabled needs %s.webhookSecret.name: a Secret in %s that holds the webhook's URL. report needs none." $command $command $.Release.Namespace) }}
 {{- end }}
-{{- if and $alerts.enabled (include "gpu-top.policy" $) (gt (int $alerts.durationSeconds) 86400) }}
+{{- if and (include "gpu-top.policy" $) (gt (int $alerts.durationSeconds) 86400) }}
 {{- fail (printf "%s.durationSeconds is over a day, and the admission policy refuses so long a probe. Shorten it, or use waste --prometheus." $command) }}
 {{- end }}
 {{- range $alerts.args }}
