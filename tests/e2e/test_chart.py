@@ -163,7 +163,6 @@ def test_beside_the_manifests_the_chart_reports_without_a_webhook_and_leaves_the
     run_helm("upgrade", *release, "--values=-", input=json.dumps(values), check=True)
 
     log = report_log(lab, "first")
-    print(log)
     assert all(word in log for word in ("eu-1", "kubectl cordon gpu-1", "ml/big", "vision")), log
     assert "warning:" not in log
     assert lab.get("configmap", "gpu-top-report", *RELEASE)["data"]
