@@ -53,8 +53,8 @@ def test_the_table_fills_a_screen_and_counts_the_rest_and_never_breaks_a_command
     shown = lines.count(f"    {LONG_COMMAND}")
     assert most - 8 < len(lines) + shown < most  # The terminal folds each command once.
     assert max(len(line) for line in lines if LONG_COMMAND not in line) <= 80
-    assert lines[0] == "1,000 items need attention: 1,000 waste."
-    assert f"{1000 - shown} more items: {1000 - shown} waste. --top 0 shows all." in lines
+    assert lines[0] == "1,000 items need attention: 1,000 wasteful."
+    assert f"{1000 - shown} more items: {1000 - shown} wasteful. --top 0 shows all." in lines
     assert "Not seen: 48 more, which --top 0 lists." in lines
 
 
@@ -109,6 +109,9 @@ def test_sorting_comes_before_the_top(items):
         ("--fail-on waste -n vms", 3),
         ("--fail-on fault -n vms", 0),
         ("--fail-on stalled --only waste", 2),
+        ("--fail-on unheld -n research", 2),
+        ("--only unheld -l team=a", 2),
+        ("--only waste,unheld -n research", 0),
         ("--fail-on bad", 2),
         ("--only bad", 2),
         ("--top -1", 2),
@@ -162,3 +165,19 @@ def test_the_metrics_have_a_series_to_route_for_each_item_and_pass_promtool(run,
     prometheus.require()
     checked = subprocess.run(["promtool", "check", "metrics"], input=text, text=True, capture_output=True, check=False)
     assert (checked.returncode, checked.stderr) == (0, "")
+
+
+def test_a_part_of_a_card_and_a_cost_that_is_elsewhere_are_put_in_plain_words(run, items):
+    assert "INFO unheld: Node t4-1, 25% of a GPU, $0.13/h" in run("--top 0")[1]
+    elsewhere = [(each["name"], each["hourly_cost"]) for each in items() if "another item" in each["summary"]]
+    assert elsewhere == [("h100-1/3", 0)]
+
+
+@pytest.mark.parametrize(
+    ("context", "typed", "aim"),
+    [("prod", "", " --context=prod"), ("prod", "--context mine", " --context=mine"), ("in-cluster", "", "")],
+)
+def test_commands_from_a_file_reach_the_context_in_which_it_was_saved(run, tmp_path, context, typed, aim):
+    run(f"--save {(saved := tmp_path / 'saved.json')}")
+    saved.write_text(json.dumps(json.loads(saved.read_text()) | {"sample_data": False, "context": context}))
+    assert f"kubectl cordon h100-1{aim}\n" in run(typed, f"--from={saved}")[1]

@@ -8,7 +8,7 @@ from kubectl_gpu_top.core.answers import findings, incidents, waste
 from kubectl_gpu_top.core.answers.jobs import rows as judged
 from kubectl_gpu_top.core.answers.report.model import Item
 from kubectl_gpu_top.core.text import plural, some
-from kubectl_gpu_top.render import finding_groups, text
+from kubectl_gpu_top.render import finding_groups, report, text
 from kubectl_gpu_top.render import jobs as job_rows
 from kubectl_gpu_top.render import waste as waste_rows
 
@@ -119,9 +119,8 @@ class Items(Wording[Item]):
     kind, key = "report", "items"
 
     def summary(self, subjects: list[Item]) -> str:
-        counts = Counter(item.category for item in subjects)
         cost = _at_cost(sum(item.hourly_cost or 0 for item in subjects), self.currency)
-        return f"{plural(len(subjects), 'item')} ({', '.join(f'{n} {word}' for word, n in counts.items())}){cost}."
+        return f"{plural(len(subjects), 'item')} ({report.by_category(subjects)}){cost}."
 
     def lines(self, title: str, subjects: list[Item]) -> list[str]:
         [item] = subjects

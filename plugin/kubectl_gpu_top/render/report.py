@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import get_args
 
 from kubectl_gpu_top.core import errors
+from kubectl_gpu_top.core.answers.report import drafts
 from kubectl_gpu_top.core.answers.report.model import Category, Item, Report
 from kubectl_gpu_top.core.attribution.model import Severity
 from kubectl_gpu_top.core.facts.snapshot import Snapshot
@@ -17,6 +18,7 @@ from kubectl_gpu_top.render.listing import Column
 
 CATEGORIES: tuple[Category, ...] = get_args(Category)
 TONES: dict[Severity, listing.Tone] = {"critical": "bad", "warning": "warn", "info": "dim"}
+_ADJECTIVES = {"fault": "faulty", "waste": "wasteful"}  # The other categories can follow a number as they are.
 
 
 def columns(currency: str | None) -> tuple[Column, ...]:
@@ -76,11 +78,14 @@ def scope_of(snapshot: Snapshot, flags: Sequence[str]) -> str:
 
 
 def breakdown(items: Sequence[Item]) -> str:
-    """Counts the items, to follow their number: `, 1 critical: 1 stalled, 2 waste`."""
-    counts = Counter(item.category for item in items)
+    """Counts the items, to follow their number: `, 1 critical: 1 stalled, 2 wasteful`."""
     critical = sum(item.severity == "critical" for item in items)
-    by_category = ", ".join(f"{counts[category]:,} {category}" for category in CATEGORIES if counts[category])
-    return (f", {critical:,} critical" if critical else "") + f": {by_category}"
+    return (f", {critical:,} critical" if critical else "") + f": {by_category(items)}"
+
+
+def by_category(items: Sequence[Item]) -> str:
+    counts = Counter(item.category for item in items)
+    return ", ".join(f"{counts[name]:,} {_ADJECTIVES.get(name, name)}" for name in CATEGORIES if counts[name])
 
 
 def left_out(items: Sequence[Item]) -> str:
@@ -98,7 +103,7 @@ def subject(item: Item) -> str:
 
 def figures(item: Item, currency: str | None) -> list[str]:
     """Returns an item's cards and its cost an hour, as far as it has them."""
-    parts = [f"{text.number(item.gpus)} {noun_for(item.gpus, 'GPU')}"] if item.gpus else []
+    parts = [drafts.gpus(item.gpus)] if item.gpus else []
     return parts + ([f"{text.money(item.hourly_cost, currency, 2)}/h"] if item.hourly_cost else [])
 
 

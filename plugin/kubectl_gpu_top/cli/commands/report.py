@@ -129,6 +129,7 @@ def run(options: Options) -> int:
     """
     source, table = options.source, options.waste.price_table
     _check_gate_can_fail(options)
+    _check_unheld_can_be_seen(options)
     alerter = alerts.Alerter(options.alerting, source, options.waste.rules, is_report=True)
     guard = gate.Gate(source, bool(options.fail_on))
     cluster, selection = acquire.cluster(
@@ -138,7 +139,7 @@ def run(options: Options) -> int:
         reads_servers=waste_flags.reads_servers(options.waste, source),
     )
     report = gather.build(cluster, selection, options.waste.rules, table, _owner_keys(options, cluster.snapshot))
-    _aim_commands(report, source)
+    _aim_commands(report, source, cluster.snapshot)
     view = report.view
     assert view
     guard.check_run(cluster, selection, view)
@@ -172,17 +173,27 @@ def _owner_keys(options: Options, snapshot: Snapshot) -> str | None:
     return keys
 
 
-def _aim_commands(report: Report, source: sources.Source) -> None:
+def _aim_commands(report: Report, source: sources.Source, snapshot: Snapshot) -> None:
     """Makes the commands reach the cluster that was read. --redact leaves the flags out, since they hold names."""
-    if not source.redact and (typed := source.connection.as_flags()):
+    connection = source.connection
+    has_real_context = not (snapshot.sample_data or snapshot.redaction or snapshot.context == "in-cluster")
+    if source.from_file is not None and has_real_context:  # By now, the current context may be another cluster's.
+        connection = dataclasses.replace(connection, context=connection.context or snapshot.context)
+    if not source.redact and (aim := connection.as_flags()):
         for item in report.items:
-            item.commands = [actions.with_flags(pasted, typed) for pasted in item.commands]
+            item.commands = [actions.with_flags(pasted, aim) for pasted in item.commands]
 
 
 def _check_gate_can_fail(options: Options) -> None:
     hidden = [name for name in _CATEGORIES if name in options.failures and name not in options.categories]
     if options.only and hidden:
         raise click.UsageError(f"--only leaves out {hidden[0]}, so --fail-on {hidden[0]} could never fail.")
+
+
+def _check_unheld_can_be_seen(options: Options) -> None:
+    selection = options.source.selection
+    if selection.narrows_pods and (options.categories == ["unheld"] or "unheld" in options.failures):
+        raise click.UsageError(f"{selection.pod_flags[0]} selects pods, so it leaves out all unheld cards. Drop it.")
 
 
 def _show(

@@ -47,10 +47,12 @@ def only(names: Iterable[str | None]) -> str | None:
 
 
 def gpus(count: float | None) -> str:
-    """Returns a phrase such as `1 GPU`, `4 GPUs` or `0.5 of a GPU`."""
+    """Returns a phrase such as `1 GPU`, `4 GPUs` or `50% of a GPU`."""
     if not count:
         return "a part of a GPU"
-    return f"{count:.2g} of a GPU" if count < 1 else f"{round(count, 2):g} {text.noun_for(count, 'GPU')}"
+    if count < 1:
+        return f"{max(count, 0.01):.0%} of a GPU"
+    return f"{round(count, 2):,g} {text.noun_for(count, 'GPU')}"
 
 
 def sentence(words: str) -> str:

@@ -35,6 +35,7 @@ def _item(cluster: Cluster, incident: incidents.Incident, shares: list[Share]) -
     lead = incident.lead
     is_card = bool(lead.uuid) or any(lead.device == share.gpu.device for share in shares if share.gpu.device)
     has_uncounted_cards = incident.severity == "critical" and not (shares or lead.device)
+    is_charged_elsewhere = bool(shares) and not ledger.uncharged(shares)
     item = Item(
         category="fault",
         severity=incident.severity,
@@ -45,7 +46,7 @@ def _item(cluster: Cluster, incident: incidents.Incident, shares: list[Share]) -
         gpus=ledger.cards(shares),
         hourly_cost=None if has_uncounted_cards else ledger.charge(shares),
         owner=None,
-        summary=_summary(incident),
+        summary=_summary(incident) + ("; its cost is in another item" if is_charged_elsewhere else ""),
     )
     concerned = {pod for member in incident.members for pod in member.pods}
     item.basis.incident, item.basis.nodes = incident, [lead.node]

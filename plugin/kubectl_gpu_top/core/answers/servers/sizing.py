@@ -57,7 +57,7 @@ def for_idle(workload: Workload, owners: scaling.Owners) -> Advice:
     if not all(own.has_had_no_request for own in loads):
         return Advice()
     if any(own.is_new for own in loads):
-        return Advice("it is too new to call that waste")
+        return Advice("it is too new to advise ending it")
     change, ask = owners.change(workload, 0), "Ask its owner whether it is needed."
     if change.autoscaler:  # Not all of them can scale to zero.
         return Advice(remedy=f"{ask} {change.autoscaler} owns the count.", autoscaler=change.autoscaler)
