@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from kubectl_gpu_top.core.answers import stalls
 from tests.pod_ports import server
 from tests.probing import steps
 from tests.probing.fake import exchange
@@ -73,4 +74,9 @@ def test_its_snapshot_gives_a_command_the_answer_of_a_live_run(run, troubled, tm
     live = run(*command.split(), *window.split(), within=140).document[key]
     status, document = replayed(capsys, *command.split(), "--from", saved)
     assert live
+    if command == "top":  # The file has a window, so it shows what one live reading can't.
+        marked = [gpu for gpu in document[key] if {stalls.STALLED, stalls.SEEMS_STALLED} & set(gpu["notes"])]
+        assert {gpu["node"] for gpu in marked} == {troubled}
+        for gpu in marked:
+            del gpu["notes"][0]
     assert (status, timeless(document[key])) == (0, timeless(live))

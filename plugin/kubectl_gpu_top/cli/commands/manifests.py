@@ -47,7 +47,8 @@ class Options:
     ),
     flags.option("--offline", "Don't read the cluster. Applying the result removes what no flag sets.", is_flag=True),
     *flags.as_options(*(flag for flag in flags.PROBE if flag.name in _USED)),
-    *flags.CONNECTION,
+    *(flag for flag in flags.CONNECTION if flag.name != "cluster_name"),
+    *flags.unlisted(*(flag for flag in flags.CONNECTION if flag.name == "cluster_name")),
     *flags.unlisted(*(flag for flag in flags.PROBE if flag.name not in _USED)),
 )
 def run(options: Options) -> int:
