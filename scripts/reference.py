@@ -19,7 +19,7 @@ _SECTIONS = {
 # The help of these flags differs between commands, so they need words that hold for all.
 _IN_GENERAL = {
     "--output": "table, wide, json, yaml, csv, markdown, name, jsonpath=TEMPLATE or custom-columns=HEADER:PATH. "
-    "`audit` also has html; `top`, `procs` and `capacity` have prometheus.",
+    "`report` and `audit` have html; `report`, `top`, `procs` and `capacity` have prometheus.",
     "--sort-by": "A column's header, such as mem-used.",
     "--ephemeral": "Launch a short-lived probe on each GPU node. It is the default, except in `why`.",
     "--demo": "Replay sample data, recorded with simulated GPUs.",

@@ -72,7 +72,7 @@ DELIVERY = [
 ]
 FLAGS = [
     *DELIVERY,
-    _flag("--owner-label", "The label that names an entry's owner (default: its namespace).", metavar="KEY"),
+    _flag("--owner-label", "The label that names an owner (default: the namespace).", metavar="KEY"),
 ]
 ALERT_ON = _flag(
     "--alert-on",

@@ -100,7 +100,7 @@ def _some_of(name: str, choices: tuple[str, ...]) -> flags.Parsed:
         type=_some_of("WHAT,...", _FAILURES),
         multiple=True,
     ),
-    flags.option("--owner-label", "The label that names an owner. Without it, the namespace does.", metavar="KEY"),
+    flags.option("--owner-label", "The label that names an owner (default: the namespace).", metavar="KEY"),
     *waste_flags.sampling(waste_flags.WASTE_WINDOW, "5s"),
     waste_flags.UTIL_THRESHOLD,
     *waste_flags.PRICES,
