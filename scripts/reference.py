@@ -30,7 +30,6 @@ _IN_GENERAL = {
     "--util-threshold": "A lower mean utilisation is waste (default 5).",
     "--fail-on": "Exit with 4 on a finding or a verdict that is this bad, or worse.",
     "--prometheus": "A URL, or service/NAMESPACE/NAME:PORT. `history` also reads GPU_TOP_PROMETHEUS.",
-    "--owner-label": "The label that names an owner. Without it, the namespace does.",
 }
 _HEAD = """\
 # Commands
