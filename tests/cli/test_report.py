@@ -1,5 +1,6 @@
 """`report` fits a screen, cuts only what people read, and gives no all-clear for what it did not see."""
 
+import itertools
 import json
 import subprocess
 from datetime import date, datetime, timedelta, timezone
@@ -181,3 +182,17 @@ def test_commands_from_a_file_reach_the_context_in_which_it_was_saved(run, tmp_p
     run(f"--save {(saved := tmp_path / 'saved.json')}")
     saved.write_text(json.dumps(json.loads(saved.read_text()) | {"sample_data": False, "context": context}))
     assert f"kubectl cordon h100-1{aim}\n" in run(typed, f"--from={saved}")[1]
+
+
+def test_a_command_that_changes_something_says_first_what_it_does(run):
+    lines = run("--top 0")[1].splitlines()
+    acting = ("kubectl cordon", "kubectl exec", "kubectl patch", "kubectl scale")
+    captions = [before for before, line in itertools.pairwise(lines) if line.strip().startswith(acting)]
+    assert len(captions) == 4
+    assert all(caption.endswith(":") for caption in captions)
+
+
+def test_the_age_of_a_controller_without_pods_is_not_called_its_wait(run):
+    items = {item["name"]: item for item in json.loads(run("-o json")[1])["items"]}
+    assert items["pretrain"]["summary"].startswith("It has waited ")
+    assert items["sweep"]["summary"].startswith("It waits: ")

@@ -1,7 +1,6 @@
 """Writes `report` as Markdown for a ticket. What a tenant wrote can't become a link, a mention or markup."""
 
 import re
-from collections.abc import Sequence
 from datetime import datetime
 
 from kubectl_gpu_top.core.answers.report.model import Item, Report
@@ -36,7 +35,9 @@ def _item(item: Item, currency: str | None, now: datetime) -> list[str]:
         f"## {item.severity.capitalize()}, {item.category}: {_prose(words.subject(item))}",
         "\n".join(f"- {bullet}" for bullet in bullets),
     ]
-    return [*blocks, _code_block(item.commands)] if item.commands else blocks
+    for step in item.steps:  # Each has a block of its own, so that copying a look never copies an action.
+        blocks += filter(None, [_prose(step.caption), _code_block(step.command)])
+    return blocks
 
 
 def _prose(sentence: str) -> str:
@@ -45,8 +46,8 @@ def _prose(sentence: str) -> str:
     return "".join(f"`{part}`" if _LINK.search(part) else formats.escape_markdown(part) for part in parts)
 
 
-def _code_block(commands: Sequence[str]) -> str:
-    """Fences the commands with more backticks than they have in a row, so that none can end the block."""
-    content = "\n".join(map(text.inert, commands))
+def _code_block(command: str) -> str:
+    """Fences the command with more backticks than it has in a row, so that it can't end the block."""
+    content = text.inert(command)
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", content))])
     return f"{fence}sh\n{content}\n{fence}"

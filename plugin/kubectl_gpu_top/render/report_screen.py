@@ -68,9 +68,13 @@ class Page:
         if item.snoozed_until:
             facts.append(f"snoozed until {item.snoozed_until}")
         heading = self._wrapped(f"{item.severity.upper()} {item.category}: {', '.join(facts)}")
-        sentences = filter(None, [item.summary, words.past(item, self.report.currency, self.now)])
-        body = [_INDENT + line for sentence in sentences for line in self._wrapped(sentence, _INDENT)]
-        return [*heading, *body, *(_INDENT * 2 + text.inert(command) for command in item.commands)]
+        lines = [*heading, *self._indented(item.summary, words.past(item, self.report.currency, self.now))]
+        for step in item.steps:
+            lines += [*self._indented(step.caption), _INDENT * 2 + text.inert(step.command)]
+        return lines
+
+    def _indented(self, *sentences: str) -> list[str]:
+        return [_INDENT + line for sentence in filter(None, sentences) for line in self._wrapped(sentence, _INDENT)]
 
     def _unseen(self, problems: Sequence[errors.Problem], count: int) -> list[str]:
         lines = [line for problem in problems[:count] for line in self._wrapped(words.not_seen(problem))]

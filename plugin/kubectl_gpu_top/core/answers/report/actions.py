@@ -11,7 +11,7 @@ from kubectl_gpu_top.core.answers import findings, incidents, waste
 from kubectl_gpu_top.core.answers.jobs import card_faults, ranks
 from kubectl_gpu_top.core.answers.jobs import rows as job_rows
 from kubectl_gpu_top.core.answers.report import safe_stops
-from kubectl_gpu_top.core.answers.report.model import Item
+from kubectl_gpu_top.core.answers.report.model import Item, Step
 from kubectl_gpu_top.core.answers.servers import rows as server_rows
 from kubectl_gpu_top.core.attribution import model
 from kubectl_gpu_top.core.attribution.checks import gpu_stack
@@ -24,6 +24,11 @@ _HARM_NEW_PODS = frozenset(
     | {"gpu-lost", "reset-required", "ecc", "row-remap", "wear", "xid", "sxid", "throttled", "nvlink", "fabric", "rdma"}
 )
 _LOG_LINES = 100
+_CORDON = "To keep new pods off the node until it is repaired:"
+_RESUME = "To let the stopped process go on:"
+_STOP_STALLED = "If it stays stalled, end its pods, and with them any unsaved work:"
+_STOP_WASTED = "If its owner agrees, end its pods, and with them any unsaved work:"
+_SHRINK = "If this load is typical, run fewer replicas:"
 
 
 class Actions:
@@ -34,7 +39,7 @@ class Actions:
         self._cluster, self._stops = cluster, safe_stops.SafeStops(cluster, holdings, rules)
         self._described = {(gpu.node, gpu.device) for gpu in view.gpus if gpu.id}
 
-    def commands(self, item: Item) -> list[str]:
+    def steps(self, item: Item) -> list[Step]:
         basis = item.basis
         if basis.incident:
             return self._for_fault(basis.incident)
@@ -45,12 +50,14 @@ class Actions:
         if basis.server:
             return _for_server(basis.server)
         if basis.waiting:  # If a pod in its way may be stopped, that pod's own item says how.
-            return [shell.command("kubectl gpu-top why {} -n {}", item.name, item.namespace)]
+            return [Step(shell.command("kubectl gpu-top why {} -n {}", item.name, item.namespace))]
         if basis.fit:
-            return [shell.command("kubectl gpu-top pods -n {} --group-by workload --duration 30m", item.namespace)]
-        return [self._describe(item.name, None)]  # That says what a drain would end. A cordon would hide free cards.
+            return [
+                Step(shell.command("kubectl gpu-top pods -n {} --group-by workload --duration 30m", item.namespace))
+            ]
+        return [Step(self._describe(item.name, None))]  # It says what a drain would end. A cordon hides free cards.
 
-    def _for_fault(self, incident: incidents.Incident) -> list[str]:
+    def _for_fault(self, incident: incidents.Incident) -> list[Step]:
         lead = incident.lead
         commands = [self._describe(lead.node, lead.device)]
         if lead.code in ("node-down", "node-condition"):
@@ -59,26 +66,27 @@ class Actions:
             commands.insert(0, look)
         if lead.code == "ungranted-use" and lead.pod:
             commands.append(shell.command("kubectl describe pod {} -n {}", lead.pod, lead.namespace))
-        if any(_harms_new_pods(finding) for finding in incident.members):
-            commands += self._cordon(lead.node)
-        return commands
+        # A remedy that quotes a command would repeat one of these, and without the user's --context.
+        has_plain_remedy = incident.severity == "critical" and "kubectl" not in lead.remedy
+        steps = [Step(commands[0], lead.remedy if has_plain_remedy else ""), *map(Step, commands[1:])]
+        return steps + (self._cordon(lead.node) if any(map(_harms_new_pods, incident.members)) else [])
 
-    def _for_job(self, job: job_rows.Judged) -> list[str]:
+    def _for_job(self, job: job_rows.Judged) -> list[Step]:
         """Cordons a suspect's faulty node before it stops the job, or a restart could land there again."""
         group = job.group
         if group.namespace is None:
-            return [shell.command("kubectl gpu-top jobs {} --local --stacks", group.name)]
-        commands = [shell.command("kubectl gpu-top jobs {} -n {} --stacks", group.name, group.namespace)]
+            return [Step(shell.command("kubectl gpu-top jobs {} --local --stacks", group.name))]
+        steps = [Step(shell.command("kubectl gpu-top jobs {} -n {} --stacks", group.name, group.namespace))]
         suspects = [rank for judgement in job.judgements for rank in judgement.suspects]
         if suspects:
-            commands.append(self._look_at(suspects[0]))
+            steps.append(Step(self._look_at(suspects[0])))
         on_broken_cards = (rank for rank in suspects if rank.gpu and any(map(_harms_new_pods, rank.gpu.faults)))
         for node in dict.fromkeys(rank.node for rank in on_broken_cards):
-            commands += self._cordon(node)
+            steps += self._cordon(node)
         resume = _resume(suspects[0]) if len(suspects) == 1 else None
-        return [*commands, *filter(None, [resume, self._stops.for_stalled(job)])]
+        return [*steps, *_if_any(resume, _RESUME), *_if_any(self._stops.for_stalled(job), _STOP_STALLED)]
 
-    def _for_waste(self, rows: Sequence[waste.Row], server: server_rows.Server | None) -> list[str]:
+    def _for_waste(self, rows: Sequence[waste.Row], server: server_rows.Server | None) -> list[Step]:
         first = rows[0]
         if first.reason == "not-running":
             look = shell.command("kubectl describe pod {} -n {}", first.pod, first.namespace)
@@ -87,7 +95,7 @@ class Actions:
         else:
             look = shell.command("kubectl gpu-top describe pod {} -n {} --duration 5m", first.pod, first.namespace)
         pod = self._cluster.pods_by_uid.get(first.pod_uid or "")
-        return [look, *filter(None, [self._stops.for_wasted(pod, server) if pod else None])]
+        return [Step(look), *_if_any(self._stops.for_wasted(pod, server) if pod else None, _STOP_WASTED)]
 
     def _describe(self, node: str, device: str | None) -> str:
         if device and (node, device) in self._described:
@@ -103,9 +111,9 @@ class Actions:
             return shell.command("kubectl describe pod {} -n {}", suspect.pod_name, suspect.namespace)
         return _logs(suspect.pod_name, suspect.namespace, _container(suspect))
 
-    def _cordon(self, name: str | None) -> list[str]:
+    def _cordon(self, name: str | None) -> list[Step]:
         node = self._cluster.nodes.get(name or "")
-        return [shell.command("kubectl cordon {}", name)] if node and not node.spec.unschedulable else []
+        return [Step(shell.command("kubectl cordon {}", name), _CORDON)] if node and not node.spec.unschedulable else []
 
 
 def with_flags(command: str, flags: Sequence[str]) -> str:
@@ -115,16 +123,20 @@ def with_flags(command: str, flags: Sequence[str]) -> str:
     return shlex.join([*words[:end], *flags, *words[end:]])
 
 
+def _if_any(command: str | None, caption: str) -> list[Step]:
+    return [Step(command, caption)] if command else []
+
+
 def _harms_new_pods(fault: model.Fault | findings.Finding) -> bool:
     return fault.severity == "critical" and fault.code in _HARM_NEW_PODS
 
 
-def _for_server(server: server_rows.Server) -> list[str]:
+def _for_server(server: server_rows.Server) -> list[Step]:
     """Returns the commands for a server that has requests, and so may get fewer replicas but is never stopped."""
     commands = [_look_at_server(server)]
     if stuck := next((replica for replica in server.pods if replica.mark == "stuck"), None):
         commands.append(_logs(stuck.pod, stuck.namespace))
-    return [*commands, server.command] if server.command and server.verdict == "light" else commands
+    return [*map(Step, commands), *_if_any(server.command if server.verdict == "light" else None, _SHRINK)]
 
 
 def _look_at_server(server: server_rows.Server) -> str:

@@ -34,14 +34,16 @@ def build(
         *waiting.items(cluster, waits),
     ]
     waiting.link(items)
-    steps = actions.Actions(cluster, view, holdings, rules)
+    advisor = actions.Actions(cluster, view, holdings, rules)
     known_owners = owners.Owners(cluster, owner_label)
     snoozed = snoozes.until(cluster)
     for item in items:
         pod_names = (pod.metadata.name for pod in item.basis.pods)
         item.snoozed_until = snoozed.of(item.category, item.node, item.namespace, pod_names)
         item.summary = drafts.sentence(item.summary)
-        item.commands = steps.commands(item)
+        steps = advisor.steps(item)
+        item.commands = [step.command for step in steps]
+        item.basis.captions = {index: step.caption for index, step in enumerate(steps)}
         item.owner = _owner(known_owners, item)
     problems = [*unseen.find(cluster.snapshot, audited, book, jobs, servers), *unseen_waits]
     return Report(sorted(items, key=_urgency), book.totals(), problems, table.currency, view, audited, work.unjudged())

@@ -3,7 +3,7 @@
 import functools
 from dataclasses import dataclass, field
 from datetime import date, datetime
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -20,6 +20,11 @@ from kubectl_gpu_top.core.facts import objects
 Category = Literal["stalled", "slow", "fault", "waste", "underused", "unheld", "waiting"]
 
 
+class Step(NamedTuple):
+    command: str
+    caption: str = ""  # It says when to run the command, and what that does. One that only looks may need none.
+
+
 @dataclass
 class Basis:
     """Holds what an item was made from. Of the other commands' verdicts, it has only those that apply."""
@@ -34,6 +39,7 @@ class Basis:
     fit: mig_advice.Fit | None = None
     unheld: unheld_cards.Row | None = None
     waiting: why_rows.Row | None = None
+    captions: dict[int, str] = field(default_factory=dict)  # The key is a position in the item's commands.
 
 
 class Item(msgspec.Struct, kw_only=True, dict=True):
@@ -66,6 +72,10 @@ class Item(msgspec.Struct, kw_only=True, dict=True):
         if incident := self.basis.incident:
             return self.category, *incident.lead.identity
         return self.category, self.namespace or self.node or "", self.kind, self.name
+
+    @property
+    def steps(self) -> list[Step]:
+        return [Step(command, self.basis.captions.get(index, "")) for index, command in enumerate(self.commands)]
 
     @property
     def title(self) -> str:

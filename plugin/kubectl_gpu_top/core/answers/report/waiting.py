@@ -55,11 +55,16 @@ def _summary(row: why_rows.Row) -> str:
     """Makes a sentence of the row's message, which leaves out its subject if that is the workload."""
     if not row.message.startswith(("wants ", "waits ", "has ")):
         return f"{_how_long(row)}: {row.message}"
-    return f"{_how_long(row)}: it {row.message}" if row.age_seconds else f"It {row.message}"
+    return f"{_how_long(row)}: it {row.message}" if _seconds_waited(row) else f"It {row.message}"
 
 
 def _how_long(row: why_rows.Row) -> str:
-    return f"It has waited {text.duration(row.age_seconds)}" if row.age_seconds else "It waits"
+    return f"It has waited {text.duration(seconds)}" if (seconds := _seconds_waited(row)) else "It waits"
+
+
+def _seconds_waited(row: why_rows.Row) -> float | None:
+    """Only a pod's age tells. A controller that has no pod may have run for most of its life."""
+    return row.age_seconds if row.pending_pods else None
 
 
 def link(all_items: Sequence[Item]) -> None:

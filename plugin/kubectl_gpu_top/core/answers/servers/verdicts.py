@@ -85,7 +85,8 @@ def _judge_readings(group: Group) -> Judgement:
         if own.still_seconds >= own.seconds and not why_saturated:
             return Judgement("unknown", f"{stood_still}, which a long prompt could explain", _LOOK_LONGER)
     if why_saturated:
-        return Judgement("saturated", why_saturated, "Add replicas, or raise the limit of their autoscaler.")
+        remedy = "Add replicas if kubectl gpu-top capacity shows room for them, or raise the limit of their autoscaler."
+        return Judgement("saturated", why_saturated, remedy)
     if own.peak(load.waiting) is None:
         return Judgement("unknown", "it serves requests, but does not report how many wait")
     if not own.seconds:
