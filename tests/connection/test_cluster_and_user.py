@@ -57,7 +57,7 @@ def test_an_unknown_entry_is_refused_before_any_request(run, api, flag, known):
         (["--cluster", ""], ["second", "test"]),
         (["pods", "--user", "a"], ["admin"]),
         (["--cluster", "second", "audit", ""], ["other-1"]),
-        (["waste", "--clu"], ["--cluster"]),
+        (["waste", "--clu"], ["--cluster", "--cluster-name"]),
     ],
 )
 def test_completion_knows_them(run, words, offers):

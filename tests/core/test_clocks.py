@@ -70,6 +70,7 @@ def skewed(facts, seconds, statuses=True):
 def answers(facts):
     whole = cluster.Cluster(facts)
     result = audit.run(whole)
+    result.jobs, result.holdings = [], []  # They hold the pods themselves, with the times that were moved.
     return result, summaries.pods(whole, result.view), stale_pods.nodes_out_of_step(whole)
 
 

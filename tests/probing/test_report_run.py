@@ -5,6 +5,7 @@ import re
 import pytest
 
 from kubectl_gpu_top.core.answers import stalls
+from kubectl_gpu_top.core.answers.report import actions
 from tests.pod_ports import server
 from tests.probing import steps
 from tests.probing.fake import exchange
@@ -79,4 +80,7 @@ def test_its_snapshot_gives_a_command_the_answer_of_a_live_run(run, troubled, tm
         assert {gpu["node"] for gpu in marked} == {troubled}
         for gpu in marked:
             del gpu["notes"][0]
+    if command == "report":  # From a file, the commands name the context in which it was taken.
+        for item in live:
+            item["commands"] = [actions.with_flags(each, ["--context=test"]) for each in item["commands"]]
     assert (status, timeless(document[key])) == (0, timeless(live))
