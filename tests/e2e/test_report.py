@@ -1,5 +1,6 @@
 """One run of `report` finds planted troubles of every sort, and its commands work as they are pasted."""
 
+from kubectl_gpu_top.core.answers.report import actions
 from tests.e2e import steps
 from tests.e2e.steps import GPU
 from tests.lab import controllers, pod_manifest, training
@@ -43,6 +44,8 @@ def test_one_probe_run_finds_every_trouble_and_the_commands_mend_them(lab, tmp_p
         "gpu-2",
         "gpu-3",
     ]
+    for item in live["items"]:  # From a file, the commands name the context in which it was taken.
+        item["commands"] = [actions.with_flags(each, [f"--context={live['context']}"]) for each in item["commands"]]
     assert steps.document(lab, "report", "--from", saved) == live
     replay = ("--from", steps.aged(saved))
     items = steps.document(lab, "report", *replay)["items"]
