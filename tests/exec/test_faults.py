@@ -56,6 +56,10 @@ def test_a_stated_fault_marks_only_its_own_pod_and_does_not_point_to_audit(ml, r
         (nested("ecc_errors/aggregate/sram_threshold_exceeded", "Yes"), ["wear"]),
         (nested("ecc_errors/channel_repair_pending", "No"), []),
         (nested("gpu_recovery_action", "None"), []),
+        (nested("gpu_reset_status/reset_required", "Yes"), ["reset-required"]),
+        (nested("gpu_reset_status/drain_and_reset_recommended", "Yes"), ["reset-required"]),
+        (nested("gpu_reset_status/reset_required", "No"), []),
+        (nested("gpu_reset_status/reset_required", "Requested functionality has been deprecated"), []),
         (fabric(summary="Healthy", bandwidth="Full", incorrect_configuration="N/A"), []),
         (fabric("N/A", "N/A"), []),
         (fabric("In Progress", "N/A"), []),  # A lone card may need no fabric.

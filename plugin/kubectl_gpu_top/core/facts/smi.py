@@ -196,9 +196,18 @@ def _health(gpu: Element) -> wire.Health:
         remap_failed=_is_set(gpu, "remapped_rows/remapped_row_failure"),
         retirement_pending=_is_set(gpu, "retired_pages/pending_retirement", "retired_pages/pending_blacklist"),
         throttle_reasons=[reason for word, reason in _THROTTLING.items() if throttles(word)],
-        recovery_action=_RECOVERY_ACTIONS.get(_words(gpu, "gpu_recovery_action")),
+        recovery_action=_recovery_action(gpu),
         vgpu_license=_vgpu_license(gpu),
     )
+
+
+def _recovery_action(gpu: Element) -> str | None:
+    """Before driver 570, nvidia-smi has two flags in place of the action."""
+    if _is_set(gpu, "gpu_reset_status/reset_required"):
+        return "reset_gpu"
+    if _is_set(gpu, "gpu_reset_status/drain_and_reset_recommended"):
+        return "drain_and_reset"
+    return _RECOVERY_ACTIONS.get(_words(gpu, "gpu_recovery_action"))
 
 
 def _vgpu_license(gpu: Element) -> str | None:
