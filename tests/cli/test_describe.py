@@ -178,3 +178,12 @@ def test_a_dump_has_no_reading_to_speak_of(gpu_top):
     result = gpu_top("describe", "node", "gpu-1", "--from", str(Path(__file__).parents[1] / "data" / "dump-v1.yaml"))
     assert (result.returncode, "A drain would end" in result.stdout) == (0, True)
     assert "One reading" not in result.stderr
+
+
+def test_a_cards_page_shows_the_other_card_that_caused_its_nodes_finding(document):
+    report = build.report([card(), card(B, 1, lost=True)], [reading(A)], [], [A])
+    host = node("node-1", 2)
+    host.status.allocatable = {**host.status.allocatable, GPU: "1"}
+    page = document(build.facts(build.steady(report), [], [host]), "gpu", "node-1/0")
+    found = [(each["code"], each["caused_by"]) for each in page["findings"]]
+    assert found == [("gpu-lost", None), ("count-mismatch", "gpu-lost")]

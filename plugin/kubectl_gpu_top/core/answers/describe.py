@@ -104,7 +104,7 @@ def _replicas_of(cluster: Cluster, selection: Selection, pods: list[objects.Pod]
 
 
 def cards_page(cluster: Cluster, cards: Collection[CardRef], rules: waste.Rules) -> Page:
-    """Describes these cards with their slices. Findings about their nodes as a whole are kept too."""
+    """Describes these cards with their slices. Findings about their nodes as a whole are kept, with their causes."""
     page = _page("gpu", _with_only_nodes(cluster, [node for node, _ in cards]), Selection(), rules)
     gpus = [gpu for gpu in page.view.gpus if (gpu.node, gpu.parent_id or gpu.id) in cards]
     devices = {(gpu.node, gpu.device) for gpu in gpus}
@@ -121,8 +121,18 @@ def cards_page(cluster: Cluster, cards: Collection[CardRef], rules: waste.Rules)
         processes=summaries.processes(view),
         unread=_about(devices, page.unread),
         openers=[opener for node in view.by_node.values() for opener in openers.on_node(page.cluster, node)],
-        findings=[finding for finding in page.findings if (finding.node, finding.device) not in other_devices],
+        findings=_without(other_devices, page.findings),
     )
+
+
+def _without(devices: set[tuple[str, str | None]], found: list[findings.Finding]) -> list[findings.Finding]:
+    """Leaves out the findings of these devices, except those that are the cause of one that stays."""
+    explained = {each.incident for each in found if each.caused_by and (each.node, each.device) not in devices}
+    return [
+        each
+        for each in found
+        if (each.node, each.device) not in devices or (each.incident in explained and not each.caused_by)
+    ]
 
 
 def _about(devices: set[tuple[str, str | None]], rows: list[T]) -> list[T]:
