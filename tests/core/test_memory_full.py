@@ -8,6 +8,7 @@ from tests.core.build import GPU, A
 
 CRASHING = {"restartCount": 9, "state": {"waiting": {"reason": "CrashLoopBackOff"}}}
 RESTARTED = {"restartCount": 57, "state": {"running": {"startedAt": build.at(-120)}}}
+OOM_KILLED = {"lastState": {"terminated": {"reason": "OOMKilled"}}}
 
 
 def shared(big=9300, small=5700, status=None, replicas=4, labels=None, cache=0):
@@ -54,8 +55,11 @@ def test_the_victims_owner_is_not_told_to_fix_or_delete_it():
         {"restartCount": 57, "state": {"running": {"startedAt": build.at(-90000)}}},
         RESTARTED | {"restartCount": 1},
         {"state": {"waiting": {"reason": "ImagePullBackOff"}}},
+        CRASHING | OOM_KILLED,
+        RESTARTED | OOM_KILLED,
+        CRASHING | {"name": "download"},
     ],
-    ids=["running", "restarted long ago", "restarted once", "no image"],
+    ids=["running", "restarted long ago", "restarted once", "no image", "host memory", "again", "other container"],
 )
 def test_a_full_card_on_which_nobody_suffers_is_only_info(status):
     assert [finding.severity for finding in found(shared(status=status))] == ["info"]

@@ -140,3 +140,22 @@ def test_a_nominated_pod_preempts_only_if_pods_on_its_node_terminate(gpus, delet
     nominated = pod(gpus=gpus, status={"nominatedNodeName": "acme-1"})
     row = row_for(node(), pod("acme-a", 1, "acme-1", deletionTimestamp=deleted), nominated)
     assert ("preempt" in row.message) == bool(deleted)
+
+
+@pytest.mark.parametrize(("placed", "waiting", "advice"), [("9", "10", "maxSurge"), ("10", "9", "rollout status")])
+def test_only_a_pod_of_the_later_revision_waits_for_an_old_one(placed, waiting, advice):
+    revisions = [
+        api.controller("ReplicaSet", f"acme-chat-{name}", 4, {"replicas": 1}, owner=("Deployment", "acme-chat"))
+        for name in ("5b7f", "8d4c")
+    ]
+    for revision, number in zip(revisions, (placed, waiting), strict=True):
+        revision["metadata"]["annotations"] = {"deployment.kubernetes.io/revision": number}
+    facts = api.facts(node(), *revisions, replica("a", "5b7f", on="acme-1"), replica("b", "8d4c"))
+    for each in (facts, redaction.redact(facts, pseudonyms.Pseudonyms(b"key"))):
+        [row] = why(each)
+        assert (row.reason, advice in row.remedy) == ("own-pods", True)
+
+
+def test_a_job_that_only_carries_kubeflows_name_label_stays_a_job():
+    row = row_for(node(), pod(gpus=8, owner=("Job", "acme-batch"), labels=JOBS["MPIJob"]["labels"]))
+    assert (row.kind, row.name) == ("Job", "acme-batch")

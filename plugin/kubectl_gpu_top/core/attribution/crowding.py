@@ -13,7 +13,7 @@ _FULL = 0.9
 _OVERHEAD_BYTES = 1 << 30  # The driver uses up to this much beside the processes. More is cache, which it gives back.
 _SHARE_SLACK = 1.1  # A process's context comes on top of what it allocates.
 _RECENT_SECONDS = 3600
-_CRASHED = ("CrashLoopBackOff", "Error")  # `OOMKilled` is not among them, since it is about the node's memory.
+_CRASHED = ("CrashLoopBackOff", "Error")
 
 
 class Sharer(NamedTuple):
@@ -67,12 +67,14 @@ def _sharer(node: NodeSample, device: wire.Device, grants: list[model.Grant]) ->
 
 
 def _trouble(node: NodeSample, pod: objects.Pod, containers: set[str | None]) -> str | None:
-    """Says how the pod's GPU containers fail, if a lack of GPU memory could be the reason."""
-    if why := pod.why_not_running(containers):
-        return f"is in {why}" if why in _CRASHED else None
+    """Says how the pod's GPU containers fail, if a lack of GPU memory could be the reason. None is any container."""
     for status in pod.statuses:
+        if containers.isdisjoint((status.name, None)) or status.was_oom_killed:
+            continue
+        if (detail := status.state.waiting or status.state.terminated) and detail.reason in _CRASHED:
+            return f"is in {detail.reason}"
         started_at = status.state.running.started_at if status.state.running else None
         is_recent = started_at and (node.cluster.snapshot.taken_at - started_at).total_seconds() < _RECENT_SECONDS
-        if status.name in containers and status.restart_count > 1 and is_recent:
+        if status.restart_count > 1 and is_recent:
             return f"has restarted {status.restart_count} times"
     return None

@@ -31,7 +31,7 @@ T = TypeVar("T", bound=objects.Object)
 
 _ALLOCATOR_ANNOTATIONS = frozenset(key for allocator in allocators.ALL for key in allocator.annotations)
 _ANNOTATIONS = _ALLOCATOR_ANNOTATIONS.union(
-    node_sample.STATIC_POD_ANNOTATIONS, gangs.ANNOTATIONS, [snooze_dates.ANNOTATION]
+    node_sample.STATIC_POD_ANNOTATIONS, gangs.ANNOTATIONS, [snooze_dates.ANNOTATION, objects.REVISION]
 )
 _LONGEST_MESSAGE = 500
 
@@ -98,6 +98,8 @@ def _node_conditions(node: objects.Node) -> Iterator[objects.Condition]:
 
 def _trim_annotations(metadata: objects.Metadata) -> None:
     metadata.annotations = {key: value for key, value in metadata.annotations.items() if key in _ANNOTATIONS}
+    if gangs.number(metadata.annotations.get(objects.REVISION)) is None:
+        metadata.annotations.pop(objects.REVISION, None)
     for key in gangs.ANNOTATIONS.intersection(metadata.annotations):
         metadata.annotations[key] = valid_names.name(metadata.annotations[key])
     if (snooze := metadata.annotations.get(snooze_dates.ANNOTATION)) is not None:
@@ -125,13 +127,13 @@ def _trim_status(pod: objects.Pod) -> None:
 
 
 def _trim_containers(pod: objects.Pod) -> None:
-    """Drops the containers' messages, which may be the tails of their logs, and their past unless it is the stack's."""
+    """Drops the containers' messages, which may be the tails of their logs, and most of their past."""
     for container in pod.statuses:
         if detail := container.state.waiting or container.state.terminated:
             detail.message = ""
         if not pod.stack:
-            container.last_state, container.ready = None, container.ready if pod.server else None
-        elif container.last_state and container.last_state.terminated:
+            container.ready = container.ready if pod.server else None
+        if container.last_state and container.last_state.terminated and (pod.stack or container.was_oom_killed):
             container.last_state.terminated.message = ""
         else:
             container.last_state = None

@@ -95,6 +95,12 @@ class Cluster:
             chain.append((owner.kind, owner.name))
         return chain
 
+    def revision(self, pod: objects.Pod) -> int | None:
+        """Returns the number that a Deployment gave the pod's ReplicaSet. Age can't tell it after a rollback."""
+        owner = pod.metadata.controller
+        known = self._owners.get(owner.uid) if owner else None
+        return gangs.number(known.annotations.get(objects.REVISION)) if known else None
+
     def workload(self, pod: objects.Pod) -> str | None:
         """Returns `Kind/name` of the outermost controller that is known, or None for a bare pod."""
         chain = self.controllers(pod)

@@ -28,6 +28,8 @@ Quantity = str | int | float
 Quantities = dict[str, Quantity]
 Time = Annotated[datetime, msgspec.Meta(tz=True)]
 
+REVISION = "deployment.kubernetes.io/revision"  # This is an annotation of a ReplicaSet.
+
 
 class Raw(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
     """Is the base of all API types, whose JSON has camelCase keys and leaves defaults out."""
@@ -287,12 +289,18 @@ class ContainerStatus(Raw):
     container_id: ContainerId = field(default="", name="containerID")
     restart_count: int = 0
     state: ContainerState = field(default_factory=ContainerState)
-    # These are kept only for the pods of a GPU stack. An inference server keeps its readiness.
+    # These are kept only for the pods of a GPU stack. A server keeps its readiness, and any pod an OOM kill.
     last_state: ContainerState | None = None
     ready: bool | None = None
     # Trimming counts these in `Needs`.
     allocated_resources: Resizable | None = None
     resources: AppliedResources | None = None
+
+    @property
+    def was_oom_killed(self) -> bool:
+        """Tells whether its last run ended for lack of the node's memory, or at its own limit of that."""
+        ending = self.state.terminated or (self.last_state and self.last_state.terminated)
+        return ending is not None and ending.reason == "OOMKilled"
 
 
 class PodStatus(Raw):

@@ -195,6 +195,7 @@ def _gang_annotation(name: str, names: Pseudonyms, value: str) -> str:
 ANNOTATIONS: dict[str, Callable[[Pseudonyms, str], str]] = {
     **dict.fromkeys(node_sample.STATIC_POD_ANNOTATIONS, Pseudonyms.uid),
     snooze_dates.ANNOTATION: lambda names, value: snooze_dates.normalize(value),
+    objects.REVISION: lambda names, value: str(gangs.number(value) or 0),
     **{name: functools.partial(_gang_annotation, name) for name in gangs.ANNOTATIONS},
     **{name: redact for allocator in allocators.ALL for name, redact in allocator.annotations.items()},
 }

@@ -21,10 +21,20 @@ def explain_terminating(obstacle: Cause, own: Sequence[objects.Pod]) -> Cause:
     return Cause("own-pods", message, cause.wait_for_termination(own))
 
 
-def is_another_revision(cluster: Cluster, pod: objects.Pod, other: objects.Pod) -> bool:
-    """Tells whether two pods belong to different ReplicaSets of one Deployment, so that an update is under way."""
+def replaces(cluster: Cluster, pod: objects.Pod, other: objects.Pod) -> bool:
+    """Tells whether `pod` is of a later ReplicaSet of the same Deployment. Without their numbers, it is taken to be."""
     ours, theirs = cluster.controllers(pod), cluster.controllers(other)
-    return len(ours) > 1 and ours[0][0] == "ReplicaSet" and ours[1:] == theirs[1:] and ours[0] != theirs[0]
+    if not (len(ours) > 1 and ours[0][0] == "ReplicaSet" and ours[1:] == theirs[1:] and ours[0] != theirs[0]):
+        return False
+    our_number, their_number = cluster.revision(pod), cluster.revision(other)
+    return our_number is None or their_number is None or our_number > their_number
+
+
+def explain_replaced(cluster: Cluster, obstacle: Cause, pod: objects.Pod, new_pods: Sequence[objects.Pod]) -> Cause:
+    """Explains a pod of an earlier revision, which the rollout removes once enough new pods are ready."""
+    message = f"{obstacle.message}; it is of an earlier revision, and the update has placed {cause.list_pods(new_pods)}"
+    status = shell.command("kubectl rollout status deployment {} -n {}", cluster.job(pod)[1], pod.metadata.namespace)
+    return Cause("own-pods", message, f"Check that the new pods become ready, so that the update goes on: {status}")
 
 
 def explain_update(
@@ -53,7 +63,7 @@ def explain_update(
 def add_update_strategy(cluster: Cluster, refused: Cause, template: objects.Pod, family: families.Family) -> Cause:
     """Offers a strategy without surge if a quota refuses an update's new pod, and an old one holds as much."""
     for pod in family.staying:
-        is_old = is_another_revision(cluster, template, pod)
+        is_old = replaces(cluster, template, pod)
         if is_old and (resources.pod_request(pod), pod.needs) == (resources.pod_request(template), template.needs):
             return explain_update(cluster, refused, template, family, [pod])._replace(
                 reason=refused.reason, blockers=refused.blockers

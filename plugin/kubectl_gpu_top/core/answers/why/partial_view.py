@@ -83,7 +83,7 @@ class PartialViewRule:
         """Points out the pods of the namespace that hold such GPUs. The workload's own are never offered for ending."""
         holders, family = self._holders_in_reach(pod, fit), self._families.of(pod)
         for holder in holders:
-            if own_pods.is_another_revision(self._cluster, pod, holder) and _could_take_place_of(pod, holder):
+            if own_pods.replaces(self._cluster, pod, holder) and _could_take_place_of(pod, holder):
                 return own_pods.explain_update(self._cluster, result, pod, family, [holder])
         if others := [holder for holder in holders if not family.is_own(holder)]:
             step = "end one of those pods if you can spare it, which may make room"

@@ -151,7 +151,7 @@ def _explain_refusal(
     if controller is None:
         return None
     now = "has room now" if refuser else "is gone"
-    message = f"the quota {refusal.quota} refused it, and {now}; its controller has not tried again"
+    message = f"the quota named {refusal.quota} refused it, and {now}; its controller has not tried again"
     return Cause("other", message, "Wait: a controller pauses longer after each refusal.")
 
 

@@ -209,8 +209,10 @@ class SchedulingRule:
         if plan is None:
             return None
         cluster = self._placer.cluster
-        if any(own_pods.is_another_revision(cluster, candidates.pod, pod) for pod in plan.pods):
+        if any(own_pods.replaces(cluster, candidates.pod, pod) for pod in plan.pods):
             return result.plus(f"its update needs the room of old pods and other work: {cause.list_pods(plan.pods)}")
+        if new_pods := [pod for pod in plan.pods if own_pods.replaces(cluster, pod, candidates.pod)]:
+            return own_pods.explain_replaced(cluster, result, candidates.pod, new_pods)
         return own_pods.explain_shortage(cluster, result, candidates.pod, self._finder.families)
 
     def _explain_update(self, result: Cause, candidates: Candidates, family: families.Family) -> Cause | None:
@@ -220,7 +222,7 @@ class SchedulingRule:
             return None
         nodes = self._note_nodes_with_blockers(candidates) & self._finder.nodes_of(family, owner.name)
         plan, _ = self._finder.plan(
-            candidates, nodes, lambda other: family.is_own(other) and own_pods.is_another_revision(cluster, pod, other)
+            candidates, nodes, lambda other: family.is_own(other) and own_pods.replaces(cluster, pod, other)
         )
         return own_pods.explain_update(cluster, result, pod, family, plan.pods) if plan else None
 
