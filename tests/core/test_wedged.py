@@ -48,7 +48,9 @@ def test_a_wedged_card_is_not_free_and_has_one_finding(readings):
 
 def test_an_amd_card_can_be_wedged_too():
     devices = [dataclasses.replace(build.card(), vendor="amd", driver="amdgpu")]
-    assert racks.results(racks.audited(watched(*[stuck()] * 3, devices=devices)), "wedged") == ["failed"]
+    result = racks.audited(watched(*[stuck()] * 3, devices=devices))
+    assert racks.results(result, "wedged") == ["failed"]
+    assert ["nvidia-smi" in each.remedy for each in result.findings if each.code == "wedged"] == [False]
 
 
 def test_the_holder_of_a_wedged_card_is_at_risk_and_no_replica_of_it_is_free():

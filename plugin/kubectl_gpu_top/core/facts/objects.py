@@ -299,7 +299,7 @@ class ContainerStatus(Raw):
     @property
     def was_oom_killed(self) -> bool:
         """Tells whether its last run ended for lack of the node's memory, or at its own limit of that."""
-        ending = self.state.terminated or (self.last_state and self.last_state.terminated)
+        ending = self.state.terminated or (self.last_state or ContainerState()).terminated
         return ending is not None and ending.reason == "OOMKilled"
 
 

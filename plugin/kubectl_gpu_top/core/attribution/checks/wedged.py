@@ -9,6 +9,7 @@ from kubectl_gpu_top.core.facts import xids
 
 FAULT = model.Fault("wedged", "warning", "wedged")
 SYMPTOM = "busy with no process"
+_CONFIRM = "Confirm it with --duration 60s."
 _BUSY_PERCENT = 90
 # A card is also busy for a few seconds after its last process ends, and while a starting driver scrubs its memory.
 _LEAST_SECONDS = 10
@@ -70,7 +71,8 @@ def _judge_window(node: node_sample.NodeSample, card: wire.Device) -> Iterator[b
     else:
         least = min(reading.utilization_percent or 0 for reading in readings)
         evidence = f"at least {least:g}% utilisation for {seconds:.0f}s, and no process in {len(readings)} readings"
-        yield base.Defect(FAULT, card, f"the GPU is wedged: it stays {SYMPTOM}", evidence)
+        remedy = CHECK.remedy if card.vendor == "nvidia" else f"{_CONFIRM} Drain and reboot the node."
+        yield base.Defect(FAULT, card, f"the GPU is wedged: it stays {SYMPTOM}", evidence, remedy)
 
 
 def _latest_stretch(node: node_sample.NodeSample, card: wire.Device) -> tuple[list[wire.Reading], float]:
@@ -103,6 +105,6 @@ def _may_have_hidden_holder(node: node_sample.NodeSample, card: wire.Device) -> 
 CHECK = base.Check(
     FAULT.code,
     FAULT.code,
-    f"Confirm it with --duration 60s. {xids.DRAIN_AND_RESET}",
+    f"{_CONFIRM} {xids.DRAIN_AND_RESET}",
     _check,
 )
