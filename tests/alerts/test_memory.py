@@ -131,6 +131,15 @@ def test_a_new_webhook_starts_from_what_was_seen_without_one(clock):
     assert clock.told("report", 30, idle()) == ["+Job ml/train (waste)"]
 
 
+def test_a_snapshot_from_the_future_holds_back_no_later_alert_and_adds_no_cost(clock):
+    in_a_century = 36_500 * DAY
+    assert clock.told("report", in_a_century, idle(), *RATE) == []
+    [item] = clock.run("report", 0, idle(), *RATE)["items"]
+    assert item["cost_so_far"] is None
+    assert clock.told("report", 30, idle(), *RATE) == ["+Job ml/train (waste)"]
+    assert clock.told("report", 60, well(), *RATE) == ["-Job ml/train (waste)"]
+
+
 def test_an_older_or_repeated_snapshot_changes_nothing(clock):
     assert clock.story("report", [stalled, stalled]) == ["+", ""]
     stored = clock.state.read_text()

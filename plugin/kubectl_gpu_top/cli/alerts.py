@@ -7,6 +7,7 @@ import re
 import urllib.parse
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import datetime, timezone
 from typing import Protocol, TypeVar
 
 import click
@@ -165,7 +166,9 @@ class Alerter:
         """Adds this run to what is remembered. Returns None if it is older than that, since it says nothing of now."""
         before = self._remembered(topic, snapshot)
         if before.taken_at and snapshot.taken_at < before.taken_at:
-            return None
+            if not snapshot.taken_at <= datetime.now(timezone.utc) < before.taken_at:
+                return None
+            before = memory.set_back(before, snapshot.taken_at)  # A wrong clock must not hold back all later alerts.
         sight = places.Sight(snapshot, nodes, topic.checked)
         run = memory.Run(before, topic.list_notices(), snapshot.taken_at, topic.wording.currency, sight.covers)
         if not self._store:

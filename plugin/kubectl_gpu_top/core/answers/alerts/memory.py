@@ -77,6 +77,16 @@ def grade(*parts: object) -> str:
     return digest(*parts)[:8]
 
 
+def set_back(remembered: Memory, now: datetime) -> Memory:
+    """Returns the memory without times after `now`. A cost that was counted up to such a time starts afresh."""
+    records = dict(remembered.records)
+    for identity, record in remembered.records.items():
+        if record.last_seen and record.last_seen > now:
+            first_seen = record.first_seen and min(record.first_seen, now)
+            records[identity] = msgspec.structs.replace(record, first_seen=first_seen, last_seen=now, cost_so_far=0)
+    return msgspec.structs.replace(remembered, records=records, taken_at=now)
+
+
 class Run(Generic[T]):
     """Adds one run's notices to a memory, and gives them their `first_seen` and `cost_so_far`."""
 
