@@ -116,6 +116,11 @@ def test_a_token_costs_the_cards_divided_by_the_counters_rate():
     assert row_of(replicas(window())).cost_per_million_tokens is None
 
 
+def test_a_busy_server_that_reports_no_running_requests_is_described_by_those_that_it_finishes():
+    row = row_of(replicas(window(None, kv=None, tokens=1000), engine="triton"))
+    assert (row.verdict, row.evidence) == ("busy", "at most 0 waiting, 10.0 requests a second")
+
+
 def test_the_interval_of_a_restart_is_dropped():
     row = row_of(replicas(changed(BUSY, "generated_tokens", [9000, 9500, 10000, 0, 500, 1000, 1500])))
     assert (row.generated_tokens_per_second, row.window_seconds) == (100, 25)

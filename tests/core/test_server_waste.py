@@ -31,6 +31,14 @@ def test_a_claim_to_have_served_marks_an_idle_card_and_leaves_its_cost(requests,
     assert said.use.activity == "quiet"
 
 
+def test_a_server_that_restarts_in_the_window_has_served_and_raises_no_alert():
+    facts = served.facts("earlier", 0)
+    [scrapes] = facts.servers.values()
+    scrapes.readings[-1] = served.scrapes("never").readings[-1]
+    said = Answers(facts)
+    assert ([row.has_served for row in said.rows], said.waste_alerts, said.named) == ([True], [], [])
+
+
 def test_a_stuck_server_with_an_idle_card_still_raises_an_alert():
     assert len(Answers(served.facts("stuck", 0)).waste_alerts) == 1
 

@@ -174,7 +174,7 @@ class Load:
     @property
     def use(self) -> Use:
         """Says what the server is used for. That of one which has just started, and had no request, is unknown."""
-        if self.had_requests:
+        if self.had_requests or self.has_restarted:  # Only a counter that has counted requests can fall.
             return "serving"
         if self.had_requests is None or not self.is_current:
             return "unknown"

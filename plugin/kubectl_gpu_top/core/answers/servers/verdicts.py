@@ -3,6 +3,7 @@
 from typing import Literal, NamedTuple
 
 from kubectl_gpu_top.core import shell, text
+from kubectl_gpu_top.core.answers.arithmetic import known
 from kubectl_gpu_top.core.answers.servers import load
 from kubectl_gpu_top.core.answers.servers.grouping import Group
 
@@ -149,6 +150,8 @@ def _peaks(loads: list[load.Load]) -> str:
         parts += [words.format(max(peaks))] if peaks else []
     if prompts := [own.rate(load.prompt_tokens) or 0 for own in loads if own.only_reads_prompts]:
         parts.append(f"{max(prompts):,.0f} prompt tokens a second")
+    if rates := known(own.rate(load.finished_requests) for own in loads if own.peak(load.running) is None):
+        parts.append(f"{max(rates):,.1f} requests a second")  # Triton does not say how many run.
     return f"at most {', '.join(parts)}{' on a replica' if len(loads) > 1 else ''}"
 
 
