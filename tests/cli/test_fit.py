@@ -238,3 +238,8 @@ def test_a_cordon_shows_in_the_note_and_in_json(shown):
     assert "cordoned" in shown(None, "nodes", facts=fleet(unschedulable=True))
     assert "1 node cordoned" in shown(200, "nodes", facts=fleet(unschedulable=True))
     assert shown(None, "nodes", "-o", "json", facts=fleet(unschedulable=True)).count('"cordoned": true') == 1
+
+
+def test_a_command_on_a_line_of_its_own_has_no_full_stop_to_paste():
+    lines = shorten.wrap_advice("Read its log: kubectl logs a -n ml. Then see kubectl gpu-top jobs.", 30)
+    assert lines == ["Read its log:", "kubectl logs a -n ml", "Then see", "kubectl gpu-top jobs"]

@@ -51,7 +51,7 @@ def wrap_advice(text: str, room: int) -> list[str]:
         return [text]
     lines = []
     for part in filter(None, map(str.strip, _COMMAND.split(text))):
-        lines += [part] if has_a_command(part) else wrap(part, room)
+        lines += [part.rstrip(".,")] if has_a_command(part) else wrap(part, room)  # A full stop would be pasted too.
     return lines
 
 
