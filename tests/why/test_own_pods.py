@@ -154,8 +154,3 @@ def test_only_a_pod_of_the_later_revision_waits_for_an_old_one(placed, waiting, 
     for each in (facts, redaction.redact(facts, pseudonyms.Pseudonyms(b"key"))):
         [row] = why(each)
         assert (row.reason, advice in row.remedy) == ("own-pods", True)
-
-
-def test_a_job_that_only_carries_kubeflows_name_label_stays_a_job():
-    row = row_for(node(), pod(gpus=8, owner=("Job", "acme-batch"), labels=JOBS["MPIJob"]["labels"]))
-    assert (row.kind, row.name) == ("Job", "acme-batch")

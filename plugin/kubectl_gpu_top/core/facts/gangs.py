@@ -69,8 +69,6 @@ def member(pod: objects.Pod) -> Member | None:
     name = labels[kind.name] + ("" if group is None else f"-{group}")
     if kind.title == "PyTorchJob":
         role = role or marks.get(_MPI_ROLE, "")
-        if not role and owner and owner.kind not in KUBEFLOW_KINDS:  # Kubeflow gives each of its pods a role.
-            return None
     part = number(marks.get(kind.part)) or 0
     return Member((pod.metadata.namespace, kind, name), _title(kind, marks, owner), role, part, index)
 
