@@ -15,7 +15,7 @@ from gpu_probe.stacks import interpreter, memory, symbols
 _LOOKS = 150  # A job that mostly waits for its card seems still in a few looks.
 _FEWEST_LOOKS = 10  # Fewer than these don't show that a stack is still.
 _SHORTEST_PAUSE_SECONDS = 0.1
-_ATTEMPTS = 6
+_RETRIES = 5
 
 
 class Motion:
@@ -29,6 +29,7 @@ class Motion:
 
     def __init__(self) -> None:
         self.has_gaps = False  # A look failed, so the stack may have moved unseen.
+        self.retried_looks = 0  # The stack changed under these, and they succeeded only at a later attempt.
         self._own_states: set[int] = set()
         self._places: Counter[int] = Counter()
 
@@ -39,7 +40,9 @@ class Motion:
     @property
     def moving(self) -> bool | None:
         looks = self._places.total()
-        if len(self._own_states) > 1 or looks - max(self._places.values(), default=0) > self._STRAY_LOOKS:
+        # In a fast loop, only the shallowest place lasts long enough to be read, so the retries must count too.
+        stray_looks = max(looks - max(self._places.values(), default=0), self.retried_looks)
+        if len(self._own_states) > 1 or stray_looks > self._STRAY_LOOKS:
             return True
         return False if looks >= _FEWEST_LOOKS and not self.has_gaps else None
 
@@ -118,11 +121,12 @@ class Watch:
 
     def _attempt(self) -> interpreter.Look:
         self._python = self._python or self._open()
-        for _ in range(_ATTEMPTS - 1):
-            # A walk that strays into a frame that has just returned can fail in any way.
-            with contextlib.suppress(memory.UnreadableError):
-                return self._python.look()
-        return self._python.look()
+        # A walk that strays into a frame that has just returned can fail in any way.
+        with contextlib.suppress(memory.UnreadableError):
+            return self._python.look()
+        look = _retry(self._python)
+        self._motion.retried_looks += 1
+        return look
 
     def _open(self) -> interpreter.Interpreter:
         self._close()
@@ -137,3 +141,10 @@ class Watch:
         if self._descriptor is not None:
             os.close(self._descriptor)
         self._descriptor = self._python = None
+
+
+def _retry(python: interpreter.Interpreter) -> interpreter.Look:
+    for _ in range(_RETRIES - 1):
+        with contextlib.suppress(memory.UnreadableError):
+            return python.look()
+    return python.look()

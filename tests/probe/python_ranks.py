@@ -10,6 +10,8 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import psutil
+
 from gpu_probe import host, options, wire
 from gpu_probe.stacks import collector
 
@@ -97,12 +99,23 @@ def running(
             assert child.stdout
             accounts = [json.loads(child.stdout.readline()) for _ in range(processes)]
             accounts.sort(key=lambda account: account[0] != child.pid)
-            for pid, _ in accounts if scenario != "busy" else ():
-                while Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "S":
-                    time.sleep(0.01)
+            for pid, _ in accounts:
+                (_wait_until_looping if scenario == "busy" else _wait_until_asleep)(psutil.Process(pid))
             yield {pid: [tuple(frame) for frame in frames] for pid, frames in accounts}
         finally:
             os.killpg(child.pid, signal.SIGKILL)
+
+
+def _wait_until_asleep(process: psutil.Process) -> None:
+    while process.status() != psutil.STATUS_SLEEPING:
+        time.sleep(0.01)
+
+
+def _wait_until_looping(process: psutil.Process) -> None:
+    """Waits for some CPU time to pass, since the process announces itself before its loop begins."""
+    enough = process.cpu_times().user + 0.05
+    while process.cpu_times().user < enough:
+        time.sleep(0.01)
 
 
 def read(pids: Sequence[int], seconds: float = 0.0, proc: Path = Path("/proc")) -> list[wire.Stack]:
